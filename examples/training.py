@@ -1,0 +1,83 @@
+"""The training loop of the examples, with its options and its account of the compiled step."""
+
+import argparse
+import math
+import statistics
+import time
+from typing import Any
+
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+import replaygrad as rg
+
+BATCH_SIZE = 32
+LEARNING_RATE = 1e-3
+
+
+def add_options(parser: argparse.ArgumentParser, *, epochs: int) -> None:
+    """Adds --epochs, with the given default, and --seed."""
+    parser.add_argument(
+        "--epochs",
+        type=positive_integer,
+        default=epochs,
+        help="passes over the training set (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--seed",
+        type=natural_number,
+        default=0,
+        help="for the weights, the shuffling and generated data (default: %(default)s)",
+    )
+
+
+def positive_integer(text: str) -> int:
+    """Parses an option that must be 1 or more."""
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected 1 or more, got {text}")
+    return int(text)
+
+
+def natural_number(text: str) -> int:
+    """Parses an option that must be 0 or more."""
+    if int(text) < 0:
+        raise argparse.ArgumentTypeError(f"expected 0 or more, got {text}")
+    return int(text)
+
+
+def train(
+    step: rg.TrainStep,
+    optimizer: rg.optim.Adam,
+    data: tuple[NDArray[Any], NDArray[Any]],
+    *,
+    epochs: int,
+    seed: int,
+) -> list[float]:
+    """Trains on shuffled batches of (inputs, targets), and returns the seconds of each step."""
+    batches = rg.batches(*data, batch_size=BATCH_SIZE, shuffle=True, seed=seed)
+    total_steps = epochs * len(batches)
+    seconds: list[float] = []
+    for epoch in range(1, epochs + 1):
+        title = f"epoch {epoch}/{epochs}"
+        losses = []
+        # disable=None hides the bar when stderr is not a terminal.
+        for x, y in tqdm(batches, desc=title, unit="step", leave=False, disable=None):
+            # Cosine decay. The rate is an input of the plan, so changing it costs no new trace.
+            decay = (1 + math.cos(math.pi * len(seconds) / total_steps)) / 2
+            optimizer.param_groups[0]["lr"] = LEARNING_RATE * decay
+
+            start = time.perf_counter()
+            losses.append(step(x, y).item())
+            seconds.append(time.perf_counter() - start)
+        print(f"{title}: loss {statistics.fmean(losses):.5f}", flush=True)
+    return seconds
+
+
+def print_plan(step: rg.TrainStep) -> None:
+    """Prints how often the step was traced, and how its latest plan reuses memory."""
+    stats = step.stats()
+    print(f"traces: {stats.traces} (one for each batch shape), replays: {stats.replays}")
+    print(
+        f"buffer reuse: {stats.allocations} temporaries share {stats.buffers} buffers, "
+        f"{stats.arena_bytes / 1024:,.0f} KiB in place of {stats.unpooled_bytes / 1024:,.0f} KiB"
+    )

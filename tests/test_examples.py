@@ -1,0 +1,109 @@
+"""The examples, run as a user runs them, reach their accuracy and explain bad input."""
+
+import gzip
+import re
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+
+def run(script: str, *options: object) -> subprocess.CompletedProcess[str]:
+    command = [sys.executable, str(EXAMPLES / script), *map(str, options)]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def output_of(script: str, *options: object) -> str:
+    finished = run(script, *options)
+    # Nothing on stderr: no warning, and no progress bar without a terminal.
+    assert (finished.returncode, finished.stderr) == (0, "")
+    return finished.stdout
+
+
+def number_after(label: str, output: str) -> float:
+    match = re.search(rf"{re.escape(label)} (-?[\d.]+)", output)
+    assert match, f"no {label!r} in:\n{output}"
+    return float(match[1])
+
+
+def confusion_matrix(output: str) -> np.ndarray:
+    rows = output.partition("confusion matrix")[2].partition("\n\n")[0].splitlines()[2:]
+    return np.array([[int(cell) for cell in row.split()[1:]] for row in rows])
+
+
+def write_idx(path: Path, array: np.ndarray) -> None:
+    header = struct.pack(f">HBB{array.ndim}I", 0, 0x08, array.ndim, *array.shape)
+    path.write_bytes(gzip.compress(header + array.astype(np.uint8).tobytes()))
+
+
+@pytest.fixture
+def idx_folder(tmp_path: Path) -> Path:
+    """Ten classes, each a bright band at a height of its own."""
+    for split, count in (("train", 330), ("t10k", 30)):
+        labels = np.arange(count) % 10
+        images = np.random.default_rng(count).integers(32, size=(count, 28, 28))
+        images[np.arange(28) // 3 == labels[:, np.newaxis]] = 255
+        write_idx(tmp_path / f"{split}-images-idx3-ubyte.gz", images)
+        write_idx(tmp_path / f"{split}-labels-idx1-ubyte.gz", labels)
+    return tmp_path
+
+
+def test_cnn_classifies_line_images():
+    output = output_of("cnn.py")
+    accuracy = number_after("test accuracy:", output)
+    assert accuracy >= 99
+    counts = confusion_matrix(output)
+    assert counts.sum(axis=1).tolist() == [50] * 4
+    assert accuracy == pytest.approx(100 * counts.trace() / counts.sum())
+    assert "step time:" in output
+    assert number_after("temporaries share", output) < number_after("buffer reuse:", output)
+    # A full batch and the last, shorter one; the learning rate changes on every step.
+    assert number_after("traces:", output) == 2
+
+
+def test_cnn_learns_from_a_folder_of_idx_files(idx_folder):
+    output = output_of("cnn.py", "--data", idx_folder, "--epochs", 4)
+    np.testing.assert_array_equal(confusion_matrix(output), 3 * np.eye(10))
+
+
+@pytest.mark.skipif(not FASHION_MNIST.is_dir(), reason="needs Debian's dataset-fashion-mnist")
+def test_cnn_classifies_fashion_mnist_within_five_epochs():
+    output = output_of("cnn.py", "--data", FASHION_MNIST, "--epochs", 5)
+    assert number_after("test accuracy:", output) >= 90
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "cause"),
+    [
+        ("t10k-labels-idx1-ubyte", Path.unlink, "missing"),
+        ("train-images-idx3-ubyte", lambda p: p.write_bytes(p.read_bytes()[:999]), "truncated"),
+        ("t10k-images-idx3-ubyte", lambda p: p.write_text("Not found"), "bad magic"),
+        ("train-labels-idx1-ubyte", lambda p: write_idx(p, np.zeros(7)), "count mismatch"),
+    ],
+)
+def test_cnn_names_a_damaged_file_in_one_line(idx_folder, name, damage, cause):
+    damage(idx_folder / f"{name}.gz")
+    finished = run("cnn.py", "--data", idx_folder)
+    assert (finished.returncode, finished.stdout) == (1, "")
+    (line,) = finished.stderr.splitlines()
+    assert line.startswith(f"error: {idx_folder / name}")
+    assert f": {cause}" in line
+
+
+def test_regression_explains_the_variance():
+    output = output_of("regression.py")
+    assert number_after("test R^2:", output) >= 0.99
+    assert re.search(r"eager.*first.*replayed.*\n( +[\d,.]+){3}\n", output)
+
+
+@pytest.mark.parametrize(("option", "value"), [("--epochs", 0), ("--seed", -1)])
+def test_an_option_out_of_range_is_named(option, value):
+    finished = run("regression.py", option, value)
+    assert finished.returncode == 2
+    assert f"argument {option}: expected" in finished.stderr
