@@ -1,0 +1,112 @@
+"""Gives each entry a process of its own, which is suspended whenever it is not being asked."""
+
+import os
+import pickle
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from contenders import Entry
+
+_WORKER = Path(__file__).with_name("worker.py")
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NPROC")
+# These would tie a peer's BLAS to kernels for another CPU.
+_UNSET_VARIABLES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+_LOG_LINES = 15
+
+
+class WorkerError(Exception):
+    """A process could not start, or ended before it replied."""
+
+
+class Worker:
+    """The driver's handle on one `worker.py`."""
+
+    def __init__(self, entry: Entry, process: subprocess.Popen[bytes], log: Path) -> None:
+        self.entry = entry
+        self._process = process
+        self._log = log
+
+    def send(self, message: object) -> None:
+        """Writes one message to the process."""
+        assert self._process.stdin is not None
+        # A process that has ended is reported when its reply is read.
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(pickle.dumps(message))
+            self._process.stdin.flush()
+
+    def ask(self, method: str, *arguments: object) -> Any:
+        """Resumes the process for one call to its `Stopwatch`."""
+        assert self._process.stdout is not None
+        self.signal(signal.SIGCONT)
+        self.send((method, arguments))
+        try:
+            reply = pickle.load(self._process.stdout)
+        except EOFError:
+            lines = self._log.read_text(errors="replace").splitlines()[-_LOG_LINES:]
+            summary = f"{self.entry.title} ended with status {self._process.wait()}"
+            raise WorkerError("\n".join([summary, *lines])) from None
+        # Thread pools spin while they wait for work, which would slow whoever is timed next.
+        self.signal(signal.SIGSTOP)
+        return reply
+
+    def signal(self, number: int) -> None:
+        """Signals the process and those that it started, such as compilers."""
+        # macOS answers with PermissionError for a process that has ended.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, number)
+
+
+def available_cpus() -> list[int]:
+    """Returns the CPUs that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+@contextmanager
+def spawn(entry: Entry, python: str, threads: int) -> Iterator[Worker]:
+    """Starts a worker under the given interpreter, and ends it on leaving."""
+
+    def isolate() -> None:
+        # With a group of its own, a suspended worker is hung up by the system if the driver dies.
+        os.setpgrp()
+        if hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(0, available_cpus()[:threads])
+
+    with tempfile.TemporaryDirectory(prefix="replaygrad-bench-") as scratch:
+        log = Path(scratch, "log")
+        try:
+            with log.open("wb") as stderr:
+                process = subprocess.Popen(
+                    [python, _WORKER],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=stderr,
+                    env=_environment(threads, scratch),
+                    preexec_fn=isolate,
+                )
+        except OSError as error:
+            raise WorkerError(f"cannot run {python}: {error.strerror}") from error
+        worker = Worker(entry, process, log)
+        try:
+            worker.send((entry, threads))
+            yield worker
+        finally:
+            worker.signal(signal.SIGKILL)
+            process.communicate()
+
+
+def _environment(threads: int, scratch: str) -> dict[str, str]:
+    return {
+        **{name: value for name, value in os.environ.items() if name not in _UNSET_VARIABLES},
+        **dict.fromkeys(_THREAD_VARIABLES, str(threads)),
+        "JAX_PLATFORMS": "cpu",
+        # No code compiled by an earlier run may shorten the first step.
+        "JAX_ENABLE_COMPILATION_CACHE": "false",
+        "TORCHINDUCTOR_CACHE_DIR": scratch,
+    }
