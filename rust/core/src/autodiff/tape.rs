@@ -1,0 +1,156 @@
+//! The tape: one entry for each op whose result needs a gradient, linked from results to inputs.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use smallvec::SmallVec;
+
+use crate::error::{Error, Result};
+use crate::ops::{Op, View};
+use crate::tensor::{Stamp, Tensor, Type, Value, WeakTensor};
+
+/// Why a backward pass cannot go on past a value.
+#[derive(Clone, Copy)]
+pub(crate) enum Barrier {
+    /// It is a compiled function's result, and the tape that led to it is gone.
+    Compiled,
+    /// It entered the trace from an eager computation.
+    Outside,
+}
+
+impl Barrier {
+    pub fn error(self) -> Error {
+        Error::Trace(String::from(match self {
+            Self::Compiled => {
+                "backward reached the result of a compiled function; compile the loss and \
+                 backward() too, or detach() the result"
+            }
+            Self::Outside => {
+                "backward reached a tensor that was computed outside the compiled function; \
+                 compute it inside, or detach() it"
+            }
+        }))
+    }
+}
+
+/// The inputs and outputs that an op's gradient rule reads, by position.
+#[derive(Default)]
+pub(super) struct Saved {
+    pub inputs: SmallVec<[Option<Value>; 2]>,
+    pub outputs: SmallVec<[Option<Value>; 1]>,
+}
+
+pub(super) enum Kind {
+    /// `saved` is emptied by a backward pass that does not retain the graph.
+    Op {
+        op: Op,
+        input_types: SmallVec<[Type; 2]>,
+        saved: Mutex<Option<Saved>>,
+    },
+    Leaf(WeakTensor),
+    Barrier(Barrier),
+}
+
+pub(super) struct Entry {
+    /// Rises with time, so an entry always comes after those that it points to.
+    pub sequence: u64,
+    pub kind: Kind,
+    pub inputs: SmallVec<[Option<Edge>; 2]>,
+}
+
+impl Entry {
+    fn new(kind: Kind, inputs: SmallVec<[Option<Edge>; 2]>) -> Arc<Self> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self { sequence: NEXT.fetch_add(1, Relaxed), kind, inputs })
+    }
+}
+
+impl Drop for Entry {
+    /// Unlinks in a loop, because a long chain would overflow the stack.
+    fn drop(&mut self) {
+        let mut pending = std::mem::take(&mut self.inputs);
+        while let Some(edge) = pending.pop() {
+            if let Some(mut entry) = edge.and_then(|edge| Arc::into_inner(edge.entry)) {
+                pending.append(&mut entry.inputs);
+            }
+        }
+    }
+}
+
+/// One output of a tape entry.
+#[derive(Clone)]
+pub(crate) struct Edge {
+    pub(super) entry: Arc<Entry>,
+    pub(super) output: usize,
+}
+
+impl Edge {
+    pub fn leaf(tensor: &Tensor) -> Self {
+        Self { entry: Entry::new(Kind::Leaf(tensor.downgrade()), SmallVec::new()), output: 0 }
+    }
+
+    pub fn barrier(why: Barrier) -> Self {
+        Self { entry: Entry::new(Kind::Barrier(why), SmallVec::new()), output: 0 }
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.entry, &other.entry) && self.output == other.output
+    }
+
+    /// Whether it leads back to a compiled function and to nothing else.
+    pub fn is_barrier(&self) -> bool {
+        matches!(self.entry.kind, Kind::Barrier(Barrier::Compiled))
+    }
+}
+
+/// Notes an op on the tape, if any input needs a gradient, and links its float outputs to the entry.
+pub(crate) fn record(op: Op, inputs: &[&Value], outputs: &mut [Value]) {
+    let mut edges = inputs.iter().filter_map(|input| input.edge.as_ref());
+    let Some(newest) = edges.clone().max_by_key(|edge| edge.entry.sequence) else { return };
+    if !super::is_grad_enabled() || !outputs.iter().any(|output| output.dtype().is_float()) {
+        return;
+    }
+    // Sums of compiled losses, kept for logging, must not grow a tape.
+    let entry = if edges.all(Edge::is_barrier) {
+        newest.entry.clone()
+    } else {
+        let edges: SmallVec<[_; 2]> = inputs.iter().map(|input| input.edge.clone()).collect();
+        let needed: SmallVec<[bool; 8]> = edges.iter().map(Option::is_some).collect();
+        let saves = op.primitive().saves(&needed);
+        // Saved values drop their edges, which the walk puts back: entries link only by `inputs`.
+        let keep = |value: &Value| Value {
+            stamp: value.stamp.as_ref().map(Stamp::watcher),
+            ..value.detach()
+        };
+        let mut saved = Saved::default();
+        for (index, input) in inputs.iter().enumerate() {
+            saved.inputs.push(saves.input(index).then(|| keep(input)));
+        }
+        for (index, output) in outputs.iter_mut().enumerate() {
+            saved.outputs.push(saves.output(index).then(|| {
+                output.stamp = Some(Stamp::unclaimed());
+                keep(output)
+            }));
+        }
+        let input_types = inputs.iter().map(|input| input.ty()).collect();
+        Entry::new(Kind::Op { op, input_types, saved: Mutex::new(Some(saved)) }, edges)
+    };
+    for (output, value) in outputs.iter_mut().enumerate() {
+        value.edge = value.dtype().is_float().then(|| Edge { entry: entry.clone(), output });
+    }
+}
+
+/// The edge of a value of type `ty`, seen through `views`. Views save nothing, so no data is needed.
+pub(crate) fn record_views(mut edge: Edge, mut ty: Type, views: &[View]) -> Result<Edge> {
+    if edge.is_barrier() {
+        return Ok(edge);
+    }
+    for view in views {
+        let next = view.output_type(&ty)?;
+        let input_types = SmallVec::from_elem(std::mem::replace(&mut ty, next), 1);
+        let saved = Mutex::new(Some(Saved::default()));
+        let kind = Kind::Op { op: Op::View(view.clone()), input_types, saved };
+        edge = Edge { entry: Entry::new(kind, SmallVec::from_elem(Some(edge), 1)), output: 0 };
+    }
+    Ok(edge)
+}

@@ -1,0 +1,145 @@
+//! Copies between layouts, and the update of a region.
+#![allow(unsafe_code)]
+
+use super::matrix::{CopyMatrix, MatRef, copier};
+use super::tasks::{Cuts, task_count};
+use super::{Address, Kernel, Operand, Request, Target};
+use crate::error::Result;
+use crate::ops::Update;
+use crate::tensor::{Layout, with_element};
+
+/// Layouts of one shape, with their axes put in the memory order of the first, merged wherever all
+/// of them allow it, and padded in front to at least two axes.
+pub(super) fn coalesce(layouts: &[&Layout]) -> Vec<Layout> {
+    let mut merged = vec![Layout::row_major(&[]); layouts.len()];
+    let shape = &layouts[0].shape;
+    for axis in layouts[0].order().into_iter().filter(|&axis| shape[axis] != 1) {
+        let continues = |(new, old): (&Layout, &&Layout)| {
+            new.strides.last() == Some(&(old.strides[axis] * shape[axis]))
+        };
+        let joins = merged.iter().zip(layouts).all(continues);
+        for (new, old) in merged.iter_mut().zip(layouts) {
+            let outer = if joins { new.strides.pop().and(new.shape.pop()) } else { None };
+            new.shape.push(outer.unwrap_or(1) * shape[axis]);
+            new.strides.push(old.strides[axis]);
+        }
+    }
+    for layout in &mut merged {
+        while layout.rank() < 2 {
+            layout.strides.insert(0, usize::from(layout.rank() == 0));
+            layout.shape.insert(0, 1);
+        }
+    }
+    merged
+}
+
+/// A layout as a stack of matrices.
+#[derive(Clone)]
+pub(super) struct Stack {
+    pub outer: Layout,
+    pub strides: [usize; 2],
+}
+
+impl Stack {
+    /// The matrices have `row_axis` for rows, and the last axis for columns.
+    pub fn new(layout: &Layout, row_axis: usize) -> Self {
+        let mut outer = layout.clone();
+        let mut remove = |axis| {
+            outer.shape.remove(axis);
+            outer.strides.remove(axis)
+        };
+        let column = remove(layout.rank() - 1);
+        let strides = [remove(row_axis), column];
+        Self { outer, strides }
+    }
+
+    #[inline]
+    pub fn matrix<T>(&self, base: Address, index: usize) -> MatRef<T> {
+        MatRef::new(base.at(self.outer.position(index)), self.strides)
+    }
+}
+
+struct Copier<T> {
+    from: Stack,
+    to: Stack,
+    rows: Cuts,
+    columns: Cuts,
+    /// Over the blocks of all matrices.
+    tasks: Cuts,
+    copy: CopyMatrix<T>,
+}
+
+pub(super) fn select(target: Target, from: &Operand, to: &Layout) -> Box<dyn Kernel> {
+    let merged = coalesce(&[to, &from.layout]);
+    let (shape, last) = (&merged[0].shape, merged[0].rank() - 1);
+    let transposes = |&axis: &usize| merged[1].strides[axis] == 1 && merged[1].strides[last] > 1;
+    let row_axis = (0..last).find(transposes).unwrap_or(last - 1);
+    let [to_stack, from_stack] = [0, 1].map(|side| Stack::new(&merged[side], row_axis));
+    let wanted = task_count(to.numel() * from.dtype.size() / 12);
+    let matrices = to_stack.outer.numel();
+    let rows = Cuts::new(shape[row_axis], 16, wanted / matrices.max(1));
+    let columns = Cuts::new(shape[last], 16, wanted / matrices.max(1) / rows.count);
+    let tasks = Cuts::new(matrices * rows.count * columns.count, 1, wanted);
+    with_element!(from.dtype, T => {
+        let copy = copier::<T>(target);
+        Box::new(Copier { from: from_stack, to: to_stack, rows, columns, tasks, copy })
+    })
+}
+
+impl<T> Kernel for Copier<T> {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        self.tasks.run(|blocks| {
+            for block in blocks {
+                let columns = self.columns.piece(block % self.columns.count);
+                let band = block / self.columns.count;
+                let (rows, index) =
+                    (self.rows.piece(band % self.rows.count), band / self.rows.count);
+                let [from, to] = [(&self.from, 0), (&self.to, 1)].map(|(stack, operand)| {
+                    stack.matrix(operands[operand], index).from(rows.start, columns.start)
+                });
+                // SAFETY: the block lies within both layouts, and no other task has it.
+                unsafe { (self.copy)(from, to, [rows.len(), columns.len()]) };
+            }
+        });
+        Ok(())
+    }
+}
+
+struct Updater {
+    whole: Box<dyn Kernel>,
+    part: Box<dyn Kernel>,
+    region_bytes: usize,
+}
+
+pub(super) fn select_update(op: &Update, request: &mut Request) -> Box<dyn Kernel> {
+    let layout = match (request.input(0), &request.preferred) {
+        (base, _) if !base.is_broadcast() => base.compact(),
+        (_, Some(preferred)) => preferred.clone(),
+        (base, None) => Layout::ordered(&base.shape, request.input(1).order().into_iter()),
+    };
+    let region = op.region.apply(&layout).expect("a slice of any layout is a layout");
+    let updater = Updater {
+        whole: select(request.target, &request.inputs[0], &layout),
+        part: select(request.target, &request.inputs[1], &region.rebased()),
+        region_bytes: region.offset * request.inputs[0].dtype.size(),
+    };
+    request.outputs[0].layout = layout;
+    Box::new(updater)
+}
+
+impl Kernel for Updater {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        let [whole, part, result] = [0, 1, 2].map(|index| operands[index]);
+        // SAFETY: the copies were chosen for these layouts, and the region lies in the result.
+        unsafe {
+            if whole.0 != result.0 {
+                self.whole.run(&[whole, result])?;
+            }
+            self.part.run(&[part, Address(result.at(self.region_bytes))])
+        }
+    }
+
+    fn may_overwrite(&self, input: usize, _output: usize) -> bool {
+        input == 0
+    }
+}

@@ -1,0 +1,161 @@
+//! What a kernel is, and the choice of one for an op. Eager mode and plans both choose here.
+#![allow(unsafe_code)]
+
+use smallvec::SmallVec;
+
+use super::{Target, adam, check, conv, copy, elementwise, loss, matmul, random, reduce, softmax};
+use crate::error::Result;
+use crate::ops::{Fused, Op};
+use crate::tensor::{DType, Layout, Type};
+
+/// Where an operand's first element is.
+#[derive(Clone, Copy)]
+pub(crate) struct Address(pub *mut u8);
+
+// SAFETY: it is only a number. Those who read or write through it answer for that.
+unsafe impl Send for Address {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Address {}
+
+impl Address {
+    pub const NULL: Self = Self(std::ptr::null_mut());
+
+    /// The address of the element at `position`.
+    #[inline(always)]
+    pub(super) fn at<T>(self, position: usize) -> *mut T {
+        self.0.cast::<T>().wrapping_add(position)
+    }
+
+    /// # Safety
+    /// The elements must be readable, and not be written while the slice lives.
+    #[inline(always)]
+    pub(super) unsafe fn slice<'a, T>(self, start: usize, len: usize) -> &'a [T] {
+        // SAFETY: the caller's contract.
+        unsafe { std::slice::from_raw_parts(self.at(start), len) }
+    }
+
+    /// # Safety
+    /// The elements must be writable, and be reached by nothing else while the slice lives.
+    #[inline(always)]
+    pub(super) unsafe fn slice_mut<'a, T>(self, start: usize, len: usize) -> &'a mut [T] {
+        // SAFETY: the caller's contract.
+        unsafe { std::slice::from_raw_parts_mut(self.at(start), len) }
+    }
+}
+
+/// An op made ready for operands of fixed layouts.
+pub(crate) trait Kernel: Send + Sync {
+    /// Runs on `operands`: the inputs, then the outputs, then the scratch memory.
+    ///
+    /// # Safety
+    /// Each address must be aligned for its dtype and valid for the layout that [`select`] left in
+    /// the request. Inputs must be filled. An output or the scratch may overlap nothing else, except
+    /// that an output may coincide with an input as [`Kernel::may_overwrite`] allows.
+    unsafe fn run(&self, operands: &[Address]) -> Result<()>;
+
+    fn scratch_bytes(&self) -> usize {
+        0
+    }
+
+    /// Whether an output may be the very memory of an input that has its layout and element size.
+    fn may_overwrite(&self, _input: usize, _output: usize) -> bool {
+        false
+    }
+
+    /// How it works, for a plan's listing.
+    fn method(&self) -> String {
+        String::new()
+    }
+}
+
+/// An input or output of a kernel. The offset of its layout is 0.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Operand {
+    pub dtype: DType,
+    pub layout: Layout,
+}
+
+impl Operand {
+    pub fn ty(&self) -> Type {
+        Type { dtype: self.dtype, shape: self.layout.shape.clone() }
+    }
+}
+
+/// The operands of an op. Choosing a kernel settles their layouts.
+pub(crate) struct Request {
+    pub target: Target,
+    /// A layout that the choice changes is dense, and the caller must copy the input into it.
+    pub inputs: SmallVec<[Operand; 4]>,
+    /// Dense. They start row-major.
+    pub outputs: SmallVec<[Operand; 1]>,
+    /// The dense layout that the users of the outputs would like.
+    pub preferred: Option<Layout>,
+}
+
+impl Request {
+    pub fn new(target: Target, inputs: SmallVec<[Operand; 4]>, outputs: &[Type]) -> Self {
+        let row_major =
+            |ty: &Type| Operand { dtype: ty.dtype, layout: Layout::row_major(&ty.shape) };
+        Self { target, inputs, outputs: outputs.iter().map(row_major).collect(), preferred: None }
+    }
+
+    pub(super) fn input(&self, index: usize) -> &Layout {
+        &self.inputs[index].layout
+    }
+
+    pub(super) fn output(&self) -> &Layout {
+        &self.outputs[0].layout
+    }
+
+    /// Asks for an input in a dense layout.
+    pub(super) fn require(&mut self, index: usize, layout: &Layout) {
+        if !self.input(index).same_strides(layout) {
+            self.inputs[index].layout = layout.clone();
+        }
+    }
+
+    pub(super) fn require_row_major(&mut self, index: usize) {
+        self.require(index, &Layout::row_major(&self.input(index).shape));
+    }
+
+    /// Asks for an input to be dense, in the order that it has.
+    pub(super) fn require_dense(&mut self, index: usize) {
+        self.require(index, &self.input(index).compact());
+    }
+}
+
+/// The kernel of an op whose outputs have no elements.
+struct Nothing;
+
+impl Kernel for Nothing {
+    unsafe fn run(&self, _operands: &[Address]) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Chooses the kernel for an op whose shape rule has accepted the request's types.
+pub(crate) fn select(op: &Op, request: &mut Request) -> Result<Box<dyn Kernel>> {
+    let outputs = &request.outputs;
+    if !outputs.is_empty() && outputs.iter().all(|output| output.layout.numel() == 0) {
+        return Ok(Box::new(Nothing));
+    }
+    Ok(match op {
+        Op::View(_) => unreachable!("a view changes a layout, and runs nothing"),
+        Op::Update(update) => copy::select_update(update, request),
+        Op::Map(map) => elementwise::select(&Fused::single(*map, request.inputs.len()), request)?,
+        Op::Fused(fused) => elementwise::select(fused, request)?,
+        Op::Reduce(op) => reduce::select(*op, request),
+        Op::Matmul(op) => matmul::select(*op, request),
+        Op::Conv(op) => conv::select(op, request)?,
+        Op::Softmax(op) => softmax::select(*op, request),
+        Op::CrossEntropy(op) => loss::select(*op, request),
+        Op::Random(_) => random::select(request),
+        Op::Adam(op) => adam::select(*op, request),
+        Op::CheckFinite(op) => check::select(op, request),
+    })
+}
+
+/// The kernel that copies its input to its output, whose layout may have gaps but no repeats.
+pub(crate) fn copy_kernel(target: Target, from: &Operand, to: &Layout) -> Box<dyn Kernel> {
+    copy::select(target, from, to)
+}

@@ -1,0 +1,130 @@
+//! Softmax cross-entropy with its slope.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::sync::Mutex;
+
+use super::reduce::fold_run;
+use super::simd::{Level, token, with_level, with_real};
+use super::softmax::{Logit, LogitRows, Normaliser};
+use super::tasks::Cuts;
+use super::{Address, Kernel, Request};
+use crate::error::{Result, bail};
+use crate::ops::{CrossEntropy, Targets};
+use crate::sync::lock;
+
+struct Losses<T, L> {
+    level: L,
+    targets: Targets,
+    classes: usize,
+    tasks: Cuts,
+    _element: PhantomData<T>,
+}
+
+pub(super) fn select(op: CrossEntropy, request: &mut Request) -> Box<dyn Kernel> {
+    request.require_row_major(0);
+    request.require_row_major(1);
+    let [rows, classes] = [0, 1].map(|axis| request.input(0).shape[axis]);
+    let (targets, tasks) = (op.targets, LogitRows::tasks(rows, classes));
+    with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
+        Box::new(Losses::<T, L> { level: token!(L), targets, classes, tasks, _element: PhantomData })
+    }))
+}
+
+/// Turns a row of exponentials into the slope, and returns the loss and the target's weight.
+#[inline(always)]
+fn against_label<T: Logit>(
+    label: usize,
+    logits: &[T],
+    slope: &mut [T],
+    row: Normaliser<T>,
+) -> [T; 2] {
+    let scale = T::ONE / row.sum;
+    for x in slope.iter_mut() {
+        *x = *x * scale;
+    }
+    slope[label] = slope[label] - T::ONE;
+    [row.log_sum - (logits[label] - row.max), T::ONE]
+}
+
+/// As [`against_label`], for a row of probabilities.
+#[inline(always)]
+fn against_row<T: Logit>(
+    target: &[T],
+    logits: &[T],
+    slope: &mut [T],
+    row: Normaliser<T>,
+) -> [T; 2] {
+    let weight = T::from_f64(fold_run::<T::Sum>(target, |x| x));
+    let (scale, mut loss) = (weight / row.sum, 0.0);
+    for ((x, &share), &logit) in slope.iter_mut().zip(target).zip(logits) {
+        *x = *x * scale - share;
+        // A class with no share adds nothing, even if its logit is -inf, as with labels.
+        if share != T::ZERO {
+            loss += (share * (row.log_sum - (logit - row.max))).to_f64();
+        }
+    }
+    [T::from_f64(loss), weight]
+}
+
+impl<T: Logit, L: Level> Kernel for Losses<T, L> {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        let [logits, targets, losses, slopes, weights] = [0, 1, 2, 3, 4].map(|i| operands[i]);
+        let classes = self.classes;
+        let data = LogitRows { logits, result: slopes, classes };
+        let first_bad: Mutex<Option<(usize, i64)>> = Mutex::new(None);
+        self.tasks.run(|rows| {
+            self.level.enter(
+                #[inline(always)]
+                // SAFETY: every operand is dense, and no other task has these rows.
+                || unsafe {
+                    data.each::<T, L>(
+                        rows,
+                        #[inline(always)]
+                        |index, logits, slope, row| {
+                            let terms = match self.targets {
+                                Targets::Probabilities => against_row(
+                                    targets.slice(index * classes, classes),
+                                    logits,
+                                    slope,
+                                    row,
+                                ),
+                                // Read once, because another thread may be writing the labels.
+                                Targets::Labels { ignore } => match targets
+                                    .at::<i64>(index)
+                                    .read_volatile()
+                                {
+                                    label
+                                        if label != ignore
+                                            && (0..classes as i64).contains(&label) =>
+                                    {
+                                        against_label(label as usize, logits, slope, row)
+                                    }
+                                    label => {
+                                        if label != ignore {
+                                            let mut bad = lock(&first_bad);
+                                            *bad =
+                                                bad.iter().copied().chain([(index, label)]).min();
+                                        }
+                                        slope.fill(T::ZERO);
+                                        [T::ZERO; 2]
+                                    }
+                                },
+                            };
+                            [*losses.at(index), *weights.at(index)] = terms;
+                        },
+                    );
+                },
+            );
+        });
+        if let Ok(Some((row, label))) = first_bad.into_inner() {
+            bail!(
+                Index,
+                "cross_entropy: label {label} in row {row} is out of range for {classes} classes; \
+                 labels run from 0 to {}",
+                classes - 1
+            );
+        }
+        Ok(())
+    }
+}

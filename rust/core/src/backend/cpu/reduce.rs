@@ -1,0 +1,317 @@
+//! Reductions of dense data seen as `[outer, reduced, inner]`.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use super::simd::{Level, token, with_level};
+use super::tasks::{Cuts, task_count};
+use super::{Address, Kernel, Request};
+use crate::error::Result;
+use crate::ops::{Fold, Reduce};
+use crate::tensor::{DType, Dims, Element, Layout, with_element};
+
+/// The accumulators that run side by side: four AVX2 registers of f32.
+const LANES: usize = 32;
+/// The terms that one accumulator takes before it is added to a wide total, which bounds the error.
+const RUN: usize = 64;
+/// The most columns of one block.
+const WIDTH: usize = 512;
+
+/// How a reduction combines elements, and the wider type in which it keeps totals.
+pub(super) trait Folding: Send + Sync + 'static {
+    type Item: Element;
+    type Total: Element;
+    const START: Self::Item;
+    fn step(a: Self::Item, b: Self::Item) -> Self::Item;
+    fn merge(a: Self::Total, b: Self::Total) -> Self::Total;
+
+    #[inline(always)]
+    fn widen(x: Self::Item) -> Self::Total {
+        Element::from_scalar(x.to_scalar())
+    }
+}
+
+pub(super) struct Sum<T>(PhantomData<T>);
+pub(super) struct Max<T>(PhantomData<T>);
+pub(super) struct Min<T>(PhantomData<T>);
+
+macro_rules! folding {
+    ($Fold:ident<$T:ty>, $Total:ty, $start:expr, |$a:ident, $b:ident| $step:expr) => {
+        impl Folding for $Fold<$T> {
+            type Item = $T;
+            type Total = $Total;
+            const START: $T = $start;
+            #[inline(always)]
+            fn step($a: $T, $b: $T) -> $T {
+                $step
+            }
+            #[inline(always)]
+            fn merge($a: $Total, $b: $Total) -> $Total {
+                $step
+            }
+        }
+    };
+}
+
+folding!(Sum<f32>, f64, 0.0, |a, b| a + b);
+folding!(Sum<f64>, f64, 0.0, |a, b| a + b);
+folding!(Sum<i64>, i64, 0, |a, b| a.wrapping_add(b));
+folding!(Sum<u8>, u8, 0, |a, b| a | b);
+folding!(Max<f32>, f32, f32::NEG_INFINITY, |a, b| if (a > b) | a.is_nan() { a } else { b });
+folding!(Max<f64>, f64, f64::NEG_INFINITY, |a, b| if (a > b) | a.is_nan() { a } else { b });
+folding!(Max<i64>, i64, i64::MIN, |a, b| a.max(b));
+folding!(Max<u8>, u8, 0, |a, b| a.max(b));
+folding!(Min<f32>, f32, f32::INFINITY, |a, b| if (a < b) | a.is_nan() { a } else { b });
+folding!(Min<f64>, f64, f64::INFINITY, |a, b| if (a < b) | a.is_nan() { a } else { b });
+folding!(Min<i64>, i64, i64::MAX, |a, b| a.min(b));
+folding!(Min<u8>, u8, 1, |a, b| a.min(b));
+
+/// Folds `term` of each element of a run of memory.
+#[inline(always)]
+pub(super) fn fold_run<F: Folding>(
+    run: &[F::Item],
+    term: impl Fn(F::Item) -> F::Item + Copy,
+) -> F::Total {
+    #[inline(always)]
+    fn with_lanes<F: Folding, const N: usize>(
+        run: &[F::Item],
+        term: impl Fn(F::Item) -> F::Item,
+    ) -> F::Item {
+        let (chunks, rest) = run.as_chunks::<N>();
+        let mut lanes = [F::START; N];
+        for chunk in chunks {
+            for i in 0..N {
+                lanes[i] = F::step(lanes[i], term(chunk[i]));
+            }
+        }
+        let mut half = N / 2;
+        while half > 0 {
+            for i in 0..half {
+                lanes[i] = F::step(lanes[i], lanes[i + half]);
+            }
+            half /= 2;
+        }
+        let mut result = lanes[0];
+        for &x in rest {
+            result = F::step(result, term(x));
+        }
+        result
+    }
+    if run.len() < 8 * LANES {
+        return F::widen(with_lanes::<F, 8>(run, term));
+    }
+    let mut total = F::widen(F::START);
+    for block in run.chunks(LANES * RUN) {
+        total = F::merge(total, F::widen(with_lanes::<F, LANES>(block, term)));
+    }
+    total
+}
+
+/// Folds rows that start `stride` apart into `totals`, one for each column.
+#[inline(always)]
+fn fold_rows<F: Folding>(data: &[F::Item], rows: usize, stride: usize, totals: &mut [F::Total]) {
+    #[inline(always)]
+    fn strip<F: Folding, const N: usize>(
+        data: &[F::Item],
+        rows: Range<usize>,
+        stride: usize,
+        totals: &mut [F::Total],
+    ) {
+        let mut lanes = [F::START; N];
+        for row in rows {
+            let row = &data[row * stride..][..N];
+            for i in 0..N {
+                lanes[i] = F::step(lanes[i], row[i]);
+            }
+        }
+        for (total, lane) in totals[..N].iter_mut().zip(lanes) {
+            *total = F::merge(*total, F::widen(lane));
+        }
+    }
+    for first in (0..rows).step_by(RUN) {
+        let mut column = 0;
+        macro_rules! strips {
+            ($($width:expr),+) => {$(
+                while column + $width <= totals.len() {
+                    let (rows, totals) = (first..rows.min(first + RUN), &mut totals[column..]);
+                    strip::<F, $width>(&data[column..], rows, stride, totals);
+                    column += $width;
+                }
+            )+};
+        }
+        strips!(LANES, 16, 8, 4, 2, 1);
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Extents {
+    outer: usize,
+    reduced: usize,
+    inner: usize,
+}
+
+/// Asks for the reduced axes to be neighbours in memory, and lays the output out to match.
+fn arrange(op: Reduce, request: &mut Request) -> Extents {
+    let shape = request.input(0).shape.clone();
+    let mut order = request.input(0).order();
+    let is_reduced = |axis: &usize| op.covers(*axis) && shape[*axis] != 1;
+    let first = order.iter().position(is_reduced).unwrap_or(order.len());
+    order[first..].sort_by_key(|axis| !is_reduced(axis));
+    request.require(0, &Layout::ordered(&shape, order.iter().copied()));
+    request.outputs[0].layout = Layout::ordered(&request.output().shape, order.iter().copied());
+    let (outer, rest) = order.split_at(first);
+    let (reduced, inner): (Dims, Dims) = rest.iter().copied().partition(is_reduced);
+    let [outer, reduced, inner] =
+        [outer, &reduced, &inner].map(|axes| axes.iter().map(|&a| shape[a]).product());
+    Extents { outer, reduced, inner }
+}
+
+pub(super) fn select(op: Reduce, request: &mut Request) -> Box<dyn Kernel> {
+    let (extents, dtype, target) = (arrange(op, request), request.inputs[0].dtype, request.target);
+    macro_rules! reducer {
+        ($Fold:ident) => {
+            match dtype {
+                DType::F32 => with_level!(target, L => Reducer::<$Fold<f32>, L>::boxed(extents, token!(L))),
+                DType::F64 => with_level!(target, L => Reducer::<$Fold<f64>, L>::boxed(extents, token!(L))),
+                DType::I64 => Reducer::<$Fold<i64>, _>::boxed(extents, pulp::Scalar128b),
+                DType::Bool => Reducer::<$Fold<u8>, _>::boxed(extents, pulp::Scalar128b),
+            }
+        };
+    }
+    match op.fold {
+        Fold::Sum => reducer!(Sum),
+        Fold::Max => reducer!(Max),
+        Fold::Min => reducer!(Min),
+        Fold::ArgMax | Fold::ArgMin => with_element!(dtype, T => {
+            Box::new(Locator::<T> { extents, largest: op.fold == Fold::ArgMax, _element: PhantomData })
+        }),
+    }
+}
+
+struct Reducer<F, L> {
+    level: L,
+    extents: Extents,
+    /// Over the reduced axis. If there are several, their totals meet in the scratch.
+    parts: Cuts,
+    columns: Cuts,
+    /// Over parts, outer positions and pieces of columns.
+    tasks: Cuts,
+    _folding: PhantomData<F>,
+}
+
+impl<F: Folding, L: Level> Reducer<F, L> {
+    fn boxed(extents: Extents, level: L) -> Box<dyn Kernel> {
+        let Extents { outer, reduced, inner } = extents;
+        let wanted = task_count(outer * (reduced * inner * size_of::<F::Item>() / 16 + 20));
+        let columns = Cuts::at_most(inner, LANES, WIDTH);
+        let parts = Cuts::new(reduced, RUN, wanted / (outer * columns.count));
+        let tasks = Cuts::new(parts.count * outer * columns.count, 1, wanted);
+        Box::new(Self { level, extents, parts, columns, tasks, _folding: PhantomData })
+    }
+}
+
+impl<F: Folding, L: Level> Kernel for Reducer<F, L> {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        let Extents { outer, reduced, inner } = self.extents;
+        let (result, scratch) = (operands[1], operands[2]);
+        let narrow = |total: F::Total| F::Item::from_scalar(total.to_scalar());
+        // SAFETY: the input is dense.
+        let data: &[F::Item] = unsafe { operands[0].slice(0, outer * reduced * inner) };
+        let keep = |part: usize, position: usize, total: F::Total| {
+            // SAFETY: the position lies within the output or its part, and no other task has it.
+            unsafe {
+                match self.parts.count {
+                    1 => *result.at(position) = narrow(total),
+                    _ => *scratch.at(part * outer * inner + position) = total,
+                }
+            }
+        };
+        self.tasks.run(|units| {
+            self.level.enter(
+                #[inline(always)]
+                || {
+                    if inner == 1 && self.parts.count == 1 {
+                        for row in units {
+                            keep(0, row, fold_run::<F>(&data[row * reduced..][..reduced], |x| x));
+                        }
+                        return;
+                    }
+                    let mut totals = [std::mem::MaybeUninit::uninit(); WIDTH];
+                    for unit in units {
+                        let columns = self.columns.piece(unit % self.columns.count);
+                        let (index, part) =
+                            (unit / self.columns.count % outer, unit / self.columns.count / outer);
+                        let rows = self.parts.piece(part);
+                        let data = data
+                            .get((index * reduced + rows.start) * inner + columns.start..)
+                            .unwrap_or(&[]);
+                        if inner == 1 {
+                            keep(part, index, fold_run::<F>(&data[..rows.len()], |x| x));
+                            continue;
+                        }
+                        totals[..columns.len()]
+                            .fill(std::mem::MaybeUninit::new(F::widen(F::START)));
+                        // SAFETY: that many totals were just set.
+                        let totals = unsafe {
+                            Address(totals.as_mut_ptr().cast()).slice_mut(0, columns.len())
+                        };
+                        fold_rows::<F>(data, rows.len(), inner, totals);
+                        for (column, &total) in columns.zip(&*totals) {
+                            keep(part, index * inner + column, total);
+                        }
+                    }
+                },
+            );
+        });
+        for position in (0..outer * inner).take_while(|_| self.parts.count > 1) {
+            // SAFETY: every task has finished, and each part has a total for each position.
+            unsafe {
+                let totals =
+                    (0..self.parts.count).map(|part| *scratch.at(part * outer * inner + position));
+                *result.at(position) = narrow(totals.fold(F::widen(F::START), F::merge));
+            }
+        }
+        Ok(())
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        let totals = self.parts.count * self.extents.outer * self.extents.inner;
+        if self.parts.count > 1 { totals * size_of::<F::Total>() } else { 0 }
+    }
+
+    fn method(&self) -> String {
+        format!("{} tasks", self.tasks.count)
+    }
+}
+
+/// Finds the position of the first extreme.
+struct Locator<T> {
+    extents: Extents,
+    largest: bool,
+    _element: PhantomData<T>,
+}
+
+impl<T: Element> Kernel for Locator<T> {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        let Extents { outer, reduced, inner } = self.extents;
+        // SAFETY: the input is dense.
+        let data: &[T] = unsafe { operands[0].slice(0, outer * reduced * inner) };
+        let is_nan = |x: T| x.partial_cmp(&x).is_none();
+        Cuts::for_work(outer * inner, 1, 2 * data.len()).run(|positions| {
+            for position in positions {
+                let start = position / inner * reduced * inner + position % inner;
+                let mut best = (0, data[start]);
+                for (index, &x) in data[start..].iter().step_by(inner).take(reduced).enumerate() {
+                    let beats = if self.largest { x > best.1 } else { x < best.1 };
+                    if beats || is_nan(x) && !is_nan(best.1) {
+                        best = (index, x);
+                    }
+                }
+                // SAFETY: the position lies within the output, and no other task has it.
+                unsafe { *operands[1].at(position) = best.0 as i64 };
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,253 @@
+//! Vectors of f32 or f64, generic over a token that proves the instruction set.
+#![allow(unsafe_code)]
+
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use pulp::{MemMask, Simd};
+
+use super::math::{Arithmetic, Math};
+use crate::tensor::Element;
+
+/// An instruction set, as a type. A value of it proves that the machine has the instructions.
+pub(super) trait Level: Simd + Arithmetic {
+    /// The vector registers that a tile may fill.
+    const REGISTERS: usize;
+
+    /// # Safety
+    /// The machine must have the instruction set.
+    unsafe fn assume() -> Self;
+
+    /// Compiles `body` with the instructions. It, and all that it calls, must be `inline(always)`.
+    #[inline(always)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        self.vectorize(body)
+    }
+}
+
+macro_rules! level {
+    ($token:ty, registers: $registers:literal, fused: $fused:literal, $assume:expr) => {
+        impl Arithmetic for $token {
+            const FUSED: bool = $fused;
+        }
+        impl Level for $token {
+            const REGISTERS: usize = $registers;
+            #[inline(always)]
+            unsafe fn assume() -> Self {
+                $assume
+            }
+        }
+    };
+}
+
+// SAFETY (of each `new_unchecked`): the contract of `assume`.
+#[cfg(target_arch = "x86_64")]
+level!(pulp::x86::V4, registers: 32, fused: true, unsafe { Self::new_unchecked() });
+#[cfg(target_arch = "x86_64")]
+level!(pulp::x86::V3, registers: 16, fused: true, unsafe { Self::new_unchecked() });
+#[cfg(target_arch = "aarch64")]
+level!(pulp::aarch64::Neon, registers: 32, fused: true, unsafe { Self::new_unchecked() });
+level!(pulp::Scalar128b, registers: 16, fused: false, Self);
+#[cfg(test)]
+level!(pulp::Scalar512b, registers: 32, fused: false, Self);
+
+/// Evaluates the body with `$L` naming the [`Level`] of a [`super::Target`], which the machine has.
+macro_rules! with_level {
+    ($target:expr, $L:ident => $body:expr) => {
+        match $target.isa() {
+            #[cfg(target_arch = "x86_64")]
+            $crate::cpu::Isa::Avx512 => {
+                type $L = pulp::x86::V4;
+                $body
+            }
+            #[cfg(target_arch = "x86_64")]
+            $crate::cpu::Isa::Avx2 => {
+                type $L = pulp::x86::V3;
+                $body
+            }
+            #[cfg(target_arch = "aarch64")]
+            $crate::cpu::Isa::Neon => {
+                type $L = pulp::aarch64::Neon;
+                $body
+            }
+            #[cfg(test)]
+            $crate::cpu::Isa::Wide => {
+                type $L = pulp::Scalar512b;
+                $body
+            }
+            _ => {
+                type $L = pulp::Scalar128b;
+                $body
+            }
+        }
+    };
+}
+
+/// Evaluates the body with `$T` naming the [`Real`] of a float dtype.
+macro_rules! with_real {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        if $dtype == $crate::DType::F32 {
+            type $T = f32;
+            $body
+        } else {
+            type $T = f64;
+            $body
+        }
+    };
+}
+
+pub(super) use {with_level, with_real};
+
+/// The token of a [`Level`] that [`with_level`] has named.
+macro_rules! token {
+    ($L:ty) => {
+        // SAFETY: `with_level` names only the instruction set of a `Target`, which is checked.
+        unsafe { <$L as $crate::backend::cpu::simd::Level>::assume() }
+    };
+}
+pub(super) use token;
+
+/// f32 or f64.
+pub(super) trait Real:
+    Element
+    + Math
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Neg<Output = Self>
+{
+    const ZERO: Self;
+    const ONE: Self;
+    type Vector<L: Level>: Vector<Self, L>;
+
+    fn from_f64(x: f64) -> Self;
+    fn to_f64(self) -> f64;
+}
+
+/// One register of `T`.
+pub(super) trait Vector<T, L>:
+    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
+    const LANES: usize;
+    /// Which lanes a partial load or store touches.
+    type Mask: Copy;
+
+    fn splat(level: L, x: T) -> Self;
+    /// The first `count` lanes.
+    fn mask(level: L, count: usize) -> Self::Mask;
+    /// # Safety
+    /// The lanes of `mask`, or all lanes, must be readable. The others are zero.
+    unsafe fn load(level: L, from: *const T, mask: Option<Self::Mask>) -> Self;
+    /// # Safety
+    /// The lanes of `mask`, or all lanes, must be writable.
+    unsafe fn store(self, to: *mut T, mask: Option<Self::Mask>);
+    /// `self * factor + addend`, rounded once where the instruction set can.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    fn sqrt(self) -> Self;
+    /// Zero where `gate <= 0`. ReLU is `x.gated(x)`, which keeps NaN.
+    fn gated(self, gate: Self) -> Self;
+    fn sum(self) -> T;
+}
+
+macro_rules! operator {
+    ($Vector:ident, $Trait:ident, $method:ident, $simd:ident) => {
+        impl<L: Level> $Trait for $Vector<L> {
+            type Output = Self;
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self(self.0, self.0.$simd(self.1, other.1))
+            }
+        }
+    };
+}
+
+macro_rules! real {
+    ($T:ty, $Vector:ident, $register:ident, $mask:ident, $splat:ident, $between:ident,
+     $load:ident, $store:ident, $add:ident, $sub:ident, $mul:ident, $div:ident, $mul_add:ident,
+     $sqrt:ident, $at_most:ident, $select:ident, $sum:ident) => {
+        impl Real for $T {
+            const ZERO: Self = 0.0;
+            const ONE: Self = 1.0;
+            type Vector<L: Level> = $Vector<L>;
+            #[inline(always)]
+            fn from_f64(x: f64) -> Self {
+                x as Self
+            }
+            #[inline(always)]
+            fn to_f64(self) -> f64 {
+                self.into()
+            }
+        }
+
+        #[derive(Clone, Copy)]
+        pub(super) struct $Vector<L: Level>(L, L::$register);
+
+        operator!($Vector, Add, add, $add);
+        operator!($Vector, Sub, sub, $sub);
+        operator!($Vector, Mul, mul, $mul);
+        operator!($Vector, Div, div, $div);
+
+        impl<L: Level> Vector<$T, L> for $Vector<L> {
+            const LANES: usize = size_of::<L::$register>() / size_of::<$T>();
+            type Mask = L::$mask;
+
+            #[inline(always)]
+            fn splat(level: L, x: $T) -> Self {
+                Self(level, level.$splat(x))
+            }
+            #[inline(always)]
+            fn mask(level: L, count: usize) -> Self::Mask {
+                level.$between(0, count as _).mask()
+            }
+            #[inline(always)]
+            unsafe fn load(level: L, from: *const $T, mask: Option<Self::Mask>) -> Self {
+                // SAFETY: the caller's contract. A bare mask makes pulp use the native instruction.
+                Self(level, unsafe {
+                    match mask {
+                        Some(mask) => level.$load(MemMask::new(mask), from),
+                        None => from.cast::<L::$register>().read_unaligned(),
+                    }
+                })
+            }
+            #[inline(always)]
+            unsafe fn store(self, to: *mut $T, mask: Option<Self::Mask>) {
+                // SAFETY: the caller's contract.
+                unsafe {
+                    match mask {
+                        Some(mask) => self.0.$store(MemMask::new(mask), to, self.1),
+                        None => to.cast::<L::$register>().write_unaligned(self.1),
+                    }
+                }
+            }
+            #[inline(always)]
+            fn mul_add(self, factor: Self, addend: Self) -> Self {
+                match L::FUSED {
+                    true => Self(self.0, self.0.$mul_add(self.1, factor.1, addend.1)),
+                    false => self * factor + addend,
+                }
+            }
+            #[inline(always)]
+            fn sqrt(self) -> Self {
+                Self(self.0, self.0.$sqrt(self.1))
+            }
+            #[inline(always)]
+            fn gated(self, gate: Self) -> Self {
+                let zero = self.0.$splat(0.0);
+                Self(self.0, self.0.$select(self.0.$at_most(gate.1, zero), zero, self.1))
+            }
+            #[inline(always)]
+            fn sum(self) -> $T {
+                self.0.$sum(self.1)
+            }
+        }
+    };
+}
+
+#[rustfmt::skip]
+real!(f32, Singles, f32s, m32s, splat_f32s, mask_between_m32s, mask_load_ptr_f32s,
+    mask_store_ptr_f32s, add_f32s, sub_f32s, mul_f32s, div_f32s, mul_add_f32s, sqrt_f32s,
+    less_than_or_equal_f32s, select_f32s, reduce_sum_f32s);
+#[rustfmt::skip]
+real!(f64, Doubles, f64s, m64s, splat_f64s, mask_between_m64s, mask_load_ptr_f64s,
+    mask_store_ptr_f64s, add_f64s, sub_f64s, mul_f64s, div_f64s, mul_add_f64s, sqrt_f64s,
+    less_than_or_equal_f64s, select_f64s, reduce_sum_f64s);

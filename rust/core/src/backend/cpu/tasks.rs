@@ -1,0 +1,76 @@
+//! Dividing work into tasks. The division depends on shapes alone, never on the number of threads,
+//! so every sum is taken in the same order on any machine with the same instruction set.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use super::threads;
+
+/// The least work of a task, in cycles. Below twice this, moving data between two cores costs more
+/// than the second core gains.
+const GRAIN: usize = 8_000;
+pub(super) const MAX_TASKS: usize = 64;
+
+/// The tasks for work of about this many cycles: a power of two, so that neighbouring instructions
+/// cut their rows at the same places.
+pub(super) fn task_count(cycles: usize) -> usize {
+    1 << (cycles / GRAIN).clamp(1, MAX_TASKS).ilog2()
+}
+
+/// A range, cut into nearly equal pieces at multiples of a unit.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Cuts {
+    extent: usize,
+    unit: usize,
+    /// At least 1, and no piece of a range that has elements is empty.
+    pub count: usize,
+}
+
+impl Cuts {
+    pub fn new(extent: usize, unit: usize, count: usize) -> Self {
+        Self { extent, unit, count: count.min(extent.div_ceil(unit)).max(1) }
+    }
+
+    /// The pieces for work of about this many cycles.
+    pub fn for_work(extent: usize, unit: usize, cycles: usize) -> Self {
+        Self::new(extent, unit, task_count(cycles))
+    }
+
+    /// The fewest pieces that are no longer than `longest`, which is at least one unit.
+    pub fn at_most(extent: usize, unit: usize, longest: usize) -> Self {
+        Self::new(extent, unit, extent.div_ceil(unit).div_ceil(longest / unit))
+    }
+
+    #[inline]
+    pub fn piece(self, index: usize) -> Range<usize> {
+        if self.count == 1 {
+            return 0..self.extent;
+        }
+        let units = self.extent.div_ceil(self.unit);
+        let bound = |index: usize| (index * units / self.count * self.unit).min(self.extent);
+        bound(index)..bound(index + 1)
+    }
+
+    pub fn pieces(self) -> impl Iterator<Item = Range<usize>> {
+        (0..self.count).map(move |index| self.piece(index))
+    }
+
+    /// Gives each piece to a task.
+    #[inline]
+    pub fn run(self, task: impl Fn(Range<usize>) + Sync) {
+        if self.count == 1 {
+            task(0..self.extent);
+        } else {
+            threads::run(self.count, &|index| task(self.piece(index)));
+        }
+    }
+}
+
+/// Lends `body` uninitialised bytes on the stack, aligned for any vector.
+#[inline(never)]
+pub(super) fn with_stack<const BYTES: usize>(body: impl FnOnce(*mut u8)) {
+    #[repr(align(64))]
+    struct Aligned<const BYTES: usize>([u8; BYTES]);
+    let mut memory = MaybeUninit::<Aligned<BYTES>>::uninit();
+    body(memory.as_mut_ptr().cast());
+}

@@ -1,0 +1,253 @@
+//! The thread pool: a fork-join that costs well under a microsecond while workers spin.
+//!
+//! Each thread has a lane that holds a run of task numbers, so it meets the same rows from one
+//! instruction to the next and finds them in its cache. It takes from the front of its own lane,
+//! then from the back of the others, so a worker that is asleep or descheduled holds nobody up.
+#![allow(unsafe_code)]
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::{Mutex, OnceLock};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use super::subnormals;
+use crate::error::{Error, Result, ensure};
+
+/// The most threads that [`set_thread_count`] takes.
+pub const MAX_THREADS: usize = 256;
+/// The most threads by default. Steps of small models have too few tasks for more.
+const DEFAULT_LIMIT: usize = 16;
+/// How long an idle worker stays awake. It spans the Python code between two steps; waking a
+/// parked worker takes about 50 µs.
+const STAY_AWAKE: Duration = Duration::from_micros(300);
+/// Spins between offers of the core to other processes, about 5 µs.
+const SPINS: usize = 200;
+
+struct Job<'a> {
+    task: &'a (dyn Fn(usize) + Sync),
+    lanes: usize,
+    flush: bool,
+    unfinished: AtomicUsize,
+    panicked: AtomicBool,
+}
+
+#[repr(align(128))]
+struct Lane {
+    /// The next task in the high half, and the end in the low half.
+    tasks: AtomicU64,
+    /// Valid for whoever has claimed a task and not yet reported it.
+    job: AtomicPtr<Job<'static>>,
+    parked: AtomicBool,
+}
+
+impl Lane {
+    fn has_work(&self) -> bool {
+        let tasks = self.tasks.load(SeqCst);
+        tasks >> 32 < tasks & u64::from(u32::MAX)
+    }
+
+    fn claim(&self, from_front: bool) -> Option<usize> {
+        let bounds = |tasks: u64| ((tasks >> 32) as usize, tasks as u32 as usize);
+        let shrink = |tasks: u64| {
+            let (next, end) = bounds(tasks);
+            (next < end).then(|| if from_front { tasks + (1 << 32) } else { tasks - 1 })
+        };
+        let (next, end) = bounds(self.tasks.fetch_update(AcqRel, Acquire, shrink).ok()?);
+        Some(if from_front { next } else { end - 1 })
+    }
+}
+
+struct Pool {
+    lanes: [Lane; MAX_THREADS],
+    /// The worker of lane `i + 1`. Holding the lock is the right to run a job.
+    workers: Mutex<Vec<Thread>>,
+}
+
+static POOL: AtomicPtr<Pool> = AtomicPtr::new(std::ptr::null_mut());
+static CHOSEN: AtomicUsize = AtomicUsize::new(0);
+
+fn pool() -> &'static Pool {
+    if POOL.load(Acquire).is_null() {
+        let lanes = std::array::from_fn(|_| Lane {
+            tasks: AtomicU64::new(0),
+            job: AtomicPtr::default(),
+            parked: AtomicBool::new(false),
+        });
+        let new = Box::leak(Box::new(Pool { lanes, workers: Mutex::default() }));
+        // If another thread was first, its pool stands.
+        let _ = POOL.compare_exchange(std::ptr::null_mut(), new, AcqRel, Acquire);
+    }
+    // SAFETY: pools are never freed, and only a child of `fork`, which has one thread, resets this.
+    unsafe { &*POOL.load(Acquire) }
+}
+
+/// Makes the next job start new workers.
+pub(crate) fn forget_workers() {
+    POOL.store(std::ptr::null_mut(), Release);
+}
+
+/// The threads that kernels use: as set, else `REPLAYGRAD_NUM_THREADS`, else `OMP_NUM_THREADS`, else
+/// the cores that affinity and cgroup limits allow, up to 16.
+pub fn thread_count() -> Result<usize> {
+    static DEFAULT: OnceLock<Result<usize>> = OnceLock::new();
+    let from_environment = || {
+        let read = |name| std::env::var(name).ok().filter(|text| !text.is_empty());
+        let parse = |text: &str| text.trim().parse().ok().filter(|n| (1..=MAX_THREADS).contains(n));
+        if let Some(text) = read("REPLAYGRAD_NUM_THREADS") {
+            return parse(&text).ok_or_else(|| {
+                Error::Value(format!(
+                    "REPLAYGRAD_NUM_THREADS is {text:?}; unset it, or use 1 to {MAX_THREADS}"
+                ))
+            });
+        }
+        let cores = || thread::available_parallelism().map_or(1, usize::from).min(DEFAULT_LIMIT);
+        let openmp = read("OMP_NUM_THREADS").and_then(|list| parse(list.split(',').next()?));
+        Ok(openmp.unwrap_or_else(cores))
+    };
+    match CHOSEN.load(Relaxed) {
+        0 => DEFAULT.get_or_init(from_environment).clone(),
+        count => Ok(count),
+    }
+}
+
+/// Sets the threads that kernels use, the caller's included. Results do not depend on it.
+pub fn set_thread_count(count: usize) -> Result<()> {
+    ensure!(
+        (1..=MAX_THREADS).contains(&count),
+        Value,
+        "the number of threads must be from 1 to {MAX_THREADS}, not {count}"
+    );
+    CHOSEN.store(count, Relaxed);
+    Ok(())
+}
+
+/// Calls `task` once with each number below `count`, and returns when all calls have.
+pub(super) fn run(count: usize, task: &(dyn Fn(usize) + Sync)) {
+    if count > 1
+        && let threads @ 2.. = thread_count().unwrap_or(1)
+        // While the pool works for another thread, this one has its own core to use.
+        && let Ok(mut workers) = pool().workers.try_lock()
+    {
+        let completed = pool().run(&mut workers, threads.min(count), count, task);
+        drop(workers);
+        assert!(completed, "a kernel panicked");
+    } else {
+        (0..count).for_each(task);
+    }
+}
+
+impl Pool {
+    fn run(
+        &'static self,
+        workers: &mut Vec<Thread>,
+        lanes: usize,
+        count: usize,
+        task: &(dyn Fn(usize) + Sync),
+    ) -> bool {
+        while workers.len() + 1 < lanes {
+            let lane = workers.len() + 1;
+            let builder = thread::Builder::new().name(format!("replaygrad-{lane}"));
+            // If the system refuses a thread, the others take the tasks of its lane.
+            let Ok(worker) = builder.spawn(move || self.serve(lane)) else { break };
+            workers.push(worker.thread().clone());
+        }
+        let (unfinished, panicked) = (AtomicUsize::new(count), AtomicBool::new(false));
+        let job = Job { task, lanes, flush: subnormals::is_flushing(), unfinished, panicked };
+        for (index, lane) in self.lanes[..lanes].iter().enumerate().rev() {
+            let bound = |index: usize| (index * count / lanes) as u64;
+            lane.job.store((&raw const job).cast_mut().cast(), Relaxed);
+            lane.tasks.store(bound(index) << 32 | bound(index + 1), SeqCst);
+            if lane.parked.load(SeqCst) && lane.parked.swap(false, SeqCst) {
+                workers[index - 1].unpark();
+            }
+        }
+        self.work(&job, 0, None);
+        while !spin_until(|| job.unfinished.load(Acquire) == 0) {
+            thread::yield_now();
+        }
+        !job.panicked.into_inner()
+    }
+
+    /// Runs tasks until none is left to claim, and reports how many it ran.
+    fn work(&self, job: *const Job<'_>, own: usize, claimed: Option<usize>) {
+        // SAFETY: the job outlives every task that is claimed and not reported. The caller of `run`
+        // owns it, and a worker comes here with a claim, which it reports last.
+        let job = unsafe { &*job };
+        let mut done = 0;
+        let mut run = |index: usize| {
+            if catch_unwind(AssertUnwindSafe(|| (job.task)(index))).is_err() {
+                job.panicked.store(true, Relaxed);
+            }
+            done += 1;
+        };
+        claimed.into_iter().for_each(&mut run);
+        for lane in (own..job.lanes).chain(0..own) {
+            while let Some(index) = self.lanes[lane].claim(lane == own) {
+                run(index);
+            }
+        }
+        job.unfinished.fetch_sub(done, Release);
+    }
+
+    fn serve(&self, own: usize) -> ! {
+        let lane = &self.lanes[own];
+        loop {
+            let mut idle_since = None;
+            while !spin_until(|| lane.has_work()) {
+                if idle_since.get_or_insert_with(Instant::now).elapsed() < STAY_AWAKE {
+                    thread::yield_now();
+                    continue;
+                }
+                lane.parked.store(true, SeqCst);
+                if !lane.has_work() {
+                    thread::park();
+                }
+                lane.parked.store(false, SeqCst);
+                idle_since = None;
+            }
+            if let Some(index) = lane.claim(true) {
+                let job = lane.job.load(Relaxed);
+                // SAFETY: the claim keeps the job alive.
+                subnormals::set_flushing(unsafe { (*job).flush });
+                self.work(job, own, Some(index));
+            }
+        }
+    }
+}
+
+fn spin_until(condition: impl Fn() -> bool) -> bool {
+    (0..SPINS).any(|_| {
+        let met = condition();
+        if !met {
+            std::hint::spin_loop();
+        }
+        met
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_task_runs_once_while_several_threads_ask() {
+        let ask = || {
+            for count in (0..3000).map(|round| round % 70) {
+                let runs: Vec<AtomicUsize> = (0..count).map(|_| AtomicUsize::new(0)).collect();
+                run(count, &|index| _ = runs[index].fetch_add(1, Relaxed));
+                assert!(runs.iter().all(|runs| runs.load(Relaxed) == 1));
+            }
+        };
+        thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(ask))));
+    }
+
+    #[test]
+    fn a_panic_in_a_task_reaches_the_caller_and_the_pool_goes_on() {
+        assert!(catch_unwind(|| run(8, &|index| assert_ne!(index, 7))).is_err());
+        let sum = AtomicUsize::new(0);
+        run(8, &|index| _ = sum.fetch_add(index, Relaxed));
+        assert_eq!(sum.into_inner(), 28);
+    }
+}

@@ -1,0 +1,140 @@
+//! What a compiled function is called with, and the way from there to each outside tensor.
+
+use std::borrow::Cow;
+
+use crate::error::{Error, Result, ensure};
+use crate::tensor::{Array, DType, Element, GradSlot, Layout, Tensor, Tracking, Type};
+
+/// Row-major numbers that a call reads where they are.
+#[derive(Clone, Copy)]
+pub struct Slice<'a> {
+    dtype: DType,
+    shape: &'a [usize],
+    bytes: &'a [u8],
+}
+
+impl<'a> Slice<'a> {
+    /// Fails unless `bytes` is aligned for the dtype and has the length of the shape.
+    pub fn new(dtype: DType, shape: &'a [usize], bytes: &'a [u8]) -> Result<Self> {
+        let len = shape.iter().try_fold(dtype.size(), |len, &extent| len.checked_mul(extent));
+        ensure!(
+            len == Some(bytes.len()) && bytes.as_ptr().addr().is_multiple_of(dtype.size()),
+            Value,
+            "{} bytes are not aligned {dtype} data of shape {shape:?}",
+            bytes.len()
+        );
+        Ok(Self { dtype, shape, bytes })
+    }
+
+    /// A copy.
+    pub fn to_array(self) -> Result<Array> {
+        Array::from_bytes(&Type::new(self.dtype, self.shape)?, self.bytes)
+    }
+}
+
+/// A run-time input of a compiled function.
+#[derive(Clone)]
+pub enum Argument<'a> {
+    /// A tensor. The function may write into it, and give it a gradient.
+    Tensor(Tensor),
+    /// Numbers to read.
+    Slice(Slice<'a>),
+    /// One number.
+    Float(f64),
+}
+
+impl<'a> Argument<'a> {
+    /// Row-major numbers.
+    pub fn slice<T: Element>(shape: &'a [usize], data: &'a [T]) -> Result<Self> {
+        Slice::new(T::DTYPE, shape, bytemuck::cast_slice(data)).map(Self::Slice)
+    }
+
+    pub(super) fn tensor(&self) -> Option<&Tensor> {
+        if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
+    }
+
+    pub(super) fn describe(&self) -> Result<(Type, Tracking)> {
+        Ok(match self {
+            Self::Tensor(tensor) => (tensor.ty(), tensor.tracking()),
+            Self::Slice(slice) => (Type::new(slice.dtype, slice.shape)?, Tracking::Off),
+            Self::Float(_) => (Type::new(DType::F64, &[])?, Tracking::Off),
+        })
+    }
+
+    pub(super) fn is_like(&self, ty: &Type, tracking: Tracking) -> bool {
+        let is = |dtype, shape| (dtype, shape, tracking) == (ty.dtype, ty.shape(), Tracking::Off);
+        match self {
+            Self::Tensor(tensor) => tensor.ty() == *ty && tensor.tracking() == tracking,
+            Self::Slice(slice) => is(slice.dtype, slice.shape),
+            Self::Float(_) => is(DType::F64, &[]),
+        }
+    }
+}
+
+/// How a call finds something from outside the function.
+#[derive(Clone)]
+pub(crate) enum Owner {
+    Captured(Tensor),
+    Argument(usize),
+    GradOf(Box<Owner>),
+}
+
+impl Owner {
+    /// The tensor, unless it is a gradient that is absent or an argument of another kind.
+    pub fn tensor<'a>(&'a self, arguments: &'a [Argument<'_>]) -> Option<Cow<'a, Tensor>> {
+        match self {
+            Self::Captured(tensor) => Some(Cow::Borrowed(tensor)),
+            Self::Argument(index) => arguments.get(*index)?.tensor().map(Cow::Borrowed),
+            Self::GradOf(owner) => match &owner.tensor(arguments)?.state().grad {
+                GradSlot::Filled(grad) => Some(Cow::Owned(grad.clone())),
+                _ => None,
+            },
+        }
+    }
+
+    pub(super) fn find<'a, 'b>(
+        &self,
+        arguments: &'a [Argument<'b>],
+    ) -> Option<Cow<'a, Argument<'b>>> {
+        match self {
+            Self::Argument(index) => arguments.get(*index).map(Cow::Borrowed),
+            _ => Some(Cow::Owned(Argument::Tensor(self.tensor(arguments)?.into_owned()))),
+        }
+    }
+
+    /// The address of its numbers in `layout`. An array that must outlive the call goes to `keep`.
+    pub fn address(
+        &self,
+        arguments: &[Argument<'_>],
+        ty: &Type,
+        layout: &Layout,
+        keep: &mut Vec<Array>,
+    ) -> Result<*mut u8> {
+        let changed = || Error::Value(format!("another thread changed {self} during the call"));
+        let array = match self.find(arguments).ok_or_else(changed)? {
+            Cow::Borrowed(Argument::Float(number)) => {
+                return Ok((&raw const *number).cast_mut().cast());
+            }
+            Cow::Borrowed(Argument::Slice(slice)) if layout.is_row_major() => {
+                return Ok(slice.bytes.as_ptr().cast_mut());
+            }
+            Cow::Borrowed(Argument::Slice(slice)) => slice.to_array()?,
+            other => other.tensor().ok_or_else(changed)?.array()?,
+        };
+        if array.ty() != *ty {
+            return Err(changed());
+        }
+        keep.push(array.arranged(layout)?);
+        Ok(keep[keep.len() - 1].start())
+    }
+}
+
+impl std::fmt::Display for Owner {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Captured(tensor) => write!(f, "a captured {} tensor", tensor.ty()),
+            Self::Argument(index) => write!(f, "input {index}"),
+            Self::GradOf(owner) => write!(f, "the grad of {owner}"),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! All that ties a plan to the world: where its inputs come from, what must hold for it to be
+//! right, and what it changes.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::argument::{Argument, Owner};
+use crate::error::{Result, ensure};
+use crate::tensor::{Storage, Tensor, Tracking, Type};
+
+pub(crate) enum Source {
+    /// See [`Interface::captured`].
+    Captured,
+    Passed(Owner),
+}
+
+/// A storage that every call uses.
+pub(crate) struct CapturedStorage {
+    pub storage: Arc<Storage>,
+    pub input: usize,
+    /// Its new contents, if the function writes it.
+    pub output: Option<usize>,
+    /// The function changes it, or something about a tensor on it.
+    pub(super) is_changed: bool,
+}
+
+pub(super) enum Expected {
+    Nothing,
+    This(Tensor),
+    Like(Type, Tracking),
+}
+
+pub(crate) enum NewGrad {
+    Nothing,
+    Captured(Tensor),
+    Computed { output: usize, tracked: bool },
+}
+
+pub(crate) enum Effect {
+    /// New contents for a tensor that was passed by value.
+    Write(usize),
+    Track(Tracking),
+    SetGrad(NewGrad),
+}
+
+#[derive(Default)]
+pub(crate) struct Interface {
+    /// One for each input of the graph.
+    pub sources: Vec<Source>,
+    /// In order of address.
+    pub captured: Vec<CapturedStorage>,
+    /// In the order in which they must be made.
+    pub effects: Vec<(Owner, Effect)>,
+    /// The output of each result, and whether eager mode would have tracked its gradient.
+    pub results: Vec<(usize, bool)>,
+    pub(super) argument_count: usize,
+    pub(super) signatures: Vec<(Tensor, u64)>,
+    pub(super) expectations: Vec<(Owner, Expected)>,
+    /// All that is passed by value, and whether it matters that it is a tensor of its own.
+    pub(super) passed: Vec<(Owner, bool)>,
+}
+
+/// A guard that does not hold.
+pub(crate) enum Broken<'a> {
+    Count,
+    Signature(&'a Tensor),
+    Expectation(&'a Owner),
+    Sharing,
+}
+
+impl Broken<'_> {
+    pub fn describe(&self, arguments: &[Argument<'_>]) -> String {
+        match self {
+            Self::Count => "the number of inputs changed".into(),
+            Self::Sharing => {
+                "an input shares memory with a tensor that the function changes".into()
+            }
+            Self::Signature(tensor) => {
+                format!("a captured {} tensor changed its requires_grad or its .data", tensor.ty())
+            }
+            Self::Expectation(owner) => match owner.find(arguments).map(|found| found.describe()) {
+                Some(Ok((ty, Tracking::Off))) => format!("{owner} is now {ty}"),
+                Some(Ok((ty, _))) => format!("{owner} is now {ty} and requires grad"),
+                _ => format!("{owner} is now None"),
+            },
+        }
+    }
+}
+
+pub(super) fn address_of(storage: &Arc<Storage>) -> usize {
+    Arc::as_ptr(storage).addr()
+}
+
+impl Interface {
+    pub fn check(&self, arguments: &[Argument<'_>]) -> std::result::Result<(), Broken<'_>> {
+        if arguments.len() != self.argument_count {
+            return Err(Broken::Count);
+        }
+        for (owner, expected) in &self.expectations {
+            let holds = match (owner.find(arguments), expected) {
+                (None, Expected::Nothing) => true,
+                (Some(found), Expected::This(tensor)) => {
+                    found.tensor().is_some_and(|t| t.id() == tensor.id())
+                }
+                (Some(found), Expected::Like(ty, tracking)) => found.is_like(ty, *tracking),
+                _ => false,
+            };
+            if !holds {
+                return Err(Broken::Expectation(owner));
+            }
+        }
+        if let Some((tensor, _)) =
+            self.signatures.iter().find(|(tensor, seen)| tensor.signature() != *seen)
+        {
+            return Err(Broken::Signature(tensor));
+        }
+        if self.check_writes(arguments).is_err() || !self.shared_storages(arguments).is_empty() {
+            return Err(Broken::Sharing);
+        }
+        Ok(())
+    }
+
+    /// Refuses to write into an argument that cannot take it.
+    pub(super) fn check_writes(&self, arguments: &[Argument<'_>]) -> Result<()> {
+        // Writes are the first effects.
+        for (owner, _) in self.effects.iter().take_while(|pair| matches!(pair.1, Effect::Write(_)))
+        {
+            let tensor = owner.tensor(arguments);
+            ensure!(
+                tensor.is_some(),
+                Trace,
+                "the function writes into {owner}, which is an array and not a tensor; pass \
+                 from_numpy(array), or write into a clone()"
+            );
+            tensor.map(|tensor| tensor.check_writable()).transpose()?;
+        }
+        Ok(())
+    }
+
+    /// The storages that the trace took to be apart, that are not, and that the function changes.
+    pub(super) fn shared_storages(&self, arguments: &[Argument<'_>]) -> SmallVec<[usize; 4]> {
+        let storage = |(owner, matters): &(Owner, bool)| {
+            Some((address_of(&owner.tensor(arguments)?.state().storage), *matters))
+        };
+        let mut passed: SmallVec<[(usize, bool); 32]> =
+            self.passed.iter().filter_map(storage).collect();
+        passed.sort_unstable();
+        let clashes = |group: &&[(usize, bool)]| {
+            let (address, matters) = group[group.len() - 1];
+            match self.captured.binary_search_by_key(&address, |state| address_of(&state.storage)) {
+                Ok(found) => matters || self.captured[found].is_changed,
+                Err(_) => matters && group.len() > 1,
+            }
+        };
+        passed.chunk_by(|a, b| a.0 == b.0).filter(clashes).map(|group| group[0].0).collect()
+    }
+}

@@ -1,0 +1,45 @@
+//! Tracing a function that uses tensors from outside.
+//!
+//! Each outside tensor gets a stand-in, which takes the trace's reads and writes, so tracing changes
+//! nothing. At the end, what was read of the stand-ins becomes the plan's inputs and guards, and how
+//! they differ from their originals becomes its effects.
+
+mod argument;
+mod effects;
+mod interface;
+mod session;
+
+use rustc_hash::FxHashSet;
+
+pub use argument::{Argument, Slice};
+pub(crate) use interface::{Effect, Interface, NewGrad, Source};
+pub use session::add_float_argument;
+pub(crate) use session::{grad_of, twin_of};
+
+use crate::error::Error;
+use crate::replay::Executable;
+use crate::tensor::Tensor;
+
+/// Traces `function` on stand-ins for `arguments`, and compiles it. Nothing is computed, and no
+/// tensor changes. A float argument is given as a 0-d `F64` tensor.
+///
+/// Arguments are passed by value. If one turns out to share its storage with something that the
+/// function changes, `function` is traced again with that very tensor, which the plan then requires.
+pub fn compile<E: From<Error>>(
+    arguments: &[Argument<'_>],
+    mut function: impl FnMut(&[Tensor]) -> Result<Vec<Tensor>, E>,
+) -> Result<Executable, E> {
+    let mut pinned = FxHashSet::default();
+    loop {
+        let trace = session::Trace::begin(pinned.clone())?;
+        let stand_ins = arguments.iter().map(session::add_argument);
+        let results = function(&stand_ins.collect::<Result<Vec<_>, _>>()?)?;
+        let (graph, interface) = effects::collect(trace, &results)?;
+        interface.check_writes(arguments)?;
+        let known = pinned.len();
+        pinned.extend(interface.shared_storages(arguments));
+        if pinned.len() == known {
+            return Ok(Executable::new(graph, interface)?);
+        }
+    }
+}

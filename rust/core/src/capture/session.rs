@@ -1,0 +1,204 @@
+//! The stand-ins of the trace in progress on this thread.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::argument::{Argument, Owner};
+use super::interface::{Expected, Interface, Source, address_of};
+use crate::autodiff::{Barrier, Edge};
+use crate::error::{Result, ensure};
+use crate::graph::Graph;
+use crate::graph::recorder::{self, untraced};
+use crate::tensor::{Content, DType, GradSlot, History, Layout, Storage, Tensor, Tracking};
+
+/// Something from outside, and the tensor that stands for it.
+pub(super) struct Outsider {
+    pub owner: Owner,
+    /// `None` for an array or a float.
+    real: Option<Tensor>,
+    pub stand_in: Tensor,
+    /// The stand-in's history at the start.
+    pub history: History,
+    /// If the trace has asked for the gradient, the answer.
+    pub grad: Option<Option<Tensor>>,
+}
+
+/// A captured storage, and the one that stands for it.
+pub(super) struct TwinStorage {
+    pub real: Arc<Storage>,
+    pub twin: Arc<Storage>,
+    pub input: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Session {
+    /// The addresses of the storages whose tensors are captured even when they are passed.
+    pinned: FxHashSet<usize>,
+    pub interface: Interface,
+    pub outsiders: Vec<Outsider>,
+    /// Places in `outsiders`, by the id of a stand-in and by that of a captured tensor.
+    pub places: FxHashMap<usize, usize>,
+    pub storages: FxHashMap<usize, TwinStorage>,
+}
+
+thread_local! {
+    static SESSION: RefCell<Option<Session>> = const { RefCell::new(None) };
+}
+
+fn with_session<R>(body: impl FnOnce(&mut Session) -> Result<R>) -> Result<R> {
+    SESSION.with_borrow_mut(|session| body(session.as_mut().ok_or_else(recorder::escaped)?))
+}
+
+/// The trace in progress on this thread, which ends when this is dropped.
+pub(super) struct Trace(PhantomData<*const ()>);
+
+impl Trace {
+    pub fn begin(pinned: FxHashSet<usize>) -> Result<Self> {
+        recorder::begin()?;
+        SESSION.set(Some(Session { pinned, ..Session::default() }));
+        Ok(Self(PhantomData))
+    }
+
+    /// Takes the session. Stand-ins can still be read until [`Trace::end`].
+    pub fn session(&self) -> Session {
+        SESSION.take().unwrap_or_default()
+    }
+
+    pub fn end(self) -> Graph {
+        recorder::end().unwrap_or_default()
+    }
+}
+
+impl Drop for Trace {
+    fn drop(&mut self) {
+        SESSION.take();
+        recorder::end();
+    }
+}
+
+/// The twin of a tensor that the traced function has captured.
+pub(crate) fn twin_of(tensor: &Tensor) -> Result<Tensor> {
+    with_session(|session| session.capture(tensor))
+}
+
+/// The stand-in for the gradient of what `stand_in` stands for.
+pub(crate) fn grad_of(stand_in: &Tensor) -> Result<Option<Tensor>> {
+    with_session(|session| {
+        let place = session.places[&stand_in.id()];
+        let outsider = &session.outsiders[place];
+        let owner = Owner::GradOf(Box::new(outsider.owner.clone()));
+        let real = untraced(|| outsider.real.as_ref().map(Tensor::grad).transpose())?.flatten();
+        let grad = match real {
+            Some(real) => Some(session.pass(owner, &Argument::Tensor(real))?),
+            None => {
+                session.interface.expectations.push((owner, Expected::Nothing));
+                None
+            }
+        };
+        stand_in.put_grad(grad.clone());
+        Ok(session.outsiders[place].grad.insert(grad).clone())
+    })
+}
+
+pub(super) fn add_argument(argument: &Argument<'_>) -> Result<Tensor> {
+    with_session(|session| {
+        session.interface.argument_count += 1;
+        session.pass(Owner::Argument(session.interface.argument_count - 1), argument)
+    })
+}
+
+/// Gives the function under trace one more [`Argument::Float`], after those that it has. That is how
+/// a hyperparameter that it reads becomes an input.
+pub fn add_float_argument() -> Result<Tensor> {
+    ensure!(recorder::is_tracing(), Trace, "no function is being traced");
+    add_argument(&Argument::Float(0.0))
+}
+
+impl Session {
+    fn add_input(&mut self, source: Source, dtype: DType, layout: Layout) -> Result<Storage> {
+        let value = recorder::add_input(dtype, layout.clone())?;
+        self.interface.sources.push(source);
+        Ok(Storage::of(dtype, layout, Content::Symbolic(value.data)))
+    }
+
+    fn enrol(&mut self, owner: Owner, real: Option<Tensor>, stand_in: &Tensor, history: History) {
+        stand_in.set_history(history.clone());
+        stand_in.state().grad = GradSlot::Outside;
+        self.places.insert(stand_in.id(), self.outsiders.len());
+        self.outsiders.push(Outsider {
+            owner,
+            real,
+            stand_in: stand_in.clone(),
+            history,
+            grad: None,
+        });
+    }
+
+    fn capture(&mut self, real: &Tensor) -> Result<Tensor> {
+        if let Some(&place) = self.places.get(&real.id()) {
+            return Ok(self.outsiders[place].stand_in.clone());
+        }
+        let signature = real.signature();
+        let (storage, views, logical, history) = {
+            let state = real.state();
+            (
+                state.storage.clone(),
+                state.views.clone(),
+                state.logical.clone(),
+                state.history.clone(),
+            )
+        };
+        let address = address_of(&storage);
+        if !self.storages.contains_key(&address) {
+            let input = self.interface.sources.len();
+            let mut twin =
+                self.add_input(Source::Captured, storage.dtype, storage.layout.clone())?;
+            twin.read_only = storage.read_only;
+            self.storages
+                .insert(address, TwinStorage { real: storage, twin: Arc::new(twin), input });
+        }
+        let twin = Tensor::assemble(self.storages[&address].twin.clone(), views, logical);
+        let history = match history {
+            History::View { base, first, .. } => {
+                History::View { base: self.capture(&base)?, first, derived: None }
+            }
+            _ => start_history(&twin, real.tracking()),
+        };
+        self.interface.signatures.push((real.clone(), signature));
+        self.places.insert(real.id(), self.outsiders.len());
+        self.enrol(Owner::Captured(real.clone()), Some(real.clone()), &twin, history);
+        Ok(twin)
+    }
+
+    /// The stand-in for something that each call provides anew.
+    fn pass(&mut self, owner: Owner, argument: &Argument<'_>) -> Result<Tensor> {
+        let real = argument.tensor();
+        if real.is_some_and(Tensor::is_traced) {
+            return Err(recorder::escaped());
+        }
+        if let Some(real) =
+            real.filter(|real| self.pinned.contains(&address_of(&real.state().storage)))
+        {
+            self.interface.expectations.push((owner, Expected::This(real.clone())));
+            return self.capture(real);
+        }
+        let (ty, tracking) = untraced(|| argument.describe())?;
+        let layout = real.map_or_else(|| Layout::row_major(&ty.shape), Tensor::memory_layout);
+        let stand_in =
+            Tensor::of_storage(self.add_input(Source::Passed(owner.clone()), ty.dtype, layout)?);
+        self.interface.expectations.push((owner.clone(), Expected::Like(ty, tracking)));
+        self.enrol(owner, real.cloned(), &stand_in, start_history(&stand_in, tracking));
+        Ok(stand_in)
+    }
+}
+
+fn start_history(stand_in: &Tensor, tracking: Tracking) -> History {
+    match tracking {
+        Tracking::Off => History::None,
+        Tracking::Leaf => History::Leaf(Edge::leaf(stand_in)),
+        Tracking::Computed => History::Computed(Edge::barrier(Barrier::Outside)),
+    }
+}

@@ -1,0 +1,112 @@
+//! Constant folding, algebraic identities and common subexpressions.
+
+use rustc_hash::FxHashMap;
+use smallvec::smallvec;
+
+use crate::backend::cpu::eager;
+use crate::error::Result;
+use crate::graph::{Graph, Rewrite, ValueId, ValueIds};
+use crate::ops::{Map, Op, View};
+use crate::tensor::{Array, Scalar, Type};
+
+/// The bytes that folding may add to one graph. Past it, constants are computed by each replay.
+const FOLD_BUDGET: usize = 64 << 20;
+
+pub(super) fn run(graph: &Graph) -> Result<Graph> {
+    let mut rewrite = Rewrite::new(graph);
+    let mut pass = Simplifier { known: FxHashMap::default(), budget: FOLD_BUDGET };
+    for node in &graph.nodes {
+        let inputs = rewrite.get_all(&node.inputs);
+        let outputs = match &node.op {
+            Op::View(view) => smallvec![pass.view(&mut rewrite.new, view, inputs[0])?],
+            &Op::Map(map) => {
+                let result = graph.ty(node.outputs[0]);
+                smallvec![pass.map(&mut rewrite.new, map, &inputs, result)?]
+            }
+            op => pass.node(&mut rewrite.new, op.clone(), inputs)?,
+        };
+        rewrite.bind(&node.outputs, &outputs);
+    }
+    Ok(rewrite.finish())
+}
+
+struct Simplifier {
+    known: FxHashMap<(Op, ValueIds), ValueIds>,
+    budget: usize,
+}
+
+fn uniform(graph: &Graph, value: ValueId) -> Option<Scalar> {
+    graph.constant(value)?.uniform()
+}
+
+impl Simplifier {
+    /// Adds a node, unless the graph has it or it can be computed now.
+    fn node(&mut self, graph: &mut Graph, op: Op, inputs: ValueIds) -> Result<ValueIds> {
+        let key = (op, inputs);
+        if let Some(outputs) = self.known.get(&key) {
+            return Ok(outputs.clone());
+        }
+        let outputs = match self.fold(graph, &key.0, &key.1)? {
+            Some(arrays) => arrays.iter().map(|array| graph.add_constant(array)).collect(),
+            None => graph.add_node(key.0.clone(), key.1.clone())?,
+        };
+        Ok(self.known.entry(key).or_insert(outputs).clone())
+    }
+
+    fn fold(&mut self, graph: &Graph, op: &Op, inputs: &[ValueId]) -> Result<Option<Vec<Array>>> {
+        let constants: Option<Vec<&Array>> = inputs.iter().map(|&i| graph.constant(i)).collect();
+        let Some(constants) = constants.filter(|_| !op.primitive().can_fail()) else {
+            return Ok(None);
+        };
+        if let Op::View(view) = op {
+            return Ok(Some(vec![constants[0].view(view)?]));
+        }
+        let bytes = op.primitive().infer(&graph.types(inputs))?.iter().map(Type::bytes).sum();
+        let Some(left) = self.budget.checked_sub(bytes) else { return Ok(None) };
+        self.budget = left;
+        Ok(Some(eager::run(op, &constants)?.into_vec()))
+    }
+
+    fn view(&mut self, graph: &mut Graph, view: &View, input: ValueId) -> Result<ValueId> {
+        let merged = graph.producer(input).and_then(|node| match &node.op {
+            Op::View(first) => Some((first.followed_by(view)?, node.inputs[0])),
+            _ => None,
+        });
+        let (view, input) = merged.unwrap_or_else(|| (view.clone(), input));
+        if view.is_identity(graph.ty(input).shape()) {
+            return Ok(input);
+        }
+        Ok(self.node(graph, Op::View(view), smallvec![input])?[0])
+    }
+
+    /// Computes on the values before they are broadcast, and broadcasts the result if need be.
+    fn map(
+        &mut self,
+        graph: &mut Graph,
+        map: Map,
+        inputs: &[ValueId],
+        result: &Type,
+    ) -> Result<ValueId> {
+        let mut narrow = ValueIds::new();
+        for &input in inputs {
+            narrow.push(match (graph.producer(input), uniform(graph, input)) {
+                (Some(node), _) if matches!(node.op, Op::View(View::Expand(_))) => node.inputs[0],
+                (_, Some(number)) => {
+                    graph.add_constant(&Array::scalar(number, graph.ty(input).dtype)?)
+                }
+                _ => input,
+            });
+        }
+        let is = |index: usize, number: f64| {
+            uniform(graph, narrow[index]).is_some_and(|found| found.to_f64() == number)
+        };
+        let value = match map {
+            Map::Mul | Map::Div if is(1, 1.0) => narrow[0],
+            Map::Mul if is(0, 1.0) => narrow[1],
+            Map::Add | Map::Sub if is(1, 0.0) => narrow[0],
+            Map::Add if is(0, 0.0) => narrow[1],
+            _ => self.node(graph, Op::Map(map), narrow)?[0],
+        };
+        self.view(graph, &View::Expand(result.shape.clone()), value)
+    }
+}

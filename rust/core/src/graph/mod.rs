@@ -1,0 +1,194 @@
+//! The SSA graph: shapes and ops, with no numbers but constants.
+
+mod print;
+pub(crate) mod recorder;
+mod verify;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+pub(crate) use print::describe;
+
+use crate::error::Result;
+use crate::ops::Op;
+use crate::tensor::{Array, DType, Layout, Scalar, Type};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct ValueId(u32);
+
+impl ValueId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+pub(crate) type ValueIds = SmallVec<[ValueId; 4]>;
+
+#[derive(Clone)]
+pub(crate) enum Origin {
+    Input(usize),
+    Constant(Array),
+    Node(usize),
+}
+
+#[derive(Clone)]
+pub(crate) struct Node {
+    pub op: Op,
+    pub inputs: ValueIds,
+    pub outputs: ValueIds,
+}
+
+/// A value that each replay is given.
+#[derive(Clone)]
+pub(crate) struct Input {
+    pub value: ValueId,
+    /// Dense.
+    pub layout: Layout,
+}
+
+/// A value that each replay hands over, in a dense buffer of its own.
+#[derive(Clone)]
+pub(crate) struct Output {
+    pub value: ValueId,
+    /// The layout that it must have, if it matters.
+    pub layout: Option<Layout>,
+    /// The input that it succeeds, whose memory it may take once nothing can fail.
+    pub replaces: Option<usize>,
+}
+
+/// Nodes are in an order in which they can run.
+#[derive(Clone, Default)]
+pub(crate) struct Graph {
+    pub inputs: Vec<Input>,
+    pub nodes: Vec<Node>,
+    pub outputs: Vec<Output>,
+    values: Vec<(Type, Origin)>,
+    /// The constants that repeat one number, by type and bits, so that equal ones are one value.
+    uniforms: FxHashMap<(Type, u64), ValueId>,
+}
+
+impl Graph {
+    pub fn value_count(&self) -> usize {
+        self.values.len()
+    }
+
+    pub fn ty(&self, value: ValueId) -> &Type {
+        &self.values[value.index()].0
+    }
+
+    pub fn types(&self, values: &[ValueId]) -> SmallVec<[Type; 4]> {
+        values.iter().map(|&value| self.ty(value).clone()).collect()
+    }
+
+    pub fn origin(&self, value: ValueId) -> &Origin {
+        &self.values[value.index()].1
+    }
+
+    pub fn producer(&self, value: ValueId) -> Option<&Node> {
+        let &Origin::Node(node) = self.origin(value) else { return None };
+        Some(&self.nodes[node])
+    }
+
+    pub fn constant(&self, value: ValueId) -> Option<&Array> {
+        let Origin::Constant(array) = self.origin(value) else { return None };
+        Some(array)
+    }
+
+    fn add_value(&mut self, ty: Type, origin: Origin) -> ValueId {
+        self.values.push((ty, origin));
+        ValueId(self.values.len() as u32 - 1)
+    }
+
+    pub fn add_input(&mut self, dtype: DType, layout: Layout) -> ValueId {
+        let ty = Type { dtype, shape: layout.shape.clone() };
+        let value = self.add_value(ty, Origin::Input(self.inputs.len()));
+        self.inputs.push(Input { value, layout });
+        value
+    }
+
+    pub fn add_constant(&mut self, array: &Array) -> ValueId {
+        let key = array.uniform().map(|number| match number {
+            Scalar::Bool(x) => (array.ty(), u64::from(x)),
+            Scalar::Int(x) => (array.ty(), x.cast_unsigned()),
+            Scalar::Float(x) => (array.ty(), x.to_bits()),
+        });
+        if let Some(&known) = key.as_ref().and_then(|key| self.uniforms.get(key)) {
+            return known;
+        }
+        let value = self.add_value(array.ty(), Origin::Constant(array.clone()));
+        self.uniforms.extend(key.map(|key| (key, value)));
+        value
+    }
+
+    pub fn add_node(&mut self, op: Op, inputs: ValueIds) -> Result<ValueIds> {
+        let (types, origin) = (op.primitive().infer(&self.types(&inputs))?, self.nodes.len());
+        let outputs: ValueIds =
+            types.into_iter().map(|ty| self.add_value(ty, Origin::Node(origin))).collect();
+        self.nodes.push(Node { op, inputs, outputs: outputs.clone() });
+        Ok(outputs)
+    }
+
+    /// How often each value is an input of a node or an output of the graph.
+    pub fn use_counts(&self) -> Vec<u32> {
+        let mut counts = vec![0; self.values.len()];
+        let by_nodes = self.nodes.iter().flat_map(|node| node.inputs.iter().copied());
+        for value in by_nodes.chain(self.outputs.iter().map(|output| output.value)) {
+            counts[value.index()] += 1;
+        }
+        counts
+    }
+}
+
+/// Builds a graph from another, with the same inputs and outputs. Each pass is one of these.
+pub(crate) struct Rewrite<'a> {
+    old: &'a Graph,
+    pub new: Graph,
+    mapping: Vec<Option<ValueId>>,
+}
+
+impl<'a> Rewrite<'a> {
+    pub fn new(old: &'a Graph) -> Self {
+        let mut this = Self { old, new: Graph::default(), mapping: vec![None; old.value_count()] };
+        for input in &old.inputs {
+            let value = this.new.add_input(old.ty(input.value).dtype, input.layout.clone());
+            this.bind(&[input.value], &[value]);
+        }
+        this
+    }
+
+    pub fn bind(&mut self, old: &[ValueId], new: &[ValueId]) {
+        for (old, &new) in old.iter().zip(new) {
+            self.mapping[old.index()] = Some(new);
+        }
+    }
+
+    /// The new value of an old one, which is a constant or has been bound.
+    pub fn get(&mut self, old: ValueId) -> ValueId {
+        *self.mapping[old.index()].get_or_insert_with(|| {
+            self.new.add_constant(self.old.constant(old).expect("a value is used before its node"))
+        })
+    }
+
+    pub fn get_all(&mut self, old: &[ValueId]) -> ValueIds {
+        old.iter().map(|&value| self.get(value)).collect()
+    }
+
+    /// Adds a node whose inputs and outputs are given as old values.
+    pub fn emit(&mut self, node: &Node) -> Result<()> {
+        let inputs = self.get_all(&node.inputs);
+        let outputs = self.new.add_node(node.op.clone(), inputs)?;
+        self.bind(&node.outputs, &outputs);
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Graph {
+        for output in &self.old.outputs {
+            let value = self.get(output.value);
+            self.new.outputs.push(Output { value, ..output.clone() });
+        }
+        if cfg!(debug_assertions) {
+            self.new.verify_against(self.old);
+        }
+        self.new
+    }
+}

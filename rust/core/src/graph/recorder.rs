@@ -1,0 +1,130 @@
+//! The graph that this thread is tracing, to which ops append themselves.
+
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::{Graph, ValueId, ValueIds};
+use crate::error::{Error, Result, ensure};
+use crate::ops::{Op, Values};
+use crate::tensor::{DType, Data, Layout, Type, Value};
+
+/// The most nodes of one trace. It stops a loop that never ends before it fills the memory.
+pub(crate) const MAX_NODES: usize = 2_000_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct TraceId(u64);
+
+/// A value of a graph under trace.
+#[derive(Clone)]
+pub(crate) struct Traced {
+    pub trace: TraceId,
+    pub value: ValueId,
+    pub ty: Type,
+}
+
+thread_local! {
+    /// The trace that ops go to. It is `None` inside [`untraced`].
+    static CURRENT: Cell<Option<TraceId>> = const { Cell::new(None) };
+    static OPEN: RefCell<Option<(TraceId, Graph)>> = const { RefCell::new(None) };
+}
+
+pub(crate) fn current() -> Option<TraceId> {
+    CURRENT.get()
+}
+
+/// Whether ops on this thread go to a graph.
+pub fn is_tracing() -> bool {
+    current().is_some()
+}
+
+/// Runs `body` eagerly, even under a trace. State that a step creates on first use is made so.
+pub fn untraced<R>(body: impl FnOnce() -> R) -> R {
+    struct Resume(Option<TraceId>);
+    impl Drop for Resume {
+        fn drop(&mut self) {
+            CURRENT.set(self.0);
+        }
+    }
+    let _resume = Resume(CURRENT.take());
+    body()
+}
+
+pub(crate) fn begin() -> Result<()> {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    ensure!(OPEN.with_borrow(Option::is_none), Trace, "this thread is already tracing a function");
+    let id = TraceId(NEXT.fetch_add(1, Relaxed));
+    OPEN.set(Some((id, Graph::default())));
+    CURRENT.set(Some(id));
+    Ok(())
+}
+
+pub(crate) fn end() -> Option<Graph> {
+    CURRENT.set(None);
+    OPEN.take().map(|(_, graph)| graph)
+}
+
+fn with_graph<R>(body: impl FnOnce(TraceId, &mut Graph) -> Result<R>) -> Result<R> {
+    OPEN.with_borrow_mut(|open| {
+        let (trace, graph) = open.as_mut().ok_or_else(escaped)?;
+        body(*trace, graph)
+    })
+}
+
+fn traced(trace: TraceId, graph: &Graph, value: ValueId) -> Value {
+    Data::Traced(Traced { trace, value, ty: graph.ty(value).clone() }).into()
+}
+
+fn intern(trace: TraceId, graph: &mut Graph, value: &Value) -> Result<ValueId> {
+    match &value.data {
+        Data::Concrete(array) => Ok(graph.add_constant(array)),
+        Data::Traced(traced) if traced.trace == trace => Ok(traced.value),
+        Data::Traced(_) => Err(escaped()),
+    }
+}
+
+/// The graph's name for a value.
+pub(crate) fn id_of(value: &Value) -> Result<ValueId> {
+    with_graph(|trace, graph| intern(trace, graph, value))
+}
+
+pub(crate) fn add_input(dtype: DType, layout: Layout) -> Result<Value> {
+    with_graph(|trace, graph| {
+        let value = graph.add_input(dtype, layout);
+        Ok(traced(trace, graph, value))
+    })
+}
+
+pub(crate) fn append(op: &Op, inputs: &[&Value]) -> Result<Values> {
+    with_graph(|trace, graph| {
+        ensure!(
+            graph.nodes.len() < MAX_NODES,
+            Trace,
+            "a compiled function can hold at most {MAX_NODES} ops; compile the body of the loop, \
+             and loop outside it"
+        );
+        let inputs = inputs.iter().map(|input| intern(trace, graph, input));
+        let inputs = inputs.collect::<Result<ValueIds>>()?;
+        let outputs = graph.add_node(op.clone(), inputs)?;
+        Ok(outputs.into_iter().map(|value| traced(trace, graph, value)).collect())
+    })
+}
+
+pub(crate) fn escaped() -> Error {
+    Error::Trace(
+        "this tensor was made while a compiled function was traced, and has no value outside \
+         that trace; return it from the function, or copy_() it into a tensor made outside"
+            .into(),
+    )
+}
+
+/// The error for reading the numbers of a value of `trace`.
+pub(crate) fn unreadable(trace: TraceId) -> Error {
+    if current() != Some(trace) {
+        return escaped();
+    }
+    Error::Trace(
+        "a tensor has no value while its function is traced, so item(), numpy() and \
+         `if tensor:` cannot work there; return the tensor and read it outside, or use where()"
+            .into(),
+    )
+}

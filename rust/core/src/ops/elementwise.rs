@@ -1,0 +1,333 @@
+//! Ops that work on each element alone, with PyTorch's broadcasting and type promotion.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::{Gradients, Op, Primitive, Saves, Types};
+use crate::autodiff::Backward;
+use crate::error::{Result, bail, ensure};
+use crate::tensor::{Array, DType, Data, Scalar, Tuple, Type, Value, broadcast_shapes};
+
+/// The dtypes that an op computes in.
+#[derive(Clone, Copy, PartialEq)]
+enum Domain {
+    Any,
+    /// Integers and floats.
+    Numbers,
+    /// Floats; other inputs are converted.
+    Floats,
+    /// Bools and integers.
+    Bits,
+    /// Any dtype in, bool out.
+    Compared,
+}
+
+macro_rules! define_maps {
+    ($($variant:ident $name:literal $arity:literal $domain:ident,)+) => {
+        /// An elementwise primitive.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Map {
+            $(#[doc = concat!("`", $name, "`.")] $variant,)+
+            /// Conversion to a dtype.
+            Cast(DType),
+        }
+
+        impl Map {
+            /// The op with this name, which is PyTorch's where it has one.
+            pub fn named(name: &str) -> Option<Self> {
+                match name {
+                    $($name => Some(Self::$variant),)+
+                    _ => None,
+                }
+            }
+
+            fn row(self) -> (&'static str, usize, Domain) {
+                match self {
+                    $(Self::$variant => ($name, $arity, Domain::$domain),)+
+                    Self::Cast(_) => ("cast", 1, Domain::Any),
+                }
+            }
+        }
+    };
+}
+
+define_maps! {
+    Neg "neg" 1 Numbers,
+    Abs "abs" 1 Numbers,
+    Sign "sign" 1 Numbers,
+    Floor "floor" 1 Numbers,
+    Relu "relu" 1 Numbers,
+    Exp "exp" 1 Floats,
+    Expm1 "expm1" 1 Floats,
+    Log "log" 1 Floats,
+    Log1p "log1p" 1 Floats,
+    Sqrt "sqrt" 1 Floats,
+    Sin "sin" 1 Floats,
+    Cos "cos" 1 Floats,
+    Tanh "tanh" 1 Floats,
+    Sigmoid "sigmoid" 1 Floats,
+    Erf "erf" 1 Floats,
+    Not "bitwise_not" 1 Bits,
+    Add "add" 2 Any,
+    Sub "sub" 2 Numbers,
+    Mul "mul" 2 Any,
+    Div "div" 2 Floats,
+    Pow "pow" 2 Numbers,
+    Maximum "maximum" 2 Any,
+    Minimum "minimum" 2 Any,
+    Gate "gate" 2 Floats,
+    And "bitwise_and" 2 Bits,
+    Or "bitwise_or" 2 Bits,
+    Xor "bitwise_xor" 2 Bits,
+    Eq "eq" 2 Compared,
+    Ne "ne" 2 Compared,
+    Lt "lt" 2 Compared,
+    Le "le" 2 Compared,
+    Where "where" 3 Any,
+}
+
+impl Map {
+    /// The inputs that share the dtype in which the op computes: all but the condition of `where`.
+    fn operands<T>(self, inputs: &[T]) -> &[T] {
+        if self == Self::Where { &inputs[1..] } else { inputs }
+    }
+
+    pub(crate) fn output_dtype(self, operand: DType) -> DType {
+        match self {
+            Self::Cast(dtype) => dtype,
+            _ if self.row().2 == Domain::Compared => DType::Bool,
+            _ => operand,
+        }
+    }
+
+    /// Promotes, broadcasts and applies. `Gate(g, y)` is `g` where `y > 0` or is NaN, and else 0.
+    pub fn of(self, inputs: &[&Value]) -> Result<Value> {
+        let (name, arity, domain) = self.row();
+        ensure!(inputs.len() == arity, Type, "{name} takes {arity} tensors, not {}", inputs.len());
+        let operands = self.operands(inputs);
+        let mut dtype = promote(operands);
+        if domain == Domain::Floats && !dtype.is_float() {
+            dtype = DType::F32;
+        }
+        if operands.iter().all(|operand| operand.dtype() == dtype) {
+            return Op::Map(self).value(inputs);
+        }
+        let converted = operands.iter().map(|operand| operand.cast(dtype));
+        let converted = converted.collect::<Result<SmallVec<[Value; 2]>>>()?;
+        let condition = inputs[..arity - operands.len()].iter().copied();
+        Op::Map(self).value(&condition.chain(&converted).collect::<SmallVec<[&Value; 3]>>())
+    }
+}
+
+/// PyTorch's rule: tensors with axes decide, then 0-d tensors, then bare numbers, and a later
+/// class counts only if it is of a higher category.
+fn promote(operands: &[&Value]) -> DType {
+    let class = |value: &Value| if value.weak { 2 } else { usize::from(value.rank() == 0) };
+    let mut widest = [None; 3];
+    for operand in operands {
+        let slot = &mut widest[class(operand)];
+        *slot = (*slot).max(Some(operand.dtype()));
+    }
+    widest[2] = widest[2].min(Some(DType::F32));
+    let higher = |a: DType, b: DType| if b.category() > a.category() { b } else { a };
+    widest.into_iter().flatten().reduce(higher).unwrap_or(DType::F32)
+}
+
+impl Primitive for Map {
+    fn name(&self) -> &'static str {
+        self.row().0
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        let (name, _, domain) = self.row();
+        let dtype = self.operands(inputs)[0].dtype;
+        let allowed = match domain {
+            Domain::Any | Domain::Compared => true,
+            Domain::Numbers => dtype != DType::Bool,
+            Domain::Floats => dtype.is_float(),
+            Domain::Bits => !dtype.is_float(),
+        };
+        ensure!(
+            allowed && self.operands(inputs).iter().all(|input| input.dtype == dtype),
+            Type,
+            "{name} does not take {dtype} tensors; convert with to(dtype)"
+        );
+        ensure!(
+            *self != Self::Where || inputs[0].dtype == DType::Bool,
+            Type,
+            "where: the condition must be bool, not {}; compare it, or use bool()",
+            inputs[0].dtype
+        );
+        let mut shape = inputs[0].shape.clone();
+        for input in &inputs[1..] {
+            let Some(joint) = broadcast_shapes(&shape, &input.shape) else {
+                bail!(
+                    Value,
+                    "{name}: shapes {} and {} do not broadcast; from the last dimension back, \
+                     sizes must be equal or 1",
+                    Tuple(&shape),
+                    Tuple(&input.shape)
+                );
+            };
+            shape = joint;
+        }
+        Ok(smallvec![Type::new(self.output_dtype(dtype), &shape)?])
+    }
+
+    fn saves(&self, needed: &[bool]) -> Saves {
+        match self {
+            Self::Neg | Self::Sign | Self::Floor | Self::Add | Self::Sub | Self::Cast(_) => {
+                Saves::NOTHING
+            }
+            Self::Relu | Self::Exp | Self::Expm1 | Self::Sqrt | Self::Tanh | Self::Sigmoid => {
+                Saves::OUTPUTS
+            }
+            Self::Mul => Saves::other_factor(needed),
+            Self::Div => Saves { inputs: 0b10 | u8::from(needed[1]), outputs: 0 },
+            Self::Gate => Saves { inputs: 0b10, outputs: 0 },
+            Self::Where => Saves { inputs: 0b1, outputs: 0 },
+            _ => Saves::INPUTS,
+        }
+    }
+
+    fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
+        let g = cx.grad();
+        let (x, y) = (|| cx.input(0), || cx.output(0));
+        let (zero, one) = (|| g.constant(0.0), || g.constant(1.0));
+        if *self == Self::Gate {
+            return Ok(smallvec![Some(Self::Gate.of(&[g, &cx.input(1)?])?), None]);
+        }
+        cx.each(|input| match (self, input) {
+            (Self::Add | Self::Cast(_), _) | (Self::Sub, 0) => Ok(g.clone()),
+            (Self::Neg | Self::Sub, _) => g.neg(),
+            (Self::Abs, _) => g.mul(&Self::Sign.of(&[&x()?])?),
+            (Self::Relu, _) => Self::Gate.of(&[g, &y()?]),
+            (Self::Exp, _) => g.mul(&y()?),
+            (Self::Expm1, _) => g.mul(&y()?.add(&one()?)?),
+            (Self::Log, _) => g.div(&x()?),
+            (Self::Log1p, _) => g.div(&x()?.add(&one()?)?),
+            (Self::Sqrt, _) => g.div(&y()?.scale(2.0)?),
+            (Self::Sin, _) => g.mul(&Self::Cos.of(&[&x()?])?),
+            (Self::Cos, _) => g.mul(&Self::Sin.of(&[&x()?])?)?.neg(),
+            (Self::Tanh, _) => g.mul(&one()?.sub(&y()?.square()?)?),
+            (Self::Sigmoid, _) => g.mul(&one()?.sub(&y()?)?.mul(&y()?)?),
+            (Self::Erf, _) => {
+                let bell = x()?.square()?.neg()?.exp()?;
+                g.mul(&bell.scale(std::f64::consts::FRAC_2_SQRT_PI)?)
+            }
+            (Self::Mul, _) => g.mul(&cx.input(1 - input)?),
+            (Self::Div, 0) => g.div(&cx.input(1)?),
+            (Self::Div, _) => g.mul(&x()?.div(&cx.input(1)?)?.div(&cx.input(1)?)?)?.neg(),
+            (Self::Pow, _) => g.mul(&power_slope(&x()?, &cx.input(1)?, input)?),
+            (Self::Maximum | Self::Minimum, _) => {
+                let (own, other) = (cx.input(input)?, cx.input(1 - input)?);
+                let lost = if *self == Self::Maximum { [&own, &other] } else { [&other, &own] };
+                let shared = Self::Eq.of(&lost)?.select(&g.scale(0.5)?, g)?;
+                Self::Lt.of(&lost)?.select(&zero()?, &shared)
+            }
+            (Self::Where, 1) => x()?.select(g, &zero()?),
+            (Self::Where, _) => x()?.select(&zero()?, g),
+            // Steps, and ops that never give a float.
+            _ => Value::zeros(cx.input_type(input)),
+        })
+    }
+}
+
+/// The derivative of `base ** exponent` by one input, with PyTorch's zeros where it is undefined.
+fn power_slope(base: &Value, exponent: &Value, input: usize) -> Result<Value> {
+    let (zero, one) = (base.constant(0.0)?, base.constant(1.0)?);
+    if input == 0 {
+        if let Some(power) = exponent.known() {
+            let power = power.to_f64();
+            let lowered = || base.pow(&base.constant(power - 1.0)?)?.scale(power);
+            return if power == 0.0 { Ok(zero) } else { lowered() };
+        }
+        let slope = exponent.mul(&base.pow(&exponent.sub(&one)?)?)?;
+        return Map::Eq.of(&[exponent, &zero])?.select(&zero, &slope);
+    }
+    let flat = Map::And.of(&[&Map::Eq.of(&[base, &zero])?, &Map::Le.of(&[&zero, exponent])?])?;
+    flat.select(&zero, &base.pow(exponent)?.mul(&Map::Log.of(&[base])?)?)
+}
+
+macro_rules! methods {
+    ($($method:ident($($other:ident),*) $variant:ident $doc:literal,)+) => {
+        #[allow(clippy::should_implement_trait, reason = "these can fail, and operators cannot")]
+        impl Value {
+            $(#[doc = $doc]
+            pub fn $method(&self $(, $other: &Self)*) -> Result<Self> {
+                Map::$variant.of(&[self $(, $other)*])
+            })+
+        }
+    };
+}
+
+methods! {
+    neg() Neg "The negation.",
+    exp() Exp "The exponential.",
+    relu() Relu "Zero where negative. NaN stays NaN.",
+    add(other) Add "The sum.",
+    sub(other) Sub "The difference.",
+    mul(other) Mul "The product.",
+    div(other) Div "The true quotient.",
+    select(yes, no) Where "`yes` where this bool value is true, and `no` elsewhere.",
+}
+
+impl Value {
+    /// A 0-d constant of this value's dtype.
+    pub(crate) fn constant(&self, number: f64) -> Result<Self> {
+        Ok(Array::scalar(Scalar::Float(number), self.dtype())?.into())
+    }
+
+    /// The number that a 0-d constant holds.
+    fn known(&self) -> Option<Scalar> {
+        let Data::Concrete(array) = &self.data else { return None };
+        array.uniform().filter(|_| self.rank() == 0 && !self.requires_grad())
+    }
+
+    /// Multiplies a float value by a constant.
+    pub(crate) fn scale(&self, factor: f64) -> Result<Self> {
+        self.mul(&self.constant(factor)?)
+    }
+
+    /// Each element times itself.
+    pub fn square(&self) -> Result<Self> {
+        self.mul(self)
+    }
+
+    /// Converts to another dtype.
+    pub fn cast(&self, dtype: DType) -> Result<Self> {
+        if self.dtype() == dtype {
+            return Ok(Self { weak: false, ..self.clone() });
+        }
+        match self.known() {
+            Some(number) => Ok(Array::scalar(number, dtype)?.into()),
+            None => Op::Map(Map::Cast(dtype)).value(&[self]),
+        }
+    }
+
+    /// Raises to a power. Small constant powers become products, as in PyTorch.
+    pub fn pow(&self, exponent: &Self) -> Result<Self> {
+        let Some(power) = exponent.known().map(Scalar::to_f64) else {
+            return Map::Pow.of(&[self, exponent]);
+        };
+        let base = self.cast(promote(&[self, exponent]))?;
+        let is_float = base.dtype().is_float();
+        ensure!(
+            is_float || power >= 0.0,
+            Value,
+            "pow: an integer tensor cannot take the negative power {power}; use float() first"
+        );
+        let one = || base.constant(1.0);
+        match power {
+            1.0 if is_float => base.scale(1.0),
+            2.0 if is_float => base.square(),
+            3.0 if is_float => base.square()?.mul(&base),
+            4.0 if is_float => base.square()?.square(),
+            0.5 => Map::Sqrt.of(&[&base]),
+            -0.5 => one()?.div(&Map::Sqrt.of(&[&base])?),
+            -1.0 => one()?.div(&base),
+            -2.0 => one()?.div(&base.square()?),
+            _ => Map::Pow.of(&[&base, exponent]),
+        }
+    }
+}

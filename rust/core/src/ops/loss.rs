@@ -1,0 +1,138 @@
+//! Softmax cross-entropy, which gives its own slope in the same pass over the logits.
+
+use smallvec::smallvec;
+
+use super::softmax::through_softmax;
+use super::{Fold, Gradients, Op, Primitive, Saves, Types, expect_floats};
+use crate::autodiff::Backward;
+use crate::error::{Result, bail, ensure};
+use crate::tensor::{DType, Dims, Shape, Tuple, Type, Value};
+
+/// How a loss combines its terms.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reduction {
+    /// Keep each term.
+    None,
+    /// Their mean.
+    Mean,
+    /// Their sum.
+    Sum,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Targets {
+    /// One class for each row. A row whose label is `ignore` counts for nothing.
+    Labels { ignore: i64 },
+    /// A weight for each row and class.
+    Probabilities,
+}
+
+/// From logits `[rows, classes]` and targets: each row's loss `[rows, 1]`, its derivative by the
+/// logits, and the total weight of its target `[rows, 1]`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct CrossEntropy {
+    pub targets: Targets,
+}
+
+impl Primitive for CrossEntropy {
+    fn name(&self) -> &'static str {
+        "cross_entropy"
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        expect_floats("cross_entropy", &inputs[..1])?;
+        let (logits, target) = (&inputs[0], &inputs[1]);
+        let &[rows, 1..=usize::MAX] = &logits.shape[..] else {
+            bail!(Value, "cross_entropy: {logits} is not rows by at least one class");
+        };
+        let fits = match self.targets {
+            Targets::Labels { .. } => *target == Type::new(DType::I64, &[rows])?,
+            Targets::Probabilities => target == logits,
+        };
+        ensure!(fits, Value, "cross_entropy: {target} is no target for {logits}");
+        let column = Type::new(logits.dtype, &[rows, 1])?;
+        Ok(smallvec![column.clone(), logits.clone(), column])
+    }
+
+    fn can_fail(&self) -> bool {
+        self.targets != Targets::Probabilities
+    }
+
+    fn saves(&self, _needed: &[bool]) -> Saves {
+        Saves { inputs: 0b1, outputs: 0b110 }
+    }
+
+    fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
+        cx.each(|input| {
+            let term = |output: usize, g: &Value| match (input, output) {
+                (0, 0) => g.mul(&cx.output(1)?),
+                (0, 1) => {
+                    through_softmax(g, &cx.input(0)?.softmax(1, false)?, 1)?.mul(&cx.output(2)?)
+                }
+                (0, _) => Value::zeros(cx.input_type(0)),
+                (_, 0) => g.mul(&cx.input(0)?.softmax(1, true)?)?.neg(),
+                (_, 1) => {
+                    g.mul(&cx.input(0)?.softmax(1, false)?)?.reduce(Fold::Sum, &[1], true)?.sub(g)
+                }
+                (_, _) => g.broadcast_to(&cx.input_type(1).shape),
+            };
+            let terms = (0..3).filter_map(|output| Some(term(output, cx.grad_of(output)?)));
+            terms.reduce(|sum, term| sum?.add(&term?)).expect("some output has a gradient")
+        })
+    }
+}
+
+/// Cross-entropy of `logits`, `[C]`, `[N, C]` or `[N, C, d1, ...]`. The `target` holds class indices,
+/// in the shape of the logits without `C`, or probabilities, in the shape of the logits.
+pub fn cross_entropy(
+    logits: &Value,
+    target: &Value,
+    ignore_index: i64,
+    reduction: Reduction,
+) -> Result<Value> {
+    let (given, rank) = (Tuple(logits.shape()), logits.rank());
+    ensure!(rank > 0, Value, "cross_entropy: the input must be (N, classes), not a single number");
+    let class_axis = usize::from(rank > 1);
+    let mut terms = Shape::from_slice(logits.shape());
+    let classes = terms.remove(class_axis);
+    let rows: usize = terms.iter().product();
+    ensure!(classes > 0, Value, "cross_entropy: the input {given} has no classes");
+    ensure!(
+        rows > 0 || reduction != Reduction::Mean,
+        Value,
+        "cross_entropy: the input {given} has no rows to take the mean of; skip empty batches"
+    );
+    let as_rows = |value: &Value| {
+        let order = (0..rank).filter(|&axis| axis != class_axis).chain([class_axis]);
+        value.permute(&order.collect::<Dims>())?.reshape(&[rows, classes])
+    };
+    let (targets, target) = if target.shape() == logits.shape() {
+        (Targets::Probabilities, as_rows(&target.cast(logits.dtype())?)?)
+    } else {
+        ensure!(
+            target.shape() == &terms[..],
+            Value,
+            "cross_entropy: the target has shape {}, but an input of shape {given} needs class \
+             indices of shape {} or probabilities of shape {given}",
+            Tuple(target.shape()),
+            Tuple(&terms)
+        );
+        ensure!(
+            target.dtype() == DType::I64,
+            Type,
+            "cross_entropy: class indices must be integers, not {}; convert them with long() or \
+             astype(int)",
+            target.dtype()
+        );
+        (Targets::Labels { ignore: ignore_index }, target.reshape(&[rows])?)
+    };
+    let outputs =
+        Op::CrossEntropy(CrossEntropy { targets }).apply(&[&as_rows(logits)?, &target])?;
+    let (losses, weights) = (&outputs[0], &outputs[2]);
+    match (reduction, targets) {
+        (Reduction::None, _) => losses.reshape(&terms),
+        (Reduction::Sum, _) => losses.sum(),
+        (Reduction::Mean, Targets::Probabilities) => losses.mean(&[0, 1], false),
+        (Reduction::Mean, Targets::Labels { .. }) => losses.sum()?.div(&weights.detach().sum()?),
+    }
+}

@@ -1,0 +1,115 @@
+//! Matrix products.
+
+use smallvec::smallvec;
+
+use super::{Epilogue, Gradients, Op, Primitive, Saves, Types, expect_floats};
+use crate::autodiff::Backward;
+use crate::error::{Result, bail, ensure};
+use crate::tensor::{Shape, Tuple, Type, Value, broadcast_shapes};
+
+/// `[..., m, k]` times `[..., k, n]`. The leading axes broadcast, and the channel axis is the last.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+pub(crate) struct Matmul {
+    pub epilogue: Epilogue,
+}
+
+impl Primitive for Matmul {
+    fn name(&self) -> &'static str {
+        "matmul"
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        expect_floats("matmul", inputs)?;
+        let (a, b) = (&inputs[0].shape[..], &inputs[1].shape[..]);
+        if let ([a_batch @ .., m, k], [b_batch @ .., depth, n]) = (a, b)
+            && let Some(mut shape) = broadcast_shapes(a_batch, b_batch)
+            && k == depth
+        {
+            shape.extend([*m, *n]);
+            let result = Type::new(inputs[0].dtype, &shape)?;
+            self.epilogue.check(&inputs[2..], &result, shape.len() - 1)?;
+            return Ok(smallvec![result]);
+        }
+        bail!(
+            Value,
+            "matmul: cannot multiply shapes {} and {}; expected (..., m, k) and (..., k, n), with \
+             leading sizes that broadcast",
+            Tuple(a),
+            Tuple(b)
+        )
+    }
+
+    fn saves(&self, needed: &[bool]) -> Saves {
+        Saves::other_factor(needed)
+    }
+
+    fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
+        cx.each(|input| match input {
+            0 => product(cx.grad(), &cx.input(1)?.transposed()?),
+            _ => product(&cx.input(0)?.transposed()?, cx.grad()),
+        })
+    }
+}
+
+fn product(a: &Value, b: &Value) -> Result<Value> {
+    Op::Matmul(Matmul::default()).value(&[a, b])
+}
+
+impl Value {
+    /// The matrix product, with PyTorch's rules for vectors and for batches.
+    pub fn matmul(&self, other: &Self) -> Result<Self> {
+        let (a, b) = (self.shape(), other.shape());
+        ensure!(
+            !a.is_empty() && !b.is_empty() && a[a.len() - 1] == b[b.len().saturating_sub(2)],
+            Value,
+            "matmul: cannot multiply shapes {} and {}; the last size of the first must equal the \
+             row count of the second",
+            Tuple(a),
+            Tuple(b)
+        );
+        let (outer, depth) = (&a[..a.len() - 1], a[a.len() - 1]);
+        if b.len() <= 2 {
+            // All the rows meet one matrix, so they make one product.
+            let rows = self.reshape(&[outer.iter().product(), depth])?;
+            let columns = other.reshape(&[depth, b[1..].iter().product()])?;
+            let shape: Shape = outer.iter().chain(&b[1..]).copied().collect();
+            return product(&rows, &columns)?.reshape(&shape);
+        }
+        if outer.is_empty() {
+            let mut shape = Shape::from_slice(b);
+            shape.remove(b.len() - 2);
+            return product(&self.unsqueeze(0)?, other)?.reshape(&shape);
+        }
+        product(self, other)
+    }
+
+    /// `self · weightᵀ + bias`, for `weight` of shape `[out, in]`.
+    pub fn linear(&self, weight: &Self, bias: Option<&Self>) -> Result<Self> {
+        let &[outputs, inputs] = weight.shape() else {
+            bail!(Value, "linear: the weight must be (out, in), not {}", Tuple(weight.shape()));
+        };
+        let Some((_, outer)) = self.shape().split_last().filter(|(last, _)| **last == inputs)
+        else {
+            bail!(
+                Value,
+                "linear: the input has shape {}, but the weight {} needs its last size to be \
+                 {inputs}; flatten the input, or change in_features",
+                Tuple(self.shape()),
+                Tuple(weight.shape())
+            );
+        };
+        let rows = self.reshape(&[outer.iter().product(), inputs])?;
+        let mut result = product(&rows, &weight.transposed()?)?;
+        if let Some(bias) = bias {
+            ensure!(
+                bias.rank() <= 1 && [1, outputs].contains(&bias.numel()),
+                Value,
+                "linear: the bias has shape {}, but the weight has {outputs} outputs",
+                Tuple(bias.shape())
+            );
+            expect_floats("linear", &[weight.ty(), bias.ty()])?;
+            result = result.add(bias)?;
+        }
+        result.reshape(&outer.iter().copied().chain([outputs]).collect::<Shape>())
+    }
+}

@@ -1,0 +1,165 @@
+//! The primitives, one file a family: shape rule, gradient rule, and the methods of
+//! [`Value`] that build on them.
+
+mod check;
+mod conv;
+mod elementwise;
+mod fused;
+mod loss;
+mod matmul;
+mod optimizer;
+mod random;
+mod reduce;
+mod softmax;
+mod view;
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+pub(crate) use check::CheckFinite;
+pub use check::check_finite;
+pub use conv::ConvOptions;
+pub(crate) use conv::{Conv, ConvAxis, ConvShape, Role};
+pub use elementwise::Map;
+pub(crate) use fused::{Activation, Epilogue, Fused, Step};
+pub(crate) use loss::{CrossEntropy, Targets};
+pub use loss::{Reduction, cross_entropy};
+pub(crate) use matmul::Matmul;
+pub use optimizer::{Adam, AdamState, AdamTuning};
+pub use random::Generator;
+pub(crate) use random::Random;
+pub use reduce::Fold;
+pub(crate) use reduce::Reduce;
+pub(crate) use softmax::Softmax;
+pub(crate) use view::Update;
+pub use view::{Span, View};
+
+use crate::autodiff::{self, Backward};
+use crate::backend::cpu::eager;
+use crate::error::{Result, bail};
+use crate::graph::recorder;
+use crate::tensor::{Array, Type, Value};
+
+pub(crate) type Types = SmallVec<[Type; 1]>;
+pub(crate) type Values = SmallVec<[Value; 1]>;
+/// One entry for each input.
+pub(crate) type Gradients = SmallVec<[Option<Value>; 2]>;
+
+/// All that the engine knows of an op, apart from its kernels.
+pub(crate) trait Primitive {
+    fn name(&self) -> &'static str;
+
+    /// The types of the outputs, or an error for the user. Kernels rely on what it has checked.
+    fn infer(&self, inputs: &[Type]) -> Result<Types>;
+
+    /// Whether it can refuse its data. Such an op always runs, and before any state is written.
+    fn can_fail(&self) -> bool {
+        false
+    }
+
+    /// What `gradients` reads, given the inputs whose gradients are needed.
+    fn saves(&self, _needed: &[bool]) -> Saves {
+        Saves::NOTHING
+    }
+
+    fn gradients(&self, _context: &Backward<'_>) -> Result<Gradients> {
+        bail!(Autograd, "{} has no gradient; run it under no_grad()", self.name())
+    }
+}
+
+/// Which inputs and outputs the tape keeps, one bit each.
+#[derive(Clone, Copy)]
+pub(crate) struct Saves {
+    inputs: u8,
+    outputs: u8,
+}
+
+impl Saves {
+    const NOTHING: Self = Self { inputs: 0, outputs: 0 };
+    const INPUTS: Self = Self { inputs: !0, outputs: 0 };
+    const OUTPUTS: Self = Self { inputs: 0, outputs: !0 };
+    const ALL: Self = Self { inputs: !0, outputs: !0 };
+
+    /// For a product, where the gradient of each factor reads the other.
+    fn other_factor(needed: &[bool]) -> Self {
+        Self { inputs: u8::from(needed[1]) | u8::from(needed[0]) << 1, outputs: 0 }
+    }
+
+    pub fn input(self, index: usize) -> bool {
+        self.inputs >> index.min(7) & 1 == 1
+    }
+
+    pub fn output(self, index: usize) -> bool {
+        self.outputs >> index.min(7) & 1 == 1
+    }
+}
+
+macro_rules! define_ops {
+    ($($variant:ident($payload:ty)),+ $(,)?) => {
+        /// A primitive with its attributes.
+        #[derive(Debug, Clone, PartialEq, Eq, Hash)]
+        pub(crate) enum Op {
+            $($variant($payload)),+
+        }
+
+        impl Op {
+            pub fn primitive(&self) -> &dyn Primitive {
+                match self {
+                    $(Self::$variant(op) => op),+
+                }
+            }
+        }
+    };
+}
+
+define_ops! {
+    View(View),
+    Update(Update),
+    Map(Map),
+    Fused(Fused),
+    Reduce(Reduce),
+    Matmul(Matmul),
+    Conv(Conv),
+    Softmax(Softmax),
+    CrossEntropy(CrossEntropy),
+    Random(Random),
+    Adam(Adam),
+    CheckFinite(CheckFinite),
+}
+
+/// A list inside an op, cheap to clone.
+pub(crate) type Shared<T> = Arc<[T]>;
+
+impl Op {
+    /// Runs the op, or appends it to the graph under trace, and notes it on the tape.
+    pub fn apply(self, inputs: &[&Value]) -> Result<Values> {
+        let mut outputs: Values = if recorder::is_tracing() {
+            recorder::append(&self, inputs)?
+        } else {
+            let arrays = inputs.iter().map(|input| input.array());
+            let arrays = arrays.collect::<Result<SmallVec<[&Array; 4]>>>()?;
+            eager::run(&self, &arrays)?.into_iter().map(Value::from).collect()
+        };
+        autodiff::record(self, inputs, &mut outputs);
+        Ok(outputs)
+    }
+
+    /// [`Op::apply`] for an op with one output.
+    fn value(self, inputs: &[&Value]) -> Result<Value> {
+        Ok(self.apply(inputs)?.swap_remove(0))
+    }
+}
+
+/// Refuses inputs that are not all floats of one dtype.
+fn expect_floats(op: &str, inputs: &[Type]) -> Result<()> {
+    if inputs.iter().all(|input| input.dtype.is_float() && input.dtype == inputs[0].dtype) {
+        return Ok(());
+    }
+    let dtypes: Vec<String> = inputs.iter().map(|input| input.dtype.to_string()).collect();
+    bail!(
+        Type,
+        "{op}: expected floats of one dtype, got {}; convert with float() or double()",
+        dtypes.join(" and ")
+    )
+}

@@ -1,0 +1,139 @@
+//! Reductions over any set of axes.
+
+use smallvec::smallvec;
+
+use super::{Gradients, Map, Op, Primitive, Saves, Types};
+use crate::autodiff::Backward;
+use crate::error::{Result, ensure};
+use crate::tensor::{DType, Dims, Shape, Tuple, Type, Value};
+
+/// How a reduction combines elements.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Fold {
+    /// The sum. Floats are summed in blocks, and the blocks in double precision.
+    Sum,
+    /// The largest, or NaN if there is one. Ties share the gradient.
+    Max,
+    /// The smallest, or NaN if there is one. Ties share the gradient.
+    Min,
+    /// The position of the first largest along one axis; NaN counts as largest.
+    ArgMax,
+    /// The position of the first smallest along one axis; NaN counts as smallest.
+    ArgMin,
+}
+
+/// Reduces the axes in a bit set to extent 1.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Reduce {
+    pub fold: Fold,
+    pub axes: u32,
+}
+
+impl Reduce {
+    pub fn covers(self, axis: usize) -> bool {
+        self.axes >> axis & 1 == 1
+    }
+
+    fn axes(self, rank: usize) -> Dims {
+        (0..rank).filter(|&axis| self.covers(axis)).collect()
+    }
+}
+
+impl Primitive for Reduce {
+    fn name(&self) -> &'static str {
+        match self.fold {
+            Fold::Sum => "sum",
+            Fold::Max => "amax",
+            Fold::Min => "amin",
+            Fold::ArgMax => "argmax",
+            Fold::ArgMin => "argmin",
+        }
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        let (name, mut result) = (self.name(), inputs[0].clone());
+        for axis in self.axes(result.shape.len()) {
+            ensure!(
+                result.shape[axis] > 0 || self.fold == Fold::Sum,
+                Index,
+                "{name}: dimension {axis} of shape {} is empty, so there is nothing to choose from",
+                Tuple(&inputs[0].shape)
+            );
+            result.shape[axis] = 1;
+        }
+        if matches!(self.fold, Fold::ArgMax | Fold::ArgMin) {
+            ensure!(self.axes.count_ones() <= 1, Value, "{name} takes one dimension at a time");
+            result.dtype = DType::I64;
+        }
+        ensure!(self.fold != Fold::Sum || result.dtype != DType::Bool, Type, "sum takes numbers");
+        Ok(smallvec![result])
+    }
+
+    fn saves(&self, _needed: &[bool]) -> Saves {
+        if self.fold == Fold::Sum { Saves::NOTHING } else { Saves::ALL }
+    }
+
+    fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
+        let input = cx.input_type(0);
+        cx.each(|_| {
+            if self.fold == Fold::Sum {
+                return cx.grad().broadcast_to(&input.shape);
+            }
+            let chosen = Map::Eq.of(&[&cx.input(0)?, &cx.output(0)?])?.cast(input.dtype)?;
+            let ties = chosen.reduce(Fold::Sum, &self.axes(input.shape.len()), true)?;
+            cx.grad().div(&ties)?.mul(&chosen)
+        })
+    }
+}
+
+impl Value {
+    /// Reduces `axes`, which stay with extent 1 if `keep` is set. Bools are summed as integers.
+    pub fn reduce(&self, fold: Fold, axes: &[usize], keep: bool) -> Result<Self> {
+        let mut op = Reduce { fold, axes: 0 };
+        for &axis in axes {
+            let name = op.name();
+            ensure!(axis < self.rank().max(1), Index, "{name}: there is no dimension {axis}");
+            ensure!(!op.covers(axis), Value, "{name}: dimension {axis} is named twice");
+            op.axes |= u32::from(axis < self.rank()) << axis;
+        }
+        let counts = fold == Fold::Sum && self.dtype() == DType::Bool;
+        let kept = Op::Reduce(op).value(&[&self.cast(if counts {
+            DType::I64
+        } else {
+            self.dtype()
+        })?])?;
+        if keep {
+            return Ok(kept);
+        }
+        let others = (0..self.rank()).filter(|&axis| !op.covers(axis));
+        let reduced = kept.reshape(&others.map(|axis| self.shape()[axis]).collect::<Shape>())?;
+        Ok(Self { stamp: kept.stamp, ..reduced })
+    }
+
+    /// The sum of all elements.
+    pub fn sum(&self) -> Result<Self> {
+        self.reduce(Fold::Sum, &(0..self.rank()).collect::<Dims>(), false)
+    }
+
+    /// The mean over `axes`, which stay with extent 1 if `keep` is set.
+    pub fn mean(&self, axes: &[usize], keep: bool) -> Result<Self> {
+        let dtype = self.dtype();
+        ensure!(dtype.is_float(), Type, "mean takes floats, not {dtype}; use float() first");
+        let sum = self.reduce(Fold::Sum, axes, keep)?;
+        let count: usize = axes.iter().filter_map(|&axis| self.shape().get(axis)).product();
+        sum.div(&sum.constant(count as f64)?)
+    }
+
+    /// Undoes a broadcast from `shape`, by summing.
+    pub(crate) fn sum_to(&self, shape: &[usize]) -> Result<Self> {
+        if self.shape() == shape {
+            return Ok(self.clone());
+        }
+        let added = self.rank() - shape.len();
+        let extent = |axis: usize| axis.checked_sub(added).map_or(1, |axis| shape[axis]);
+        let axes: Dims = (0..self.rank()).filter(|&i| self.shape()[i] != extent(i)).collect();
+        if axes.is_empty() { self.clone() } else { self.reduce(Fold::Sum, &axes, true)? }
+            .reshape(shape)
+    }
+}

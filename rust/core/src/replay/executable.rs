@@ -1,0 +1,239 @@
+//! A compiled function's call: bind the inputs, run the plan, and commit its effects.
+#![allow(unsafe_code)]
+
+use std::sync::{Arc, Mutex, RwLockReadGuard, RwLockWriteGuard};
+
+use smallvec::SmallVec;
+
+use super::plan::{Frame, Plan, PlanStats};
+use crate::autodiff::{Barrier, Edge};
+use crate::backend::cpu::Address;
+use crate::capture::{Argument, Effect, Interface, NewGrad, Source};
+use crate::compiler;
+use crate::error::{Result, ensure};
+use crate::graph::{Graph, recorder};
+use crate::sync::{ForkBarrier, lock};
+use crate::tensor::{Array, Buffer, Content, History, Storage, Tensor, Tracking};
+
+/// The tensors that a call returns.
+pub type Results = SmallVec<[Tensor; 2]>;
+
+/// A traced function, compiled for arguments of certain types.
+pub struct Executable {
+    graph: Graph,
+    plan: Plan,
+    interface: Interface,
+}
+
+/// The memory that replays work in. The plans of one function share one, and take turns with it.
+#[derive(Default)]
+pub struct Workspace(Mutex<Memory>);
+
+#[derive(Default)]
+struct Memory {
+    arena: Option<Arc<Buffer>>,
+    /// A buffer for each output. A commit swaps it with the one that it replaces, so that a step
+    /// allocates nothing, and the old state stays whole until the step has succeeded.
+    spares: Vec<Option<Arc<Buffer>>>,
+    frame: Frame,
+    /// The inputs that are passed by value, while the plan reads them.
+    passed: Vec<Array>,
+    /// Empty between calls. Only its capacity is kept, as words of the size of a [`Held`].
+    locks: Vec<[usize; size_of::<Held<'_>>() / size_of::<usize>()]>,
+}
+
+/// The lock on a captured storage.
+enum Held<'a> {
+    Reading(RwLockReadGuard<'a, Content>),
+    Writing(RwLockWriteGuard<'a, Content>),
+}
+
+impl Held<'_> {
+    fn buffer(&self) -> &Arc<Buffer> {
+        match self {
+            Self::Reading(content) => content.buffer(),
+            Self::Writing(content) => content.buffer(),
+        }
+    }
+
+    fn buffer_mut(&mut self) -> &mut Arc<Buffer> {
+        let Self::Writing(content) = self else { unreachable!("a written storage is locked so") };
+        content.buffer_mut()
+    }
+}
+
+/// An empty vector with the allocation of another, whose elements have the same size.
+fn recycle<A, B>(mut old: Vec<A>) -> Vec<B> {
+    old.clear();
+    old.into_iter().map(|_| unreachable!()).collect()
+}
+
+impl Executable {
+    pub(crate) fn new(graph: Graph, interface: Interface) -> Result<Self> {
+        let (graph, plan) = compiler::compile(graph)?;
+        Ok(Self { graph, plan, interface })
+    }
+
+    /// Why this plan would not do what the function does with these arguments, if it would not.
+    pub fn objection(&self, arguments: &[Argument<'_>]) -> Option<String> {
+        self.interface.check(arguments).err().map(|broken| broken.describe(arguments))
+    }
+
+    /// Whether the arguments, and the tensors that the trace met, are as the plan expects them.
+    pub fn accepts(&self, arguments: &[Argument<'_>]) -> bool {
+        self.interface.check(arguments).is_ok()
+    }
+
+    /// The size of the plan.
+    pub fn stats(&self) -> PlanStats {
+        self.plan.stats()
+    }
+
+    /// The graph after the passes, and the plan, as text.
+    pub fn explain(&self) -> String {
+        format!("graph\n{}plan\n{}", self.graph, self.plan)
+    }
+
+    /// Replays the function. It gives `None` unless it [`accepts`](Self::accepts) the arguments.
+    /// If it fails, no tensor has changed.
+    pub fn call(
+        &self,
+        workspace: &Workspace,
+        arguments: &[Argument<'_>],
+    ) -> Result<Option<Results>> {
+        ensure!(
+            !recorder::is_tracing(),
+            Trace,
+            "a plan cannot run inside a trace; call its function"
+        );
+        let _no_fork = ForkBarrier::enter();
+        let memory = &mut *lock(&workspace.0);
+        if !self.accepts(arguments) {
+            return Ok(None);
+        }
+        let ran = self.bind(memory, arguments).and_then(|()| self.run(memory));
+        memory.passed.clear();
+        ran?;
+        self.publish(&mut memory.spares, arguments).map(Some)
+    }
+
+    /// Finds memory for all but the captured storages.
+    fn bind(&self, memory: &mut Memory, arguments: &[Argument<'_>]) -> Result<()> {
+        if memory.arena.as_ref().is_none_or(|arena| arena.len() < self.plan.arena.bytes) {
+            memory.arena = None;
+            memory.arena = Some(Buffer::unfilled(self.plan.arena.bytes)?);
+        }
+        memory.spares.resize(memory.spares.len().max(self.plan.outputs.len()), None);
+        memory.frame.outputs.clear();
+        for (output, spare) in self.plan.outputs.iter().zip(&mut memory.spares) {
+            let serves = |spare: &mut Arc<Buffer>| {
+                spare.len() == output.bytes && Buffer::is_exclusive(spare)
+            };
+            if !output.in_place && !spare.as_mut().is_some_and(serves) {
+                *spare = Some(Buffer::unfilled(output.bytes)?);
+            }
+            memory
+                .frame
+                .outputs
+                .push(spare.as_ref().map_or(Address::NULL, |spare| Address(spare.start())));
+        }
+        memory.frame.inputs.clear();
+        for (source, input) in self.interface.sources.iter().zip(&self.graph.inputs) {
+            let start = match source {
+                Source::Captured => std::ptr::null_mut(),
+                Source::Passed(owner) => owner.address(
+                    arguments,
+                    self.graph.ty(input.value),
+                    &input.layout,
+                    &mut memory.passed,
+                )?,
+            };
+            memory.frame.inputs.push(Address(start));
+        }
+        Ok(())
+    }
+
+    /// Runs the plan with the captured storages locked, and commits their new contents.
+    fn run(&self, memory: &mut Memory) -> Result<()> {
+        let captured = &self.interface.captured;
+        // They are sorted by address, so two plans cannot wait for each other.
+        let mut locks: Vec<Held<'_>> = recycle(std::mem::take(&mut memory.locks));
+        locks.extend(captured.iter().map(|state| match state.output {
+            Some(_) => Held::Writing(state.storage.exclusive()),
+            None => Held::Reading(state.storage.shared()),
+        }));
+        for (state, held) in captured.iter().zip(&mut locks) {
+            if state.output.is_some_and(|output| self.plan.outputs[output].in_place) {
+                Buffer::unshare(held.buffer_mut())?;
+            }
+            memory.frame.inputs[state.input] = Address(held.buffer().start());
+        }
+        let arena = memory.arena.as_ref().expect("it was bound");
+        if cfg!(debug_assertions) {
+            // SAFETY: the arena is ours. As floats these bytes are NaN, which tests notice.
+            unsafe { arena.start().write_bytes(0xff, arena.len()) };
+        }
+        // SAFETY: `bind` checked each input's type and layout, and a storage never changes either.
+        // The arena, the spares and each storage that is written in place are ours alone.
+        unsafe { self.plan.run(Address(arena.start()), &mut memory.frame)? };
+        for (state, held) in captured.iter().zip(&mut locks) {
+            let Some(output) = state.output else { continue };
+            if !self.plan.outputs[output].in_place {
+                Buffer::exchange(
+                    held.buffer_mut(),
+                    memory.spares[output].as_mut().expect("it was bound"),
+                );
+            }
+            state.storage.bump();
+        }
+        memory.locks = recycle(locks);
+        Ok(())
+    }
+
+    /// Makes the changes to tensors that are not captured contents, and the results.
+    fn publish(
+        &self,
+        spares: &mut [Option<Arc<Buffer>>],
+        arguments: &[Argument<'_>],
+    ) -> Result<Results> {
+        let sealed = || History::Computed(Edge::barrier(Barrier::Compiled));
+        let take = |spares: &mut [Option<Arc<Buffer>>], output: usize, tracked: bool| {
+            let delivery = &self.plan.outputs[output];
+            let content = Content::Memory(spares[output].take().expect("it was bound"));
+            let tensor =
+                Tensor::of_storage(Storage::of(delivery.dtype, delivery.layout.clone(), content));
+            if tracked {
+                tensor.set_history(sealed());
+            }
+            tensor
+        };
+        for (owner, effect) in &self.interface.effects {
+            // An array has no gradient or history to change, and the guards refuse to write one.
+            let Some(tensor) = owner.tensor(arguments) else { continue };
+            match effect {
+                &Effect::Write(output) => tensor.store(&take(spares, output, false).read()?)?,
+                Effect::Track(Tracking::Off) => tensor.set_history(History::None),
+                Effect::Track(Tracking::Leaf) => {
+                    tensor.set_history(History::Leaf(Edge::leaf(&tensor)))
+                }
+                Effect::Track(Tracking::Computed) => tensor.set_history(sealed()),
+                Effect::SetGrad(NewGrad::Nothing) => tensor.put_grad(None),
+                Effect::SetGrad(NewGrad::Captured(grad)) => tensor.put_grad(Some(grad.clone())),
+                &Effect::SetGrad(NewGrad::Computed { output, tracked }) => {
+                    let (delivery, spare) = (&self.plan.outputs[output], spares[output].as_mut());
+                    let refill =
+                        |spare| tensor.refill_grad(delivery.dtype, &delivery.layout, spare);
+                    if tracked || !spare.is_some_and(refill) {
+                        tensor.put_grad(Some(take(spares, output, tracked)));
+                    }
+                }
+            }
+        }
+        Ok(self
+            .interface
+            .results
+            .iter()
+            .map(|&(output, tracked)| take(spares, output, tracked))
+            .collect())
+    }
+}

@@ -1,0 +1,170 @@
+//! A tensor's part in differentiation: whether it requires grad, and its `grad`.
+
+use std::sync::Arc;
+
+use super::{Buffer, DType, History, Layout, Tensor, Tracking, Tuple, Value};
+use crate::autodiff::{self, Edge, Options};
+use crate::capture;
+use crate::error::{Result, ensure};
+
+#[derive(Clone)]
+pub(crate) enum GradSlot {
+    Empty,
+    Filled(Tensor),
+    /// The tensor stands for one outside the trace, whose `grad` the trace has not asked about.
+    Outside,
+}
+
+impl Tensor {
+    pub(crate) fn tracking(&self) -> Tracking {
+        let base = match &self.state().history {
+            History::None => return Tracking::Off,
+            History::Leaf(_) => return Tracking::Leaf,
+            History::Computed(_) => return Tracking::Computed,
+            History::View { base, .. } => base.clone(),
+        };
+        if base.tracking() == Tracking::Off { Tracking::Off } else { Tracking::Computed }
+    }
+
+    /// Whether a gradient flows back through it.
+    pub fn requires_grad(&self) -> Result<bool> {
+        Ok(self.local()?.tracking() != Tracking::Off)
+    }
+
+    /// Whether it was made directly, and not computed from a tensor that requires grad.
+    pub fn is_leaf(&self) -> Result<bool> {
+        Ok(self.local()?.tracking() != Tracking::Computed)
+    }
+
+    /// Whether reading its numbers would cut off a gradient that a backward pass could compute.
+    pub fn is_differentiable(&self) -> Result<bool> {
+        Ok(self.local()?.edge()?.is_some_and(|edge| !edge.is_barrier()))
+    }
+
+    /// Makes a leaf gather gradients, or stop.
+    pub fn set_requires_grad(&self, required: bool) -> Result<()> {
+        let this = self.local()?;
+        match (this.tracking(), required) {
+            (Tracking::Off, true) => {
+                let dtype = this.dtype();
+                ensure!(
+                    dtype.is_float(),
+                    Type,
+                    "only float tensors can require grad, and this one is {dtype}; use float()"
+                );
+                this.set_history(History::Leaf(Edge::leaf(&this)));
+            }
+            (Tracking::Leaf, false) => this.set_history(History::None),
+            (tracking, _) => {
+                ensure!(
+                    required || tracking == Tracking::Off,
+                    Autograd,
+                    "requires_grad can be turned off only on a leaf; use detach() on a result"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The gradient gathered so far.
+    pub fn grad(&self) -> Result<Option<Self>> {
+        let this = self.local()?;
+        let slot = this.state().grad.clone();
+        match slot {
+            GradSlot::Empty => Ok(None),
+            GradSlot::Filled(grad) => Ok(Some(grad)),
+            GradSlot::Outside => capture::grad_of(&this),
+        }
+    }
+
+    /// Replaces or clears the gradient.
+    pub fn set_grad(&self, grad: Option<&Self>) -> Result<()> {
+        let this = self.local()?;
+        let grad = grad.map(Self::local).transpose()?;
+        if let Some(grad) = &grad {
+            let (ty, given) = (this.ty(), grad.ty());
+            ensure!(given.dtype == ty.dtype, Type, "a {ty} tensor cannot take a {given} gradient");
+            ensure!(given.shape == ty.shape, Value, "a {ty} tensor cannot take a {given} gradient");
+            ensure!(
+                grad.id() != this.id(),
+                Value,
+                "a tensor cannot be its own gradient; clone() it"
+            );
+        }
+        this.put_grad(grad.map(std::borrow::Cow::into_owned));
+        Ok(())
+    }
+
+    pub(crate) fn put_grad(&self, grad: Option<Self>) {
+        let slot = grad.map_or(GradSlot::Empty, GradSlot::Filled);
+        let old = std::mem::replace(&mut self.state().grad, slot);
+        drop(old);
+    }
+
+    /// Makes `buffer` the contents of `grad` and leaves the old contents in its place, if `grad` has
+    /// this layout and nothing else can see it. That spares a replay the making of a new tensor.
+    pub(crate) fn refill_grad(
+        &self,
+        dtype: DType,
+        layout: &Layout,
+        buffer: &mut Arc<Buffer>,
+    ) -> bool {
+        let state = self.state();
+        let GradSlot::Filled(grad) = &state.grad else { return false };
+        if !grad.is_unique() {
+            return false;
+        }
+        // Nobody else can reach `grad`, so nobody waits for these locks.
+        let grad = &mut *grad.state();
+        let is_plain = grad.views.is_empty()
+            && matches!((&grad.history, &grad.grad), (History::None, GradSlot::Empty));
+        is_plain
+            && Arc::get_mut(&mut grad.storage)
+                .is_some_and(|storage| storage.refill(dtype, layout, buffer))
+    }
+
+    /// Adds the gradient of this tensor, times `seed`, to the `grad` of every leaf that it depends
+    /// on. If it fails, no `grad` has changed.
+    pub fn backward(&self, seed: Option<&Value>, options: Options) -> Result<()> {
+        let root = autodiff::Root::new(&self.read()?, seed)?;
+        autodiff::backward(&[root], options)
+    }
+
+    /// What `grad` is to become once `addend` is added: a new tensor, or a new value for the old.
+    pub(crate) fn gathered(&self, addend: &Value) -> Result<Gathered> {
+        ensure!(
+            addend.ty() == self.ty(),
+            Autograd,
+            "a leaf of shape {} changed its type after the forward pass; run that again",
+            Tuple(addend.shape())
+        );
+        let new = |value: &Value| Self::with_layout(value, Some(&self.memory_layout()));
+        Ok(match self.grad()? {
+            None => Gathered::New(new(addend)?),
+            Some(old) if autodiff::is_grad_enabled() => {
+                Gathered::New(new(&old.read()?.add(addend)?)?)
+            }
+            Some(old) => {
+                old.check_writable()?;
+                let sum = old.read()?.add(addend)?.cast(old.dtype())?;
+                Gathered::Sum(old, sum)
+            }
+        })
+    }
+}
+
+/// A change to a leaf's `grad` that is computed and not yet made.
+pub(crate) enum Gathered {
+    New(Tensor),
+    Sum(Tensor, Value),
+}
+
+impl Gathered {
+    pub fn commit(self, leaf: &Tensor) -> Result<()> {
+        match self {
+            Self::New(grad) => leaf.put_grad(Some(grad)),
+            Self::Sum(grad, sum) => grad.store(&sum)?,
+        }
+        Ok(())
+    }
+}

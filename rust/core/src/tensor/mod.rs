@@ -1,0 +1,29 @@
+//! Data, in three levels: an [`Array`] is memory with a layout, a [`Value`] is an immutable and
+//! differentiable result, and a [`Tensor`] is the mutable handle that users hold.
+
+mod array;
+mod buffer;
+mod dtype;
+mod gradient;
+mod handle;
+mod layout;
+mod pool;
+mod shape;
+mod storage;
+mod value;
+mod write;
+
+pub use array::Array;
+pub(crate) use buffer::{ALIGNMENT, Buffer};
+pub(crate) use dtype::with_element;
+pub use dtype::{DType, Element, Scalar};
+pub(crate) use gradient::GradSlot;
+pub use handle::Tensor;
+pub(crate) use handle::{History, Tracking, WeakTensor};
+pub(crate) use layout::Layout;
+pub use pool::{PoolStats, pool_stats};
+pub use shape::{Dims, MAX_ELEMENTS, MAX_RANK, Shape, Type, resolve_axis};
+pub(crate) use shape::{Tuple, broadcast_shapes};
+pub(crate) use storage::{Content, Stamp, Storage};
+pub(crate) use value::Data;
+pub use value::Value;

@@ -1,0 +1,123 @@
+//! Immutable, differentiable results: what ops take and give, and gradient rules are written in.
+
+use super::{Array, DType, Scalar, Stamp, Type};
+use crate::autodiff::Edge;
+use crate::error::Result;
+use crate::graph::recorder::{self, Traced};
+
+/// Numbers, or a place in the graph under trace that will compute them.
+#[derive(Clone)]
+pub(crate) enum Data {
+    Concrete(Array),
+    Traced(Traced),
+}
+
+impl Data {
+    pub fn ty(&self) -> Type {
+        match self {
+            Self::Concrete(array) => array.ty(),
+            Self::Traced(traced) => traced.ty.clone(),
+        }
+    }
+}
+
+/// An immutable tensor value. Its methods are the ops: eager, they run at once; under a trace, they
+/// append to the graph. In both modes they note on the tape what the gradient needs.
+#[derive(Clone)]
+pub struct Value {
+    pub(crate) data: Data,
+    /// Where its gradient flows, if it needs one.
+    pub(crate) edge: Option<Edge>,
+    /// The version of the storage that it was read from.
+    pub(crate) stamp: Option<Stamp>,
+    /// A bare number, which takes on the dtype of a tensor of its category.
+    pub(crate) weak: bool,
+}
+
+impl From<Data> for Value {
+    fn from(data: Data) -> Self {
+        Self { data, edge: None, stamp: None, weak: false }
+    }
+}
+
+impl From<Array> for Value {
+    fn from(array: Array) -> Self {
+        Data::Concrete(array).into()
+    }
+}
+
+impl Value {
+    /// A bare number, which promotes as a Python number does in PyTorch.
+    pub fn number(value: Scalar) -> Result<Self> {
+        Ok(Self { weak: true, ..Array::scalar(value, value.dtype())?.into() })
+    }
+
+    /// A bare float.
+    pub fn float(value: f64) -> Result<Self> {
+        Self::number(Scalar::Float(value))
+    }
+
+    /// One number in every element. It takes no memory until it is stored.
+    pub fn full(ty: &Type, value: Scalar) -> Result<Self> {
+        Self::from(Array::scalar(value, ty.dtype)?).broadcast_to(&ty.shape)
+    }
+
+    /// Zero in every element.
+    pub fn zeros(ty: &Type) -> Result<Self> {
+        Self::full(ty, Scalar::Int(0))
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        match &self.data {
+            Data::Concrete(array) => array.dtype(),
+            Data::Traced(traced) => traced.ty.dtype,
+        }
+    }
+
+    /// The extent of each axis.
+    pub fn shape(&self) -> &[usize] {
+        match &self.data {
+            Data::Concrete(array) => array.shape(),
+            Data::Traced(traced) => &traced.ty.shape,
+        }
+    }
+
+    /// The dtype and shape.
+    pub fn ty(&self) -> Type {
+        self.data.ty()
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.shape().len()
+    }
+
+    /// The number of elements.
+    pub fn numel(&self) -> usize {
+        self.shape().iter().product()
+    }
+
+    /// Whether a gradient flows back through it.
+    pub fn requires_grad(&self) -> bool {
+        self.edge.is_some()
+    }
+
+    /// The same numbers, cut off from the tape.
+    pub fn detach(&self) -> Self {
+        Self { edge: None, ..self.clone() }
+    }
+
+    /// The same value, made to promote as a bare number does.
+    pub fn into_weak(self) -> Self {
+        Self { weak: true, ..self }
+    }
+
+    /// The numbers. A traced value has none.
+    pub fn array(&self) -> Result<&Array> {
+        match &self.data {
+            Data::Concrete(array) => Ok(array),
+            Data::Traced(traced) => Err(recorder::unreadable(traced.trace)),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! In-place writes. A write makes a new value of the base, which its views then derive from.
+
+use super::{Buffer, Content, Data, History, Layout, Storage, Tensor, Tuple, Value};
+use crate::autodiff;
+use crate::backend::cpu::eager;
+use crate::error::{Result, bail, ensure};
+use crate::ops::View;
+
+impl Tensor {
+    /// Overwrites every element. `value` is broadcast and converted to this tensor's type, and its
+    /// gradient flows through the tensor from now on.
+    pub fn write(&self, value: &Value) -> Result<()> {
+        let this = self.local()?;
+        let ty = this.ty();
+        let value = value.cast(ty.dtype)?.broadcast_to(&ty.shape).map_err(|_| {
+            crate::Error::Value(format!(
+                "cannot write a value of shape {} into a tensor of shape {}; reshape the value",
+                Tuple(value.shape()),
+                Tuple(&ty.shape)
+            ))
+        })?;
+        this.check_writable()?;
+        let (base, first) = match &this.state().history {
+            History::View { base, first, .. } => (base.clone(), Some(*first)),
+            _ => (Self::clone(&this), None),
+        };
+        if !autodiff::is_grad_enabled() || !(value.requires_grad() || base.requires_grad()?) {
+            return this.store(&value.detach());
+        }
+        if matches!(base.state().history, History::Leaf(_)) {
+            bail!(
+                Autograd,
+                "a leaf tensor that requires grad, or a view of one, cannot be changed in place; \
+                 do it under no_grad(), or on a clone()"
+            );
+        }
+        let views = first.map_or_else(Vec::new, |first| this.state().views[first..].to_vec());
+        let whole = if views.is_empty() { value } else { embed(base.read()?, &views, value)? };
+        base.store(&whole.detach())?;
+        base.set_history(whole.edge.map_or(History::None, History::Computed));
+        Ok(())
+    }
+
+    /// Replaces the value by `change` of it, as PyTorch's methods with a trailing underscore do.
+    pub fn update(&self, change: impl FnOnce(&Value) -> Result<Value>) -> Result<()> {
+        // The tape may save the old value, which must not count as changed by this very write.
+        let mut old = Value { stamp: None, ..self.read()? };
+        if let Data::Concrete(array) = &mut old.data
+            && array.buffer().is_foreign()
+            && autodiff::is_grad_enabled()
+        {
+            *array = array.owned_as(&array.layout().compact())?;
+        }
+        let new = change(&old)?;
+        ensure!(
+            new.dtype().category() <= old.dtype().category(),
+            Type,
+            "an in-place op gave {}, which a tensor of {} cannot hold; convert the tensor first",
+            new.dtype(),
+            old.dtype()
+        );
+        ensure!(
+            new.shape() == old.shape(),
+            Value,
+            "an in-place op gave shape {}, but the tensor has shape {}; use the out-of-place op",
+            Tuple(new.shape()),
+            Tuple(old.shape())
+        );
+        drop(old);
+        self.write(&new)
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        let state = self.state();
+        if let Some(mend) = state.storage.read_only {
+            bail!(Value, "this tensor is a read-only snapshot; {mend}");
+        }
+        let mut shape = state.storage.layout.shape.clone();
+        for view in &state.views {
+            let next = view.output_shape(&shape);
+            ensure!(
+                !matches!(view, View::Expand(_))
+                    || next.iter().product::<usize>() <= shape.iter().product(),
+                Value,
+                "cannot write into an expanded tensor, whose elements share memory; clone() it first"
+            );
+            shape = next;
+        }
+        Ok(())
+    }
+
+    /// Puts a value of this local tensor's type into the storage, and leaves the history alone.
+    pub(crate) fn store(&self, value: &Value) -> Result<()> {
+        let (storage, views) = {
+            let state = self.state();
+            (state.storage.clone(), state.views.clone())
+        };
+        if views.is_empty() {
+            return storage.replace(value);
+        }
+        if let Some(region) = View::trace_layout(&views, &storage.layout)
+            && store_region(&storage, &region, value)?
+        {
+            return Ok(());
+        }
+        storage.replace(&embed(storage.load().into(), &views, value.clone())?)
+    }
+}
+
+/// Writes into memory without touching the rest of it. Returns false if the storage has no memory.
+fn store_region(storage: &Storage, region: &Layout, value: &Value) -> Result<bool> {
+    let Content::Memory(buffer) = &mut *storage.exclusive() else { return Ok(false) };
+    let mut source = value.array()?.clone();
+    if source.buffer().is_foreign() {
+        // It may overlap the region.
+        source = source.owned_as(&source.layout().compact())?;
+    }
+    Buffer::unshare(buffer)?;
+    eager::copy_into(&source, buffer, region)?;
+    storage.bump();
+    Ok(true)
+}
+
+/// `whole`, with the part that `views` show replaced by `part`.
+fn embed(whole: Value, views: &[View], part: Value) -> Result<Value> {
+    let mut outer = vec![whole];
+    for view in &views[..views.len() - 1] {
+        outer.push(outer[outer.len() - 1].view(view)?);
+    }
+    views.iter().zip(&outer).rev().try_fold(part, |part, (view, outer)| view.invert(outer, &part))
+}

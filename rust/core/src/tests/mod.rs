@@ -1,0 +1,5 @@
+//! Property tests that cross modules and need the crate's internals.
+
+mod graphs;
+mod kernels;
+mod products;
