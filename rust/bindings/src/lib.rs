@@ -1,1 +1,40 @@
+//! `replaygrad._core`: conversion between Python and the engine, and the fast path of a compiled
+//! call. The public API is in the Python package; `_core.pyi` describes this module.
 
+mod arrays;
+mod convert;
+mod dispatcher;
+mod entry;
+mod errors;
+mod guards;
+mod ops;
+mod settings;
+mod tensor;
+mod training;
+
+use pyo3::prelude::*;
+
+#[pymodule(gil_used = true)]
+mod _core {
+    #[pymodule_export]
+    use super::{
+        convert::{from_numpy, register, to_tensor, weakened},
+        dispatcher::Dispatcher,
+        entry::{Entry, Plan, add_float_argument, is_tracing, trace, untraced},
+        errors::TraceError,
+        guards::{note_change, same},
+        ops::{
+            Generator, cast, conv2d, cross_entropy, elementwise, full, linear, matmul, mean, power,
+            reduce, softmax,
+        },
+        settings::{
+            after_fork, before_fork, get_num_threads, instruction_set, measure_peak, pool_stats,
+            set_num_threads,
+        },
+        tensor::TensorBase,
+        training::{adam_step, backward, check_finite, is_grad_enabled, set_grad_enabled},
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

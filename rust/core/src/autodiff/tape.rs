@@ -93,6 +93,13 @@ impl Edge {
         Self { entry: Entry::new(Kind::Barrier(why), SmallVec::new()), output: 0 }
     }
 
+    /// A new edge that passes its gradient on to this one. A copy needs it, or the gradient with
+    /// respect to the copy would include every other use of the original.
+    pub fn alias(self, ty: Type) -> Result<Self> {
+        let identity = View::Reshape(ty.shape.clone());
+        record_views(self, ty, &[identity])
+    }
+
     pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.entry, &other.entry) && self.output == other.output
     }

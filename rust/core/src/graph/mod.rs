@@ -31,7 +31,7 @@ pub(crate) enum Origin {
     Node(usize),
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Node {
     pub op: Op,
     pub inputs: ValueIds,
@@ -47,7 +47,7 @@ pub(crate) struct Input {
 }
 
 /// A value that each replay hands over, in a dense buffer of its own.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Output {
     pub value: ValueId,
     /// The layout that it must have, if it matters.
@@ -126,6 +126,21 @@ impl Graph {
             types.into_iter().map(|ty| self.add_value(ty, Origin::Node(origin))).collect();
         self.nodes.push(Node { op, inputs, outputs: outputs.clone() });
         Ok(outputs)
+    }
+
+    /// Whether both have the same nodes, constants and outputs, in the same order.
+    pub fn is_equivalent(&self, other: &Self) -> bool {
+        let bytes = |graph: &Self, index: usize| {
+            let array = graph.constant(ValueId(index as u32))?.to_row_major().ok()?;
+            array.as_bytes().map(<[u8]>::to_vec)
+        };
+        let same_value = |index: usize| {
+            self.values[index].0 == other.values[index].0
+                && bytes(self, index) == bytes(other, index)
+        };
+        (&self.nodes, &self.outputs) == (&other.nodes, &other.outputs)
+            && self.values.len() == other.values.len()
+            && (0..self.values.len()).all(same_value)
     }
 
     /// How often each value is an input of a node or an output of the graph.

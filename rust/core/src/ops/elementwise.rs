@@ -121,7 +121,7 @@ impl Map {
 
 /// PyTorch's rule: tensors with axes decide, then 0-d tensors, then bare numbers, and a later
 /// class counts only if it is of a higher category.
-fn promote(operands: &[&Value]) -> DType {
+pub(super) fn promote(operands: &[&Value]) -> DType {
     let class = |value: &Value| if value.weak { 2 } else { usize::from(value.rank() == 0) };
     let mut widest = [None; 3];
     for operand in operands {

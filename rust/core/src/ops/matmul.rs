@@ -2,6 +2,7 @@
 
 use smallvec::smallvec;
 
+use super::elementwise::promote;
 use super::{Epilogue, Gradients, Op, Primitive, Saves, Types, expect_floats};
 use crate::autodiff::Backward;
 use crate::error::{Result, bail, ensure};
@@ -58,6 +59,10 @@ fn product(a: &Value, b: &Value) -> Result<Value> {
 impl Value {
     /// The matrix product, with PyTorch's rules for vectors and for batches.
     pub fn matmul(&self, other: &Self) -> Result<Self> {
+        if self.weak || other.weak {
+            let dtype = promote(&[self, other]);
+            return self.cast(dtype)?.matmul(&other.cast(dtype)?);
+        }
         let (a, b) = (self.shape(), other.shape());
         ensure!(
             !a.is_empty() && !b.is_empty() && a[a.len() - 1] == b[b.len().saturating_sub(2)],

@@ -84,6 +84,15 @@ impl Executable {
         self.interface.check(arguments).is_ok()
     }
 
+    /// Whether both compute the same, from the same constants and captured tensors.
+    pub fn is_equivalent(&self, other: &Self) -> bool {
+        let storages = |this: &Self| {
+            let captured = this.interface.captured.iter();
+            captured.map(|state| (Arc::as_ptr(&state.storage), state.input)).collect::<Vec<_>>()
+        };
+        self.graph.is_equivalent(&other.graph) && storages(self) == storages(other)
+    }
+
     /// The size of the plan.
     pub fn stats(&self) -> PlanStats {
         self.plan.stats()

@@ -83,7 +83,9 @@ impl Tensor {
     pub(crate) fn with_layout(value: &Value, layout: Option<&Layout>) -> Result<Self> {
         let tensor = Self::of_storage(Storage::new(value, layout)?);
         if let Some(edge) = value.edge.as_ref().filter(|_| autodiff::is_grad_enabled()) {
-            tensor.set_history(History::Computed(edge.clone()));
+            let is_copy = value.stamp.as_ref().is_some_and(|stamp| !stamp.is_unclaimed());
+            let edge = if is_copy { edge.clone().alias(value.ty())? } else { edge.clone() };
+            tensor.set_history(History::Computed(edge));
         }
         Ok(tensor)
     }
@@ -169,6 +171,22 @@ impl Tensor {
     /// Whether a trace made it, so that it has no numbers.
     pub fn is_traced(&self) -> bool {
         self.0.birth.is_some()
+    }
+
+    /// Whether it is from [`Tensor::snapshot`], or is a view of one that is.
+    pub fn is_snapshot(&self) -> bool {
+        self.state().storage.read_only.is_some()
+    }
+
+    /// Notes that the storage holds a model's state, so that a binding can refuse a write into an
+    /// exported copy, which would never reach the model.
+    pub fn mark_as_state(&self) {
+        self.state().storage.is_state.store(true, Relaxed);
+    }
+
+    /// Whether the storage has been marked by [`Tensor::mark_as_state`].
+    pub fn is_state(&self) -> bool {
+        self.state().storage.is_state.load(Relaxed)
     }
 
     /// The dtype and shape.
@@ -333,6 +351,7 @@ impl Tensor {
             (Some(_), data @ Data::Concrete(_)) => Arc::new(Storage::new(&data.into(), None)?),
             _ => storage,
         };
+        storage.is_state.fetch_or(this.is_state(), Relaxed);
         let mut state = this.state();
         (state.storage, state.views, state.logical) = (storage, views, logical);
         this.0.signature.fetch_add(4, Relaxed);

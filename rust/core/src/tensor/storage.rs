@@ -1,6 +1,6 @@
 //! The mutable, versioned cell that a tensor and all its views share.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::{Array, Buffer, DType, Data, Layout, Value};
@@ -25,6 +25,10 @@ impl Stamp {
     /// The same version, for a copy that no tensor is to take the counter from.
     pub fn watcher(&self) -> Self {
         Self { unclaimed: false, ..self.clone() }
+    }
+
+    pub fn is_unclaimed(&self) -> bool {
+        self.unclaimed
     }
 
     pub fn is_current(&self) -> bool {
@@ -58,6 +62,8 @@ pub(crate) struct Storage {
     pub layout: Layout,
     /// If writes are refused, the mend to offer.
     pub read_only: Option<&'static str>,
+    /// See [`super::Tensor::mark_as_state`].
+    pub is_state: AtomicBool,
     version: Arc<AtomicU64>,
     content: RwLock<Content>,
 }
@@ -84,7 +90,14 @@ impl Storage {
 
     pub fn of(dtype: DType, layout: Layout, content: Content) -> Self {
         let content = RwLock::new(content);
-        Self { dtype, layout, read_only: None, version: Arc::default(), content }
+        Self {
+            dtype,
+            layout,
+            read_only: None,
+            is_state: false.into(),
+            version: Arc::default(),
+            content,
+        }
     }
 
     pub fn version(&self) -> u64 {

@@ -3,7 +3,7 @@
 use super::{Buffer, Content, Data, History, Layout, Storage, Tensor, Tuple, Value};
 use crate::autodiff;
 use crate::backend::cpu::eager;
-use crate::error::{Result, bail, ensure};
+use crate::error::{Error, Result, bail, ensure};
 use crate::ops::View;
 
 impl Tensor {
@@ -13,7 +13,7 @@ impl Tensor {
         let this = self.local()?;
         let ty = this.ty();
         let value = value.cast(ty.dtype)?.broadcast_to(&ty.shape).map_err(|_| {
-            crate::Error::Value(format!(
+            Error::Value(format!(
                 "cannot write a value of shape {} into a tensor of shape {}; reshape the value",
                 Tuple(value.shape()),
                 Tuple(&ty.shape)
@@ -37,12 +37,21 @@ impl Tensor {
         let views = first.map_or_else(Vec::new, |first| this.state().views[first..].to_vec());
         let whole = if views.is_empty() { value } else { embed(base.read()?, &views, value)? };
         base.store(&whole.detach())?;
-        base.set_history(whole.edge.map_or(History::None, History::Computed));
+        let edge = whole.edge.map(|edge| edge.alias(base.ty())).transpose()?;
+        base.set_history(edge.map_or(History::None, History::Computed));
         Ok(())
     }
 
     /// Replaces the value by `change` of it, as PyTorch's methods with a trailing underscore do.
-    pub fn update(&self, change: impl FnOnce(&Value) -> Result<Value>) -> Result<()> {
+    pub fn update<E: From<Error>>(
+        &self,
+        change: impl FnOnce(&Value) -> std::result::Result<Value, E>,
+    ) -> std::result::Result<(), E> {
+        let new = change(&self.read_for_update()?)?;
+        Ok(self.write_update(&new)?)
+    }
+
+    fn read_for_update(&self) -> Result<Value> {
         // The tape may save the old value, which must not count as changed by this very write.
         let mut old = Value { stamp: None, ..self.read()? };
         if let Data::Concrete(array) = &mut old.data
@@ -51,7 +60,11 @@ impl Tensor {
         {
             *array = array.owned_as(&array.layout().compact())?;
         }
-        let new = change(&old)?;
+        Ok(old)
+    }
+
+    fn write_update(&self, new: &Value) -> Result<()> {
+        let old = self.ty();
         ensure!(
             new.dtype().category() <= old.dtype().category(),
             Type,
@@ -66,8 +79,7 @@ impl Tensor {
             Tuple(new.shape()),
             Tuple(old.shape())
         );
-        drop(old);
-        self.write(&new)
+        self.write(new)
     }
 
     pub(crate) fn check_writable(&self) -> Result<()> {

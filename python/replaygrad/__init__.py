@@ -1,0 +1,55 @@
+"""Train small neural networks fast, with PyTorch's API: trace a step once, then replay it."""
+
+from . import _core, _ops, autograd, cpu, nn, optim
+from ._batches import batches
+from ._compile.function import compile
+from ._compile.train_step import TrainStep
+from ._core import TraceError
+from ._device import device
+from ._dtypes import bool_ as bool
+from ._dtypes import dtype, float32, float64, int64
+from ._dtypes import float32 as float
+from ._dtypes import float64 as double
+from ._dtypes import int64 as long
+from ._ops import *  # noqa: F403
+from ._random import Generator, get_rng_state, manual_seed, set_rng_state
+from ._shapes import Size
+from ._tensor import Tensor, is_tensor
+from .autograd import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from .cpu import get_num_threads, set_num_threads
+
+__version__: str = _core.VERSION
+
+__all__ = [
+    "Generator",
+    "Size",
+    "Tensor",
+    "TraceError",
+    "TrainStep",
+    "autograd",
+    "batches",
+    "bool",
+    "compile",
+    "cpu",
+    "device",
+    "double",
+    "dtype",
+    "enable_grad",
+    "float",
+    "float32",
+    "float64",
+    "get_num_threads",
+    "get_rng_state",
+    "int64",
+    "is_grad_enabled",
+    "is_tensor",
+    "long",
+    "manual_seed",
+    "nn",
+    "no_grad",
+    "optim",
+    "set_grad_enabled",
+    "set_num_threads",
+    "set_rng_state",
+]
+__all__ += _ops.__all__

@@ -1,0 +1,1 @@
+"""Compiled functions: tracing a Python function, and the guards that say when its plan is right."""

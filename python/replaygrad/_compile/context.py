@@ -1,0 +1,60 @@
+"""The recording in progress on this thread, for the parts of the library that report to it."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING
+
+from .. import _core
+
+if TYPE_CHECKING:
+    from .recording import Recording
+
+
+class _Active(threading.local):
+    recording: Recording | None = None
+
+
+active = _Active()
+
+
+def current() -> Recording:
+    """Returns the recording. Call it only while `_core.is_tracing()`."""
+    assert active.recording is not None
+    return active.recording
+
+
+class Watched:
+    """An object that announces its changes, so that a call need not look at it otherwise."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+        _core.note_change()
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name)
+        _core.note_change()
+
+    def _report_use(self) -> None:
+        """Makes the plan under trace, if there is one, depend on this object's attributes."""
+        if _core.is_tracing():
+            current().watcher.watch_object(self)
+
+
+class WatchedDict(dict):  # type: ignore[type-arg]
+    """A dict that announces its changes."""
+
+    def _changed(self) -> None:
+        _core.note_change()
+
+
+def _announcing(name: str) -> None:
+    def method(self: WatchedDict, *args: object, **kwargs: object) -> object:
+        self._changed()
+        return getattr(dict, name)(self, *args, **kwargs)
+
+    setattr(WatchedDict, name, method)
+
+
+for _name in "__setitem__ __delitem__ __ior__ clear pop popitem setdefault update".split():  # noqa: SIM905
+    _announcing(_name)

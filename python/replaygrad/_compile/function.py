@@ -1,0 +1,189 @@
+"""`compile`, and the compiled function: its cache of plans, and what it can tell about them."""
+
+import functools
+import warnings
+from collections import deque
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from .. import _core
+from .._convert import plain_array
+from .._core import TraceError
+from .context import Watched
+from .recording import record
+from .structure import Structure, flatten
+
+MAX_PLANS = 128
+MAX_CONSTANT_BYTES = 256 << 20
+# A function warns once it has been traced this often, if at least one call in ten was a trace.
+_TRACES_TO_WARN = 16
+
+
+class Stats(NamedTuple):
+    """How often a compiled function was traced and replayed, and the size of its latest plan."""
+
+    traces: int
+    replays: int
+    instructions: dict[str, int]
+    allocations: int
+    buffers: int
+    unpooled_bytes: int
+    arena_bytes: int
+
+
+def _as_leaf(value: Any) -> Any:
+    if isinstance(value, _core.TensorBase | np.generic | type):
+        return float(value) if isinstance(value, np.floating) else value
+    return plain_array(value) if hasattr(type(value), "__array__") else value
+
+
+class Compiled(_core.Dispatcher):
+    """A function that is traced once for each kind of call, and replayed from then on."""
+
+    def __init__(self, function: Callable[..., Any], check: bool = False) -> None:
+        self._function = function
+        self._check = check
+        # The plans of a checked function are kept from the native fast path.
+        self._plans = [] if check else self._entries
+        self._traces = 0
+        self._reasons: deque[str] = deque(maxlen=32)
+        self._has_warned = False
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def stats(self) -> Stats:
+        """Returns the counts of `traces` and `replays`, and for the latest plan its `instructions`
+        by kind, its temporaries (`allocations`), the `buffers` that they share, and the bytes that
+        they take apart (`unpooled_bytes`) and together (`arena_bytes`)."""
+        kinds, sizes = self._plans[0].plan.stats() if self._plans else ({}, [0] * 4)
+        return Stats(self._traces, self._replays, kinds, *sizes[:4])
+
+    def explain(self) -> str:
+        """Returns the latest graph and plan as text, and the reasons for the latest traces."""
+        if not self._plans:
+            return "not traced yet"
+        return f"{self._plans[0].plan.explain()}traces\n" + "\n".join(self._reasons)
+
+    def _prepare(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return args
+
+    def _on_nonfinite(self, error: FloatingPointError) -> Any:
+        raise error
+
+    def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+        if _core.is_tracing():
+            return self._function(*args, **(kwargs or {}))
+        structure, leaves = self._flatten(self._prepare(args), kwargs or {})
+        if self._check:
+            self._compare_with_new_trace(structure, leaves)
+        result = self._replay(self._plans, structure, leaves)
+        if result is None:
+            result = self._replay([self._trace(structure, leaves)], structure, leaves)
+        if result is None:
+            reason = self._objection(self._plans[0], structure, leaves)
+            raise TraceError(
+                f"the function's plan was out of date as soon as it was traced, because {reason}; "
+                "keep that fixed during a call"
+            )
+        return result[0]
+
+    @staticmethod
+    def _flatten(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Structure, list[Any]]:
+        leaves: list[Any] = []
+        structure = flatten((args, kwargs), leaves)
+        # An object that is passed twice is converted once, so that it is still one object.
+        converted = {id(leaf): _as_leaf(leaf) for leaf in leaves}
+        is_flat = structure == (tuple, None, ((tuple, None, (None,) * len(args)), (dict, (), ())))
+        return None if is_flat else structure, [converted[id(leaf)] for leaf in leaves]
+
+    def _trace(self, structure: Structure, leaves: list[Any]) -> _core.Entry:
+        plans = self._plans
+        reason = self._objection(plans[0], structure, leaves) if plans else "the first call"
+        entry = record(self._function, structure, leaves)
+        self._traces += 1
+        self._reasons.append(f"  {self._traces:3} {reason}")
+        is_frequent = self._traces >= max(_TRACES_TO_WARN, self._replays // 10)
+        if is_frequent and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"a compiled function has been traced {self._traces} times, most recently because "
+                f"{reason}; pass changing numbers as float or tensor arguments, and keep shapes "
+                "few. See its explain()",
+                stacklevel=3,
+            )
+        plans.insert(0, entry)
+        del plans[MAX_PLANS:]
+        while plans[1:] and sum(plan.notes.constant_bytes for plan in plans) > MAX_CONSTANT_BYTES:
+            plans.pop()
+        return entry
+
+    @staticmethod
+    def _objection(entry: _core.Entry, structure: Structure, leaves: list[Any]) -> str:
+        kind, place, words = entry.objection(structure, leaves) or ("", 0, None)
+        if kind == "guard":
+            return f"{entry.notes.guard_labels[place]} changed"
+        if kind == "float":
+            return f"{entry.notes.float_labels[place]}, which Python reads, changed"
+        if kind == "leaf":
+            value = leaves[place]
+            shown = repr(value) if isinstance(value, int | str | None) else type(value).__name__
+            return f"argument {place} is now {shown}"
+        return words or {
+            "structure": "the number or nesting of the arguments changed",
+            "grad mode": "gradient tracking was turned on or off",
+            "hyperparameter": "a hyperparameter is no longer a number",
+        }.get(kind, "another thread changed its state")
+
+    def _compare_with_new_trace(self, structure: Structure, leaves: list[Any]) -> None:
+        for old in self._plans:
+            if old.objection(structure, leaves) is None:
+                new = record(self._function, structure, leaves)
+                self._traces += 1
+                if new.plan.is_equivalent(old.plan) and _core.same(
+                    new.notes.results, old.notes.results
+                ):
+                    return
+                raise TraceError(
+                    "a new trace of the function differs from its plan, so it depends on something "
+                    "that the guards cannot see, such as a clock, a file or a deeply nested "
+                    "object; pass that in as an argument"
+                )
+
+
+class CompiledModule(Compiled):
+    """A compiled module, whose other attributes are those of the module."""
+
+    @property
+    def _compiled_module(self) -> object:
+        return self._function
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_function"), name)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self
+
+
+@overload
+def compile(function: Callable[..., Any], /, *, check: bool = False) -> Compiled: ...
+@overload
+def compile(*, check: bool = False) -> Callable[[Callable[..., Any]], Compiled]: ...
+def compile(function: Callable[..., Any] | None = None, /, *, check: bool = False) -> Any:
+    """Compiles a function, a method or a module. It gives what the eager one gives, or raises
+    `TraceError`.
+
+    The first call of each kind traces it: forward, backward and optimizer steps alike. Tensors,
+    arrays and floats are inputs of the plan; other arguments select a plan. With `check`, every
+    call is traced again and compared, which finds state that the guards cannot see.
+    """
+    if function is None:
+        return functools.partial(compile, check=check)
+    if not callable(function):
+        raise TypeError(f"compile takes a function or a module, not {type(function).__name__}")
+    if isinstance(function, Watched):
+        return CompiledModule(function, check)
+    return functools.update_wrapper(Compiled(function, check), function, updated=())

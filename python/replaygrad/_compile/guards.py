@@ -1,0 +1,93 @@
+"""One fact about Python state that a plan depends on."""
+
+from types import MemberDescriptorType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _core
+
+ABSENT: Any = object()
+
+# Values with no parts that could change.
+ATOMS = (type(None), bool, int, float, complex, str, bytes, np.generic, range)
+
+
+class Site(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def frozen(value: object) -> object:
+    """Returns a value that stays as `value` is now, as far as `_core.same` compares."""
+    if isinstance(value, np.ndarray):
+        return np.array(value, order="C")
+    if type(value) is tuple and holds_array(value):
+        return tuple(map(frozen, value))
+    return value
+
+
+def holds_array(value: object) -> bool:
+    """Whether the value can change with no assignment, by a write into an array."""
+    return isinstance(value, np.ndarray) or (type(value) is tuple and any(map(holds_array, value)))
+
+
+def is_stored(owner: object, name: str) -> bool:
+    """Whether an attribute is plain data, which reads the same until it is assigned."""
+    if name in getattr(owner, "__dict__", ()) and not isinstance(owner, type):
+        return True
+    for cls in (owner if isinstance(owner, type) else type(owner)).__mro__:
+        if name in vars(cls):
+            kind = type(vars(cls)[name])
+            return kind is MemberDescriptorType or not hasattr(kind, "__get__")
+    if hasattr(type(owner), "__getattr__"):
+        return isinstance(_read("attribute", owner, name), ATOMS)
+    return not isinstance(owner, type) or not hasattr(type, name)
+
+
+def _read(access: str, owner: Any, key: Any) -> object:
+    try:
+        if access == "attribute":
+            return getattr(owner, key)
+        if access == "item":
+            return dict.get(owner, key, ABSENT) if isinstance(owner, dict) else owner[key]
+        return len(owner) if access == "length" else tuple(owner)
+    except Exception:
+        return ABSENT
+
+
+class Guard:
+    """An attribute, an item, the length or the elements of `owner`, as they were when first met."""
+
+    __slots__ = ("access", "expected", "is_quiet", "key", "label", "owner", "site", "value")
+
+    def __init__(self, access: str, owner: object, key: object, label: str, site: Site | None):
+        self.access, self.owner, self.key = access, owner, key
+        self.label, self.site = label, site
+        self.value = _read(access, owner, key)
+        self.expected = frozen(self.value)
+        # Its owner announces changes, so it need not be checked while none has been announced.
+        self.is_quiet = False
+
+    def holds(self) -> bool:
+        """Whether the state is as it was."""
+        return _core.same(_read(self.access, self.owner, self.key), self.expected)
+
+    def restore(self) -> None:
+        """Puts back an attribute or an item that was assigned."""
+        owner: Any = self.owner
+        if self.access == "attribute" and self.value is not ABSENT:
+            setattr(owner, str(self.key), self.value)
+        elif self.access == "item" and self.value is not ABSENT:
+            owner[self.key] = self.value
+        _core.note_change()
+
+    def native(self) -> tuple[str, object, object, tuple[object, ...]]:
+        """Returns it in the form that `_core.Entry` takes."""
+        expected = () if self.expected is ABSENT else (self.expected,)
+        return self.access, self.owner, self.key, expected

@@ -1,0 +1,186 @@
+"""One trace of a function: stand-ins in, results out, and the entry that a call is matched to."""
+
+from __future__ import annotations
+
+import copy
+import traceback
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .. import _core
+from .._core import TraceError
+from .._device import device
+from .._dtypes import dtype
+from . import context
+from .floats import FloatInput, TracedFloat
+from .frames import Frames, is_users
+from .guards import ATOMS, Guard, Site
+from .structure import Structure, flatten, unflatten
+from .watcher import Watcher
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+class Results(NamedTuple):
+    """Builds a function's result from the tensors of its plan."""
+
+    structure: Structure
+    # For each leaf, "tensor" or "float" and a place among the tensors, or "constant" and itself.
+    leaves: tuple[tuple[str, Any], ...]
+
+    def __call__(self, tensors: list[Tensor]) -> object:
+        def leaf(kind: str, item: Any) -> object:
+            if kind == "constant":
+                return copy.copy(item)
+            return tensors[item] if kind == "tensor" else float(tensors[item])
+
+        return unflatten(self.structure, (leaf(*pair) for pair in self.leaves))
+
+
+class Notes(NamedTuple):
+    """What is kept with an entry, to compare it with another and to explain a retrace."""
+
+    results: Results
+    guard_labels: list[str]
+    float_labels: list[str]
+    constant_bytes: int
+
+
+class Recording:
+    """All that Python learns during one run of the traced function."""
+
+    def __init__(self) -> None:
+        self.watcher = Watcher()
+        self._frames = Frames(self.watcher)
+        self._floats: list[FloatInput] = []
+        self._hyperparameters: dict[tuple[int, object, int | None], tuple[object, TracedFloat]] = {}
+        self._results = Results(None, ())
+        self._guards: list[Guard] = []
+
+    def _float(self, value: float, tensor: Tensor, label: str) -> TracedFloat:
+        self._floats.append(FloatInput(float(value), label))
+        return TracedFloat(float(value), tensor, {self._floats[-1]}, True)
+
+    def hyperparameter(self, group: object, key: str, place: int | None, value: float) -> Any:
+        """Makes `group[key]`, or its item at `place`, an input that each call reads anew."""
+        if (id(group), key, place) not in self._hyperparameters:
+            traced = self._float(value, _core.add_float_argument(), f"the hyperparameter {key!r}")
+            self._hyperparameters[id(group), key, place] = group, traced
+        return self._hyperparameters[id(group), key, place][1]
+
+    def run(
+        self,
+        function: Callable[..., Any],
+        structure: Structure,
+        leaves: list[Any],
+        given: list[Any],
+    ) -> list[Tensor]:
+        """Calls the function on the stand-ins `given` for `leaves`, and returns its tensors."""
+        for place, leaf in enumerate(leaves):
+            if isinstance(leaf, float):
+                given[place] = self._float(leaf, given[place], f"the float in argument {place}")
+            self.watcher.mark_lasting(leaf)
+        self.watcher.mark_lasting(function)
+        args, kwargs = (given, {}) if structure is None else unflatten(structure, iter(given))
+        context.active.recording = self
+        try:
+            with self._frames.following():
+                result = function(*args, **kwargs)
+        except TraceError as error:
+            frames = traceback.walk_tb(error.__traceback__)
+            sites = [
+                Site(frame.f_code.co_filename, line) for frame, line in frames if is_users(frame)
+            ]
+            error.args = (self._located(str(error), sites[-1] if sites else None),)
+            raise
+        finally:
+            context.active.recording = None
+        self._refuse_side_effects()
+        return self._take_apart(result)
+
+    def _located(self, message: str, site: Site | None) -> str:
+        site = site or self._frames.first
+        if site is None:
+            return message
+        source = traceback.FrameSummary(site.file, site.line, "").line
+        return f"{message}\n  at {site}" + (f": {source}" if source else "")
+
+    def _refuse_side_effects(self) -> None:
+        self._frames.guard_cells()
+        self._guards, broken = self.watcher.finish(frozenset(self._frames.names))
+        for guard in broken:
+            guard.restore()
+        for site in self.watcher.draws.drawn():
+            message = (
+                "the function draws from a Python or NumPy random generator, and a replay would "
+                "repeat that draw; use replaygrad's rand or randn, or pass the numbers in"
+            )
+            raise TraceError(self._located(message, site))
+        for guard in broken:
+            message = (
+                f"the function changes {guard.label}, which a replay would not do; change it "
+                "outside the function, or keep it in a tensor and update that in place"
+            )
+            stores = self._frames.stores
+            site = stores.get(guard.key) or stores.get(guard.label) or guard.site
+            raise TraceError(self._located(message, site))
+
+    def _take_apart(self, result: object) -> list[Tensor]:
+        leaves: list[Any] = []
+        structure = flatten(result, leaves)
+        tensors: list[Tensor] = []
+        kinds: list[tuple[str, Any]] = []
+        for leaf in leaves:
+            if type(leaf) is TracedFloat or isinstance(leaf, _core.TensorBase):
+                is_float = type(leaf) is TracedFloat
+                kinds.append(("float" if is_float else "tensor", len(tensors)))
+                tensors.append(leaf.tensor if is_float else leaf)
+            elif isinstance(leaf, (*ATOMS, np.ndarray, dtype, device)):
+                kinds.append(("constant", copy.copy(leaf)))
+            else:
+                message = (
+                    f"a compiled function cannot return a {type(leaf).__name__}; return tensors "
+                    "and numbers, in tuples, lists and dicts"
+                )
+                raise TraceError(self._located(message, None))
+        self._results = Results(structure, tuple(kinds))
+        return tensors
+
+    def entry(self, plan: _core.Plan, structure: Structure, leaves: list[Any]) -> _core.Entry:
+        """Returns the entry for the plan of this recording."""
+        guards = sorted(self._guards, key=lambda guard: guard.is_quiet)
+        native = [[g.native() for g in guards if g.is_quiet == quiet] for quiet in (False, True)]
+        sources = [
+            (group, key, place) for (_, key, place), (group, _) in self._hyperparameters.items()
+        ]
+        reads = [
+            (place, source.value, not source.is_read)
+            for place, source in enumerate(self._floats)
+            if source.is_read or source.is_tested_for_zero
+        ]
+        notes = Notes(
+            self._results,
+            [guard.label for guard in guards],
+            [source.label for source in self._floats],
+            plan.stats()[1][-1],
+        )
+        is_one_tensor = self._results.structure is None and self._results.leaves[0][0] == "tensor"
+        rebuild = None if is_one_tensor else self._results
+        return _core.Entry(
+            plan, (structure, leaves), (sources, reads), (native[0], native[1]), rebuild, notes
+        )
+
+
+def record(function: Callable[..., Any], structure: Structure, leaves: list[Any]) -> _core.Entry:
+    """Traces and compiles `function` for a call. A flat call has no structure."""
+    recordings: list[Recording] = []
+
+    def run(given: list[Any]) -> list[Tensor]:
+        recordings.append(Recording())
+        return recordings[-1].run(function, structure, leaves, given)
+
+    plan = _core.trace(leaves, run)
+    return recordings[-1].entry(plan, structure, leaves)

@@ -1,0 +1,132 @@
+"""The usual training step, compiled."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from .. import _core
+from .._convert import is_bare, plain_array
+from .._ops.creation import tensor
+from .._tensor import Tensor
+from ..autograd import enable_grad
+from ..nn import Module
+from ..nn.utils import clip_grad_norm_
+from ..optim import Optimizer
+from .function import Compiled
+
+
+def _is_batch(arg: object) -> bool:
+    """Whether a list holds numbers, which make one array and not so many separate arguments."""
+    if not isinstance(arg, list | range):
+        return False
+    return is_bare(arg) or isinstance(arg[0], np.generic | str | complex)
+
+
+@enable_grad()
+def _train(
+    model: Module,
+    loss_fn: Callable[..., Tensor],
+    optimizer: Optimizer,
+    clip_norm: float | None,
+    /,
+    *batch: Any,
+) -> Tensor:
+    if len(batch) < 2:
+        raise TypeError("a TrainStep takes the model's inputs and then the target: step(x, y)")
+    optimizer.zero_grad()
+    loss = loss_fn(model(*batch[:-1]), batch[-1])
+    if not isinstance(loss, Tensor):
+        raise TypeError(f"the loss function must return a tensor, not {type(loss).__name__}")
+    if loss.numel() != 1:
+        raise ValueError(f"the loss must be one number, not of shape {loss._shape}; take its mean")
+    loss.backward()
+
+    names = {parameter: name for name, parameter in model.named_parameters()}
+    trained = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+    _core.check_finite([("the loss", loss)], False)
+    _core.check_finite(
+        [(f"the gradient of {names.get(p, 'a tensor')}", p.grad) for p in trained], True
+    )
+    if clip_norm is not None:
+        clip_grad_norm_(trained, clip_norm)
+    optimizer.step()
+    return loss.detach()
+
+
+class TrainStep(Compiled):
+    """A compiled step: clear the gradients, forward, loss, backward, and update.
+
+    `step(x, y)` returns the loss. With more arguments, the last is the target and the others go to
+    the model. `clip_norm` limits the norm of the gradients. A loss, a gradient or a squared
+    gradient norm that is NaN or infinite raises `FloatingPointError` with nothing changed; with
+    `on_nonfinite="skip"` the step returns NaN instead, and is counted in `skipped`.
+    """
+
+    def __init__(
+        self,
+        model: Module,
+        loss_fn: Callable[..., Tensor],
+        optimizer: Optimizer,
+        *,
+        clip_norm: float | None = None,
+        on_nonfinite: Literal["raise", "skip"] = "raise",
+    ) -> None:
+        module = getattr(model, "_compiled_module", model)
+        if not (
+            isinstance(module, Module) and callable(loss_fn) and isinstance(optimizer, Optimizer)
+        ):
+            given = ", ".join(type(part).__name__ for part in (model, loss_fn, optimizer))
+            raise TypeError(
+                f"TrainStep takes a module, a loss function and an optimizer: got {given}"
+            )
+        if clip_norm is not None and not clip_norm > 0:
+            raise ValueError(f"clip_norm must be positive or None, not {clip_norm}")
+        if on_nonfinite not in ("raise", "skip"):
+            raise ValueError(f"on_nonfinite must be 'raise' or 'skip', not {on_nonfinite!r}")
+        super().__init__(functools.partial(_train, module, loss_fn, optimizer, clip_norm))
+        self._parts = module, loss_fn, optimizer, clip_norm, on_nonfinite
+        self.skipped = 0
+
+    @property
+    def model(self) -> Module:
+        """The module that it trains."""
+        return self._parts[0]
+
+    @property
+    def loss_fn(self) -> Callable[..., Tensor]:
+        """The function of the model's output and the target."""
+        return self._parts[1]
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """The optimizer."""
+        return self._parts[2]
+
+    @property
+    def clip_norm(self) -> float | None:
+        """The limit on the norm of the gradients."""
+        return self._parts[3]
+
+    @property
+    def on_nonfinite(self) -> str:
+        """What a NaN or infinite value does: "raise" or "skip"."""
+        return self._parts[4]
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *batch: Any) -> Tensor: ...  # type: ignore[override]
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self
+
+    def _prepare(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(plain_array(arg) if _is_batch(arg) else arg for arg in args)
+
+    def _on_nonfinite(self, error: FloatingPointError) -> Tensor:
+        if self.on_nonfinite == "raise":
+            raise error
+        self.skipped += 1
+        return tensor(math.nan)

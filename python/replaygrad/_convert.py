@@ -1,0 +1,67 @@
+"""From lists, arrays of any kind and objects with `__array__` to what the engine reads."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core
+from ._compile import context
+from ._compile.floats import TracedFloat
+from ._dtypes import widened
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor, TensorLike
+
+
+def plain_array(data: object) -> NDArray[Any]:
+    """Returns a contiguous, aligned, native array of one of our dtypes, copying only if it must."""
+    if "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray):
+        raise TypeError("a masked array would lose its mask; pass array.filled(value)")
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(
+            f"cannot make a tensor of this {type(data).__name__}: {error} "
+            "Give every row the same length."
+        ) from None
+    kind = widened(array.dtype)
+    if kind is None:
+        held = type(data).__name__ if array.ndim == 0 else f"{array.dtype.name} data"
+        raise TypeError(f"cannot make a tensor of {held}; pass real numbers or bools")
+    if array.dtype.kind == "u" and array.itemsize == 8 and array.size and array.max() >= 1 << 63:
+        raise ValueError(f"the uint64 value {array.max()} does not fit int64; convert it to float")
+    return np.require(array, kind._name, "CA")
+
+
+def is_bare(data: object) -> bool:
+    """Whether it is made of Python numbers, which have no precision of their own."""
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    is_number = isinstance(data, int | float | list | tuple | range)
+    return is_number and not isinstance(data, np.generic)
+
+
+def prepare(data: Any) -> object:
+    """Converts an operand that the engine cannot read as it is."""
+    if type(data) is TracedFloat:
+        return data.operand()
+    if isinstance(data, np.bool_ | np.integer | np.float16 | np.float32):
+        return data.item()
+    array = plain_array(data)
+    if not is_bare(data):
+        if _core.is_tracing() and isinstance(data, np.ndarray):
+            context.current().watcher.watch_array(data)
+        return array
+    return _core.weakened(_core.to_tensor(array))
+
+
+def operand(data: TensorLike) -> Tensor:
+    """Returns a tensor as it is, and anything else as a new tensor."""
+    if isinstance(data, _core.TensorBase):
+        return cast("Tensor", data)
+    tensor = _core.to_tensor(data)
+    return tensor.float() if tensor.dtype.is_floating_point and is_bare(data) else tensor

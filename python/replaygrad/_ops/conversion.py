@@ -1,0 +1,90 @@
+"""Copies, and changes of dtype and device."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .. import _core, _dtypes
+from .._convert import operand
+from .._device import DeviceLike, resolve_device
+from .._device import device as Device
+from .._dtypes import DTypeLike, resolve_dtype
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor, TensorLike
+
+
+def requested_dtype(
+    args: tuple[Any, ...], dtype: DTypeLike | None, device: DeviceLike | None
+) -> _dtypes.dtype | None:
+    """Reads the arguments of `to`: a device, a dtype, both, or a tensor to take them from."""
+    for arg in args:
+        if isinstance(arg, _core.TensorBase):
+            dtype = _dtypes.DTYPES[arg._dtype]
+        elif isinstance(arg, Device) or (isinstance(arg, str) and not _names_dtype(arg)):
+            device = arg
+        elif arg is not None:
+            dtype = arg
+    resolve_device(device)
+    return None if dtype is None else resolve_dtype(dtype)
+
+
+def _names_dtype(name: str) -> bool:
+    return name.startswith(("float", "double", "int", "uint", "long", "bool", "half"))
+
+
+def to(
+    input: TensorLike,
+    *args: Any,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+) -> Tensor:
+    """Converts to a dtype, a device, or those of another tensor; copies only if need be."""
+    tensor = operand(input)
+    wanted = requested_dtype(args, dtype, device) or tensor.dtype
+    return tensor if wanted is tensor.dtype and not copy else _core.cast(input, wanted._code)
+
+
+def converted(input: TensorLike, dtype: _dtypes.dtype) -> Tensor:
+    """Returns a tensor of `dtype`: the input itself, if it is one."""
+    if isinstance(input, _core.TensorBase) and input._dtype == dtype._code:
+        return operand(input)
+    return _core.cast(input, dtype._code)
+
+
+def as_float32(input: TensorLike) -> Tensor:
+    """Converts to float32."""
+    return converted(input, _dtypes.float32)
+
+
+def as_float64(input: TensorLike) -> Tensor:
+    """Converts to float64."""
+    return converted(input, _dtypes.float64)
+
+
+def as_int64(input: TensorLike) -> Tensor:
+    """Converts to int64, rounding toward zero."""
+    return converted(input, _dtypes.int64)
+
+
+def as_bool(input: TensorLike) -> Tensor:
+    """Converts to bool: true where not zero."""
+    return converted(input, _dtypes.bool_)
+
+
+def on_cpu(input: TensorLike) -> Tensor:
+    """Returns the tensor on the CPU."""
+    return operand(input)
+
+
+def clone(input: TensorLike) -> Tensor:
+    """Returns a copy, through which gradients flow."""
+    return _core.to_tensor(operand(input))
+
+
+def contiguous(input: TensorLike) -> Tensor:
+    """Returns a tensor that `view` can give any shape: this one, or a copy."""
+    tensor = operand(input)
+    return tensor if tensor.is_contiguous() else clone(tensor)

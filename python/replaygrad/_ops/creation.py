@@ -1,0 +1,128 @@
+"""Making tensors from data, or of one number."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+from .._convert import operand, plain_array
+from .._device import DeviceLike, resolve_device
+from .._dtypes import DTypeLike, dtype, float32, resolve_dtype
+from .._shapes import integers
+from .conversion import converted
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor, TensorLike
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of every function that makes a tensor."""
+
+    dtype: DTypeLike | None
+    device: DeviceLike | None
+    requires_grad: bool
+    pin_memory: bool
+
+
+def chosen_dtype(op: str, options: Options, default: dtype = float32) -> dtype:
+    """Checks the options, and returns the dtype that they ask for."""
+    for name in options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"{op} got an unsupported argument {name!r}; leave it out")
+    resolve_device(options.get("device"))
+    return resolve_dtype(options.get("dtype"), default)
+
+
+def finished(tensor: Tensor, options: Options) -> Tensor:
+    """Applies `requires_grad` to a new tensor."""
+    return tensor.requires_grad_() if options.get("requires_grad") else tensor
+
+
+def tensor(data: TensorLike, **options: Unpack[Options]) -> Tensor:
+    """Returns a copy of `data` with no history. Python floats become float32 by default."""
+    source = np.asarray(data) if isinstance(data, np.generic) else data
+    if options.get("dtype") is None:
+        source = operand(source)
+    kind = chosen_dtype("tensor", options, getattr(source, "dtype", float32))
+    source = source.detach() if isinstance(source, _core.TensorBase) else source
+    return finished(_core.cast(source, kind._code), options)
+
+
+def as_tensor(
+    data: TensorLike, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Tensor:
+    """Converts `data`, and shares its memory and its history where it can."""
+    resolve_device(device)
+    if isinstance(data, np.ndarray) and not _core.is_tracing():
+        data = from_numpy(data)
+    if not isinstance(data, _core.TensorBase):
+        return tensor(data, dtype=dtype)
+    return operand(data) if dtype is None else converted(data, resolve_dtype(dtype))
+
+
+def from_numpy(array: NDArray[Any]) -> Tensor:
+    """Returns a tensor on the array's own memory, if that is contiguous, writable, and of one of
+    our dtypes. Any other array is copied."""
+    if isinstance(array, _core.TensorBase) and _core.is_tracing():
+        # An array that was passed to a compiled function is a tensor there already.
+        return operand(array)
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"from_numpy takes a NumPy array, not {type(array).__name__}; use tensor()")
+    shared = _core.from_numpy(plain_array(array) if type(array) is np.memmap else array)
+    return _core.to_tensor(array) if shared is None else shared
+
+
+def full(size: Sequence[int], fill_value: TensorLike, **options: Unpack[Options]) -> Tensor:
+    """Returns a tensor of shape `size` with one number in every element."""
+    fill = operand(fill_value)
+    if fill.ndim:
+        raise ValueError(f"full: fill_value must be one number, not of shape {tuple(fill.shape)}")
+    kind = chosen_dtype("full", options, fill.dtype)
+    return finished(
+        _core.full(integers("full", "a size", [size], 0), fill_value, kind._code), options
+    )
+
+
+def _filled(op: str, size: Sequence[Any], number: int, options: Options) -> Tensor:
+    shape = integers(op, "a size", size, 0)
+    return finished(_core.full(shape, number, chosen_dtype(op, options)._code), options)
+
+
+def zeros(*size: int | Sequence[int], **options: Unpack[Options]) -> Tensor:
+    """Returns zeros of shape `size`."""
+    return _filled("zeros", size, 0, options)
+
+
+def ones(*size: int | Sequence[int], **options: Unpack[Options]) -> Tensor:
+    """Returns ones of shape `size`."""
+    return _filled("ones", size, 1, options)
+
+
+def empty(*size: int | Sequence[int], **options: Unpack[Options]) -> Tensor:
+    """Returns a tensor of shape `size`, to be filled. It holds zeros."""
+    return _filled("empty", size, 0, options)
+
+
+def full_like(input: TensorLike, fill_value: TensorLike, **options: Unpack[Options]) -> Tensor:
+    """Returns `fill_value` in the shape and dtype of `input`."""
+    like = operand(input)
+    kind = chosen_dtype("full_like", options, like.dtype)
+    return finished(_core.full(like._shape, fill_value, kind._code, like._order), options)
+
+
+def zeros_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
+    """Returns zeros in the shape and dtype of `input`."""
+    return full_like(input, 0, **options)
+
+
+def ones_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
+    """Returns ones in the shape and dtype of `input`."""
+    return full_like(input, 1, **options)
+
+
+def empty_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
+    """Returns a tensor in the shape and dtype of `input`, to be filled. It holds zeros."""
+    return full_like(input, 0, **options)

@@ -1,0 +1,81 @@
+"""Shapes and axes, as users write them."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, TypeAlias
+
+Dims: TypeAlias = int | Sequence[int] | None
+
+# Any size or step past this is refused by the engine; this keeps it within a machine word.
+_LARGEST = 1 << 62
+
+
+class Size(tuple[int, ...]):
+    """The extent of each dimension of a tensor."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        """Returns the number of elements."""
+        return math.prod(self)
+
+
+def integer(op: str, name: str, value: SupportsIndex, minimum: int = -_LARGEST) -> int:
+    """Checks that an argument is an integer of at least `minimum`."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{op}: {name} must be an integer, not {value!r}") from None
+    if number < minimum:
+        raise ValueError(f"{op}: {name} must be at least {minimum}, not {number}")
+    if number > _LARGEST:
+        raise ValueError(f"{op}: {name} is too large: {number}")
+    return number
+
+
+def integers(op: str, name: str, values: Sequence[Any], minimum: int = -_LARGEST) -> list[int]:
+    """Reads integers that were given one by one, or as one sequence."""
+    if len(values) == 1 and (isinstance(values[0], Sequence) or getattr(values[0], "ndim", 0)):
+        values = values[0]
+    return [integer(op, name, value, minimum) for value in values]
+
+
+def repeated(op: str, name: str, value: int | Sequence[int], count: int, minimum: int) -> list[int]:
+    """Reads one integer for each of `count` spatial dimensions, or one for all of them."""
+    numbers = integers(op, name, [value], minimum)
+    if len(numbers) not in (1, count):
+        raise ValueError(f"{op}: {name} must be one integer or {count}, not {value!r}")
+    return numbers * (count // len(numbers))
+
+
+def axis(op: str, dim: int, rank: int) -> int:
+    """Returns a dimension counted from the start. A 0-d tensor takes 0 and -1."""
+    count = max(rank, 1)
+    number = integer(op, "a dimension", dim)
+    if not -count <= number < count:
+        raise IndexError(
+            f"{op}: dimension {number} is out of range; expected one from {-count} to {count - 1}"
+        )
+    return number % count
+
+
+def axes(op: str, dims: Dims, rank: int) -> list[int]:
+    """Returns the dimensions that a reduction names: all of them for None or an empty sequence."""
+    named = [] if dims is None else integers(op, "a dimension", [dims])
+    return [axis(op, dim, rank) for dim in named] or list(range(rank))
+
+
+def completed(op: str, sizes: Sequence[Any], old: Sequence[int]) -> list[int]:
+    """Returns a new shape for the elements of `old`, with its -1, if it has one, worked out."""
+    shape = integers(op, "a size", sizes, -1)
+    if -1 not in shape:
+        return shape
+    known = math.prod(size for size in shape if size != -1)
+    if shape.count(-1) > 1 or known == 0 or math.prod(old) % known:
+        raise ValueError(
+            f"{op}: the {math.prod(old)} elements of shape {tuple(old)} do not determine "
+            f"a shape {tuple(shape)}; use one -1, and other sizes that divide that count"
+        )
+    shape[shape.index(-1)] = math.prod(old) // known
+    return shape

@@ -1,0 +1,86 @@
+"""Turning gradient tracking on and off, for the present thread."""
+
+import functools
+import inspect
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar, cast
+
+from .. import _core
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def is_grad_enabled() -> bool:
+    """Returns whether ops on this thread track gradients."""
+    return _core.is_grad_enabled()
+
+
+class _Mode:
+    """A context manager and a decorator that sets the mode."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self._earlier: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._earlier.append(_core.set_grad_enabled(self._enabled))
+
+    def __exit__(self, *exception: object) -> None:
+        _core.set_grad_enabled(self._earlier.pop())
+
+    def __call__(self, function: _F) -> _F:
+        enabled = self._enabled
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with _Mode(enabled):
+                return function(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            steps, sent = function(*args, **kwargs), None
+            while True:
+                try:
+                    with _Mode(enabled):
+                        item = steps.send(sent)
+                except StopIteration as end:
+                    return end.value
+                sent = yield item
+
+        wrapper = generate if inspect.isgeneratorfunction(function) else call
+        return cast(_F, functools.wraps(function)(wrapper))
+
+
+class _FixedMode(_Mode):
+    """A mode that can also decorate a function without parentheses."""
+
+    def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
+        return super().__new__(cls) if function is None else cls()(function)
+
+
+class no_grad(_FixedMode):
+    """Turns gradient tracking off, as a context manager or a decorator."""
+
+    def __init__(self) -> None:
+        super().__init__(False)
+
+
+class enable_grad(_FixedMode):
+    """Turns gradient tracking on, as a context manager or a decorator."""
+
+    def __init__(self) -> None:
+        super().__init__(True)
+
+
+class set_grad_enabled(_Mode):
+    """Sets gradient tracking at once. As a context manager it restores the earlier mode."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(mode)
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        if not self._earlier:
+            super().__enter__()
+
+    def __call__(self, function: _F) -> _F:
+        self.__exit__()
+        return super().__call__(function)

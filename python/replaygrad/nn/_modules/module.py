@@ -1,0 +1,291 @@
+"""The base class of layers and models."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from ... import _core
+from ..._compile import context
+from ..._convert import operand
+from ..._device import DeviceLike
+from ..._dtypes import DTypeLike, float32, float64
+from ..._ops.conversion import converted, requested_dtype
+from ..._tensor import Tensor, TensorLike
+from ...autograd import no_grad
+from ...autograd._leaves import clear_grad
+from .._parameter import Parameter
+
+# The kinds of member. A transient buffer is left out of the state dict.
+_PARAMETER, _BUFFER, _TRANSIENT, _MODULE = "parameter", "buffer", "transient buffer", "module"
+
+
+class IncompatibleKeys(NamedTuple):
+    """The keys that `load_state_dict` found on one side only."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class Module(context.Watched):
+    """Subclass it, assign layers and parameters in `__init__`, and define `forward`."""
+
+    training: bool
+    # Members are ordinary attributes. This holds their kinds, in the order of registration.
+    _kinds: dict[str, str]
+
+    def __init__(self) -> None:
+        if _core.is_tracing():
+            context.current().watcher.ignore(self)
+        vars(self).update(training=True, _kinds={})
+
+    if TYPE_CHECKING:
+        forward: Callable[..., Any]
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    else:
+
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            """Computes the module's output. Call the module itself, not this."""
+            raise NotImplementedError(f"{type(self).__name__} must define forward")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self._report_use()
+        return self.forward(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        kind = vars(self).get("_kinds", {}).get(name)
+        if isinstance(value, Parameter):
+            kind = _PARAMETER
+        elif isinstance(getattr(value, "_compiled_module", value), Module):
+            kind = _MODULE
+        if kind is None:
+            super().__setattr__(name, value)
+        else:
+            self._register(name, value, kind)
+
+    def __delattr__(self, name: str) -> None:
+        self._kinds.pop(name, None)
+        super().__delattr__(name)
+
+    def _register(self, name: str, value: Any, kind: str) -> None:
+        if "_kinds" not in vars(self):
+            raise AttributeError(f"call super().__init__() before assigning the {kind} {name!r}")
+        if not isinstance(name, str) or not name or "." in name:
+            raise ValueError(f"a {kind}'s name must be a string with no '.', not {name!r}")
+        if hasattr(Module, name) or name in ("training", "_kinds"):
+            raise ValueError(f"the name {name!r} belongs to Module; call the {kind} something else")
+        if kind in (_BUFFER, _TRANSIENT) and value is not None:
+            value = operand(value)
+            value._mark_as_state()
+        wanted = {_PARAMETER: Parameter, _MODULE: Module}.get(kind, Tensor)
+        if value is not None and not isinstance(getattr(value, "_compiled_module", value), wanted):
+            raise TypeError(
+                f"the {kind} {name!r} must be a {wanted.__name__} or None, not "
+                f"{type(value).__name__}; wrap it, or write into the old one with copy_()"
+            )
+        self._kinds[name] = kind
+        super().__setattr__(name, value)
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Adds a parameter, or a place for one."""
+        self._register(name, param, _PARAMETER)
+
+    def register_buffer(
+        self, name: str, tensor: TensorLike | None, persistent: bool = True
+    ) -> None:
+        """Adds state that is not trained. It is in the state dict if it is `persistent`."""
+        self._register(name, tensor, _BUFFER if persistent else _TRANSIENT)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Adds a child module."""
+        self._register(name, module, _MODULE)
+
+    def _members(self, *kinds: str) -> list[tuple[str, Any]]:
+        self._report_use()
+        named = ((name, vars(self)[name]) for name, kind in self._kinds.items() if kind in kinds)
+        return [(name, member) for name, member in named if member is not None]
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """Yields each direct child once, with its name."""
+        return _distinct(iter(self._members(_MODULE)))
+
+    def children(self) -> Iterator[Module]:
+        """Yields each direct child once."""
+        return (child for _, child in self.named_children())
+
+    def _tree(self, prefix: str) -> Iterator[tuple[str, Module]]:
+        yield prefix, self
+        for name, child in self._members(_MODULE):
+            yield from child._tree(_joined(prefix, name))
+
+    def named_modules(
+        self, *, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """Yields this module and all below it, with dotted names."""
+        return _distinct(self._tree(prefix)) if remove_duplicate else self._tree(prefix)
+
+    def modules(self) -> Iterator[Module]:
+        """Yields this module and all below it."""
+        return (module for _, module in self.named_modules())
+
+    def _tensors(self, prefix: str, recurse: bool, *kinds: str) -> Iterator[tuple[str, Any]]:
+        for path, module in self._tree(prefix) if recurse else [(prefix, self)]:
+            for kind in kinds:
+                for name, tensor in module._members(kind):
+                    yield _joined(path, name), tensor
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """Yields the parameters with their dotted names."""
+        named = self._tensors(prefix, recurse, _PARAMETER)
+        return _distinct(named) if remove_duplicate else named
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """Yields each parameter once."""
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """Yields the buffers with their dotted names."""
+        named = self._tensors(prefix, recurse, _BUFFER, _TRANSIENT)
+        return _distinct(named) if remove_duplicate else named
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Yields each buffer once."""
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def state_dict(self, *, prefix: str = "") -> dict[str, Tensor]:
+        """Returns read-only snapshots of the parameters and buffers; no later step changes them."""
+        named = self._tensors("", True, _PARAMETER, _BUFFER)
+        return OrderedDict((prefix + name, tensor._snapshot()) for name, tensor in named)
+
+    @no_grad()
+    def load_state_dict(
+        self, state_dict: Mapping[str, TensorLike], strict: bool = True
+    ) -> IncompatibleKeys:
+        """Copies tensors or arrays into the parameters and buffers. If it fails, nothing changes.
+
+        Without `strict`, keys may be missing or unexpected, and are returned.
+        """
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(f"load_state_dict takes a dict, not {type(state_dict).__name__}")
+        own = dict(self._tensors("", True, _PARAMETER, _BUFFER))
+        missing = [name for name in own if name not in state_dict]
+        unexpected = [name for name in state_dict if name not in own]
+        problems = [
+            f"{what} keys {names}"
+            for what, names in (("missing", missing), ("unexpected", unexpected))
+            if strict and names
+        ]
+        loaded = {}
+        for name in own.keys() & state_dict.keys():
+            try:
+                # A copy in the final layout, so that the writes below cannot fail or interfere.
+                value = _core.cast(state_dict[name], own[name]._dtype)
+            except (TypeError, ValueError) as error:
+                raise type(error)(f"load_state_dict: {name}: {error}") from None
+            if value._shape == own[name]._shape:
+                loaded[name] = _core.to_tensor(value, own[name]._order)
+            else:
+                problems.append(f"{name} has shape {value._shape}, not {own[name]._shape}")
+        if problems:
+            raise ValueError(
+                f"load_state_dict: the state does not fit this {type(self).__name__}: "
+                f"{'; '.join(sorted(problems))}. Build the model as it was when it was saved"
+            )
+        for name, value in loaded.items():
+            own[name].copy_(value)
+        return IncompatibleKeys(missing, unexpected)
+
+    def train(self, mode: bool = True) -> Self:
+        """Puts this module and all below it in training mode, or takes them out of it."""
+        if not isinstance(mode, bool):
+            raise TypeError(f"train takes True or False, not {type(mode).__name__}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        """Takes this module and all below it out of training mode."""
+        return self.train(False)
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Calls `fn` on each module below this one, children first, and then on this one."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freezes or unfreezes every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clears the gradient of every parameter."""
+        for parameter in self.parameters():
+            clear_grad(parameter, set_to_none)
+
+    @no_grad()
+    def to(
+        self,
+        *args: Any,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+        non_blocking: bool = False,
+    ) -> Self:
+        """Converts the floating parameters and buffers in place, and returns this module."""
+        wanted = requested_dtype(args, dtype, device)
+        if wanted is None:
+            return self
+        if not wanted.is_floating_point:
+            raise TypeError(f"a module converts to float32 or float64, not {wanted}")
+        for tensor in (*self.parameters(), *self.buffers()):
+            if tensor.is_floating_point() and tensor.dtype is not wanted:
+                grad, tensor.data = tensor.grad, converted(tensor, wanted)
+                tensor.grad = None if grad is None else converted(grad, wanted)
+        return self
+
+    def float(self) -> Self:
+        """Converts the floating parameters and buffers to float32."""
+        return self.to(float32)
+
+    def double(self) -> Self:
+        """Converts the floating parameters and buffers to float64."""
+        return self.to(float64)
+
+    def cpu(self) -> Self:
+        """Moves the module to the CPU."""
+        return self.to("cpu")
+
+    def extra_repr(self) -> str:
+        """Returns the settings that `repr` shows."""
+        return ""
+
+    def __repr__(self) -> str:
+        lines = self.extra_repr().splitlines()
+        children = [f"({name}): {child!r}" for name, child in self._members(_MODULE)]
+        if children or len(lines) > 1:
+            body = textwrap.indent("\n".join(lines + children), "  ")
+            return f"{type(self).__name__}(\n{body}\n)"
+        return f"{type(self).__name__}({''.join(lines)})"
+
+
+def _joined(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def _distinct(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    seen = set()
+    for name, member in named:
+        if id(member) not in seen:
+            seen.add(id(member))
+            yield name, member

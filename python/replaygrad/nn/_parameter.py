@@ -1,0 +1,37 @@
+"""The tensors that a module trains."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Self
+
+from .. import _core
+from .._convert import operand
+from .._device import DeviceLike
+from .._dtypes import DTypeLike
+from .._ops.creation import chosen_dtype, empty
+from .._tensor import Tensor, TensorLike
+
+
+class Parameter(Tensor):
+    """A tensor that a module registers when it is assigned as an attribute. It shares `data`."""
+
+    def __new__(cls, data: TensorLike | None = None, requires_grad: bool = True) -> Self:
+        tensor = empty(0) if data is None else operand(data).detach()
+        self = _core.TensorBase.__new__(cls, tensor.clone() if tensor._is_snapshot else tensor)
+        self._mark_as_state()
+        return self.requires_grad_(requires_grad)
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
+
+
+def new_parameter(
+    shape: Sequence[int],
+    device: DeviceLike | None,
+    dtype: DTypeLike | None,
+    order: Sequence[int] | None = None,
+) -> Parameter:
+    """Returns a parameter of zeros. `order` lays its dimensions out in memory, outermost first."""
+    kind = chosen_dtype("a layer", {"device": device, "dtype": dtype})
+    return Parameter(_core.full(shape, 0, kind._code, order))

@@ -1,0 +1,10 @@
+"""Activation functions."""
+
+from ..._convert import operand
+from ..._ops import elementwise
+from ..._tensor import Tensor, TensorLike
+
+
+def relu(input: TensorLike, inplace: bool = False) -> Tensor:
+    """Returns `max(input, 0)`."""
+    return operand(input).relu_() if inplace else elementwise.relu(input)

@@ -1,0 +1,9 @@
+"""Dense layers."""
+
+from ... import _core
+from ..._tensor import Tensor, TensorLike
+
+
+def linear(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
+    """Maps (..., in) to (..., out), with `weight` (out, in) and `bias` (out,)."""
+    return _core.linear(input, weight, bias)

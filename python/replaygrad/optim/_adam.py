@@ -1,0 +1,81 @@
+"""Adam."""
+
+from typing import Any
+
+from .. import _core
+from .._dtypes import float64
+from .._ops.creation import zeros, zeros_like
+from .._ops.elementwise import maximum
+from .._tensor import Tensor
+from ._optimizer import Optimizer, Params, check_range
+
+
+class Adam(Optimizer):
+    """Adam. `weight_decay` is an L2 penalty, unless it is decoupled from the gradient."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        fused: bool | None = None,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "betas": betas,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "amsgrad": amsgrad,
+            "maximize": maximize,
+            "decoupled_weight_decay": decoupled_weight_decay,
+        }
+        super().__init__(params, defaults)
+
+    def _checked(self, group: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(group["betas"], tuple | list) or len(group["betas"]) != 2:
+            raise ValueError(f"betas must be two numbers, not {group['betas']!r}")
+        check_range(group, "lr", "eps", "weight_decay")
+        check_range(group, "betas", below=1)
+        return group
+
+    def _new_state(self, parameter: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
+        moments = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * group["amsgrad"]]
+        return {"step": zeros((), dtype=float64), **{key: zeros_like(parameter) for key in moments}}
+
+    def _has_started(self, state: dict[str, Any]) -> bool:
+        return bool(state.get("step", True))
+
+    def _update(self, group: dict[str, Any], parameters: list[Tensor]) -> None:
+        if group["amsgrad"]:
+            for parameter in parameters:
+                self._update_amsgrad(group, parameter)
+            return
+        states = [
+            (p, *self._state_of(p, group, "exp_avg", "exp_avg_sq", "step")) for p in parameters
+        ]
+        tuning = group["lr"], *group["betas"], group["eps"], group["weight_decay"]
+        _core.adam_step(states, tuning, group["decoupled_weight_decay"], group["maximize"])
+
+    def _update_amsgrad(self, group: dict[str, Any], parameter: Tensor) -> None:
+        keys = "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "step"
+        mean, square, largest, step = self._state_of(parameter, group, *keys)
+        (beta1, beta2), lr, decay = group["betas"], group["lr"], group["weight_decay"]
+        assert parameter.grad is not None
+        grad = -parameter.grad if group["maximize"] else parameter.grad
+        if group["decoupled_weight_decay"]:
+            parameter.mul_(1 - lr * decay)
+        elif decay != 0:
+            grad = grad + decay * parameter
+        step.add_(1)
+        mean.add_((1 - beta1) * (grad - mean))
+        square.copy_(beta2 * square + (1 - beta2) * grad * grad)
+        largest.copy_(maximum(largest, square))
+        denominator = largest.sqrt() / (1 - beta2**step).sqrt() + group["eps"]
+        parameter.sub_(lr / (1 - beta1**step) * mean / denominator)

@@ -1,0 +1,74 @@
+"""The dicts of an optimizer, which tell a trace how it depends on them."""
+
+from typing import Any
+
+from .. import _core
+from .._compile import context
+from .._compile.context import WatchedDict
+from .._core import TraceError
+
+
+def _are_floats(value: object) -> bool:
+    items = value if isinstance(value, tuple | list) and value else [value]
+    return all(isinstance(item, float) for item in items)
+
+
+class ParamGroup(WatchedDict):
+    """Parameters and their hyperparameters. Under a trace, each float in it is an input of the
+    plan, so a scheduler causes no new trace."""
+
+    _guards_itself = True
+
+    def __getitem__(self, key: str) -> Any:
+        value = dict.__getitem__(self, key)
+        if not _core.is_tracing():
+            return value
+        recording = context.current()
+        if isinstance(value, float):
+            return recording.hyperparameter(self, key, None, value)
+        if _are_floats(value):
+            return tuple(recording.hyperparameter(self, key, i, x) for i, x in enumerate(value))
+        recording.watcher.guard("item", self, key, f"the optimizer's {key!r}", None)
+        if key == "params":
+            recording.watcher.guard_list(value, "the optimizer's parameters")
+        else:
+            recording.watcher.use(value, f"the optimizer's {key!r}", None, ())
+        return value
+
+    def __setitem__(self, key: str, value: object) -> None:
+        old = dict.get(self, key)
+        if type(value) is int and isinstance(old, float):
+            value = float(value)
+        if _core.is_tracing() or not (_are_floats(old) and _are_floats(value)):
+            self._changed()
+        dict.__setitem__(self, key, value)
+
+    def _changed(self) -> None:
+        if _core.is_tracing():
+            raise TraceError(
+                "the function changes a hyperparameter, which a replay would not do; call "
+                "scheduler.step(), or assign to param_groups, outside the function"
+            )
+        super()._changed()
+
+    def __iter__(self) -> Any:
+        # Defining it makes `**group` and `dict(group)` read through `__getitem__`.
+        return dict.__iter__(self)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        if key not in self and _core.is_tracing():
+            context.current().watcher.guard("item", self, key, f"the optimizer's {key!r}", None)
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def items(self) -> Any:
+        return {key: self[key] for key in self}.items()
+
+    def values(self) -> Any:
+        return {key: self[key] for key in self}.values()
+
+
+class States(WatchedDict):
+    """The state of each parameter, which starts as an empty dict."""
+
+    def __missing__(self, parameter: object) -> Any:
+        return self.setdefault(parameter, WatchedDict())

@@ -1,0 +1,209 @@
+"""The base class of optimizers: parameter groups, state, and saving both."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import _core
+from .._compile import context
+from .._convert import operand
+from .._tensor import Tensor
+from ..autograd import enable_grad, no_grad
+from ..autograd._leaves import clear_grad
+from ._groups import ParamGroup, States
+
+Params: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]]
+
+
+class Optimizer(context.Watched):
+    """The base of optimizers. A subclass defines `step` in tensor ops, and can be compiled if it
+    makes its state, as tensors, in `__init__`."""
+
+    def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
+        if isinstance(params, Tensor | set) or not isinstance(params, Iterable):
+            raise TypeError(
+                "an optimizer takes a list of tensors or of dicts, such as model.parameters(), "
+                f"not a {type(params).__name__}"
+            )
+        groups: list[Any] = list(params)
+        if not groups:
+            raise ValueError("the optimizer got no parameters; pass model.parameters() afresh")
+        self.defaults = defaults
+        self.state: dict[Tensor, Any] = States()
+        self._groups: list[dict[str, Any]] = []
+        for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
+            self.add_param_group(group)
+
+    @property
+    def param_groups(self) -> list[dict[str, Any]]:
+        """The groups: dicts of `"params"` and hyperparameters, which may be changed at any time."""
+        if _core.is_tracing():
+            self._report_use()
+            context.current().watcher.guard_list(self._groups, "the optimizer's groups")
+        return self._groups
+
+    @param_groups.setter
+    def param_groups(self, groups: list[dict[str, Any]]) -> None:
+        self._groups = [g if isinstance(g, ParamGroup) else ParamGroup(g) for g in groups]
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Adds `"params"`, with any hyperparameters that differ from the defaults."""
+        if not isinstance(param_group, dict) or "params" not in param_group:
+            raise TypeError("a parameter group is a dict with the key 'params'")
+        params = param_group["params"]
+        params = [params] if isinstance(params, Tensor) else list(params)
+        known = {id(p) for group in self._groups for p in group["params"]}
+        for parameter in params:
+            if not isinstance(parameter, Tensor):
+                raise TypeError(f"an optimizer trains tensors, not {type(parameter).__name__}")
+            if not parameter.is_leaf:
+                raise ValueError("an optimizer trains leaf tensors; wrap this one in nn.Parameter")
+            if id(parameter) in known:
+                raise ValueError("a parameter is given to the optimizer twice; list it once")
+            known.add(id(parameter))
+        group = self._checked({**self.defaults, **param_group, "params": params})
+        self._groups.append(ParamGroup(group))
+        _core.note_change()
+
+    def _checked(self, group: dict[str, Any]) -> dict[str, Any]:
+        """Returns a group's settings in their usual types, or raises."""
+        return group
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clears the gradient of every parameter."""
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                clear_grad(parameter, set_to_none)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Updates the parameters that have a gradient. A `closure` is called first, to compute
+        the gradients, and its result is returned."""
+        loss = None if closure is None else enable_grad()(closure)()
+        with no_grad():
+            for group in self.param_groups:
+                self._update(group, [p for p in group["params"] if p.grad is not None])
+        return loss
+
+    def _update(self, group: dict[str, Any], parameters: list[Tensor]) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define step")
+
+    def _new_state(self, parameter: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
+        """Returns the state of a parameter before its first update. Keys that start with an
+        underscore are not saved."""
+        return {}
+
+    def _has_started(self, state: dict[str, Any]) -> bool:
+        return bool(state)
+
+    def _state_of(self, parameter: Tensor, group: dict[str, Any], *keys: str) -> list[Tensor]:
+        """Returns tensors of a parameter's state, which is made on first use, outside any trace."""
+        state = self.state.get(parameter, {})
+        if not all(key in state for key in keys) or state[keys[0]].dtype is not parameter.dtype:
+            _core.untraced(lambda: self._adopt(parameter, self._fitted(parameter, group, state)))
+            if _core.is_tracing():
+                context.current().watcher.forget(self.state)
+                context.current().watcher.forget(self.state[parameter])
+        if _core.is_tracing():
+            guard, label = context.current().watcher.guard, "the optimizer's state"
+            found = guard("item", self.state, parameter, label, None)
+            return [guard("item", found, key, label, None) for key in keys]
+        return [self.state[parameter][key] for key in keys]
+
+    def _fitted(
+        self, parameter: Tensor, group: dict[str, Any], saved: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Returns a whole state for a parameter, with the values of `saved`."""
+        state: dict[str, Any] = self._new_state(parameter, group)
+        for key, value in saved.items():
+            if key in state and value is not None:
+                if operand(value)._shape != state[key]._shape:
+                    raise ValueError(
+                        f"the saved {key!r} has shape {operand(value)._shape}, not "
+                        f"{state[key]._shape}; build the model as it was when it was saved"
+                    )
+                state[key].copy_(value)
+            elif key not in state:
+                is_data = isinstance(value, Tensor | np.ndarray)
+                state[key] = operand(value).clone() if is_data else copy.deepcopy(value)
+        return state
+
+    def _adopt(self, parameter: Tensor, state: dict[str, Any]) -> None:
+        """Writes into the tensors that are there already, so that plans go on using them."""
+        own = self.state[parameter]
+        for key in own.keys() - state.keys():
+            del own[key]
+        for key, new in state.items():
+            old = own.get(key)
+            is_alike = isinstance(old, Tensor) and isinstance(new, Tensor)
+            if is_alike and (old._shape, old.dtype) == (new._shape, new.dtype):
+                old.copy_(new)
+            else:
+                own[key] = new
+
+    def state_dict(self) -> dict[str, Any]:
+        """Returns a snapshot of the state and the groups, with parameters as numbers."""
+
+        def saved(value: object) -> object:
+            return value._snapshot() if isinstance(value, Tensor) else copy.deepcopy(value)
+
+        states, groups, count = {}, [], 0
+        for group in self._groups:
+            numbers = list(range(count, count + len(group["params"])))
+            count += len(numbers)
+            settings = {key: saved(value) for key, value in group.items() if key != "params"}
+            groups.append({**settings, "params": numbers})
+            for number, parameter in zip(numbers, group["params"], strict=True):
+                state = self.state.get(parameter)
+                if state and self._has_started(state):
+                    states[number] = {
+                        k: saved(v) for k, v in state.items() if not k.startswith("_")
+                    }
+        return {"state": states, "param_groups": groups}
+
+    @no_grad()
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Restores what `state_dict` returned. If it fails, nothing changes."""
+        if (
+            not isinstance(state_dict, Mapping)
+            or not {"state", "param_groups"} <= state_dict.keys()
+        ):
+            raise ValueError("an optimizer's state is a dict of 'state' and 'param_groups'")
+        sizes = [
+            [len(g["params"]) for g in gs] for gs in (state_dict["param_groups"], self._groups)
+        ]
+        if sizes[0] != sizes[1]:
+            raise ValueError(
+                f"the saved groups have {sizes[0]} parameters, but this optimizer's have "
+                f"{sizes[1]}; build it as it was when it was saved"
+            )
+        settings, states = [], {}
+        for own, saved in zip(self._groups, state_dict["param_groups"], strict=True):
+            settings.append(self._checked({**own, **copy.deepcopy(saved), "params": own["params"]}))
+            for parameter, number in zip(own["params"], saved["params"], strict=True):
+                state = state_dict["state"].get(number, {})
+                if state or parameter in self.state:
+                    states[parameter] = self._fitted(parameter, settings[-1], state)
+        for own, new in zip(self._groups, settings, strict=True):
+            own.update(new)
+        for parameter, state in states.items():
+            self._adopt(parameter, state)
+
+    def __repr__(self) -> str:
+        groups = [{k: v for k, v in group.items() if k != "params"} for group in self._groups]
+        return f"{type(self).__name__}({', '.join(map(str, groups))})"
+
+
+def check_range(group: dict[str, Any], *names: str, below: float = float("inf")) -> None:
+    """Turns hyperparameters into floats, and refuses those outside [0, below)."""
+    for name in names:
+        value = group[name]
+        try:
+            numbers = tuple(map(float, value if isinstance(value, tuple | list) else [value]))
+        except (TypeError, ValueError):
+            raise TypeError(f"{name} must be a number, not {value!r}") from None
+        if not all(0 <= number < below for number in numbers):
+            raise ValueError(f"{name} must be in [0, {below}), not {value!r}")
+        if not isinstance(value, Tensor):
+            group[name] = numbers if isinstance(value, tuple | list) else numbers[0]

@@ -1,0 +1,111 @@
+//! The call of a compiled function: find the entry whose guards hold, and replay its plan.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::{PyTraverseError, PyVisit, intern};
+use replaygrad::{Error, Workspace};
+use smallvec::SmallVec;
+
+use crate::convert::{Object, wrap};
+use crate::entry::{Arguments, Entry, Leaf};
+use crate::errors::{Failure, Outcome};
+
+/// The base of Python's compiled function, which supplies `_call_slowly` and `_on_nonfinite`.
+#[pyclass(frozen, subclass, module = "replaygrad._core")]
+pub struct Dispatcher {
+    /// The one that was used last comes first.
+    #[pyo3(get, name = "_entries")]
+    entries: Py<PyList>,
+    workspace: Workspace,
+    replays: AtomicU64,
+}
+
+#[pymethods]
+impl Dispatcher {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs))]
+    fn new(_args: &Bound<'_, PyTuple>, _kwargs: Option<&Bound<'_, PyDict>>) -> Self {
+        let entries = PyList::empty(_args.py()).unbind();
+        Self { entries, workspace: Workspace::default(), replays: AtomicU64::new(0) }
+    }
+
+    #[getter]
+    fn _replays(&self) -> u64 {
+        self.replays.load(Relaxed)
+    }
+
+    #[pyo3(signature = (*args, **kwargs))]
+    fn __call__<'py>(
+        this: &Bound<'py, Self>,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> Outcome<Object<'py>> {
+        let py = this.py();
+        if kwargs.is_none_or(|kwargs| kwargs.is_empty()) && !replaygrad::is_tracing() {
+            let leaves: SmallVec<[Object<'py>; 4]> = args.iter().collect();
+            if let Some(result) =
+                replay(this, this.get().entries.bind(py), py.None().bind(py), &leaves)?
+            {
+                return Ok(result);
+            }
+        }
+        Ok(this.call_method1(intern!(py, "_call_slowly"), (args, kwargs))?)
+    }
+
+    /// The result in a tuple of one, or `None` if none of `entries` can serve the call.
+    fn _replay<'py>(
+        this: &Bound<'py, Self>,
+        entries: &Bound<'py, PyList>,
+        structure: &Object<'py>,
+        leaves: Vec<Object<'py>>,
+    ) -> Outcome<Option<(Object<'py>,)>> {
+        Ok(replay(this, entries, structure, &leaves)?.map(|result| (result,)))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.entries)
+    }
+}
+
+fn replay<'py>(
+    this: &Bound<'py, Dispatcher>,
+    entries: &Bound<'py, PyList>,
+    structure: &Object<'py>,
+    leaves: &[Object<'py>],
+) -> Outcome<Option<Object<'py>>> {
+    let (py, leaves) = (this.py(), Leaf::classify(leaves));
+    let mut arguments: Arguments<'_> = leaves.iter().filter_map(Leaf::argument).collect();
+    let given = arguments.len();
+    for (place, object) in entries.iter().enumerate() {
+        let entry = object.cast::<Entry>()?.get();
+        arguments.truncate(given);
+        if entry.admit(structure, &leaves, &mut arguments).is_err() {
+            continue;
+        }
+        if place > 0 && entries.get_item(place).is_ok_and(|found| found.is(&object)) {
+            entries.del_item(place)?;
+            entries.insert(0, &object)?;
+        }
+        let (plan, workspace) = (&entry.plan.get().0, &this.get().workspace);
+        let mut results = match py.detach(|| plan.call(workspace, &arguments)) {
+            Ok(Some(results)) => results,
+            // Another thread changed a tensor after the guards were checked.
+            Ok(None) => continue,
+            Err(error @ Error::NonFinite(_)) => {
+                let error = PyErr::from(Failure::from(error));
+                return Ok(Some(this.call_method1(intern!(py, "_on_nonfinite"), (error,))?));
+            }
+            Err(error) => return Err(error.into()),
+        };
+        this.get().replays.fetch_add(1, Relaxed);
+        let Some(rebuild) = &entry.rebuild else {
+            return results.pop().map(|result| wrap(py, result)).transpose();
+        };
+        let tensors =
+            results.into_iter().map(|result| wrap(py, result)).collect::<Outcome<Vec<_>>>()?;
+        return Ok(Some(rebuild.bind(py).call1((tensors,))?));
+    }
+    Ok(None)
+}

@@ -1,0 +1,312 @@
+//! Tracing a Python function to a plan, and the entry that says which calls the plan may serve.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyFloat, PyInt, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
+use replaygrad::{Argument, Executable};
+use smallvec::SmallVec;
+
+use crate::arrays::Ready;
+use crate::convert::{Object, wrap};
+use crate::errors::Outcome;
+use crate::guards::{self, Guard, GuardSpec, same};
+use crate::tensor::TensorBase;
+
+pub type Arguments<'a> = SmallVec<[Argument<'a>; 8]>;
+
+/// One leaf of a call's arguments.
+pub enum Leaf<'a> {
+    Tensor(&'a TensorBase),
+    Array(Ready<'a>),
+    Float(f64),
+    /// The same tensor or array as the leaf at this place.
+    Repeat(usize),
+    /// Anything else selects a plan.
+    Static(&'a Object<'a>),
+}
+
+impl<'a> Leaf<'a> {
+    pub fn classify(leaves: &'a [Object<'a>]) -> SmallVec<[Self; 4]> {
+        let classify = |(index, leaf): (usize, &'a Object<'a>)| {
+            let data = match (Ready::new(leaf), leaf.cast::<TensorBase>()) {
+                (Some(ready), _) => Self::Array(ready),
+                (_, Ok(base)) => Self::Tensor(base.get()),
+                _ => {
+                    return leaf
+                        .cast::<PyFloat>()
+                        .map_or(Self::Static(leaf), |x| Self::Float(x.value()));
+                }
+            };
+            leaves[..index].iter().position(|earlier| earlier.is(leaf)).map_or(data, Self::Repeat)
+        };
+        leaves.iter().enumerate().map(classify).collect()
+    }
+
+    pub fn argument(&self) -> Option<Argument<'_>> {
+        match self {
+            Self::Tensor(base) => Some(Argument::Tensor(base.tensor.clone())),
+            Self::Array(ready) => Some(Argument::Slice(ready.slice())),
+            Self::Float(number) => Some(Argument::Float(*number)),
+            Self::Repeat(_) | Self::Static(_) => None,
+        }
+    }
+}
+
+/// What an entry remembers of a leaf. The plan itself knows the types of the data.
+enum Key {
+    Data,
+    Float,
+    Repeat(usize),
+    Static(Py<PyAny>),
+}
+
+impl Key {
+    fn of(leaf: &Leaf<'_>) -> Self {
+        match leaf {
+            Leaf::Tensor(_) | Leaf::Array(_) => Self::Data,
+            Leaf::Float(_) => Self::Float,
+            Leaf::Repeat(place) => Self::Repeat(*place),
+            Leaf::Static(object) => Self::Static((*object).clone().unbind()),
+        }
+    }
+
+    fn fits(&self, leaf: &Leaf<'_>) -> bool {
+        match (self, leaf) {
+            (Self::Data, Leaf::Tensor(_) | Leaf::Array(_)) | (Self::Float, Leaf::Float(_)) => true,
+            (Self::Repeat(a), Leaf::Repeat(b)) => a == b,
+            (Self::Static(expected), Leaf::Static(found)) => same(found, expected.bind(found.py())),
+            _ => false,
+        }
+    }
+}
+
+#[pyclass(frozen, module = "replaygrad._core")]
+pub struct Plan(pub Executable);
+
+#[pymethods]
+impl Plan {
+    /// Instructions by kind; then temporaries, buffers, and unpooled, arena and constant bytes.
+    fn stats(&self) -> (BTreeMap<&'static str, usize>, [usize; 5]) {
+        let s = self.0.stats();
+        (
+            s.instructions,
+            [s.allocations, s.buffers, s.unpooled_bytes, s.arena_bytes, s.constant_bytes],
+        )
+    }
+
+    fn explain(&self) -> String {
+        self.0.explain()
+    }
+
+    fn is_equivalent(&self, other: &Self) -> bool {
+        self.0.is_equivalent(&other.0)
+    }
+}
+
+/// Traces `function`, which takes the leaves, with stand-ins for tensors, arrays and floats, and
+/// returns a list of tensors. It may be called more than once.
+#[pyfunction]
+pub fn trace<'py>(leaves: Vec<Object<'py>>, function: &Object<'py>) -> Outcome<Plan> {
+    let (py, kinds) = (function.py(), Leaf::classify(&leaves));
+    let arguments: Arguments<'_> = kinds.iter().filter_map(Leaf::argument).collect();
+    let executable = replaygrad::compile(&arguments, |stand_ins| {
+        let (mut stand_ins, mut given) = (stand_ins.iter(), Vec::<Object<'py>>::new());
+        for (kind, leaf) in kinds.iter().zip(&leaves) {
+            given.push(match kind {
+                Leaf::Static(_) => leaf.clone(),
+                Leaf::Repeat(place) => given[*place].clone(),
+                _ => wrap(py, stand_ins.next().expect("each argument has one").clone())?,
+            });
+        }
+        let results: Vec<Bound<'_, TensorBase>> = function.call1((given,))?.extract()?;
+        Outcome::Ok(results.iter().map(|result| result.get().tensor.clone()).collect())
+    });
+    executable.map(Plan)
+}
+
+#[pyfunction]
+pub fn is_tracing() -> bool {
+    replaygrad::is_tracing()
+}
+
+#[pyfunction]
+pub fn untraced<'py>(function: &Object<'py>) -> PyResult<Object<'py>> {
+    replaygrad::untraced(|| function.call0())
+}
+
+#[pyfunction]
+pub fn add_float_argument(py: Python<'_>) -> Outcome<Object<'_>> {
+    wrap(py, replaygrad::add_float_argument()?)
+}
+
+/// A hyperparameter: a dict, a key, and a place if the item is a tuple or a list.
+type Hyperparameter = (Py<PyAny>, Py<PyAny>, Option<usize>);
+/// A float that Python read: its place among the floats, its value, and whether only its being zero
+/// or not was read.
+type FloatRead = (usize, f64, bool);
+
+/// Why an entry cannot serve a call.
+pub enum Miss {
+    Structure,
+    GradMode,
+    Leaf(usize),
+    Hyperparameter,
+    Float(usize),
+    Plan,
+    Guard(usize),
+}
+
+#[pyclass(frozen, module = "replaygrad._core")]
+pub struct Entry {
+    #[pyo3(get)]
+    pub plan: Py<Plan>,
+    structure: Py<PyAny>,
+    keys: Vec<Key>,
+    grad_enabled: bool,
+    hyperparameters: Vec<Hyperparameter>,
+    float_reads: Vec<FloatRead>,
+    /// Those from `first_quiet` on can fail only after `note_change`.
+    guards: Vec<Guard>,
+    first_quiet: usize,
+    /// The count of changes when the quiet guards last held.
+    checked_at: AtomicU64,
+    /// Builds the result from the plan's tensors; `None` if it is the one tensor.
+    pub rebuild: Option<Py<PyAny>>,
+    /// Whatever Python keeps with the entry.
+    #[pyo3(get)]
+    notes: Py<PyAny>,
+}
+
+fn read_hyperparameter(py: Python<'_>, (group, key, place): &Hyperparameter) -> Option<f64> {
+    let mut found = guards::item(group.bind(py), key.bind(py))?;
+    if let Some(place) = place {
+        found = match found.cast::<PyTuple>() {
+            Ok(tuple) => tuple.get_item(*place).ok()?,
+            Err(_) => found.get_item(place).ok()?,
+        };
+    }
+    if let Ok(float) = found.cast::<PyFloat>() {
+        return Some(float.value());
+    }
+    (found.is_instance_of::<PyInt>() && !found.is_instance_of::<PyBool>())
+        .then(|| found.extract().ok())?
+}
+
+impl Entry {
+    /// If it can serve the call, it appends the hyperparameters to the leaves' `arguments`.
+    pub fn admit(
+        &self,
+        structure: &Object<'_>,
+        leaves: &[Leaf<'_>],
+        arguments: &mut Arguments<'_>,
+    ) -> Result<(), Miss> {
+        let py = structure.py();
+        let require = |holds: bool, miss: Miss| if holds { Ok(()) } else { Err(miss) };
+        require(
+            leaves.len() == self.keys.len() && same(structure, self.structure.bind(py)),
+            Miss::Structure,
+        )?;
+        require(self.grad_enabled == replaygrad::is_grad_enabled(), Miss::GradMode)?;
+        for (place, (key, leaf)) in self.keys.iter().zip(leaves).enumerate() {
+            require(key.fits(leaf), Miss::Leaf(place))?;
+        }
+        for hyperparameter in &self.hyperparameters {
+            arguments.push(Argument::Float(
+                read_hyperparameter(py, hyperparameter).ok_or(Miss::Hyperparameter)?,
+            ));
+        }
+        require(self.plan.get().0.accepts(arguments), Miss::Plan)?;
+        for &(place, expected, only_zero) in &self.float_reads {
+            let float = |argument: &Argument<'_>| {
+                if let Argument::Float(x) = argument { Some(*x) } else { None }
+            };
+            let holds = |found: f64| match only_zero {
+                true => (found == 0.0) == (expected == 0.0),
+                false => found.to_bits() == expected.to_bits(),
+            };
+            require(
+                arguments.iter().filter_map(float).nth(place).is_some_and(holds),
+                Miss::Float(place),
+            )?;
+        }
+        let changes = guards::changes();
+        let count = if self.checked_at.load(Relaxed) == changes {
+            self.first_quiet
+        } else {
+            self.guards.len()
+        };
+        if let Some(place) = self.guards[..count].iter().position(|guard| !guard.holds(py)) {
+            return Err(Miss::Guard(place));
+        }
+        self.checked_at.store(changes, Relaxed);
+        Ok(())
+    }
+}
+
+#[pymethods]
+impl Entry {
+    /// `call` is the structure and the leaves; `floats` the hyperparameters and the reads; `guards`
+    /// the ordinary ones and the quiet ones.
+    #[new]
+    fn new<'py>(
+        plan: Py<Plan>,
+        call: (Py<PyAny>, Vec<Object<'py>>),
+        floats: (Vec<Hyperparameter>, Vec<FloatRead>),
+        guards: (Vec<GuardSpec<'py>>, Vec<GuardSpec<'py>>),
+        rebuild: Option<Py<PyAny>>,
+        notes: Py<PyAny>,
+    ) -> PyResult<Self> {
+        let keys = Leaf::classify(&call.1).iter().map(Key::of).collect();
+        Ok(Self {
+            plan,
+            structure: call.0,
+            keys,
+            grad_enabled: replaygrad::is_grad_enabled(),
+            hyperparameters: floats.0,
+            float_reads: floats.1,
+            first_quiet: guards.0.len(),
+            guards: guards
+                .0
+                .into_iter()
+                .chain(guards.1)
+                .map(Guard::new)
+                .collect::<PyResult<_>>()?,
+            checked_at: AtomicU64::new(0),
+            rebuild,
+            notes,
+        })
+    }
+
+    /// Why it cannot serve a call, as a kind, a place and the plan's own words; `None` if it can.
+    fn objection<'py>(
+        &self,
+        structure: &Object<'py>,
+        leaves: Vec<Object<'py>>,
+    ) -> Option<(&'static str, usize, Option<String>)> {
+        let leaves = Leaf::classify(&leaves);
+        let mut arguments: Arguments<'_> = leaves.iter().filter_map(Leaf::argument).collect();
+        Some(match self.admit(structure, &leaves, &mut arguments).err()? {
+            Miss::Structure => ("structure", 0, None),
+            Miss::GradMode => ("grad mode", 0, None),
+            Miss::Leaf(place) => ("leaf", place, None),
+            Miss::Hyperparameter => ("hyperparameter", 0, None),
+            Miss::Float(place) => ("float", place, None),
+            Miss::Plan => ("plan", 0, self.plan.get().0.objection(&arguments)),
+            Miss::Guard(place) => ("guard", place, None),
+        })
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        let statics = self
+            .keys
+            .iter()
+            .filter_map(|key| if let Key::Static(held) = key { Some(held) } else { None });
+        let groups = self.hyperparameters.iter().flat_map(|(group, key, _)| [group, key]);
+        let own = [&self.structure, &self.notes].into_iter().chain(&self.rebuild);
+        own.chain(statics).chain(groups).try_for_each(|held| visit.call(held))?;
+        self.guards.iter().try_for_each(|guard| guard.traverse(&visit))
+    }
+}

@@ -1,0 +1,51 @@
+//! The engine's errors as Python exceptions.
+
+use pyo3::exceptions::{
+    PyFloatingPointError, PyIndexError, PyMemoryError, PyRuntimeError, PyTypeError, PyValueError,
+};
+use pyo3::{PyErr, create_exception};
+use replaygrad::Error;
+
+create_exception!(
+    replaygrad,
+    TraceError,
+    PyRuntimeError,
+    "A compiled function did something that a replay could not repeat."
+);
+
+/// Either side's error, so that `?` works on both.
+pub struct Failure(PyErr);
+
+pub type Outcome<T> = Result<T, Failure>;
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(match error {
+            Error::Value(message) => PyValueError::new_err(message),
+            Error::Type(message) => PyTypeError::new_err(message),
+            Error::Index(message) => PyIndexError::new_err(message),
+            Error::Memory(message) => PyMemoryError::new_err(message),
+            Error::NonFinite(message) => PyFloatingPointError::new_err(message),
+            Error::Trace(message) => TraceError::new_err(message),
+            other => PyRuntimeError::new_err(other.to_string()),
+        })
+    }
+}
+
+impl From<PyErr> for Failure {
+    fn from(error: PyErr) -> Self {
+        Self(error)
+    }
+}
+
+impl From<pyo3::CastError<'_, '_>> for Failure {
+    fn from(error: pyo3::CastError<'_, '_>) -> Self {
+        Self(error.into())
+    }
+}
+
+impl From<Failure> for PyErr {
+    fn from(failure: Failure) -> Self {
+        failure.0
+    }
+}

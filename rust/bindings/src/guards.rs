@@ -1,0 +1,133 @@
+//! The fast check that the Python state which a trace read is as it was.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyComplex, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit, intern};
+
+use crate::arrays::bytes_of;
+use crate::convert::Object;
+
+/// Rises whenever a module or an optimizer changes, so that their guards can be skipped otherwise.
+static CHANGES: AtomicU64 = AtomicU64::new(1);
+
+#[pyfunction]
+pub fn note_change() {
+    CHANGES.fetch_add(1, Relaxed);
+}
+
+pub fn changes() -> u64 {
+    CHANGES.load(Relaxed)
+}
+
+/// Whether a trace could not tell the two apart: numbers, strings, tuples and arrays by value, and
+/// all else by identity.
+#[pyfunction]
+pub fn same(found: &Object<'_>, expected: &Object<'_>) -> bool {
+    found.is(expected) || same_value(found, expected).unwrap_or(false)
+}
+
+fn same_value(found: &Object<'_>, expected: &Object<'_>) -> PyResult<bool> {
+    if let (Ok(a), Ok(b)) = (found.cast::<PyUntypedArray>(), expected.cast::<PyUntypedArray>()) {
+        if a.shape() != b.shape() || !a.dtype().is_equiv_to(&b.dtype()) {
+            return Ok(false);
+        }
+        return match (bytes_of(a), bytes_of(b)) {
+            (Some(a), Some(b)) => Ok(a == b),
+            _ => same_bytes(found, expected),
+        };
+    }
+    if !found.get_type().is(expected.get_type()) {
+        return Ok(false);
+    }
+    if let (Ok(a), Ok(b)) = (found.cast::<PyFloat>(), expected.cast::<PyFloat>()) {
+        return Ok(a.value().to_bits() == b.value().to_bits());
+    }
+    if let (Ok(a), Ok(b)) = (found.cast::<PyTuple>(), expected.cast::<PyTuple>()) {
+        return Ok(a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(&a, &b)));
+    }
+    let is_plain = found.is_instance_of::<PyInt>()
+        || found.is_instance_of::<PyString>()
+        || found.is_instance_of::<PyBytes>()
+        || found.is_instance_of::<PyComplex>();
+    if is_plain {
+        return found.eq(expected);
+    }
+    static SCALAR: pyo3::sync::PyOnceLock<Py<PyAny>> = pyo3::sync::PyOnceLock::new();
+    Ok(found.is_instance(SCALAR.import(found.py(), "numpy", "generic")?)?
+        && same_bytes(found, expected)?)
+}
+
+fn same_bytes(a: &Object<'_>, b: &Object<'_>) -> PyResult<bool> {
+    let name = intern!(a.py(), "tobytes");
+    a.call_method0(name)?.eq(b.call_method0(name)?)
+}
+
+/// How a guard reads its owner.
+#[derive(Clone, Copy)]
+enum Access {
+    Attribute,
+    /// Of a dict or a list, past any override of a subclass.
+    Item,
+    Length,
+    /// All the elements, in order, against a tuple.
+    Elements,
+}
+
+pub struct Guard {
+    access: Access,
+    owner: Py<PyAny>,
+    key: Py<PyAny>,
+    /// `None` if the attribute or item must be absent.
+    expected: Option<Py<PyAny>>,
+}
+
+/// The access, the owner, the key, and a tuple that holds the expected value or is empty.
+pub type GuardSpec<'py> = (String, Py<PyAny>, Py<PyAny>, Bound<'py, PyTuple>);
+
+/// An item of a dict or a list.
+pub fn item<'py>(container: &Object<'py>, key: &Object<'py>) -> Option<Object<'py>> {
+    match container.cast::<PyDict>() {
+        Ok(dict) => dict.get_item(key).ok()?,
+        Err(_) => container.cast::<PyList>().ok()?.get_item(key.extract().ok()?).ok(),
+    }
+}
+
+impl Guard {
+    pub fn new((access, owner, key, expected): GuardSpec<'_>) -> PyResult<Self> {
+        let access = match access.as_str() {
+            "attribute" => Access::Attribute,
+            "item" => Access::Item,
+            "length" => Access::Length,
+            "elements" => Access::Elements,
+            _ => return Err(PyValueError::new_err(format!("{access:?} is not a kind of guard"))),
+        };
+        Ok(Self { access, owner, key, expected: expected.iter().next().map(Bound::unbind) })
+    }
+
+    pub fn holds(&self, py: Python<'_>) -> bool {
+        let (owner, key) = (self.owner.bind(py), self.key.bind(py));
+        let found = match self.access {
+            Access::Attribute => {
+                key.cast::<PyString>().ok().and_then(|name| owner.getattr(name).ok())
+            }
+            Access::Item => item(owner, key),
+            Access::Length => owner.len().ok().map(|len| PyInt::new(py, len).into_any()),
+            Access::Elements => py.get_type::<PyTuple>().call1((owner,)).ok(),
+        };
+        match (found, &self.expected) {
+            (Some(found), Some(expected)) => same(&found, expected.bind(py)),
+            (found, expected) => found.is_none() && expected.is_none(),
+        }
+    }
+
+    pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        [&self.owner, &self.key]
+            .into_iter()
+            .chain(&self.expected)
+            .try_for_each(|held| visit.call(held))
+    }
+}

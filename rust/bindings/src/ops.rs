@@ -1,0 +1,180 @@
+//! The engine's ops. Python has already resolved negative axes and checked the kinds of arguments.
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use replaygrad::ops::{self, ConvOptions, Fold, Map, Reduction};
+use replaygrad::{Type, Value};
+use smallvec::SmallVec;
+
+use crate::convert::{Object, dtype_of, optional_value, value, wrap, wrap_value};
+use crate::errors::Outcome;
+
+fn unknown(what: &str, name: &str) -> PyErr {
+    PyValueError::new_err(format!("{name:?} is not {what}"))
+}
+
+#[pyfunction]
+#[pyo3(signature = (name, *inputs))]
+pub fn elementwise<'py>(name: &str, inputs: &Bound<'py, PyTuple>) -> Outcome<Object<'py>> {
+    let map = Map::named(name).ok_or_else(|| unknown("an elementwise op", name))?;
+    let values: SmallVec<[Value; 2]> =
+        inputs.iter().map(|input| value(&input)).collect::<Outcome<_>>()?;
+    wrap_value(inputs.py(), &map.of(&values.iter().collect::<SmallVec<[&Value; 3]>>())?)
+}
+
+#[pyfunction]
+pub fn power<'py>(base: &Object<'py>, exponent: &Object<'py>) -> Outcome<Object<'py>> {
+    wrap_value(base.py(), &value(base)?.pow(&value(exponent)?)?)
+}
+
+#[pyfunction]
+pub fn cast<'py>(input: &Object<'py>, dtype: usize) -> Outcome<Object<'py>> {
+    wrap_value(input.py(), &value(input)?.cast(dtype_of(dtype)?)?)
+}
+
+/// A new tensor of `fill`, broadcast to the shape. `order` lays its axes out in memory.
+#[pyfunction]
+#[pyo3(signature = (shape, fill, dtype, order=None))]
+pub fn full<'py>(
+    shape: Vec<usize>,
+    fill: &Object<'py>,
+    dtype: usize,
+    order: Option<Vec<usize>>,
+) -> Outcome<Object<'py>> {
+    let filled = value(fill)?.detach().cast(dtype_of(dtype)?)?.broadcast_to(&shape)?;
+    let order = order.unwrap_or_else(|| (0..shape.len()).collect());
+    wrap(fill.py(), replaygrad::Tensor::with_order(&filled, &order)?)
+}
+
+#[pyfunction]
+pub fn reduce<'py>(
+    name: &str,
+    input: &Object<'py>,
+    axes: Vec<usize>,
+    keep: bool,
+) -> Outcome<Object<'py>> {
+    let fold = match name {
+        "sum" => Fold::Sum,
+        "amax" => Fold::Max,
+        "amin" => Fold::Min,
+        "argmax" => Fold::ArgMax,
+        "argmin" => Fold::ArgMin,
+        _ => return Err(unknown("a reduction", name).into()),
+    };
+    wrap_value(input.py(), &value(input)?.reduce(fold, &axes, keep)?)
+}
+
+#[pyfunction]
+pub fn mean<'py>(input: &Object<'py>, axes: Vec<usize>, keep: bool) -> Outcome<Object<'py>> {
+    wrap_value(input.py(), &value(input)?.mean(&axes, keep)?)
+}
+
+#[pyfunction]
+pub fn softmax<'py>(input: &Object<'py>, axis: usize, log: bool) -> Outcome<Object<'py>> {
+    wrap_value(input.py(), &value(input)?.softmax(axis, log)?)
+}
+
+#[pyfunction]
+pub fn matmul<'py>(a: &Object<'py>, b: &Object<'py>) -> Outcome<Object<'py>> {
+    wrap_value(a.py(), &value(a)?.matmul(&value(b)?)?)
+}
+
+/// A layer converts floating input to the dtype of its weight, and refuses any other.
+fn layer_input(layer: &str, input: &Object<'_>, weight: &Value) -> Outcome<Value> {
+    let input = value(input)?;
+    if !input.dtype().is_float() {
+        let message = format!(
+            "{layer}: the input holds {} values, but the layer takes floats; convert it with \
+             x.float() or x.astype('float32'), and scale images, as by x / 255",
+            input.dtype()
+        );
+        return Err(PyTypeError::new_err(message).into());
+    }
+    Ok(if weight.dtype().is_float() { input.cast(weight.dtype())? } else { input })
+}
+
+#[pyfunction]
+pub fn linear<'py>(
+    input: &Object<'py>,
+    weight: &Object<'py>,
+    bias: Option<&Object<'py>>,
+) -> Outcome<Object<'py>> {
+    let (weight, bias) = (value(weight)?, optional_value(bias)?);
+    wrap_value(input.py(), &layer_input("linear", input, &weight)?.linear(&weight, bias.as_ref())?)
+}
+
+/// Stride, padding, dilation and groups.
+type ConvSettings = ([usize; 2], [[usize; 2]; 2], [usize; 2], usize);
+
+#[pyfunction]
+pub fn conv2d<'py>(
+    input: &Object<'py>,
+    weight: &Object<'py>,
+    bias: Option<&Object<'py>>,
+    settings: ConvSettings,
+) -> Outcome<Object<'py>> {
+    let (weight, bias) = (value(weight)?, optional_value(bias)?);
+    let (stride, padding, dilation, groups) = settings;
+    let options = ConvOptions { stride, padding, dilation, groups };
+    wrap_value(
+        input.py(),
+        &layer_input("conv2d", input, &weight)?.conv2d(&weight, bias.as_ref(), &options)?,
+    )
+}
+
+#[pyfunction]
+pub fn cross_entropy<'py>(
+    logits: &Object<'py>,
+    target: &Object<'py>,
+    ignore_index: i64,
+    reduction: &str,
+) -> Outcome<Object<'py>> {
+    let reduction = match reduction {
+        "none" => Reduction::None,
+        "mean" => Reduction::Mean,
+        "sum" => Reduction::Sum,
+        _ => return Err(unknown("a reduction", reduction).into()),
+    };
+    wrap_value(
+        logits.py(),
+        &ops::cross_entropy(&value(logits)?, &value(target)?, ignore_index, reduction)?,
+    )
+}
+
+#[pyclass(frozen, module = "replaygrad._core")]
+pub struct Generator(ops::Generator);
+
+#[pymethods]
+impl Generator {
+    #[new]
+    fn new(seed: u64) -> Outcome<Self> {
+        Ok(Self(ops::Generator::new(seed)?))
+    }
+
+    fn seed(&self, seed: u64) -> Outcome<()> {
+        Ok(self.0.seed(seed)?)
+    }
+
+    fn state<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
+        wrap(py, self.0.state().clone())
+    }
+
+    fn uniform<'py>(
+        &self,
+        py: Python<'py>,
+        shape: Vec<usize>,
+        dtype: usize,
+    ) -> Outcome<Object<'py>> {
+        wrap_value(py, &self.0.uniform(&Type::new(dtype_of(dtype)?, &shape)?)?)
+    }
+
+    fn normal<'py>(
+        &self,
+        py: Python<'py>,
+        shape: Vec<usize>,
+        dtype: usize,
+    ) -> Outcome<Object<'py>> {
+        wrap_value(py, &self.0.normal(&Type::new(dtype_of(dtype)?, &shape)?)?)
+    }
+}

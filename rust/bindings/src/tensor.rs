@@ -1,0 +1,168 @@
+//! The native base class of `replaygrad.Tensor`.
+
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use replaygrad::ops::{Span, View};
+use replaygrad::{Scalar, Tensor, untraced};
+
+use crate::arrays::to_numpy;
+use crate::convert::{Object, value, wrap, wrap_value};
+use crate::errors::Outcome;
+
+#[pyclass(frozen, subclass, module = "replaygrad._core")]
+pub struct TensorBase {
+    pub tensor: Tensor,
+    /// It stands for a Python float under a trace.
+    pub weak: bool,
+}
+
+#[pymethods]
+impl TensorBase {
+    /// Another handle to the same tensor.
+    #[new]
+    fn new(other: &Self) -> Self {
+        Self { tensor: other.tensor.clone(), weak: other.weak }
+    }
+
+    #[getter]
+    fn _shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.tensor.shape())
+    }
+
+    #[getter]
+    fn _dtype(&self) -> u8 {
+        self.tensor.dtype() as u8
+    }
+
+    #[getter]
+    fn _order(&self) -> Vec<usize> {
+        self.tensor.order().to_vec()
+    }
+
+    #[getter]
+    fn _is_traced(&self) -> bool {
+        self.tensor.is_traced()
+    }
+
+    #[getter]
+    fn _is_differentiable(&self) -> Outcome<bool> {
+        Ok(self.tensor.is_differentiable()?)
+    }
+
+    #[getter]
+    fn _is_snapshot(&self) -> bool {
+        self.tensor.is_snapshot()
+    }
+
+    #[getter]
+    fn _is_state(&self) -> bool {
+        self.tensor.is_state()
+    }
+
+    fn _mark_as_state(&self) {
+        self.tensor.mark_as_state();
+    }
+
+    /// Whether a gradient flows back through this tensor.
+    #[getter]
+    fn requires_grad(&self) -> Outcome<bool> {
+        Ok(self.tensor.requires_grad()?)
+    }
+
+    #[setter]
+    fn set_requires_grad(&self, required: bool) -> Outcome<()> {
+        Ok(self.tensor.set_requires_grad(required)?)
+    }
+
+    /// Whether it was made directly, and not computed from a tensor that requires grad.
+    #[getter]
+    fn is_leaf(&self) -> Outcome<bool> {
+        Ok(self.tensor.is_leaf()?)
+    }
+
+    /// The gradient that backward passes have gathered, of this tensor's shape, or None.
+    #[getter]
+    fn grad<'py>(&self, py: Python<'py>) -> Outcome<Option<Object<'py>>> {
+        self.tensor.grad()?.map(|grad| wrap(py, grad)).transpose()
+    }
+
+    #[setter]
+    fn set_grad(&self, grad: Option<&Object<'_>>) -> Outcome<()> {
+        let as_tensor = |grad: &Object<'_>| match grad.cast::<Self>() {
+            Ok(base) => Outcome::Ok(base.get().tensor.clone()),
+            Err(_) => Ok(Tensor::new(&value(grad)?)?),
+        };
+        Ok(self.tensor.set_grad(grad.map(as_tensor).transpose()?.as_ref())?)
+    }
+
+    /// Whether the elements are in row-major order, as `view` needs. Memory layout has no part in it.
+    fn is_contiguous(&self) -> bool {
+        self.tensor.is_contiguous()
+    }
+
+    /// A tensor that shares this one's data and takes no part in gradients.
+    fn detach<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
+        wrap(py, self.tensor.detach()?)
+    }
+
+    /// The only element, as a Python number.
+    fn item<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
+        Ok(match self.tensor.array()?.item()? {
+            Scalar::Bool(x) => x.into_bound_py_any(py),
+            Scalar::Int(x) => x.into_bound_py_any(py),
+            Scalar::Float(x) => x.into_bound_py_any(py),
+        }?)
+    }
+
+    fn __float__(&self) -> Outcome<f64> {
+        Ok(self.tensor.array()?.item()?.to_f64())
+    }
+
+    fn _numpy<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
+        let array = self.tensor.array()?;
+        untraced(|| to_numpy(py, &array))
+    }
+
+    fn _snapshot<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
+        wrap(py, self.tensor.snapshot("change the original, or pass a clone() to load_state_dict")?)
+    }
+
+    fn _rebind(&self, other: &Self) -> Outcome<()> {
+        Ok(self.tensor.rebind(&other.tensor)?)
+    }
+
+    fn _write(&self, data: &Object<'_>) -> Outcome<()> {
+        Ok(self.tensor.write(&value(data)?)?)
+    }
+
+    /// Writes `change(old)`, where `old` is a copy that the write does not count as changing.
+    fn _update(&self, change: &Object<'_>) -> Outcome<()> {
+        self.tensor.update(|old| value(&change.call1((wrap_value(change.py(), old)?,))?))
+    }
+
+    fn _reshape<'py>(&self, py: Python<'py>, shape: Vec<usize>) -> Outcome<Object<'py>> {
+        wrap(py, self.tensor.reshape(&shape)?)
+    }
+
+    fn _view<'py>(&self, py: Python<'py>, shape: Vec<usize>) -> Outcome<Object<'py>> {
+        wrap(py, self.tensor.view(View::Reshape(shape.into()))?)
+    }
+
+    fn _permute<'py>(&self, py: Python<'py>, axes: Vec<usize>) -> Outcome<Object<'py>> {
+        wrap(py, self.tensor.view(View::Permute(axes.into()))?)
+    }
+
+    fn _expand<'py>(&self, py: Python<'py>, shape: Vec<usize>) -> Outcome<Object<'py>> {
+        wrap(py, self.tensor.view(View::Expand(shape.into()))?)
+    }
+
+    fn _slice<'py>(
+        &self,
+        py: Python<'py>,
+        spans: Vec<(usize, usize, usize)>,
+    ) -> Outcome<Object<'py>> {
+        let spans = spans.into_iter().map(|(start, len, step)| Span { start, len, step });
+        wrap(py, self.tensor.view(View::Slice(spans.collect()))?)
+    }
+}
