@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +17,15 @@ if TYPE_CHECKING:
     from ._tensor import Tensor, TensorLike
 
 
+def _has_mask(data: object) -> bool:
+    if isinstance(data, list | tuple) and data and isinstance(data[0], np.ndarray | list | tuple):
+        return any(map(_has_mask, data))
+    return isinstance(data, np.ma.MaskedArray)
+
+
 def plain_array(data: object) -> NDArray[Any]:
     """Returns a contiguous, aligned, native array of one of our dtypes, copying only if it must."""
-    if "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray):
+    if "numpy.ma" in sys.modules and _has_mask(data):
         raise TypeError("a masked array would lose its mask; pass array.filled(value)")
     try:
         array = np.asarray(data)
@@ -34,7 +40,7 @@ def plain_array(data: object) -> NDArray[Any]:
         raise TypeError(f"cannot make a tensor of {held}; pass real numbers or bools")
     if array.dtype.kind == "u" and array.itemsize == 8 and array.size and array.max() >= 1 << 63:
         raise ValueError(f"the uint64 value {array.max()} does not fit int64; convert it to float")
-    return np.require(array, kind._name, "CA")
+    return np.require(array, kind._name, ("C", "A"))
 
 
 def is_bare(data: object) -> bool:
@@ -62,6 +68,6 @@ def prepare(data: Any) -> object:
 def operand(data: TensorLike) -> Tensor:
     """Returns a tensor as it is, and anything else as a new tensor."""
     if isinstance(data, _core.TensorBase):
-        return cast("Tensor", data)
-    tensor = _core.to_tensor(data)
+        return data
+    tensor = _core.to_tensor(np.asarray(data) if isinstance(data, np.generic) else data)
     return tensor.float() if tensor.dtype.is_floating_point and is_bare(data) else tensor

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias, overload
 
 Dims: TypeAlias = int | Sequence[int] | None
 
@@ -15,6 +15,15 @@ class Size(tuple[int, ...]):
     """The extent of each dimension of a tensor."""
 
     __slots__ = ()
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> int: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Size": ...
+    def __getitem__(self, index: SupportsIndex | slice) -> "int | Size":
+        if isinstance(index, slice):
+            return Size(super().__getitem__(index))
+        return super().__getitem__(index)
 
     def numel(self) -> int:
         """Returns the number of elements."""
@@ -36,7 +45,7 @@ def integer(op: str, name: str, value: SupportsIndex, minimum: int = -_LARGEST) 
 
 def integers(op: str, name: str, values: Sequence[Any], minimum: int = -_LARGEST) -> list[int]:
     """Reads integers that were given one by one, or as one sequence."""
-    if len(values) == 1 and (isinstance(values[0], Sequence) or getattr(values[0], "ndim", 0)):
+    if len(values) == 1 and (isinstance(values[0], Sequence) or getattr(values[0], "ndim", 0) > 0):
         values = values[0]
     return [integer(op, name, value, minimum) for value in values]
 

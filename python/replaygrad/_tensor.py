@@ -54,8 +54,8 @@ class Tensor(_core.TensorBase):
     __array_priority__ = 1000
 
     def __new__(cls, *data: Any) -> Self:
-        is_shape = all(isinstance(size, int) for size in data) or type(data[0]) is _shapes.Size
-        if is_shape:
+        are_sizes = all(isinstance(size, int | np.integer) for size in data)
+        if are_sizes or type(data[0]) is _shapes.Size:
             return super().__new__(cls, creation.empty(*(data or (0,))))
         if len(data) > 1:
             raise TypeError(
@@ -186,6 +186,12 @@ class Tensor(_core.TensorBase):
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))
 
+    def __contains__(self, element: TensorLike) -> builtins.bool:
+        return builtins.bool(self.eq(element).sum())
+
+    def __pos__(self) -> Self:
+        return self
+
     def __bool__(self) -> builtins.bool:
         return builtins.bool(self.item())
 
@@ -205,7 +211,8 @@ class Tensor(_core.TensorBase):
         return id(self)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _restore, (type(self), self._numpy(), self._order, self.requires_grad), vars(self)
+        flags = self.requires_grad, self._is_state
+        return _restore, (type(self), self._numpy(), self._order, *flags), vars(self)
 
     __repr__ = describe
 
@@ -257,9 +264,11 @@ class Tensor(_core.TensorBase):
 TensorLike: TypeAlias = Tensor | ArrayLike
 
 
-def _restore(cls: type[Tensor], array: NDArray[Any], order: list[int], tracked: bool) -> Tensor:
+def _restore(
+    cls: type[Tensor], array: NDArray[Any], order: list[int], tracked: bool, is_state: bool
+) -> Tensor:
     tensor = _core.to_tensor(array, order)
-    if cls is not Tensor:
+    if is_state:
         tensor._mark_as_state()
     return _core.TensorBase.__new__(cls, tensor).requires_grad_(tracked)
 

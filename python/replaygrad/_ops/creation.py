@@ -43,9 +43,7 @@ def finished(tensor: Tensor, options: Options) -> Tensor:
 
 def tensor(data: TensorLike, **options: Unpack[Options]) -> Tensor:
     """Returns a copy of `data` with no history. Python floats become float32 by default."""
-    source = np.asarray(data) if isinstance(data, np.generic) else data
-    if options.get("dtype") is None:
-        source = operand(source)
+    source = operand(data) if options.get("dtype") is None else data
     kind = chosen_dtype("tensor", options, getattr(source, "dtype", float32))
     source = source.detach() if isinstance(source, _core.TensorBase) else source
     return finished(_core.cast(source, kind._code), options)
@@ -77,7 +75,7 @@ def from_numpy(array: NDArray[Any]) -> Tensor:
 
 def full(size: Sequence[int], fill_value: TensorLike, **options: Unpack[Options]) -> Tensor:
     """Returns a tensor of shape `size` with one number in every element."""
-    fill = operand(fill_value)
+    fill = operand(fill_value.item() if isinstance(fill_value, np.generic) else fill_value)
     if fill.ndim:
         raise ValueError(f"full: fill_value must be one number, not of shape {tuple(fill.shape)}")
     kind = chosen_dtype("full", options, fill.dtype)

@@ -34,7 +34,7 @@ def pow(input: TensorLike, exponent: TensorLike) -> Tensor:
 
 def square(input: TensorLike) -> Tensor:
     """Returns each element times itself."""
-    return _apply("mul", input, input)
+    return _core.power(input, 2)
 
 
 def where(condition: TensorLike, input: TensorLike, other: TensorLike) -> Tensor:
@@ -46,11 +46,12 @@ def clamp(
     input: TensorLike, min: TensorLike | None = None, max: TensorLike | None = None
 ) -> Tensor:
     """Limits each element to [min, max]. The gradient passes at the bounds too."""
+    # `where` gives a tie's whole gradient to the input; the extremum passes on a NaN bound.
     if min is None:
         if max is None:
             raise ValueError("clamp needs min, max or both")
-        return where(gt(input, max), max, input)
-    raised = where(lt(input, min), min, input)
+        return where(le(input, max), input, minimum(input, max))
+    raised = where(ge(input, min), input, maximum(input, min))
     return raised if max is None else clamp(raised, max=max)
 
 

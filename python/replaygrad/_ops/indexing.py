@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .. import _core
 from .._convert import operand
-from .._dtypes import bool_
+from .._dtypes import bool_, int64
 from .conversion import converted
 from .elementwise import where
 
@@ -20,6 +21,32 @@ def _span(item: slice, extent: int) -> tuple[int, int, int]:
     if positions.step < 0:
         raise ValueError("a slice of a tensor must have a positive step")
     return positions.start, len(positions), positions.step if len(positions) > 1 else 1
+
+
+def _position(item: Any) -> int:
+    if isinstance(item, _core.TensorBase):
+        is_integer = item._dtype == int64._code and not item._shape
+    elif isinstance(item, np.ndarray | np.generic):
+        is_integer = item.dtype.kind in "iu" and not item.shape
+    else:
+        is_integer = isinstance(item, int) and not isinstance(item, bool)
+    if not is_integer:
+        raise TypeError(f"cannot index with {type(item).__name__}; use integers or slices")
+    return int(item)
+
+
+def _is_array(index: Any) -> bool:
+    if isinstance(index, list) or getattr(index, "ndim", 0) > 0:
+        return True
+    return hasattr(index, "dtype") and operand(index).dtype is bool_
+
+
+def _without_leading_ones(value: Any, rank: int) -> Any:
+    shape = getattr(value, "shape", ())
+    extra = len(shape) - rank
+    if extra > 0 and all(size == 1 for size in shape[:extra]):
+        return operand(value)._reshape(shape[extra:])
+    return value
 
 
 def get_item(self: Tensor, index: Any) -> Tensor:
@@ -43,21 +70,20 @@ def get_item(self: Tensor, index: Any) -> Tensor:
         if isinstance(item, slice):
             spans.append(_span(item, extent))
             sizes.append(spans[-1][1])
-        elif not isinstance(item, int | np.integer) or isinstance(item, bool):
-            raise TypeError(f"cannot index with {type(item).__name__}; use integers or slices")
-        elif -extent <= item < extent:
-            spans.append((int(item) % extent, 1, 1))
+        elif -extent <= (at := _position(item)) < extent:
+            spans.append((at % extent, 1, 1))
         else:
             raise IndexError(
-                f"index {item} is out of range for dimension {len(spans)}, which has size {extent}"
+                f"index {at} is out of range for dimension {len(spans)}, which has size {extent}"
             )
     return self._slice(spans)._view(sizes)
 
 
 def set_item(self: Tensor, index: Any, value: TensorLike) -> None:
     """Writes `value` where `index` selects. A bool mask takes a single number."""
-    if not getattr(index, "ndim", 0):
-        get_item(self, index)._write(value)
+    if not _is_array(index):
+        region = get_item(self, index)
+        region._write(_without_leading_ones(value, region.ndim))
         return
     mask, fill = operand(index), converted(value, self.dtype)
     if mask.dtype is not bool_ or mask._shape != self._shape[: mask.ndim] or fill.ndim:

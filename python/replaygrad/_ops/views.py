@@ -60,7 +60,7 @@ def t(input: TensorLike) -> Tensor:
 def squeeze(input: TensorLike, dim: Dims = None) -> Tensor:
     """Drops the dimensions of size 1: those in `dim`, or all of them."""
     tensor = operand(input)
-    named = axes("squeeze", dim, tensor.ndim)
+    named = [] if isinstance(dim, Sequence) and not dim else axes("squeeze", dim, tensor.ndim)
     return tensor._view([n for i, n in enumerate(tensor._shape) if n != 1 or i not in named])
 
 

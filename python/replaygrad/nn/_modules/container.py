@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -42,7 +43,9 @@ class Sequential(Module):
 
     def append(self, module: Module) -> Self:
         """Adds a module at the end."""
-        self.add_module(str(len(self)), module)
+        # A slice keeps its modules' names, so the next number may be taken.
+        names = map(str, itertools.count(len(self)))
+        self.add_module(next(name for name in names if name not in self._kinds), module)
         return self
 
     def forward(self, input: Any) -> Any:

@@ -80,12 +80,18 @@ class Module(context.Watched):
             raise ValueError(f"the name {name!r} belongs to Module; call the {kind} something else")
         if kind in (_BUFFER, _TRANSIENT) and value is not None:
             value = operand(value)
+            value = value.clone() if value._is_snapshot else value
             value._mark_as_state()
         wanted = {_PARAMETER: Parameter, _MODULE: Module}.get(kind, Tensor)
         if value is not None and not isinstance(getattr(value, "_compiled_module", value), wanted):
+            mend = (
+                "pass one instance at a time, such as nn.ReLU()"
+                if kind == _MODULE
+                else "wrap it, or write into the old one with copy_()"
+            )
             raise TypeError(
                 f"the {kind} {name!r} must be a {wanted.__name__} or None, not "
-                f"{type(value).__name__}; wrap it, or write into the old one with copy_()"
+                f"{type(value).__name__}; {mend}"
             )
         self._kinds[name] = kind
         super().__setattr__(name, value)
@@ -134,9 +140,10 @@ class Module(context.Watched):
 
     def _tensors(self, prefix: str, recurse: bool, *kinds: str) -> Iterator[tuple[str, Any]]:
         for path, module in self._tree(prefix) if recurse else [(prefix, self)]:
-            for kind in kinds:
-                for name, tensor in module._members(kind):
-                    yield _joined(path, name), tensor
+            # Parameters come before buffers, and each in the order of registration.
+            members = module._members(*kinds)
+            for name, tensor in sorted(members, key=lambda m: module._kinds[m[0]] != _PARAMETER):
+                yield _joined(path, name), tensor
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
@@ -184,9 +191,9 @@ class Module(context.Watched):
             if strict and names
         ]
         loaded = {}
-        for name in own.keys() & state_dict.keys():
+        for name in (name for name in own if name in state_dict):
             try:
-                # A copy in the final layout, so that the writes below cannot fail or interfere.
+                # A copy, so that no write below changes the source of a later one.
                 value = _core.cast(state_dict[name], own[name]._dtype)
             except (TypeError, ValueError) as error:
                 raise type(error)(f"load_state_dict: {name}: {error}") from None
@@ -199,8 +206,7 @@ class Module(context.Watched):
                 f"load_state_dict: the state does not fit this {type(self).__name__}: "
                 f"{'; '.join(sorted(problems))}. Build the model as it was when it was saved"
             )
-        for name, value in loaded.items():
-            own[name].copy_(value)
+        _write_all([(own[name], value) for name, value in loaded.items()])
         return IncompatibleKeys(missing, unexpected)
 
     def train(self, mode: bool = True) -> Self:
@@ -277,6 +283,20 @@ class Module(context.Watched):
             body = textwrap.indent("\n".join(lines + children), "  ")
             return f"{type(self).__name__}(\n{body}\n)"
         return f"{type(self).__name__}({''.join(lines)})"
+
+
+def _write_all(writes: list[tuple[Tensor, Tensor]]) -> None:
+    """Copies each value into its tensor. If one refuses, as an expanded one does, undoes all."""
+    done = []
+    try:
+        for tensor, value in writes:
+            old = tensor.clone()
+            tensor.copy_(value)
+            done.append((tensor, old))
+    except BaseException:
+        for tensor, old in reversed(done):
+            tensor.copy_(old)
+        raise
 
 
 def _joined(prefix: str, name: str) -> str:

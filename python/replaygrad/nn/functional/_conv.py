@@ -25,7 +25,10 @@ def padding_of(
             f"{op}: padding must be integers, 'valid', or 'same' with a stride of 1; got "
             f"{padding!r} with stride {tuple(stride)}"
         )
-    totals = [max(size - 1, 0) * step for size, step in zip(kernel, dilation, strict=True)]
+    totals = [
+        integer(op, "the padding for 'same'", max(size - 1, 0) * step)
+        for size, step in zip(kernel, dilation, strict=True)
+    ]
     return [(total // 2, total - total // 2) for total in totals]
 
 
