@@ -40,12 +40,13 @@ pub(super) struct Saved {
     pub outputs: SmallVec<[Option<Value>; 1]>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "nearly every entry is an op")]
 pub(super) enum Kind {
     /// `saved` is emptied by a backward pass that does not retain the graph.
     Op {
         op: Op,
         input_types: SmallVec<[Type; 2]>,
-        saved: Mutex<Option<Saved>>,
+        saved: Mutex<Option<Arc<Saved>>>,
     },
     Leaf(WeakTensor),
     Barrier(Barrier),
@@ -140,7 +141,7 @@ pub(crate) fn record(op: Op, inputs: &[&Value], outputs: &mut [Value]) {
             }));
         }
         let input_types = inputs.iter().map(|input| input.ty()).collect();
-        Entry::new(Kind::Op { op, input_types, saved: Mutex::new(Some(saved)) }, edges)
+        Entry::new(Kind::Op { op, input_types, saved: Mutex::new(Some(Arc::new(saved))) }, edges)
     };
     for (output, value) in outputs.iter_mut().enumerate() {
         value.edge = value.dtype().is_float().then(|| Edge { entry: entry.clone(), output });
@@ -155,7 +156,7 @@ pub(crate) fn record_views(mut edge: Edge, mut ty: Type, views: &[View]) -> Resu
     for view in views {
         let next = view.output_type(&ty)?;
         let input_types = SmallVec::from_elem(std::mem::replace(&mut ty, next), 1);
-        let saved = Mutex::new(Some(Saved::default()));
+        let saved = Mutex::new(Some(Arc::default()));
         let kind = Kind::Op { op: Op::View(view.clone()), input_types, saved };
         edge = Edge { entry: Entry::new(kind, SmallVec::from_elem(Some(edge), 1)), output: 0 };
     }

@@ -228,8 +228,8 @@ fn walk(
             false => found.remove(&entry.sequence),
         };
         let Some(grads) = grads.filter(|_| needed.contains(&true)) else { continue };
-        let mut slot = lock(saved);
-        let Some(saved) = slot.as_ref() else {
+        let (slot, held) = (saved, lock(saved).clone());
+        let Some(saved) = held.as_deref() else {
             bail!(
                 Autograd,
                 "backward: the values that {} saved were freed by an earlier backward pass; \
@@ -240,9 +240,8 @@ fn walk(
         let context = Backward { op, entry, input_types, saved, grads: &grads, needed: &needed };
         let results = op.primitive().gradients(&context)?;
         if !options.retain_graph && saved.inputs.iter().chain(&saved.outputs).any(Option::is_some) {
-            *slot = None;
+            *lock(slot) = None;
         }
-        drop(slot);
         for ((grad, edge), ty) in results.into_iter().zip(&entry.inputs).zip(input_types) {
             if let (Some(grad), Some(edge)) = (grad, edge) {
                 accumulate(&mut found, edge, grad.sum_to(&ty.shape)?.cast(ty.dtype)?)?;

@@ -51,10 +51,29 @@ pub(super) fn copier<T: Copy>(target: Target) -> CopyMatrix<T> {
     match target.isa() {
         #[cfg(target_arch = "x86_64")]
         super::Isa::Avx512 | super::Isa::Avx2 if size_of::<T>() >= 4 => avx::copy,
-        _ => |from, to, shape| {
-            // SAFETY: the contract of `CopyMatrix`, and each block lies within the shape.
-            unsafe { copy(from, to, shape, 4, |from, to| each(from, to, [4, 4])) }
-        },
+        _ => copy::<T, Plain>,
+    }
+}
+
+/// Transposes a small square. Loops here take no closures, which would not be inlined into code
+/// that is compiled for another instruction set.
+trait Square {
+    const SIDE: usize;
+
+    /// # Safety
+    /// Both must be valid for the square. Columns of `from` and rows of `to` must lie along memory.
+    unsafe fn transpose<T: Copy>(from: MatRef<T>, to: MatRef<T>);
+}
+
+struct Plain;
+
+impl Square for Plain {
+    const SIDE: usize = 4;
+
+    #[inline(always)]
+    unsafe fn transpose<T: Copy>(from: MatRef<T>, to: MatRef<T>) {
+        // SAFETY: the caller's contract.
+        unsafe { each(from, to, [4, 4]) }
     }
 }
 
@@ -70,46 +89,43 @@ unsafe fn each<T: Copy>(from: MatRef<T>, to: MatRef<T>, [rows, columns]: [usize;
     }
 }
 
-/// `square` copies a block of `side` by `side` whose columns lie along memory in the source, and
-/// whose rows do in the destination.
-///
 /// # Safety
 /// As for [`CopyMatrix`].
 #[inline(always)]
-unsafe fn copy<T: Copy>(
-    mut from: MatRef<T>,
-    mut to: MatRef<T>,
-    [mut rows, mut columns]: [usize; 2],
-    side: usize,
-    square: impl Fn(MatRef<T>, MatRef<T>),
-) {
+unsafe fn copy<T: Copy, S: Square>(mut from: MatRef<T>, mut to: MatRef<T>, shape: [usize; 2]) {
+    let [mut rows, mut columns] = shape;
     if to.strides[1] != 1 && to.strides[0] == 1 {
         (from, to, rows, columns) = (from.transposed(), to.transposed(), columns, rows);
     }
     // SAFETY: every position below is within `[rows, columns]`.
     unsafe {
         match (from.strides, to.strides[1]) {
-            ([_, 1], 1) => {
-                (0..rows).for_each(|row| copy_run(from.at(row, 0), to.at(row, 0), columns))
+            ([_, 1], 1) => copy_rows(from, to, rows, columns * size_of::<T>()),
+            ([_, 0], 1) if columns > 0 => {
+                for row in 0..rows {
+                    std::slice::from_raw_parts_mut(to.at(row, 0), columns).fill(*from.at(row, 0));
+                }
             }
-            ([_, 0], 1) if columns > 0 => (0..rows).for_each(|row| {
-                std::slice::from_raw_parts_mut(to.at(row, 0), columns).fill(*from.at(row, 0));
-            }),
-            ([1, _], 1) if rows >= side && columns >= side => {
-                // A last block that would stick out moves back, and copies some elements twice.
-                let starts =
-                    |extent: usize| (0..extent).step_by(side).map(move |i| i.min(extent - side));
-                // Two blocks a pass, so that a pass uses whole cache lines of the source.
-                for band in (0..rows).step_by(2 * side) {
-                    for column in starts(columns) {
-                        for row in (band..rows.min(band + 2 * side)).step_by(side) {
-                            let row = row.min(rows - side);
-                            square(from.from(row, column), to.from(row, column));
+            ([1, across], 1) if rows >= S::SIDE && columns >= S::SIDE => {
+                let (from, to) = (
+                    MatRef::new(from.start, [1, across]),
+                    MatRef::new(to.start, [to.strides[0], 1]),
+                );
+                // A last square that would stick out moves back, and copies some elements twice.
+                // Bands are two squares high, so that they use whole cache lines of the source.
+                for band in 0..rows.div_ceil(2 * S::SIDE) {
+                    let top = (band * 2 * S::SIDE).min(rows - S::SIDE);
+                    let second = (top + S::SIDE).min(rows - S::SIDE);
+                    for square in 0..columns.div_ceil(S::SIDE) {
+                        let column = (square * S::SIDE).min(columns - S::SIDE);
+                        S::transpose(from.from(top, column), to.from(top, column));
+                        if second > top {
+                            S::transpose(from.from(second, column), to.from(second, column));
                         }
                     }
                 }
             }
-            _ if columns < side.min(rows) => {
+            _ if columns < S::SIDE.min(rows) => {
                 each(from.transposed(), to.transposed(), [columns, rows])
             }
             _ => each(from, to, [rows, columns]),
@@ -118,76 +134,90 @@ unsafe fn copy<T: Copy>(
 }
 
 /// # Safety
-/// Both runs must be valid for `len` elements, and must not overlap.
+/// Each row of both must be valid for `bytes` bytes, and they must not overlap.
 #[inline(always)]
-unsafe fn copy_run<T: Copy>(from: *const T, to: *mut T, len: usize) {
-    const STEP: usize = 32;
-    let (from, to, bytes) = (from.cast::<u8>(), to.cast::<u8>(), len * size_of::<T>());
-    // SAFETY: the caller's contract. A call of `memcpy` would cost more than a short run.
-    unsafe {
-        if !(STEP..=8 * STEP).contains(&bytes) {
-            return from.copy_to_nonoverlapping(to, bytes);
-        }
-        for at in (0..bytes).step_by(STEP).map(|at| at.min(bytes - STEP)) {
-            from.add(at).copy_to_nonoverlapping(to.add(at), STEP);
-        }
+unsafe fn copy_rows<T>(from: MatRef<T>, to: MatRef<T>, rows: usize, bytes: usize) {
+    macro_rules! in_pieces {
+        ($($piece:expr),+; $length:expr) => {
+            for row in 0..rows {
+                let (from, to) = (from.at(row, 0).cast::<u8>(), to.at(row, 0).cast::<u8>());
+                // SAFETY: the caller's contract, and each piece lies within the row.
+                $(unsafe { from.add($piece).copy_to_nonoverlapping(to.add($piece), $length) };)+
+            }
+        };
+    }
+    // Two pieces of a fixed length, which may overlap, cost far less than a call of `memcpy`.
+    match bytes {
+        8..=16 => in_pieces!(0, bytes - 8; 8),
+        17..=32 => in_pieces!(0, bytes - 16; 16),
+        33..=64 => in_pieces!(0, bytes - 32; 32),
+        65..=128 => in_pieces!(0, bytes - 64; 64),
+        129..=256 => in_pieces!(0, bytes - 128; 128),
+        _ => in_pieces!(0; bytes),
     }
 }
 
 #[cfg(target_arch = "x86_64")]
 mod avx {
     use std::arch::x86_64::*;
-    use std::array::from_fn;
 
-    use super::MatRef;
+    use super::{MatRef, Square};
 
     /// # Safety
     /// As for [`super::CopyMatrix`], on a machine with AVX2, for elements of 4 or 8 bytes.
     #[target_feature(enable = "avx2")]
     pub unsafe fn copy<T: Copy>(from: MatRef<T>, to: MatRef<T>, shape: [usize; 2]) {
-        // SAFETY: the caller's contract, and each block lies within the shape.
+        // SAFETY: the caller's contract.
         unsafe {
-            if size_of::<T>() == 4 {
-                super::copy(from, to, shape, 8, |from, to| singles(from, to));
-            } else {
-                super::copy(from, to, shape, 4, |from, to| doubles(from, to));
+            match size_of::<T>() {
+                4 => super::copy::<T, Singles>(from, to, shape),
+                _ => super::copy::<T, Doubles>(from, to, shape),
             }
         }
     }
 
-    /// Loads pair the halves of columns `i` and `i + 4`, which leaves 4 by 4 transposes within lanes.
-    #[inline]
-    #[target_feature(enable = "avx2")]
-    unsafe fn singles<T>(from: MatRef<T>, to: MatRef<T>) {
-        let (from, to) = (MatRef::new(from.start, [1, from.strides[1]]), to);
-        for row in [0, 4] {
-            // SAFETY: the block is 8 by 8.
-            let [a, b, c, d] = from_fn(|i| unsafe {
-                _mm256_loadu2_m128(from.at(row, i + 4).cast(), from.at(row, i).cast())
-            });
-            let low = [_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d)];
-            let high = [_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d)];
-            for (i, [x, y]) in [(0, low), (2, high)] {
-                // SAFETY: the block is 8 by 8.
+    /// Each load pairs the halves of two columns, which leaves transposes within 128-bit lanes.
+    struct Singles;
+    struct Doubles;
+
+    impl Square for Singles {
+        const SIDE: usize = 8;
+
+        #[inline(always)]
+        unsafe fn transpose<T: Copy>(from: MatRef<T>, to: MatRef<T>) {
+            for half in 0..2 {
+                let (from, to) = (from.from(4 * half, 0), to.from(4 * half, 0));
+                // SAFETY: the caller's contract; only `copy` comes here, and it has AVX2.
                 unsafe {
-                    _mm256_storeu_ps(to.at(row + i, 0).cast(), _mm256_shuffle_ps::<0x44>(x, y));
-                    _mm256_storeu_ps(to.at(row + i + 1, 0).cast(), _mm256_shuffle_ps::<0xee>(x, y));
+                    let a = _mm256_loadu2_m128(from.at(0, 4).cast(), from.at(0, 0).cast());
+                    let b = _mm256_loadu2_m128(from.at(0, 5).cast(), from.at(0, 1).cast());
+                    let c = _mm256_loadu2_m128(from.at(0, 6).cast(), from.at(0, 2).cast());
+                    let d = _mm256_loadu2_m128(from.at(0, 7).cast(), from.at(0, 3).cast());
+                    let (x, y) = (_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d));
+                    _mm256_storeu_ps(to.at(0, 0).cast(), _mm256_shuffle_ps::<0x44>(x, y));
+                    _mm256_storeu_ps(to.at(1, 0).cast(), _mm256_shuffle_ps::<0xee>(x, y));
+                    let (x, y) = (_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d));
+                    _mm256_storeu_ps(to.at(2, 0).cast(), _mm256_shuffle_ps::<0x44>(x, y));
+                    _mm256_storeu_ps(to.at(3, 0).cast(), _mm256_shuffle_ps::<0xee>(x, y));
                 }
             }
         }
     }
 
-    #[inline]
-    #[target_feature(enable = "avx2")]
-    unsafe fn doubles<T>(from: MatRef<T>, to: MatRef<T>) {
-        for row in [0, 2] {
-            // SAFETY: the block is 4 by 4.
-            unsafe {
-                let [a, b] = from_fn(|i| {
-                    _mm256_loadu2_m128d(from.at(row, i + 2).cast(), from.at(row, i).cast())
-                });
-                _mm256_storeu_pd(to.at(row, 0).cast(), _mm256_unpacklo_pd(a, b));
-                _mm256_storeu_pd(to.at(row + 1, 0).cast(), _mm256_unpackhi_pd(a, b));
+    impl Square for Doubles {
+        const SIDE: usize = 4;
+
+        #[inline(always)]
+        unsafe fn transpose<T: Copy>(from: MatRef<T>, to: MatRef<T>) {
+            for half in 0..2 {
+                let (from, to) = (from.from(2 * half, 0), to.from(2 * half, 0));
+                // SAFETY: the caller's contract; only `copy` comes here, and it has AVX2.
+                unsafe {
+                    let a = _mm256_loadu2_m128d(from.at(0, 2).cast(), from.at(0, 0).cast());
+                    let b = _mm256_loadu2_m128d(from.at(0, 3).cast(), from.at(0, 1).cast());
+                    _mm256_storeu_pd(to.at(0, 0).cast(), _mm256_unpacklo_pd(a, b));
+                    _mm256_storeu_pd(to.at(1, 0).cast(), _mm256_unpackhi_pd(a, b));
+                }
             }
         }
     }

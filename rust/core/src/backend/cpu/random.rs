@@ -58,8 +58,7 @@ impl<L: Level> Kernel for Draws<L> {
             macro_rules! fill {
                 ($T:ty, |$low:ident, $high:ident| $value:expr) => {{
                     // SAFETY: each counter has 8 bytes of the result, and no other task has these.
-                    let values: &mut [$T] =
-                        unsafe { result.slice_mut(counters.start, counters.len()) };
+                    let values = unsafe { result.slice_mut::<$T>(counters.start, counters.len()) };
                     for (index, value) in values.iter_mut().enumerate() {
                         let [$low, $high] =
                             threefry(key, first.wrapping_add((counters.start + index) as u64));

@@ -133,7 +133,7 @@ fn fold_rows<F: Folding>(data: &[F::Item], rows: usize, stride: usize, totals: &
         let mut column = 0;
         macro_rules! strips {
             ($($width:expr),+) => {$(
-                while column + $width <= totals.len() {
+                for _ in 0..(totals.len() - column) / $width {
                     let (rows, totals) = (first..rows.min(first + RUN), &mut totals[column..]);
                     strip::<F, $width>(&data[column..], rows, stride, totals);
                     column += $width;

@@ -33,19 +33,22 @@ macro_rules! level {
             const REGISTERS: usize = $registers;
             #[inline(always)]
             unsafe fn assume() -> Self {
-                $assume
+                // SAFETY: the caller's contract.
+                #[allow(unused_unsafe, reason = "the portable tokens need no proof")]
+                unsafe {
+                    $assume
+                }
             }
         }
     };
 }
 
-// SAFETY (of each `new_unchecked`): the contract of `assume`.
 #[cfg(target_arch = "x86_64")]
-level!(pulp::x86::V4, registers: 32, fused: true, unsafe { Self::new_unchecked() });
+level!(pulp::x86::V4, registers: 32, fused: true, Self::new_unchecked());
 #[cfg(target_arch = "x86_64")]
-level!(pulp::x86::V3, registers: 16, fused: true, unsafe { Self::new_unchecked() });
+level!(pulp::x86::V3, registers: 16, fused: true, Self::new_unchecked());
 #[cfg(target_arch = "aarch64")]
-level!(pulp::aarch64::Neon, registers: 32, fused: true, unsafe { Self::new_unchecked() });
+level!(pulp::aarch64::Neon, registers: 32, fused: true, Self::new_unchecked());
 level!(pulp::Scalar128b, registers: 16, fused: false, Self);
 #[cfg(test)]
 level!(pulp::Scalar512b, registers: 32, fused: false, Self);

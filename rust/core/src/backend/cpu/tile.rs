@@ -6,7 +6,6 @@
 //! A is broadcast, so it may have any strides. B is loaded as vectors.
 #![allow(unsafe_code)]
 
-use std::array::from_fn;
 use std::ops::Range;
 
 use super::Target;
@@ -185,7 +184,11 @@ fn rows_of<const MR: usize>(rows: Rows<'_>, first: usize, count: usize) -> [Row;
     let mut found = [Row { a: 0, c: 0 }; MR];
     match rows {
         Rows::Listed(rows) if first + MR <= count => found.copy_from_slice(&rows[first..][..MR]),
-        Rows::Listed(rows) => found = from_fn(|i| rows[(first + i).min(count - 1)]),
+        Rows::Listed(rows) => {
+            for (i, row) in found.iter_mut().enumerate() {
+                *row = rows[(first + i).min(count - 1)];
+            }
+        }
         Rows::Strided { stride, .. } => {
             for (i, row) in found.iter_mut().enumerate() {
                 let index = (first + i).min(count - 1);

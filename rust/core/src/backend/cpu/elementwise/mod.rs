@@ -21,6 +21,7 @@ const TRANSPOSE_FROM: usize = 4096;
 /// [`CopyMatrix`] with the element type erased; strides count elements.
 type Gather = CopyMatrix<u8>;
 
+#[allow(clippy::useless_transmute, reason = "it is one only for bool")]
 fn gatherer(ty: &Type, target: Target) -> Gather {
     // SAFETY: `MatRef<T>` has one representation for every `T`, so the signatures agree.
     with_element!(ty.dtype, T => unsafe { std::mem::transmute::<CopyMatrix<T>, Gather>(copier(target)) })
