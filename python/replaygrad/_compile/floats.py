@@ -71,6 +71,12 @@ class TracedFloat:
     def __hash__(self) -> int:
         return hash(float(self))
 
+    def __copy__(self) -> TracedFloat:
+        return self
+
+    def __deepcopy__(self, memo: object) -> TracedFloat:
+        return self
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(float(self), dtype)
 

@@ -1,6 +1,7 @@
 """`compile`, and the compiled function: its cache of plans, and what it can tell about them."""
 
 import functools
+import sys
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -20,6 +21,8 @@ MAX_PLANS = 128
 MAX_CONSTANT_BYTES = 256 << 20
 # A function warns once it has been traced this often, if at least one call in ten was a trace.
 _TRACES_TO_WARN = 16
+# What a compiled module keeps for itself, and does not pass on to the module.
+_OWN_ATTRIBUTES = frozenset(("_function", "_check", "_plans", "_traces", "_reasons", "_has_warned"))
 
 
 class Stats(NamedTuple):
@@ -46,14 +49,31 @@ class Compiled(_core.Dispatcher):
     def __init__(self, function: Callable[..., Any], check: bool = False) -> None:
         self._function = function
         self._check = check
+        self._start()
+
+    def _start(self) -> None:
         # The plans of a checked function are kept from the native fast path.
-        self._plans = [] if check else self._entries
+        self._plans = [] if self._check else self._entries
         self._traces = 0
         self._reasons: deque[str] = deque(maxlen=32)
         self._has_warned = False
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[object, ...]:
+        """A decorated function goes by its name. Any other copy starts with no plans."""
+        name: str = vars(self).get("__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return name
+        return _blank, (type(self),), {**vars(self), "_plans": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
 
     def stats(self) -> Stats:
         """Returns the counts of `traces` and `replays`, and for the latest plan its `instructions`
@@ -154,6 +174,10 @@ class Compiled(_core.Dispatcher):
                 )
 
 
+def _blank(cls: type[Compiled]) -> Compiled:
+    return cls.__new__(cls)
+
+
 class CompiledModule(Compiled):
     """A compiled module, whose other attributes are those of the module."""
 
@@ -163,6 +187,12 @@ class CompiledModule(Compiled):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_function"), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in _OWN_ATTRIBUTES:
+            vars(self)[name] = value
+        else:
+            setattr(self._function, name, value)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self

@@ -64,13 +64,24 @@ def _read(access: str, owner: Any, key: Any) -> object:
 class Guard:
     """An attribute, an item, the length or the elements of `owner`, as they were when first met."""
 
-    __slots__ = ("access", "expected", "is_quiet", "key", "label", "owner", "site", "value")
+    __slots__ = (
+        "_items",
+        "access",
+        "expected",
+        "is_quiet",
+        "key",
+        "label",
+        "owner",
+        "site",
+        "value",
+    )
 
     def __init__(self, access: str, owner: object, key: object, label: str, site: Site | None):
         self.access, self.owner, self.key = access, owner, key
         self.label, self.site = label, site
         self.value = _read(access, owner, key)
         self.expected = frozen(self.value)
+        self._items = dict.copy(owner) if access == "length" and isinstance(owner, dict) else {}
         # Its owner announces changes, so it need not be checked while none has been announced.
         self.is_quiet = False
 
@@ -79,11 +90,24 @@ class Guard:
         return _core.same(_read(self.access, self.owner, self.key), self.expected)
 
     def restore(self) -> None:
-        """Puts back an attribute or an item that was assigned."""
+        """Undoes the change, so that a refused trace leaves nothing of itself behind."""
         owner: Any = self.owner
-        if self.access == "attribute" and self.value is not ABSENT:
+        if isinstance(self.value, np.ndarray) and not _core.same(self.value, self.expected):
+            self.value[...] = self.expected
+        if self.access == "attribute" and self.value is ABSENT:
+            delattr(owner, str(self.key))
+        elif self.access == "attribute":
             setattr(owner, str(self.key), self.value)
-        elif self.access == "item" and self.value is not ABSENT:
+        elif self.access == "elements":
+            owner.clear()
+            getattr(owner, "update" if isinstance(owner, set) else "extend")(self.value)
+        elif self.access == "length":
+            owner.clear()
+            for key, item in self._items.items():
+                owner[key] = item
+        elif self.value is ABSENT:
+            owner.pop(self.key, None)
+        else:
             owner[self.key] = self.value
         _core.note_change()
 

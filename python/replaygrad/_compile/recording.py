@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import operator
 import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -31,7 +32,9 @@ class Results(NamedTuple):
     # For each leaf, "tensor" or "float" and a place among the tensors, or "constant" and itself.
     leaves: tuple[tuple[str, Any], ...]
 
-    def __call__(self, tensors: list[Tensor]) -> object:
+    def rebuild(self, tensors: list[Tensor]) -> object:
+        """Returns the result that holds these tensors."""
+
         def leaf(kind: str, item: Any) -> object:
             if kind == "constant":
                 return copy.copy(item)
@@ -99,6 +102,15 @@ class Recording:
         finally:
             context.active.recording = None
         self._refuse_side_effects()
+        after: list[Any] = []
+        if structure is not None and (
+            flatten((args, kwargs), after) != structure or any(map(operator.is_not, after, given))
+        ):
+            message = (
+                "the function changes a list or a dict that is an argument, which a replay would "
+                "not do; change a copy of it, such as dict(batch)"
+            )
+            raise TraceError(self._located(message, None))
         return self._take_apart(result)
 
     def _located(self, message: str, site: Site | None) -> str:
@@ -111,12 +123,19 @@ class Recording:
     def _refuse_side_effects(self) -> None:
         self._frames.guard_cells()
         self._guards, broken = self.watcher.finish(frozenset(self._frames.names))
-        for guard in broken:
+        # Whole containers go back first, so that their items have a place to go back to.
+        for guard in sorted(broken, key=lambda guard: guard.access == "item"):
             guard.restore()
         for site in self.watcher.draws.drawn():
             message = (
                 "the function draws from a Python or NumPy random generator, and a replay would "
                 "repeat that draw; use replaygrad's rand or randn, or pass the numbers in"
+            )
+            raise TraceError(self._located(message, site))
+        for label, site in self.watcher.iterators:
+            message = (
+                f"the function advances the iterator {label}, which a replay would not do; call "
+                "next() outside the function, and pass the item in"
             )
             raise TraceError(self._located(message, site))
         for guard in broken:
@@ -134,10 +153,12 @@ class Recording:
         tensors: list[Tensor] = []
         kinds: list[tuple[str, Any]] = []
         for leaf in leaves:
-            if type(leaf) is TracedFloat or isinstance(leaf, _core.TensorBase):
-                is_float = type(leaf) is TracedFloat
-                kinds.append(("float" if is_float else "tensor", len(tensors)))
-                tensors.append(leaf.tensor if is_float else leaf)
+            if type(leaf) is TracedFloat:
+                kinds.append(("float", len(tensors)))
+                tensors.append(leaf.tensor)
+            elif isinstance(leaf, _core.TensorBase):
+                kinds.append(("tensor", len(tensors)))
+                tensors.append(cast("Tensor", leaf))
             elif isinstance(leaf, (*ATOMS, np.ndarray, dtype, device)):
                 kinds.append(("constant", copy.copy(leaf)))
             else:
@@ -168,7 +189,7 @@ class Recording:
             plan.stats()[1][-1],
         )
         is_one_tensor = self._results.structure is None and self._results.leaves[0][0] == "tensor"
-        rebuild = None if is_one_tensor else self._results
+        rebuild = None if is_one_tensor else self._results.rebuild
         return _core.Entry(
             plan, (structure, leaves), (sources, reads), (native[0], native[1]), rebuild, notes
         )

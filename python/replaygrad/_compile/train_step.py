@@ -117,7 +117,7 @@ class TrainStep(Compiled):
 
     if TYPE_CHECKING:
 
-        def __call__(self, *batch: Any) -> Tensor: ...  # type: ignore[override]
+        def __call__(self, *batch: Any) -> Tensor: ...
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self

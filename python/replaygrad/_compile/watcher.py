@@ -1,10 +1,12 @@
 """Collects guards on the objects that a trace can read, and notices when the trace changes them."""
 
 import functools
+import io
+import os
 import sys
 import weakref
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -28,7 +30,11 @@ _OPAQUE = (*ATOMS, _core.TensorBase, np.ndarray, TracedFloat)
 def is_library(module: str) -> bool:
     """Whether a module is one whose state the user does not change between calls."""
     package = module.partition(".")[0]
-    return package in ("replaygrad", "numpy") or package in sys.stdlib_module_names
+    if package not in sys.stdlib_module_names:
+        return package in ("replaygrad", "numpy")
+    # The user's own `trace.py` or `code/` hides the standard module of that name.
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    return not file.endswith(".py") or file.startswith(os.path.dirname(functools.__file__))
 
 
 def _is_library_part(value: object) -> bool:
@@ -51,6 +57,8 @@ class Watcher:
 
     def __init__(self) -> None:
         self.draws = Draws()
+        # Lasting iterators that the code can advance. No guard can tell how far they have got.
+        self.iterators: list[tuple[str, Site | None]] = []
         self._guards: dict[tuple[int, str, object], Guard] = {}
         self._lasting: dict[int, object] = {}
         self._visited: dict[tuple[int, object], object] = {}
@@ -93,15 +101,14 @@ class Watcher:
         self._guards.setdefault((id(guard.owner), guard.access, guard.key), guard)
 
     def guard_list(self, owner: list[Any], label: str) -> None:
-        """Guards a list of an optimizer, whose length alone can change unannounced in practice."""
-        if self._is_new(owner, None):
-            self._guard_quietly(owner, label)
-            self.guard("length", owner, None, label, None)
+        """Guards the elements of a lasting list."""
+        self.mark_lasting(owner)
+        self.guard("elements", owner, None, label, None)
 
-    def _guard_quietly(self, owner: dict[Any, Any] | list[Any], label: str) -> None:
+    def _guard_quietly(self, owner: dict[str, Any], label: str) -> None:
         """Guards the items of a lasting container whose holder announces its changes."""
         self._lasting[id(owner)] = owner
-        for key in (*owner, ABSENT) if isinstance(owner, dict) else range(len(owner)):
+        for key in (*owner, ABSENT):
             access, name = ("length", label) if key is ABSENT else ("item", f"{label}.{key}")
             guard = Guard(access, owner, key, name, None)
             guard.is_quiet, guard.expected = True, guard.value
@@ -114,6 +121,8 @@ class Watcher:
             return
         self.mark_lasting(value)
         self._guard_quietly(vars(value), type(value).__name__)
+        if "_kinds" in vars(value):
+            self._guard_quietly(vars(value)["_kinds"], type(value).__name__)
         for part in list(vars(value).values()):
             if isinstance(part, Watched):
                 self.watch_object(part)
@@ -127,6 +136,7 @@ class Watcher:
         """Leaves unguarded a module that the trace itself is making."""
         self._ignored[id(value)] = value
         self._lasting.pop(id(value), None)
+        self._lasting.pop(id(vars(value)), None)
         self.forget(vars(value))
 
     def watch_array(self, array: Any) -> None:
@@ -176,6 +186,8 @@ class Watcher:
             return
         if self.draws.watch(value, site) or not self._is_new(value, id(names)):
             return
+        if "next" in names and id(value) in self._lasting and _is_opaque_iterator(value):
+            self.iterators.append((label, site))
         if isinstance(value, Watched):
             self.watch_object(value)
         for part, name in self._parts(value, label, site, names):
@@ -230,6 +242,11 @@ class Watcher:
             elif is_lasting or not _is_of_trace(guard.value):
                 kept.append(guard)
         return kept, broken
+
+
+def _is_opaque_iterator(value: object) -> bool:
+    is_iterator = isinstance(value, Iterator) and not isinstance(value, io.IOBase)
+    return is_iterator and is_library(type(value).__module__)
 
 
 def _is_plain_item(container: object, key: object) -> bool:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from .. import _core
 from .._compile import context
 from .._compile.context import WatchedDict
@@ -35,13 +37,18 @@ class ParamGroup(WatchedDict):
             recording.watcher.use(value, f"the optimizer's {key!r}", None, ())
         return value
 
-    def __setitem__(self, key: str, value: object) -> None:
+    def __setitem__(self, key: str, value: Any) -> None:
         old = dict.get(self, key)
-        if type(value) is int and isinstance(old, float):
+        is_whole = type(value) is int or isinstance(value, np.integer)
+        if isinstance(value, np.floating) or (is_whole and isinstance(old, float)):
             value = float(value)
         if _core.is_tracing() or not (_are_floats(old) and _are_floats(value)):
             self._changed()
         dict.__setitem__(self, key, value)
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        for key, value in dict(*args, **kwargs).items():
+            self[key] = value
 
     def _changed(self) -> None:
         if _core.is_tracing():

@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, SupportsFloat, TypeAlias
 
 import numpy as np
 
 from .. import _core
 from .._compile import context
 from .._convert import operand
+from .._core import TraceError
 from .._tensor import Tensor
 from ..autograd import enable_grad, no_grad
 from ..autograd._leaves import clear_grad
@@ -22,6 +23,11 @@ class Optimizer(context.Watched):
     makes its state, as tensors, in `__init__`."""
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
+        if _core.is_tracing():
+            raise TraceError(
+                "the function makes an optimizer, which a replay would not make anew; make it "
+                "outside the function"
+            )
         if isinstance(params, Tensor | set) or not isinstance(params, Iterable):
             raise TypeError(
                 "an optimizer takes a list of tensors or of dicts, such as model.parameters(), "
@@ -168,8 +174,12 @@ class Optimizer(context.Watched):
         if (
             not isinstance(state_dict, Mapping)
             or not {"state", "param_groups"} <= state_dict.keys()
+            or not all("params" in group for group in state_dict["param_groups"])
         ):
-            raise ValueError("an optimizer's state is a dict of 'state' and 'param_groups'")
+            raise ValueError(
+                "an optimizer's state is a dict of 'state' and 'param_groups', each group with its "
+                "'params'; pass what state_dict() returned"
+            )
         sizes = [
             [len(g["params"]) for g in gs] for gs in (state_dict["param_groups"], self._groups)
         ]
@@ -185,6 +195,12 @@ class Optimizer(context.Watched):
                 state = state_dict["state"].get(number, {})
                 if state or parameter in self.state:
                     states[parameter] = self._fitted(parameter, settings[-1], state)
+                    missing = [k for k in states[parameter] if k not in state and k[0] != "_"]
+                    if state and missing:
+                        raise ValueError(
+                            f"the saved state of parameter {number} lacks {missing}; load it into "
+                            "the kind of optimizer that saved it"
+                        )
         for own, new in zip(self._groups, settings, strict=True):
             own.update(new)
         for parameter, state in states.items():
@@ -199,10 +215,10 @@ def check_range(group: dict[str, Any], *names: str, below: float = float("inf"))
     """Turns hyperparameters into floats, and refuses those outside [0, below)."""
     for name in names:
         value = group[name]
-        try:
-            numbers = tuple(map(float, value if isinstance(value, tuple | list) else [value]))
-        except (TypeError, ValueError):
-            raise TypeError(f"{name} must be a number, not {value!r}") from None
+        items = value if isinstance(value, tuple | list) else [value]
+        if not all(isinstance(item, SupportsFloat) for item in items):
+            raise TypeError(f"{name} must be a number, not {value!r}")
+        numbers = tuple(map(float, items))
         if not all(0 <= number < below for number in numbers):
             raise ValueError(f"{name} must be in [0, {below}), not {value!r}")
         if not isinstance(value, Tensor):
