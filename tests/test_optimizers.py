@@ -94,6 +94,12 @@ def test_state_made_in_a_trace_is_refused_until_an_eager_step_makes_it():
     np.testing.assert_allclose(path(compiled), path(twin), rtol=1e-12)
 
 
+@pytest.mark.parametrize("make", MAKERS)
+def test_check_accepts_a_step_that_makes_its_state(make):
+    checked = rg.compile(stepper(make(weights())), check=True)
+    np.testing.assert_allclose(path(checked), path(stepper(make(weights()))), rtol=1e-12)
+
+
 def through_state_dict(optimizer):
     (parameter,) = optimizer.param_groups[0]["params"]
     other = type(optimizer)([copy.deepcopy(parameter)], lr=5.0)

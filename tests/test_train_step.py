@@ -61,6 +61,7 @@ def reload(step, index):
         (lambda step, index: step.model.train(index % 2 == 0), 2),
         (lambda step, index: step.model[0].requires_grad_(index < 2), 2),
         (lambda step, index: index == 2 and step.optimizer.state.clear(), 2),
+        (lambda step, index: index == 2 and step.optimizer.state.pop(step.model[0].weight), 2),
     ],
 )
 @pytest.mark.parametrize("clip_norm", [None, 0.1])

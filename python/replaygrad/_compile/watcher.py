@@ -127,8 +127,14 @@ class Watcher:
             if isinstance(part, Watched):
                 self.watch_object(part)
 
-    def forget(self, owner: object) -> None:
-        """Drops the guards on a container that the library has filled outside the trace."""
+    def refresh(self, owner: object) -> None:
+        """Renews the guards on a container that the library has filled outside the trace."""
+        for key, old in list(self._guards.items()):
+            if old.owner is owner:
+                del self._guards[key]
+                self.guard(old.access, owner, old.key, old.label, old.site)
+
+    def _forget(self, owner: object) -> None:
         self._guards = {key: g for key, g in self._guards.items() if g.owner is not owner}
         self._visited = {key: v for key, v in self._visited.items() if v is not owner}
 
@@ -137,7 +143,7 @@ class Watcher:
         self._ignored[id(value)] = value
         self._lasting.pop(id(value), None)
         self._lasting.pop(id(vars(value)), None)
-        self.forget(vars(value))
+        self._forget(vars(value))
 
     def watch_array(self, array: Any) -> None:
         """Guards the contents of an array that became a constant, if it outlives the trace."""

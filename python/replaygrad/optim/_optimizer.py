@@ -106,11 +106,13 @@ class Optimizer(context.Watched):
     def _state_of(self, parameter: Tensor, group: dict[str, Any], *keys: str) -> list[Tensor]:
         """Returns tensors of a parameter's state, which is made on first use, outside any trace."""
         state = self.state.get(parameter, {})
-        if not all(key in state for key in keys) or state[keys[0]].dtype is not parameter.dtype:
+        is_whole = all(key in state for key in keys)
+        # Untraced, so that the graph is the same whether or not the state was there already.
+        if not is_whole or _core.untraced(lambda: state[keys[0]].dtype is not parameter.dtype):
             _core.untraced(lambda: self._adopt(parameter, self._fitted(parameter, group, state)))
             if _core.is_tracing():
-                context.current().watcher.forget(self.state)
-                context.current().watcher.forget(self.state[parameter])
+                context.current().watcher.refresh(self.state)
+                context.current().watcher.refresh(self.state[parameter])
         if _core.is_tracing():
             guard, label = context.current().watcher.guard, "the optimizer's state"
             found = guard("item", self.state, parameter, label, None)
