@@ -93,6 +93,10 @@ fn direct(object: &Object<'_>, arrays_too: bool) -> Outcome<Option<Value>> {
     Ok(ready.map(|ready| ready.slice().to_array()).transpose()?.map(Value::from))
 }
 
+pub fn values(objects: &[Object<'_>]) -> Outcome<Vec<Value>> {
+    objects.iter().map(value).collect()
+}
+
 pub fn optional_value(object: Option<&Object<'_>>) -> Outcome<Option<Value>> {
     object.map(value).transpose()
 }

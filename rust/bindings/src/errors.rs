@@ -27,6 +27,10 @@ impl From<Error> for Failure {
             Error::Memory(message) => PyMemoryError::new_err(message),
             Error::NonFinite(message) => PyFloatingPointError::new_err(message),
             Error::Trace(message) => TraceError::new_err(message),
+            Error::Rule(rule) => match rule.0.downcast_ref::<PyErr>() {
+                Some(raised) => pyo3::Python::attach(|py| raised.clone_ref(py)),
+                None => PyRuntimeError::new_err(rule.to_string()),
+            },
             other => PyRuntimeError::new_err(other.to_string()),
         })
     }

@@ -7,6 +7,7 @@ mod dispatcher;
 mod entry;
 mod errors;
 mod guards;
+mod indexing;
 mod ops;
 mod settings;
 mod tensor;
@@ -23,16 +24,19 @@ mod _core {
         entry::{Entry, Plan, add_float_argument, is_tracing, trace, untraced},
         errors::TraceError,
         guards::{note_change, same},
+        indexing::{argsort, cat, checked_index, cumsum, gather, require, scatter},
         ops::{
-            Generator, cast, conv2d, cross_entropy, elementwise, full, linear, matmul, mean, power,
-            reduce, softmax,
+            Generator, cast, conv_transpose2d, conv2d, cross_entropy, elementwise, full, linear,
+            matmul, max_pool2d, mean, power, reduce, softmax,
         },
         settings::{
             after_fork, before_fork, get_num_threads, instruction_set, measure_peak, pool_stats,
             set_num_threads,
         },
         tensor::TensorBase,
-        training::{adam_step, backward, check_finite, is_grad_enabled, set_grad_enabled},
+        training::{
+            adam_step, attach_rule, backward, check_finite, grad, is_grad_enabled, set_grad_enabled,
+        },
     };
 
     #[pymodule_export]

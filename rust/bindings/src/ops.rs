@@ -107,6 +107,36 @@ pub fn linear<'py>(
 /// Stride, padding, dilation and groups.
 type ConvSettings = ([usize; 2], [[usize; 2]; 2], [usize; 2], usize);
 
+fn conv_options((stride, padding, dilation, groups): ConvSettings) -> ConvOptions {
+    ConvOptions { stride, padding, dilation, groups }
+}
+
+#[pyfunction]
+pub fn conv_transpose2d<'py>(
+    input: &Object<'py>,
+    weight: &Object<'py>,
+    bias: Option<&Object<'py>>,
+    settings: ConvSettings,
+    size: [usize; 2],
+) -> Outcome<Object<'py>> {
+    let (weight, bias) = (value(weight)?, optional_value(bias)?);
+    let converted = layer_input("conv_transpose2d", input, &weight)?;
+    wrap_value(
+        input.py(),
+        &converted.conv_transpose2d(&weight, bias.as_ref(), &conv_options(settings), size)?,
+    )
+}
+
+#[pyfunction]
+pub fn max_pool2d<'py>(
+    input: &Object<'py>,
+    window: [usize; 2],
+    settings: ConvSettings,
+) -> Outcome<(Object<'py>, Object<'py>)> {
+    let [maxima, places] = value(input)?.max_pool2d(window, &conv_options(settings))?;
+    Ok((wrap_value(input.py(), &maxima)?, wrap_value(input.py(), &places)?))
+}
+
 #[pyfunction]
 pub fn conv2d<'py>(
     input: &Object<'py>,
@@ -115,8 +145,7 @@ pub fn conv2d<'py>(
     settings: ConvSettings,
 ) -> Outcome<Object<'py>> {
     let (weight, bias) = (value(weight)?, optional_value(bias)?);
-    let (stride, padding, dilation, groups) = settings;
-    let options = ConvOptions { stride, padding, dilation, groups };
+    let options = conv_options(settings);
     wrap_value(
         input.py(),
         &layer_input("conv2d", input, &weight)?.conv2d(&weight, bias.as_ref(), &options)?,

@@ -60,6 +60,11 @@ impl TensorBase {
         self.tensor.is_state()
     }
 
+    #[getter]
+    fn _version(&self) -> Outcome<u64> {
+        Ok(self.tensor.version()?)
+    }
+
     fn _mark_as_state(&self) {
         self.tensor.mark_as_state();
     }

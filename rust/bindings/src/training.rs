@@ -1,10 +1,12 @@
 //! Differentiation, the optimizer's kernel and the check for non-finite values.
 
-use pyo3::prelude::*;
-use replaygrad::Options;
-use replaygrad::ops::{self, Adam, AdamState, AdamTuning};
+use std::sync::Arc;
 
-use crate::convert::{Object, optional_value, value};
+use pyo3::prelude::*;
+use replaygrad::ops::{self, Adam, AdamState, AdamTuning, Kept};
+use replaygrad::{Error, Options, Root, RuleError, Value, gradients, with_grad};
+
+use crate::convert::{Object, optional_value, value, values, wrap_value};
 use crate::errors::Outcome;
 use crate::tensor::TensorBase;
 
@@ -25,9 +27,63 @@ pub fn backward(
     retain_graph: bool,
     create_graph: bool,
 ) -> Outcome<()> {
-    Ok(root
-        .tensor
-        .backward(optional_value(seed)?.as_ref(), Options { retain_graph, create_graph })?)
+    let options = Options { retain_graph, create_graph };
+    Ok(root.tensor.backward(optional_value(seed)?.as_ref(), options)?)
+}
+
+/// The gradient of `roots`, each a tensor and its seed, with respect to each input.
+#[pyfunction]
+pub fn grad<'py>(
+    py: Python<'py>,
+    roots: Vec<(Object<'py>, Option<Object<'py>>)>,
+    inputs: Vec<Object<'py>>,
+    retain_graph: bool,
+    create_graph: bool,
+) -> Outcome<Vec<Option<Object<'py>>>> {
+    let root = |(root, seed): &(Object<'_>, Option<Object<'_>>)| {
+        Ok(Root::new(&value(root)?, optional_value(seed.as_ref())?.as_ref())?)
+    };
+    let roots = roots.iter().map(root).collect::<Outcome<Vec<_>>>()?;
+    let grads = gradients(&roots, &values(&inputs)?, Options { retain_graph, create_graph })?;
+    with_grad(create_graph, || wrap_optional(py, &grads))
+}
+
+fn wrap_optional<'py>(
+    py: Python<'py>,
+    values: &[Option<Value>],
+) -> Outcome<Vec<Option<Object<'py>>>> {
+    values
+        .iter()
+        .map(|value| value.as_ref().map(|value| wrap_value(py, value)).transpose())
+        .collect()
+}
+
+/// Copies of `outputs` whose gradients go through `rule(grads, kept)`, which returns one for each of
+/// `inputs`. Each of `kept` is whether it names an output, and a position.
+#[pyfunction]
+pub fn attach_rule<'py>(
+    rule: Object<'py>,
+    inputs: Vec<Object<'py>>,
+    outputs: Vec<Object<'py>>,
+    kept: Vec<(bool, usize)>,
+) -> Outcome<Vec<Object<'py>>> {
+    let (py, rule) = (rule.py(), rule.unbind());
+    let call = move |py: Python<'_>, grads: &[Option<Value>], kept: &[Value]| {
+        let kept = kept.iter().map(|value| wrap_value(py, value)).collect::<Outcome<Vec<_>>>()?;
+        let results: Vec<Option<Object<'_>>> =
+            rule.bind(py).call1((wrap_optional(py, grads)?, kept))?.extract()?;
+        results.iter().map(|result| optional_value(result.as_ref())).collect::<Outcome<Vec<_>>>()
+    };
+    let rule = move |grads: &[Option<Value>], kept: &[Value]| {
+        let raised = |failure| Error::Rule(RuleError(Arc::new(PyErr::from(failure))));
+        Python::attach(|py| call(py, grads, kept).map_err(raised))
+    };
+    let place = |&(is_output, index): &(bool, usize)| {
+        if is_output { Kept::Output(index) } else { Kept::Input(index) }
+    };
+    let (mut outputs, kept) = (values(&outputs)?, kept.iter().map(place).collect::<Vec<_>>());
+    ops::attach_rule(Arc::new(rule), &values(&inputs)?, &mut outputs, &kept)?;
+    outputs.iter().map(|output| wrap_value(py, output)).collect()
 }
 
 /// Updates each parameter by its `grad`. A state is the parameter, its two moments and its step

@@ -25,7 +25,23 @@ pub enum Error {
     /// A traced function did something that a replay could not repeat.
     #[error("{0}")]
     Trace(String),
+    /// The caller's own gradient rule failed.
+    #[error(transparent)]
+    Rule(RuleError),
 }
+
+/// An error of the caller's, on its way through a backward pass.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error(transparent)]
+pub struct RuleError(pub std::sync::Arc<dyn std::error::Error + Send + Sync>);
+
+impl PartialEq for RuleError {
+    fn eq(&self, other: &Self) -> bool {
+        std::sync::Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for RuleError {}
 
 /// The result of any operation that can be refused.
 pub type Result<T> = std::result::Result<T, Error>;

@@ -47,7 +47,7 @@ pub use autodiff::{
 };
 pub use backend::cpu;
 pub use capture::{Argument, Slice, add_float_argument, compile};
-pub use error::{Error, Result};
+pub use error::{Error, Result, RuleError};
 pub use graph::recorder::{is_tracing, untraced};
 pub use replay::{Executable, PlanStats, Results, Workspace};
 pub use sync::{after_fork, before_fork};

@@ -82,6 +82,10 @@ impl Backward<'_> {
         self.grad_of(0).expect("a rule runs only when a gradient has reached it")
     }
 
+    pub fn input_types(&self) -> &[Type] {
+        self.input_types
+    }
+
     pub fn input_type(&self, index: usize) -> &Type {
         &self.input_types[index]
     }

@@ -21,7 +21,7 @@ pub(super) fn preferences(graph: &Graph) -> Vec<Option<Layout>> {
                     Some(result.permute(&View::inverse(axes)))
                 }
                 (Op::View(View::Reshape(_)), Some(result)) => result.reshape(shape),
-                (Op::Update(_), Some(result)) => {
+                (Op::Update(_) | Op::Concat(_), Some(result)) => {
                     Some(Layout::ordered(shape, result.order().into_iter()))
                 }
                 (Op::Map(_) | Op::Fused(_), _) => result.clone(),
@@ -29,6 +29,7 @@ pub(super) fn preferences(graph: &Graph) -> Vec<Option<Layout>> {
                     let role = conv.result.factors().get(position).copied().unwrap_or(conv.result);
                     (role != Role::Weight).then(|| conv.shape.layout(role))
                 }
+                (Op::MaxPool(pool), _) => Some(pool.shape.layout(Role::Input)),
                 (Op::Adam(_), _) => match graph.origin(node.inputs[0]) {
                     &Origin::Input(parameter) => Some(graph.inputs[parameter].layout.clone()),
                     _ => result.clone(),

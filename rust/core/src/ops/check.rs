@@ -1,8 +1,10 @@
-//! The check that stops a step before it writes NaN or infinity into the weights.
+//! Checks of data, which stop a step before it has changed anything.
+
+use std::sync::Arc;
 
 use super::{Op, Primitive, Shared, Types, expect_floats};
-use crate::error::Result;
-use crate::tensor::{Type, Value};
+use crate::error::{Result, ensure};
+use crate::tensor::{DType, Type, Value};
 
 /// Fails unless every input is finite. With `norm`, their joint sum of squares must be finite too.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -33,4 +35,69 @@ pub fn check_finite(named: &[(String, Value)], norm: bool) -> Result<()> {
     let (names, values): (Vec<String>, Vec<&Value>) =
         named.iter().map(|(name, value)| (name.clone(), value)).unzip();
     Op::CheckFinite(CheckFinite { names: names.into(), norm }).apply(&values).map(drop)
+}
+
+/// Gives its integer input, with a negative index counted from the end if `wraps`, and fails if one
+/// lies outside `0..extent`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct CheckIndex {
+    /// The op to name in the error.
+    pub user: Arc<str>,
+    pub extent: usize,
+    pub wraps: bool,
+}
+
+impl Primitive for CheckIndex {
+    fn name(&self) -> &'static str {
+        "check_index"
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        let (user, dtype) = (&self.user, inputs[0].dtype);
+        ensure!(
+            dtype == DType::I64,
+            Type,
+            "{user}: indices must be integers, not {dtype}; use long()"
+        );
+        Ok(inputs.iter().cloned().collect())
+    }
+
+    fn can_fail(&self) -> bool {
+        true
+    }
+}
+
+/// Fails with a message unless every element of its bool input is true.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Require {
+    pub message: Arc<str>,
+}
+
+impl Primitive for Require {
+    fn name(&self) -> &'static str {
+        "require"
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        ensure!(inputs[0].dtype == DType::Bool, Type, "a requirement is bool, not {}", inputs[0]);
+        Ok(Types::new())
+    }
+
+    fn can_fail(&self) -> bool {
+        true
+    }
+}
+
+impl Value {
+    /// These indices, once they are known to lie in `0..extent`. With `wraps`, negative ones count
+    /// from the end. The error names `user`. Under a trace, each replay makes the check.
+    pub fn checked_index(&self, user: &str, extent: usize, wraps: bool) -> Result<Self> {
+        Op::CheckIndex(CheckIndex { user: user.into(), extent, wraps }).value(&[self])
+    }
+
+    /// Gives [`crate::Error::Value`] with `message` unless every element is true. Under a trace,
+    /// each replay makes the check.
+    pub fn require(&self, message: &str) -> Result<()> {
+        Op::Require(Require { message: message.into() }).apply(&[self]).map(drop)
+    }
 }

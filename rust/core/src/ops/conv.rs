@@ -86,14 +86,14 @@ impl Role {
 }
 
 impl ConvShape {
-    pub fn new(input: &[usize], weight: &[usize], options: &ConvOptions) -> Result<Self> {
+    pub fn new(op: &str, input: &[usize], weight: &[usize], options: &ConvOptions) -> Result<Self> {
         let (given, filters, groups) = (Tuple(input), Tuple(weight), options.groups);
         let (&[batch, channels, height, width], &[outputs, inputs, rows, columns]) =
             (input, weight)
         else {
             bail!(
                 Value,
-                "conv2d: expected an input (N, C, H, W) or (C, H, W) and a weight \
+                "{op}: expected an input (N, C, H, W) or (C, H, W) and a weight \
                  (out, in / groups, kH, kW), got {given} and {filters}"
             );
         };
@@ -102,30 +102,32 @@ impl ConvShape {
             settings.clone().all(|&n| n > 0)
                 && settings.chain(options.padding.as_flattened()).all(|&n| n < 1 << 20),
             Value,
-            "conv2d: stride, dilation and groups must be at least 1, and they and the padding \
+            "{op}: stride, dilation and groups must be at least 1, and they and the padding \
              under 2^20; got {options:?}"
         );
         ensure!(
             !weight.contains(&0) && outputs.is_multiple_of(groups),
             Value,
-            "conv2d: the weight {filters} must have no empty dimension, and output channels that \
+            "{op}: the weight {filters} must have no empty dimension, and output channels that \
              divide into {groups} groups"
         );
         ensure!(
             channels == inputs * groups,
             Value,
-            "conv2d: the input {given} has {channels} channels, but the weight {filters} with \
+            "{op}: the input {given} has {channels} channels, but the weight {filters} with \
              groups={groups} needs {}; inputs are (N, C, H, W)",
             inputs * groups
         );
+        ensure!(height > 0 && width > 0, Value, "{op}: the images of the input {given} are empty");
         let axis = |index: usize, input: usize, taps: usize| {
             let (stride, dilation) = (options.stride[index], options.dilation[index]);
             let [padding, after] = options.padding[index];
-            let (padded, window) = (input + padding + after, (taps - 1) * dilation + 1);
+            let (padded, window) =
+                (input + padding + after, (taps - 1).saturating_mul(dilation).saturating_add(1));
             ensure!(
-                input > 0 && window <= padded && (padded as u64) < MAX_ELEMENTS,
+                window <= padded && (padded as u64) < MAX_ELEMENTS,
                 Value,
-                "conv2d: a window of {window} does not fit the padded size {padded} of the input \
+                "{op}: a window of {window} does not fit the padded size {padded} of the input \
                  {given}; pad more, or use a smaller kernel"
             );
             let output = (padded - window) / stride + 1;
@@ -213,17 +215,49 @@ impl Value {
             let batch = self.unsqueeze(0)?.conv2d(weight, bias, options)?;
             return batch.reshape(&batch.shape()[1..]);
         }
-        let shape = Arc::new(ConvShape::new(self.shape(), weight.shape(), options)?);
-        let result = Conv::op(Role::Output, &shape).value(&[self, weight])?;
-        let Some(bias) = bias else { return Ok(result) };
-        let channels = weight.shape()[0];
+        let shape = Arc::new(ConvShape::new("conv2d", self.shape(), weight.shape(), options)?);
+        Conv::op(Role::Output, &shape).value(&[self, weight])?.with_channel_bias("conv2d", bias)
+    }
+
+    /// The transpose of [`Value::conv2d`], on `[N, C, H, W]`, with a weight `[C, out / groups, kH, kW]`.
+    /// `size` is the height and width of the result.
+    pub fn conv_transpose2d(
+        &self,
+        weight: &Self,
+        bias: Option<&Self>,
+        options: &ConvOptions,
+        size: [usize; 2],
+    ) -> Result<Self> {
+        let (given, filters) = (self.shape(), weight.shape());
+        ensure!(
+            given.len() == 4
+                && filters.len() == 4
+                && given[1] == filters[0]
+                && !given[2..].contains(&0),
+            Value,
+            "conv_transpose2d: expected an input (N, C, H, W) and a weight (C, out / groups, kH, kW), \
+             got {} and {}",
+            Tuple(given),
+            Tuple(filters)
+        );
+        let result = [given[0], filters[1].saturating_mul(options.groups), size[0], size[1]];
+        Type::new(self.dtype(), &result)?;
+        let mut shape = ConvShape::new("conv_transpose2d", &result, filters, options)?;
+        // A larger result may have room for more windows than there are input pixels.
+        (shape.axes[0].output, shape.axes[1].output) = (given[2], given[3]);
+        let result = Conv::op(Role::Input, &Arc::new(shape)).value(&[self, weight])?;
+        result.with_channel_bias("conv_transpose2d", bias)
+    }
+
+    fn with_channel_bias(self, op: &str, bias: Option<&Self>) -> Result<Self> {
+        let (Some(bias), channels) = (bias, self.shape()[1]) else { return Ok(self) };
         ensure!(
             bias.shape() == [channels],
             Value,
-            "conv2d: the bias has shape {}, but the weight has {channels} output channels",
+            "{op}: the bias has shape {}, but the weight has {channels} output channels",
             Tuple(bias.shape())
         );
-        expect_floats("conv2d", &[weight.ty(), bias.ty()])?;
-        result.add(&bias.reshape(&[channels, 1, 1])?)
+        expect_floats(op, &[self.ty(), bias.ty()])?;
+        self.add(&bias.reshape(&[channels, 1, 1])?)
     }
 }

@@ -56,6 +56,7 @@ define_maps! {
     Abs "abs" 1 Numbers,
     Sign "sign" 1 Numbers,
     Floor "floor" 1 Numbers,
+    Round "round" 1 Numbers,
     Relu "relu" 1 Numbers,
     Exp "exp" 1 Floats,
     Expm1 "expm1" 1 Floats,
@@ -73,6 +74,8 @@ define_maps! {
     Mul "mul" 2 Any,
     Div "div" 2 Floats,
     Pow "pow" 2 Numbers,
+    FloorDiv "floor_divide" 2 Numbers,
+    Remainder "remainder" 2 Numbers,
     Maximum "maximum" 2 Any,
     Minimum "minimum" 2 Any,
     Gate "gate" 2 Floats,
@@ -108,6 +111,13 @@ impl Map {
         let mut dtype = promote(operands);
         if domain == Domain::Floats && !dtype.is_float() {
             dtype = DType::F32;
+        }
+        if matches!(self, Self::FloorDiv | Self::Remainder)
+            && dtype == DType::I64
+            && inputs[1].known().is_none_or(|divisor| divisor.to_f64() == 0.0)
+        {
+            let nonzero = inputs[1].cast(DType::Bool)?;
+            nonzero.require("an integer is divided by zero; mask those elements first")?;
         }
         if operands.iter().all(|operand| operand.dtype() == dtype) {
             return Op::Map(self).value(inputs);
@@ -176,9 +186,14 @@ impl Primitive for Map {
 
     fn saves(&self, needed: &[bool]) -> Saves {
         match self {
-            Self::Neg | Self::Sign | Self::Floor | Self::Add | Self::Sub | Self::Cast(_) => {
-                Saves::NOTHING
-            }
+            Self::Neg
+            | Self::Sign
+            | Self::Floor
+            | Self::Round
+            | Self::FloorDiv
+            | Self::Add
+            | Self::Sub
+            | Self::Cast(_) => Saves::NOTHING,
             Self::Relu | Self::Exp | Self::Expm1 | Self::Sqrt | Self::Tanh | Self::Sigmoid => {
                 Saves::OUTPUTS
             }
@@ -198,7 +213,8 @@ impl Primitive for Map {
             return Ok(smallvec![Some(Self::Gate.of(&[g, &cx.input(1)?])?), None]);
         }
         cx.each(|input| match (self, input) {
-            (Self::Add | Self::Cast(_), _) | (Self::Sub, 0) => Ok(g.clone()),
+            (Self::Add | Self::Cast(_), _) | (Self::Sub | Self::Remainder, 0) => Ok(g.clone()),
+            (Self::Remainder, _) => g.mul(&Self::FloorDiv.of(&[&x()?, &cx.input(1)?])?)?.neg(),
             (Self::Neg | Self::Sub, _) => g.neg(),
             (Self::Abs, _) => g.mul(&Self::Sign.of(&[&x()?])?),
             (Self::Relu, _) => Self::Gate.of(&[g, &y()?]),

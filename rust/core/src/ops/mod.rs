@@ -3,13 +3,17 @@
 
 mod check;
 mod conv;
+mod custom;
 mod elementwise;
 mod fused;
+mod index;
 mod loss;
 mod matmul;
 mod optimizer;
+mod pool;
 mod random;
 mod reduce;
+mod scan;
 mod softmax;
 mod view;
 
@@ -17,20 +21,25 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-pub(crate) use check::CheckFinite;
 pub use check::check_finite;
+pub(crate) use check::{CheckFinite, CheckIndex, Require};
 pub use conv::ConvOptions;
 pub(crate) use conv::{Conv, ConvAxis, ConvShape, Role};
+pub(crate) use custom::Custom;
+pub use custom::{Kept, Rule, attach_rule};
 pub use elementwise::Map;
 pub(crate) use fused::{Activation, Epilogue, Fused, Step};
+pub(crate) use index::{Concat, Gather, Scatter};
 pub(crate) use loss::{CrossEntropy, Targets};
 pub use loss::{Reduction, cross_entropy};
 pub(crate) use matmul::Matmul;
 pub use optimizer::{Adam, AdamState, AdamTuning};
+pub(crate) use pool::MaxPool;
 pub use random::Generator;
 pub(crate) use random::Random;
 pub use reduce::Fold;
 pub(crate) use reduce::Reduce;
+pub(crate) use scan::Scan;
 pub(crate) use softmax::Softmax;
 pub(crate) use view::Update;
 pub use view::{Span, View};
@@ -116,6 +125,10 @@ macro_rules! define_ops {
 define_ops! {
     View(View),
     Update(Update),
+    Concat(Concat),
+    Gather(Gather),
+    Scatter(Scatter),
+    Scan(Scan),
     Map(Map),
     Fused(Fused),
     Reduce(Reduce),
@@ -125,7 +138,11 @@ define_ops! {
     CrossEntropy(CrossEntropy),
     Random(Random),
     Adam(Adam),
+    MaxPool(MaxPool),
     CheckFinite(CheckFinite),
+    CheckIndex(CheckIndex),
+    Require(Require),
+    Custom(Custom),
 }
 
 /// A list inside an op, cheap to clone.

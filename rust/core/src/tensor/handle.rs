@@ -189,6 +189,11 @@ impl Tensor {
         self.state().storage.is_state.load(Relaxed)
     }
 
+    /// The count of writes to the storage. Under a trace it counts from the start of the trace.
+    pub fn version(&self) -> Result<u64> {
+        Ok(self.local()?.state().storage.version())
+    }
+
     /// The dtype and shape.
     pub fn ty(&self) -> Type {
         // A plan depends on the type that its trace saw. An escaped tensor may still be described.

@@ -1,7 +1,8 @@
 //! The other kernels equal plain loops, in any layout, at every instruction set.
 
 use crate::ops::{
-    Adam, AdamState, AdamTuning, Fold, Generator, Map, Reduction, check_finite, cross_entropy,
+    Adam, AdamState, AdamTuning, ConvOptions, Fold, Generator, Map, Reduction, check_finite,
+    cross_entropy,
 };
 use crate::tensor::Layout;
 use crate::testing::{Rng, assert_close, fast_targets, for_seeds, numbers, rounding};
@@ -101,6 +102,60 @@ fn reductions_equal_plain_loops() {
         let tolerance = rounding(dtype, groups[0].len());
         on_every_target(|| {
             assert_close(&value.reduce(fold, &axes, true).unwrap(), &expected, tolerance)
+        });
+    });
+}
+
+#[test]
+fn gather_and_scatter_equal_plain_loops() {
+    for_seeds(400, |rng| {
+        let mut shape = shape(rng, 300);
+        shape.insert(rng.below(shape.len() + 1), rng.extent(6));
+        let (axis, data) = (rng.below(shape.len()), rng.value(DType::F64, &shape));
+        let mut used = shape.clone();
+        used[axis] = rng.extent(9);
+        let narrow: Vec<usize> = used.iter().map(|&n| if rng.one_in(3) { 1 } else { n }).collect();
+        let spread = Map::Abs
+            .of(&[&rng.value(DType::F64, &narrow)])
+            .unwrap()
+            .scale(shape[axis] as f64 - 0.5);
+        let index = spread.unwrap().cast(DType::I64).unwrap().broadcast_to(&used).unwrap();
+        let (values, add) = (rng.value(DType::F64, &used), rng.one_in(2));
+
+        let mut others = Layout { shape: used[..].into(), ..Layout::row_major(&shape) };
+        let step = std::mem::take(&mut others.strides[axis]);
+        let place = |(i, at): (usize, f64)| others.position(i) + at as usize * step;
+        let places: Vec<usize> = numbers(&index).into_iter().enumerate().map(place).collect();
+        let mut expected = numbers(&data);
+        let gathered: Vec<f64> = places.iter().map(|&place| expected[place]).collect();
+        assert_close(&data.gather(axis, &index).unwrap(), &gathered, 0.0);
+        for (&place, value) in places.iter().zip(numbers(&values)) {
+            expected[place] = value + if add { expected[place] } else { 0.0 };
+        }
+        assert_close(&data.scatter(axis, &index, &values, add).unwrap(), &expected, 0.0);
+    });
+}
+
+#[test]
+fn max_pooling_equals_plain_loops() {
+    for_seeds(100, |rng| {
+        let (dtype, [planes, channels]) = (rng.float_dtype(), [rng.extent(4), rng.extent(45)]);
+        let ([height, width], [window, stride]) =
+            ([(); 2].map(|()| rng.between(3, 14)), [(); 2].map(|()| rng.between(1, 3)));
+        let value = rng.value(dtype, &[planes, channels, height, width]);
+        let (data, mut expected) = (numbers(&value), Vec::new());
+        for plane in data.chunks(height * width) {
+            for top in (0..=height - window).step_by(stride) {
+                for left in (0..=width - window).step_by(stride) {
+                    let taps = (0..window * window)
+                        .map(|t| plane[(top + t / window) * width + left + t % window]);
+                    expected.push(taps.fold(f64::MIN, f64::max));
+                }
+            }
+        }
+        let options = ConvOptions { stride: [stride; 2], ..ConvOptions::default() };
+        on_every_target(|| {
+            assert_close(&value.max_pool2d([window; 2], &options).unwrap()[0], &expected, 0.0)
         });
     });
 }

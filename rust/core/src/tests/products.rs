@@ -107,7 +107,7 @@ fn geometry(rng: &mut Rng, batch: usize, side: usize, channels: usize) -> Arc<Co
         };
         let input = [batch, options.groups * inputs, rng.between(1, side), rng.between(1, side)];
         let weight = [options.groups * outputs, inputs, rng.between(1, 5), rng.between(1, 5)];
-        if let Ok(shape) = ConvShape::new(&input, &weight, &options) {
+        if let Ok(shape) = ConvShape::new("conv2d", &input, &weight, &options) {
             return Arc::new(shape);
         }
     }

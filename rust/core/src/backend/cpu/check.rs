@@ -1,4 +1,5 @@
-//! The check for NaN and infinity, by a sum of squares, which either of them spoils.
+//! The kernels that can refuse their data. NaN and infinity are found by a sum of squares, which
+//! either of them spoils.
 #![allow(unsafe_code)]
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -9,7 +10,7 @@ use super::softmax::Logit;
 use super::tasks::{Cuts, MAX_TASKS};
 use super::{Address, Kernel, Request, threads};
 use crate::error::{Result, bail, ensure};
-use crate::ops::CheckFinite;
+use crate::ops::{CheckFinite, CheckIndex, Require};
 use crate::tensor::DType;
 
 struct Check<L> {
@@ -81,6 +82,57 @@ impl<L: Level> Kernel for Check<L> {
             NonFinite,
             "the squared norm of the gradients overflows; scale the data, or lower the learning rate"
         );
+        Ok(())
+    }
+}
+
+struct Indices {
+    op: CheckIndex,
+    len: usize,
+}
+
+pub(super) fn select_index(op: &CheckIndex, request: &mut Request) -> Box<dyn Kernel> {
+    request.require_dense(0);
+    request.outputs[0].layout = request.input(0).compact();
+    Box::new(Indices { op: op.clone(), len: request.output().numel() })
+}
+
+impl Kernel for Indices {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        // SAFETY: both are dense.
+        let (given, checked) =
+            unsafe { (operands[0].slice::<i64>(0, self.len), operands[1].slice_mut(0, self.len)) };
+        let CheckIndex { user, extent, wraps } = &self.op;
+        let range = if *wraps { -(*extent as i64) } else { 0 }..*extent as i64;
+        for (checked, &index) in checked.iter_mut().zip(given) {
+            ensure!(
+                range.contains(&index),
+                Index,
+                "{user}: index {index} is out of range for size {extent}; expected {} to {}",
+                range.start,
+                range.end - 1
+            );
+            *checked = if index < 0 { index + range.end } else { index };
+        }
+        Ok(())
+    }
+}
+
+struct Requirement {
+    op: Require,
+    len: usize,
+}
+
+pub(super) fn select_require(op: &Require, request: &mut Request) -> Box<dyn Kernel> {
+    request.require_dense(0);
+    Box::new(Requirement { op: op.clone(), len: request.input(0).numel() })
+}
+
+impl Kernel for Requirement {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        // SAFETY: the input is dense.
+        let truths = unsafe { operands[0].slice::<u8>(0, self.len) };
+        ensure!(!truths.contains(&0), Value, "{}", self.op.message);
         Ok(())
     }
 }

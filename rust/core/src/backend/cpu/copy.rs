@@ -1,11 +1,11 @@
-//! Copies between layouts, and the update of a region.
+//! Copies: between layouts, into a region, and of several tensors into one.
 #![allow(unsafe_code)]
 
 use super::matrix::{CopyMatrix, MatRef, copier};
 use super::tasks::{Cuts, task_count};
 use super::{Address, Kernel, Operand, Request, Target};
 use crate::error::Result;
-use crate::ops::Update;
+use crate::ops::{Concat, Update};
 use crate::tensor::{Layout, with_element};
 
 /// Layouts of one shape, with their axes put in the memory order of the first, merged wherever all
@@ -111,12 +111,17 @@ struct Updater {
     region_bytes: usize,
 }
 
-pub(super) fn select_update(op: &Update, request: &mut Request) -> Box<dyn Kernel> {
-    let layout = match (request.input(0), &request.preferred) {
+/// The layout for the first input once the input at `part` has been written into it.
+pub(super) fn layout_of_changed(request: &Request, part: usize) -> Layout {
+    match (request.input(0), &request.preferred) {
         (base, _) if !base.is_broadcast() => base.compact(),
         (_, Some(preferred)) => preferred.clone(),
-        (base, None) => Layout::ordered(&base.shape, request.input(1).order().into_iter()),
-    };
+        (base, None) => Layout::ordered(&base.shape, request.input(part).order().into_iter()),
+    }
+}
+
+pub(super) fn select_update(op: &Update, request: &mut Request) -> Box<dyn Kernel> {
+    let layout = layout_of_changed(request, 1);
     let region = op.region.apply(&layout).expect("a slice of any layout is a layout");
     let updater = Updater {
         whole: select(request.target, &request.inputs[0], &layout),
@@ -141,5 +146,33 @@ impl Kernel for Updater {
 
     fn may_overwrite(&self, input: usize, _output: usize) -> bool {
         input == 0
+    }
+}
+
+/// The copy of each input, and where its region starts, in bytes.
+struct Joiner(Vec<(Box<dyn Kernel>, usize)>);
+
+pub(super) fn select_concat(op: Concat, request: &mut Request) -> Box<dyn Kernel> {
+    let shape = &request.output().shape;
+    let follow = || Layout::ordered(shape, request.input(0).order().into_iter());
+    let layout = request.preferred.clone().unwrap_or_else(follow);
+    let regions = op.regions(request.inputs.iter().map(|input| &input.layout.shape[..]));
+    let copies = regions.zip(&request.inputs).map(|(region, input)| {
+        let region = region.apply(&layout).expect("a slice of any layout is a layout");
+        (select(request.target, input, &region.rebased()), region.offset * input.dtype.size())
+    });
+    let joiner = Joiner(copies.collect());
+    request.outputs[0].layout = layout;
+    Box::new(joiner)
+}
+
+impl Kernel for Joiner {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        let result = operands[self.0.len()];
+        for ((copy, offset), &input) in self.0.iter().zip(operands) {
+            // SAFETY: the copy was chosen for these layouts, and the region lies in the result.
+            unsafe { copy.run(&[input, Address(result.at(*offset))])? };
+        }
+        Ok(())
     }
 }

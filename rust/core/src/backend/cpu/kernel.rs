@@ -3,7 +3,10 @@
 
 use smallvec::SmallVec;
 
-use super::{Target, adam, check, conv, copy, elementwise, loss, matmul, random, reduce, softmax};
+use super::{
+    Target, adam, check, conv, copy, elementwise, index, loss, matmul, pool, random, reduce, scan,
+    softmax,
+};
 use crate::error::Result;
 use crate::ops::{Fused, Op};
 use crate::tensor::{DType, Layout, Type};
@@ -118,6 +121,17 @@ impl Request {
         self.require(index, &Layout::row_major(&self.input(index).shape));
     }
 
+    /// Asks for the only input as dense rows along `axis`, and lays the output out alike. Returns
+    /// the count and the length of the rows.
+    pub(super) fn require_rows(&mut self, axis: usize) -> [usize; 2] {
+        let others = self.input(0).order().into_iter().filter(|&other| other != axis);
+        let layout = Layout::ordered(&self.input(0).shape, others.chain([axis]));
+        let len = layout.shape[axis];
+        self.require(0, &layout);
+        self.outputs[0].layout = layout;
+        [self.output().numel() / len, len]
+    }
+
     /// Asks for an input to be dense, in the order that it has.
     pub(super) fn require_dense(&mut self, index: usize) {
         self.require(index, &self.input(index).compact());
@@ -140,7 +154,14 @@ pub(crate) fn select(op: &Op, request: &mut Request) -> Result<Box<dyn Kernel>> 
         return Ok(Box::new(Nothing));
     }
     Ok(match op {
-        Op::View(_) => unreachable!("a view changes a layout, and runs nothing"),
+        Op::View(_) | Op::Custom(_) => unreachable!("{op:?} runs nothing"),
+        Op::Concat(op) => copy::select_concat(*op, request),
+        Op::Gather(op) => index::select_gather(*op, request),
+        Op::Scatter(op) => index::select_scatter(*op, request),
+        Op::Scan(op) => scan::select(*op, request),
+        Op::MaxPool(op) => pool::select(op, request),
+        Op::CheckIndex(op) => check::select_index(op, request),
+        Op::Require(op) => check::select_require(op, request),
         Op::Update(update) => copy::select_update(update, request),
         Op::Map(map) => elementwise::select(&Fused::single(*map, request.inputs.len()), request)?,
         Op::Fused(fused) => elementwise::select(fused, request)?,

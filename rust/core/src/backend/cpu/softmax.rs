@@ -10,7 +10,6 @@ use super::tasks::Cuts;
 use super::{Address, Kernel, Request};
 use crate::error::Result;
 use crate::ops::Softmax;
-use crate::tensor::Layout;
 
 /// The most rows, and about the most elements, whose exponentials are taken in one loop. Rows of
 /// ten classes would otherwise never fill a vector.
@@ -114,13 +113,8 @@ struct Rows<T, L> {
 }
 
 pub(super) fn select(op: Softmax, request: &mut Request) -> Box<dyn Kernel> {
-    let input = request.input(0);
-    let others = input.order().into_iter().filter(|&axis| axis != op.axis);
-    let layout = Layout::ordered(&input.shape, others.chain([op.axis]));
-    let classes = layout.shape[op.axis];
-    let tasks = LogitRows::tasks(layout.numel() / classes, classes);
-    request.require(0, &layout);
-    request.outputs[0].layout = layout;
+    let [rows, classes] = request.require_rows(op.axis);
+    let tasks = LogitRows::tasks(rows, classes);
     with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
         Box::new(Rows::<T, L> { level: token!(L), log: op.log, classes, tasks, _element: PhantomData })
     }))

@@ -41,6 +41,10 @@ impl Cuts {
         Self::new(extent, unit, extent.div_ceil(unit).div_ceil(longest / unit))
     }
 
+    pub fn extent(self) -> usize {
+        self.extent
+    }
+
     #[inline]
     pub fn piece(self, index: usize) -> Range<usize> {
         if self.count == 1 {

@@ -57,6 +57,11 @@ macro_rules! floats {
     ($name:ident, $T:ty) => {
         fn $name<L: Level>(map: Map) -> Loop {
             type T = $T;
+            /// Has the sign of the divisor, as in Python.
+            fn remainder(a: T, b: T) -> T {
+                let rest = a % b;
+                if rest != 0.0 && (rest < 0.0) != (b < 0.0) { rest + b } else { rest }
+            }
             macro_rules! periodic {
                 ($fast:ident, $exact:ident) => {
                     define!(L, |x: T| -> T { x.$fast::<L>() } then |result| {
@@ -74,6 +79,12 @@ macro_rules! floats {
                 Map::Abs => define!(L, |x: T| -> T { x.abs() }),
                 Map::Sign => define!(L, |x: T| -> T { T::from(x > 0.0) - T::from(x < 0.0) }),
                 Map::Floor => define!(L, |x: T| -> T { x.floor() }),
+                Map::Round => define!(L, |x: T| -> T { x.round_ties_even() }),
+                Map::Remainder => define!(L, |a: T, b: T| -> T { remainder(a, b) }),
+                Map::FloorDiv => define!(L, |a: T, b: T| -> T {
+                    let exact = ((a - remainder(a, b)) / b).round();
+                    if exact.is_nan() || b.is_infinite() { (a / b).floor() } else { exact }
+                }),
                 Map::Relu => define!(L, |x: T| -> T { if x <= 0.0 { 0.0 } else { x } }),
                 Map::Exp => define!(L, |x: T| -> T { x.vexp::<L>() }),
                 Map::Expm1 => define!(L, |x: T| -> T { x.vexpm1::<L>() }),
@@ -115,12 +126,20 @@ fn integer_power(mut base: i64, exponent: i64) -> i64 {
     power
 }
 
+/// The quotient rounded down, and the remainder. A divisor of zero has been refused elsewhere.
+fn divide(a: i64, b: i64) -> [i64; 2] {
+    let (quotient, rest) = (a.checked_div(b).unwrap_or(a), a.checked_rem(b).unwrap_or(0));
+    if rest != 0 && (rest < 0) != (b < 0) { [quotient - 1, rest + b] } else { [quotient, rest] }
+}
+
 fn integers<L: Level>(map: Map) -> Loop {
     match map {
         Map::Neg => define!(L, |x: i64| -> i64 { x.wrapping_neg() }),
         Map::Abs => define!(L, |x: i64| -> i64 { x.wrapping_abs() }),
         Map::Sign => define!(L, |x: i64| -> i64 { x.signum() }),
-        Map::Floor => define!(L, |x: i64| -> i64 { x }),
+        Map::Floor | Map::Round => define!(L, |x: i64| -> i64 { x }),
+        Map::FloorDiv => define!(L, |a: i64, b: i64| -> i64 { divide(a, b)[0] }),
+        Map::Remainder => define!(L, |a: i64, b: i64| -> i64 { divide(a, b)[1] }),
         Map::Relu => define!(L, |x: i64| -> i64 { x.max(0) }),
         Map::Not => define!(L, |x: i64| -> i64 { !x }),
         Map::Add => define!(L, |a: i64, b: i64| -> i64 { a.wrapping_add(b) }),

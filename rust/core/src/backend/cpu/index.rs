@@ -1,0 +1,148 @@
+//! Gather and scatter.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+
+use super::copy::{self, Stack, coalesce};
+use super::reduce::{Folding, Sum};
+use super::tasks::Cuts;
+use super::{Address, Kernel, Request};
+use crate::error::Result;
+use crate::ops::{Gather, Scatter};
+use crate::tensor::{Element, Layout, with_element};
+
+/// A walk over the elements of an index, of the values that go with them, and of the places in the
+/// data that they name.
+struct Walk<T> {
+    /// The values, the index, and the data without its indexed axis.
+    stacks: [Stack; 3],
+    shape: [usize; 2],
+    /// The last position of the indexed axis, and its stride.
+    last: i64,
+    step: usize,
+    /// Over the rows of all matrices.
+    tasks: Cuts,
+    _element: PhantomData<T>,
+}
+
+impl<T: Element> Walk<T> {
+    fn new(values: &Layout, index: &Layout, data: &Layout, axis: usize, writes_data: bool) -> Self {
+        let mut flat = Layout { shape: index.shape.clone(), ..data.clone() };
+        flat.strides[axis] = 0;
+        let merged = coalesce(&[values, index, &flat]);
+        let (shape, rank) = (&merged[0].shape, merged[0].rank());
+        let rows: usize = shape[..rank - 1].iter().product();
+        // Two tasks may write the data only if they differ along an axis that is not the indexed one.
+        let unit = match (writes_data, merged[2].strides[0]) {
+            (false, _) => 1,
+            (true, 0) => rows,
+            (true, _) => rows / shape[0].max(1),
+        };
+        Self {
+            stacks: [0, 1, 2].map(|i| Stack::new(&merged[i], rank - 2)),
+            shape: [shape[rank - 2], shape[rank - 1]],
+            last: data.shape[axis] as i64 - 1,
+            step: data.strides[axis],
+            tasks: Cuts::for_work(
+                if index.numel() == 0 { 0 } else { rows },
+                unit.max(1),
+                index.numel(),
+            ),
+            _element: PhantomData,
+        }
+    }
+
+    /// Calls `visit` with the address of each value and of its place in the data.
+    ///
+    /// # Safety
+    /// The addresses must be valid for the layouts.
+    #[inline(always)]
+    unsafe fn run(
+        &self,
+        [values, index, data]: [Address; 3],
+        visit: impl Fn(*mut T, *mut T) + Sync,
+    ) {
+        let [height, width] = self.shape;
+        self.tasks.run(|rows| {
+            for (matrix, row) in rows.map(|row| (row / height, row % height)) {
+                let values = self.stacks[0].matrix::<T>(values, matrix).from(row, 0);
+                let index = self.stacks[1].matrix::<i64>(index, matrix).from(row, 0);
+                let data = self.stacks[2].matrix::<T>(data, matrix).from(row, 0);
+                // SAFETY: the caller's contract. Each index is read once, and clamped to the axis.
+                let read = |i| unsafe { index.at(0, i).read_volatile() };
+                let offset = |i| read(i).min(self.last).max(0) as usize * self.step;
+                if [values.strides[1], index.strides[1], data.strides[1]] == [1, 0, 1] {
+                    // One index moves a whole row, as in an embedding.
+                    let place = data.start.wrapping_add(offset(0));
+                    (0..width)
+                        .for_each(|i| visit(values.start.wrapping_add(i), place.wrapping_add(i)));
+                } else {
+                    (0..width).for_each(|i| {
+                        visit(values.at(0, i), data.at(0, i).wrapping_add(offset(i)))
+                    });
+                }
+            }
+        });
+    }
+}
+
+pub(super) fn select_gather(op: Gather, request: &mut Request) -> Box<dyn Kernel> {
+    if !request.input(1).is_broadcast() {
+        request.outputs[0].layout = request.input(1).compact();
+    }
+    with_element!(request.inputs[0].dtype, T => {
+        Box::new(Walk::<T>::new(request.output(), request.input(1), request.input(0), op.axis, false))
+    })
+}
+
+impl<T: Element> Kernel for Walk<T> {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        // SAFETY: the caller's contract, and each value belongs to one task.
+        unsafe {
+            self.run([operands[2], operands[1], operands[0]], |value, place| *value = *place)
+        };
+        Ok(())
+    }
+}
+
+struct Scatterer<T> {
+    copy: Box<dyn Kernel>,
+    walk: Walk<T>,
+    add: bool,
+}
+
+pub(super) fn select_scatter(op: Scatter, request: &mut Request) -> Box<dyn Kernel> {
+    let layout = copy::layout_of_changed(request, 2);
+    let copy = copy::select(request.target, &request.inputs[0], &layout);
+    request.outputs[0].layout = layout;
+    with_element!(request.inputs[0].dtype, T => {
+        let walk = Walk::<T>::new(request.input(2), request.input(1), request.output(), op.axis, true);
+        Box::new(Scatterer { copy, walk, add: op.add })
+    })
+}
+
+impl<T: Element> Kernel for Scatterer<T>
+where
+    Sum<T>: Folding<Item = T>,
+{
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        let [data, index, values, result] = [0, 1, 2, 3].map(|i| operands[i]);
+        // SAFETY: the caller's contract, and each place belongs to one task.
+        unsafe {
+            if data.0 != result.0 {
+                self.copy.run(&[data, result])?;
+            }
+            match self.add {
+                true => self.walk.run([values, index, result], |value, place| {
+                    *place = Sum::step(*place, *value)
+                }),
+                false => self.walk.run([values, index, result], |value, place| *place = *value),
+            }
+        }
+        Ok(())
+    }
+
+    fn may_overwrite(&self, input: usize, _output: usize) -> bool {
+        input == 0
+    }
+}

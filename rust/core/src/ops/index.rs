@@ -1,0 +1,188 @@
+//! Reading and writing at positions that a tensor gives, and joining tensors.
+
+use smallvec::smallvec;
+
+use super::{Gradients, Op, Primitive, Saves, Span, Types, View};
+use crate::autodiff::Backward;
+use crate::error::{Result, ensure};
+use crate::tensor::{DType, Tuple, Type, Value};
+
+/// Checks an index tensor for an axis of `data`. The other axes may be shorter than those of `data`.
+fn check_index(op: &str, data: &Type, index: &Type, axis: usize) -> Result<()> {
+    ensure!(
+        index.dtype == DType::I64,
+        Type,
+        "{op}: the index must be int64, not {}; use long()",
+        index.dtype
+    );
+    let pairs = || index.shape.iter().zip(&data.shape).enumerate();
+    ensure!(
+        axis < data.shape.len()
+            && index.shape.len() == data.shape.len()
+            && pairs().all(|(i, (used, extent))| i == axis || used <= extent),
+        Value,
+        "{op}: an index of shape {} does not fit shape {}; it needs as many dimensions, and none \
+         larger apart from dimension {axis}",
+        Tuple(&index.shape),
+        Tuple(&data.shape)
+    );
+    ensure!(
+        data.shape[axis] > 0 || index.numel() == 0,
+        Index,
+        "{op}: dimension {axis} is empty, so no index is in range"
+    );
+    Ok(())
+}
+
+/// `result[.., i, ..] = data[.., index[.., i, ..], ..]`. It clamps each index to the axis, so that it
+/// cannot fail; [`Value::checked_index`] is what refuses a wrong one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Gather {
+    pub axis: usize,
+}
+
+impl Primitive for Gather {
+    fn name(&self) -> &'static str {
+        "gather"
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        check_index("gather", &inputs[0], &inputs[1], self.axis)?;
+        Ok(smallvec![Type::new(inputs[0].dtype, &inputs[1].shape)?])
+    }
+
+    fn saves(&self, _needed: &[bool]) -> Saves {
+        Saves { inputs: 0b10, outputs: 0 }
+    }
+
+    fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
+        cx.each(|_| {
+            Value::zeros(cx.input_type(0))?.scatter(self.axis, &cx.input(1)?, cx.grad(), true)
+        })
+    }
+}
+
+/// From data, an index and values of the index's shape: the data with each value written or added
+/// where [`Gather`] would read. Of several writes to one place, the last stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Scatter {
+    pub axis: usize,
+    pub add: bool,
+}
+
+impl Primitive for Scatter {
+    fn name(&self) -> &'static str {
+        if self.add { "scatter_add" } else { "scatter" }
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        let (name, [data, index, values]) = (self.name(), [0, 1, 2].map(|i| &inputs[i]));
+        check_index(name, data, index, self.axis)?;
+        ensure!(
+            values.dtype == data.dtype,
+            Type,
+            "{name}: cannot put {values} into {data}; convert it"
+        );
+        ensure!(
+            values.shape == index.shape,
+            Value,
+            "{name}: {values} does not fit the index {index}"
+        );
+        Ok(smallvec![data.clone()])
+    }
+
+    fn saves(&self, _needed: &[bool]) -> Saves {
+        Saves { inputs: 0b10, outputs: 0 }
+    }
+
+    fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
+        cx.each(|input| match input {
+            0 if self.add => Ok(cx.grad().clone()),
+            0 => {
+                cx.grad().scatter(self.axis, &cx.input(1)?, &Value::zeros(cx.input_type(2))?, false)
+            }
+            _ => cx.grad().gather(self.axis, &cx.input(1)?),
+        })
+    }
+}
+
+/// Joins its inputs along an axis.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Concat {
+    pub axis: usize,
+}
+
+impl Concat {
+    /// Where each input lies in the result.
+    pub fn regions<'a>(
+        self,
+        inputs: impl Iterator<Item = &'a [usize]>,
+    ) -> impl Iterator<Item = View> {
+        inputs.scan(0, move |start, shape| {
+            *start += shape[self.axis];
+            Some(View::along(
+                shape,
+                self.axis,
+                Span::run(*start - shape[self.axis], shape[self.axis]),
+            ))
+        })
+    }
+}
+
+impl Primitive for Concat {
+    fn name(&self) -> &'static str {
+        "cat"
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        let (first, axis) = (&inputs[0], self.axis);
+        ensure!(
+            axis < first.shape.len(),
+            Index,
+            "cat: shape {} has no dimension {axis}",
+            Tuple(&first.shape)
+        );
+        let mut shape = first.shape.clone();
+        shape[axis] = 0;
+        for input in inputs {
+            let pairs = input.shape.iter().zip(&first.shape).enumerate();
+            ensure!(
+                (input.dtype, input.shape.len()) == (first.dtype, shape.len())
+                    && pairs.into_iter().all(|(i, (a, b))| i == axis || a == b),
+                Value,
+                "cat: shapes {} and {} may differ only in dimension {axis}",
+                Tuple(&first.shape),
+                Tuple(&input.shape)
+            );
+            shape[axis] = shape[axis].saturating_add(input.shape[axis]);
+        }
+        Ok(smallvec![Type::new(first.dtype, &shape)?])
+    }
+
+    fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
+        let regions: Vec<View> = self.regions(cx.input_types().iter().map(Type::shape)).collect();
+        cx.each(|input| cx.grad().view(&regions[input]))
+    }
+}
+
+impl Value {
+    /// Reads along `axis` at `index`, which gives the result its shape. An index that is out of
+    /// range is clamped: pass it through [`Value::checked_index`] first.
+    pub fn gather(&self, axis: usize, index: &Self) -> Result<Self> {
+        Op::Gather(Gather { axis }).value(&[self, index])
+    }
+
+    /// This value with `values` written, or added, where [`Value::gather`] would read.
+    pub fn scatter(&self, axis: usize, index: &Self, values: &Self, add: bool) -> Result<Self> {
+        Op::Scatter(Scatter { axis, add }).value(&[self, index, values])
+    }
+
+    /// Joins values along `axis`, in the widest of their dtypes.
+    pub fn concat(values: &[Self], axis: usize) -> Result<Self> {
+        let dtype = values.iter().map(Self::dtype).max();
+        let dtype =
+            dtype.ok_or_else(|| crate::Error::Value("cat needs at least one tensor".into()))?;
+        let values = values.iter().map(|value| value.cast(dtype)).collect::<Result<Vec<_>>>()?;
+        Op::Concat(Concat { axis }).value(&values.iter().collect::<Vec<_>>())
+    }
+}
