@@ -1,6 +1,6 @@
 """Train small neural networks fast, with PyTorch's API: trace a step once, then replay it."""
 
-from . import _core, _ops, autograd, cpu, nn, optim
+from . import _core, _ops, autograd, cpu, distributions, nn, optim
 from ._batches import batches
 from ._compile.function import compile
 from ._compile.train_step import TrainStep
@@ -32,6 +32,7 @@ __all__ = [
     "compile",
     "cpu",
     "device",
+    "distributions",
     "double",
     "dtype",
     "enable_grad",

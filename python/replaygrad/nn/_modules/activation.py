@@ -4,6 +4,8 @@ from ..._tensor import Tensor, TensorLike
 from .. import functional as F
 from .module import Module
 
+__all__ = ["ReLU"]
+
 
 class ReLU(Module):
     """`max(x, 0)` of each element."""

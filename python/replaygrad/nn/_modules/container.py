@@ -10,6 +10,8 @@ from typing import Any, Self
 from ..._shapes import integer
 from .module import Module
 
+__all__ = ["Sequential"]
+
 
 class Sequential(Module):
     """Calls its modules in order, each on the last one's output. A dict gives them names."""

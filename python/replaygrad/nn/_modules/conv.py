@@ -12,6 +12,8 @@ from ..functional._conv import padding_of
 from .linear import reset_uniformly
 from .module import Module
 
+__all__ = ["Conv2d"]
+
 
 class Conv2d(Module):
     """Convolves (N, in_channels, H, W) to (N, out_channels, H', W').

@@ -12,6 +12,8 @@ from .. import init
 from .._parameter import Parameter, new_parameter
 from .module import Module
 
+__all__ = ["Flatten", "Identity", "Linear"]
+
 
 def reset_uniformly(weight: Tensor, bias: Tensor | None) -> None:
     """Draws a layer's weight and bias within ±1/√fan_in, as PyTorch does by default."""

@@ -1,9 +1,36 @@
 """Layers and losses as functions."""
 
-from ..._ops.reductions import log_softmax, softmax
-from ._activation import relu
-from ._conv import conv2d
-from ._linear import linear
-from ._loss import cross_entropy, mse_loss
+from . import (
+    _activation,
+    _attention,
+    _conv,
+    _dropout,
+    _embedding,
+    _linear,
+    _loss,
+    _normalization,
+    _padding,
+    _pooling,
+)
+from ._activation import *  # noqa: F403
+from ._attention import *  # noqa: F403
+from ._conv import *  # noqa: F403
+from ._dropout import *  # noqa: F403
+from ._embedding import *  # noqa: F403
+from ._linear import *  # noqa: F403
+from ._loss import *  # noqa: F403
+from ._normalization import *  # noqa: F403
+from ._padding import *  # noqa: F403
+from ._pooling import *  # noqa: F403
 
-__all__ = ["conv2d", "cross_entropy", "linear", "log_softmax", "mse_loss", "relu", "softmax"]
+__all__: list[str] = []
+__all__ += _activation.__all__
+__all__ += _attention.__all__
+__all__ += _conv.__all__
+__all__ += _dropout.__all__
+__all__ += _embedding.__all__
+__all__ += _linear.__all__
+__all__ += _loss.__all__
+__all__ += _normalization.__all__
+__all__ += _padding.__all__
+__all__ += _pooling.__all__

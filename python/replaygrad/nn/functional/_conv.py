@@ -7,6 +7,8 @@ from ..._convert import operand
 from ..._shapes import integer, repeated
 from ..._tensor import Tensor, TensorLike
 
+__all__ = ["conv2d"]
+
 
 def padding_of(
     op: str,

@@ -6,6 +6,8 @@ from ..._ops.conversion import converted
 from ..._shapes import integer
 from ..._tensor import Tensor, TensorLike
 
+__all__ = ["cross_entropy", "mse_loss"]
+
 
 def check_reduction(op: str, reduction: str) -> None:
     """Refuses an unknown reduction."""

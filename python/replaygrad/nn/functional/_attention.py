@@ -1,0 +1,3 @@
+"""_attention"""
+
+__all__: list[str] = []

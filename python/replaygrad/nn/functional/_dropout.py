@@ -1,0 +1,3 @@
+"""_dropout"""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""_embedding"""
+
+__all__: list[str] = []

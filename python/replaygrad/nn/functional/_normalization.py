@@ -1,0 +1,3 @@
+"""_normalization"""
+
+__all__: list[str] = []

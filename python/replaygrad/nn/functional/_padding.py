@@ -1,0 +1,3 @@
+"""_padding"""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""_pooling"""
+
+__all__: list[str] = []
