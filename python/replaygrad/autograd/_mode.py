@@ -84,3 +84,14 @@ class set_grad_enabled(_Mode):
     def __call__(self, function: _F) -> _F:
         self.__exit__()
         return super().__call__(function)
+
+
+class inference_mode(_Mode):
+    """The same as `no_grad`, as a context manager or a decorator. `inference_mode(False)` turns
+    gradient tracking on."""
+
+    def __new__(cls, mode: bool | Callable[..., Any] = True) -> Any:
+        return cls()(mode) if callable(mode) else super().__new__(cls)
+
+    def __init__(self, mode: bool = True) -> None:
+        super().__init__(not mode)
