@@ -1,5 +1,6 @@
 //! Reverse-mode differentiation: a tape of ops, and the walk back over it.
 
+mod sum;
 mod tape;
 mod walk;
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use super::sum::Sum;
 use super::tape::{Barrier, Edge, Entry, Kind, Saved};
 use crate::error::{Error, Result, bail, ensure};
-use crate::ops::{Gradients, Op};
+use crate::ops::{Gradients, Op, View};
 use crate::sync::lock;
 use crate::tensor::{Scalar, Tuple, Type, Value};
 
@@ -192,15 +193,16 @@ fn reachable(roots: &[Root]) -> Vec<&Arc<Entry>> {
 /// The gradients of each entry's outputs, by the entry's sequence number.
 type Found = FxHashMap<u64, SmallVec<[Option<Value>; 1]>>;
 
-fn accumulate(found: &mut Found, edge: &Edge, grad: Value) -> Result<()> {
-    let slots = found.entry(edge.entry.sequence).or_default();
-    slots.resize(slots.len().max(edge.output + 1), None);
-    let slot = &mut slots[edge.output];
-    *slot = Some(match slot.take() {
-        Some(earlier) => earlier.add(&grad)?,
-        None => grad,
-    });
-    Ok(())
+/// As [`Found`], for the entries that the walk has not yet reached.
+#[derive(Default)]
+struct Pending(FxHashMap<u64, SmallVec<[Sum; 1]>>);
+
+impl Pending {
+    fn of(&mut self, edge: &Edge) -> &mut Sum {
+        let sums = self.0.entry(edge.entry.sequence).or_default();
+        sums.resize_with(sums.len().max(edge.output + 1), Sum::default);
+        &mut sums[edge.output]
+    }
 }
 
 /// Runs the rules that lie between the roots and the targets, and returns the targets' gradients.
@@ -219,19 +221,28 @@ fn walk(
             wanted.insert(entry.sequence);
         }
     }
-    let mut found = Found::default();
+    let (mut pending, mut found) = (Pending::default(), Found::default());
     for root in roots {
-        accumulate(&mut found, &root.edge, root.seed.clone())?;
+        pending.of(&root.edge).add(root.seed.clone())?;
     }
     for &entry in entries.iter().rev() {
-        let Kind::Op { op, input_types, saved } = &entry.kind else { continue };
+        let Some(sums) = pending.0.remove(&entry.sequence) else { continue };
+        let grads: SmallVec<[_; 1]> = sums.into_iter().map(Sum::total).collect::<Result<_>>()?;
+        if is_target(entry) {
+            found.insert(entry.sequence, grads.clone());
+        }
         let needed: SmallVec<[bool; 8]> =
             entry.inputs.iter().map(|edge| leads_on(&wanted, edge)).collect();
-        let grads = match is_target(entry) {
-            true => found.get(&entry.sequence).cloned(),
-            false => found.remove(&entry.sequence),
+        let (Kind::Op { op, input_types, saved }, true) = (&entry.kind, needed.contains(&true))
+        else {
+            continue;
         };
-        let Some(grads) = grads.filter(|_| needed.contains(&true)) else { continue };
+        if let (Op::View(View::Slice(spans)), [Some(edge)], [Some(grad)]) =
+            (op, &entry.inputs[..], &grads[..])
+        {
+            pending.of(edge).add_slice(&input_types[0], spans, grad.clone());
+            continue;
+        }
         let (slot, held) = (saved, lock(saved).clone());
         let Some(saved) = held.as_deref() else {
             bail!(
@@ -248,7 +259,7 @@ fn walk(
         }
         for ((grad, edge), ty) in results.into_iter().zip(&entry.inputs).zip(input_types) {
             if let (Some(grad), Some(edge)) = (grad, edge) {
-                accumulate(&mut found, edge, grad.sum_to(&ty.shape)?.cast(ty.dtype)?)?;
+                pending.of(edge).add(grad.sum_to(&ty.shape)?.cast(ty.dtype)?)?;
             }
         }
     }

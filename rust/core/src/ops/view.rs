@@ -196,7 +196,7 @@ impl Primitive for View {
             Self::Reshape(_) => cx.grad().reshape(&cx.input_type(0).shape),
             Self::Permute(axes) => cx.grad().permute(&Self::inverse(axes)),
             Self::Expand(_) => Ok(cx.grad().clone()),
-            Self::Slice(spans) => Value::zeros(cx.input_type(0))?.with_region(spans, cx.grad()),
+            Self::Slice(_) => unreachable!("the walk joins the gradients of slices itself"),
         })
     }
 }
