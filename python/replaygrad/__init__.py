@@ -1,7 +1,8 @@
 """Train small neural networks fast, with PyTorch's API: trace a step once, then replay it."""
 
-from . import _core, _ops, autograd, cpu, distributions, nn, optim
+from . import _core, _ops, autograd, cpu, distributions, nn, optim, utils
 from ._batches import batches
+from ._checkpoint import load, save
 from ._compile.function import compile
 from ._compile.train_step import TrainStep
 from ._core import TraceError
@@ -15,7 +16,7 @@ from ._ops import *  # noqa: F403
 from ._random import Generator, get_rng_state, manual_seed, set_rng_state
 from ._shapes import Size
 from ._tensor import Tensor, is_tensor
-from .autograd import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from .cpu import get_num_threads, set_num_threads
 
 __version__: str = _core.VERSION
@@ -41,16 +42,20 @@ __all__ = [
     "float64",
     "get_num_threads",
     "get_rng_state",
+    "inference_mode",
     "int64",
     "is_grad_enabled",
     "is_tensor",
+    "load",
     "long",
     "manual_seed",
     "nn",
     "no_grad",
     "optim",
+    "save",
     "set_grad_enabled",
     "set_num_threads",
     "set_rng_state",
+    "utils",
 ]
 __all__ += _ops.__all__

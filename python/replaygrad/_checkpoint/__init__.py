@@ -1,0 +1,62 @@
+"""`save` and `load`. docs/checkpoints.md defines the format."""
+
+import os
+from typing import IO, Any, TypeAlias
+
+from .._device import DeviceLike, resolve_device
+from . import atomic, container, structure
+
+Path: TypeAlias = str | os.PathLike[str]
+
+
+def _checked_path(op: str, path: Any, usage: str) -> str:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise TypeError(
+            f"{op}: the path must be a string, a Path or a binary file, not "
+            f"{type(path).__name__}; call {usage}"
+        )
+    return os.fsdecode(path)
+
+
+def save(obj: object, path: Path | IO[bytes]) -> None:
+    """Writes nested dicts, lists and tuples of tensors, arrays, numbers, strings, bools and `None`
+    to a safetensors file. Those of a flat state dict lie under their own keys.
+
+    A file at `path` is replaced only once the new one is whole on the disk. An open binary file is
+    written as it stands.
+    """
+    name = None if hasattr(path, "write") else _checked_path("save", path, "save(obj, path)")
+    pieces = container.pack(*structure.take_apart(obj))
+    if name is not None:
+        atomic.write(name, pieces)
+    elif not isinstance(path, str | os.PathLike):
+        for piece in pieces:
+            path.write(piece)
+
+
+def load(
+    path: Path | IO[bytes],
+    map_location: DeviceLike | None = None,
+    *,
+    weights_only: bool | None = None,
+) -> Any:
+    """Returns what `save` wrote, or the tensors of any other safetensors file as a dict.
+
+    A file that is damaged, or of another kind, raises `ValueError`. No file can run code, so
+    `weights_only` changes nothing.
+    """
+    resolve_device(map_location)
+    if hasattr(path, "read"):
+        name, content = str(getattr(path, "name", "the file")), path.read()
+        if isinstance(content, str):
+            raise TypeError(f"load: {name} is open as text; open it with mode 'rb'")
+    else:
+        name = _checked_path("load", path, "load(path)")
+        with open(name, "rb") as file:
+            content = file.read()
+    try:
+        outline, arrays = container.unpack(content)
+        del content
+        return structure.put_together(outline, arrays)
+    except container.Unreadable as error:
+        raise ValueError(f"load: {name} {error}") from None

@@ -1,0 +1,5 @@
+"""PyTorch's home for `data`."""
+
+from . import data
+
+__all__ = ["data"]

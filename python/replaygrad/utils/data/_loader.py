@@ -1,0 +1,110 @@
+"""The loader, which draws batches from a dataset."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ... import _core, _ops
+from ..._random import Generator, stream
+from ..._shapes import integer
+from ..._tensor import Tensor
+from ._collate import converted, default_collate
+from ._datasets import Dataset, Item, IterableDataset, Subset, TensorDataset, size_of
+from ._samplers import BatchSampler, RandomSampler, SequentialSampler, count_groups, grouped
+
+
+class DataLoader(Generic[Item]):
+    """Batches of a dataset's samples, whose tensors have shape (batch_size, ...). Each pass over it
+    is one epoch.
+
+    The order is that of `sampler` or `batch_sampler`, or with `shuffle` a new random one each time.
+    `collate_fn` joins a list of samples. With `batch_size=None`, samples come one by one. All
+    loading happens in the calling thread, so the settings of workers and of pinning are ignored.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset[Item] | Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[list[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        *,
+        generator: Generator | None = None,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+    ) -> None:
+        is_stream = isinstance(dataset, IterableDataset)
+        if not hasattr(type(dataset), "__getitem__"):
+            raise TypeError(
+                f"DataLoader cannot index a {type(dataset).__name__}; pass a Dataset or a list, or "
+                "subclass IterableDataset"
+            )
+        orders = bool(shuffle) + (sampler is not None) + (batch_sampler is not None)
+        if is_stream and orders:
+            raise ValueError("DataLoader: an IterableDataset sets its own order; shuffle inside it")
+        if orders > 1:
+            raise ValueError("DataLoader takes only one of shuffle, sampler and batch_sampler")
+        if batch_sampler is not None and (batch_size != 1 or drop_last):
+            raise ValueError("DataLoader: with batch_sampler, leave out batch_size and drop_last")
+        if batch_size is None and drop_last:
+            raise ValueError("DataLoader: drop_last needs a batch_size")
+        if batch_size is not None:
+            batch_size = integer("DataLoader", "batch_size", batch_size, 1)
+        stream(generator)
+
+        self.dataset: Any = dataset
+        self.batch_size = batch_size if batch_sampler is None else None
+        self.drop_last = drop_last
+        self.generator = generator
+        self.num_workers = integer("DataLoader", "num_workers", num_workers, 0)
+        self.pin_memory = pin_memory
+        if shuffle:
+            sampler = RandomSampler(self.dataset, generator=generator)
+        self.sampler: Any = SequentialSampler(self.dataset) if sampler is None else sampler
+        if self.batch_size is not None and not is_stream:
+            batch_sampler = BatchSampler(self.sampler, self.batch_size, drop_last)
+        self.batch_sampler = batch_sampler
+        is_batched = batch_size is not None
+        self.collate_fn = collate_fn or (default_collate if is_batched else converted)
+
+    def __len__(self) -> int:
+        if isinstance(self.dataset, IterableDataset):
+            return count_groups(self.dataset, self.batch_size or 1, self.drop_last)
+        return size_of("len", self.sampler if self.batch_sampler is None else self.batch_sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        dataset, collate = self.dataset, self.collate_fn
+        if isinstance(dataset, IterableDataset):
+            size = self.batch_size
+            return map(collate, dataset if size is None else grouped(dataset, size, self.drop_last))
+        if self.batch_sampler is None:
+            return (collate(dataset[index]) for index in self.sampler)
+        table = _as_table(dataset) if collate is default_collate else None
+        if table is not None:
+            return (_rows_of(*table, indices) for indices in self.batch_sampler)
+        return (collate([dataset[index] for index in indices]) for indices in self.batch_sampler)
+
+
+def _as_table(dataset: Any) -> tuple[tuple[Tensor, ...], NDArray[Any] | None] | None:
+    """If the samples are plain rows of tensors, returns these, and the rows of a subset."""
+    lookup: object = type(dataset).__getitem__
+    if lookup is TensorDataset.__getitem__:
+        return dataset.tensors, None
+    if lookup is Subset.__getitem__ and (table := _as_table(dataset.dataset)) is not None:
+        rows = np.asarray(dataset.indices)
+        if rows.dtype.kind in "iu" and rows.ndim == 1:
+            return table[0], rows if table[1] is None else table[1][rows]
+    return None
+
+
+def _rows_of(tensors: tuple[Tensor, ...], rows: NDArray[Any] | None, indices: Any) -> list[Tensor]:
+    chosen = np.asarray(indices) if rows is None else rows[np.asarray(indices)]
+    index = _core.checked_index("DataLoader", chosen, len(tensors[0]), True)
+    return [_ops.index_select(tensor, 0, index) for tensor in tensors]

@@ -1,0 +1,149 @@
+"""The orders in which a loader can visit a dataset."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from typing import Any, Generic, TypeVar
+
+from ... import _ops
+from ..._random import Generator
+from ..._shapes import integer
+from ..._tensor import TensorLike
+from ._datasets import Item, size_of
+
+_T = TypeVar("_T")
+
+
+class Sampler(Generic[Item]):
+    """The indices of one epoch. Subclass it, and define `__iter__` and, if you can, `__len__`."""
+
+    def __iter__(self) -> Iterator[Item]:
+        raise NotImplementedError(f"{type(self).__name__} must define __iter__")
+
+
+class SequentialSampler(Sampler[int]):
+    """Every index, in order."""
+
+    def __init__(self, data_source: Sized) -> None:
+        self.data_source = data_source
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(len(self)))
+
+    def __len__(self) -> int:
+        return size_of("SequentialSampler", self.data_source)
+
+
+class RandomSampler(Sampler[int]):
+    """`num_samples` indices at random, by default as many as there are. Without `replacement`,
+    none comes again before all have come."""
+
+    def __init__(
+        self,
+        data_source: Sized,
+        replacement: bool = False,
+        num_samples: int | None = None,
+        generator: Generator | None = None,
+    ) -> None:
+        self.data_source = data_source
+        self.replacement = replacement
+        self.generator = generator
+        if num_samples is not None:
+            num_samples = integer("RandomSampler", "num_samples", num_samples, 1)
+        self._num_samples = num_samples
+        self._size()
+
+    def _size(self) -> int:
+        size = size_of("RandomSampler", self.data_source)
+        if size == 0:
+            raise ValueError("RandomSampler: there is nothing to shuffle, as the dataset is empty")
+        return size
+
+    @property
+    def num_samples(self) -> int:
+        """The number of indices in an epoch."""
+        return self._num_samples or self._size()
+
+    def __iter__(self) -> Iterator[int]:
+        size, count = self._size(), self.num_samples
+        if self.replacement:
+            return iter(_ops.randint(0, size, (count,), generator=self.generator).tolist())
+        rounds = (_ops.randperm(size, generator=self.generator) for _ in range(0, count, size))
+        indices = itertools.chain.from_iterable(order.tolist() for order in rounds)
+        return itertools.islice(indices, count)
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
+class SubsetRandomSampler(Sampler[int]):
+    """The given indices, shuffled."""
+
+    def __init__(self, indices: Sequence[int], generator: Generator | None = None) -> None:
+        self.indices = indices
+        self.generator = generator
+
+    def __iter__(self) -> Iterator[int]:
+        order = _ops.randperm(len(self), generator=self.generator).tolist()
+        return (self.indices[place] for place in order)
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+class WeightedRandomSampler(Sampler[int]):
+    """`num_samples` indices, with chances in proportion to `weights`, of shape (N,)."""
+
+    def __init__(
+        self,
+        weights: TensorLike,
+        num_samples: int,
+        replacement: bool = True,
+        generator: Generator | None = None,
+    ) -> None:
+        self.weights = _ops.as_tensor(weights, dtype="float64")
+        if self.weights.ndim != 1:
+            raise ValueError(
+                f"WeightedRandomSampler takes one weight a sample, not shape {self.weights._shape}"
+            )
+        self.num_samples = integer("WeightedRandomSampler", "num_samples", num_samples, 1)
+        self.replacement = replacement
+        self.generator = generator
+
+    def __iter__(self) -> Iterator[int]:
+        drawn = _ops.multinomial(
+            self.weights, self.num_samples, self.replacement, generator=self.generator
+        )
+        return iter(drawn.tolist())
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
+class BatchSampler(Sampler[list[int]]):
+    """The indices of `sampler`, in lists of `batch_size`. `drop_last` drops a shorter last one."""
+
+    def __init__(self, sampler: Iterable[int], batch_size: int, drop_last: bool) -> None:
+        self.sampler = sampler
+        self.batch_size = integer("BatchSampler", "batch_size", batch_size, 1)
+        self.drop_last = drop_last
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return grouped(self.sampler, self.batch_size, self.drop_last)
+
+    def __len__(self) -> int:
+        return count_groups(self.sampler, self.batch_size, self.drop_last)
+
+
+def grouped(items: Iterable[_T], size: int, drop_last: bool) -> Iterator[list[_T]]:
+    """Yields lists of `size` items, and then a shorter one of the rest."""
+    rest = iter(items)
+    while len(group := list(itertools.islice(rest, size))) == size:
+        yield group
+    if group and not drop_last:
+        yield group
+
+
+def count_groups(items: Any, size: int, drop_last: bool) -> int:
+    """Returns how many lists `grouped` yields."""
+    count = size_of("len", items)
+    return count // size if drop_last else -(-count // size)
