@@ -7,7 +7,7 @@ use crate::backend::cpu::eager;
 use crate::error::Result;
 use crate::graph::{Graph, Rewrite, ValueId, ValueIds};
 use crate::ops::{Map, Op, View};
-use crate::tensor::{Array, Scalar, Type};
+use crate::tensor::{Array, Scalar, Shape, Type};
 
 /// The bytes that folding may add to one graph. Past it, constants are computed by each replay.
 const FOLD_BUDGET: usize = 64 << 20;
@@ -37,6 +37,26 @@ struct Simplifier {
 
 fn uniform(graph: &Graph, value: ValueId) -> Option<Scalar> {
     graph.constant(value)?.uniform()
+}
+
+/// If all inputs but the 0-d ones are reshaped alike: the inputs before that, and the new shape. An
+/// op on those can fuse with their producers, as the activation after a `Linear` on a sequence does.
+fn before_reshape(graph: &Graph, inputs: &[ValueId]) -> Option<(ValueIds, Shape)> {
+    let (mut sources, mut shapes) = (ValueIds::new(), None);
+    for &input in inputs {
+        if graph.ty(input).shape.is_empty() {
+            sources.push(input);
+            continue;
+        }
+        let node =
+            graph.producer(input).filter(|node| matches!(node.op, Op::View(View::Reshape(_))))?;
+        let pair = (&graph.ty(node.inputs[0]).shape, &graph.ty(input).shape);
+        if *shapes.get_or_insert(pair) != pair {
+            return None;
+        }
+        sources.push(node.inputs[0]);
+    }
+    Some((sources, shapes?.1.clone()))
 }
 
 impl Simplifier {
@@ -105,7 +125,13 @@ impl Simplifier {
             Map::Mul if is(0, 1.0) => narrow[1],
             Map::Add | Map::Sub if is(1, 0.0) => narrow[0],
             Map::Add if is(0, 0.0) => narrow[1],
-            _ => self.node(graph, Op::Map(map), narrow)?[0],
+            _ => match before_reshape(graph, &narrow) {
+                Some((sources, shape)) => {
+                    let value = self.node(graph, Op::Map(map), sources)?[0];
+                    self.view(graph, &View::Reshape(shape), value)?
+                }
+                None => self.node(graph, Op::Map(map), narrow)?[0],
+            },
         };
         self.view(graph, &View::Expand(result.shape.clone()), value)
     }
