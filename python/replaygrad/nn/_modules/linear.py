@@ -1,10 +1,12 @@
 """The dense layer, and the layers that only pass values on."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from ... import _ops
+from ..._convert import operand
 from ..._device import DeviceLike
 from ..._dtypes import DTypeLike
-from ..._ops.views import flatten
 from ..._shapes import integer
 from ..._tensor import Tensor, TensorLike
 from .. import functional as F
@@ -12,7 +14,7 @@ from .. import init
 from .._parameter import Parameter, new_parameter
 from .module import Module
 
-__all__ = ["Flatten", "Identity", "Linear"]
+__all__ = ["Bilinear", "Flatten", "Identity", "Linear", "Unflatten"]
 
 
 def reset_uniformly(weight: Tensor, bias: Tensor | None) -> None:
@@ -60,6 +62,42 @@ class Linear(Module):
         return f"{sizes}, bias={self.bias is not None}"
 
 
+class Bilinear(Module):
+    """Maps (..., in1_features) and (..., in2_features) to (..., out_features), by `a @ W @ b`."""
+
+    bias: Parameter | None
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: DeviceLike | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__()
+        self.in1_features = integer("Bilinear", "in1_features", in1_features, 1)
+        self.in2_features = integer("Bilinear", "in2_features", in2_features, 1)
+        self.out_features = integer("Bilinear", "out_features", out_features, 1)
+        shape = self.out_features, self.in1_features, self.in2_features
+        self.weight = new_parameter(shape, device, dtype)
+        self.register_parameter("bias", new_parameter(shape[:1], device, dtype) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draws the weight and the bias anew, within ±1/√in1_features."""
+        for parameter in self.parameters(recurse=False):
+            init.uniform_(parameter, -(self.in1_features**-0.5), self.in1_features**-0.5)
+
+    def forward(self, input1: TensorLike, input2: TensorLike) -> Tensor:
+        return F.bilinear(input1, input2, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        sizes = self._settings("in1_features", "in2_features", "out_features")
+        return f"{sizes}, bias={self.bias is not None}"
+
+
 class Flatten(Module):
     """Merges the dimensions from `start_dim` to `end_dim`: by default, all but the first."""
 
@@ -69,10 +107,25 @@ class Flatten(Module):
         self.end_dim = end_dim
 
     def forward(self, input: TensorLike) -> Tensor:
-        return flatten(input, self.start_dim, self.end_dim)
+        return _ops.flatten(input, self.start_dim, self.end_dim)
 
     def extra_repr(self) -> str:
         return f"start_dim={self.start_dim}, end_dim={self.end_dim}"
+
+
+class Unflatten(Module):
+    """Splits dimension `dim` into the shape `unflattened_size`, in which one size may be -1."""
+
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        super().__init__()
+        self.dim = dim
+        self.unflattened_size = unflattened_size
+
+    def forward(self, input: TensorLike) -> Tensor:
+        return operand(input).unflatten(self.dim, self.unflattened_size)
+
+    def extra_repr(self) -> str:
+        return self._settings("dim", "unflattened_size")
 
 
 class Identity(Module):

@@ -17,6 +17,7 @@ from ..._tensor import Tensor, TensorLike
 from ...autograd import no_grad
 from ...autograd._leaves import clear_grad
 from .._parameter import Parameter
+from .hooks import Hooked
 
 # The kinds of member. A transient buffer is left out of the state dict.
 _PARAMETER, _BUFFER, _TRANSIENT, _MODULE = "parameter", "buffer", "transient buffer", "module"
@@ -29,7 +30,7 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-class Module(context.Watched):
+class Module(Hooked):
     """Subclass it, assign layers and parameters in `__init__`, and define `forward`."""
 
     training: bool
@@ -39,7 +40,7 @@ class Module(context.Watched):
     def __init__(self) -> None:
         if _core.is_tracing():
             context.current().watcher.ignore(self)
-        vars(self).update(training=True, _kinds={})
+        vars(self).update(training=True, _kinds={}, _hooks=())
 
     if TYPE_CHECKING:
         forward: Callable[..., Any]
@@ -54,6 +55,8 @@ class Module(context.Watched):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self._report_use()
+        if vars(self).get("_hooks"):
+            return self._call_with_hooks(self.forward, args, kwargs)
         return self.forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -76,7 +79,7 @@ class Module(context.Watched):
             raise AttributeError(f"call super().__init__() before assigning the {kind} {name!r}")
         if not isinstance(name, str) or not name or "." in name:
             raise ValueError(f"a {kind}'s name must be a string with no '.', not {name!r}")
-        if hasattr(Module, name) or name in ("training", "_kinds"):
+        if hasattr(Module, name) or name in ("training", "_kinds", "_hooks"):
             raise ValueError(f"the name {name!r} belongs to Module; call the {kind} something else")
         if kind in (_BUFFER, _TRANSIENT) and value is not None:
             value = operand(value)
@@ -109,6 +112,30 @@ class Module(context.Watched):
     def add_module(self, name: str, module: Module | None) -> None:
         """Adds a child module."""
         self._register(name, module, _MODULE)
+
+    register_module = add_module
+
+    def _find(self, op: str, target: str, *kinds: str) -> Any:
+        path, _, name = target.rpartition(".")
+        owner = self._find(op, path, _MODULE) if path else self
+        members = dict(owner._members(*kinds))
+        if name not in members:
+            raise AttributeError(
+                f"{op}: {type(owner).__name__} has no {kinds[0]} {name!r}; it has {list(members)}"
+            )
+        return members[name]
+
+    def get_submodule(self, target: str) -> Any:
+        """Returns the module with a dotted name, or this one for an empty name."""
+        return self._find("get_submodule", target, _MODULE) if target else self
+
+    def get_parameter(self, target: str) -> Any:
+        """Returns the parameter with a dotted name."""
+        return self._find("get_parameter", target, _PARAMETER)
+
+    def get_buffer(self, target: str) -> Any:
+        """Returns the buffer with a dotted name."""
+        return self._find("get_buffer", target, _BUFFER, _TRANSIENT)
 
     def _members(self, *kinds: str) -> list[tuple[str, Any]]:
         self._report_use()
@@ -276,9 +303,14 @@ class Module(context.Watched):
         """Returns the settings that `repr` shows."""
         return ""
 
+    def _settings(self, *names: str) -> str:
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+
+    def _child_reprs(self) -> list[str]:
+        return [f"({name}): {child!r}" for name, child in self._members(_MODULE)]
+
     def __repr__(self) -> str:
-        lines = self.extra_repr().splitlines()
-        children = [f"({name}): {child!r}" for name, child in self._members(_MODULE)]
+        lines, children = self.extra_repr().splitlines(), self._child_reprs()
         if children or len(lines) > 1:
             body = textwrap.indent("\n".join(lines + children), "  ")
             return f"{type(self).__name__}(\n{body}\n)"

@@ -1,13 +1,264 @@
-"""Activation functions."""
+"""Activation functions. Each keeps its input's shape, unless it says otherwise."""
 
+import math
+import warnings
+from collections.abc import Callable
+
+from ... import _ops
 from ..._convert import operand
-from ..._ops import elementwise
-from ..._ops.reductions import log_softmax, softmax
+from ..._dtypes import DTypeLike
+from ..._shapes import axis
 from ..._tensor import Tensor, TensorLike
+from ._input import floats
 
-__all__ = ["log_softmax", "relu", "softmax"]
+__all__ = [
+    "celu",
+    "elu",
+    "gelu",
+    "glu",
+    "gumbel_softmax",
+    "hardshrink",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "leaky_relu",
+    "log_softmax",
+    "logsigmoid",
+    "mish",
+    "prelu",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softmin",
+    "softplus",
+    "softshrink",
+    "softsign",
+    "tanh",
+    "tanhshrink",
+    "threshold",
+]
+
+# The constants that make zero mean and unit variance a fixed point (Klambauer et al., 2017).
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def applied(function: Callable[[Tensor], Tensor], input: TensorLike, inplace: bool) -> Tensor:
+    """Returns `function(input)`, which is written into the input if `inplace`."""
+    tensor = operand(input)
+    if not inplace:
+        return function(tensor)
+    tensor._update(function)
+    return tensor
 
 
 def relu(input: TensorLike, inplace: bool = False) -> Tensor:
     """Returns `max(input, 0)`."""
-    return operand(input).relu_() if inplace else elementwise.relu(input)
+    return applied(_ops.relu, input, inplace)
+
+
+def threshold(input: TensorLike, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """Returns `value` where the input is at most `threshold`, and the input elsewhere."""
+    return applied(lambda x: _ops.where(x <= threshold, value, x), input, inplace)
+
+
+def hardtanh(
+    input: TensorLike, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    """Limits the input to [min_val, max_val]. Unlike `clamp`, it has no gradient at the bounds."""
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}; swap them")
+
+    def limited(x: Tensor) -> Tensor:
+        return _ops.where(x <= min_val, min_val, _ops.where(x >= max_val, max_val, x))
+
+    return applied(limited, input, inplace)
+
+
+def relu6(input: TensorLike, inplace: bool = False) -> Tensor:
+    """Limits the input to [0, 6]."""
+    return hardtanh(input, 0, 6, inplace)
+
+
+def leaky_relu(input: TensorLike, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """Returns the input where it is positive, and `negative_slope` times it elsewhere."""
+    return applied(lambda x: _ops.where(x > 0, x, x * negative_slope), input, inplace)
+
+
+def prelu(input: TensorLike, weight: TensorLike) -> Tensor:
+    """A leaky ReLU of (N, C, ...) whose slopes are `weight`: (C,), or one for all channels."""
+    slopes = operand(weight)
+    x = floats("prelu", input, slopes)
+    if slopes.numel() != 1 and (x.ndim < 2 or slopes._shape != x._shape[1:2]):
+        raise ValueError(
+            f"prelu: the weight {slopes._shape} does not fit the input {x._shape}; give one slope, "
+            "or one for each channel of (N, C, ...)"
+        )
+    shape = [] if slopes.numel() == 1 else [-1] + [1] * (x.ndim - 2)
+    return _ops.where(x > 0, x, x * slopes.reshape(shape))
+
+
+def _exponential_unit(x: Tensor, alpha: float) -> Tensor:
+    is_positive = x > 0
+    # An overflow in the branch that is not taken would still make the gradient NaN.
+    return _ops.where(is_positive, x, _ops.where(is_positive, 0, x).expm1() * alpha)
+
+
+def elu(input: TensorLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Returns the input where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
+    return applied(lambda x: _exponential_unit(x, alpha), input, inplace)
+
+
+def celu(input: TensorLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Returns the input where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
+    if alpha == 0:
+        raise ValueError("celu: alpha must not be 0; use relu")
+
+    def unit(x: Tensor) -> Tensor:
+        return _ops.where(x > 0, x, (_ops.where(x > 0, 0, x) / alpha).expm1() * alpha)
+
+    return applied(unit, input, inplace)
+
+
+def selu(input: TensorLike, inplace: bool = False) -> Tensor:
+    """Returns the scaled `elu` of self-normalising networks."""
+    return applied(lambda x: _exponential_unit(x, _SELU_ALPHA) * _SELU_SCALE, input, inplace)
+
+
+def gelu(input: TensorLike, approximate: str = "none") -> Tensor:
+    """Returns `input * Φ(input)`, for the normal distribution's Φ or its "tanh" approximation."""
+    x = operand(input)
+    if approximate == "none":
+        return x * ((x * math.sqrt(0.5)).erf() * 0.5 + 0.5)
+    if approximate != "tanh":
+        raise ValueError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
+    # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
+    slope = math.sqrt(8 / math.pi)
+    return x * (x * (x * x * (0.044715 * slope) + slope)).sigmoid()
+
+
+def silu(input: TensorLike, inplace: bool = False) -> Tensor:
+    """Returns `input * sigmoid(input)`."""
+    return applied(lambda x: x * x.sigmoid(), input, inplace)
+
+
+def mish(input: TensorLike, inplace: bool = False) -> Tensor:
+    """Returns `input * tanh(softplus(input))`."""
+    return applied(lambda x: x * softplus(x).tanh(), input, inplace)
+
+
+def hardsigmoid(input: TensorLike, inplace: bool = False) -> Tensor:
+    """Returns `input / 6 + 1 / 2`, limited to [0, 1]."""
+    return applied(lambda x: relu6(x + 3) / 6, input, inplace)
+
+
+def hardswish(input: TensorLike, inplace: bool = False) -> Tensor:
+    """Returns `input * hardsigmoid(input)`."""
+    return applied(lambda x: x * hardsigmoid(x), input, inplace)
+
+
+def sigmoid(input: TensorLike) -> Tensor:
+    """Returns `1 / (1 + exp(-input))`."""
+    return _ops.sigmoid(input)
+
+
+def tanh(input: TensorLike) -> Tensor:
+    """Returns the hyperbolic tangent."""
+    return _ops.tanh(input)
+
+
+def softplus(input: TensorLike, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """Returns `log(1 + exp(beta * input)) / beta`, or the input where `beta * input` is above
+    `threshold`."""
+    x = operand(input)
+    scaled = x * beta
+    is_linear = scaled > threshold
+    return _ops.where(is_linear, x, _ops.where(is_linear, 0, scaled).exp().log1p() / beta)
+
+
+def logsigmoid(input: TensorLike) -> Tensor:
+    """Returns `log(sigmoid(input))`, without its underflow."""
+    x = operand(input)
+    # Unlike `abs` and `minimum`, one shared choice of side gives the right derivatives at 0.
+    is_negative = x < 0
+    return _ops.where(is_negative, x, 0) - _ops.where(is_negative, x, -x).exp().log1p()
+
+
+def softsign(input: TensorLike) -> Tensor:
+    """Returns `input / (1 + |input|)`."""
+    x = operand(input)
+    return x / (x.abs() + 1)
+
+
+def tanhshrink(input: TensorLike) -> Tensor:
+    """Returns `input - tanh(input)`."""
+    x = operand(input)
+    return x - x.tanh()
+
+
+def hardshrink(input: TensorLike, lambd: float = 0.5) -> Tensor:
+    """Returns zero within `lambd` of zero, and the input elsewhere."""
+    x = operand(input)
+    return _ops.where(x.abs() <= lambd, 0, x)
+
+
+def softshrink(input: TensorLike, lambd: float = 0.5) -> Tensor:
+    """Moves each element toward zero by `lambd`, and no further than zero."""
+    if lambd < 0:
+        raise ValueError(f"softshrink: lambd must not be negative, but is {lambd}")
+    x = operand(input)
+    return _ops.where(x.abs() <= lambd, 0, _ops.where(x > 0, x - lambd, x + lambd))
+
+
+def glu(input: TensorLike, dim: int = -1) -> Tensor:
+    """Returns the first half along `dim` times the sigmoid of the second half."""
+    x = operand(input)
+    along = axis("glu", dim, x.ndim)
+    if not x.ndim or x._shape[along] % 2:
+        raise ValueError(f"glu: dimension {dim} of the input {x._shape} must have an even size")
+    half = x._shape[along] // 2
+    return x.narrow(along, 0, half) * x.narrow(along, half, half).sigmoid()
+
+
+def _class_dim(op: str, tensor: Tensor, dim: int | None) -> int:
+    if dim is None:
+        dim = 0 if tensor.ndim in (0, 1, 3) else 1
+        warnings.warn(f"{op}: no dim was given, so it is taken as {dim}; pass dim", stacklevel=3)
+    return dim
+
+
+def softmax(input: TensorLike, dim: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """Returns `exp(input)`, scaled to sum to 1 along `dim`."""
+    return _ops.softmax(input, _class_dim("softmax", operand(input), dim), dtype)
+
+
+def softmin(input: TensorLike, dim: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """Returns the `softmax` of `-input`."""
+    x = operand(input)
+    return _ops.softmax(-x, _class_dim("softmin", x, dim), dtype)
+
+
+def log_softmax(
+    input: TensorLike, dim: int | None = None, dtype: DTypeLike | None = None
+) -> Tensor:
+    """Returns the logarithm of `softmax`, without its underflow."""
+    return _ops.log_softmax(input, _class_dim("log_softmax", operand(input), dim), dtype)
+
+
+def gumbel_softmax(
+    logits: TensorLike, tau: float = 1, hard: bool = False, *, dim: int = -1
+) -> Tensor:
+    """Draws a relaxed one-hot sample along `dim`, at temperature `tau`.
+
+    A `hard` sample is exactly one-hot, and has the relaxed sample's gradient.
+    """
+    x = floats("gumbel_softmax", logits)
+    # A draw of exactly 0 would give noise of -inf.
+    uniform = _ops.rand(x._shape, dtype=x.dtype).clamp(min=1e-30)
+    soft = ((x - (-uniform.log()).log()) / tau).softmax(dim)
+    if not hard:
+        return soft
+    chosen = _ops.zeros_like(soft).scatter(dim, soft.argmax(dim, keepdim=True), 1.0)
+    return chosen + (soft - soft.detach())

@@ -1,3 +1,245 @@
-"""_pooling"""
+"""Pooling. The 1-d forms take (N, C, L) or (C, L), and the 2-d forms (N, C, H, W) or (C, H, W)."""
 
-__all__: list[str] = []
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ... import _core, _ops
+from ..._shapes import integer, repeated
+from ..._tensor import Tensor, TensorLike
+from ._input import as_images, check_spatial, floats, shaped_like
+from ._windows import Sizes, Window, windows_over
+
+__all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "max_pool1d",
+    "max_pool2d",
+]
+
+# None keeps the input's size.
+OutputSize: TypeAlias = int | Sequence[int | None]
+
+
+def _checked(op: str, input: TensorLike, dims: int) -> Tensor:
+    x = floats(op, input)
+    check_spatial(op, x, dims)
+    return x
+
+
+def _windows(
+    op: str,
+    sizes: Sequence[int],
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool,
+) -> list[Window]:
+    """Returns the windows down and across. A sequence is an image of one row."""
+    steps = kernel_size if stride is None or stride in ((), []) else stride
+    windows = windows_over(op, sizes, kernel_size, steps, padding, dilation, ceil_mode)
+    if any(window.padding > window.taps // 2 for window in windows):
+        raise ValueError(f"{op}: padding {padding} must be at most half the kernel {kernel_size}")
+    return [Window(1, 1, 1, 0, 1, 1), *windows][-2:]
+
+
+def _settings(
+    windows: Sequence[Window], channels: int
+) -> tuple[list[int], list[tuple[int, int]], list[int], int]:
+    pads = [(window.padding, window.overhang) for window in windows]
+    return [w.stride for w in windows], pads, [w.dilation for w in windows], channels
+
+
+def _maxima(images: Tensor, windows: Sequence[Window]) -> tuple[Tensor, Tensor]:
+    return _core.max_pool2d(images, [window.taps for window in windows], _settings(windows, 1))
+
+
+def _averages(images: Tensor, windows: Sequence[Window], divisors: NDArray[Any]) -> Tensor:
+    """Returns the sum of each window, over its entry in `divisors`."""
+    channels, is_uniform = images._shape[1], (divisors == divisors.flat[0]).all()
+    shape = [channels, 1, *(window.taps for window in windows)]
+    factor = 1 / float(divisors.flat[0]) if is_uniform else 1
+    weight = _core.full(shape, factor, images._dtype, (2, 3, 1, 0))
+    sums = _core.conv2d(images, weight, None, _settings(windows, channels))
+    return sums if is_uniform else sums / _core.cast(divisors, images._dtype)
+
+
+def _max_pool(
+    dims: int, input: TensorLike, settings: tuple[Sizes, Sizes | None, Sizes, Sizes, bool]
+) -> tuple[Tensor, Tensor]:
+    op = f"max_pool{dims}d"
+    x = _checked(op, input, dims)
+    values, places = _maxima(as_images(x, dims), _windows(op, x._shape[-dims:], *settings))
+    return shaped_like(values, x, dims), shaped_like(places, x, dims)
+
+
+def max_pool1d(
+    input: TensorLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """As `max_pool2d`, for (N, C, L) or (C, L)."""
+    found = _max_pool(1, input, (kernel_size, stride, padding, dilation, ceil_mode))
+    return found if return_indices else found[0]
+
+
+def max_pool2d(
+    input: TensorLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """Returns the largest of each window of (N, C, H, W) or (C, H, W). NaN wins, then the first.
+
+    The stride defaults to the kernel size. `return_indices` adds each one's place, `y * W + x`.
+    """
+    found = _max_pool(2, input, (kernel_size, stride, padding, dilation, ceil_mode))
+    return found if return_indices else found[0]
+
+
+def _avg_pool(
+    dims: int,
+    input: TensorLike,
+    settings: tuple[Sizes, Sizes | None, Sizes, Sizes, bool],
+    count_include_pad: bool,
+    divisor: int | None,
+) -> Tensor:
+    def lengths(window: Window) -> NDArray[Any]:
+        starts = np.arange(window.count) * window.stride - window.padding
+        margin = window.padding if count_include_pad else 0
+        ends = np.minimum(starts + window.taps, window.size + margin)
+        return np.asarray(ends - np.maximum(starts, -margin))
+
+    op = f"avg_pool{dims}d"
+    x = _checked(op, input, dims)
+    windows = _windows(op, x._shape[-dims:], *settings)
+    if divisor is not None and integer(op, "divisor_override", divisor) == 0:
+        raise ValueError(f"{op}: divisor_override must not be 0; pass None for the mean")
+    divisors = np.outer(*map(lengths, windows)) if divisor is None else np.array([divisor])
+    return shaped_like(_averages(as_images(x, dims), windows, divisors), x, dims)
+
+
+def avg_pool1d(
+    input: TensorLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """As `avg_pool2d`, for (N, C, L) or (C, L)."""
+    settings = kernel_size, stride, padding, 1, ceil_mode
+    return _avg_pool(1, input, settings, count_include_pad, None)
+
+
+def avg_pool2d(
+    input: TensorLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """Returns the mean of each window of (N, C, H, W) or (C, H, W).
+
+    The stride defaults to the kernel size. Padding counts as zeros if `count_include_pad`.
+    """
+    settings = kernel_size, stride, padding, 1, ceil_mode
+    return _avg_pool(2, input, settings, count_include_pad, divisor_override)
+
+
+class _Bins:
+    """`count` stretches that cover `size` elements, and may overlap and differ in length."""
+
+    def __init__(self, size: int, count: int) -> None:
+        starts, ends = np.arange(count) * size // count, -(np.arange(1, count + 1) * -size // count)
+        self.lengths = ends - starts
+        longest = int(self.lengths.max())
+        # Side by side, each brought to one length by repeating its last element, they pool evenly.
+        places = starts[:, None] + np.arange(longest)
+        self.places = np.minimum(places, ends[:, None] - 1).ravel()
+        self.is_original = (places < ends[:, None]).ravel()
+        self.window = Window(count * longest, longest, longest, 0, 1, count)
+
+
+def _output_size(op: str, output_size: OutputSize, sizes: Sequence[int]) -> list[int]:
+    wanted: Any = output_size
+    if isinstance(wanted, Sequence) and len(wanted) == len(sizes):
+        wanted = [old if new is None else new for old, new in zip(sizes, wanted, strict=True)]
+    return repeated(op, "output_size", wanted, len(sizes), 1)
+
+
+def _binned(images: Tensor, counts: Sequence[int]) -> tuple[Tensor, _Bins, _Bins]:
+    down, across = map(_Bins, images._shape[2:], (1, *counts)[-2:])
+    for dim, bins in ((2, down), (3, across)):
+        if images._shape[dim] % bins.window.count:
+            images = images.index_select(dim, bins.places)
+    return images, down, across
+
+
+def _adaptive_avg_pool(dims: int, input: TensorLike, output_size: OutputSize) -> Tensor:
+    op = f"adaptive_avg_pool{dims}d"
+    x = _checked(op, input, dims)
+    counts = _output_size(op, output_size, x._shape[-dims:])
+    if max(counts) == 1:
+        return x.mean(range(-dims, 0), keepdim=True)
+    images, down, across = _binned(as_images(x, dims), counts)
+    is_original = np.outer(down.is_original, across.is_original)
+    if not is_original.all():
+        images = _ops.where(is_original, images, 0)
+    divisors = np.outer(down.lengths, across.lengths)
+    return shaped_like(_averages(images, [down.window, across.window], divisors), x, dims)
+
+
+def adaptive_avg_pool1d(input: TensorLike, output_size: OutputSize) -> Tensor:
+    """Averages (N, C, L) or (C, L) down to the length `output_size`."""
+    return _adaptive_avg_pool(1, input, output_size)
+
+
+def adaptive_avg_pool2d(input: TensorLike, output_size: OutputSize) -> Tensor:
+    """Averages (N, C, H, W) or (C, H, W) down to `output_size`, where None keeps a size."""
+    return _adaptive_avg_pool(2, input, output_size)
+
+
+def _adaptive_max_pool(
+    dims: int, input: TensorLike, output_size: OutputSize, return_indices: bool
+) -> Any:
+    op = f"adaptive_max_pool{dims}d"
+    x = _checked(op, input, dims)
+    counts = _output_size(op, output_size, x._shape[-dims:])
+    images, down, across = _binned(as_images(x, dims), counts)
+    values, places = _maxima(images, [down.window, across.window])
+    if not return_indices:
+        return shaped_like(values, x, dims)
+    origins = np.add.outer(down.places * x._shape[-1], across.places).ravel()
+    places = _core.gather(origins, 0, places.flatten())._reshape(places._shape)
+    return shaped_like(values, x, dims), shaped_like(places, x, dims)
+
+
+def adaptive_max_pool1d(
+    input: TensorLike, output_size: OutputSize, return_indices: bool = False
+) -> Any:
+    """Takes maxima of (N, C, L) or (C, L), down to the length `output_size`."""
+    return _adaptive_max_pool(1, input, output_size, return_indices)
+
+
+def adaptive_max_pool2d(
+    input: TensorLike, output_size: OutputSize, return_indices: bool = False
+) -> Any:
+    """Takes maxima of (N, C, H, W) or (C, H, W), down to `output_size`, where None keeps a size."""
+    return _adaptive_max_pool(2, input, output_size, return_indices)
