@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _core
 from .._convert import is_bare, plain_array
-from .._ops.creation import tensor
+from .._ops import tensor
 from .._tensor import Tensor
 from ..autograd import enable_grad
 from ..nn import Module
@@ -37,6 +37,7 @@ def _train(
     if len(batch) < 2:
         raise TypeError("a TrainStep takes the model's inputs and then the target: step(x, y)")
     optimizer.zero_grad()
+    versions = {buffer: buffer._version for buffer in model.buffers()}
     loss = loss_fn(model(*batch[:-1]), batch[-1])
     if not isinstance(loss, Tensor):
         raise TypeError(f"the loss function must return a tensor, not {type(loss).__name__}")
@@ -50,6 +51,14 @@ def _train(
     _core.check_finite(
         [(f"the gradient of {names.get(p, 'a tensor')}", p.grad) for p in trained], True
     )
+    # A buffer that the step only reads may hold infinities on purpose, as an attention mask does.
+    written = [
+        (f"the running statistic {name}", buffer)
+        for name, buffer in model.named_buffers()
+        if buffer.is_floating_point() and buffer._version != versions.get(buffer)
+    ]
+    if written:
+        _core.check_finite(written, False)
     if clip_norm is not None:
         clip_grad_norm_(trained, clip_norm)
     optimizer.step()
@@ -60,9 +69,9 @@ class TrainStep(Compiled):
     """A compiled step: clear the gradients, forward, loss, backward, and update.
 
     `step(x, y)` returns the loss. With more arguments, the last is the target and the others go to
-    the model. `clip_norm` limits the norm of the gradients. A loss, a gradient or a squared
-    gradient norm that is NaN or infinite raises `FloatingPointError` with nothing changed; with
-    `on_nonfinite="skip"` the step returns NaN instead, and is counted in `skipped`.
+    the model. `clip_norm` limits the norm of the gradients. A loss, a gradient, a squared gradient
+    norm or a running statistic that is NaN or infinite raises `FloatingPointError` with nothing
+    changed; with `on_nonfinite="skip"` the step returns NaN instead, and is counted in `skipped`.
     """
 
     def __init__(

@@ -1,21 +1,34 @@
-"""Clipping gradients."""
+"""Clipping gradients, and moving parameters to and from one vector."""
 
 import functools
 import math
 from collections.abc import Iterable
 
 from .. import _core
-from .._ops.creation import tensor
-from .._ops.elementwise import add, maximum
-from .._tensor import Tensor
+from .._convert import operand
+from .._ops import add, maximum, tensor
+from .._tensor import Tensor, TensorLike
 from ..autograd import no_grad
 
-__all__ = ["clip_grad_norm_"]
+__all__ = ["clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "vector_to_parameters"]
 
 
-def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
-    tensors = [parameters] if isinstance(parameters, Tensor) else parameters
-    return [grad for grad in (each.grad for each in tensors) if grad is not None]
+def _listed(op: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    tensors = (
+        list(parameters)
+        if isinstance(parameters, Iterable) and not isinstance(parameters, Tensor)
+        else [parameters]
+    )
+    for each in tensors:
+        if not isinstance(each, Tensor):
+            raise TypeError(
+                f"{op} takes tensors, not a {type(each).__name__}; pass model.parameters()"
+            )
+    return tensors
+
+
+def _gradients(op: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    return [grad for grad in (each.grad for each in _listed(op, parameters)) if grad is not None]
 
 
 @no_grad()
@@ -28,7 +41,7 @@ def clip_grad_norm_(
 ) -> Tensor:
     """Scales the gradients in place so that their joint norm is at most `max_norm`, and returns
     the norm that they had."""
-    power, grads = float(norm_type), _gradients(parameters)
+    power, grads = float(norm_type), _gradients("clip_grad_norm_", parameters)
     if not power > 0:
         raise ValueError(f"clip_grad_norm_: norm_type must be positive, not {norm_type}")
     if not grads:
@@ -44,3 +57,38 @@ def clip_grad_norm_(
     for grad in grads:
         grad.mul_(scale)
     return norm
+
+
+@no_grad()
+def clip_grad_value_(
+    parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None
+) -> None:
+    """Limits each element of the gradients, in place, to [-clip_value, clip_value]."""
+    for grad in _gradients("clip_grad_value_", parameters):
+        grad.clamp_(-clip_value, clip_value)
+
+
+def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
+    """Returns the elements of all the parameters, each in row-major order, as a new tensor of shape
+    (total,). Gradients flow through it."""
+    tensors = _listed("parameters_to_vector", parameters)
+    if not tensors:
+        raise ValueError("parameters_to_vector got no parameters; pass model.parameters() afresh")
+    return _core.cat([each._reshape([each.numel()]) for each in tensors], 0)
+
+
+@no_grad()
+def vector_to_parameters(vec: TensorLike, parameters: Iterable[Tensor]) -> None:
+    """Copies a vector of shape (total,) into the parameters: the inverse of
+    `parameters_to_vector`. They keep their dtypes, and share no memory with it."""
+    vector, tensors = operand(vec), _listed("vector_to_parameters", parameters)
+    total = sum(each.numel() for each in tensors)
+    if vector._shape != (total,):
+        raise ValueError(
+            f"vector_to_parameters: the vector has shape {vector._shape}, but the parameters need "
+            f"({total},)"
+        )
+    start = 0
+    for each in tensors:
+        each.copy_(vector._slice([(start, each.numel(), 1)])._reshape(each._shape))
+        start += each.numel()

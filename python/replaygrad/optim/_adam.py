@@ -1,13 +1,11 @@
-"""Adam."""
+"""Adam and AdamW."""
 
 from typing import Any
 
 from .. import _core
-from .._dtypes import float64
-from .._ops.creation import zeros, zeros_like
-from .._ops.elementwise import maximum
+from .._ops import maximum, zeros_like
 from .._tensor import Tensor
-from ._optimizer import Optimizer, Params, check_range
+from ._optimizer import Optimizer, Params, check_range, descent_gradient, new_count
 
 
 class Adam(Optimizer):
@@ -47,7 +45,7 @@ class Adam(Optimizer):
 
     def _new_state(self, parameter: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
         moments = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * group["amsgrad"]]
-        return {"step": zeros((), dtype=float64), **{key: zeros_like(parameter) for key in moments}}
+        return {"step": new_count(), **{key: zeros_like(parameter) for key in moments}}
 
     def _has_started(self, state: dict[str, Any]) -> bool:
         return bool(state.get("step", True))
@@ -67,15 +65,36 @@ class Adam(Optimizer):
         keys = "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "step"
         mean, square, largest, step = self._state_of(parameter, group, *keys)
         (beta1, beta2), lr, decay = group["betas"], group["lr"], group["weight_decay"]
-        assert parameter.grad is not None
-        grad = -parameter.grad if group["maximize"] else parameter.grad
+        grad = descent_gradient(parameter, group, not group["decoupled_weight_decay"])
         if group["decoupled_weight_decay"]:
             parameter.mul_(1 - lr * decay)
-        elif decay != 0:
-            grad = grad + decay * parameter
         step.add_(1)
         mean.add_((1 - beta1) * (grad - mean))
         square.copy_(beta2 * square + (1 - beta2) * grad * grad)
         largest.copy_(maximum(largest, square))
         denominator = largest.sqrt() / (1 - beta2**step).sqrt() + group["eps"]
         parameter.sub_(lr / (1 - beta1**step) * mean / denominator)
+
+
+class AdamW(Adam):
+    """Adam whose `weight_decay` shrinks the weights directly, and not through the gradient."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+    ) -> None:
+        settings = lr, betas, eps, weight_decay, amsgrad
+        super().__init__(params, *settings, maximize=maximize, decoupled_weight_decay=True)
+
+    def _checked(self, group: dict[str, Any]) -> dict[str, Any]:
+        # It stays AdamW when it loads the state of an Adam.
+        return super()._checked({**group, "decoupled_weight_decay": True})

@@ -10,12 +10,14 @@ from .. import _core
 from .._compile import context
 from .._convert import operand
 from .._core import TraceError
+from .._dtypes import float64
+from .._ops import zeros
 from .._tensor import Tensor
 from ..autograd import enable_grad, no_grad
 from ..autograd._leaves import clear_grad
 from ._groups import ParamGroup, States
 
-Params: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]]
+Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
 
 
 class Optimizer(context.Watched):
@@ -60,6 +62,9 @@ class Optimizer(context.Watched):
             raise TypeError("a parameter group is a dict with the key 'params'")
         params = param_group["params"]
         params = [params] if isinstance(params, Tensor) else list(params)
+        if params and all(isinstance(item, tuple) and len(item) == 2 for item in params):
+            param_group = {**param_group, "param_names": [name for name, _ in params]}
+            params = [parameter for _, parameter in params]
         known = {id(p) for group in self._groups for p in group["params"]}
         for parameter in params:
             if not isinstance(parameter, Tensor):
@@ -208,9 +213,28 @@ class Optimizer(context.Watched):
         for parameter, state in states.items():
             self._adopt(parameter, state)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Subclasses written for PyTorch extend this method.
+        vars(self).update(state)
+
     def __repr__(self) -> str:
         groups = [{k: v for k, v in group.items() if k != "params"} for group in self._groups]
         return f"{type(self).__name__}({', '.join(map(str, groups))})"
+
+
+def new_count() -> Tensor:
+    """Returns a count of updates. It is float64, which stays exact in a long run."""
+    return zeros((), dtype=float64)
+
+
+def descent_gradient(parameter: Tensor, group: dict[str, Any], decays: bool = True) -> Tensor:
+    """Returns the gradient to descend: turned round to maximize, and with the weight decay."""
+    grad = parameter.grad
+    assert grad is not None
+    grad = -grad if group["maximize"] else grad
+    if decays and group["weight_decay"] != 0:
+        grad = grad + parameter * group["weight_decay"]
+    return grad
 
 
 def check_range(group: dict[str, Any], *names: str, below: float = float("inf")) -> None:

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._ops.creation import tensor, zeros_like
-from .._ops.elementwise import where
+from .._ops import tensor, where, zeros_like
 from .._tensor import Tensor
-from ._optimizer import Optimizer, Params, check_range
+from ._optimizer import Optimizer, Params, check_range, descent_gradient
 
 
 class SGD(Optimizer):
@@ -56,10 +55,7 @@ class SGD(Optimizer):
     def _update(self, group: dict[str, Any], parameters: list[Tensor]) -> None:
         lr, momentum, dampening = group["lr"], group["momentum"], group["dampening"]
         for parameter in parameters:
-            assert parameter.grad is not None
-            grad = -parameter.grad if group["maximize"] else parameter.grad
-            if group["weight_decay"] != 0:
-                grad = grad + group["weight_decay"] * parameter
+            grad = descent_gradient(parameter, group)
             if momentum != 0:
                 velocity, started = self._state_of(parameter, group, "momentum_buffer", "_started")
                 # The first gradient is taken whole.

@@ -1,0 +1,38 @@
+"""Learning-rate schedulers. Call `step()` outside a compiled step, which then sees the new rate
+with no new trace."""
+
+from ._base import LRScheduler
+from ._composed import ChainedScheduler, SequentialLR
+from ._curves import (
+    ConstantLR,
+    CosineAnnealingLR,
+    ExponentialLR,
+    LinearLR,
+    MultiStepLR,
+    PolynomialLR,
+    StepLR,
+)
+from ._cycles import CosineAnnealingWarmRestarts, OneCycleLR
+from ._lambdas import LambdaLR, MultiplicativeLR
+from ._plateau import ReduceLROnPlateau
+
+# Many scripts subclass the base by its older name.
+_LRScheduler = LRScheduler
+
+__all__ = [
+    "ChainedScheduler",
+    "ConstantLR",
+    "CosineAnnealingLR",
+    "CosineAnnealingWarmRestarts",
+    "ExponentialLR",
+    "LRScheduler",
+    "LambdaLR",
+    "LinearLR",
+    "MultiStepLR",
+    "MultiplicativeLR",
+    "OneCycleLR",
+    "PolynomialLR",
+    "ReduceLROnPlateau",
+    "SequentialLR",
+    "StepLR",
+]

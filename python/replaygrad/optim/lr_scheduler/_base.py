@@ -1,0 +1,167 @@
+"""The base class of schedulers: counting steps, setting the rates, and saving the count."""
+
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ... import _core
+from ..._compile import context
+from ..._core import TraceError
+from ..._tensor import Tensor
+from .._optimizer import Optimizer
+
+
+class LRScheduler:
+    """The base of schedulers. A subclass sets its attributes, calls this `__init__`, and defines
+    `get_lr` in terms of `last_epoch` and `base_lrs`.
+
+    To resume, make the optimizer and the scheduler as before, and then load the state of both.
+    """
+
+    # True while the constructor takes the step that sets the first rates.
+    _is_initial = False
+
+    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
+        self._attach(optimizer)
+        if last_epoch == -1:
+            for group in optimizer.param_groups:
+                group.setdefault("initial_lr", float(group["lr"]))
+        elif not all("initial_lr" in group for group in optimizer.param_groups):
+            raise KeyError(
+                f"{type(self).__name__}: last_epoch={last_epoch} needs an 'initial_lr' in each "
+                "group; load the optimizer's state first, or leave last_epoch out"
+            )
+        self.base_lrs = [float(group["initial_lr"]) for group in optimizer.param_groups]
+        self.last_epoch = last_epoch
+        self._initial_step()
+
+    def _attach(self, optimizer: Optimizer) -> None:
+        self._refuse_trace()
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(
+                f"{type(self).__name__} takes an optimizer, not a {type(optimizer).__name__}"
+            )
+        self.optimizer = optimizer
+        self._last_lr = self._rates()
+
+    def _initial_step(self) -> None:
+        self._step_count, self._is_initial = 0, True
+        try:
+            self.step()
+        finally:
+            del self._is_initial
+
+    def _refuse_trace(self) -> None:
+        if _core.is_tracing():
+            raise TraceError(
+                f"the function makes or steps a {type(self).__name__}, which a replay would not "
+                "do; make it, and call scheduler.step(), outside the function"
+            )
+
+    def _rates(self) -> list[float]:
+        return [float(group["lr"]) for group in self.optimizer.param_groups]
+
+    def _set_rates(self, rates: Iterable[float]) -> None:
+        groups, rates = self.optimizer.param_groups, [float(rate) for rate in rates]
+        if len(rates) != len(groups):
+            raise ValueError(
+                f"{type(self).__name__} gave {len(rates)} rates for {len(groups)} parameter "
+                "groups; give one for each, and make the scheduler after adding the groups"
+            )
+        for group, rate in zip(groups, rates, strict=True):
+            if isinstance(group["lr"], Tensor):
+                group["lr"].fill_(rate)
+            else:
+                group["lr"] = rate
+        self._last_lr = self._rates()
+
+    def _per_group(self, name: str, value: Any) -> list[Any]:
+        count = len(self.optimizer.param_groups)
+        values = list(value) if isinstance(value, list | tuple) else [value] * count
+        if len(values) != count:
+            raise ValueError(
+                f"{type(self).__name__}: {name} has {len(values)} items for {count} parameter "
+                "groups; give one, or one for each"
+            )
+        return values
+
+    def _number(self, name: str, value: Any, low: float, high: float = float("inf")) -> Any:
+        """Returns an argument as a Python number, once it is known to lie in [low, high]."""
+        value = plain(value)
+        if not isinstance(value, Real):
+            raise TypeError(f"{type(self).__name__}: {name} must be a number, not {value!r}")
+        if not low <= float(value) <= high:
+            raise ValueError(
+                f"{type(self).__name__}: {name} must be in [{low}, {high}], not {value}"
+            )
+        return value
+
+    def get_lr(self) -> list[float]:
+        """Computes each group's rate for `last_epoch`. To read the rates, use `get_last_lr`."""
+        raise NotImplementedError(f"{type(self).__name__} must define get_lr")
+
+    def _get_closed_form_lr(self) -> list[float]:
+        """As `get_lr`, when the present rates need not be those of the epoch before."""
+        return self.get_lr()
+
+    def get_last_lr(self) -> list[float]:
+        """Returns the rates that it set last, one for each group."""
+        if _core.is_tracing():
+            as_input = context.current().hyperparameter
+            return [as_input(vars(self), "_last_lr", *pair) for pair in enumerate(self._last_lr)]
+        return list(self._last_lr)
+
+    def step(self, epoch: int | None = None) -> None:
+        """Moves on by one step, or to `epoch`, and sets the optimizer's rates."""
+        self._refuse_trace()
+        before = self.last_epoch, self._step_count
+        self.last_epoch = self.last_epoch + 1 if epoch is None else plain(epoch)
+        self._step_count += 1
+        try:
+            self._set_rates(self.get_lr() if epoch is None else self._get_closed_form_lr())
+        except Exception:
+            self.last_epoch, self._step_count = before
+            raise
+
+    def _restart(self) -> None:
+        self.step(0)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Returns a snapshot of every attribute but the optimizer, as plain data."""
+        return {key: plain(value) for key, value in vars(self).items() if key != "optimizer"}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Restores what `state_dict` returned; if it fails, nothing changes. The present rates
+        belong to the optimizer's state, so load that too."""
+        self._check_state(state_dict)
+        self._load(plain(dict(state_dict)))
+
+    def _check_state(self, state: Mapping[str, Any]) -> None:
+        self._refuse_trace()
+        name = type(self).__name__
+        if not isinstance(state, Mapping):
+            raise TypeError(f"{name}: a state is a dict, not a {type(state).__name__}")
+        # A subclass of the user's may gain attributes as it runs.
+        is_own = type(self).__module__.startswith(f"{__package__}.")
+        missing = sorted(self.state_dict().keys() - state.keys()) if is_own else []
+        if missing:
+            raise ValueError(
+                f"{name}: the saved state lacks {missing}; load it into the kind of scheduler "
+                "that saved it"
+            )
+        if "_last_lr" in state:
+            self._per_group("the saved state", state["_last_lr"])
+
+    def _load(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+
+def plain(value: Any) -> Any:
+    """Copies lists, tuples and dicts, and turns NumPy's numbers into Python's."""
+    if type(value) in (list, tuple):
+        return type(value)(map(plain, value))
+    if type(value) is dict:
+        return {key: plain(item) for key, item in value.items()}
+    return value.item() if isinstance(value, np.generic) else value
