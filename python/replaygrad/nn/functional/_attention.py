@@ -1,3 +1,108 @@
-"""_attention"""
+"""Attention. Masks become one small tensor that is added to the scores."""
 
-__all__: list[str] = []
+import math
+
+import numpy as np
+
+from ... import _core, _ops
+from ..._convert import operand
+from ..._dtypes import bool_, dtype
+from ..._ops.conversion import converted
+from ..._tensor import Tensor, TensorLike
+from ._dropout import check_probability, dropout
+from ._loss import predicted, spread
+
+__all__ = ["scaled_dot_product_attention"]
+
+
+def causal_bias(rows: int, columns: int, kind: dtype) -> Tensor:
+    """Returns -inf above the diagonal, and 0 elsewhere. In a plan it is a constant."""
+    return _core.to_tensor(np.triu(np.full((rows, columns), -np.inf, kind._name), 1))
+
+
+def mask_bias(op: str, name: str, mask: TensorLike, kind: dtype, *, true_hides: bool) -> Tensor:
+    """Returns what a mask adds to the scores: its own floats, or 0 and -inf for its bools."""
+    given = operand(mask)
+    if given.is_floating_point():
+        return converted(mask, kind)
+    if given.dtype is not bool_:
+        raise TypeError(f"{op}: {name} must hold bools or floats, not {given.dtype}; use bool()")
+    hidden = _ops.full((), -math.inf, dtype=kind)
+    return _ops.where(given, hidden, 0) if true_hides else _ops.where(given, 0, hidden)
+
+
+def attention_weights(
+    scores: Tensor, bias: Tensor | None, dropout_p: float, *, may_hide_rows: bool
+) -> tuple[Tensor, Tensor | None]:
+    """Returns the weights (..., L, S), and which rows (..., L, 1) `bias` hides wholly.
+
+    Such a row gets finite weights. The caller zeroes what it makes of them, which is usually much
+    smaller than they are.
+    """
+    hidden_rows = None
+    if bias is not None:
+        if may_hide_rows:
+            bias = bias if bias.ndim else bias.unsqueeze(0)
+            hidden_rows = (bias == -math.inf).all(-1, keepdim=True)
+            bias = _ops.where(hidden_rows, 0, bias)
+        scores = scores + bias
+    weights = scores.softmax(-1)
+    return dropout(weights, dropout_p) if dropout_p else weights, hidden_rows
+
+
+def zeroed(rows: Tensor, hidden_rows: Tensor | None) -> Tensor:
+    """Returns `rows` with zeros for those that `attention_weights` found hidden."""
+    return rows if hidden_rows is None else _ops.where(hidden_rows, 0, rows)
+
+
+def _shared_heads(op: str, name: str, tensor: Tensor, query: Tensor) -> Tensor:
+    """Repeats each head of keys or values for its group of query heads."""
+    if min(tensor.ndim, query.ndim) < 3 or query._shape[-3] % max(tensor._shape[-3], 1):
+        raise ValueError(
+            f"{op}: enable_gqa needs (..., heads, length, features), and the heads of {name} "
+            f"{tensor._shape} must divide those of the query {query._shape}"
+        )
+    *outer, heads, length, width = tensor._shape
+    group = query._shape[-3] // max(heads, 1)
+    return tensor.unsqueeze(-3).expand(*outer, heads, group, length, width).flatten(-4, -3)
+
+
+def scaled_dot_product_attention(
+    query: TensorLike,
+    key: TensorLike,
+    value: TensorLike,
+    attn_mask: TensorLike | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """Returns `softmax(query @ key.mT * scale) @ value`, of shape (..., L, Ev).
+
+    `query` is (..., L, E), `key` (..., S, E) and `value` (..., S, Ev); `scale` is 1/√E by default.
+    `attn_mask` broadcasts to (..., L, S): true lets a query see a key, and floats are added to the
+    scores. With `is_causal`, query i sees no key after i. A query that sees no key gives zeros.
+    With `enable_gqa`, keys and values may have fewer heads, in dimension -3. Dropout always
+    applies, so pass 0 outside training.
+    """
+    op = "scaled_dot_product_attention"
+    check_probability(f"the dropout of {op}", dropout_p)
+    q = predicted(op, query)
+    k, v = converted(key, q.dtype), converted(value, q.dtype)
+    if min(q.ndim, k.ndim, v.ndim) < 2 or q.size(-1) != k.size(-1) or k.size(-2) != v.size(-2):
+        raise ValueError(
+            f"{op}: expected a query (..., L, E), a key (..., S, E) and a value (..., S, Ev), but "
+            f"got {q._shape}, {k._shape} and {v._shape}"
+        )
+    if enable_gqa:
+        k, v = _shared_heads(op, "the key", k, q), _shared_heads(op, "the value", v, q)
+    scores = (q * (max(q.size(-1), 1) ** -0.5 if scale is None else scale)) @ k.mT
+    bias = causal_bias(q.size(-2), k.size(-2), q.dtype) if is_causal else None
+    if attn_mask is not None:
+        given = mask_bias(op, "attn_mask", attn_mask, q.dtype, true_hides=False)
+        given = spread(op, "attn_mask", given, scores)
+        bias = given if bias is None else given + bias
+    weights, hidden = attention_weights(
+        scores, bias, dropout_p, may_hide_rows=attn_mask is not None
+    )
+    return zeroed(weights @ v, hidden)

@@ -1,35 +1,77 @@
 """Losses. `reduction` is "mean", "sum", or "none" to keep each term."""
 
-from ... import _core
+import math
+
+import numpy as np
+
+from ... import _core, _ops
 from ..._convert import operand
+from ..._dtypes import int64
 from ..._ops.conversion import converted
 from ..._shapes import integer
 from ..._tensor import Tensor, TensorLike
 
-__all__ = ["cross_entropy", "mse_loss"]
+__all__ = [
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
+    "gaussian_nll_loss",
+    "huber_loss",
+    "kl_div",
+    "l1_loss",
+    "mse_loss",
+    "nll_loss",
+    "smooth_l1_loss",
+]
+
+REDUCTIONS = ("mean", "sum", "none")
+# PyTorch's floors for the logarithms in `binary_cross_entropy`, and for its gradient's divisor.
+_LEAST_LOG, _LEAST_VARIANCE = -100.0, float(np.float32(1e-12))
 
 
-def check_reduction(op: str, reduction: str) -> None:
-    """Refuses an unknown reduction."""
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"{op}: reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+def check_reduction(
+    op: str,
+    reduction: str,
+    size_average: None = None,
+    reduce: None = None,
+    allowed: tuple[str, ...] = REDUCTIONS,
+) -> None:
+    """Refuses an unknown reduction, and the two flags that `reduction` replaced."""
+    if size_average is not None or reduce is not None:
+        raise ValueError(
+            f"{op}: size_average and reduce are not supported, but got {size_average!r} and "
+            f"{reduce!r}; pass reduction='mean', 'sum' or 'none' by keyword"
+        )
+    if reduction not in allowed:
+        raise ValueError(f"{op}: reduction must be one of {allowed}, not {reduction!r}")
 
 
-def reduced(op: str, terms: Tensor, reduction: str) -> Tensor:
-    """Combines the terms of a loss."""
-    check_reduction(op, reduction)
-    if reduction == "mean" and terms.numel() == 0:
+def reduced(op: str, terms: Tensor, reduction: str, shares: Tensor | None = None) -> Tensor:
+    """Combines the terms of a loss. A mean divides by the sum of `shares`, or by the count."""
+    if reduction != "mean":
+        return terms if reduction == "none" else terms.sum()
+    _need_rows(op, terms)
+    return terms.mean() if shares is None else terms.sum() / shares.sum()
+
+
+def _need_rows(op: str, terms: Tensor) -> None:
+    if terms.numel() == 0:
         raise ValueError(
             f"{op}: the input {terms._shape} has no rows to take the mean of; skip empty batches"
         )
-    return terms if reduction == "none" else terms.sum() if reduction == "sum" else terms.mean()
+
+
+def predicted(op: str, input: TensorLike) -> Tensor:
+    """Returns the input of a loss, which must hold floats."""
+    prediction = operand(input)
+    if not prediction.is_floating_point():
+        raise TypeError(f"{op}: the input must hold floats, not {prediction.dtype}; use float()")
+    return prediction
 
 
 def paired(op: str, input: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor]:
     """Returns a prediction, and its target in the same dtype and shape."""
-    prediction = operand(input)
-    if not prediction.is_floating_point():
-        raise TypeError(f"{op}: the input must hold floats, not {prediction.dtype}; use float()")
+    prediction = predicted(op, input)
     target = converted(target, prediction.dtype)
     if target._shape != prediction._shape:
         raise ValueError(
@@ -39,20 +81,339 @@ def paired(op: str, input: TensorLike, target: TensorLike) -> tuple[Tensor, Tens
     return prediction, target
 
 
-def mse_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
-    """Returns the squared error between `input` and `target`, which have one shape."""
+def spread(op: str, name: str, factor: TensorLike, like: Tensor) -> Tensor:
+    """Returns `factor` in the dtype of `like`, to whose shape it must broadcast."""
+    factor = converted(factor, like.dtype)
+    sizes = zip(factor._shape[::-1], like._shape[::-1], strict=False)
+    if factor.ndim > like.ndim or any(size not in (1, full) for size, full in sizes):
+        raise ValueError(
+            f"{op}: {name} has shape {factor._shape}, which does not broadcast to {like._shape}; "
+            "from the last dimension back, its sizes must be equal or 1"
+        )
+    return factor
+
+
+def _weighed(op: str, terms: Tensor, weight: TensorLike | None) -> Tensor:
+    return terms if weight is None else terms * spread(op, "weight", weight, terms)
+
+
+def _weighted_mean(op: str, terms: Tensor, weight: TensorLike | None, reduction: str) -> Tensor:
+    if weight is None:
+        return reduced(op, terms, reduction)
+    shares = spread(op, "weight", weight, terms).expand(terms._shape)
+    return reduced(op, terms * shares, reduction, shares)
+
+
+def mse_loss(
+    input: TensorLike,
+    target: TensorLike,
+    size_average: None = None,
+    reduce: None = None,
+    reduction: str = "mean",
+    weight: TensorLike | None = None,
+) -> Tensor:
+    """Returns the squared error between `input` and `target`, which have one shape.
+
+    `weight` scales each term, and a mean then divides by the weights' sum.
+    """
+    check_reduction("mse_loss", reduction, size_average, reduce)
     prediction, target = paired("mse_loss", input, target)
-    return reduced("mse_loss", (prediction - target).square(), reduction)
+    return _weighted_mean("mse_loss", (prediction - target).square(), weight, reduction)
+
+
+def l1_loss(
+    input: TensorLike,
+    target: TensorLike,
+    size_average: None = None,
+    reduce: None = None,
+    reduction: str = "mean",
+    weight: TensorLike | None = None,
+) -> Tensor:
+    """Returns the absolute error between `input` and `target`, which have one shape.
+
+    `weight` scales each term, and a mean then divides by the weights' sum.
+    """
+    check_reduction("l1_loss", reduction, size_average, reduce)
+    prediction, target = paired("l1_loss", input, target)
+    return _weighted_mean("l1_loss", (prediction - target).abs(), weight, reduction)
+
+
+def _huber(error: Tensor, delta: float) -> Tensor:
+    slope = error.clamp(-delta, delta)
+    return slope * (error - slope / 2)
+
+
+def huber_loss(
+    input: TensorLike,
+    target: TensorLike,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: TensorLike | None = None,
+) -> Tensor:
+    """Returns half the squared error up to an error of `delta`, and a straight line beyond it.
+
+    `input` and `target` have one shape, and `weight` scales each term.
+    """
+    check_reduction("huber_loss", reduction)
+    if not delta > 0:
+        raise ValueError(f"huber_loss: delta must be positive, not {delta}")
+    prediction, target = paired("huber_loss", input, target)
+    terms = _weighed("huber_loss", _huber(prediction - target, delta), weight)
+    return reduced("huber_loss", terms, reduction)
+
+
+def smooth_l1_loss(
+    input: TensorLike,
+    target: TensorLike,
+    size_average: None = None,
+    reduce: None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
+    """Returns the absolute error of two tensors of one shape, rounded off within `beta` of 0."""
+    check_reduction("smooth_l1_loss", reduction, size_average, reduce)
+    if not beta >= 0:
+        raise ValueError(f"smooth_l1_loss: beta must not be negative, but is {beta}")
+    prediction, target = paired("smooth_l1_loss", input, target)
+    error = prediction - target
+    return reduced("smooth_l1_loss", _huber(error, beta) / beta if beta else error.abs(), reduction)
+
+
+def _class_axis(op: str, scores: Tensor) -> int:
+    axis = int(scores.ndim > 1)
+    if not scores.ndim or not scores._shape[axis]:
+        raise ValueError(f"{op}: the input must be (N, classes, ...), not {scores._shape}")
+    return axis
+
+
+def _class_weights(op: str, weight: TensorLike, scores: Tensor) -> Tensor:
+    """Returns one weight for each class, in a shape that broadcasts to that of `scores`."""
+    axis, weight = _class_axis(op, scores), converted(weight, scores.dtype)
+    if weight._shape != scores._shape[axis : axis + 1]:
+        raise ValueError(
+            f"{op}: weight has shape {weight._shape}, but the input has {scores._shape[axis]} "
+            "classes; give one weight for each"
+        )
+    return weight.reshape([-1] + [1] * (scores.ndim - axis - 1))
+
+
+def _against_labels(
+    op: str, scores: Tensor, labels: Tensor, weight: Tensor | None, ignored: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns, for each row, its class, whether it counts, and its weight, which is 0 if not."""
+    axis = _class_axis(op, scores)
+    rows = scores._shape[:axis] + scores._shape[axis + 1 :]
+    if labels._shape != rows:
+        raise ValueError(
+            f"{op}: the target has shape {labels._shape}, but an input of shape {scores._shape} "
+            f"needs class indices of shape {rows}"
+        )
+    if labels.dtype is not int64:
+        raise TypeError(
+            f"{op}: class indices must be integers, not {labels.dtype}; convert them with long() "
+            "or astype(int)"
+        )
+    counts = labels != ignored
+    classes = _core.checked_index(op, _ops.where(counts, labels, 0), scores._shape[axis], False)
+    if weight is None:
+        return classes, counts, converted(counts, scores.dtype)
+    shares = _core.gather(weight.flatten(), 0, classes.flatten()).reshape(rows)
+    return classes, counts, _ops.where(counts, shares, 0)
+
+
+def nll_loss(
+    input: TensorLike,
+    target: TensorLike,
+    weight: TensorLike | None = None,
+    size_average: None = None,
+    ignore_index: int = -100,
+    reduce: None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Returns minus the log-probability, from (N, C, ...) or (C,), of each class in `target`.
+
+    `target` is (N, ...), and a row whose class is `ignore_index` counts for nothing. `weight` (C,)
+    scales each row by its class, and a mean then divides by the rows' total weight.
+    """
+    op = "nll_loss"
+    check_reduction(op, reduction, size_average, reduce)
+    scores, ignored = predicted(op, input), integer(op, "ignore_index", ignore_index)
+    weight = None if weight is None else _class_weights(op, weight, scores)
+    classes, counts, shares = _against_labels(op, scores, operand(target), weight, ignored)
+    axis = _class_axis(op, scores)
+    picked = _core.gather(scores, axis, classes.unsqueeze(axis)).squeeze(axis)
+    return reduced(op, _ops.where(counts, -picked, 0) * shares, reduction, shares)
 
 
 def cross_entropy(
-    input: TensorLike, target: TensorLike, *, ignore_index: int = -100, reduction: str = "mean"
+    input: TensorLike,
+    target: TensorLike,
+    weight: TensorLike | None = None,
+    size_average: None = None,
+    ignore_index: int = -100,
+    reduce: None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
 ) -> Tensor:
     """Returns the cross-entropy of logits (N, C, ...) or (C,).
 
     `target` holds class indices, (N, ...), or one-hot rows or probabilities, (N, C, ...). A row
-    whose index is `ignore_index` counts for nothing.
+    whose index is `ignore_index` counts for nothing. `weight` (C,) scales each class; with indices,
+    a mean then divides by the rows' total weight. `label_smoothing` is the share of each target
+    that is spread evenly over the classes.
     """
-    check_reduction("cross_entropy", reduction)
-    ignored = integer("cross_entropy", "ignore_index", ignore_index)
-    return _core.cross_entropy(operand(input), target, ignored, reduction)
+    op = "cross_entropy"
+    check_reduction(op, reduction, size_average, reduce)
+    logits, ignored = predicted(op, input), integer(op, "ignore_index", ignore_index)
+    if weight is None and label_smoothing == 0 and ignored < 0:
+        return _core.cross_entropy(logits, target, ignored, reduction)
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"{op}: label_smoothing must be from 0 to 1, not {label_smoothing}")
+    axis, labels = _class_axis(op, logits), operand(target)
+    even = label_smoothing / logits._shape[axis]
+    weight = None if weight is None else _class_weights(op, weight, logits)
+
+    if labels._shape == logits._shape:
+        if ignored >= 0:
+            raise ValueError(
+                f"{op}: ignore_index={ignored} needs class indices, but the target holds a "
+                "probability for each class; pass target.argmax(1)"
+            )
+        mixed = converted(target, logits.dtype) * (1 - label_smoothing) + even
+        mixed = mixed if weight is None else mixed * weight
+        return _core.cross_entropy(logits, mixed, ignored, reduction)
+    if weight is None and not label_smoothing:
+        return _core.cross_entropy(logits, labels, ignored, reduction)
+
+    _, counts, shares = _against_labels(op, logits, labels, weight, ignored)
+    terms = _core.cross_entropy(logits, labels, ignored, "none") * shares
+    if label_smoothing:
+        logs = logits.log_softmax(axis)
+        total = (logs if weight is None else logs * weight).sum(axis)
+        terms = terms * (1 - label_smoothing) - _ops.where(counts, total, 0) * even
+    return reduced(op, terms, reduction, shares)
+
+
+def _floored_logs(chance: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the logarithms of `chance` and of `1 - chance`, with finite gradients at 0 and 1."""
+    never, always = chance == 0, chance == 1
+    log_yes = _ops.where(never, _LEAST_LOG, _ops.where(never, 1, chance).log())
+    log_no = _ops.where(always, _LEAST_LOG, _ops.where(always, 0, -chance).log1p())
+    return log_yes.clamp(min=_LEAST_LOG), log_no
+
+
+def binary_cross_entropy(
+    input: TensorLike,
+    target: TensorLike,
+    weight: TensorLike | None = None,
+    size_average: None = None,
+    reduce: None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Returns the cross-entropy of probabilities against a `target` of their shape, in [0, 1].
+
+    `weight` scales each term. No term exceeds 100.
+    """
+    op = "binary_cross_entropy"
+    check_reduction(op, reduction, size_average, reduce)
+    chance, truth = paired(op, input, target)
+    _core.require(
+        (chance >= 0) & (chance <= 1),
+        f"{op}: the input holds NaN or a value outside [0, 1]; for logits, use {op}_with_logits",
+    )
+    _core.require((truth >= 0) & (truth <= 1), f"{op}: the target must lie within [0, 1]")
+    is_truth_tracked = truth.requires_grad
+
+    # The floors would cut off the gradient just where a prediction is the most wrong.
+    def rule(grads: list[Tensor | None], kept: list[Tensor]) -> list[Tensor | None]:
+        (grad,), (chance, truth) = grads, kept
+        assert grad is not None
+        by_chance = grad * (chance - truth) / (chance * (1 - chance)).clamp(min=_LEAST_VARIANCE)
+        if not is_truth_tracked:
+            return [by_chance, None]
+        log_yes, log_no = _floored_logs(chance)
+        return [by_chance, grad * (log_no - log_yes)]
+
+    (log_yes, log_no), fixed = _floored_logs(chance.detach()), truth.detach()
+    terms = (fixed - 1) * log_no - fixed * log_yes
+    (terms,) = _core.attach_rule(rule, [chance, truth], [terms], [(False, 0), (False, 1)])
+    return reduced(op, _weighed(op, terms, weight), reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input: TensorLike,
+    target: TensorLike,
+    weight: TensorLike | None = None,
+    size_average: None = None,
+    reduce: None = None,
+    reduction: str = "mean",
+    pos_weight: TensorLike | None = None,
+) -> Tensor:
+    """Returns the cross-entropy of `sigmoid(input)` against a `target` of its shape.
+
+    `weight` scales each term, and `pos_weight` the part of it for the positive class.
+    """
+    op = "binary_cross_entropy_with_logits"
+    check_reduction(op, reduction, size_average, reduce)
+    logits, yes = paired(op, input, target)
+    no, is_low = 1 - yes, logits < 0
+    # `abs` and `relu` would both lose their slope at 0, where the loss is smooth.
+    tail = _ops.where(is_low, logits, -logits).exp().log1p()
+    if pos_weight is not None:
+        yes = yes * spread(op, "pos_weight", pos_weight, logits)
+        tail = tail * (yes + no)
+    terms = logits * _ops.where(is_low, -yes, no) + tail
+    return reduced(op, _weighed(op, terms, weight), reduction)
+
+
+def kl_div(
+    input: TensorLike,
+    target: TensorLike,
+    size_average: None = None,
+    reduce: None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """Returns `target * (log(target) - input)`, for log-probabilities `input` of the same shape.
+
+    With `log_target`, the target holds logarithms too. The reduction "batchmean" divides the sum
+    by the first size, which gives the mean divergence of a batch; "mean" divides by all sizes.
+    """
+    check_reduction("kl_div", reduction, size_average, reduce, (*REDUCTIONS, "batchmean"))
+    logs, target = paired("kl_div", input, target)
+    chance = target.exp() if log_target else target
+    # An impossible outcome adds nothing, even if the input rules it out as well.
+    never = chance == 0
+    ratio = (target if log_target else _ops.where(never, 1, target).log()) - logs
+    terms = chance * _ops.where(never, 0, ratio)
+    if reduction != "batchmean":
+        return reduced("kl_div", terms, reduction)
+    _need_rows("kl_div", terms)
+    return terms.sum() / (len(terms) if terms.ndim else 1)
+
+
+def gaussian_nll_loss(
+    input: TensorLike,
+    target: TensorLike,
+    var: TensorLike,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    """Returns minus the log-density of `target` under normals of mean `input` and variance `var`.
+
+    `var` is a number, or has the shape of the other two, with sizes of 1 or without the last
+    dimension. It counts as at least `eps`. `full` includes the constant term.
+    """
+    op = "gaussian_nll_loss"
+    check_reduction(op, reduction)
+    mean, target = paired(op, input, target)
+    var = converted(var, mean.dtype)
+    if mean.ndim and var._shape == mean._shape[:-1]:
+        var = var.unsqueeze(-1)
+    var = spread(op, "var", var, mean)
+    _core.require(~(var < 0), f"{op}: var holds a negative value; pass it through softplus or exp")
+    # The floor changes the value alone, so that a variance below it can still grow.
+    var = _ops.where(var < eps, var - var.detach() + eps, var)
+    terms = (var.log() + (mean - target).square() / var) / 2
+    return reduced(op, terms + math.log(math.tau) / 2 if full else terms, reduction)

@@ -1,0 +1,89 @@
+"""The distribution over a fixed number of classes."""
+
+import math
+from collections.abc import Sequence
+
+from .. import _core, _ops
+from .._convert import operand
+from .._shapes import broadcast
+from .._tensor import Tensor, TensorLike
+from .distribution import Distribution, either, off_the_ends
+
+__all__ = ["Categorical"]
+
+
+class Categorical(Distribution):
+    """Distributions over the classes 0 to C - 1, from `probs` or `logits` (*batch_shape, C).
+
+    Neither need be normalised. A logit of -inf rules its class out.
+    """
+
+    def __init__(
+        self,
+        probs: TensorLike | None = None,
+        logits: TensorLike | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        given = either("Categorical", probs, logits)
+        if not given.ndim or not given._shape[-1]:
+            raise ValueError(
+                f"Categorical needs a last dimension of at least one class, not {given._shape}"
+            )
+        super().__init__(given._shape[:-1], (), validate_args)
+        self._has_logits = logits is not None
+        self._shown = ("logits" if self._has_logits else "probs",)
+        self._param = given.log_softmax(-1) if self._has_logits else given / given.sum(-1, True)
+        if self._validate_args and self._has_logits:
+            rule = "a row of logits holds NaN or inf, or is all -inf; leave each row a finite logit"
+            self._require(self._param == self._param, rule)
+        elif self._validate_args:
+            rule = (
+                "a row of probs is all 0, or holds NaN or a negative value; for scores use logits="
+            )
+            self._require((given >= 0) & (self._param >= 0), rule)
+
+    # The other form is never kept: one computed in a trace must not outlive it.
+    @property
+    def logits(self) -> Tensor:
+        """The log-probability of each class, (*batch_shape, C)."""
+        return self._param if self._has_logits else off_the_ends(self._param).log()
+
+    @property
+    def probs(self) -> Tensor:
+        """The probability of each class, (*batch_shape, C)."""
+        return self._param.exp() if self._has_logits else self._param
+
+    @property
+    def mean(self) -> Tensor:
+        """NaN, as classes have no mean."""
+        return _ops.full(self.batch_shape, math.nan, dtype=self._param.dtype)
+
+    @property
+    def variance(self) -> Tensor:
+        """NaN, as classes have no variance."""
+        return self.mean
+
+    @property
+    def mode(self) -> Tensor:
+        return self._param.argmax(-1)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        shape = self._extended_shape(sample_shape)
+        if not shape.numel():
+            return _ops.zeros(shape, dtype="int64")
+        rows = self.probs.detach().reshape(-1, self._param._shape[-1])
+        return _ops.multinomial(rows, shape.numel() // len(rows), True).T.reshape(shape)
+
+    def log_prob(self, value: TensorLike) -> Tensor:
+        given, count = operand(value), self._param._shape[-1]
+        shape, classes = broadcast("Categorical", [given._shape, self.batch_shape]), given.long()
+        if self._validate_args:
+            is_class = (classes == given) & (classes >= 0) & (classes < count)
+            self._require(is_class, f"a value is no class; give whole numbers in [0, {count})")
+        index = _core.checked_index("Categorical", classes, count, False).expand(shape)
+        logits = self.logits.expand(*shape, count)
+        return _core.gather(logits, len(shape), index.unsqueeze(-1)).squeeze(-1)
+
+    def entropy(self) -> Tensor:
+        logits = self.logits
+        return -(self.probs * _ops.where(logits == -math.inf, 0, logits)).sum(-1)

@@ -1,0 +1,167 @@
+"""The base class of distributions, and the checks of their arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from .. import _core
+from .._compile import context
+from .._convert import is_bare, operand
+from .._dtypes import dtype, float32, float64
+from .._ops.conversion import converted
+from .._shapes import Size, broadcast, integers
+from .._tensor import Tensor, TensorLike
+
+__all__ = ["Distribution"]
+
+
+class _Defaults(context.Watched):
+    def __init__(self) -> None:
+        self.validate_args = True
+
+
+_defaults = _Defaults()
+
+
+def parameters(op: str, *given: TensorLike) -> list[Tensor]:
+    """Returns tensors of one shape and one floating dtype, which Python numbers do not decide."""
+    tensors = [x if is_bare(x) else operand(x) for x in given]
+    is_wide = any(isinstance(x, Tensor) and x.dtype is float64 for x in tensors)
+    floats = [converted(x, float64 if is_wide else float32) for x in tensors]
+    shape = tuple(broadcast(op, [x._shape for x in floats]))
+    return [x if x._shape == shape else x.expand(shape) for x in floats]
+
+
+def either(op: str, probs: TensorLike | None, logits: TensorLike | None) -> Tensor:
+    """Returns whichever of `probs` and `logits` was given."""
+    given = [x for x in (probs, logits) if x is not None]
+    if len(given) != 1:
+        raise ValueError(f"{op} takes exactly one of probs and logits, but got {len(given)}")
+    return parameters(op, *given)[0]
+
+
+def off_the_ends(probs: Tensor) -> Tensor:
+    """Keeps probabilities one rounding step from 0 and 1, so that their logits are finite."""
+    step = float(np.finfo(probs.dtype._name).eps)
+    return probs.clamp(step, 1 - step)
+
+
+class Distribution(context.Watched):
+    """A batch of distributions, of shape `batch_shape`, over values of shape `event_shape`.
+
+    Unless `validate_args` is false, a parameter or a value that is out of range raises
+    `ValueError`, in a compiled function too.
+    """
+
+    has_rsample = False
+    # The attributes that `repr` shows.
+    _shown: tuple[str, ...] = ()
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        if _core.is_tracing():
+            context.current().watcher.ignore(self)
+        return self
+
+    def __init__(
+        self,
+        batch_shape: Sequence[int] = (),
+        event_shape: Sequence[int] = (),
+        validate_args: bool | None = None,
+    ) -> None:
+        self._batch_shape = Size(batch_shape)
+        self._event_shape = Size(event_shape)
+        if validate_args is None:
+            _defaults._report_use()
+            validate_args = _defaults.validate_args
+        self._validate_args = validate_args
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # Making a distribution must not send every compiled function back to its guards.
+        if name in vars(self):
+            super().__setattr__(name, value)
+        else:
+            object.__setattr__(self, name, value)
+
+    @staticmethod
+    def set_default_validate_args(value: bool) -> None:
+        """Sets whether the distributions that are made from now on check their arguments."""
+        if not isinstance(value, bool):
+            raise ValueError(f"set_default_validate_args takes True or False, not {value!r}")
+        _defaults.validate_args = value
+
+    @property
+    def batch_shape(self) -> Size:
+        """The shape of the batch of distributions."""
+        return self._batch_shape
+
+    @property
+    def event_shape(self) -> Size:
+        """The shape of one value of one distribution."""
+        return self._event_shape
+
+    @property
+    def mean(self) -> Tensor:
+        """The expected value, of shape `batch_shape + event_shape`."""
+        raise self._lacks("mean")
+
+    @property
+    def mode(self) -> Tensor:
+        """The likeliest value, of shape `batch_shape + event_shape`."""
+        raise self._lacks("mode")
+
+    @property
+    def variance(self) -> Tensor:
+        """The variance, of shape `batch_shape + event_shape`."""
+        raise self._lacks("variance")
+
+    @property
+    def stddev(self) -> Tensor:
+        """The standard deviation, of shape `batch_shape + event_shape`."""
+        return self.variance.sqrt()
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draws values of shape `sample_shape + batch_shape + event_shape`, with no gradient."""
+        return self.rsample(sample_shape).detach()
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draws as `sample` does, but gradients flow from the values to the parameters."""
+        raise self._lacks("rsample")
+
+    def log_prob(self, value: TensorLike) -> Tensor:
+        """Returns the log-density or log-probability of values (..., *event_shape), as (...)."""
+        raise self._lacks("log_prob")
+
+    def entropy(self) -> Tensor:
+        """Returns the entropy in nats, of shape `batch_shape`."""
+        raise self._lacks("entropy")
+
+    def perplexity(self) -> Tensor:
+        """Returns the exponential of the entropy."""
+        return self.entropy().exp()
+
+    def _lacks(self, name: str) -> NotImplementedError:
+        return NotImplementedError(f"{type(self).__name__} has no {name}")
+
+    def _extended_shape(self, sample_shape: Sequence[int] = ()) -> Size:
+        sizes = integers(type(self).__name__, "a sample size", [sample_shape], 0)
+        return Size((*sizes, *self._batch_shape, *self._event_shape))
+
+    def _require(self, condition: Tensor, rule: str) -> None:
+        _core.require(condition, f"{type(self).__name__}: {rule}, or pass validate_args=False")
+
+    def _value(self, value: TensorLike, kind: dtype) -> Tensor:
+        """Returns values in the parameters' dtype, having checked that they fit the batch."""
+        tensor = converted(value, kind)
+        broadcast(type(self).__name__, [tensor._shape, self._batch_shape])
+        if self._validate_args:
+            self._require(tensor == tensor, "a value is NaN; give numbers")
+        return tensor
+
+    def __repr__(self) -> str:
+        named = ((name, getattr(self, name)) for name in self._shown)
+        parts = (f"{name}: {x if x.numel() == 1 else tuple(x.shape)}" for name, x in named)
+        return f"{type(self).__name__}({', '.join(parts)})"

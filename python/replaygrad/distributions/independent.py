@@ -1,0 +1,66 @@
+"""A batch of distributions, seen as one distribution over vectors or larger events."""
+
+from collections.abc import Sequence
+
+from .._shapes import integer
+from .._tensor import Tensor, TensorLike
+from .distribution import Distribution
+
+__all__ = ["Independent"]
+
+
+class Independent(Distribution):
+    """Moves the last `reinterpreted_batch_ndims` batch dimensions of a distribution into its
+    event, so that `log_prob` and `entropy` sum over them."""
+
+    def __init__(
+        self,
+        base_distribution: Distribution,
+        reinterpreted_batch_ndims: int,
+        validate_args: bool | None = None,
+    ) -> None:
+        if not isinstance(base_distribution, Distribution):
+            given = type(base_distribution).__name__
+            raise TypeError(f"Independent takes a distribution, such as Normal, not {given}")
+        batch = base_distribution.batch_shape
+        moved = integer("Independent", "reinterpreted_batch_ndims", reinterpreted_batch_ndims, 0)
+        if moved > len(batch):
+            raise ValueError(
+                f"Independent: cannot move {moved} dimensions out of the batch shape {batch}"
+            )
+        self.base_dist = base_distribution
+        self.reinterpreted_batch_ndims = moved
+        self.has_rsample = base_distribution.has_rsample
+        kept = len(batch) - moved
+        super().__init__(batch[:kept], batch[kept:] + base_distribution.event_shape, validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.base_dist.mean
+
+    @property
+    def mode(self) -> Tensor:
+        return self.base_dist.mode
+
+    @property
+    def variance(self) -> Tensor:
+        return self.base_dist.variance
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.base_dist.sample(sample_shape)
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.base_dist.rsample(sample_shape)
+
+    def _summed(self, terms: Tensor) -> Tensor:
+        moved = self.reinterpreted_batch_ndims
+        return terms.sum(range(-moved, 0)) if moved else terms
+
+    def log_prob(self, value: TensorLike) -> Tensor:
+        return self._summed(self.base_dist.log_prob(value))
+
+    def entropy(self) -> Tensor:
+        return self._summed(self.base_dist.entropy())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.base_dist!r}, {self.reinterpreted_batch_ndims})"

@@ -1,0 +1,61 @@
+"""The normal distribution."""
+
+import math
+from collections.abc import Sequence
+
+from .. import _ops
+from .._tensor import Tensor, TensorLike
+from .distribution import Distribution, parameters
+
+__all__ = ["Normal"]
+
+_LOG_SQRT_TAU = math.log(math.tau) / 2
+
+
+class Normal(Distribution):
+    """Normals of mean `loc` and standard deviation `scale`, which broadcast to `batch_shape`."""
+
+    has_rsample = True
+    _shown = ("loc", "scale")
+
+    def __init__(
+        self, loc: TensorLike, scale: TensorLike, validate_args: bool | None = None
+    ) -> None:
+        self.loc, self.scale = parameters("Normal", loc, scale)
+        super().__init__(self.loc._shape, (), validate_args)
+        if self._validate_args:
+            self._require(self.loc == self.loc, "loc holds NaN; see whether training has diverged")
+            self._require(self.scale > 0, "scale holds NaN or is not positive; use exp or softplus")
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
+
+    @property
+    def mode(self) -> Tensor:
+        return self.loc
+
+    @property
+    def stddev(self) -> Tensor:
+        return self.scale
+
+    @property
+    def variance(self) -> Tensor:
+        return self.scale.square()
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        noise = _ops.randn(self._extended_shape(sample_shape), dtype=self.loc.dtype)
+        return self.loc + noise * self.scale
+
+    def _standardised(self, value: TensorLike) -> Tensor:
+        return (self._value(value, self.loc.dtype) - self.loc) / self.scale
+
+    def log_prob(self, value: TensorLike) -> Tensor:
+        return self._standardised(value).square() * -0.5 - self.scale.log() - _LOG_SQRT_TAU
+
+    def cdf(self, value: TensorLike) -> Tensor:
+        """Returns the probability of a draw below each value."""
+        return (1 + (self._standardised(value) * math.sqrt(0.5)).erf()) / 2
+
+    def entropy(self) -> Tensor:
+        return self.scale.log() + (0.5 + _LOG_SQRT_TAU)

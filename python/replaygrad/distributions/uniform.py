@@ -1,0 +1,60 @@
+"""The uniform distribution."""
+
+import math
+from collections.abc import Sequence
+
+from .. import _ops
+from .._tensor import Tensor, TensorLike
+from .distribution import Distribution, parameters
+
+__all__ = ["Uniform"]
+
+
+class Uniform(Distribution):
+    """Even densities on [low, high). The bounds broadcast to `batch_shape`."""
+
+    has_rsample = True
+    _shown = ("low", "high")
+
+    def __init__(
+        self, low: TensorLike, high: TensorLike, validate_args: bool | None = None
+    ) -> None:
+        self.low, self.high = parameters("Uniform", low, high)
+        super().__init__(self.low._shape, (), validate_args)
+        if self._validate_args:
+            self._require(self.low < self.high, "low is not below high; give them in that order")
+
+    @property
+    def mean(self) -> Tensor:
+        return (self.low + self.high) / 2
+
+    @property
+    def mode(self) -> Tensor:
+        """NaN, as no value is likelier than another."""
+        return _ops.full_like(self.low, math.nan)
+
+    @property
+    def variance(self) -> Tensor:
+        return (self.high - self.low).square() / 12
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        share = _ops.rand(self._extended_shape(sample_shape), dtype=self.low.dtype)
+        return self.low + share * (self.high - self.low)
+
+    def _within(self, value: TensorLike) -> Tensor:
+        point = self._value(value, self.low.dtype)
+        if self._validate_args:
+            rule = "a value lies outside [low, high]; clamp it"
+            self._require((point >= self.low) & (point <= self.high), rule)
+        return point
+
+    def log_prob(self, value: TensorLike) -> Tensor:
+        point = self._within(value)
+        return _ops.where((point >= self.low) & (point < self.high), -self.entropy(), -math.inf)
+
+    def cdf(self, value: TensorLike) -> Tensor:
+        """Returns the probability of a draw below each value."""
+        return ((self._within(value) - self.low) / (self.high - self.low)).clamp(0, 1)
+
+    def entropy(self) -> Tensor:
+        return (self.high - self.low).log()
