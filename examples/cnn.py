@@ -1,54 +1,12 @@
 """Trains a small convolutional network on generated line images, Fashion-MNIST or MNIST."""
 
 import argparse
-import statistics
-import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
-import idx
-import line_images
+import image_data
 import replaygrad as rg
 import training
 from replaygrad import nn, optim
 from replaygrad.nn import functional as F
-
-# Images, (N, 1, 28, 28), and their labels, (N,).
-Split = tuple[NDArray[np.float32], NDArray[np.int64]]
-
-
-@dataclass(frozen=True)
-class Dataset:
-    """Images to train on, images to test on, and a name for each label."""
-
-    train: Split
-    test: Split
-    class_names: Sequence[str]
-
-
-def generate_dataset(seed: int) -> Dataset:
-    """Draws 1,000 line images to train on and 200 to test on."""
-    rng = np.random.default_rng(seed)
-    train, test = line_images.generate(1000, rng), line_images.generate(200, rng)
-    return Dataset(train, test, line_images.CLASS_NAMES)
-
-
-def read_dataset(folder: Path) -> Dataset:
-    """Reads the four IDX files in a folder."""
-    train, test = idx.read_split(folder, "train"), idx.read_split(folder, "t10k")
-    return Dataset(to_split(*train), to_split(*test), [str(n) for n in range(idx.CLASSES)])
-
-
-def to_split(images: NDArray[np.uint8], labels: NDArray[np.uint8]) -> Split:
-    """Adds a channel axis to (N, 28, 28) images, and scales their pixels to between -1 and 1."""
-    pixels = images[:, np.newaxis].astype(np.float32)
-    pixels /= 127.5
-    pixels -= 1
-    return pixels, labels.astype(np.int64)
 
 
 def build_model(classes: int) -> nn.Module:
@@ -67,60 +25,21 @@ def build_model(classes: int) -> nn.Module:
     )
 
 
-def confusion_matrix(model: nn.Module, split: Split, classes: int) -> NDArray[np.int64]:
-    """Counts the images by true class (rows) and predicted class (columns)."""
-    predict = rg.compile(model)
-    counts = np.zeros((classes, classes), dtype=np.int64)
-    with rg.no_grad():
-        for images, labels in rg.batches(*split, batch_size=200):
-            np.add.at(counts, (labels, predict(images).argmax(1).numpy()), 1)
-    return counts
-
-
-def print_confusion(counts: NDArray[np.int64], names: Sequence[str]) -> None:
-    """Prints a confusion matrix with its classes' names along both edges."""
-    width = 2 + max(len(text) for text in [*names, str(counts.max())])
-    print("confusion matrix (rows are true classes, columns are predictions):")
-    rows = [[name, *map(str, row)] for name, row in zip(names, counts, strict=True)]
-    for cells in [["", *names], *rows]:
-        print("".join(cell.rjust(width) for cell in cells))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--data",
-        type=Path,
-        metavar="FOLDER",
-        help="IDX files, gzipped or not, such as those that Debian's dataset-fashion-mnist puts "
-        "in /usr/share/datasets/fashion-mnist (default: generate line images)",
-    )
+    image_data.add_option(parser)
     training.add_options(parser, epochs=5)
     options = parser.parse_args()
-
-    try:
-        data = read_dataset(options.data) if options.data else generate_dataset(options.seed)
-    except idx.IdxError as error:
-        sys.exit(f"error: {error}")
-    classes = len(data.class_names)
-    print(
-        f"{options.data or 'line images'}: {len(data.train[0]):,} to train on, "
-        f"{len(data.test[0]):,} to test on, {classes} classes"
-    )
+    data = image_data.load(options.data, options.seed)
 
     rg.manual_seed(options.seed)
-    model = build_model(classes)
+    model = build_model(len(data.class_names))
     optimizer = optim.Adam(model.parameters(), lr=training.LEARNING_RATE, weight_decay=1e-4)
     step = rg.TrainStep(model, F.cross_entropy, optimizer)
-    seconds = training.train(step, optimizer, data.train, epochs=options.epochs, seed=options.seed)
+    seconds = training.train(step, data.train, epochs=options.epochs, seed=options.seed)
 
-    counts = confusion_matrix(model, data.test, classes)
-    print(f"\ntest accuracy: {counts.trace() / counts.sum():.2%}")
-    print_confusion(counts, data.class_names)
-    print(
-        f"\nstep time: median {statistics.median(seconds) * 1e3:.2f} ms, "
-        f"first {seconds[0] * 1e3:.2f} ms (with the trace)"
-    )
+    image_data.print_test_results(model, data)
+    training.print_step_time(seconds)
     training.print_plan(step)
 
 

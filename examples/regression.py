@@ -72,7 +72,7 @@ def main() -> None:
     model = build_model()
     optimizer = optim.Adam(model.parameters(), lr=training.LEARNING_RATE)
     step = rg.TrainStep(model, F.mse_loss, optimizer)
-    seconds = training.train(step, optimizer, train, epochs=options.epochs, seed=options.seed)
+    seconds = training.train(step, train, epochs=options.epochs, seed=options.seed)
     print(f"\ntest R^2: {r_squared(model, test):.5f}")
 
     columns = {

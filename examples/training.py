@@ -1,7 +1,6 @@
 """The training loop of the examples, with its options and its account of the compiled step."""
 
 import argparse
-import math
 import statistics
 import time
 from typing import Any
@@ -15,14 +14,16 @@ BATCH_SIZE = 32
 LEARNING_RATE = 1e-3
 
 
-def add_options(parser: argparse.ArgumentParser, *, epochs: int) -> None:
-    """Adds --epochs, with the given default, and --seed."""
-    parser.add_argument(
-        "--epochs",
-        type=positive_integer,
-        default=epochs,
-        help="passes over the training set (default: %(default)s)",
-    )
+def add_options(parser: argparse.ArgumentParser, **counts: int) -> None:
+    """Adds --seed, and --epochs or --steps with the given default."""
+    meanings = {"epochs": "passes over the training set", "steps": "updates of the weights"}
+    for name, default in counts.items():
+        parser.add_argument(
+            f"--{name}",
+            type=positive_integer,
+            default=default,
+            help=f"{meanings[name]} (default: %(default)s)",
+        )
     parser.add_argument(
         "--seed",
         type=natural_number,
@@ -47,30 +48,36 @@ def natural_number(text: str) -> int:
 
 def train(
     step: rg.TrainStep,
-    optimizer: rg.optim.Adam,
     data: tuple[NDArray[Any], NDArray[Any]],
     *,
     epochs: int,
     seed: int,
+    batch_size: int = BATCH_SIZE,
 ) -> list[float]:
     """Trains on shuffled batches of (inputs, targets), and returns the seconds of each step."""
-    batches = rg.batches(*data, batch_size=BATCH_SIZE, shuffle=True, seed=seed)
-    total_steps = epochs * len(batches)
-    seconds: list[float] = []
+    batches = rg.batches(*data, batch_size=batch_size, shuffle=True, seed=seed)
+    # The rate is an input of the plan, so changing it on every step costs no new trace.
+    scheduler = rg.optim.lr_scheduler.CosineAnnealingLR(step.optimizer, epochs * len(batches))
+    seconds = []
     for epoch in range(1, epochs + 1):
         title = f"epoch {epoch}/{epochs}"
         losses = []
         # disable=None hides the bar when stderr is not a terminal.
         for x, y in tqdm(batches, desc=title, unit="step", leave=False, disable=None):
-            # Cosine decay. The rate is an input of the plan, so changing it costs no new trace.
-            decay = (1 + math.cos(math.pi * len(seconds) / total_steps)) / 2
-            optimizer.param_groups[0]["lr"] = LEARNING_RATE * decay
-
             start = time.perf_counter()
             losses.append(step(x, y).item())
             seconds.append(time.perf_counter() - start)
+            scheduler.step()
         print(f"{title}: loss {statistics.fmean(losses):.5f}", flush=True)
     return seconds
+
+
+def print_step_time(seconds: list[float]) -> None:
+    """Prints the usual time of a step, and that of the first."""
+    print(
+        f"\nstep time: median {statistics.median(seconds) * 1e3:.2f} ms, "
+        f"first {seconds[0] * 1e3:.2f} ms (with the trace)"
+    )
 
 
 def print_plan(step: rg.TrainStep) -> None:

@@ -102,6 +102,61 @@ def test_regression_explains_the_variance():
     assert re.search(r"eager.*first.*replayed.*\n( +[\d,.]+){3}\n", output)
 
 
+def test_mnist_mlp_classifies_line_images_and_counts_its_parameters():
+    output = output_of("mnist_mlp.py")
+    assert number_after("test accuracy:", output) >= 80
+    assert f"{(28 * 28 + 1) * 128 + (128 + 1) * 4:,}" in output
+
+
+def test_resnet_classifies_line_images():
+    output = output_of("resnet.py", "--epochs", 3)
+    assert number_after("test accuracy:", output) >= 99
+    assert number_after("traces:", output) == 2
+
+
+def test_transformer_learns_the_grammar_of_its_text():
+    output = output_of("transformer.py", "--epochs", 2)
+    # The choice of words leaves 0.24; far less would mean that the model sees what comes next.
+    assert 0.22 < number_after("test loss:", output) < 0.4
+    lines = output.partition("sample:\n")[2].partition("\nstep time")[0].splitlines()[1:-1]
+    sentences = [re.fullmatch(r"(The|One)( [a-z]+){3} (the|some)( [a-z]+){2}\.", s) for s in lines]
+    assert sum(map(bool, sentences)) >= 5
+
+
+def test_transformer_learns_a_file_with_characters_outside_its_alphabet(tmp_path):
+    (tmp_path / "text").write_bytes("a café\tin the rain\n".encode() * 300 + b"\xff")
+    output = output_of("transformer.py", "--text", tmp_path / "text", "--epochs", 15)
+    assert output.count("a caf  in the rain\n") >= 10
+
+
+@pytest.mark.parametrize(("text", "cause"), [(None, "cannot be read"), ("brief", "too short")])
+def test_transformer_names_a_useless_file_in_one_line(tmp_path, text, cause):
+    if text:
+        (tmp_path / "text").write_text(text)
+    finished = run("transformer.py", "--text", tmp_path / "text")
+    assert finished.returncode == 1
+    (line,) = finished.stderr.splitlines()
+    assert line.startswith(f"error: {tmp_path / 'text'}: {cause}")
+
+
+def test_pinn_approaches_the_exact_solution():
+    output = output_of("pinn.py", "--steps", 1000)
+    assert number_after("exact solution:", output) < 2
+    assert number_after("traces:", output) == 1
+
+
+def test_cartpole_is_solved():
+    assert number_after("100 new episodes:", output_of("cartpole.py")) >= 475
+
+
+def test_a_resumed_run_repeats_the_unbroken_one():
+    output = output_of("resume.py")
+    losses = re.findall(r"loss ([\d.]+)", output)
+    assert losses[:6] == losses[6:]
+    assert float(losses[5]) < float(losses[0]) / 2
+    assert "the same bits" in output
+
+
 @pytest.mark.parametrize(("option", "value"), [("--epochs", 0), ("--seed", -1)])
 def test_an_option_out_of_range_is_named(option, value):
     finished = run("regression.py", option, value)
