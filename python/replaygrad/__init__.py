@@ -12,8 +12,11 @@ from ._dtypes import dtype, float32, float64, int64
 from ._dtypes import float32 as float
 from ._dtypes import float64 as double
 from ._dtypes import int64 as long
+from ._fit import fit
 from ._ops import *  # noqa: F403
 from ._random import Generator, get_rng_state, manual_seed, set_rng_state
+from ._reports.gradients import gradient_report
+from ._reports.summary import summary
 from ._shapes import Size
 from ._tensor import Tensor, is_tensor
 from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
@@ -37,11 +40,13 @@ __all__ = [
     "double",
     "dtype",
     "enable_grad",
+    "fit",
     "float",
     "float32",
     "float64",
     "get_num_threads",
     "get_rng_state",
+    "gradient_report",
     "inference_mode",
     "int64",
     "is_grad_enabled",
@@ -56,6 +61,7 @@ __all__ = [
     "set_grad_enabled",
     "set_num_threads",
     "set_rng_state",
+    "summary",
     "utils",
 ]
 __all__ += _ops.__all__

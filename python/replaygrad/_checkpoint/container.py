@@ -172,8 +172,11 @@ def _read_data(content: bytes, start: int, header: dict[str, Any]) -> dict[str, 
     of the file before it allocates."""
     import safetensors
 
+    # Some releases give it no types.
+    deserialize: Any = safetensors.deserialize
+
     try:
-        return dict(safetensors.deserialize(content))
+        return dict(deserialize(content))
     except safetensors.SafetensorError as error:
         try:
             size = start + max((int(e["data_offsets"][1]) for e in header.values()), default=0)

@@ -32,7 +32,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
                 "default_collate: the samples differ in length; pad them, or pass a collate_fn"
             )
         fields = [default_collate(field) for field in zip(*batch, strict=True)]
-        return type(first)(*fields) if hasattr(first, "_fields") else fields  # type: ignore[call-arg]
+        return type(first)(*fields) if hasattr(first, "_fields") else fields
     raise TypeError(
         f"default_collate cannot batch a {type(first).__name__}; return tensors, arrays, numbers "
         "and strings, in tuples, lists and dicts, or pass a collate_fn"

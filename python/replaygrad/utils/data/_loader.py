@@ -11,7 +11,7 @@ from ..._random import Generator, stream
 from ..._shapes import integer
 from ..._tensor import Tensor
 from ._collate import converted, default_collate
-from ._datasets import Dataset, Item, IterableDataset, Subset, TensorDataset, size_of
+from ._datasets import Item, IterableDataset, Subset, TensorDataset, size_of
 from ._samplers import BatchSampler, RandomSampler, SequentialSampler, count_groups, grouped
 
 
@@ -26,7 +26,7 @@ class DataLoader(Generic[Item]):
 
     def __init__(
         self,
-        dataset: Dataset[Item] | Any,
+        dataset: Any,
         batch_size: int | None = 1,
         shuffle: bool | None = None,
         sampler: Iterable[Any] | None = None,

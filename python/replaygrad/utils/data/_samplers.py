@@ -66,7 +66,7 @@ class RandomSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         size, count = self._size(), self.num_samples
         if self.replacement:
-            return iter(_ops.randint(0, size, (count,), generator=self.generator).tolist())
+            return map(int, _ops.randint(0, size, (count,), generator=self.generator).tolist())
         rounds = (_ops.randperm(size, generator=self.generator) for _ in range(0, count, size))
         indices = itertools.chain.from_iterable(order.tolist() for order in rounds)
         return itertools.islice(indices, count)
@@ -113,7 +113,7 @@ class WeightedRandomSampler(Sampler[int]):
         drawn = _ops.multinomial(
             self.weights, self.num_samples, self.replacement, generator=self.generator
         )
-        return iter(drawn.tolist())
+        return map(int, drawn.tolist())
 
     def __len__(self) -> int:
         return self.num_samples

@@ -1,0 +1,133 @@
+"""Where the batches of `fit` come from, and what can be checked before the first."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from .._batches import Batches, batches
+from .._compile.recording import record
+from .._compile.train_step import TrainStep
+from .._convert import operand
+from .._core import TraceError
+from .._random import Generator, default_generator
+from ..utils.data import DataLoader, Dataset, IterableDataset
+
+
+def _are_arrays(data: object) -> bool:
+    is_list = isinstance(data, list) and all(hasattr(item, "__array__") for item in data)
+    return isinstance(data, tuple) or is_list
+
+
+def is_uncut(data: object) -> bool:
+    """Whether the data is rows, which have yet to be cut into batches."""
+    return _are_arrays(data) or isinstance(data, Dataset)
+
+
+def batches_of(
+    name: str,
+    data: Any,
+    batch_size: int | None,
+    shuffle: bool | None = None,
+    drop_last: bool = False,
+) -> Iterable[Any]:
+    """Returns the batches of the argument `name`. Training rows are shuffled by default."""
+    if not is_uncut(data):
+        if (
+            hasattr(data, "__array__")
+            or isinstance(data, str | dict)
+            or not hasattr(data, "__iter__")
+        ):
+            raise TypeError(
+                f"fit: {name} must be a tuple of arrays (x, y), a Dataset or an iterable of "
+                f"batches, not {type(data).__name__}"
+            )
+        if shuffle is not None or drop_last:
+            raise ValueError("fit: the data is in batches already; leave out shuffle and drop_last")
+        ready: Iterable[Any] = data
+        return ready
+    if batch_size is None:
+        raise TypeError("fit: to cut arrays or a Dataset into batches, pass batch_size")
+    if shuffle is None:
+        shuffle = name == "data" and not isinstance(data, IterableDataset)
+    if isinstance(data, Dataset):
+        return DataLoader(data, batch_size, shuffle, drop_last=drop_last)
+    if len(data) < 2:
+        raise ValueError(f"fit: {name} must have the model's inputs and then the target: (x, y)")
+    return batches(*data, batch_size=batch_size, shuffle=shuffle, drop_last=drop_last)
+
+
+def check_passes(name: str, feed: Iterable[Any], passes: int) -> None:
+    """Refuses a feed that is known to be empty, or to be spent before the last pass."""
+    if passes > 1 and isinstance(feed, Iterator):
+        raise TypeError(
+            f"fit: {name} is an iterator, which one pass uses up; pass a list, a DataLoader, or an "
+            "object whose __iter__ starts anew"
+        )
+    if count_of(feed) == 0:
+        raise ValueError(f"fit: {name} has no batches; pass more rows, or leave out drop_last")
+
+
+def count_of(feed: Any) -> int | None:
+    """Returns the number of batches, if the feed knows it."""
+    try:
+        return len(feed)
+    except TypeError:
+        return None
+
+
+def generators_of(*feeds: object) -> list[Generator]:
+    """Returns the default generator, and those that the feeds shuffle with."""
+    found: list[object] = [default_generator]
+    for feed in feeds:
+        if isinstance(feed, Batches):
+            found.append(feed._generator)
+        elif isinstance(feed, DataLoader):
+            samplers = (
+                feed.sampler,
+                feed.batch_sampler,
+                getattr(feed.batch_sampler, "sampler", None),
+            )
+            found += [getattr(owner, "generator", None) for owner in (feed, *samplers)]
+    return [generator for generator in found if isinstance(generator, Generator)]
+
+
+def check_last_batch(step: TrainStep, feed: Iterable[Any]) -> None:
+    """Raises now what a last batch of one row would raise an epoch later, as BatchNorm1d does."""
+    if not _ends_with_one_row(feed):
+        return
+    error = _objection(step, feed, [0])
+    # A fault that two rows have as well is another one, which the first step reports.
+    if error is not None and _objection(step, feed, [0, 0]) is None:
+        raise ValueError(
+            f"fit: the last batch of each epoch would have one row, which fails: {error}. Choose "
+            "another batch_size, or pass drop_last=True"
+        )
+
+
+def _ends_with_one_row(feed: Iterable[Any]) -> bool:
+    if isinstance(feed, Batches):
+        return (feed._end - 1) % feed._batch_size == 0
+    if not isinstance(feed, DataLoader) or isinstance(feed.dataset, IterableDataset):
+        return False
+    rows = count_of(feed.sampler)
+    return bool(
+        rows and feed.batch_size and not feed.drop_last and (rows - 1) % feed.batch_size == 0
+    )
+
+
+def _objection(step: TrainStep, feed: Any, rows: list[int]) -> Exception | None:
+    """Traces the loss of some rows, which computes nothing, and returns the error if it fails."""
+    # Fetching a sample can draw random numbers, and a resumed run must not draw more.
+    state = default_generator.get_state()
+    try:
+        if isinstance(feed, Batches):
+            batch = [array[rows] for array in feed._arrays]
+        else:
+            batch = feed.collate_fn([feed.dataset[row] for row in rows])
+        *inputs, target = map(operand, batch)
+        model, loss_fn = step.model, step.loss_fn
+        record(lambda: loss_fn(model(*inputs), target), None, [])
+    except (ValueError, TypeError, LookupError, TraceError) as error:
+        return error
+    finally:
+        default_generator.set_state(state)
+    return None
