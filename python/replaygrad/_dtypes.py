@@ -62,3 +62,27 @@ def resolve_dtype(name: DTypeLike | None, default: dtype = float32) -> dtype:
     if found is None:
         raise TypeError(f"{name!r} is not a supported dtype; use float32, float64, int64 or bool")
     return found
+
+
+class finfo:
+    """The limits of a floating dtype: `bits`, `eps`, `max`, `min`, `tiny`, `smallest_normal` and
+    `resolution`."""
+
+    def __init__(self, type: DTypeLike | None = None) -> None:
+        kind = resolve_dtype(type)
+        if not kind.is_floating_point:
+            raise TypeError(f"finfo takes float32 or float64, not {kind}; use iinfo for int64")
+        limits = np.finfo(kind._name)
+        self.dtype, self.bits, self.eps = kind._name, limits.bits, float(limits.eps)
+        self.max, self.min = float(limits.max), float(limits.min)
+        self.tiny = self.smallest_normal = float(limits.tiny)
+        self.resolution = 10.0**-limits.precision
+
+
+class iinfo:
+    """The limits of `int64`: `bits`, `max` and `min`."""
+
+    def __init__(self, type: DTypeLike) -> None:
+        if (kind := resolve_dtype(type)) is not int64:
+            raise TypeError(f"iinfo takes int64, not {kind}; use finfo for floats")
+        self.dtype, self.bits, self.max, self.min = "int64", 64, (1 << 63) - 1, -(1 << 63)

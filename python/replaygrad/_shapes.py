@@ -1,5 +1,6 @@
 """Shapes and axes, as users write them."""
 
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -88,3 +89,25 @@ def completed(op: str, sizes: Sequence[Any], old: Sequence[int]) -> list[int]:
         )
     shape[shape.index(-1)] = math.prod(old) // known
     return shape
+
+
+def existing_axis(op: str, dim: int, shape: Sequence[int]) -> int:
+    """As `axis`, for an op that has no meaning on a 0-d tensor."""
+    if not shape:
+        raise IndexError(f"{op}: a 0-d tensor has no dimensions; use unsqueeze(0) first")
+    return axis(op, dim, len(shape))
+
+
+def broadcast(
+    op: str, shapes: Sequence[Sequence[int]], error: type[Exception] = ValueError
+) -> list[int]:
+    """Returns the shape that all of `shapes` broadcast to."""
+    joint = []
+    for sizes in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        if len(others := set(sizes) - {1}) > 1:
+            raise error(
+                f"{op}: shapes {' and '.join(str(tuple(shape)) for shape in shapes)} do not "
+                "broadcast; from the last dimension back, sizes must be equal or 1"
+            )
+        joint.append(max(others, default=1))
+    return joint[::-1]

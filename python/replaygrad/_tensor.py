@@ -5,17 +5,28 @@ from __future__ import annotations
 import builtins
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeGuard, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _convert, _core, _device, _dtypes, _shapes
-from ._ops import conversion, creation, elementwise, indexing, products, reductions, sampling, views
+from . import _convert, _core, _device, _dtypes, _ops, _shapes
+from ._ops import (
+    conversion,
+    creation,
+    elementwise,
+    indexing,
+    joining,
+    logic,
+    products,
+    sampling,
+    views,
+)
 from ._printing import describe
 
 _P = ParamSpec("_P")
+_DLPACK_CPU = (1, 0)
 
 
 def _in_place(
@@ -168,6 +179,41 @@ class Tensor(_core.TensorBase):
         """Sets every element to zero. Returns this tensor."""
         return self.copy_(0)
 
+    def fill_diagonal_(self, fill_value: TensorLike) -> Self:
+        """Sets the diagonal of a matrix to one number. Returns this tensor."""
+        if self.ndim != 2:
+            raise ValueError(f"fill_diagonal_ takes a matrix, not shape {self._shape}")
+        self.masked_fill_(_ops.eye(self._shape[0], self._shape[1], dtype=_dtypes.bool_), fill_value)
+        return self
+
+    def where(self, condition: TensorLike, other: TensorLike) -> Tensor:
+        """Returns this tensor where the bool `condition` holds, and `other` elsewhere."""
+        return elementwise.where(condition, self, other)
+
+    def split(
+        self, split_size: builtins.int | Sequence[builtins.int], dim: builtins.int = 0
+    ) -> tuple[Tensor, ...]:
+        """Cuts `dim` into views of the given sizes, or of one size."""
+        return views.split(self, split_size, dim)
+
+    def type(self, dtype: _dtypes.DTypeLike) -> Tensor:
+        """Converts to `dtype`."""
+        return conversion.in_dtype(self, dtype)
+
+    def element_size(self) -> builtins.int:
+        """Returns the bytes of one element."""
+        return self.dtype.itemsize
+
+    def __dlpack__(self, **options: Any) -> Any:
+        if self.requires_grad:
+            raise BufferError("DLPack cannot carry the gradient of this tensor; use detach()")
+        if options.get("copy") is False:
+            raise BufferError("a tensor always gives DLPack a copy; leave out copy=False")
+        return self._numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
+        return _DLPACK_CPU
+
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> NDArray[Any]:
         if self._is_differentiable and _core.is_grad_enabled() and not _core.is_tracing():
             raise RuntimeError(
@@ -215,22 +261,50 @@ class Tensor(_core.TensorBase):
         return _restore, (type(self), self._numpy(), self._order, *flags), vars(self)
 
     __repr__ = describe
+    nelement, ndimension = numel, dim
 
     to, clone, contiguous = conversion.to, conversion.clone, conversion.contiguous
     float, double = conversion.as_float32, conversion.as_float64
     long, bool, cpu = conversion.as_int64, conversion.as_bool, conversion.on_cpu
 
-    view, reshape, flatten = views.view, views.reshape, views.flatten
-    permute, transpose, t = views.permute, views.transpose, views.t
-    squeeze, unsqueeze, expand = views.squeeze, views.unsqueeze, views.expand
-    __getitem__, __setitem__ = indexing.get_item, indexing.set_item
+    int, type_as = conversion.as_int64, conversion.type_as
+    new_tensor, new_full, new_zeros = creation.new_tensor, creation.new_full, creation.new_zeros
+    new_ones = creation.new_ones
+    new_empty = creation.new_zeros
 
-    sum, mean, amax, amin = reductions.sum, reductions.mean, reductions.amax, reductions.amin
-    argmax, argmin = reductions.argmax, reductions.argmin
-    softmax, log_softmax = reductions.softmax, reductions.log_softmax
+    view, reshape, flatten, permute = views.view, views.reshape, views.flatten, views.permute
+    transpose, t, expand, expand_as = views.transpose, views.t, views.expand, views.expand_as
+    view_as, reshape_as = views.view_as, views.reshape_as
+    squeeze, unsqueeze, ravel, unflatten = _ops.squeeze, _ops.unsqueeze, _ops.ravel, _ops.unflatten
+    movedim, moveaxis, swapaxes = _ops.movedim, _ops.moveaxis, _ops.swapaxes
+    broadcast_to, narrow, select, unbind = _ops.broadcast_to, _ops.narrow, _ops.select, _ops.unbind
+    chunk, diagonal = _ops.chunk, _ops.diagonal
+    repeat = joining.repeat
+    tile, repeat_interleave, flip, roll = _ops.tile, _ops.repeat_interleave, _ops.flip, _ops.roll
+    tril, triu, diag, diag_embed = _ops.tril, _ops.triu, _ops.diag, _ops.diag_embed
+    trace = _ops.trace
+
+    __getitem__, __setitem__ = indexing.get_item, indexing.set_item
+    gather, scatter, scatter_add = _ops.gather, _ops.scatter, _ops.scatter_add
+    take_along_dim, nonzero, index_select = _ops.take_along_dim, _ops.nonzero, _ops.index_select
+    index_add, index_copy, index_fill = _ops.index_add, _ops.index_copy, _ops.index_fill
+    masked_fill, masked_select = _ops.masked_fill, _ops.masked_select
+
+    all, amax, amin, any, argmax = _ops.all, _ops.amax, _ops.amin, _ops.any, _ops.argmax
+    argmin, count_nonzero, cumprod = _ops.argmin, _ops.count_nonzero, _ops.cumprod
+    cumsum, diff, log_softmax, logsumexp = _ops.cumsum, _ops.diff, _ops.log_softmax, _ops.logsumexp
+    mean, nanmean, nansum, prod = _ops.mean, _ops.nanmean, _ops.nansum, _ops.prod
+    softmax, sum, var, std, norm = _ops.softmax, _ops.sum, _ops.var, _ops.std, _ops.norm
+    dist, max, min, median, sort = _ops.dist, _ops.max, _ops.min, _ops.median, _ops.sort
+    argsort, topk = _ops.argsort, _ops.topk
+
+    dot, mv, mm, bmm, outer, addmm = _ops.dot, _ops.mv, _ops.mm, _ops.bmm, _ops.outer, _ops.addmm
+    baddbmm = _ops.baddbmm
     matmul = __matmul__ = products.matmul
     __rmatmul__ = _reflected(products.matmul)
-    uniform_, normal_ = sampling.uniform_, sampling.normal_
+    uniform_, normal_, bernoulli_ = sampling.uniform_, sampling.normal_, sampling.bernoulli_
+    exponential_, random_, bernoulli = sampling.exponential_, sampling.random_, sampling.bernoulli
+    multinomial = sampling.multinomial
 
     abs = __abs__ = elementwise.abs
     neg = __neg__ = elementwise.neg
@@ -248,17 +322,57 @@ class Tensor(_core.TensorBase):
     __radd__, __rsub__ = _reflected(elementwise.add), _reflected(elementwise.sub)
     __rmul__, __rtruediv__ = _reflected(elementwise.mul), _reflected(elementwise.div)
     __rpow__ = _reflected(elementwise.pow)
-    exp, log, sqrt, square = elementwise.exp, elementwise.log, elementwise.sqrt, elementwise.square
-    sin, cos, tanh = elementwise.sin, elementwise.cos, elementwise.tanh
-    sigmoid, relu, clamp = elementwise.sigmoid, elementwise.relu, elementwise.clamp
-    maximum, minimum = elementwise.maximum, elementwise.minimum
+    floor_divide = __floordiv__ = elementwise.floor_divide
+    remainder = __mod__ = elementwise.remainder
+    __rfloordiv__, __rmod__ = _reflected(_ops.floor_divide), _reflected(_ops.remainder)
+    bitwise_not = __invert__ = logic.bitwise_not
+    bitwise_and = __and__ = __rand__ = logic.bitwise_and
+    bitwise_or = __or__ = __ror__ = logic.bitwise_or
+    bitwise_xor = __xor__ = __rxor__ = logic.bitwise_xor
+    logical_not, logical_and, logical_or = logic.logical_not, logic.logical_and, logic.logical_or
+    logical_xor, isnan, isinf = logic.logical_xor, logic.isnan, logic.isinf
+    isfinite, isclose, allclose, equal = logic.isfinite, logic.isclose, logic.allclose, logic.equal
+    exp, expm1, log, log1p, sqrt = _ops.exp, _ops.expm1, _ops.log, _ops.log1p, _ops.sqrt
+    rsqrt, square, reciprocal, sin = _ops.rsqrt, _ops.square, _ops.reciprocal, _ops.sin
+    cos, tanh, sigmoid, relu, erf = _ops.cos, _ops.tanh, _ops.sigmoid, _ops.relu, _ops.erf
+    sign, floor, ceil, round, trunc = _ops.sign, _ops.floor, _ops.ceil, _ops.round, _ops.trunc
+    frac, fmod, clamp, clip, clamp_min = _ops.frac, _ops.fmod, _ops.clamp, _ops.clip, _ops.clamp_min
+    clamp_max, maximum, minimum, addcmul = _ops.clamp_max, _ops.maximum, _ops.minimum, _ops.addcmul
+    addcdiv, lerp, multiply, divide = _ops.addcdiv, _ops.lerp, _ops.multiply, _ops.divide
+    subtract, arctan, arctanh, acos = _ops.subtract, _ops.arctan, _ops.arctanh, _ops.acos
+    asin, atan, atan2, atanh, cosh = _ops.asin, _ops.atan, _ops.atan2, _ops.atanh, _ops.cosh
+    exp2, log2, log10, logaddexp = _ops.exp2, _ops.log2, _ops.log10, _ops.logaddexp
+    logit, nan_to_num, sinh, tan = _ops.logit, _ops.nan_to_num, _ops.sinh, _ops.tan
+    xlogy = _ops.xlogy
 
     add_ = __iadd__ = _in_place(elementwise.add)
     sub_ = __isub__ = _in_place(elementwise.sub)
     mul_ = __imul__ = _in_place(elementwise.mul)
     div_ = __itruediv__ = _in_place(elementwise.div)
     pow_ = __ipow__ = _in_place(elementwise.pow)
-    relu_, clamp_ = _in_place(elementwise.relu), _in_place(elementwise.clamp)
+    floor_divide_ = __ifloordiv__ = _in_place(_ops.floor_divide)
+    remainder_ = __imod__ = _in_place(_ops.remainder)
+    bitwise_and_ = __iand__ = _in_place(_ops.bitwise_and)
+    bitwise_or_ = __ior__ = _in_place(_ops.bitwise_or)
+    bitwise_xor_ = __ixor__ = _in_place(_ops.bitwise_xor)
+    abs_, neg_, exp_ = _in_place(_ops.abs), _in_place(_ops.neg), _in_place(_ops.exp)
+    expm1_, log_, log1p_ = _in_place(_ops.expm1), _in_place(_ops.log), _in_place(_ops.log1p)
+    sqrt_, rsqrt_, square_ = _in_place(_ops.sqrt), _in_place(_ops.rsqrt), _in_place(_ops.square)
+    reciprocal_, sin_, cos_ = _in_place(_ops.reciprocal), _in_place(_ops.sin), _in_place(_ops.cos)
+    tanh_, sigmoid_, relu_ = _in_place(_ops.tanh), _in_place(_ops.sigmoid), _in_place(_ops.relu)
+    erf_, sign_, floor_ = _in_place(_ops.erf), _in_place(_ops.sign), _in_place(_ops.floor)
+    ceil_, round_, trunc_ = _in_place(_ops.ceil), _in_place(_ops.round), _in_place(_ops.trunc)
+    clamp_, clip_ = _in_place(_ops.clamp), _in_place(_ops.clip)
+    clamp_min_, clamp_max_ = _in_place(_ops.clamp_min), _in_place(_ops.clamp_max)
+    addcmul_, addcdiv_ = _in_place(_ops.addcmul), _in_place(_ops.addcdiv)
+    lerp_, addmm_ = _in_place(_ops.lerp), _in_place(_ops.addmm)
+    nan_to_num_, tril_ = _in_place(_ops.nan_to_num), _in_place(_ops.tril)
+    triu_, cumsum_ = _in_place(_ops.triu), _in_place(_ops.cumsum)
+    masked_fill_, scatter_ = _in_place(_ops.masked_fill), _in_place(_ops.scatter)
+    scatter_add_, index_add_ = _in_place(_ops.scatter_add), _in_place(_ops.index_add)
+    index_copy_, index_fill_ = _in_place(_ops.index_copy), _in_place(_ops.index_fill)
+    logical_not_, logical_and_ = _in_place(_ops.logical_not), _in_place(_ops.logical_and)
+    logical_or_ = _in_place(_ops.logical_or)
 
 
 TensorLike: TypeAlias = Tensor | ArrayLike

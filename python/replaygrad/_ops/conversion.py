@@ -88,3 +88,19 @@ def contiguous(input: TensorLike) -> Tensor:
     """Returns a tensor that `view` can give any shape: this one, or a copy."""
     tensor = operand(input)
     return tensor if tensor.is_contiguous() else clone(tensor)
+
+
+def floating(input: TensorLike) -> Tensor:
+    """Returns floats as they are, and converts integers and bools."""
+    tensor = operand(input)
+    return tensor if tensor.is_floating_point() else as_float32(tensor)
+
+
+def in_dtype(input: TensorLike, dtype: DTypeLike | None) -> Tensor:
+    """Returns a tensor in the dtype that an optional argument names."""
+    return operand(input) if dtype is None else converted(input, resolve_dtype(dtype))
+
+
+def type_as(self: Tensor, other: TensorLike) -> Tensor:
+    """Converts to the dtype of `other`."""
+    return converted(self, operand(other).dtype)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,9 @@ from .conversion import converted
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
+
+
+_Size: TypeAlias = Sequence[int] | None
 
 
 class Options(TypedDict, total=False):
@@ -41,8 +45,20 @@ def finished(tensor: Tensor, options: Options) -> Tensor:
     return tensor.requires_grad_() if options.get("requires_grad") else tensor
 
 
+def _stacked(items: Sequence[Any]) -> Tensor:
+    """Joins a list that holds tensors. One of a single element counts as a number."""
+    parts = [operand(item).detach() for item in items]
+    if all(isinstance(x, _core.TensorBase) and math.prod(x._shape) == 1 for x in items):
+        parts = [part._reshape([]) for part in parts]
+    if len({part._shape for part in parts}) > 1:
+        raise ValueError("cannot make a tensor of this list. Give every row the same length.")
+    return _core.cat([part.unsqueeze(0) for part in parts], 0)
+
+
 def tensor(data: TensorLike, **options: Unpack[Options]) -> Tensor:
     """Returns a copy of `data` with no history. Python floats become float32 by default."""
+    if isinstance(data, list | tuple) and any(isinstance(x, _core.TensorBase) for x in data):
+        data = _stacked(data)
     source = operand(data) if options.get("dtype") is None else data
     kind = chosen_dtype("tensor", options, getattr(source, "dtype", float32))
     source = source.detach() if isinstance(source, _core.TensorBase) else source
@@ -84,24 +100,30 @@ def full(size: Sequence[int], fill_value: TensorLike, **options: Unpack[Options]
     )
 
 
-def _filled(op: str, size: Sequence[Any], number: int, options: Options) -> Tensor:
-    shape = integers(op, "a size", size, 0)
+def new_shape(op: str, sizes: Sequence[Any], size: _Size) -> list[int]:
+    """Reads a shape that was given by position, or as the keyword `size`."""
+    if sizes and size is not None:
+        raise TypeError(f"{op} got its size twice; give it by position or by name")
+    return integers(op, "a size", sizes if size is None else [size], 0)
+
+
+def _filled(op: str, shape: Sequence[int], number: int, options: Options) -> Tensor:
     return finished(_core.full(shape, number, chosen_dtype(op, options)._code), options)
 
 
-def zeros(*size: int | Sequence[int], **options: Unpack[Options]) -> Tensor:
+def zeros(*sizes: int | Sequence[int], size: _Size = None, **options: Unpack[Options]) -> Tensor:
     """Returns zeros of shape `size`."""
-    return _filled("zeros", size, 0, options)
+    return _filled("zeros", new_shape("zeros", sizes, size), 0, options)
 
 
-def ones(*size: int | Sequence[int], **options: Unpack[Options]) -> Tensor:
+def ones(*sizes: int | Sequence[int], size: _Size = None, **options: Unpack[Options]) -> Tensor:
     """Returns ones of shape `size`."""
-    return _filled("ones", size, 1, options)
+    return _filled("ones", new_shape("ones", sizes, size), 1, options)
 
 
-def empty(*size: int | Sequence[int], **options: Unpack[Options]) -> Tensor:
+def empty(*sizes: int | Sequence[int], size: _Size = None, **options: Unpack[Options]) -> Tensor:
     """Returns a tensor of shape `size`, to be filled. It holds zeros."""
-    return _filled("empty", size, 0, options)
+    return _filled("empty", new_shape("empty", sizes, size), 0, options)
 
 
 def full_like(input: TensorLike, fill_value: TensorLike, **options: Unpack[Options]) -> Tensor:
@@ -124,3 +146,46 @@ def ones_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
 def empty_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
     """Returns a tensor in the shape and dtype of `input`, to be filled. It holds zeros."""
     return full_like(input, 0, **options)
+
+
+def inheriting(op: str, tensor: Tensor, options: Options) -> Options:
+    """Returns the options, with the dtype of `tensor` unless they name one."""
+    return {**options, "dtype": chosen_dtype(op, options, tensor.dtype)}
+
+
+def new_tensor(self: Tensor, data: TensorLike, **options: Unpack[Options]) -> Tensor:
+    """Returns a copy of `data` in this tensor's dtype."""
+    return tensor(data, **inheriting("new_tensor", self, options))
+
+
+def new_full(
+    self: Tensor, size: Sequence[int], fill_value: TensorLike, **options: Unpack[Options]
+) -> Tensor:
+    """Returns `fill_value` in shape `size` and this tensor's dtype."""
+    return full(size, fill_value, **inheriting("new_full", self, options))
+
+
+def new_zeros(
+    self: Tensor, *sizes: int | Sequence[int], size: _Size = None, **options: Unpack[Options]
+) -> Tensor:
+    """Returns zeros of shape `size`, in this tensor's dtype."""
+    return zeros(*sizes, size=size, **inheriting("new_zeros", self, options))
+
+
+def new_ones(
+    self: Tensor, *sizes: int | Sequence[int], size: _Size = None, **options: Unpack[Options]
+) -> Tensor:
+    """Returns ones of shape `size`, in this tensor's dtype."""
+    return ones(*sizes, size=size, **inheriting("new_ones", self, options))
+
+
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """Returns a tensor of any CPU object with `__dlpack__`, sharing memory as `from_numpy` does."""
+    if isinstance(ext_tensor, _core.TensorBase):
+        return ext_tensor.detach()
+    if not hasattr(ext_tensor, "__dlpack__"):
+        raise TypeError(
+            f"from_dlpack takes an object with __dlpack__, not {type(ext_tensor).__name__}; pass "
+            "the array or tensor itself"
+        )
+    return as_tensor(np.from_dlpack(ext_tensor))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from typing import TYPE_CHECKING
 
 from .. import _core
@@ -11,7 +12,8 @@ if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
 
 
-def _scaled(other: TensorLike, alpha: float) -> TensorLike:
+def scaled(other: TensorLike, alpha: float) -> TensorLike:
+    """Returns `alpha * other`. A Python number stays one, to promote as one."""
     if type(alpha) is int and alpha == 1:
         return other
     return other * alpha if isinstance(other, int | float) else mul(other, alpha)
@@ -19,12 +21,12 @@ def _scaled(other: TensorLike, alpha: float) -> TensorLike:
 
 def add(input: TensorLike, other: TensorLike, *, alpha: float = 1) -> Tensor:
     """Returns `input + alpha * other`."""
-    return _apply("add", input, _scaled(other, alpha))
+    return _apply("add", input, scaled(other, alpha))
 
 
 def sub(input: TensorLike, other: TensorLike, *, alpha: float = 1) -> Tensor:
     """Returns `input - alpha * other`."""
-    return _apply("sub", input, _scaled(other, alpha))
+    return _apply("sub", input, scaled(other, alpha))
 
 
 def pow(input: TensorLike, exponent: TensorLike) -> Tensor:
@@ -90,9 +92,18 @@ def mul(input: TensorLike, other: TensorLike) -> Tensor:
     return _apply("mul", input, other)
 
 
-def div(input: TensorLike, other: TensorLike) -> Tensor:
-    """Returns `input / other`, as floats."""
-    return _apply("div", input, other)
+def div(input: TensorLike, other: TensorLike, *, rounding_mode: str | None = None) -> Tensor:
+    """Returns `input / other` as floats, or rounded by "floor" or "trunc" in their own dtype."""
+    if rounding_mode is None:
+        return _apply("div", input, other)
+    if rounding_mode not in ("floor", "trunc"):
+        raise ValueError(f"div: rounding_mode is None, 'floor' or 'trunc', not {rounding_mode!r}")
+    lower = floor_divide(input, other)
+    if rounding_mode == "floor":
+        return lower
+    if lower.is_floating_point():
+        return trunc(div(input, other))
+    return lower + (lt(lower, 0) & ne(remainder(input, other), 0))
 
 
 def maximum(input: TensorLike, other: TensorLike) -> Tensor:
@@ -153,3 +164,114 @@ def sigmoid(input: TensorLike) -> Tensor:
 def relu(input: TensorLike) -> Tensor:
     """Returns `max(input, 0)`, and NaN for NaN."""
     return _apply("relu", input)
+
+
+def floor_divide(input: TensorLike, other: TensorLike) -> Tensor:
+    """Returns `input / other`, rounded down."""
+    return _apply("floor_divide", input, other)
+
+
+def remainder(input: TensorLike, other: TensorLike) -> Tensor:
+    """Returns `input % other`, which has the sign of `other`."""
+    return _apply("remainder", input, other)
+
+
+def fmod(input: TensorLike, other: TensorLike) -> Tensor:
+    """Returns the remainder that has the sign of `input`."""
+    divisor = builtins.abs(other) if isinstance(other, int | float) else abs(other)
+    divisor = builtins.abs(other) if isinstance(other, int | float) else size
+    return where(lt(input, 0), neg(remainder(neg(input), divisor)), remainder(input, divisor))
+
+
+def reciprocal(input: TensorLike) -> Tensor:
+    """Returns `1 / input`."""
+    return _apply("div", 1, input)
+
+
+def rsqrt(input: TensorLike) -> Tensor:
+    """Returns `1 / sqrt(input)`."""
+    return reciprocal(sqrt(input))
+
+
+def sign(input: TensorLike) -> Tensor:
+    """Returns -1, 0 or 1, by the sign of each element."""
+    return _apply("sign", input)
+
+
+def floor(input: TensorLike) -> Tensor:
+    """Rounds down."""
+    return _apply("floor", input)
+
+
+def ceil(input: TensorLike) -> Tensor:
+    """Rounds up."""
+    return neg(floor(neg(input)))
+
+
+def trunc(input: TensorLike) -> Tensor:
+    """Rounds toward zero."""
+    return where(lt(input, 0), ceil(input), floor(input))
+
+
+def frac(input: TensorLike) -> Tensor:
+    """Returns the part after the point, with the sign of `input`."""
+    return sub(input, trunc(input))
+
+
+def round(input: TensorLike, *, decimals: int = 0) -> Tensor:
+    """Rounds to `decimals` places. A half goes to the even neighbour."""
+    if decimals == 0:
+        return _apply("round", input)
+    scale = 10.0 ** builtins.abs(decimals)
+    there, back = (mul, div) if decimals > 0 else (div, mul)
+    return back(_apply("round", there(input, scale)), scale)
+
+
+def expm1(input: TensorLike) -> Tensor:
+    """Returns `exp(input) - 1`, accurately near zero."""
+    return _apply("expm1", input)
+
+
+def log1p(input: TensorLike) -> Tensor:
+    """Returns `log(1 + input)`, accurately near zero."""
+    return _apply("log1p", input)
+
+
+def erf(input: TensorLike) -> Tensor:
+    """Returns the error function."""
+    return _apply("erf", input)
+
+
+def clamp_min(input: TensorLike, min: TensorLike) -> Tensor:
+    """Raises each element to at least `min`."""
+    return clamp(input, min=min)
+
+
+def clamp_max(input: TensorLike, max: TensorLike) -> Tensor:
+    """Lowers each element to at most `max`."""
+    return clamp(input, max=max)
+
+
+def addcmul(
+    input: TensorLike, tensor1: TensorLike, tensor2: TensorLike, *, value: float = 1
+) -> Tensor:
+    """Returns `input + value * tensor1 * tensor2`."""
+    return add(input, mul(scaled(tensor1, value), tensor2))
+
+
+def addcdiv(
+    input: TensorLike, tensor1: TensorLike, tensor2: TensorLike, *, value: float = 1
+) -> Tensor:
+    """Returns `input + value * tensor1 / tensor2`."""
+    return add(input, div(scaled(tensor1, value), tensor2))
+
+
+def lerp(input: TensorLike, end: TensorLike, weight: TensorLike) -> Tensor:
+    """Returns `input + weight * (end - input)`, and exactly `end` at weight 1."""
+    gap = sub(end, input)
+    is_near = weight < 0.5 if type(weight) is float else lt(weight, 0.5)
+    if is_near is True:
+        return add(input, mul(gap, weight))
+    rest = 1 - weight if isinstance(weight, int | float) else sub(1, weight)
+    from_end = sub(end, mul(gap, rest))
+    return from_end if is_near is False else where(is_near, add(input, mul(gap, weight)), from_end)

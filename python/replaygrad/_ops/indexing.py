@@ -1,59 +1,85 @@
-"""Reading and writing `tensor[index]`, for integers, slices, `None`, `...` and a mask."""
+"""Reading and writing `tensor[index]`.
+
+Integers, slices, `None` and `...` select a view first. Index arrays and masks then select from it.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .. import _core
 from .._convert import operand
-from .._dtypes import bool_, int64
+from .._dtypes import bool_
+from .._shapes import broadcast
 from .conversion import converted
 from .elementwise import where
+from .gathering import placed, taken, true_places
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
 
 
+class _Array(NamedTuple):
+    """An index array or a mask: as a tensor, and as the user gave it."""
+
+    tensor: Tensor
+    given: Any
+
+    @property
+    def is_mask(self) -> bool:
+        return self.tensor.dtype is bool_
+
+    @property
+    def is_number(self) -> bool:
+        return not self.is_mask and not self.tensor.ndim
+
+
+def _item(item: Any) -> Any:
+    """Returns one part of an index as an int, a slice, `None`, `...` or an `_Array`."""
+    if type(item) in (int, slice) or item is None or item is ...:
+        return item
+    if isinstance(item, np.integer) or (isinstance(item, int) and not isinstance(item, bool)):
+        return int(item)
+    if not (isinstance(item, bool | list | tuple | range) or hasattr(item, "__array__")):
+        raise TypeError(f"cannot index with {type(item).__name__}; use integers, slices or masks")
+    if getattr(item, "dtype", None) == np.uint8:
+        raise IndexError(
+            "a uint8 index could mean a mask or positions; convert it to bool or to int64"
+        )
+    tensor = operand(item)
+    if tensor.is_floating_point():
+        if tensor.numel() or hasattr(item, "dtype"):
+            raise IndexError(
+                f"an index must hold integers or bools, not {tensor.dtype}; use long()"
+            )
+        tensor = tensor.long()
+    array = _Array(tensor, item)
+    is_unknown = isinstance(item, _core.TensorBase) and _core.is_tracing()
+    return int(item) if array.is_number and not is_unknown else array
+
+
+def _width(item: Any) -> int:
+    """Returns how many dimensions of the tensor an item stands for."""
+    if type(item) is _Array and item.is_mask:
+        return item.tensor.ndim
+    return item is not None and item is not ...
+
+
 def _span(item: slice, extent: int) -> tuple[int, int, int]:
     positions = range(*item.indices(extent))
     if positions.step < 0:
-        raise ValueError("a slice of a tensor must have a positive step")
+        raise ValueError("a slice of a tensor must have a positive step; use flip to reverse")
     return positions.start, len(positions), positions.step if len(positions) > 1 else 1
 
 
-def _position(item: Any) -> int:
-    if isinstance(item, _core.TensorBase):
-        is_integer = item._dtype == int64._code and not item._shape
-    elif isinstance(item, np.ndarray | np.generic):
-        is_integer = item.dtype.kind in "iu" and not item.shape
-    else:
-        is_integer = isinstance(item, int) and not isinstance(item, bool)
-    if not is_integer:
-        raise TypeError(f"cannot index with {type(item).__name__}; use integers or slices")
-    return int(item)
-
-
-def _is_array(index: Any) -> bool:
-    if isinstance(index, list) or getattr(index, "ndim", 0) > 0:
-        return True
-    return hasattr(index, "dtype") and operand(index).dtype is bool_
-
-
-def _without_leading_ones(value: Any, rank: int) -> Any:
-    shape = getattr(value, "shape", ())
-    extra = len(shape) - rank
-    if extra > 0 and all(size == 1 for size in shape[:extra]):
-        return operand(value)._reshape(shape[extra:])
-    return value
-
-
-def get_item(self: Tensor, index: Any) -> Tensor:
-    """Returns the view that integers, slices, `None` and `...` select."""
-    items = list(index) if isinstance(index, tuple) else [index]
-    shape = self._shape
-    used = sum(item is not None and item is not ... for item in items)
+def _basic(tensor: Tensor, index: Any) -> tuple[Tensor, dict[int, _Array]]:
+    """Returns the view that the plain items select, and the arrays by their dimension in it."""
+    items = [_item(item) for item in index] if isinstance(index, tuple) else [_item(index)]
+    shape = tensor._shape
+    used = sum(map(_width, items))
     dots = [place for place, item in enumerate(items) if item is ...]
     if used > len(shape) or len(dots) > 1:
         raise IndexError(f"too many indices for a tensor of shape {shape}")
@@ -61,35 +87,124 @@ def get_item(self: Tensor, index: Any) -> Tensor:
     items[place : place + 1] = [slice(None)] * (len(shape) - used)
 
     spans: list[tuple[int, int, int]] = []
-    sizes = []
+    sizes: list[int] = []
+    arrays = {}
     for item in items:
+        dim = len(spans)
         if item is None:
             sizes.append(1)
-            continue
-        extent = shape[len(spans)]
-        if isinstance(item, slice):
-            spans.append(_span(item, extent))
+        elif type(item) is slice:
+            spans.append(_span(item, shape[dim]))
             sizes.append(spans[-1][1])
-        elif -extent <= (at := _position(item)) < extent:
-            spans.append((at % extent, 1, 1))
+        elif type(item) is _Array:
+            covered = shape[dim : dim + _width(item)]
+            if item.is_mask and item.tensor._shape != covered:
+                raise IndexError(
+                    f"a mask of shape {item.tensor._shape} does not match shape {shape} from "
+                    f"dimension {dim}"
+                )
+            arrays[len(sizes)] = item
+            spans += [(0, size, 1) for size in covered]
+            sizes += covered or [1]
+        elif -shape[dim] <= item < shape[dim]:
+            spans.append((item % shape[dim], 1, 1))
         else:
             raise IndexError(
-                f"index {at} is out of range for dimension {len(spans)}, which has size {extent}"
+                f"index {item} is out of range for dimension {dim}, which has size {shape[dim]}"
             )
-    return self._slice(spans)._view(sizes)
+    return tensor._slice(spans)._view(sizes), arrays
+
+
+class _Places:
+    """What index arrays select from a view: slices along one dimension, into which all the
+    dimensions that they index are merged."""
+
+    def __init__(self, shape: tuple[int, ...], arrays: dict[int, _Array]) -> None:
+        indices: dict[int, Tensor] = {}
+        for dim, array in arrays.items():
+            if array.is_mask:
+                indices.update(enumerate(true_places("indexing with a mask", array.given), dim))
+            else:
+                indices[dim] = _core.checked_index("indexing", array.tensor, shape[dim], True)
+        block = broadcast("indexing", [index._shape for index in indices.values()], IndexError)
+        others = [dim for dim in range(len(shape)) if dim not in indices]
+        # The block takes the place of neighbouring arrays, and else comes first. A 0-d index
+        # counts as an integer does, and so has no say.
+        deciding = [dim for dim, index in indices.items() if index.ndim] or [min(indices)]
+        is_parted = any(deciding[0] < dim < deciding[-1] for dim in others)
+        self.along = 0 if is_parted else sum(dim < deciding[0] for dim in others)
+        self.order = [*others[: self.along], *indices, *others[self.along :]]
+        before = [shape[dim] for dim in others[: self.along]]
+        after = [shape[dim] for dim in others[self.along :]]
+        self.merged = [*before, math.prod(shape[dim] for dim in indices), *after]
+        self.slices = [*before, math.prod(block), *after]
+        self.shape = [*before, *block, *after]
+        (_, self.index), *rest = indices.items()
+        for dim, index in rest:
+            self.index = self.index * shape[dim] + index
+
+    def read(self, view: Tensor) -> Tensor:
+        merged = view._permute(self.order)._reshape(self.merged)
+        return taken(merged, self.along, self.index)._reshape(self.shape)
+
+    def write(self, view: Tensor, value: Tensor) -> None:
+        _check_fit(value, self.shape)
+        source = value._expand(self.shape)._reshape(self.slices)
+
+        def change(old: Tensor) -> Tensor:
+            new = placed(old._reshape(self.merged), self.along, self.index, source, False)
+            return new._reshape(old._shape)
+
+        view._permute(self.order)._update(change)
+
+
+def _check_fit(value: Tensor, shape: list[int]) -> None:
+    pairs = zip(reversed(value._shape), reversed(shape), strict=False)
+    if value.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
+        raise ValueError(
+            f"cannot write a value of shape {value._shape} into a selection of shape "
+            f"{tuple(shape)}; reshape the value"
+        )
+
+
+def _without_leading_ones(value: Tensor) -> Tensor:
+    shape = value._shape
+    while shape[:1] == (1,):
+        shape = shape[1:]
+    return value if shape == value._shape else value._reshape(shape)
+
+
+def _fill_by_mask(view: Tensor, dim: int, mask: Tensor, value: Tensor) -> bool:
+    """Writes a value that is the same for each true element, which needs no count of them.
+    Returns False for any other value."""
+    width = max(mask.ndim, 1)
+    after = view._shape[dim + width :]
+    split = value.ndim - len(after)
+    if split > 0 and value._shape[split - 1] != 1:
+        return False
+    _check_fit(value, [*view._shape[:dim], 1, *after])
+    if split > 0:
+        value = value._reshape([*value._shape[: split - 1], *[1] * width, *value._shape[split:]])
+    mask = mask._reshape(mask._shape + (1,) * len(after))
+    view._update(lambda old: where(mask, value, old))
+    return True
+
+
+def get_item(self: Tensor, index: Any) -> Tensor:
+    """Returns what `index` selects: a view, unless it holds an index array or a mask."""
+    view, arrays = _basic(self, index)
+    if not arrays:
+        return view
+    return _Places(view._shape, arrays).read(view)
 
 
 def set_item(self: Tensor, index: Any, value: TensorLike) -> None:
-    """Writes `value` where `index` selects. A bool mask takes a single number."""
-    if not _is_array(index):
-        region = get_item(self, index)
-        region._write(_without_leading_ones(value, region.ndim))
+    """Writes `value`, broadcast and converted, where `index` selects."""
+    view, arrays = _basic(self, index)
+    source = _without_leading_ones(converted(value, self.dtype))
+    if not arrays:
+        view._write(source)
         return
-    mask, fill = operand(index), converted(value, self.dtype)
-    if mask.dtype is not bool_ or mask._shape != self._shape[: mask.ndim] or fill.ndim:
-        raise IndexError(
-            f"an array index must be a bool mask of the leading dimensions of {self._shape}, "
-            "and the value a single number"
-        )
-    mask = mask.reshape(mask._shape + (1,) * (self.ndim - mask.ndim))
-    self._update(lambda old: where(mask, fill, old))
+    (dim, array), *others = arrays.items()
+    if others or not array.is_mask or not _fill_by_mask(view, dim, array.tensor, source):
+        _Places(view._shape, arrays).write(view, source)

@@ -5,12 +5,94 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .. import _core
+from .._convert import is_bare, operand
+from .._dtypes import int64
+from .._shapes import broadcast
+from .elementwise import add, scaled
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
 
 
+def _integer_product(first: Tensor, second: Tensor) -> Tensor:
+    a, b = first._shape, second._shape
+    if not a or not b or a[-1] != b[max(len(b) - 2, 0)]:
+        raise ValueError(
+            f"matmul: cannot multiply shapes {a} and {b}; the last size of the first must equal "
+            "the row count of the second"
+        )
+    if len(b) == 1:
+        return (first * second).sum(-1)
+    broadcast("matmul", [a[:-2], b[:-2]])
+    return (first.unsqueeze(-1) * (second.unsqueeze(-3) if len(a) > 1 else second)).sum(-2)
+
+
 def matmul(input: TensorLike, other: TensorLike) -> Tensor:
     """Multiplies (..., m, k) by (..., k, n). Leading dimensions broadcast, and either factor may
     be a vector. A transposed factor is never copied whole."""
-    return _core.matmul(input, other)
+    first, second = operand(input), operand(other)
+    if first.dtype is second.dtype is int64:
+        return _integer_product(first, second)
+    # A list takes the other factor's dtype.
+    return _core.matmul(input if is_bare(input) else first, other if is_bare(other) else second)
+
+
+def _check_ranks(op: str, input: TensorLike, other: TensorLike, *forms: str) -> None:
+    """Checks two shapes against forms such as "mk" and "kn", in which a letter is one size."""
+    shapes, sizes = (operand(input)._shape, operand(other)._shape), dict[str, int]()
+    for form, shape in zip(forms, shapes, strict=True):
+        pairs = zip(form, shape, strict=False)
+        if len(form) != len(shape) or any(sizes.setdefault(name, n) != n for name, n in pairs):
+            expected = " and ".join(f"({', '.join(form)})" for form in forms)
+            raise ValueError(f"{op} takes shapes {expected}, not {shapes[0]} and {shapes[1]}")
+
+
+def dot(input: TensorLike, tensor: TensorLike) -> Tensor:
+    """Returns the inner product of two vectors of one length."""
+    _check_ranks("dot", input, tensor, "n", "n")
+    return matmul(input, tensor)
+
+
+def mv(input: TensorLike, vec: TensorLike) -> Tensor:
+    """Multiplies (m, k) by (k,)."""
+    _check_ranks("mv", input, vec, "mk", "k")
+    return matmul(input, vec)
+
+
+def mm(input: TensorLike, mat2: TensorLike) -> Tensor:
+    """Multiplies (m, k) by (k, n)."""
+    _check_ranks("mm", input, mat2, "mk", "kn")
+    return matmul(input, mat2)
+
+
+def bmm(input: TensorLike, mat2: TensorLike) -> Tensor:
+    """Multiplies (b, m, k) by (b, k, n)."""
+    _check_ranks("bmm", input, mat2, "bmk", "bkn")
+    return matmul(input, mat2)
+
+
+def outer(input: TensorLike, vec2: TensorLike) -> Tensor:
+    """Returns the products (m, n) of vectors (m,) and (n,)."""
+    _check_ranks("outer", input, vec2, "m", "n")
+    return operand(input).unsqueeze(1) * vec2
+
+
+def _blended(input: TensorLike, product: Tensor, beta: float, alpha: float) -> Tensor:
+    # With beta 0 the input is ignored, NaN included.
+    if beta == 0:
+        return product * alpha
+    return add(scaled(operand(input).expand(product._shape), beta), product, alpha=alpha)
+
+
+def addmm(
+    input: TensorLike, mat1: TensorLike, mat2: TensorLike, *, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    """Returns `beta * input + alpha * mm(mat1, mat2)`."""
+    return _blended(input, mm(mat1, mat2), beta, alpha)
+
+
+def baddbmm(
+    input: TensorLike, batch1: TensorLike, batch2: TensorLike, *, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    """Returns `beta * input + alpha * bmm(batch1, batch2)`."""
+    return _blended(input, bmm(batch1, batch2), beta, alpha)

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from .. import _core
 from .._convert import operand
-from .._dtypes import DTypeLike, resolve_dtype
-from .._shapes import Dims, axes, axis
-from .conversion import converted
+from .._dtypes import DTypeLike
+from .._shapes import Dims, axes, axis, integer
+from .conversion import as_bool, floating, in_dtype
+from .elementwise import where
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
-
-
-def _in_dtype(input: TensorLike, dtype: DTypeLike | None) -> Tensor:
-    return operand(input) if dtype is None else converted(input, resolve_dtype(dtype))
 
 
 def _reduce(op: str, tensor: Tensor, dim: Dims, keepdim: bool) -> Tensor:
@@ -26,14 +24,14 @@ def sum(
     input: TensorLike, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
 ) -> Tensor:
     """Returns the sum over `dim`, or over all dimensions."""
-    return _reduce("sum", _in_dtype(input, dtype), dim, keepdim)
+    return _reduce("sum", in_dtype(input, dtype), dim, keepdim)
 
 
 def mean(
     input: TensorLike, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
 ) -> Tensor:
     """Returns the mean over `dim`, or over all dimensions."""
-    tensor = _in_dtype(input, dtype)
+    tensor = in_dtype(input, dtype)
     return _core.mean(tensor, axes("mean", dim, tensor.ndim), keepdim)
 
 
@@ -66,11 +64,111 @@ def argmin(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> 
 
 def softmax(input: TensorLike, dim: int, dtype: DTypeLike | None = None) -> Tensor:
     """Returns `exp(input)`, scaled to sum to 1 along `dim`."""
-    tensor = _in_dtype(input, dtype)
+    tensor = in_dtype(input, dtype)
     return _core.softmax(tensor, axis("softmax", dim, tensor.ndim), False)
 
 
 def log_softmax(input: TensorLike, dim: int, dtype: DTypeLike | None = None) -> Tensor:
     """Returns the logarithm of `softmax`, without its underflow."""
-    tensor = _in_dtype(input, dtype)
+    tensor = in_dtype(input, dtype)
     return _core.softmax(tensor, axis("log_softmax", dim, tensor.ndim), True)
+
+
+def count_nonzero(input: TensorLike, dim: Dims = None) -> Tensor:
+    """Counts the elements that are not zero over `dim`, or over all dimensions."""
+    return sum(as_bool(input), dim)
+
+
+def any(input: TensorLike, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Returns whether some element is not zero over `dim`, or over all dimensions."""
+    truths = as_bool(input)
+    named = axes("any", dim, truths.ndim)
+    return _core.reduce("amax" if truths.numel() else "sum", truths, named, keepdim).bool()
+
+
+def all(input: TensorLike, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Returns whether no element is zero over `dim`, or over all dimensions."""
+    truths = as_bool(input)
+    return ~any(~truths, axes("all", dim, truths.ndim), keepdim)
+
+
+def nansum(input: TensorLike, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Returns the sum over `dim` of the elements that are not NaN."""
+    tensor = operand(input)
+    return sum(where(tensor.isnan(), 0, tensor), dim, keepdim)
+
+
+def nanmean(input: TensorLike, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Returns the mean over `dim` of the elements that are not NaN."""
+    tensor = operand(input)
+    return nansum(tensor, dim, keepdim) / sum(~tensor.isnan(), dim, keepdim)
+
+
+def logsumexp(input: TensorLike, dim: Dims, keepdim: bool = False) -> Tensor:
+    """Returns `log(sum(exp(input)))` over `dim`, without overflow. Where every term is -inf, so is
+    the result, and its gradient is 0."""
+    tensor = floating(input)
+    named = axes("logsumexp", dim, tensor.ndim)
+    if not tensor.numel():
+        return sum(tensor, named, keepdim) - math.inf
+    peak = amax(tensor.detach(), named, True)
+    shift = where(peak.isinf(), 0, peak)
+    total = sum((tensor - shift).exp(), named, keepdim)
+    is_void = total.eq(0)
+    return where(is_void, -math.inf, where(is_void, 1, total).log() + shift.reshape(total._shape))
+
+
+def _factors(input: TensorLike, dtype: DTypeLike | None) -> Tensor:
+    tensor = in_dtype(input, dtype)
+    return tensor if tensor.is_floating_point() else tensor.long()
+
+
+def prod(
+    input: TensorLike,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: DTypeLike | None = None,
+) -> Tensor:
+    """Returns the product along `dim`, or of all elements."""
+    tensor = _factors(input, dtype)
+    if dim is None:
+        return prod(tensor.flatten(), 0).reshape([1] * tensor.ndim if keepdim else [])
+    along = axis("prod", dim, tensor.ndim)
+    if not tensor.ndim or tensor._shape[along] < 2:
+        return sum(tensor, along, keepdim) + int(tensor.ndim and not tensor._shape[along])
+    # Halves are multiplied, with no division, so that derivatives are exact at zeros too.
+    while (count := tensor._shape[along]) > 1:
+        half = count // 2
+        pairs = tensor.narrow(along, 0, half) * tensor.narrow(along, half, half)
+        tensor = _core.cat([pairs, tensor.narrow(along, -1, 1)], along) if count % 2 else pairs
+    return tensor if keepdim else tensor.squeeze(along)
+
+
+def cumsum(input: TensorLike, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
+    """Returns the running sums along `dim`, in the input's shape."""
+    tensor = in_dtype(input, dtype)
+    along = axis("cumsum", dim, tensor.ndim)
+    return _core.cumsum(tensor, along) if tensor.ndim else sum(tensor)
+
+
+def cumprod(input: TensorLike, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
+    """Returns the running products along `dim`, in the input's shape."""
+    tensor = _factors(input, dtype).clone()
+    along = axis("cumprod", dim, tensor.ndim)
+    count, reach = tensor._shape[along] if tensor.ndim else 1, 1
+    # Each pass doubles the run of factors that an element covers.
+    while reach < count:
+        head, tail = tensor.split([reach, count - reach], along)
+        tensor = _core.cat([head, tail * tensor.narrow(along, 0, count - reach)], along)
+        reach *= 2
+    return tensor
+
+
+def diff(input: TensorLike, n: int = 1, dim: int = -1) -> Tensor:
+    """Returns the differences of neighbours along `dim`, taken `n` times; it shrinks by `n`."""
+    tensor = operand(input).clone()
+    for _ in range(min(integer("diff", "n", n, 0), tensor.size(dim))):
+        count = tensor.size(dim) - 1
+        tensor = tensor.narrow(dim, 1, count) - tensor.narrow(dim, 0, count)
+    return tensor

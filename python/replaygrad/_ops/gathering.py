@@ -1,0 +1,214 @@
+"""Reading and writing at the places that an index tensor or a mask gives."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+from .._convert import operand, plain_array
+from .._dtypes import bool_
+from .._shapes import axis, broadcast, existing_axis
+from . import elementwise
+from .conversion import converted
+from .ranges import constant
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor, TensorLike
+
+
+def _spread(tensor: Tensor, along: int, index: Tensor) -> Tensor:
+    """Expands a vector of indices along every other dimension of `tensor`."""
+    shape = [index.numel() if i == along else size for i, size in enumerate(tensor._shape)]
+    return index._reshape([index.numel()] + [1] * (len(shape) - along - 1))._expand(shape)
+
+
+def taken(tensor: Tensor, along: int, index: Tensor) -> Tensor:
+    """Returns the slices at indices that are known to be in range."""
+    return _core.gather(tensor, along, _spread(tensor, along, index))
+
+
+def placed(tensor: Tensor, along: int, index: Tensor, source: Tensor, add: bool) -> Tensor:
+    """Returns `tensor` with `source` written or added where `taken` would read."""
+    return _core.scatter(tensor, along, _spread(tensor, along, index), source, add)
+
+
+def _at_least_vector(input: TensorLike) -> Tensor:
+    tensor = operand(input)
+    return tensor if tensor.ndim else tensor.unsqueeze(0)
+
+
+def _checked(op: str, data: Tensor, dim: int, index: TensorLike) -> tuple[int, Tensor]:
+    along = axis(op, dim, data.ndim)
+    return along, _core.checked_index(op, _at_least_vector(index), data._shape[along], False)
+
+
+def gather(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
+    """Reads along `dim` at `index`, which has the input's rank and gives the result its shape."""
+    data, places = _at_least_vector(input), operand(index)
+    return _core.gather(data, *_checked("gather", data, dim, places)).reshape(places._shape)
+
+
+def take_along_dim(input: TensorLike, indices: TensorLike, dim: int | None = None) -> Tensor:
+    """As `gather`, but the other dimensions broadcast. Without `dim`, both are flattened."""
+    data, places = operand(input), operand(indices)
+    if dim is None:
+        return gather(data.flatten(), 0, places.flatten())
+    along = existing_axis("take_along_dim", dim, data._shape)
+    if places.ndim != data.ndim:
+        raise ValueError(f"take_along_dim: shapes {data._shape} and {places._shape} differ in rank")
+    others = [[*t._shape[:along], 1, *t._shape[along + 1 :]] for t in (data, places)]
+    shape = broadcast("take_along_dim", others)
+    shape[along] = -1
+    return gather(data.expand(shape), along, places.expand(shape))
+
+
+def _scatter(
+    op: str, input: TensorLike, dim: int, index: TensorLike, src: TensorLike, add: bool
+) -> Tensor:
+    tensor = operand(input)
+    data, source = _at_least_vector(tensor), converted(src, tensor.dtype)
+    along, places = _checked(op, data, dim, index)
+    if not source.ndim:
+        source = source._expand(places._shape)
+    elif source.ndim != places.ndim or any(map(int.__gt__, places._shape, source._shape)):
+        raise ValueError(f"{op}: src {source._shape} does not cover the index {places._shape}")
+    source = source._slice([(0, size, 1) for size in places._shape])
+    return _core.scatter(data, along, places, source, add).reshape(tensor._shape)
+
+
+def scatter(
+    input: TensorLike,
+    dim: int,
+    index: TensorLike,
+    src: TensorLike | None = None,
+    *,
+    value: float | None = None,
+) -> Tensor:
+    """Returns a copy with `src`, or one `value`, written where `gather` would read."""
+    source = value if src is None else src
+    if source is None or (src is not None and value is not None):
+        raise TypeError("scatter takes either src or value")
+    return _scatter("scatter", input, dim, index, source, False)
+
+
+def scatter_add(input: TensorLike, dim: int, index: TensorLike, src: TensorLike) -> Tensor:
+    """Returns a copy with `src` added where `gather` would read. Repeated places add up."""
+    return _scatter("scatter_add", input, dim, index, src, True)
+
+
+def _checked_vector(op: str, data: Tensor, dim: int, index: TensorLike) -> tuple[int, Tensor]:
+    along, places = _checked(op, data, existing_axis(op, dim, data._shape), index)
+    if places.ndim > 1:
+        raise ValueError(f"{op}: the index must be a vector, not of shape {places._shape}")
+    return along, places
+
+
+def index_select(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
+    """Returns the slices along `dim` that the vector `index` names."""
+    data = operand(input)
+    return taken(data, *_checked_vector("index_select", data, dim, index))
+
+
+def _put_slices(
+    op: str, input: TensorLike, dim: int, index: TensorLike, source: TensorLike, add: bool
+) -> Tensor:
+    data = operand(input)
+    along, places = _checked_vector(op, data, dim, index)
+    values, shape = converted(source, data.dtype), _spread(data, along, places)._shape
+    if values._shape not in (shape, ()):
+        raise ValueError(f"{op}: the source must have shape {shape}, not {values._shape}")
+    return placed(data, along, places, values._expand(shape), add)
+
+
+def index_add(
+    input: TensorLike, dim: int, index: TensorLike, source: TensorLike, *, alpha: float = 1
+) -> Tensor:
+    """Returns a copy with `alpha * source` added where `index_select` would read."""
+    return _put_slices("index_add", input, dim, index, elementwise.scaled(source, alpha), True)
+
+
+def index_copy(input: TensorLike, dim: int, index: TensorLike, source: TensorLike) -> Tensor:
+    """Returns a copy with `source` written where `index_select` would read."""
+    return _put_slices("index_copy", input, dim, index, source, False)
+
+
+def index_fill(input: TensorLike, dim: int, index: TensorLike, value: TensorLike) -> Tensor:
+    """Returns a copy with one number written where `index_select` would read."""
+    return _put_slices("index_fill", input, dim, index, value, False)
+
+
+def _mask(op: str, mask: TensorLike) -> Tensor:
+    truths = operand(mask)
+    if truths.dtype is not bool_:
+        raise TypeError(f"{op}: the mask must be bool, not {truths.dtype}; use bool()")
+    return truths
+
+
+def masked_fill(input: TensorLike, mask: TensorLike, value: TensorLike) -> Tensor:
+    """Returns a copy with one number where the bool `mask`, which broadcasts, is true."""
+    tensor, truths = operand(input), _mask("masked_fill", mask)
+    if isinstance(value, float) and not tensor.is_floating_point() and not np.isfinite(value):
+        raise ValueError(f"masked_fill: {tensor.dtype} cannot hold {value}; use float() first")
+    fill = converted(value, tensor.dtype)
+    if fill.ndim:
+        raise ValueError(f"masked_fill takes one number, not shape {fill._shape}; use where")
+    broadcast("masked_fill", [tensor._shape, truths._shape])
+    return elementwise.where(truths, fill, tensor)
+
+
+def known_elements(op: str, data: TensorLike, mend: str) -> NDArray[Any]:
+    """Returns elements that decide a shape. A trace knows those of lists and arrays alone."""
+    if not isinstance(data, _core.TensorBase):
+        operand(data)  # Makes a trace guard the array.
+        return plain_array(data)
+    if _core.is_tracing():
+        raise _core.TraceError(
+            f"{op} gives a shape that depends on a tensor's values, which a compiled function "
+            f"cannot have; {mend}"
+        )
+    return data._numpy()
+
+
+def true_places(op: str, mask: TensorLike) -> tuple[Tensor, ...]:
+    """Returns the indices of the elements that are not zero, as a vector for each dimension."""
+    mend = "use where(mask, x, other), masked_fill or a product with the mask"
+    return tuple(map(constant, np.atleast_1d(known_elements(op, mask, mend)).nonzero()))
+
+
+@overload
+def nonzero(input: TensorLike, *, as_tuple: Literal[False] = False) -> Tensor: ...
+@overload
+def nonzero(input: TensorLike, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
+def nonzero(input: TensorLike, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
+    """Returns the indices (count, rank) of the elements that are not zero, or with `as_tuple` a
+    vector for each dimension. It cannot be compiled."""
+    places = true_places("nonzero", input)
+    if as_tuple:
+        return places
+    return _core.cat([place.unsqueeze(1) for place in places], 1)[:, : operand(input).ndim]
+
+
+def masked_select(input: TensorLike, mask: TensorLike) -> Tensor:
+    """Returns a vector of the elements where `mask` is true. It cannot be compiled."""
+    tensor, truths = operand(input), _mask("masked_select", mask)
+    shape = broadcast("masked_select", [tensor._shape, truths._shape])
+    return tensor._expand(shape)[truths._expand(shape)]
+
+
+@overload
+def where(condition: TensorLike) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: TensorLike, input: TensorLike, other: TensorLike) -> Tensor: ...
+def where(
+    condition: TensorLike, input: TensorLike | None = None, other: TensorLike | None = None
+) -> Tensor | tuple[Tensor, ...]:
+    """Returns `input` where the bool `condition` holds, and `other` elsewhere; all broadcast. With
+    the condition alone, it is `nonzero(condition, as_tuple=True)`."""
+    if input is None and other is None:
+        return true_places("where with one argument", condition)
+    if input is None or other is None:
+        raise TypeError("where takes a condition and two values, or a condition alone")
+    return elementwise.where(condition, input, other)

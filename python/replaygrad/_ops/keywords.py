@@ -1,0 +1,30 @@
+"""The keywords that every op treats alike: NumPy's names for dimensions, and `out`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+
+
+def _translated(op: str, keywords: dict[str, Any]) -> dict[str, Any]:
+    if keywords.pop("out", None) is not None:
+        raise TypeError(f"{op} does not take out=; write out.copy_({op}(...))")
+    for alias, name in _NUMPY_NAMES.items():
+        if alias in keywords:
+            if name in keywords:
+                raise TypeError(f"{op} got both {alias} and {name}; give one of them")
+            keywords[name] = keywords.pop(alias)
+    return keywords
+
+
+def exported(name: str, op: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns `op` as the package shows it, and as pickle finds it, under `name`."""
+
+    @functools.wraps(op)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return op(*args, **_translated(name, kwargs)) if kwargs else op(*args)
+
+    function.__module__ = __package__
+    function.__name__ = function.__qualname__ = name
+    return function
