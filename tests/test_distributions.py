@@ -84,6 +84,13 @@ def test_step_that_makes_a_distribution_traces_once_and_equals_eager(make):
     assert step.stats().traces == 1
 
 
+def test_float_parameter_is_an_input_of_the_plan():
+    entropy = rg.compile(lambda x, scale: Normal(x, scale).entropy())
+    found = [entropy(np.zeros(()), scale).item() for scale in (1 / 3, 2 / 3)]
+    assert found[1] - found[0] == pytest.approx(math.log(2), rel=1e-14)
+    assert entropy.stats().traces == 1
+
+
 def test_own_subclass_traces_once():
     class Shifted(Normal):
         def __init__(self, loc, shift):

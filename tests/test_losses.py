@@ -17,6 +17,7 @@ ELEMENTWISE = {
     "binary_cross_entropy": (),
     "binary_cross_entropy_with_logits": (),
     "kl_div": (),
+    "poisson_nll_loss": (),
     "gaussian_nll_loss": (1.0,),
 }
 each_elementwise = pytest.mark.parametrize(("name", "extra"), ELEMENTWISE.items())

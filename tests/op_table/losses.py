@@ -86,6 +86,7 @@ LOGITS = "binary_cross_entropy_with_logits"
 SMOOTHED = {"label_smoothing": 0.2}
 WEIGHTED = {"weight": CLASS_WEIGHTS}
 TERM_WEIGHTS = {"weight": [CLASS_WEIGHTS, CLASS_WEIGHTS[::-1]]}
+SIGNS = [1, -1, -1, 1]
 TRUTHS = [[0, 1, 0.25], [1, 0, 0.5]]
 
 ROWS = [
@@ -120,4 +121,11 @@ ROWS = [
     *once("gaussian_nll_loss", "column-variance", (4, 3), (4, 3), positive(4, 1)),
     *once("gaussian_nll_loss", "number", (4, 3), (4, 3), var=0.3),
     *once("gaussian_nll_loss", "floor", (3,), (3,), [0.0, 0.1, 2], eps=0.5, smooth=False),
+    *elementwise("poisson_nll_loss", target=positive),
+    *once("poisson_nll_loss", "rates", positive(4, 3), positive(4, 3), log_input=False, full=True),
+    *loss("margin_ranking_loss", "plain", (4,), (4,), SIGNS, margin=0.5),
+    *loss("cosine_embedding_loss", "plain", (4, 3), (4, 3), SIGNS, margin=-0.5),
+    *once("cosine_embedding_loss", "unbatched", (3,), (3,), 1),
+    *loss("triplet_margin_loss", "plain", (4, 3), (4, 3), (4, 3)),
+    *once("triplet_margin_loss", "swapped", (4, 3), (4, 3), (4, 3), p=3, swap=True, margin=0.5),
 ]

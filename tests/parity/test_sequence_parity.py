@@ -1,4 +1,4 @@
-"""With PyTorch's state dict, attention, recurrent and loss modules give its outputs and gradients."""
+"""From one state dict, attention, recurrent and loss modules give PyTorch's results."""
 
 import numpy as np
 import pytest
@@ -93,7 +93,7 @@ LAYERS = [
 ]
 
 PAIR, SHARES, CLASSES = (normal(4, 3), normal(4, 3)), RNG.random((2, 4, 3)), np.array([0, 2, 1, 2])
-WEIGHT = RNG.random(3)
+WEIGHT, SIGNS = RNG.random(3), np.array([1, -1, -1, 1])
 
 LOSSES = [
     case("MSELoss", reduction="sum")(*PAIR),
@@ -107,6 +107,10 @@ LOSSES = [
     case("BCELoss", reduction="sum")(np.array([0, 0, 1, 1, 1e-60]), np.array([0.0, 1, 0, 1, 1])),
     case("BCEWithLogitsLoss", WEIGHT, None, None, "sum", WEIGHT[::-1].copy())(PAIR[0], SHARES[0]),
     case("KLDivLoss", reduction="batchmean", log_target=True)(*PAIR),
+    case("PoissonNLLLoss", False, True, None, 0.1, None, "sum")(SHARES[0], 3 * SHARES[1]),
+    case("MarginRankingLoss", 0.5, reduction="sum")(normal(4), normal(4), SIGNS),
+    case("CosineEmbeddingLoss", -0.5, reduction="sum")(*PAIR, SIGNS),
+    case("TripletMarginLoss", 2.0, 1, 0.01, True, reduction="sum")(*PAIR, SHARES[0]),
     case("GaussianNLLLoss", full=True, eps=0.5, reduction="sum")(*PAIR, SHARES[0]),
 ]
 

@@ -10,7 +10,7 @@ from ..._dtypes import bool_, dtype
 from ..._ops.conversion import converted
 from ..._tensor import Tensor, TensorLike
 from ._dropout import check_probability, dropout
-from ._loss import predicted, spread
+from ._loss.terms import predicted, spread
 
 __all__ = ["scaled_dot_product_attention"]
 

@@ -1,182 +1,26 @@
-"""Losses. `reduction` is "mean", "sum", or "none" to keep each term."""
-
-import math
+"""Losses for predicted classes and probabilities."""
 
 import numpy as np
 
-from ... import _core, _ops
-from ..._convert import operand
-from ..._dtypes import int64
-from ..._ops.conversion import converted
-from ..._shapes import integer
-from ..._tensor import Tensor, TensorLike
+from .... import _core, _ops
+from ...._convert import operand
+from ...._dtypes import int64
+from ...._ops.conversion import converted
+from ...._shapes import integer
+from ...._tensor import Tensor, TensorLike
+from .terms import (
+    REDUCTIONS,
+    check_reduction,
+    need_rows,
+    paired,
+    predicted,
+    reduced,
+    spread,
+    weighed,
+)
 
-__all__ = [
-    "binary_cross_entropy",
-    "binary_cross_entropy_with_logits",
-    "cross_entropy",
-    "gaussian_nll_loss",
-    "huber_loss",
-    "kl_div",
-    "l1_loss",
-    "mse_loss",
-    "nll_loss",
-    "smooth_l1_loss",
-]
-
-REDUCTIONS = ("mean", "sum", "none")
 # PyTorch's floors for the logarithms in `binary_cross_entropy`, and for its gradient's divisor.
 _LEAST_LOG, _LEAST_VARIANCE = -100.0, float(np.float32(1e-12))
-
-
-def check_reduction(
-    op: str,
-    reduction: str,
-    size_average: None = None,
-    reduce: None = None,
-    allowed: tuple[str, ...] = REDUCTIONS,
-) -> None:
-    """Refuses an unknown reduction, and the two flags that `reduction` replaced."""
-    if size_average is not None or reduce is not None:
-        raise ValueError(
-            f"{op}: size_average and reduce are not supported, but got {size_average!r} and "
-            f"{reduce!r}; pass reduction='mean', 'sum' or 'none' by keyword"
-        )
-    if reduction not in allowed:
-        raise ValueError(f"{op}: reduction must be one of {allowed}, not {reduction!r}")
-
-
-def reduced(op: str, terms: Tensor, reduction: str, shares: Tensor | None = None) -> Tensor:
-    """Combines the terms of a loss. A mean divides by the sum of `shares`, or by the count."""
-    if reduction != "mean":
-        return terms if reduction == "none" else terms.sum()
-    _need_rows(op, terms)
-    return terms.mean() if shares is None else terms.sum() / shares.sum()
-
-
-def _need_rows(op: str, terms: Tensor) -> None:
-    if terms.numel() == 0:
-        raise ValueError(
-            f"{op}: the input {terms._shape} has no rows to take the mean of; skip empty batches"
-        )
-
-
-def predicted(op: str, input: TensorLike) -> Tensor:
-    """Returns the input of a loss, which must hold floats."""
-    prediction = operand(input)
-    if not prediction.is_floating_point():
-        raise TypeError(f"{op}: the input must hold floats, not {prediction.dtype}; use float()")
-    return prediction
-
-
-def paired(op: str, input: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor]:
-    """Returns a prediction, and its target in the same dtype and shape."""
-    prediction = predicted(op, input)
-    target = converted(target, prediction.dtype)
-    if target._shape != prediction._shape:
-        raise ValueError(
-            f"{op}: the input has shape {prediction._shape}, but the target has shape "
-            f"{target._shape}; reshape one to match the other"
-        )
-    return prediction, target
-
-
-def spread(op: str, name: str, factor: TensorLike, like: Tensor) -> Tensor:
-    """Returns `factor` in the dtype of `like`, to whose shape it must broadcast."""
-    factor = converted(factor, like.dtype)
-    sizes = zip(factor._shape[::-1], like._shape[::-1], strict=False)
-    if factor.ndim > like.ndim or any(size not in (1, full) for size, full in sizes):
-        raise ValueError(
-            f"{op}: {name} has shape {factor._shape}, which does not broadcast to {like._shape}; "
-            "from the last dimension back, its sizes must be equal or 1"
-        )
-    return factor
-
-
-def _weighed(op: str, terms: Tensor, weight: TensorLike | None) -> Tensor:
-    return terms if weight is None else terms * spread(op, "weight", weight, terms)
-
-
-def _weighted_mean(op: str, terms: Tensor, weight: TensorLike | None, reduction: str) -> Tensor:
-    if weight is None:
-        return reduced(op, terms, reduction)
-    shares = spread(op, "weight", weight, terms).expand(terms._shape)
-    return reduced(op, terms * shares, reduction, shares)
-
-
-def mse_loss(
-    input: TensorLike,
-    target: TensorLike,
-    size_average: None = None,
-    reduce: None = None,
-    reduction: str = "mean",
-    weight: TensorLike | None = None,
-) -> Tensor:
-    """Returns the squared error between `input` and `target`, which have one shape.
-
-    `weight` scales each term, and a mean then divides by the weights' sum.
-    """
-    check_reduction("mse_loss", reduction, size_average, reduce)
-    prediction, target = paired("mse_loss", input, target)
-    return _weighted_mean("mse_loss", (prediction - target).square(), weight, reduction)
-
-
-def l1_loss(
-    input: TensorLike,
-    target: TensorLike,
-    size_average: None = None,
-    reduce: None = None,
-    reduction: str = "mean",
-    weight: TensorLike | None = None,
-) -> Tensor:
-    """Returns the absolute error between `input` and `target`, which have one shape.
-
-    `weight` scales each term, and a mean then divides by the weights' sum.
-    """
-    check_reduction("l1_loss", reduction, size_average, reduce)
-    prediction, target = paired("l1_loss", input, target)
-    return _weighted_mean("l1_loss", (prediction - target).abs(), weight, reduction)
-
-
-def _huber(error: Tensor, delta: float) -> Tensor:
-    slope = error.clamp(-delta, delta)
-    return slope * (error - slope / 2)
-
-
-def huber_loss(
-    input: TensorLike,
-    target: TensorLike,
-    reduction: str = "mean",
-    delta: float = 1.0,
-    weight: TensorLike | None = None,
-) -> Tensor:
-    """Returns half the squared error up to an error of `delta`, and a straight line beyond it.
-
-    `input` and `target` have one shape, and `weight` scales each term.
-    """
-    check_reduction("huber_loss", reduction)
-    if not delta > 0:
-        raise ValueError(f"huber_loss: delta must be positive, not {delta}")
-    prediction, target = paired("huber_loss", input, target)
-    terms = _weighed("huber_loss", _huber(prediction - target, delta), weight)
-    return reduced("huber_loss", terms, reduction)
-
-
-def smooth_l1_loss(
-    input: TensorLike,
-    target: TensorLike,
-    size_average: None = None,
-    reduce: None = None,
-    reduction: str = "mean",
-    beta: float = 1.0,
-) -> Tensor:
-    """Returns the absolute error of two tensors of one shape, rounded off within `beta` of 0."""
-    check_reduction("smooth_l1_loss", reduction, size_average, reduce)
-    if not beta >= 0:
-        raise ValueError(f"smooth_l1_loss: beta must not be negative, but is {beta}")
-    prediction, target = paired("smooth_l1_loss", input, target)
-    error = prediction - target
-    return reduced("smooth_l1_loss", _huber(error, beta) / beta if beta else error.abs(), reduction)
 
 
 def _class_axis(op: str, scores: Tensor) -> int:
@@ -337,7 +181,7 @@ def binary_cross_entropy(
     (log_yes, log_no), fixed = _floored_logs(chance.detach()), truth.detach()
     terms = (fixed - 1) * log_no - fixed * log_yes
     (terms,) = _core.attach_rule(rule, [chance, truth], [terms], [(False, 0), (False, 1)])
-    return reduced(op, _weighed(op, terms, weight), reduction)
+    return reduced(op, weighed(op, terms, weight), reduction)
 
 
 def binary_cross_entropy_with_logits(
@@ -363,7 +207,7 @@ def binary_cross_entropy_with_logits(
         yes = yes * spread(op, "pos_weight", pos_weight, logits)
         tail = tail * (yes + no)
     terms = logits * _ops.where(is_low, -yes, no) + tail
-    return reduced(op, _weighed(op, terms, weight), reduction)
+    return reduced(op, weighed(op, terms, weight), reduction)
 
 
 def kl_div(
@@ -388,32 +232,5 @@ def kl_div(
     terms = chance * _ops.where(never, 0, ratio)
     if reduction != "batchmean":
         return reduced("kl_div", terms, reduction)
-    _need_rows("kl_div", terms)
+    need_rows("kl_div", terms)
     return terms.sum() / (len(terms) if terms.ndim else 1)
-
-
-def gaussian_nll_loss(
-    input: TensorLike,
-    target: TensorLike,
-    var: TensorLike,
-    full: bool = False,
-    eps: float = 1e-6,
-    reduction: str = "mean",
-) -> Tensor:
-    """Returns minus the log-density of `target` under normals of mean `input` and variance `var`.
-
-    `var` is a number, or has the shape of the other two, with sizes of 1 or without the last
-    dimension. It counts as at least `eps`. `full` includes the constant term.
-    """
-    op = "gaussian_nll_loss"
-    check_reduction(op, reduction)
-    mean, target = paired(op, input, target)
-    var = converted(var, mean.dtype)
-    if mean.ndim and var._shape == mean._shape[:-1]:
-        var = var.unsqueeze(-1)
-    var = spread(op, "var", var, mean)
-    _core.require(~(var < 0), f"{op}: var holds a negative value; pass it through softplus or exp")
-    # The floor changes the value alone, so that a variance below it can still grow.
-    var = _ops.where(var < eps, var - var.detach() + eps, var)
-    terms = (var.log() + (mean - target).square() / var) / 2
-    return reduced(op, terms + math.log(math.tau) / 2 if full else terms, reduction)
