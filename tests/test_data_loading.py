@@ -90,6 +90,8 @@ def test_samplers_and_collate_functions():
     assert labels(data.DataLoader(table(), 2, sampler=[3, -1, 3])) == [[3, 9], [3]]
     assert labels(data.DataLoader(table(), batch_sampler=[[1], [5, 0]])) == [[1], [5, 0]]
     assert list(data.DataLoader(table(), 4, collate_fn=len)) == [4, 4, 2]
+    nested = data.DataLoader(table(), 2, sampler=[[0, 1], [2, 3]])
+    assert labels(nested) == [[[0, 1], [2, 3]]]
     assert labels(data.DataLoader(Stream(), None)) == Y.tolist()
     assert sorted(data.SubsetRandomSampler([7, 3, 5])) == [3, 5, 7]
     assert sorted(data.RandomSampler("ab", num_samples=4)) == [0, 0, 1, 1]

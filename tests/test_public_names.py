@@ -4,6 +4,8 @@ import ast
 import importlib
 import inspect
 import pkgutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -41,6 +43,16 @@ def test_public_names_have_docstrings(module):
             if (callable(member) or isinstance(member, property)) and not inspect.getdoc(member):
                 undocumented.append(f"{cls.__name__}.{name}")
     assert undocumented == []
+
+
+def test_one_import_brings_the_subpackages_and_nothing_heavy():
+    script = (
+        "import sys, replaygrad as rg\n"
+        "rg.nn.functional, rg.optim.lr_scheduler, rg.autograd, rg.distributions, rg.utils.data\n"
+        "print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"matplotlib", "safetensors", "torch", "tqdm"} & set(modules)
 
 
 def declared(body):

@@ -6,7 +6,7 @@ from typing import Any, Generic
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import _core, _ops
+from ... import _core
 from ..._random import Generator, stream
 from ..._shapes import integer
 from ..._tensor import Tensor
@@ -88,7 +88,7 @@ class DataLoader(Generic[Item]):
             return (collate(dataset[index]) for index in self.sampler)
         table = _as_table(dataset) if collate is default_collate else None
         if table is not None:
-            return (_rows_of(*table, indices) for indices in self.batch_sampler)
+            return (_rows_of(dataset, *table, indices) for indices in self.batch_sampler)
         return (collate([dataset[index] for index in indices]) for indices in self.batch_sampler)
 
 
@@ -104,7 +104,19 @@ def _as_table(dataset: Any) -> tuple[tuple[Tensor, ...], NDArray[Any] | None] | 
     return None
 
 
-def _rows_of(tensors: tuple[Tensor, ...], rows: NDArray[Any] | None, indices: Any) -> list[Tensor]:
-    chosen = np.asarray(indices) if rows is None else rows[np.asarray(indices)]
+def _rows_of(
+    dataset: Any, tensors: tuple[Tensor, ...], rows: NDArray[Any] | None, indices: Any
+) -> Any:
+    """Returns the batch that `default_collate` would make, with one gather for each tensor."""
+    chosen = np.asarray(indices)
+    if chosen.ndim != 1 or chosen.dtype.kind not in "iu":
+        return default_collate([dataset[index] for index in indices])
+    chosen = chosen if rows is None else rows[chosen]
     index = _core.checked_index("DataLoader", chosen, len(tensors[0]), True)
-    return [_ops.index_select(tensor, 0, index) for tensor in tensors]
+    # The index is checked once for all tensors: index_select would take longer than a small step.
+    batch = []
+    for tensor in tensors:
+        rest = tensor._shape[1:]
+        spread = index._reshape((chosen.size, *[1] * len(rest)))._expand((chosen.size, *rest))
+        batch.append(_core.gather(tensor, 0, spread))
+    return batch
