@@ -16,6 +16,10 @@ MAKERS = [
     partial(optim.SGD, lr=0.1, momentum=0.9, dampening=0.5),
     partial(optim.Adam, lr=0.1, weight_decay=0.1),
     partial(optim.Adam, lr=0.1, amsgrad=True),
+    partial(optim.AdamW, lr=0.1),
+    partial(optim.RMSprop, momentum=0.5, centered=True, weight_decay=0.1),
+    partial(optim.Adagrad, lr_decay=0.1, initial_accumulator_value=1),
+    optim.Adadelta,
 ]
 modes = pytest.mark.parametrize("wrap", [lambda f: f, rg.compile], ids=["eager", "compiled"])
 
@@ -60,6 +64,81 @@ class Momentum(optim.Optimizer):
                 velocity = self.state[parameter]["velocity"]
                 velocity.mul_(group["momentum"]).add_(parameter.grad)
                 parameter.add_(velocity, alpha=-group["lr"])
+
+
+class OwnAdam(optim.Optimizer):
+    """Adam, in the way that PyTorch's users write an optimizer."""
+
+    def __init__(self, params, lr=1e-3, betas=(0.9, 0.999), eps=1e-8):
+        super().__init__(params, dict(lr=lr, betas=betas, eps=eps))
+        for group in self.param_groups:
+            for p in group["params"]:
+                state = self.state[p]
+                state["step"] = rg.zeros((), dtype=rg.float64)
+                state["exp_avg"], state["exp_avg_sq"] = rg.zeros_like(p), rg.zeros_like(p)
+
+    def __setstate__(self, state):
+        super().__setstate__(state)
+
+    @rg.no_grad()
+    def step(self, closure=None):
+        for group in self.param_groups:
+            beta1, beta2 = group["betas"]
+            for p in group["params"]:
+                if p.grad is None:
+                    continue
+                grad, state = p.grad.data, self.state[p]
+                state["step"] += 1
+                state["exp_avg"].lerp_(grad, 1 - beta1)
+                state["exp_avg_sq"].mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
+                size = (
+                    (state["exp_avg_sq"] / (1 - beta2 ** state["step"])).sqrt().add_(group["eps"])
+                )
+                p.addcdiv_(
+                    state["exp_avg"] / (1 - beta1 ** state["step"]), size, value=-group["lr"]
+                )
+
+
+def retuned(optimizer, wrap):
+    """Returns a step and its path while every float setting that is in use keeps changing."""
+    step, group, points = wrap(stepper(optimizer)), optimizer.param_groups[0], []
+    for _ in range(5):
+        group.update({key: 0.9 * value for key, value in group.items() if type(value) is float})
+        if "betas" in group:
+            group["betas"] = tuple(0.9 * beta for beta in group["betas"])
+        points.append(step().numpy())
+    return step, points
+
+
+@pytest.mark.parametrize(
+    ("make", "reference"), [*zip(MAKERS, MAKERS, strict=True), (OwnAdam, optim.Adam)]
+)
+def test_changing_every_hyperparameter_needs_one_trace(make, reference):
+    step, found = retuned(make(weights()), rg.compile)
+    np.testing.assert_allclose(found, retuned(reference(weights()), lambda f: f)[1], rtol=1e-12)
+    assert step.stats().traces == 1
+
+
+@pytest.mark.parametrize(
+    "make", [optim.AdamW, partial(optim.Adam, amsgrad=True), optim.RMSprop, optim.Adadelta]
+)
+def test_a_weight_decay_may_start_from_zero_with_one_trace(make):
+    def run(wrap):
+        optimizer = make(weights(), weight_decay=0)
+        step = wrap(stepper(optimizer))
+        path(step), optimizer.param_groups[0].update(weight_decay=0.5)
+        return step, path(step)
+
+    step, found = run(rg.compile)
+    np.testing.assert_allclose(found, run(lambda f: f)[1], rtol=1e-12)
+    assert step.stats().traces == 1
+
+
+def test_named_parameters_keep_their_names():
+    layer = nn.Linear(1, 1)
+    optimizer = optim.AdamW(layer.named_parameters())
+    assert optimizer.param_groups[0]["params"][1] is layer.bias
+    assert optimizer.state_dict()["param_groups"][0]["param_names"] == ["weight", "bias"]
 
 
 class LazyMomentum(optim.Optimizer):
@@ -108,7 +187,7 @@ def through_state_dict(optimizer):
 
 
 @modes
-@pytest.mark.parametrize("make", [*MAKERS, partial(Momentum, lr=0.1)])
+@pytest.mark.parametrize("make", [*MAKERS, partial(Momentum, lr=0.1), OwnAdam])
 @pytest.mark.parametrize(
     "duplicate", [through_state_dict, copy.deepcopy, lambda o: pickle.loads(pickle.dumps(o))]
 )
@@ -186,6 +265,9 @@ def test_a_changed_group_counts(change):
         (lambda: optim.SGD(weights(), lr="0.1"), TypeError),
         (lambda: optim.Adam(weights(), lr=float("nan")), ValueError),
         (lambda: optim.Adam(weights(), betas=(0.9, 1)), ValueError),
+        (lambda: optim.RMSprop(weights(), alpha=-1), ValueError),
+        (lambda: optim.Adagrad(weights(), lr_decay=-1), ValueError),
+        (lambda: optim.Adadelta(weights(), rho=2), ValueError),
     ],
 )
 def test_bad_arguments_are_refused(make, error):

@@ -144,6 +144,28 @@ def test_a_nonfinite_gradient_is_named():
         step(X * 0, Y)
 
 
+class Tracker(nn.Linear):
+    def __init__(self):
+        super().__init__(3, 4)
+        self.register_buffer("energy", rg.zeros(()))
+        self.register_buffer("floor", rg.tensor(-math.inf))
+
+    def forward(self, x):
+        self.energy += x.square().sum()
+        return super().forward(x.tanh()).maximum(self.floor)
+
+
+@pytest.mark.parametrize("make", [Tracker, lambda: nn.Sequential(nn.BatchNorm1d(3), Tracker())])
+def test_a_nonfinite_running_statistic_is_named_and_changes_nothing(make):
+    model = make()
+    step = rg.TrainStep(model, F.cross_entropy, optim.SGD(model.parameters()))
+    step(X, Y)
+    before = state_of(step)
+    with pytest.raises(FloatingPointError, match=r"running statistic (energy|0.running_var)"):
+        step(X * 1e25, Y)
+    np.testing.assert_array_equal(state_of(step), before)
+
+
 def test_all_arguments_but_the_last_go_to_the_model():
     class Difference(nn.Linear):
         def forward(self, a, b):

@@ -108,9 +108,9 @@ class _Rule:
                 continue
             self._saved.append(True)
         attached = _core.attach_rule(self, inputs, outputs, kept)
-        for place, output in zip(self._outputs, attached, strict=True):
+        for place, tracked in zip(self._outputs, attached, strict=True):
             is_dirty = _place(results[place], ctx._dirty) is not None
-            results[place] = results[place].copy_(output) if is_dirty else output
+            results[place] = results[place].copy_(tracked) if is_dirty else tracked
 
     def detach_others(self, results: list[Any]) -> None:
         """Cuts the history of the results that carry no gradient."""

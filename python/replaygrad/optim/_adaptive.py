@@ -65,11 +65,11 @@ class RMSprop(_Adaptive):
             (mean,) = self._state_of(parameter, group, "grad_avg")
             # Rounding can take the variance of a steady gradient below zero.
             spread = (spread - _blend(mean, grad, group["alpha"]).square()).relu()
-        move = grad / (spread.sqrt() + group["eps"])
+        move: Tensor = grad / (spread.sqrt() + group["eps"])
         if group["momentum"] != 0:
             (velocity,) = self._state_of(parameter, group, "momentum_buffer")
             move = velocity.copy_(group["momentum"] * velocity + move)
-        return move * group["lr"]
+        return move.mul(group["lr"])
 
 
 class Adagrad(_Adaptive):
@@ -104,7 +104,7 @@ class Adagrad(_Adaptive):
         total, step = self._state_of(parameter, group, "sum", "step")
         rate: Tensor = group["lr"] / (1 + step * group["lr_decay"])
         step.add_(1)
-        return rate * (grad / (total.add_(grad * grad).sqrt() + group["eps"]))
+        return rate.mul(grad / (total.add_(grad * grad).sqrt() + group["eps"]))
 
 
 class Adadelta(_Adaptive):
@@ -141,4 +141,4 @@ class Adadelta(_Adaptive):
         step.add_(1)
         move: Tensor = (moved + eps).sqrt() / (_blend(square, grad * grad, rho) + eps).sqrt() * grad
         _blend(moved, move * move, rho)
-        return move * group["lr"]
+        return move.mul(group["lr"])

@@ -86,7 +86,7 @@ def _direction(state: dict[str, Any], grad: Tensor) -> Tensor:
     for change, move, scale in reversed(history):
         weights.append(scale * _dot(move, direction))
         direction = direction - change * weights[-1]
-    direction = direction * state["H_diag"]
+    direction = direction * float(state["H_diag"])
     for change, move, scale in history:
         direction = direction + move * (weights.pop() - scale * _dot(change, direction))
     return direction

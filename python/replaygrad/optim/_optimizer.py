@@ -197,7 +197,7 @@ class Optimizer(context.Watched):
             )
         settings, states = [], {}
         for own, saved in zip(self._groups, state_dict["param_groups"], strict=True):
-            settings.append(self._checked({**own, **copy.deepcopy(saved), "params": own["params"]}))
+            settings.append(self._loaded({**own, **copy.deepcopy(saved), "params": own["params"]}))
             for parameter, number in zip(own["params"], saved["params"], strict=True):
                 state = state_dict["state"].get(number, {})
                 if state or parameter in self.state:
@@ -212,6 +212,13 @@ class Optimizer(context.Watched):
             own.update(new)
         for parameter, state in states.items():
             self._adopt(parameter, state)
+
+    def _loaded(self, group: dict[str, Any]) -> dict[str, Any]:
+        # A schedule can end just below zero, as a linear cycle does, and its last state must load.
+        rate = group.get("lr")
+        if "initial_lr" in group and isinstance(rate, float) and rate < 0:
+            return {**self._checked({**group, "lr": 0.0}), "lr": rate}
+        return self._checked(group)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Subclasses written for PyTorch extend this method.
@@ -232,9 +239,8 @@ def descent_gradient(parameter: Tensor, group: dict[str, Any], decays: bool = Tr
     grad = parameter.grad
     assert grad is not None
     grad = -grad if group["maximize"] else grad
-    if decays and group["weight_decay"] != 0:
-        grad = grad + parameter * group["weight_decay"]
-    return grad
+    # A decay of zero is applied too, as in Adam's kernel, so that raising it needs no new trace.
+    return grad.add(parameter * group["weight_decay"]) if decays else grad
 
 
 def check_range(group: dict[str, Any], *names: str, below: float = float("inf")) -> None:

@@ -55,7 +55,8 @@ class SGD(Optimizer):
     def _update(self, group: dict[str, Any], parameters: list[Tensor]) -> None:
         lr, momentum, dampening = group["lr"], group["momentum"], group["dampening"]
         for parameter in parameters:
-            grad = descent_gradient(parameter, group)
+            # Plain SGD is so cheap that an idle decay would show, so it gets a plan without one.
+            grad = descent_gradient(parameter, group, group["weight_decay"] != 0)
             if momentum != 0:
                 velocity, started = self._state_of(parameter, group, "momentum_buffer", "_started")
                 # The first gradient is taken whole.

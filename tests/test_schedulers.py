@@ -1,0 +1,160 @@
+"""Schedulers: resuming, their place outside a compiled step, and bad arguments."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+import replaygrad as rg
+from replaygrad.optim import lr_scheduler as lib
+from schedules import SCHEDULES, ScheduledRun
+
+each_schedule = pytest.mark.parametrize("schedule", SCHEDULES)
+
+
+def optimizer(lr=1.0):
+    return rg.optim.Adagrad([rg.nn.Parameter(rg.ones(1))], lr=lr)
+
+
+def rates(scheduler, count):
+    return [(scheduler.get_last_lr()[0], scheduler.step())[0] for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda o: lib.StepLR(o, 2, 0.5), [1, 1, 0.5, 0.5, 0.25]),
+        (lambda o: lib.CosineAnnealingLR(o, 2), [1, 0.5, 0, 0.5, 1]),
+        (lambda o: lib.LinearLR(o, 0.0, 1.0, 4), [0, 0.25, 0.5, 0.75, 1, 1]),
+        (lambda o: lib.ConstantLR(o, 0.0, 2), [0, 0, 1, 1]),
+        (
+            lambda o: lib.SequentialLR(o, [lib.ConstantLR(o), chain_of_halves(o)], [2]),
+            [1 / 3, 1 / 3, 1, 0.25, 0.0625],
+        ),
+        (
+            lambda o: lib.SequentialLR(o, [lib.ConstantLR(o), sequence_of_halves(o)], [1]),
+            [1 / 3, 1, 0.5, 1, 0.5, 0.25],
+        ),
+    ],
+)
+@pytest.mark.parametrize("kind", [int, float, rg.tensor])
+def test_rates_follow_the_formula(make, expected, kind):
+    found = rates(make(optimizer(kind(1.0))), len(expected))
+    np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-15)
+
+
+def chain_of_halves(o):
+    return lib.ChainedScheduler([lib.ExponentialLR(o, 0.5), lib.ExponentialLR(o, 0.5)])
+
+
+def sequence_of_halves(o):
+    return lib.SequentialLR(o, [lib.ExponentialLR(o, 0.5), lib.ExponentialLR(o, 0.5)], [2])
+
+
+def test_a_step_may_name_its_epoch():
+    scheduler = lib.StepLR(optimizer(), 2, 0.5)
+    scheduler.step(np.int64(5))
+    assert rates(scheduler, 2) == [0.25, 0.125]
+
+
+@each_schedule
+@pytest.mark.parametrize("stop", [0, 7, 20])
+def test_plain_state_resumes_bit_for_bit(schedule, stop):
+    first, second = ScheduledRun(rg, schedule, "Adam"), ScheduledRun(rg, schedule, "Adam")
+    first.train(range(stop))
+    for weight, source in zip(second.weights, first.weights, strict=True):
+        weight.data.copy_(source.detach())
+    second.optimizer.load_state_dict(first.optimizer.state_dict())
+    saved = first.scheduler.state_dict()
+    expected = first.train(range(stop, 40))
+    assert json.loads(json.dumps(saved)) == saved
+    second.scheduler.load_state_dict(saved)
+    assert second.train(range(stop, 40)) == expected
+
+
+def test_a_pickle_carries_on_alike():
+    scheduler = sequence_of_halves(optimizer())
+    scheduler.step()
+    assert rates(pickle.loads(pickle.dumps(scheduler)), 4) == rates(scheduler, 4)
+
+
+@pytest.mark.parametrize("donor", ["step", "three in sequence", "chain in sequence"])
+def test_the_state_of_another_kind_is_refused_whole(donor):
+    run, other = ScheduledRun(rg, "warm-up and cosine"), ScheduledRun(rg, donor)
+    other.train(range(3))
+    before = run.scheduler.state_dict()
+    with pytest.raises(ValueError, match="saved"):
+        run.scheduler.load_state_dict(other.scheduler.state_dict())
+    assert run.scheduler.state_dict() == before
+
+
+@each_schedule
+def test_a_step_inside_a_compiled_function_is_refused(schedule):
+    run, twin = ScheduledRun(rg, schedule), ScheduledRun(rg, schedule)
+    metric = [1.0] * schedule.startswith("plateau")
+
+    @rg.compile
+    def step():
+        run.update()
+        run.scheduler.step(*metric)
+
+    with pytest.raises(rg.TraceError, match=r"(?s)outside the function.*step\(\*metric\)"):
+        step()
+    assert run.train(range(3)) == twin.train(range(3))
+
+
+def test_a_compiled_function_reads_the_latest_rate_with_one_trace():
+    scheduler = lib.ExponentialLR(optimizer(), 0.5)
+    scale = rg.compile(lambda x: x * scheduler.get_last_lr()[0])
+    assert [(scale(rg.ones(1)).item(), scheduler.step())[0] for _ in range(3)] == [1, 0.5, 0.25]
+    assert scale.stats().traces == 1
+
+
+def test_a_cycle_refuses_a_step_past_its_end():
+    scheduler = lib.OneCycleLR(optimizer(), 1.0, 10, cycle_momentum=False)
+    rates(scheduler, 10)
+    with pytest.raises(ValueError, match="total_steps"):
+        scheduler.step()
+    assert scheduler.last_epoch == 10
+
+
+def test_the_state_at_the_end_of_a_linear_cycle_loads():
+    scheduler = lib.OneCycleLR(optimizer(), 1.0, 10, anneal_strategy="linear", cycle_momentum=False)
+    rates(scheduler, 10)
+    other = optimizer()
+    other.load_state_dict(scheduler.optimizer.state_dict())
+    assert other.param_groups[0]["lr"] == scheduler.get_last_lr()[0] < 0
+
+
+def test_a_plateau_takes_a_tensor_and_follows_added_groups():
+    scheduler = lib.ReduceLROnPlateau(optimizer(), factor=0.5, patience=0)
+    scheduler.optimizer.add_param_group({"params": [rg.nn.Parameter(rg.ones(1))], "lr": 4.0})
+    for metric in (1.0, np.nan, 0.5):
+        scheduler.step(rg.tensor(metric, requires_grad=True))
+    assert scheduler.get_last_lr() == [0.5, 2]
+
+
+@pytest.mark.parametrize(
+    ("make", "error"),
+    [
+        (lambda o: lib.StepLR(o.param_groups, 1), TypeError),
+        (lambda o: lib.StepLR(o, 0), ValueError),
+        (lambda o: lib.StepLR(o, "3"), TypeError),
+        (lambda o: lib.StepLR(o, 3, last_epoch=4), KeyError),
+        (lambda o: lib.LinearLR(o, 1.5), ValueError),
+        (lambda o: lib.CosineAnnealingLR(o, 0), ValueError),
+        (lambda o: lib.LambdaLR(o, 0.5), TypeError),
+        (lambda o: lib.LambdaLR(o, [abs, abs]), ValueError),
+        (lambda o: lib.OneCycleLR(o, 0.1, epochs=3), ValueError),
+        (lambda o: lib.OneCycleLR(o, 0.1, 10), ValueError),
+        (lambda o: lib.ReduceLROnPlateau(o, "least"), ValueError),
+        (lambda o: lib.ReduceLROnPlateau(o, factor=1.0), ValueError),
+        (lambda o: lib.SequentialLR(o, [lib.StepLR(o, 1)], [3]), ValueError),
+        (lambda o: lib.SequentialLR(o, [lib.StepLR(optimizer(), 1)], []), ValueError),
+        (lambda o: lib.ChainedScheduler([lib.ReduceLROnPlateau(o)]), ValueError),
+    ],
+)
+def test_a_bad_schedule_is_refused(make, error):
+    with pytest.raises(error, match=r"LR|Scheduler"):
+        make(optimizer())
