@@ -146,3 +146,103 @@ def test_sequential_indexes_slices_and_appends():
     assert list(model) == [d, b, c]
     with pytest.raises(IndexError):
         model[3]
+
+
+def test_module_list_edits_keep_the_names_in_order():
+    a, b, c, d = (nn.Linear(1, 1, bias=False) for _ in range(4))
+    layers = nn.ModuleList(iter([a, b])) + nn.ModuleList([c])
+    layers.insert(-1, d)
+    assert layers.pop(0) is a and list(layers) == [b, d, c]
+    assert list(layers.state_dict()) == ["0.weight", "1.weight", "2.weight"]
+    assert list(reversed(layers[1:])) == [c, d] and type(layers[1:]) is nn.ModuleList
+    with pytest.raises(TypeError, match="Module"):
+        layers.insert(0, "relu")
+    assert list(layers) == [b, d, c]
+
+
+def test_module_dict_acts_as_a_dict():
+    a, b = nn.ReLU(), nn.Tanh()
+    heads = nn.ModuleDict([("a", a)])
+    heads.update(nn.ModuleDict({"b": b}))
+    assert dict(heads.items()) == {"a": a, "b": b} and heads.b is b and "training" not in heads
+    del heads["a"]
+    assert list(heads) == ["b"]
+    with pytest.raises(KeyError):
+        heads["a"]
+    with pytest.raises(ValueError, match="keys"):
+        heads["keys"] = a
+    heads.clear()
+    assert not heads
+
+
+def test_parameter_containers_train_and_show_their_items():
+    listed, named = nn.ParameterList([np.ones((2, 3))]), nn.ParameterDict({"gain": [2.0]})
+    (listed[0] * named["gain"]).sum().backward()
+    assert [p.grad.sum().item() for p in nn.ModuleList([listed, named]).parameters()] == [12, 6]
+    assert "(0): Parameter containing: [replaygrad.float64 of size 2x3]" in repr(listed)
+    assert named.get("loss") is None
+
+
+def test_compiled_function_sees_a_container_change():
+    layers = nn.ModuleList([nn.ReLU()])
+    last = rg.compile(lambda x: layers[-1](x))
+    assert last(rg.tensor(-1.0)).item() == 0
+    layers.append(nn.Identity())
+    assert last(rg.tensor(-1.0)).item() == -1
+    layers.pop(-1)
+    assert last(rg.tensor(-1.0)).item() == 0
+
+
+def test_members_are_found_by_dotted_name():
+    model = nn.Sequential(Net())
+    assert model.get_submodule("") is model and model.get_submodule("0.first") is model[0].first
+    assert model.get_parameter("0.first.bias") is model[0].first.bias
+    assert model.get_buffer("0.scale") is model[0].scale
+    with pytest.raises(AttributeError, match="Net has no parameter 'scale'"):
+        model.get_parameter("0.scale")
+    with pytest.raises(AttributeError, match="no module 'third'"):
+        model.get_submodule("0.third.weight")
+
+
+def test_hooks_run_in_order_and_may_replace_values():
+    layer, seen = nn.Identity(), []
+    layer.register_forward_pre_hook(lambda module, args: args[0] + 1)
+    layer.register_forward_pre_hook(lambda module, args: (args[0] * 10,), prepend=True)
+    layer.register_forward_hook(lambda *call: seen.append(call))
+    with layer.register_forward_hook(lambda module, args, output: -output) as handle:
+        assert layer(2) == -21
+    handle.remove()
+    assert layer(3) == 31
+    assert seen == [(layer, (21,), 21), (layer, (31,), 31)]
+
+
+def test_hooks_can_see_keyword_arguments():
+    layer = nn.Identity()
+    layer.register_forward_pre_hook(lambda m, a, k: (a, {"input": k["x"]}), with_kwargs=True)
+    layer.register_forward_hook(lambda m, a, k, output: (k, output), with_kwargs=True)
+    assert layer(x=1) == ({"input": 1}, 1)
+
+
+def test_copied_handle_removes_the_copys_hook():
+    layer = nn.Identity()
+    layer.handle = layer.register_forward_hook(lambda module, args, output: "hooked")
+    twin = copy.deepcopy(layer)
+    assert twin(1) == "hooked"
+    twin.handle.remove()
+    assert (layer(1), twin(1)) == ("hooked", 1)
+
+
+def test_compiled_model_notices_hooks_come_and_go():
+    model, x, factor = nn.Sequential(nn.ReLU()), rg.tensor(1.0), 2
+    compiled = rg.compile(model)
+    assert compiled(x).item() == 1
+    after = model[0].register_forward_hook(lambda module, args, output: output * factor)
+    assert compiled(x).item() == 2
+    before = model.register_forward_pre_hook(lambda module, args: args[0] + 4)
+    assert compiled(x).item() == 10
+    factor = 3
+    assert compiled(x).item() == 15
+    after.remove()
+    assert compiled(x).item() == 5
+    before.remove()
+    assert compiled(x).item() == 1

@@ -23,6 +23,15 @@ def conv(name, image, weight, **settings):
     return Row(f"conv2d-{name}", functional("conv2d", **settings), image, weight, weight[:1])
 
 
+def conv1d(name, sequence, weight, **settings):
+    return Row(f"conv1d-{name}", functional("conv1d", **settings), sequence, weight, weight[:1])
+
+
+def transposed(name, input, weight, **settings):
+    op, bias = f"conv_transpose{len(weight) - 2}d", (weight[1] * settings.get("groups", 1),)
+    return Row(f"{op}-{name}", functional(op, **settings), input, weight, bias)
+
+
 def entropy(name, logits, target, **settings):
     return [
         Row(
@@ -66,6 +75,22 @@ ROWS = [
     conv("unbatched", (2, 5, 5), (3, 2, 3, 3)),
     conv("no-images", (0, 2, 5, 5), (3, 2, 3, 3)),
     conv("width-equals-channels", (2, 3, 5, 3), (4, 3, 2, 2)),
+    conv1d("plain", (2, 3, 9), (4, 3, 3)),
+    conv1d("strided", (2, 4, 11), (6, 2, 3), stride=2, padding=2, dilation=2, groups=2),
+    conv1d("same-unbatched", (2, 6), (3, 2, 4), padding="same"),
+    conv1d("no-rows", (0, 2, 5), (3, 2, 3)),
+    transposed("plain", (2, 3, 4, 5), (3, 2, 3, 3)),
+    transposed("doubling", (2, 3, 3, 3), (3, 17, 4, 4), stride=2, padding=1),
+    transposed("one-pixel", (2, 5, 1, 1), (5, 3, 4, 4)),
+    transposed(
+        "oblong", (1, 2, 3, 4), (2, 3, 2, 3), stride=(3, 2), padding=(0, 2), output_padding=(2, 1)
+    ),
+    transposed("dilated", (1, 4, 3, 3), (4, 3, 2, 2), dilation=3, output_padding=2, groups=2),
+    transposed("unbatched", (2, 3, 3), (2, 3, 2, 2), stride=2),
+    transposed("no-images", (0, 2, 3, 3), (2, 3, 2, 2)),
+    transposed("strided", (2, 3, 5), (3, 2, 3), stride=2, padding=1, output_padding=1),
+    transposed("unbatched", (4, 5), (4, 1, 3), groups=4, dilation=2),
+    Row("bilinear", functional("bilinear"), (2, 3, 4), (2, 3, 5), (6, 4, 5), (6,)),
     Row(
         "conv2d-permuted",
         lambda lib, x, w: lib.nn.functional.conv2d(x.permute(0, 3, 1, 2), w.mT),

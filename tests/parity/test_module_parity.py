@@ -23,6 +23,11 @@ def build(lib):
     )
     model.head = nn.Linear(3, 2)
     model.again = model.head
+    model.blocks = nn.ModuleList([nn.Linear(2, 2), nn.Linear(2, 2), nn.BatchNorm1d(2), None])
+    model.blocks.insert(1, nn.Tanh())
+    model.blocks += [nn.ReLU(), nn.ReLU()]
+    del model.blocks[0]
+    model.heads = nn.ModuleDict({"value": nn.Linear(2, 1), "policy": nn.Sequential(nn.PReLU())})
     model.gain = nn.Parameter(lib.ones(3))
     model.register_parameter("absent", None)
     return model
@@ -41,6 +46,17 @@ VIEWS = {
 @pytest.mark.parametrize("view", VIEWS)
 def test_model_reads_as_pytorchs(view):
     assert VIEWS[view](build(rg)) == VIEWS[view](build(torch))
+
+
+def test_parameter_containers_have_pytorchs_keys():
+    def keys(lib):
+        model = lib.nn.Module()
+        model.list = lib.nn.ParameterList([lib.ones(1), lib.nn.Parameter(lib.ones(2))])
+        model.dict = lib.nn.ParameterDict({"b": lib.ones(3), "a": lib.ones(4)})
+        model.dict["A"] = lib.ones(5)
+        return VIEWS["state_dict"](model)
+
+    assert keys(rg) == keys(torch)
 
 
 @pytest.mark.parametrize("norm_type", [1, 2, 3, math.inf])

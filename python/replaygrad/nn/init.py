@@ -196,7 +196,7 @@ def sparse_(
 
 
 def _normal_between(low: float, high: float, count: int, generator: Generator | None) -> Tensor:
-    """Tries `count` times for a standard normal number in [low, high], and returns the successes."""
+    """Tries `count` times for a standard normal number in [low, high]; returns the successes."""
     if low <= -1 and high >= 1:
         tries = _ops.randn(count, dtype=float64, generator=generator)
         return tries[(tries >= low) & (tries <= high)]

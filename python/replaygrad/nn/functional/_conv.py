@@ -7,7 +7,7 @@ from ..._convert import operand
 from ..._shapes import integer, repeated
 from ..._tensor import Tensor, TensorLike
 from ._input import as_images, check_spatial, floats, shaped_like
-from ._windows import Sizes
+from ._windows import Sizes, windows_over
 
 __all__ = ["conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d"]
 
@@ -88,6 +88,8 @@ def conv1d(
     strides = repeated("conv1d", "stride", stride, 1, 1)
     dilations = repeated("conv1d", "dilation", dilation, 1, 1)
     pads = padding_of("conv1d", padding, filters._shape[2:], strides, dilations)
+    # The kernel would report a misfit in terms of images.
+    windows_over("conv1d", [x._shape[-1] + sum(pads[0])], filters._shape[2:], strides, 0, dilations)
     settings = [1, *strides], [(0, 0), *pads], [1, *dilations], groups
     return shaped_like(_core.conv2d(as_images(x, 1), as_images(filters, 1), bias, settings), x, 1)
 
