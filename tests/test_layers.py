@@ -283,3 +283,8 @@ def test_float_indices_are_refused_with_the_mend():
 def test_softmax_warns_when_it_has_to_guess_the_dimension():
     with pytest.warns(UserWarning, match="pass dim"):
         assert nn.Softmax()(np.zeros((1, 2))).tolist() == [[0.5, 0.5]]
+
+
+@pytest.mark.parametrize(("stride", "size"), [(np.int64(1), 3), (np.array([1, 1]), 3), ([], 2)])
+def test_pooling_stride_may_come_from_numpy_or_be_empty(stride, size):
+    assert F.max_pool2d(IMAGES, 2, stride).shape == (2, 3, size, size)

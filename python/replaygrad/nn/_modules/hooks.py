@@ -22,12 +22,12 @@ class RemovableHandle:
     """Removes a hook, by `remove()` or at the end of a `with` block."""
 
     def __init__(self, owner: Hooked | None, hook: _Hook) -> None:
-        self._owner = None if owner is None else weakref.ref(owner)
+        self._owner = (lambda: None) if owner is None else weakref.ref(owner)
         self._hook = hook
 
     def remove(self) -> None:
         """Removes the hook, if it is still there."""
-        owner = self._owner and self._owner()
+        owner = self._owner()
         if owner is not None:
             owner._hooks = tuple(hook for hook in owner._hooks if hook is not self._hook)
 
@@ -39,7 +39,7 @@ class RemovableHandle:
 
     def __reduce__(self) -> tuple[object, ...]:
         # A handle that is copied along with its model must remove the copy's hook.
-        return RemovableHandle, (self._owner and self._owner(), self._hook)
+        return RemovableHandle, (self._owner(), self._hook)
 
 
 class Hooked(context.Watched):

@@ -79,4 +79,4 @@ def one_hot(tensor: TensorLike, num_classes: int = -1) -> Tensor:
             raise ValueError("one_hot: there are no labels to count classes in; pass num_classes")
         classes = max(int(labels.amax()) + 1, 1)
     labels = _core.checked_index("one_hot", labels, classes, False)
-    return (labels.unsqueeze(-1) == _ops.arange(classes)).long()
+    return labels.unsqueeze(-1).eq(_ops.arange(classes)).long()

@@ -134,10 +134,17 @@ def group_norm(
         raise ValueError(
             f"group_norm: num_groups={groups} must divide the {channels} channels of {x._shape}"
         )
-    # Splitting the channels, and merging nothing, is a view in any layout.
-    grouped = x._reshape([rows, groups, channels // groups, *rest])
-    centred, _, variance = _moments(grouped, range(2, grouped.ndim))
-    return _affine((centred * (variance + eps).rsqrt())._reshape(x._shape), scale, shift)
+
+    def group_mean(values: Tensor) -> Tensor:
+        """Gives each channel its group's mean. Passes over whole pixels suit channels-last data."""
+        means = values.mean(range(2, x.ndim)) if rest else values
+        grouped = means._reshape([rows, groups, channels // groups])
+        shared = grouped.mean(2, keepdim=True)._expand(grouped._shape)
+        return shared._reshape([rows, channels] + [1] * len(rest))
+
+    centred = x - group_mean(x)
+    factors = _affine((group_mean(centred.square()) + eps).rsqrt(), scale, None)
+    return _affine(centred, factors, shift)
 
 
 def _last_dims(

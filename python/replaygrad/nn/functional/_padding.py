@@ -35,7 +35,7 @@ def _with_own_values(x: Tensor, dim: int, before: int, after: int, mode: str) ->
     if not size or max(before, after) > most or size + before + after < 1:
         raise ValueError(
             f"pad: mode {mode!r} cannot pad dimension {dim} of {x._shape} by ({before}, {after}); "
-            f"add at most {max(most, 0)} a side to a dimension that is not empty, and leave some"
+            f"add at most {max(most, 0)} on a side, and neither start nor end with a size of 0"
         )
     places = _ops.arange(-before, size + after)
     if mode == "reflect":

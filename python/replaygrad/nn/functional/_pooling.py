@@ -43,7 +43,7 @@ def _windows(
     ceil_mode: bool,
 ) -> list[Window]:
     """Returns the windows down and across. A sequence is an image of one row."""
-    steps = kernel_size if stride is None or stride in ((), []) else stride
+    steps = kernel_size if stride is None or not np.size(stride) else stride
     windows = windows_over(op, sizes, kernel_size, steps, padding, dilation, ceil_mode)
     if any(window.padding > window.taps // 2 for window in windows):
         raise ValueError(f"{op}: padding {padding} must be at most half the kernel {kernel_size}")

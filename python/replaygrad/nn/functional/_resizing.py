@@ -45,7 +45,8 @@ def _nearest(x: Tensor, dim: int, new: int, step: float, offset: float) -> Tenso
 
 def _cubic_weight(distance: NDArray[Any]) -> NDArray[Any]:
     near = ((_SHARPNESS + 2) * distance - (_SHARPNESS + 3)) * distance**2 + 1
-    return np.where(distance <= 1, near, _SHARPNESS * (distance - 1) * (distance - 2) ** 2)
+    far = _SHARPNESS * (distance - 1) * (distance - 2) ** 2
+    return np.asarray(np.where(distance <= 1, near, far))
 
 
 def _blended(x: Tensor, dim: int, positions: NDArray[Any], is_cubic: bool) -> Tensor:
