@@ -26,7 +26,9 @@ class Transformer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.characters = nn.Embedding(len(ALPHABET), WIDTH)
-        self.positions = nn.Parameter(rg.randn(CONTEXT, WIDTH))
+        # Small embeddings, which Adam's steps can reshape within a short run.
+        nn.init.normal_(self.characters.weight, std=0.1)
+        self.positions = nn.Parameter(0.1 * rg.randn(CONTEXT, WIDTH))
         self.blocks = nn.ModuleList(
             nn.TransformerEncoderLayer(
                 WIDTH, 4, 4 * WIDTH, 0.0, activation="gelu", batch_first=True, norm_first=True
