@@ -9,11 +9,14 @@ use super::{Address, Kernel, Request};
 use crate::error::Result;
 use crate::tensor::DType;
 
+/// The counters that are worked on side by side.
+const RUN: usize = 64;
+
 #[inline(always)]
-fn threefry(key: u64, counter: u64) -> [u32; 2] {
+fn threefry(key: u64, counter: [u32; 2]) -> [u32; 2] {
     let (low, high) = (key as u32, (key >> 32) as u32);
     let keys = [low, high, low ^ high ^ 0x1bd1_1bda];
-    let mut x = [(counter as u32).wrapping_add(low), ((counter >> 32) as u32).wrapping_add(high)];
+    let mut x = [counter[0].wrapping_add(low), counter[1].wrapping_add(high)];
     macro_rules! rounds {
         ($group:literal: $($rotation:literal)+) => {
             $(x[0] = x[0].wrapping_add(x[1]);
@@ -28,6 +31,13 @@ fn threefry(key: u64, counter: u64) -> [u32; 2] {
     rounds!(4: 17 29 16 24);
     rounds!(5: 13 15 26 6);
     x
+}
+
+/// The halves of `start + offset`. Counting in halves keeps every lane of a vector 32 bits wide.
+#[inline(always)]
+fn counter(start: u64, offset: u32) -> [u32; 2] {
+    let low = (start as u32).wrapping_add(offset);
+    [low, ((start >> 32) as u32).wrapping_add(u32::from(low < offset))]
 }
 
 #[inline(always)]
@@ -52,17 +62,25 @@ impl<L: Level> Kernel for Draws<L> {
         let (result, len) = (operands[1], self.len);
         // SAFETY: the state is two integers.
         let [key, first] = unsafe { *operands[0].at::<[u64; 2]>(0) };
-        let draw = |index: usize| threefry(key, first.wrapping_add(index as u64));
+        let draw = |index: usize| threefry(key, counter(first.wrapping_add(index as u64), 0));
         let whole = len * self.dtype.size() / 8;
-        Cuts::for_work(whole, 64, 6 * whole).run(|counters| {
+        Cuts::for_work(whole, RUN, 5 * whole).run(|counters| {
             macro_rules! fill {
                 ($T:ty, |$low:ident, $high:ident| $value:expr) => {{
                     // SAFETY: each counter has 8 bytes of the result, and no other task has these.
                     let values = unsafe { result.slice_mut::<$T>(counters.start, counters.len()) };
-                    for (index, value) in values.iter_mut().enumerate() {
-                        let [$low, $high] =
-                            threefry(key, first.wrapping_add((counters.start + index) as u64));
-                        *value = $value;
+                    let mut start = first.wrapping_add(counters.start as u64);
+                    for run in values.chunks_mut(RUN) {
+                        // The halves go to arrays of their own, which is what vectorises.
+                        let [mut lows, mut highs] = [[0; RUN]; 2];
+                        for index in 0..RUN {
+                            [lows[index], highs[index]] =
+                                threefry(key, counter(start, index as u32));
+                        }
+                        for ((value, &$low), &$high) in run.iter_mut().zip(&lows).zip(&highs) {
+                            *value = $value;
+                        }
+                        start = start.wrapping_add(RUN as u64);
                     }
                 }};
             }
@@ -98,7 +116,12 @@ impl<L: Level> Kernel for Draws<L> {
 mod tests {
     #[test]
     fn threefry_gives_the_known_answers_of_its_authors() {
-        assert_eq!(super::threefry(0, 0), [0x6b20_0159, 0x99ba_4efe]);
-        assert_eq!(super::threefry(u64::MAX, u64::MAX), [0x1cb9_96fc, 0xbb00_2be7]);
+        assert_eq!(super::threefry(0, [0; 2]), [0x6b20_0159, 0x99ba_4efe]);
+        assert_eq!(super::threefry(u64::MAX, [u32::MAX; 2]), [0x1cb9_96fc, 0xbb00_2be7]);
+    }
+
+    #[test]
+    fn the_counter_carries_into_its_high_half() {
+        assert_eq!(super::counter((8 << 32) - 2, 5), [3, 8]);
     }
 }

@@ -36,6 +36,23 @@ macro_rules! define {
     };
 }
 
+/// `where`, on the bits of its operands: with an `if`, the compiler picks an address and loads from
+/// it, one element at a time.
+fn choices<L: Level>(size: usize) -> Loop {
+    macro_rules! blend {
+        ($T:ty) => {
+            define!(L, |c: u8, a: $T, b: $T| -> $T {
+                b ^ (a ^ b) & <$T>::from(c.min(1)).wrapping_neg()
+            })
+        };
+    }
+    match size {
+        1 => blend!(u8),
+        4 => blend!(u32),
+        _ => blend!(u64),
+    }
+}
+
 /// The ops that are written alike for every dtype.
 macro_rules! common {
     ($L:ty, $T:ty, $map:expr, $canonical:expr) => {
@@ -44,7 +61,7 @@ macro_rules! common {
             Map::Ne => define!($L, |a: $T, b: $T| -> u8 { ($canonical(a) != $canonical(b)).into() }),
             Map::Lt => define!($L, |a: $T, b: $T| -> u8 { ($canonical(a) < $canonical(b)).into() }),
             Map::Le => define!($L, |a: $T, b: $T| -> u8 { ($canonical(a) <= $canonical(b)).into() }),
-            Map::Where => define!($L, |c: u8, a: $T, b: $T| -> $T { if c != 0 { a } else { b } }),
+            Map::Where => choices::<$L>(size_of::<$T>()),
             Map::Cast(to) => {
                 with_element!(to, R => define!($L, |x: $T| -> R { R::from_scalar(x.to_scalar()) }))
             }
