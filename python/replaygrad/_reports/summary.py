@@ -6,13 +6,13 @@ import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from .._compile.recording import record
 from .._convert import operand
 from .._core import TraceError
 from .._random import get_rng_state, set_rng_state
 from .._tensor import Tensor
 from ..autograd import no_grad
 from ..nn import Module
-from .flops import count_flops
 from .table import module_of, table
 
 
@@ -141,7 +141,9 @@ def _flops(module: Module, calls: dict[int, list[_Call]]) -> int | None:
         parts = [_flops(child, calls) for child in module.children()]
         return None if None in parts else sum(filter(None, parts))
     try:
-        return sum(count_flops(functools.partial(_results, module, call)) for call in own)
+        # The arithmetic is counted in the traced graph, so a user's own layer counts too.
+        traces = (record(functools.partial(_results, module, call), None, []) for call in own)
+        return sum(trace.plan.flops() for trace in traces)
     except TraceError:
         return None
 

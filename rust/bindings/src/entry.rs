@@ -97,6 +97,10 @@ impl Plan {
         )
     }
 
+    fn flops(&self) -> u64 {
+        self.0.flops()
+    }
+
     fn explain(&self) -> String {
         self.0.explain()
     }

@@ -143,6 +143,23 @@ impl Graph {
             && (0..self.values.len()).all(same_value)
     }
 
+    /// Twice the multiply-adds of the matrix products and convolutions. A convolution whose filter
+    /// repeats one number is an average pool, which by custom does not count.
+    pub fn flops(&self) -> u64 {
+        let is_uniform =
+            |value| self.constant(value).is_some_and(|array| array.uniform().is_some());
+        let multiply_adds = |node: &Node| match &node.op {
+            Op::Matmul(_) => {
+                let depth = self.ty(node.inputs[0]).shape.last().copied().unwrap_or(0);
+                self.ty(node.outputs[0]).numel().saturating_mul(depth)
+            }
+            Op::Conv(conv) if !is_uniform(node.inputs[1]) => conv.shape.work(),
+            _ => 0,
+        };
+        let each = self.nodes.iter().map(|node| multiply_adds(node) as u64);
+        each.fold(0, u64::saturating_add).saturating_mul(2)
+    }
+
     /// How often each value is an input of a node or an output of the graph.
     pub fn use_counts(&self) -> Vec<u32> {
         let mut counts = vec![0; self.values.len()];

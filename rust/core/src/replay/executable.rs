@@ -98,6 +98,11 @@ impl Executable {
         self.plan.stats()
     }
 
+    /// The floating-point operations of one call's matrix products and convolutions.
+    pub fn flops(&self) -> u64 {
+        self.graph.flops()
+    }
+
     /// The graph after the passes, and the plan, as text.
     pub fn explain(&self) -> String {
         format!("graph\n{}plan\n{}", self.graph, self.plan)
