@@ -336,3 +336,12 @@ def test_training_resumes_bit_for_bit(optimizer, path):
         part.load_state_dict(state)
     rg.set_rng_state(random_state)
     assert described(train(step, parts)) == described(expected)
+
+
+def test_a_checkpoint_for_other_shapes_is_named(tmp_path):
+    rg.save({"model": rg.nn.Linear(3, 2).state_dict()}, tmp_path / "narrow.safetensors")
+    model = rg.nn.Linear(4, 2)
+    before = model.bias.tolist()
+    with pytest.raises(ValueError, match=r"narrow\.safetensors does not fit.*\(2, 3\)"):
+        model.load_state_dict(rg.load(tmp_path / "narrow.safetensors")["model"])
+    assert model.bias.tolist() == before

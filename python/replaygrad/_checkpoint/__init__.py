@@ -3,7 +3,9 @@
 import os
 from typing import IO, Any, TypeAlias
 
+from .._compile.structure import flatten
 from .._device import DeviceLike, resolve_device
+from .._tensor import is_tensor
 from . import atomic, container, structure
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -57,6 +59,12 @@ def load(
     try:
         outline, arrays = container.unpack(content)
         del content
-        return structure.put_together(outline, arrays)
+        loaded = structure.put_together(outline, arrays)
     except container.Unreadable as error:
         raise ValueError(f"load: {name} {error}") from None
+    # So that `load_state_dict` can name the file if the tensors do not fit.
+    leaves: list[Any] = []
+    flatten(loaded, leaves)
+    for tensor in filter(is_tensor, leaves):
+        vars(tensor)["_file"] = name
+    return loaded

@@ -229,8 +229,10 @@ class Module(Hooked):
             else:
                 problems.append(f"{name} has shape {value._shape}, not {own[name]._shape}")
         if problems:
+            files = sorted({x._file for x in state_dict.values() if hasattr(x, "_file")})
+            source = " and ".join(files) or "the state"
             raise ValueError(
-                f"load_state_dict: the state does not fit this {type(self).__name__}: "
+                f"load_state_dict: {source} does not fit this {type(self).__name__}: "
                 f"{'; '.join(sorted(problems))}. Build the model as it was when it was saved"
             )
         _write_all([(own[name], value) for name, value in loaded.items()])
