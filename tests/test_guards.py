@@ -403,3 +403,20 @@ def test_check_finds_state_that_guards_cannot_see(tmp_path):
     path.write_text("3")
     with pytest.raises(rg.TraceError, match="guards cannot see"):
         compiled(X)
+
+
+@pytest.mark.parametrize("check", [False, True])
+def test_a_mode_switch_inside_the_function_is_repeated(check):
+    model = nn.Sequential(nn.BatchNorm1d(2), nn.Dropout())
+
+    @rg.compile(check=check)
+    def step(x):
+        model.train()
+        return model(x)
+
+    for calls in range(1, 7):
+        model.train(calls % 2 == 0)
+        step(np.eye(2))
+        assert all(module.training for module in model.modules())
+        assert model[0].num_batches_tracked.item() == calls
+    assert check or step.stats().traces == 2

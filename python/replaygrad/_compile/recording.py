@@ -31,9 +31,14 @@ class Results(NamedTuple):
     structure: Structure
     # For each leaf, "tensor" or "float" and a place among the tensors, or "constant" and itself.
     leaves: tuple[tuple[str, Any], ...]
+    # The attributes of each module that the function leaves in another mode, and that mode.
+    modes: tuple[tuple[Any, bool], ...] = ()
 
     def rebuild(self, tensors: list[Tensor]) -> object:
-        """Returns the result that holds these tensors."""
+        """Sets the modes, and returns the result that holds these tensors."""
+        for attributes, training in self.modes:
+            attributes["training"] = training
+            _core.note_change()
 
         def leaf(kind: str, item: Any) -> object:
             if kind == "constant":
@@ -52,6 +57,12 @@ class Notes(NamedTuple):
     constant_bytes: int
 
 
+def _is_mode_switch(guard: Guard) -> bool:
+    """Whether a broken guard is a module's `train()` or `eval()`, which a replay can repeat."""
+    is_mode = guard.is_quiet and guard.key == "training" and isinstance(guard.value, bool)
+    return is_mode and cast("dict[str, object]", guard.owner).get("training") is (not guard.value)
+
+
 class Recording:
     """All that Python learns during one run of the traced function."""
 
@@ -62,6 +73,7 @@ class Recording:
         self._hyperparameters: dict[tuple[int, object, int | None], tuple[object, TracedFloat]] = {}
         self._results = Results(None, ())
         self._guards: list[Guard] = []
+        self._modes: tuple[tuple[Any, bool], ...] = ()
 
     def _float(self, value: float, tensor: Tensor, label: str) -> TracedFloat:
         self._floats.append(FloatInput(float(value), label))
@@ -123,6 +135,9 @@ class Recording:
     def _refuse_side_effects(self) -> None:
         self._frames.guard_cells()
         self._guards, broken = self.watcher.finish(frozenset(self._frames.names))
+        switched = list(filter(_is_mode_switch, broken))
+        self._modes = tuple((guard.owner, not guard.value) for guard in switched)
+        self._guards += switched
         # Whole containers go back first, so that their items have a place to go back to.
         for guard in sorted(broken, key=lambda guard: guard.access == "item"):
             guard.restore()
@@ -138,7 +153,7 @@ class Recording:
                 "next() outside the function, and pass the item in"
             )
             raise TraceError(self._located(message, site))
-        for guard in broken:
+        for guard in (guard for guard in broken if guard not in switched):
             message = (
                 f"the function changes {guard.label}, which a replay would not do; change it "
                 "outside the function, or keep it in a tensor and update that in place"
@@ -167,7 +182,7 @@ class Recording:
                     "and numbers, in tuples, lists and dicts"
                 )
                 raise TraceError(self._located(message, None))
-        self._results = Results(structure, tuple(kinds))
+        self._results = Results(structure, tuple(kinds), self._modes)
         return tensors
 
     def entry(self, plan: _core.Plan, structure: Structure, leaves: list[Any]) -> _core.Entry:
@@ -189,7 +204,7 @@ class Recording:
             plan.stats()[1][-1],
         )
         is_one_tensor = self._results.structure is None and self._results.leaves[0][0] == "tensor"
-        rebuild = None if is_one_tensor else self._results.rebuild
+        rebuild = None if is_one_tensor and not self._modes else self._results.rebuild
         return _core.Entry(
             plan, (structure, leaves), (sources, reads), (native[0], native[1]), rebuild, notes
         )
