@@ -199,3 +199,25 @@ def test_one_element_converts_to_python_numbers():
 )
 def test_repr_shows_what_the_elements_do_not(tensor, text):
     assert repr(tensor) == text
+
+
+def test_dlpack_shares_an_array_and_gives_a_snapshot():
+    array = BASE.copy()
+    tensor = rg.from_dlpack(array)
+    exported = np.from_dlpack(tensor.T)
+    array[0, 0] = 7
+    assert tensor[0, 0].item() == 7
+    assert exported.tolist() == BASE.T.tolist()
+
+
+def test_list_of_tensors_converts_without_their_history():
+    losses = [rg.tensor(1.0, requires_grad=True) * 2, rg.tensor(3.0)]
+    for convert in (rg.tensor, rg.compile(rg.tensor)):
+        joined = convert(losses)
+        assert (joined.tolist(), joined.requires_grad) == ([2, 3], False)
+
+
+def test_ops_take_lists_and_arrays():
+    assert rg.cat([[1, 2], np.array([3], "int8")]).tolist() == [1, 2, 3]
+    assert rg.einsum("i,i", [1, 2], np.ones(2, int)).item() == 3
+    assert rg.max([[1, 5]], axis=1).indices.tolist() == [1]

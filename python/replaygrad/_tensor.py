@@ -20,7 +20,9 @@ from ._ops import (
     joining,
     logic,
     products,
+    rearranging,
     sampling,
+    typed,
     views,
 )
 from ._printing import describe
@@ -65,14 +67,7 @@ class Tensor(_core.TensorBase):
     __array_priority__ = 1000
 
     def __new__(cls, *data: Any) -> Self:
-        are_sizes = all(isinstance(size, int | np.integer) for size in data)
-        if are_sizes or type(data[0]) is _shapes.Size:
-            return super().__new__(cls, creation.empty(*(data or (0,))))
-        if len(data) > 1:
-            raise TypeError(
-                "Tensor takes one sequence of data, or sizes; put the numbers in a list"
-            )
-        return super().__new__(cls, creation.tensor(data[0], dtype=_dtypes.float32))
+        return super().__new__(cls, typed.from_data_or_sizes("Tensor", data, _dtypes.float32))
 
     @property
     def shape(self) -> _shapes.Size:
@@ -196,10 +191,6 @@ class Tensor(_core.TensorBase):
         """Cuts `dim` into views of the given sizes, or of one size."""
         return views.split(self, split_size, dim)
 
-    def type(self, dtype: _dtypes.DTypeLike) -> Tensor:
-        """Converts to `dtype`."""
-        return conversion.in_dtype(self, dtype)
-
     def element_size(self) -> builtins.int:
         """Returns the bytes of one element."""
         return self.dtype.itemsize
@@ -267,7 +258,7 @@ class Tensor(_core.TensorBase):
     float, double = conversion.as_float32, conversion.as_float64
     long, bool, cpu = conversion.as_int64, conversion.as_bool, conversion.on_cpu
 
-    int, type_as = conversion.as_int64, conversion.type_as
+    int, type, type_as = conversion.as_int64, typed.as_type, conversion.type_as
     new_tensor, new_full, new_zeros = creation.new_tensor, creation.new_full, creation.new_zeros
     new_ones = creation.new_ones
     new_empty = creation.new_zeros
@@ -276,10 +267,11 @@ class Tensor(_core.TensorBase):
     transpose, t, expand, expand_as = views.transpose, views.t, views.expand, views.expand_as
     view_as, reshape_as = views.view_as, views.reshape_as
     squeeze, unsqueeze, ravel, unflatten = _ops.squeeze, _ops.unsqueeze, _ops.ravel, _ops.unflatten
-    movedim, moveaxis, swapaxes = _ops.movedim, _ops.moveaxis, _ops.swapaxes
+    movedim, moveaxis, swapaxes = _ops.movedim, _ops.movedim, _ops.transpose
     broadcast_to, narrow, select, unbind = _ops.broadcast_to, _ops.narrow, _ops.select, _ops.unbind
     chunk, diagonal = _ops.chunk, _ops.diagonal
-    repeat = joining.repeat
+    repeat, unfold = joining.repeat, rearranging.unfold
+    unique, bincount = _ops.unique, _ops.bincount
     tile, repeat_interleave, flip, roll = _ops.tile, _ops.repeat_interleave, _ops.flip, _ops.roll
     tril, triu, diag, diag_embed = _ops.tril, _ops.triu, _ops.diag, _ops.diag_embed
     trace = _ops.trace
@@ -336,10 +328,16 @@ class Tensor(_core.TensorBase):
     rsqrt, square, reciprocal, sin = _ops.rsqrt, _ops.square, _ops.reciprocal, _ops.sin
     cos, tanh, sigmoid, relu, erf = _ops.cos, _ops.tanh, _ops.sigmoid, _ops.relu, _ops.erf
     sign, floor, ceil, round, trunc = _ops.sign, _ops.floor, _ops.ceil, _ops.round, _ops.trunc
-    frac, fmod, clamp, clip, clamp_min = _ops.frac, _ops.fmod, _ops.clamp, _ops.clip, _ops.clamp_min
+    frac, fmod, clamp, clip, clamp_min = (
+        _ops.frac,
+        _ops.fmod,
+        _ops.clamp,
+        _ops.clamp,
+        _ops.clamp_min,
+    )
     clamp_max, maximum, minimum, addcmul = _ops.clamp_max, _ops.maximum, _ops.minimum, _ops.addcmul
-    addcdiv, lerp, multiply, divide = _ops.addcdiv, _ops.lerp, _ops.multiply, _ops.divide
-    subtract, arctan, arctanh, acos = _ops.subtract, _ops.arctan, _ops.arctanh, _ops.acos
+    addcdiv, lerp, multiply, divide = _ops.addcdiv, _ops.lerp, _ops.mul, _ops.div
+    subtract, arctan, arctanh, acos = _ops.sub, _ops.atan, _ops.atanh, _ops.acos
     asin, atan, atan2, atanh, cosh = _ops.asin, _ops.atan, _ops.atan2, _ops.atanh, _ops.cosh
     exp2, log2, log10, logaddexp = _ops.exp2, _ops.log2, _ops.log10, _ops.logaddexp
     logit, nan_to_num, sinh, tan = _ops.logit, _ops.nan_to_num, _ops.sinh, _ops.tan
@@ -362,7 +360,7 @@ class Tensor(_core.TensorBase):
     tanh_, sigmoid_, relu_ = _in_place(_ops.tanh), _in_place(_ops.sigmoid), _in_place(_ops.relu)
     erf_, sign_, floor_ = _in_place(_ops.erf), _in_place(_ops.sign), _in_place(_ops.floor)
     ceil_, round_, trunc_ = _in_place(_ops.ceil), _in_place(_ops.round), _in_place(_ops.trunc)
-    clamp_, clip_ = _in_place(_ops.clamp), _in_place(_ops.clip)
+    clamp_, clip_ = _in_place(_ops.clamp), _in_place(_ops.clamp)
     clamp_min_, clamp_max_ = _in_place(_ops.clamp_min), _in_place(_ops.clamp_max)
     addcmul_, addcdiv_ = _in_place(_ops.addcmul), _in_place(_ops.addcdiv)
     lerp_, addmm_ = _in_place(_ops.lerp), _in_place(_ops.addmm)

@@ -6,10 +6,12 @@
 import inspect
 from math import e, inf, nan, pi
 
+from .. import linalg
 from .._dtypes import finfo, iinfo
 from .keywords import exported
 from .contraction import einsum
-from .conversion import clone
+from .conversion import clone, is_floating_point
+from .counting import bincount, unique
 from .creation import (
     as_tensor, empty, empty_like, from_dlpack, from_numpy, full, full_like, ones, ones_like, tensor,
     zeros, zeros_like,
@@ -46,9 +48,10 @@ from .special import (
     tan, xlogy,
 )
 from .spread import cdist, dist, norm, std, std_mean, var, var_mean
+from .typed import BoolTensor, DoubleTensor, FloatTensor, LongTensor
 from .views import (
-    broadcast_tensors, broadcast_to, chunk, diagonal, flatten, movedim, narrow, permute, ravel,
-    reshape, select, split, squeeze, t, transpose, unbind, unflatten, unsqueeze,
+    broadcast_tensors, broadcast_to, chunk, diagonal, flatten, movedim, narrow, numel, permute,
+    ravel, reshape, select, split, squeeze, t, transpose, unbind, unflatten, unsqueeze,
 )
 
 arctan = atan
@@ -63,29 +66,30 @@ subtract = sub
 swapaxes = transpose
 
 __all__ = [
-    "abs", "acos", "add", "addcdiv", "addcmul", "addmm", "all", "allclose", "amax", "amin", "any",
-    "arange", "arctan", "arctanh", "argmax", "argmin", "argsort", "as_tensor", "asin", "atan",
-    "atan2", "atanh", "baddbmm", "bernoulli", "bitwise_and", "bitwise_not", "bitwise_or",
-    "bitwise_xor", "bmm", "broadcast_tensors", "broadcast_to", "bucketize", "cat", "cdist", "ceil",
-    "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack", "concat",
-    "concatenate", "cos", "cosh", "count_nonzero", "cumprod", "cumsum", "diag", "diag_embed",
-    "diagonal", "diff", "dist", "div", "divide", "dot", "e", "einsum", "empty", "empty_like", "eq",
-    "equal", "erf", "exp", "exp2", "expm1", "eye", "finfo", "flatten", "flip", "floor",
-    "floor_divide", "fmod", "frac", "from_dlpack", "from_numpy", "full", "full_like", "gather",
-    "ge", "gt", "hstack", "iinfo", "index_add", "index_copy", "index_fill", "index_select", "inf",
-    "isclose", "isfinite", "isinf", "isnan", "le", "lerp", "linspace", "log", "log1p", "log2",
+    "BoolTensor", "DoubleTensor", "FloatTensor", "LongTensor", "abs", "acos", "add", "addcdiv",
+    "addcmul", "addmm", "all", "allclose", "amax", "amin", "any", "arange", "arctan", "arctanh",
+    "argmax", "argmin", "argsort", "as_tensor", "asin", "atan", "atan2", "atanh", "baddbmm",
+    "bernoulli", "bincount", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bmm",
+    "broadcast_tensors", "broadcast_to", "bucketize", "cat", "cdist", "ceil", "chunk", "clamp",
+    "clamp_max", "clamp_min", "clip", "clone", "column_stack", "concat", "concatenate", "cos",
+    "cosh", "count_nonzero", "cumprod", "cumsum", "diag", "diag_embed", "diagonal", "diff", "dist",
+    "div", "divide", "dot", "e", "einsum", "empty", "empty_like", "eq", "equal", "erf", "exp",
+    "exp2", "expm1", "eye", "finfo", "flatten", "flip", "floor", "floor_divide", "fmod", "frac",
+    "from_dlpack", "from_numpy", "full", "full_like", "gather", "ge", "gt", "hstack", "iinfo",
+    "index_add", "index_copy", "index_fill", "index_select", "inf", "is_floating_point", "isclose",
+    "isfinite", "isinf", "isnan", "le", "lerp", "linalg", "linspace", "log", "log1p", "log2",
     "log10", "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor",
     "logit", "logspace", "logsumexp", "lt", "masked_fill", "masked_select", "matmul", "max",
     "maximum", "mean", "median", "meshgrid", "min", "minimum", "mm", "moveaxis", "movedim", "mul",
     "multinomial", "multiply", "mv", "nan", "nan_to_num", "nanmean", "nansum", "narrow", "ne",
-    "neg", "nonzero", "norm", "normal", "ones", "ones_like", "outer", "permute", "pi", "pow",
-    "prod", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm",
-    "ravel", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape", "roll", "round",
-    "rsqrt", "scatter", "scatter_add", "searchsorted", "select", "sigmoid", "sign", "sin", "sinh",
-    "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "sub",
-    "subtract", "sum", "swapaxes", "t", "take_along_dim", "tan", "tanh", "tensor", "tile", "topk",
-    "trace", "transpose", "tril", "triu", "trunc", "unbind", "unflatten", "unsqueeze", "var",
-    "var_mean", "vstack", "where", "xlogy", "zeros", "zeros_like",
+    "neg", "nonzero", "norm", "normal", "numel", "ones", "ones_like", "outer", "permute", "pi",
+    "pow", "prod", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
+    "randperm", "ravel", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape", "roll",
+    "round", "rsqrt", "scatter", "scatter_add", "searchsorted", "select", "sigmoid", "sign", "sin",
+    "sinh", "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "std_mean",
+    "sub", "subtract", "sum", "swapaxes", "t", "take_along_dim", "tan", "tanh", "tensor", "tile",
+    "topk", "trace", "transpose", "tril", "triu", "trunc", "unbind", "unflatten", "unique",
+    "unsqueeze", "var", "var_mean", "vstack", "where", "xlogy", "zeros", "zeros_like",
 ]
 # fmt: on
 

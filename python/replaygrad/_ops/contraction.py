@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class _Term(NamedTuple):
-    """A tensor with a label for each dimension. Those under an ellipsis are numbered from its end."""
+    """A tensor with a label for each dimension. Those in a "..." are numbered from its end."""
 
     tensor: Tensor
     labels: list[str]

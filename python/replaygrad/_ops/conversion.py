@@ -104,3 +104,8 @@ def in_dtype(input: TensorLike, dtype: DTypeLike | None) -> Tensor:
 def type_as(self: Tensor, other: TensorLike) -> Tensor:
     """Converts to the dtype of `other`."""
     return converted(self, operand(other).dtype)
+
+
+def is_floating_point(input: TensorLike) -> bool:
+    """Returns whether the dtype is float32 or float64."""
+    return operand(input).is_floating_point()

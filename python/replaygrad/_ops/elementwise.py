@@ -179,7 +179,6 @@ def remainder(input: TensorLike, other: TensorLike) -> Tensor:
 def fmod(input: TensorLike, other: TensorLike) -> Tensor:
     """Returns the remainder that has the sign of `input`."""
     divisor = builtins.abs(other) if isinstance(other, int | float) else abs(other)
-    divisor = builtins.abs(other) if isinstance(other, int | float) else size
     return where(lt(input, 0), neg(remainder(neg(input), divisor)), remainder(input, divisor))
 
 
@@ -269,9 +268,7 @@ def addcdiv(
 def lerp(input: TensorLike, end: TensorLike, weight: TensorLike) -> Tensor:
     """Returns `input + weight * (end - input)`, and exactly `end` at weight 1."""
     gap = sub(end, input)
-    is_near = weight < 0.5 if type(weight) is float else lt(weight, 0.5)
-    if is_near is True:
-        return add(input, mul(gap, weight))
+    if type(weight) is float:
+        return add(input, gap * weight) if weight < 0.5 else sub(end, gap * (1 - weight))
     rest = 1 - weight if isinstance(weight, int | float) else sub(1, weight)
-    from_end = sub(end, mul(gap, rest))
-    return from_end if is_near is False else where(is_near, add(input, mul(gap, weight)), from_end)
+    return where(lt(weight, 0.5), add(input, gap * weight), sub(end, gap * rest))

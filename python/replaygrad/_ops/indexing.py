@@ -17,6 +17,7 @@ from .._shapes import broadcast
 from .conversion import converted
 from .elementwise import where
 from .gathering import placed, taken, true_places
+from .linking import linked
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
@@ -195,7 +196,10 @@ def get_item(self: Tensor, index: Any) -> Tensor:
     view, arrays = _basic(self, index)
     if not arrays:
         return view
-    return _Places(view._shape, arrays).read(view)
+    places = _Places(view._shape, arrays)
+    if all(array.is_number for array in arrays.values()):
+        return linked(places.read(view), view, lambda changed: places.write(view, changed))
+    return places.read(view)
 
 
 def set_item(self: Tensor, index: Any, value: TensorLike) -> None:

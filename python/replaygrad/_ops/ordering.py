@@ -30,7 +30,7 @@ def _selection(tensor: Tensor, along: int, indices: Tensor, keepdim: bool = True
 
 def _extreme(op: str, input: TensorLike, dim: Any, keepdim: bool, other: Any) -> Tensor | Selection:
     tensor = operand(input)
-    if isinstance(dim, _core.TensorBase) or getattr(dim, "ndim", 0) or isinstance(dim, list):
+    if isinstance(dim, _core.TensorBase | list) or getattr(dim, "shape", ()) != ():
         other = dim
     if other is not None:
         return (maximum if op == "max" else minimum)(tensor, other)
@@ -127,7 +127,7 @@ def median(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> 
 
 
 def searchsorted(sorted_sequence: TensorLike, input: TensorLike, *, right: bool = False) -> Tensor:
-    """Returns where each of `input` (..., m) would go in the rising rows (..., n), before its equals
+    """Returns where each of `input` (..., m) would go in rising rows (..., n), before its equals
     or with `right` after them. A single row (n,) serves an input of any shape."""
     rows, values = operand(sorted_sequence).detach(), operand(input).detach()
     if not rows.ndim or (rows.ndim > 1 and rows._shape[:-1] != values._shape[:-1]):

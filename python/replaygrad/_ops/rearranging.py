@@ -1,4 +1,4 @@
-"""Copies with the elements reversed, rotated, or cut to a triangle or a diagonal."""
+"""Copies with the elements reversed, rotated, or cut to a triangle, a diagonal or windows."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from .._shapes import axis, existing_axis, integer, integers
 from .elementwise import where
 from .gathering import taken
 from .ranges import positions
+from .views import unwritable
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
@@ -94,3 +95,15 @@ def trace(input: TensorLike) -> Tensor:
     if tensor.ndim != 2:
         raise ValueError(f"trace takes a matrix, not shape {tensor._shape}")
     return tensor.diagonal().sum()
+
+
+def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """Returns the windows of `size` elements, `step` apart, along `dimension`, which comes to count
+    them. A new last dimension runs through each. The result is a copy that cannot be written."""
+    along = existing_axis("unfold", dimension, self._shape)
+    room = self._shape[along] - integer("unfold", "size", size, 0)
+    if room < 0:
+        raise ValueError(f"unfold: a window of {size} does not fit in size {self._shape[along]}")
+    starts = positions(room // integer("unfold", "step", step, 1) + 1) * step
+    windows = taken(self, along, starts.unsqueeze(1) + positions(size))
+    return unwritable(windows.unflatten(along, (len(starts), size)).movedim(along + 1, -1))

@@ -32,7 +32,7 @@ def log10(input: TensorLike) -> Tensor:
 
 def exp2(input: TensorLike) -> Tensor:
     """Returns `2 ** input`."""
-    return 2.0 ** floating(input)
+    return 2 ** floating(input)
 
 
 def logit(input: TensorLike, eps: float | None = None) -> Tensor:

@@ -116,6 +116,11 @@ def reshape_as(self: Tensor, other: TensorLike) -> Tensor:
     return reshape(self, operand(other)._shape)
 
 
+def numel(input: TensorLike) -> int:
+    """Returns the number of elements."""
+    return operand(input).numel()
+
+
 def ravel(input: TensorLike) -> Tensor:
     """Returns the elements in one dimension."""
     return flatten(input)
@@ -175,7 +180,7 @@ def unbind(input: TensorLike, dim: int = 0) -> tuple[Tensor, ...]:
 def split(
     tensor: TensorLike, split_size_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
-    """Cuts `dim` into views of the given sizes, or of one size, which the last may fall short of."""
+    """Cuts `dim` into views of the given sizes, or of one size and a shorter last one."""
     whole = operand(tensor)
     extent = whole._shape[existing_axis("split", dim, whole._shape)]
     if isinstance(split_size_or_sections, Sequence):
@@ -196,6 +201,12 @@ def chunk(input: TensorLike, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(tensor, -(-extent // count) or [0] * count, dim)
 
 
+def unwritable(copy: Tensor) -> Tensor:
+    """Guards a copy that stands in for a view, as a write into it would be lost. It stays
+    differentiable, and refuses writes as any part of an expanded tensor does."""
+    return copy._expand([2, *copy._shape])[0]
+
+
 def diagonal(input: TensorLike, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """Returns the diagonal of `dim1` and `dim2` as the last dimension, `offset` above the main one.
     It is a view, and can be written, if the two dimensions can be viewed as one."""
@@ -213,6 +224,4 @@ def diagonal(input: TensorLike, offset: int = 0, dim1: int = 0, dim2: int = 1) -
     try:
         return matrices._view([*batch, rows * columns])._slice(spans)
     except ValueError:
-        # A write into this copy would be lost, so it is made part of an expansion, which refuses.
-        copy = flatten(matrices, -2)._slice(spans)
-        return copy._expand([2, *copy._shape])[0]
+        return unwritable(flatten(matrices, -2)._slice(spans))

@@ -1,0 +1,55 @@
+"""Copies that pass on what is written into them.
+
+`tensor[i]` is a view for a 0-d tensor `i`, but a trace does not know `i`, and has to copy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .. import _core
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+_WRITES = ("_write", "_update")
+_VIEWS = ("_view", "_reshape", "_permute", "_slice", "detach")
+
+
+def _followed(tensor: Tensor, after_write: Callable[[bool], None], is_detached: bool) -> Tensor:
+    """Makes each write into the tensor, or into a view of it, call `after_write`."""
+
+    def wrapped(name: str) -> Callable[..., Tensor | None]:
+        def method(*args: Any) -> Tensor | None:
+            result = getattr(_core.TensorBase, name)(tensor, *args)
+            if name in _VIEWS:
+                return _followed(result, after_write, is_detached or name == "detach")
+            after_write(is_detached)
+            return None
+
+        return method
+
+    vars(tensor).update({name: wrapped(name) for name in _WRITES + _VIEWS})
+    return tensor
+
+
+def linked(copy: Tensor, source: Tensor, write_back: Callable[[Tensor], None]) -> Tensor:
+    """Returns `copy`, which was read from `source`, and calls `write_back` with it on a change."""
+    version = source._version
+
+    def after_write(is_detached: bool) -> None:
+        nonlocal version
+        if source._version != version:
+            raise _core.TraceError(
+                "this tensor was selected by a tensor index, and its source has changed since; "
+                "index the source again, as in source[index] = value"
+            )
+        was_enabled = _core.set_grad_enabled(_core.is_grad_enabled() and not is_detached)
+        try:
+            write_back(copy)
+        finally:
+            _core.set_grad_enabled(was_enabled)
+        version = source._version
+
+    return _followed(copy, after_write, False)
