@@ -180,7 +180,7 @@ def test_numpy_integer_indexes_as_its_number(index):
 
 def test_tensor_and_its_shape_behave_as_containers():
     x = rg.ones(2, 3, 4)
-    assert (len(x), 1 in x, 2 in x, x.shape[1:].numel()) == (2, True, False, 12)
+    assert (len(x), 1 in x, 2 in x, (x.shape[1:] + x.shape[:1]).numel()) == (2, True, False, 24)
 
 
 def test_one_element_converts_to_python_numbers():
@@ -215,6 +215,7 @@ def test_list_of_tensors_converts_without_their_history():
     for convert in (rg.tensor, rg.compile(rg.tensor)):
         joined = convert(losses)
         assert (joined.tolist(), joined.requires_grad) == ([2, 3], False)
+    assert rg.tensor([losses[0].double(), 1 / 3]).tolist() == [2, 1 / 3]
 
 
 def test_ops_take_lists_and_arrays():

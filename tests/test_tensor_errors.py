@@ -87,6 +87,8 @@ CASES = {
     "diagonal-copy": (lambda: ones(3, 3).T.diagonal().zero_(), ValueError, "clone"),
     "unfold-copy": (lambda: ones(3).unfold(0, 2, 1).zero_(), ValueError, "clone"),
     "out": (lambda: rg.add(ones(1), 1, out=ones(1)), TypeError, "add.*copy_"),
+    "numpy-function": (lambda: np.max(ones(2, 2), axis=1), TypeError, r"numpy\(\)"),
+    "round-decimals": (lambda: ones(1).round(decimals=400), ValueError, "400"),
     "axis-and-dim": (lambda: ones(1).sum(dim=0, axis=0), TypeError, "both"),
     "cat-nothing": (lambda: rg.cat([]), ValueError, "at least one"),
     "cat-tensor": (lambda: rg.cat(ones(2, 2)), TypeError, "list"),

@@ -26,6 +26,9 @@ class Size(tuple[int, ...]):
             return Size(super().__getitem__(index))
         return super().__getitem__(index)
 
+    def __add__(self, other: tuple[Any, ...]) -> "Size":
+        return Size(super().__add__(other))
+
     def numel(self) -> int:
         """Returns the number of elements."""
         return math.prod(self)

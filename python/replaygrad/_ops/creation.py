@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .. import _core
 from .._convert import operand, plain_array
 from .._device import DeviceLike, resolve_device
-from .._dtypes import DTypeLike, dtype, float32, resolve_dtype
+from .._dtypes import DTYPES, DTypeLike, dtype, float32, resolve_dtype
 from .._shapes import integers
 from .conversion import converted
 
@@ -45,9 +45,10 @@ def finished(tensor: Tensor, options: Options) -> Tensor:
     return tensor.requires_grad_() if options.get("requires_grad") else tensor
 
 
-def _stacked(items: Sequence[Any]) -> Tensor:
+def _stacked(items: Sequence[Any], options: Options) -> Tensor:
     """Joins a list that holds tensors. One of a single element counts as a number."""
-    parts = [operand(item).detach() for item in items]
+    kind = chosen_dtype("tensor", options, DTYPES[max(operand(item)._dtype for item in items)])
+    parts = [converted(item, kind).detach() for item in items]
     if all(isinstance(x, _core.TensorBase) and math.prod(x._shape) == 1 for x in items):
         parts = [part._reshape([]) for part in parts]
     if len({part._shape for part in parts}) > 1:
@@ -58,7 +59,7 @@ def _stacked(items: Sequence[Any]) -> Tensor:
 def tensor(data: TensorLike, **options: Unpack[Options]) -> Tensor:
     """Returns a copy of `data` with no history. Python floats become float32 by default."""
     if isinstance(data, list | tuple) and any(isinstance(x, _core.TensorBase) for x in data):
-        data = _stacked(data)
+        data = _stacked(data, options)
     source = operand(data) if options.get("dtype") is None else data
     kind = chosen_dtype("tensor", options, getattr(source, "dtype", float32))
     source = source.detach() if isinstance(source, _core.TensorBase) else source

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import builtins
+import sys
 from typing import TYPE_CHECKING
 
 from .. import _core
 from .._core import elementwise as _apply
+from .._shapes import integer
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
@@ -221,6 +223,8 @@ def round(input: TensorLike, *, decimals: int = 0) -> Tensor:
     """Rounds to `decimals` places. A half goes to the even neighbour."""
     if decimals == 0:
         return _apply("round", input)
+    if builtins.abs(integer("round", "decimals", decimals)) > sys.float_info.max_10_exp:
+        raise ValueError(f"round: no float has {decimals} decimal places")
     scale = 10.0 ** builtins.abs(decimals)
     there, back = (mul, div) if decimals > 0 else (div, mul)
     return back(_apply("round", there(input, scale)), scale)

@@ -8,8 +8,12 @@ _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 
 
 def _translated(op: str, keywords: dict[str, Any]) -> dict[str, Any]:
-    if keywords.pop("out", None) is not None:
-        raise TypeError(f"{op} does not take out=; write out.copy_({op}(...))")
+    # NumPy's functions pass out=None to the method of their name, whose meaning may be another.
+    if "out" in keywords:
+        raise TypeError(
+            f"{op} does not take out=; write out.copy_({op}(...)), or if a NumPy function made "
+            "this call, give it tensor.numpy()"
+        )
     for alias, name in _NUMPY_NAMES.items():
         if alias in keywords:
             if name in keywords:
