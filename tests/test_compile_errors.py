@@ -176,3 +176,15 @@ def test_a_change_to_a_container_argument_is_not_lost(change):
 def test_an_object_cannot_be_returned():
     with pytest.raises(rg.TraceError, match="cannot return a SimpleNamespace"):
         rg.compile(lambda x: SimpleNamespace(x=x))(X)
+
+
+def test_a_row_picked_by_a_tensor_is_not_read_after_its_source_changes():
+    def swap(x, i, keep):
+        old = x[i].clone() if keep else x[i]
+        x[i] = 0
+        return old
+
+    compiled = rg.compile(swap)
+    with pytest.raises(rg.TraceError, match="source has changed"):
+        compiled(rg.ones(2, 2), rg.tensor(1), False)
+    assert compiled(rg.ones(2, 2), rg.tensor(1), True).tolist() == [1, 1]

@@ -1,6 +1,6 @@
 """Train small neural networks fast, with PyTorch's API: trace a step once, then replay it."""
 
-from . import _core, _ops, autograd, cpu, distributions, nn, optim, utils
+from . import _core, _ops, autograd, cpu, cuda, distributions, nn, optim, utils
 from ._batches import batches
 from ._checkpoint import load, save
 from ._compile.function import compile
@@ -8,7 +8,7 @@ from ._compile.train_step import TrainStep
 from ._core import TraceError
 from ._device import device
 from ._dtypes import bool_ as bool
-from ._dtypes import dtype, float32, float64, int64
+from ._dtypes import dtype, float32, float64, get_default_dtype, int64, set_default_dtype
 from ._dtypes import float32 as float
 from ._dtypes import float64 as double
 from ._dtypes import int64 as long
@@ -35,6 +35,7 @@ __all__ = [
     "bool",
     "compile",
     "cpu",
+    "cuda",
     "device",
     "distributions",
     "double",
@@ -44,6 +45,7 @@ __all__ = [
     "float",
     "float32",
     "float64",
+    "get_default_dtype",
     "get_num_threads",
     "get_rng_state",
     "gradient_report",
@@ -58,6 +60,7 @@ __all__ = [
     "no_grad",
     "optim",
     "save",
+    "set_default_dtype",
     "set_grad_enabled",
     "set_num_threads",
     "set_rng_state",

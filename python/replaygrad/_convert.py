@@ -70,4 +70,5 @@ def operand(data: TensorLike) -> Tensor:
     if isinstance(data, _core.TensorBase):
         return data
     tensor = _core.to_tensor(np.asarray(data) if isinstance(data, np.generic) else data)
-    return tensor.float() if tensor.dtype.is_floating_point and is_bare(data) else tensor
+    is_default = tensor.dtype.is_floating_point and is_bare(data)
+    return _core.cast(tensor, _core.get_default_dtype()) if is_default else tensor

@@ -4,6 +4,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from . import _core
+
 
 class dtype:
     """The type of a tensor's elements: `float32`, `float64`, `int64` or `bool`."""
@@ -47,12 +49,24 @@ def widened(kind: np.dtype[Any]) -> dtype | None:
     return {"b": bool_, "i": int64, "u": int64}.get(kind.kind)
 
 
-def resolve_dtype(name: DTypeLike | None, default: dtype = float32) -> dtype:
+def get_default_dtype() -> dtype:
+    """Returns the dtype of new float tensors and layers, and of the quotient of two integers."""
+    return DTYPES[_core.get_default_dtype()]
+
+
+def set_default_dtype(d: DTypeLike) -> None:
+    """Sets the default dtype to float32 or float64."""
+    if _core.is_tracing():
+        raise _core.TraceError("a replay would not set the default dtype; do that outside")
+    _core.set_default_dtype(resolve_dtype(d)._code)
+
+
+def resolve_dtype(name: DTypeLike | None, default: dtype | None = None) -> dtype:
     """Returns the dtype that a string, a NumPy dtype or a Python type names."""
     if isinstance(name, dtype):
         return name
     if name is None:
-        return default
+        return default or get_default_dtype()
     if isinstance(name, str) and name in _ALIASES:
         return _ALIASES[name]
     try:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from . import _core
-from ._dtypes import float64
+from ._dtypes import get_default_dtype
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -25,7 +25,7 @@ def describe(self: Tensor) -> str:
     ]
     if array.size == 0 and array.ndim != 1:
         parts.append(f"size={array.shape}")
-    if self.dtype is float64:
+    if self.is_floating_point() and self.dtype is not get_default_dtype():
         parts.append(f"dtype={self.dtype}")
     if self.requires_grad:
         parts.append("requires_grad=True")

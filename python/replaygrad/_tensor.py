@@ -60,14 +60,16 @@ def _equality(op: Callable[[TensorLike, TensorLike], Tensor]) -> Callable[[Tenso
 class Tensor(_core.TensorBase):
     """An array of numbers that can track gradients, with PyTorch's methods.
 
-    `Tensor(data)` converts to float32, and `Tensor(2, 3)` makes a tensor of that shape.
+    `Tensor(data)` converts to the default dtype, and `Tensor(2, 3)` makes a tensor of that shape.
     """
 
     # Makes `array * tensor` call the tensor's operator.
     __array_priority__ = 1000
 
     def __new__(cls, *data: Any) -> Self:
-        return super().__new__(cls, typed.from_data_or_sizes("Tensor", data, _dtypes.float32))
+        return super().__new__(
+            cls, typed.from_data_or_sizes("Tensor", data, _dtypes.get_default_dtype())
+        )
 
     @property
     def shape(self) -> _shapes.Size:

@@ -155,6 +155,7 @@ class Compiled(_core.Dispatcher):
         return words or {
             "structure": "the number or nesting of the arguments changed",
             "grad mode": "gradient tracking was turned on or off",
+            "default dtype": "the default dtype changed",
             "hyperparameter": "a hyperparameter is no longer a number",
         }.get(kind, "another thread changed its state")
 

@@ -93,7 +93,7 @@ def contiguous(input: TensorLike) -> Tensor:
 def floating(input: TensorLike) -> Tensor:
     """Returns floats as they are, and converts integers and bools."""
     tensor = operand(input)
-    return tensor if tensor.is_floating_point() else as_float32(tensor)
+    return tensor if tensor.is_floating_point() else converted(tensor, _dtypes.get_default_dtype())
 
 
 def in_dtype(input: TensorLike, dtype: DTypeLike | None) -> Tensor:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .. import _core
 from .._convert import operand, plain_array
 from .._device import DeviceLike, resolve_device
-from .._dtypes import DTYPES, DTypeLike, dtype, float32, resolve_dtype
+from .._dtypes import DTYPES, DTypeLike, dtype, resolve_dtype
 from .._shapes import integers
 from .conversion import converted
 
@@ -32,7 +32,7 @@ class Options(TypedDict, total=False):
     pin_memory: bool
 
 
-def chosen_dtype(op: str, options: Options, default: dtype = float32) -> dtype:
+def chosen_dtype(op: str, options: Options, default: dtype | None = None) -> dtype:
     """Checks the options, and returns the dtype that they ask for."""
     for name in options.keys() - Options.__annotations__.keys():
         raise TypeError(f"{op} got an unsupported argument {name!r}; leave it out")
@@ -57,11 +57,11 @@ def _stacked(items: Sequence[Any], options: Options) -> Tensor:
 
 
 def tensor(data: TensorLike, **options: Unpack[Options]) -> Tensor:
-    """Returns a copy of `data` with no history. Python floats become float32 by default."""
+    """Returns a copy of `data` with no history. Python floats take the default dtype."""
     if isinstance(data, list | tuple) and any(isinstance(x, _core.TensorBase) for x in data):
         data = _stacked(data, options)
     source = operand(data) if options.get("dtype") is None else data
-    kind = chosen_dtype("tensor", options, getattr(source, "dtype", float32))
+    kind = chosen_dtype("tensor", options, getattr(source, "dtype", None))
     source = source.detach() if isinstance(source, _core.TensorBase) else source
     return finished(_core.cast(source, kind._code), options)
 

@@ -36,20 +36,14 @@ def _followed(tensor: Tensor, after_write: Callable[[bool], None], is_detached: 
 
 def linked(copy: Tensor, source: Tensor, write_back: Callable[[Tensor], None]) -> Tensor:
     """Returns `copy`, which was read from `source`, and calls `write_back` with it on a change."""
-    version = source._version
+    copy._mirror(source)
 
     def after_write(is_detached: bool) -> None:
-        nonlocal version
-        if source._version != version:
-            raise _core.TraceError(
-                "this tensor was selected by a tensor index, and its source has changed since; "
-                "index the source again, as in source[index] = value"
-            )
         was_enabled = _core.set_grad_enabled(_core.is_grad_enabled() and not is_detached)
         try:
             write_back(copy)
         finally:
             _core.set_grad_enabled(was_enabled)
-        version = source._version
+        copy._mirror(source)
 
     return _followed(copy, after_write, False)

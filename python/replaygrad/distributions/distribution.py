@@ -10,7 +10,7 @@ import numpy as np
 from .. import _core
 from .._compile import context
 from .._convert import is_bare, operand
-from .._dtypes import dtype, float32, float64
+from .._dtypes import dtype, get_default_dtype
 from .._ops.conversion import converted
 from .._shapes import Size, broadcast, integers
 from .._tensor import Tensor, TensorLike
@@ -29,8 +29,9 @@ _defaults = _Defaults()
 def parameters(op: str, *given: TensorLike) -> list[Tensor]:
     """Returns tensors of one shape and one floating dtype, which Python numbers do not decide."""
     tensors = [x if is_bare(x) else operand(x) for x in given]
-    is_wide = any(isinstance(x, Tensor) and x.dtype is float64 for x in tensors)
-    floats = [converted(x, float64 if is_wide else float32) for x in tensors]
+    kinds = [x.dtype for x in tensors if isinstance(x, Tensor) and x.is_floating_point()]
+    kind = max(kinds, key=lambda kind: kind.itemsize, default=get_default_dtype())
+    floats = [converted(x, kind) for x in tensors]
     shape = tuple(broadcast(op, [x._shape for x in floats]))
     return [x if x._shape == shape else x.expand(shape) for x in floats]
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
-use replaygrad::{Argument, Executable};
+use replaygrad::{Argument, DType, Executable};
 use smallvec::SmallVec;
 
 use crate::arrays::Ready;
@@ -156,6 +156,7 @@ type FloatRead = (usize, f64, bool);
 pub enum Miss {
     Structure,
     GradMode,
+    DefaultDtype,
     Leaf(usize),
     Hyperparameter,
     Float(usize),
@@ -170,6 +171,7 @@ pub struct Entry {
     structure: Py<PyAny>,
     keys: Vec<Key>,
     grad_enabled: bool,
+    default_dtype: DType,
     hyperparameters: Vec<Hyperparameter>,
     float_reads: Vec<FloatRead>,
     /// Those from `first_quiet` on can fail only after `note_change`.
@@ -214,6 +216,7 @@ impl Entry {
             Miss::Structure,
         )?;
         require(self.grad_enabled == replaygrad::is_grad_enabled(), Miss::GradMode)?;
+        require(self.default_dtype == DType::default_float(), Miss::DefaultDtype)?;
         for (place, (key, leaf)) in self.keys.iter().zip(leaves).enumerate() {
             require(key.fits(leaf), Miss::Leaf(place))?;
         }
@@ -269,6 +272,7 @@ impl Entry {
             structure: call.0,
             keys,
             grad_enabled: replaygrad::is_grad_enabled(),
+            default_dtype: DType::default_float(),
             hyperparameters: floats.0,
             float_reads: floats.1,
             first_quiet: guards.0.len(),
@@ -295,6 +299,7 @@ impl Entry {
         Some(match self.admit(structure, &leaves, &mut arguments).err()? {
             Miss::Structure => ("structure", 0, None),
             Miss::GradMode => ("grad mode", 0, None),
+            Miss::DefaultDtype => ("default dtype", 0, None),
             Miss::Leaf(place) => ("leaf", place, None),
             Miss::Hyperparameter => ("hyperparameter", 0, None),
             Miss::Float(place) => ("float", place, None),

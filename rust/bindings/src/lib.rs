@@ -30,8 +30,8 @@ mod _core {
             matmul, max_pool2d, mean, power, reduce, softmax,
         },
         settings::{
-            after_fork, before_fork, get_num_threads, instruction_set, measure_peak, pool_stats,
-            set_num_threads,
+            after_fork, before_fork, get_default_dtype, get_num_threads, instruction_set,
+            measure_peak, pool_stats, set_default_dtype, set_num_threads,
         },
         tensor::TensorBase,
         training::{

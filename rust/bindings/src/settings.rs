@@ -1,7 +1,7 @@
-//! Threads, the instruction set, and the counters of the process.
+//! Threads, the instruction set, the default dtype, and the counters of the process.
 
 use pyo3::prelude::*;
-use replaygrad::cpu;
+use replaygrad::{DType, cpu};
 
 use crate::convert::dtype_of;
 use crate::errors::Outcome;
@@ -24,6 +24,16 @@ pub fn instruction_set() -> Outcome<&'static str> {
 #[pyfunction]
 pub fn measure_peak(dtype: usize) -> Outcome<f64> {
     Ok(cpu::measure_peak(dtype_of(dtype)?)?)
+}
+
+#[pyfunction]
+pub fn get_default_dtype() -> u8 {
+    DType::default_float() as u8
+}
+
+#[pyfunction]
+pub fn set_default_dtype(dtype: usize) -> Outcome<()> {
+    Ok(dtype_of(dtype)?.make_default()?)
 }
 
 /// Allocations, reuses and idle bytes.

@@ -133,6 +133,10 @@ impl TensorBase {
         wrap(py, self.tensor.snapshot("change the original, or pass a clone() to load_state_dict")?)
     }
 
+    fn _mirror(&self, source: &Self) -> Outcome<()> {
+        Ok(self.tensor.mirror(&source.tensor)?)
+    }
+
     fn _rebind(&self, other: &Self) -> Outcome<()> {
         Ok(self.tensor.rebind(&other.tensor)?)
     }

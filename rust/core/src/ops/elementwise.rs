@@ -110,7 +110,7 @@ impl Map {
         let operands = self.operands(inputs);
         let mut dtype = promote(operands);
         if domain == Domain::Floats && !dtype.is_float() {
-            dtype = DType::F32;
+            dtype = DType::default_float();
         }
         if matches!(self, Self::FloorDiv | Self::Remainder)
             && dtype == DType::I64
@@ -119,7 +119,7 @@ impl Map {
             let nonzero = inputs[1].cast(DType::Bool)?;
             nonzero.require("an integer is divided by zero; mask those elements first")?;
         }
-        if operands.iter().all(|operand| operand.dtype() == dtype) {
+        if operands.iter().all(|operand| operand.dtype() == dtype && !operand.weak) {
             return Op::Map(self).value(inputs);
         }
         let converted = operands.iter().map(|operand| operand.cast(dtype));
@@ -138,7 +138,7 @@ pub(super) fn promote(operands: &[&Value]) -> DType {
         let slot = &mut widest[class(operand)];
         *slot = (*slot).max(Some(operand.dtype()));
     }
-    widest[2] = widest[2].min(Some(DType::F32));
+    widest[2] = widest[2].min(Some(DType::default_float()));
     let higher = |a: DType, b: DType| if b.category() > a.category() { b } else { a };
     widest.into_iter().flatten().reduce(higher).unwrap_or(DType::F32)
 }

@@ -1,6 +1,11 @@
 //! Element types, and single numbers of any of them.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::error::{Result, ensure};
+
+static DEFAULT_IS_DOUBLE: AtomicBool = AtomicBool::new(false);
 
 /// The type of a tensor's elements, in order of promotion.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -16,6 +21,18 @@ pub enum DType {
 }
 
 impl DType {
+    /// What a bare float, or the quotient of two integers, becomes where nothing else decides.
+    pub fn default_float() -> Self {
+        if DEFAULT_IS_DOUBLE.load(Relaxed) { Self::F64 } else { Self::F32 }
+    }
+
+    /// Makes this float dtype the default of the process. A plan keeps the one it was traced with.
+    pub fn make_default(self) -> Result<()> {
+        ensure!(self.is_float(), Type, "the default dtype must be float32 or float64, not {self}");
+        DEFAULT_IS_DOUBLE.store(self == Self::F64, Relaxed);
+        Ok(())
+    }
+
     /// Bytes an element.
     pub fn size(self) -> usize {
         match self {

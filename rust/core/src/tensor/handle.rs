@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use super::{Array, Content, DType, Data, GradSlot, Layout, Shape, Storage, Tuple, Type, Value};
+use super::{
+    Array, Content, DType, Data, GradSlot, Layout, Shape, Stamp, Storage, Tuple, Type, Value,
+};
 use crate::autodiff::{self, Edge};
 use crate::capture;
 use crate::error::{Result, ensure};
@@ -194,6 +196,15 @@ impl Tensor {
         Ok(self.local()?.state().storage.version())
     }
 
+    /// Notes that this traced tensor is a copy where eager mode has a view of `source`. It cannot be
+    /// read once `source` has changed, because the two modes would then differ.
+    pub fn mirror(&self, source: &Self) -> Result<()> {
+        let stamp = source.local()?.state().storage.stamp();
+        let storage = self.local()?.state().storage.clone();
+        *lock(&storage.mirrored) = Some(stamp);
+        Ok(())
+    }
+
     /// The dtype and shape.
     pub fn ty(&self) -> Type {
         // A plan depends on the type that its trace saw. An escaped tensor may still be described.
@@ -245,6 +256,12 @@ impl Tensor {
             let state = this.state();
             (state.storage.clone(), state.views.clone())
         };
+        ensure!(
+            !this.is_traced() || lock(&storage.mirrored).as_ref().is_none_or(Stamp::is_current),
+            Trace,
+            "this tensor was selected by a tensor index, and its source has changed since; clone() \
+             it to keep the old values, or index the source again"
+        );
         let stamp = Some(storage.stamp());
         let whole = Value { stamp, ..storage.load().into() };
         views.iter().try_fold(whole, |value, view| value.view(view))

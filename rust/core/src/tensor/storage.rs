@@ -1,7 +1,7 @@
 //! The mutable, versioned cell that a tensor and all its views share.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::{Array, Buffer, DType, Data, Layout, Value};
 use crate::error::Result;
@@ -64,6 +64,8 @@ pub(crate) struct Storage {
     pub read_only: Option<&'static str>,
     /// See [`super::Tensor::mark_as_state`].
     pub is_state: AtomicBool,
+    /// See [`super::Tensor::mirror`].
+    pub mirrored: Mutex<Option<Stamp>>,
     version: Arc<AtomicU64>,
     content: RwLock<Content>,
 }
@@ -95,6 +97,7 @@ impl Storage {
             layout,
             read_only: None,
             is_state: false.into(),
+            mirrored: Mutex::default(),
             version: Arc::default(),
             content,
         }
