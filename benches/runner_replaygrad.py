@@ -1,9 +1,11 @@
 """Runs a workload in replaygrad, as a compiled `TrainStep` or eagerly."""
 
+from collections.abc import Callable
+
 import replaygrad as rg
 import sequential
 from contenders import Entry, Train
-from workloads import Array
+from workloads import Array, Workload
 
 
 def describe() -> str:
@@ -16,26 +18,33 @@ def measure_peak(dtype: str) -> float:
     return float(rg.cpu.measure_peak(getattr(rg, dtype)))
 
 
-def prepare(entry: Entry, threads: int) -> Train:
-    """Returns a step that has not yet been called."""
-    rg.set_num_threads(threads)
-    workload = entry.workload
+def build_step(workload: Workload) -> rg.TrainStep:
+    """Returns the compiled step of a workload, with its initial weights."""
     model = sequential.build(rg.nn, workload)
     model.load_state_dict(workload.initial_weights())
-    loss_fn = getattr(rg.nn.functional, workload.loss)
     optimizer = rg.optim.Adam(
         model.parameters(), lr=workload.learning_rate, weight_decay=workload.weight_decay
     )
+    return rg.TrainStep(model, getattr(rg.nn.functional, workload.loss), optimizer)
 
-    if entry.contender.compiled:
-        step = rg.TrainStep(model, loss_fn, optimizer)
-        return lambda x, y: float(step(x, y))
 
-    def eager_step(x: Array, y: Array) -> float:
+def eager_form(step: rg.TrainStep) -> Callable[[Array, Array], rg.Tensor]:
+    """Returns a function that trains the step's model eagerly."""
+    model, loss_fn, optimizer = step.model, step.loss_fn, step.optimizer
+
+    def eager_step(x: Array, y: Array) -> rg.Tensor:
         optimizer.zero_grad()
         loss = loss_fn(model(x), y)
         loss.backward()
         optimizer.step()
-        return float(loss.item())
+        return loss
 
     return eager_step
+
+
+def prepare(entry: Entry, threads: int) -> Train:
+    """Returns a step that has not yet been called."""
+    rg.set_num_threads(threads)
+    compiled = build_step(entry.workload)
+    step = compiled if entry.contender.compiled else eager_form(compiled)
+    return lambda x, y: float(step(x, y))

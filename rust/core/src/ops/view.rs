@@ -157,6 +157,30 @@ impl View {
         }
     }
 
+    /// Appends this view to a chain that starts from row-major `shape`, of which the views from
+    /// `first` on may be rewritten. They stay few however often a tensor is viewed again, because
+    /// neighbours merge and a detour that comes back to an earlier layout is cut out.
+    pub(crate) fn append_to(self, chain: &mut Vec<Self>, first: usize, shape: &[usize]) {
+        const SHORT: usize = 4;
+        match chain[first..].last().and_then(|last| last.followed_by(&self)) {
+            Some(merged) => *chain.last_mut().expect("it was just read") = merged,
+            None => chain.push(self),
+        }
+        if chain.len() - first <= SHORT {
+            return;
+        }
+        let after = |layout: &mut Layout, view: &Self| {
+            *layout = view.apply(layout)?;
+            Some(layout.clone())
+        };
+        let layouts: Vec<Layout> = chain.iter().scan(Layout::row_major(shape), after).collect();
+        let (end, mut index) = (&layouts[layouts.len() - 1], first);
+        while !(layouts[index].same_strides(end) && layouts[index].offset == end.offset) {
+            index += 1;
+        }
+        chain.truncate(index + 1);
+    }
+
     /// `whole`, changed so that this view of it is `part`. An expansion must add no elements.
     pub(crate) fn invert(&self, whole: &Value, part: &Value) -> Result<Value> {
         match self {

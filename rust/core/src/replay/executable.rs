@@ -38,6 +38,9 @@ struct Memory {
     frame: Frame,
     /// The inputs that are passed by value, while the plan reads them.
     passed: Vec<Array>,
+    /// Memory that is set aside before the plan runs, and freed for the writes into arguments that
+    /// follow its commit, so that those cannot run out.
+    reserve: Vec<Arc<Buffer>>,
     /// Empty between calls. Only its capacity is kept, as words of the size of a [`Held`].
     locks: Vec<[usize; size_of::<Held<'_>>() / size_of::<usize>()]>,
 }
@@ -127,6 +130,7 @@ impl Executable {
         }
         let ran = self.bind(memory, arguments).and_then(|()| self.run(memory));
         memory.passed.clear();
+        memory.reserve.clear();
         ran?;
         self.publish(&mut memory.spares, arguments).map(Some)
     }
@@ -150,6 +154,15 @@ impl Executable {
                 .frame
                 .outputs
                 .push(spare.as_ref().map_or(Address::NULL, |spare| Address(spare.start())));
+        }
+        for (owner, effect) in &self.interface.effects {
+            let &Effect::Write(output) = effect else { break };
+            let layout = &self.plan.outputs[output].layout;
+            for bytes in
+                owner.tensor(arguments).iter().flat_map(|tensor| tensor.copies_to_store(layout))
+            {
+                memory.reserve.push(Buffer::unfilled(bytes)?);
+            }
         }
         memory.frame.inputs.clear();
         for (source, input) in self.interface.sources.iter().zip(&self.graph.inputs) {

@@ -13,7 +13,25 @@ pub(crate) const ALIGNMENT: usize = 64;
 
 enum Owner {
     Pool(Option<Block>),
-    Foreign { _keeper: Box<dyn Any + Send + Sync> },
+    Foreign {
+        _keeper: Box<dyn Any + Send + Sync>,
+    },
+    #[cfg(all(test, unix))]
+    Guarded {
+        _pages: super::guarded::Guarded,
+    },
+}
+
+impl Owner {
+    fn allocate(bytes: usize) -> Result<(NonNull<u8>, Self)> {
+        #[cfg(all(test, unix))]
+        if bytes < 1 << 30 {
+            let pages = super::guarded::Guarded::new(bytes);
+            return Ok((pages.start, Self::Guarded { _pages: pages }));
+        }
+        let block = pool::take(bytes)?;
+        Ok((block.start, Self::Pool(Some(block))))
+    }
 }
 
 /// Bytes shared through an `Arc`. A pooled buffer is written only while the `Arc` is unique, which
@@ -32,12 +50,12 @@ unsafe impl Sync for Buffer {}
 impl Buffer {
     /// A buffer that the caller must fill before anything reads it.
     pub fn unfilled(bytes: usize) -> Result<Arc<Self>> {
-        let block = pool::take(bytes)?;
+        let (start, owner) = Owner::allocate(bytes)?;
         if cfg!(debug_assertions) {
             // SAFETY: the block has this many bytes. As floats they are NaN, which tests notice.
-            unsafe { block.start.write_bytes(0xff, bytes) };
+            unsafe { start.write_bytes(0xff, bytes) };
         }
-        Ok(Arc::new(Self { start: block.start, bytes, owner: Owner::Pool(Some(block)) }))
+        Ok(Arc::new(Self { start, bytes, owner }))
     }
 
     pub fn copy_of(bytes: &[u8]) -> Result<Arc<Self>> {

@@ -314,10 +314,7 @@ impl Tensor {
         };
         let (storage, mut views) = (state.storage.clone(), state.views.clone());
         drop(state);
-        match views[first..].last().and_then(|last| last.followed_by(&view)) {
-            Some(merged) => *views.last_mut().expect("it was just read") = merged,
-            None => views.push(view),
-        }
+        view.append_to(&mut views, first, &storage.layout.shape);
         let tensor = Self::assemble(storage, views, logical);
         if autodiff::is_grad_enabled() || !base.requires_grad()? {
             tensor.set_history(History::View { base, first, derived: None });

@@ -5,6 +5,8 @@ mod array;
 mod buffer;
 mod dtype;
 mod gradient;
+#[cfg(all(test, unix))]
+mod guarded;
 mod handle;
 mod layout;
 mod pool;

@@ -101,6 +101,17 @@ impl Tensor {
         Ok(())
     }
 
+    /// The sizes of the buffers that [`Tensor::store`] may allocate for a value in `layout`.
+    pub(crate) fn copies_to_store(&self, layout: &Layout) -> impl Iterator<Item = usize> + use<> {
+        let state = self.state();
+        let count = match state.views.len() {
+            0 => usize::from(!layout.same_strides(&state.storage.layout)),
+            _ if View::trace_layout(&state.views, &state.storage.layout).is_some() => 1,
+            views => 2 * views + 1,
+        };
+        std::iter::repeat_n(state.storage.layout.numel() * state.storage.dtype.size(), count)
+    }
+
     /// Puts a value of this local tensor's type into the storage, and leaves the history alone.
     pub(crate) fn store(&self, value: &Value) -> Result<()> {
         let (storage, views) = {
