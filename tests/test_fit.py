@@ -160,6 +160,42 @@ def test_a_resumed_run_has_the_same_bits(make, patience, tmp_path):
     assert whole[0].stopped_early == (patience is not None)
 
 
+class LearnedLoss(nn.Module):
+    """A loss with parameters and statistics, and a weight that no module holds."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(2)
+        self.scale = rg.ones((), requires_grad=True)
+
+    def forward(self, output, target):
+        return F.cross_entropy(self.norm(output) * self.scale, target)
+
+
+def fit_learned_loss(epochs, **options):
+    model, loss = make_step().model, LearnedLoss()
+    optimizer = optim.Adam([*model.parameters(), *loss.parameters(), loss.scale], 0.05)
+    step = rg.TrainStep(model, loss, optimizer)
+    rg.fit(step, (X, Y), epochs=epochs, batch_size=8, **options)
+    return weights(step), {k: v.tolist() for k, v in loss.state_dict().items()}, loss.scale.item()
+
+
+def test_what_is_trained_besides_the_model_resumes_too(tmp_path):
+    options = {"checkpoint": tmp_path / "run", "resume": True}
+    fit_learned_loss(2, **options)
+    assert fit_learned_loss(4, **options) == fit_learned_loss(4)
+
+
+def test_what_is_trained_besides_the_model_returns_to_its_best_too(tmp_path):
+    options = {"checkpoint": tmp_path / "run", "resume": True, "patience": 2, "mode": "max"}
+    fit_learned_loss(3, **options, **scripted(1, 3, 2))
+    assert fit_learned_loss(9, **options, **scripted(2)) == fit_learned_loss(2)
+
+
+def test_validation_does_not_train_the_loss():
+    assert fit_learned_loss(2, validation=(X + 5, Y)) == fit_learned_loss(2)
+
+
 def test_a_checkpoint_that_does_not_fit_is_named_and_changes_nothing(tmp_path):
     path = tmp_path / "run"
     options = {"epochs": 1, "batch_size": 8, "checkpoint": path, "resume": True}
@@ -168,6 +204,7 @@ def test_a_checkpoint_that_does_not_fit_is_named_and_changes_nothing(tmp_path):
     for step, extra, cause in [
         (make_step(nn.Linear(6, 6)), {}, "missing keys"),
         (rg.TrainStep(model, F.cross_entropy, optim.Adam(model[0].parameters())), {}, "groups"),
+        (rg.TrainStep(model, LearnedLoss(), optim.Adam(model.parameters())), {}, "its loss"),
         (make_step(), {"validation": (X, Y)}, "figures"),
         (make_step(), {"patience": 1}, "without patience"),
     ]:

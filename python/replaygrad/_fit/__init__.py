@@ -8,7 +8,7 @@ from .._compile.train_step import TrainStep
 from .._shapes import integer
 from ..optim.lr_scheduler import ReduceLROnPlateau
 from . import feeds
-from .epoch import Evaluator, Metric, train_epoch, training_mode
+from .epoch import Evaluator, Metric, in_mode, train_epoch
 from .history import History
 from .progress import Progress
 from .run import Run, Stopping
@@ -53,7 +53,8 @@ def fit(
     each step; `ReduceLROnPlateau` gets the watched figure.
 
     `checkpoint` is a file that is written after each epoch. With `resume`, training goes on from it
-    if it exists, up to `epochs` in all, with the same bits as if it had never stopped.
+    if it exists, up to `epochs` in all, with the same bits as if it had never stopped. It also has
+    the state of a loss that is a module, and any other tensors that the optimizer trains.
 
     A progress bar shows on a terminal, unless `progress` decides. Ctrl-C raises between two steps.
     Each layer ends in the mode, training or eval, that it came in.
@@ -88,7 +89,7 @@ def fit(
     run.attach(checkpoint, resume)
 
     display = Progress(progress, epochs)
-    with training_mode(step.model):
+    with in_mode(step, training=True):
         feeds.check_last_batch(step, training)
         while run.history.epochs < epochs and not run.history.stopped_early:
             epoch = run.history.epochs + 1

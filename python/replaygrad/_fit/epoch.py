@@ -15,6 +15,7 @@ from .._convert import operand
 from .._tensor import Tensor
 from ..autograd import no_grad
 from ..nn import Module
+from .companions import modules_of
 
 Metric: TypeAlias = Callable[[Any, Any], SupportsFloat]
 
@@ -33,12 +34,16 @@ def _modes_kept(model: Module) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def training_mode(model: Module) -> Iterator[None]:
-    """Puts a model in training mode for a while. If it is there already, any layer that was put in
-    eval mode, such as a frozen batch norm, stays so."""
-    with _modes_kept(model):
-        if not model.training:
-            model.train()
+def in_mode(step: TrainStep, training: bool) -> Iterator[None]:
+    """Puts the model and the loss in a mode for a while. If one is in training mode already, any
+    layer of it that was put in eval mode, such as a frozen batch norm, stays so."""
+    with contextlib.ExitStack() as stack:
+        for module in modules_of(step):
+            stack.enter_context(_modes_kept(module))
+            if not training:
+                module.eval()
+            elif not module.training:
+                module.train()
         yield
 
 
@@ -147,8 +152,7 @@ class Evaluator:
     def measure(self, feed: Iterable[Any]) -> dict[str, float]:
         """Returns the mean over all rows of the loss and of each metric, in eval mode."""
         totals, rows = dict.fromkeys(("loss", *self.metrics), 0.0), 0
-        with _modes_kept(self._step.model), no_grad():
-            self._step.model.eval()
+        with in_mode(self._step, training=False), no_grad():
             for given in feed:
                 count, batch = _rows(given), self._step._prepare(tuple(given))
                 loss, output = self._forward(*batch)
