@@ -291,6 +291,47 @@ def test_a_save_that_is_killed_halfway_leaves_the_old_file(path):
 
 
 @posix_only
+def test_a_save_that_meets_a_size_limit_raises_and_leaves_the_old_file(path):
+    rg.save("old", path)
+    script = (
+        "import resource, sys, tempfile, replaygrad as rg\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))\n"
+        "for target in sys.argv[1], tempfile.TemporaryFile(buffering=0):\n"
+        "    try: rg.save(rg.ones(10000), target)\n"
+        "    except OSError as error: print(error.errno)"
+    )
+    printed = subprocess.check_output([sys.executable, "-B", "-c", script, path], text=True)
+    assert printed.split() == [str(errno.EFBIG)] * 2
+    assert (rg.load(path), list(path.parent.iterdir())) == ("old", [path])
+
+
+def test_a_file_that_takes_a_little_at_a_time_gets_everything():
+    whole = io.BytesIO()
+
+    class Narrow(io.RawIOBase):
+        def write(self, piece):
+            return whole.write(piece[:7])
+
+    rg.save([rg.arange(50), rg.zeros(0)], Narrow())
+    assert [t.tolist() for t in rg.load(io.BytesIO(whole.getvalue()))] == [list(range(50)), []]
+
+
+def test_a_path_that_ends_in_a_slash_makes_no_file(tmp_path):
+    with pytest.raises(IsADirectoryError, match="name a file"):
+        rg.save(1, f"{tmp_path}/runs/")
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_array_of_another_library_is_refused_with_the_mend(path):
+    class Foreign:
+        def __array__(self):
+            return np.ones(2)
+
+    with pytest.raises(TypeError, match=r"numpy\.asarray"):
+        rg.save({"weight": Foreign()}, path)
+
+
+@posix_only
 def test_modes_follow_the_umask_or_the_old_file_and_links_are_followed(path):
     link = path.with_name("latest")
     link.symlink_to(path.name)

@@ -1,5 +1,7 @@
 """`save` and `load`. docs/checkpoints.md defines the format."""
 
+import errno
+import io
 import os
 from typing import IO, Any, TypeAlias
 
@@ -20,6 +22,18 @@ def _checked_path(op: str, path: Any, usage: str) -> str:
     return os.fsdecode(path)
 
 
+def _write_whole(file: IO[bytes], piece: memoryview) -> None:
+    if not isinstance(file, io.RawIOBase):
+        file.write(piece)
+        return
+    # An unbuffered file may take a part and say so, as it does just before a disk is full.
+    while piece:
+        count = file.write(piece)
+        if not count:
+            raise OSError(errno.EAGAIN, "save: the file takes no more bytes; pass a blocking one")
+        piece = piece[count:]
+
+
 def save(obj: object, path: Path | IO[bytes]) -> None:
     """Writes nested dicts, lists and tuples of tensors, arrays, numbers, strings, bools and `None`
     to a safetensors file. Those of a flat state dict lie under their own keys.
@@ -33,7 +47,7 @@ def save(obj: object, path: Path | IO[bytes]) -> None:
         atomic.write(name, pieces)
     elif not isinstance(path, str | os.PathLike):
         for piece in pieces:
-            path.write(piece)
+            _write_whole(path, memoryview(piece))
 
 
 def load(

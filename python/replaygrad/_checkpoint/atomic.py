@@ -15,6 +15,9 @@ def write(path: str, pieces: Iterable[bytes | memoryview]) -> None:
             # A pipe or a device has no contents to keep, and must not be renamed over.
             with open(path, "wb") as file:
                 file.writelines(pieces)
+        elif not os.path.basename(path):
+            # Resolving the path would drop the slash, and make a file in the folder's place.
+            raise OSError(errno.EISDIR, "the path ends in a slash; name a file in that directory")
         elif mode is not None and not os.access(path, os.W_OK):
             # A rename asks only the directory, and would replace a write-protected file.
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))

@@ -61,6 +61,8 @@ def _outline(value: Any, keys: _Keys, arrays: Arrays) -> object:
         mend = "save its state_dict(), and restore that with load_state_dict()"
     elif hasattr(value, "get_state"):
         mend = "save its get_state()"
+    elif hasattr(value, "__array__"):
+        mend = f"it is from {type(value).__module__}, so convert it with numpy.asarray"
     else:
         mend = "convert it to dicts, lists, tuples, tensors, arrays, numbers or strings"
     raise TypeError(
