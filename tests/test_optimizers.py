@@ -273,3 +273,11 @@ def test_a_changed_group_counts(change):
 def test_bad_arguments_are_refused(make, error):
     with pytest.raises(error):
         make()
+
+
+@pytest.mark.parametrize("kind", [set, frozenset])
+def test_parameters_in_no_order_are_refused(kind):
+    parameters = kind(nn.Linear(2, 2).parameters())
+    for params in (parameters, [{"params": parameters}]):
+        with pytest.raises(TypeError, match="set"):
+            optim.Adam(params)

@@ -30,7 +30,7 @@ class Optimizer(context.Watched):
                 "the function makes an optimizer, which a replay would not make anew; make it "
                 "outside the function"
             )
-        if isinstance(params, Tensor | set) or not isinstance(params, Iterable):
+        if isinstance(params, Tensor | set | frozenset) or not isinstance(params, Iterable):
             raise TypeError(
                 "an optimizer takes a list of tensors or of dicts, such as model.parameters(), "
                 f"not a {type(params).__name__}"
@@ -61,6 +61,9 @@ class Optimizer(context.Watched):
         if not isinstance(param_group, dict) or "params" not in param_group:
             raise TypeError("a parameter group is a dict with the key 'params'")
         params = param_group["params"]
+        if isinstance(params, set | frozenset):
+            # Saved state is matched to parameters by position.
+            raise TypeError("a group's params is a set, whose order differs by run; pass a list")
         params = [params] if isinstance(params, Tensor) else list(params)
         if params and all(isinstance(item, tuple) and len(item) == 2 for item in params):
             param_group = {**param_group, "param_names": [name for name, _ in params]}
