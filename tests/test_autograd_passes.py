@@ -179,3 +179,25 @@ def test_gradgradcheck_finds_a_wrong_second_derivative():
 def test_gradcheck_warns_of_float32():
     with pytest.warns(UserWarning, match="double"):
         autograd.gradcheck(lambda x: x * 0, rg.ones(2, requires_grad=True))
+
+
+@pytest.mark.parametrize("leave", ["close", "throw"])
+def test_a_decorated_generator_cleans_up_in_its_mode(leave):
+    weight = rg.ones(2, requires_grad=True)
+
+    @rg.no_grad()
+    def swapped():
+        weight.zero_()
+        try:
+            yield
+        finally:
+            weight.fill_(1)
+
+    steps = swapped()
+    next(steps)
+    if leave == "close":
+        steps.close()
+    else:
+        with pytest.raises(KeyError):
+            steps.throw(KeyError())
+    assert (weight.tolist(), rg.is_grad_enabled()) == ([1, 1], True)

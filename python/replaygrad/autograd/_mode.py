@@ -36,14 +36,19 @@ class _Mode:
                 return function(*args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            steps, sent = function(*args, **kwargs), None
+            steps = function(*args, **kwargs)
+            resume, sent = steps.send, None
             while True:
                 try:
                     with _Mode(enabled):
-                        item = steps.send(sent)
+                        item = resume(sent)
                 except StopIteration as end:
                     return end.value
-                sent = yield item
+                try:
+                    resume, sent = steps.send, (yield item)
+                except BaseException as error:
+                    # Its `except` and `finally` blocks must run in this mode, also on closing.
+                    resume, sent = steps.throw, error
 
         wrapper = generate if inspect.isgeneratorfunction(function) else call
         return cast(_F, functools.wraps(function)(wrapper))
