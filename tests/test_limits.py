@@ -71,3 +71,12 @@ def test_the_cache_drops_the_plan_that_was_used_longest_ago():
     assert total.stats().traces == traces
     total(np.ones(2))
     assert total.stats().traces == traces + 1
+
+
+def test_an_empty_tensor_costs_nothing_however_long_its_other_dimensions():
+    assert rg.compile(lambda x: x)(rg.zeros(10**12, 0)).shape == (10**12, 0)
+
+
+def test_a_convolution_too_large_for_memory_is_refused_before_it_fills_it():
+    with pytest.raises(MemoryError):
+        rg.nn.functional.conv2d(rg.ones(1, 1, 1, 1), rg.ones(1, 1, 1, 1), padding=500_000)

@@ -9,7 +9,7 @@ use replaygrad::{Error, Workspace};
 use smallvec::SmallVec;
 
 use crate::convert::{Object, wrap};
-use crate::entry::{Arguments, Entry, Leaf};
+use crate::entry::{Arguments, Entry, Leaf, Miss};
 use crate::errors::{Failure, Outcome};
 
 /// The base of Python's compiled function, which supplies `_call_slowly` and `_on_nonfinite`.
@@ -81,8 +81,10 @@ fn replay<'py>(
     for (place, object) in entries.iter().enumerate() {
         let entry = object.cast::<Entry>()?.get();
         arguments.truncate(given);
-        if entry.admit(structure, &leaves, &mut arguments).is_err() {
-            continue;
+        match entry.admit(structure, &leaves, &mut arguments) {
+            Ok(()) => {}
+            Err(Miss::Interrupted(error)) => return Err(error.into()),
+            Err(_) => continue,
         }
         if place > 0 && entries.get_item(place).is_ok_and(|found| found.is(&object)) {
             entries.del_item(place)?;

@@ -162,6 +162,7 @@ pub enum Miss {
     Float(usize),
     Plan,
     Guard(usize),
+    Interrupted(PyErr),
 }
 
 #[pyclass(frozen, module = "replaygrad._core")]
@@ -245,8 +246,8 @@ impl Entry {
         } else {
             self.guards.len()
         };
-        if let Some(place) = self.guards[..count].iter().position(|guard| !guard.holds(py)) {
-            return Err(Miss::Guard(place));
+        for (place, guard) in self.guards[..count].iter().enumerate() {
+            require(guard.holds(py).map_err(Miss::Interrupted)?, Miss::Guard(place))?;
         }
         self.checked_at.store(changes, Relaxed);
         Ok(())
@@ -293,10 +294,12 @@ impl Entry {
         &self,
         structure: &Object<'py>,
         leaves: Vec<Object<'py>>,
-    ) -> Option<(&'static str, usize, Option<String>)> {
+    ) -> PyResult<Option<(&'static str, usize, Option<String>)>> {
         let leaves = Leaf::classify(&leaves);
         let mut arguments: Arguments<'_> = leaves.iter().filter_map(Leaf::argument).collect();
-        Some(match self.admit(structure, &leaves, &mut arguments).err()? {
+        let Err(miss) = self.admit(structure, &leaves, &mut arguments) else { return Ok(None) };
+        Ok(Some(match miss {
+            Miss::Interrupted(error) => return Err(error),
             Miss::Structure => ("structure", 0, None),
             Miss::GradMode => ("grad mode", 0, None),
             Miss::DefaultDtype => ("default dtype", 0, None),
@@ -305,7 +308,7 @@ impl Entry {
             Miss::Float(place) => ("float", place, None),
             Miss::Plan => ("plan", 0, self.plan.get().0.objection(&arguments)),
             Miss::Guard(place) => ("guard", place, None),
-        })
+        }))
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

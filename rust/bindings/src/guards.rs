@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyComplex, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
@@ -26,6 +26,7 @@ pub fn changes() -> u64 {
 /// Whether a trace could not tell the two apart: numbers, strings, tuples and arrays by value, and
 /// all else by identity.
 #[pyfunction]
+#[inline]
 pub fn same(found: &Object<'_>, expected: &Object<'_>) -> bool {
     found.is(expected) || same_value(found, expected).unwrap_or(false)
 }
@@ -73,7 +74,7 @@ enum Access {
     /// Of a dict or a list, past any override of a subclass.
     Item,
     Length,
-    /// All the elements, in order, against a tuple.
+    /// All the elements, in order.
     Elements,
 }
 
@@ -81,8 +82,8 @@ pub struct Guard {
     access: Access,
     owner: Py<PyAny>,
     key: Py<PyAny>,
-    /// `None` if the attribute or item must be absent.
-    expected: Option<Py<PyAny>>,
+    /// The elements; or the one value, or none if the attribute or item must be absent.
+    expected: Vec<Py<PyAny>>,
 }
 
 /// The access, the owner, the key, and a tuple that holds the expected value or is empty.
@@ -105,23 +106,43 @@ impl Guard {
             "elements" => Access::Elements,
             _ => return Err(PyValueError::new_err(format!("{access:?} is not a kind of guard"))),
         };
-        Ok(Self { access, owner, key, expected: expected.iter().next().map(Bound::unbind) })
+        let expected = match (access, expected.iter().next()) {
+            (Access::Elements, Some(elements)) => elements.extract()?,
+            (_, expected) => expected.into_iter().map(Bound::unbind).collect(),
+        };
+        Ok(Self { access, owner, key, expected })
     }
 
-    pub fn holds(&self, py: Python<'_>) -> bool {
+    /// A read that raises counts as absent, unless it was interrupted, as by Ctrl-C.
+    pub fn holds(&self, py: Python<'_>) -> PyResult<bool> {
         let (owner, key) = (self.owner.bind(py), self.key.bind(py));
         let found = match self.access {
-            Access::Attribute => {
-                key.cast::<PyString>().ok().and_then(|name| owner.getattr(name).ok())
-            }
-            Access::Item => item(owner, key),
-            Access::Length => owner.len().ok().map(|len| PyInt::new(py, len).into_any()),
-            Access::Elements => py.get_type::<PyTuple>().call1((owner,)).ok(),
+            Access::Attribute => key
+                .cast::<PyString>()
+                .map_err(PyErr::from)
+                .and_then(|name| owner.getattr(name))
+                .map(Some),
+            Access::Item => Ok(item(owner, key)),
+            Access::Length => owner.len().map(|len| Some(PyInt::new(py, len).into_any())),
+            Access::Elements => match owner.cast_exact::<PyList>() {
+                Ok(list) => return Ok(self.expects(list.iter())),
+                Err(_) => match owner.try_iter().and_then(Iterator::collect::<PyResult<Vec<_>>>) {
+                    Ok(elements) => return Ok(self.expects(elements.into_iter())),
+                    Err(error) => Err(error),
+                },
+            },
         };
-        match (found, &self.expected) {
-            (Some(found), Some(expected)) => same(&found, expected.bind(py)),
-            (found, expected) => found.is_none() && expected.is_none(),
+        match found {
+            Err(error) if !error.is_instance_of::<PyException>(py) => Err(error),
+            found => Ok(self.expects(found.ok().flatten().into_iter())),
         }
+    }
+
+    fn expects<'py>(&self, found: impl ExactSizeIterator<Item = Object<'py>>) -> bool {
+        found.len() == self.expected.len()
+            && found
+                .zip(&self.expected)
+                .all(|(found, expected)| same(&found, expected.bind(found.py())))
     }
 
     pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {

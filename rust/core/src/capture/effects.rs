@@ -41,7 +41,9 @@ pub(super) fn collect(trace: Trace, results: &[Tensor]) -> Result<(Graph, Interf
         effects.extend(new_tracking(outsider).map(Effect::Track));
         effects.extend(new_grad(&session, outsider, &mut outputs)?.map(Effect::SetGrad));
         let matters = !effects.is_empty() || outsider.stand_in.tracking() == Tracking::Leaf;
-        if is_passed {
+        if matches!(owner, Owner::Argument(index) if interface.floats.contains(index)) {
+            // A float has no storage to share.
+        } else if is_passed {
             interface.passed.push((owner.clone(), matters));
         } else if !effects.is_empty() {
             changed.insert(address_of(&storage));

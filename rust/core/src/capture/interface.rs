@@ -55,6 +55,8 @@ pub(crate) struct Interface {
     /// The output of each result, and whether eager mode would have tracked its gradient.
     pub results: Vec<(usize, bool)>,
     pub(super) argument_count: usize,
+    /// The arguments that are floats, which need no other guard.
+    pub(super) floats: Vec<usize>,
     pub(super) signatures: Vec<(Tensor, u64)>,
     pub(super) expectations: Vec<(Owner, Expected)>,
     /// All that is passed by value, and whether it matters that it is a tensor of its own.
@@ -64,6 +66,7 @@ pub(crate) struct Interface {
 /// A guard that does not hold.
 pub(crate) enum Broken<'a> {
     Count,
+    Float(usize),
     Signature(&'a Tensor),
     Expectation(&'a Owner),
     Sharing,
@@ -73,6 +76,7 @@ impl Broken<'_> {
     pub fn describe(&self, arguments: &[Argument<'_>]) -> String {
         match self {
             Self::Count => "the number of inputs changed".into(),
+            Self::Float(index) => format!("input {index} is no longer a float"),
             Self::Sharing => {
                 "an input shares memory with a tensor that the function changes".into()
             }
@@ -96,6 +100,11 @@ impl Interface {
     pub fn check(&self, arguments: &[Argument<'_>]) -> std::result::Result<(), Broken<'_>> {
         if arguments.len() != self.argument_count {
             return Err(Broken::Count);
+        }
+        if let Some(&index) =
+            self.floats.iter().find(|&&i| !matches!(arguments[i], Argument::Float(_)))
+        {
+            return Err(Broken::Float(index));
         }
         for (owner, expected) in &self.expectations {
             let holds = match (owner.find(arguments), expected) {

@@ -189,7 +189,10 @@ impl Session {
         let layout = real.map_or_else(|| Layout::row_major(&ty.shape), Tensor::memory_layout);
         let stand_in =
             Tensor::of_storage(self.add_input(Source::Passed(owner.clone()), ty.dtype, layout)?);
-        self.interface.expectations.push((owner.clone(), Expected::Like(ty, tracking)));
+        match (&owner, argument) {
+            (&Owner::Argument(index), Argument::Float(_)) => self.interface.floats.push(index),
+            _ => self.interface.expectations.push((owner.clone(), Expected::Like(ty, tracking))),
+        }
         self.enrol(owner, real.cloned(), &stand_in, start_history(&stand_in, tracking));
         Ok(stand_in)
     }

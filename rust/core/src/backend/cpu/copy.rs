@@ -70,6 +70,9 @@ struct Copier<T> {
 }
 
 pub(super) fn select(target: Target, from: &Operand, to: &Layout) -> Box<dyn Kernel> {
+    if to.numel() == 0 {
+        return Box::new(super::kernel::Nothing);
+    }
     let merged = coalesce(&[to, &from.layout]);
     let (shape, last) = (&merged[0].shape, merged[0].rank() - 1);
     let transposes = |&axis: &usize| merged[1].strides[axis] == 1 && merged[1].strides[last] > 1;

@@ -139,7 +139,7 @@ impl Request {
 }
 
 /// The kernel of an op whose outputs have no elements.
-struct Nothing;
+pub(super) struct Nothing;
 
 impl Kernel for Nothing {
     unsafe fn run(&self, _operands: &[Address]) -> Result<()> {

@@ -1,9 +1,14 @@
 //! Cutting a batch of images into blocks that fit a cache, and the tables that index them.
 
+use std::collections::TryReserveError;
 use std::ops::Range;
 
 use crate::backend::cpu::tasks::Cuts;
 use crate::error::{Error, Result};
+
+fn refuse(_: TryReserveError) -> Error {
+    Error::Memory("conv2d: the image is too large to index; use a smaller one".into())
+}
 
 /// A block is several whole images, or a band of lines of one.
 #[derive(Clone, Copy)]
@@ -34,7 +39,16 @@ impl Blocks {
 
     /// The most images of any block.
     pub fn images(&self) -> usize {
-        self.images.pieces().map(|piece| piece.len()).max().unwrap_or(0)
+        self.images.extent().div_ceil(self.images.count)
+    }
+
+    /// Refuses at once a block of lines of `width` whose tables could not be allocated. Building
+    /// them entry by entry would first fill the memory.
+    pub fn check_size<E>(&self, width: usize) -> Result<()> {
+        let mut table = Vec::<E>::new();
+        table.try_reserve(self.images() * self.height * width).map_err(refuse)?;
+        std::hint::black_box(&table);
+        Ok(())
     }
 
     pub fn block(&self, index: usize) -> Block {
@@ -61,7 +75,6 @@ impl<E> LineTable<E> {
         line: impl Fn(usize, usize) -> Option<I>,
     ) -> Result<Self> {
         let (mut entries, mut starts) = (Vec::new(), Vec::new());
-        let refuse = |_| Error::Memory("conv2d: the image is too large to index".into());
         starts.try_reserve(blocks.images() * blocks.height + 1).map_err(refuse)?;
         for image in 0..blocks.images() {
             for y in 0..blocks.height {

@@ -128,6 +128,7 @@ impl<T: Real> Direct<T> {
         let for_cache = ((source.numel() + result.numel()) * size_of::<T>()).div_ceil(BLOCK_BYTES);
         let for_tasks = wanted.min(result.numel() / result.shape[1] / BLOCK_PIXELS);
         let blocks = Blocks::new(shape.batch, result.shape[2], for_cache.max(for_tasks / 2 + 1));
+        blocks.check_size::<Row>(result.shape[3])?;
         let shares = Cuts::new(strips.len(), 1, wanted.min(8) / blocks.count());
 
         let [down, along] = shape.axes.each_ref().map(|axis| axis_classes(axis, op.result));
