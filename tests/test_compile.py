@@ -250,3 +250,42 @@ def test_a_copy_of_a_compiled_module_has_its_own_weights():
     twin = copy.deepcopy(model)
     model[0].weight.data.zero_()
     assert_close(twin(x), expected)
+
+
+def test_new_contents_of_a_captured_tensor_and_a_scheduler_need_no_trace():
+    weight, scale = nn.Parameter(rg.zeros(())), rg.ones(())
+    optimizer = optim.SGD([weight], lr=1.0)
+    scheduler = optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+
+    @rg.compile
+    def step():
+        optimizer.zero_grad()
+        (weight * scale).backward()
+        optimizer.step()
+
+    for value in (1.0, 4.0, 16.0):
+        scale.fill_(value)
+        step()
+        scheduler.step()
+    assert (weight.item(), step.stats().traces) == (-7, 1)
+    with pytest.raises(rg.TraceError, match="outside the function"):
+        rg.compile(lambda: scheduler.step())()
+    assert (scheduler.last_epoch, optimizer.param_groups[0]["lr"]) == (3, 0.125)
+
+
+def test_the_cache_is_bounded_in_bytes(monkeypatch):
+    monkeypatch.setattr("replaygrad._compile.function.MAX_CONSTANT_BYTES", 20_000)
+    compiled = rg.compile(lambda x, seed: x + data(1000, seed=seed))
+    for seed in (0, 1, 2, 1, 0):
+        assert_close(compiled(np.zeros(1), seed), rg.tensor(data(1000, seed=seed)))
+    assert compiled.stats().traces == 4
+
+
+def test_other_side_effects_happen_only_while_tracing(capsys):
+    compiled = rg.compile(lambda x: print("traced") or x + 1)
+    assert [compiled(np.zeros(1)).item() for _ in range(3)] == [1, 1, 1]
+    assert capsys.readouterr().out == "traced\n"
+
+
+def test_a_python_constant_keeps_float64_precision():
+    assert rg.compile(lambda x: x * (1 / 3))(np.ones(1)).item() == 1 / 3

@@ -25,15 +25,22 @@ def current() -> Recording:
 
 
 class Watched:
-    """An object that announces its changes, so that a call need not look at it otherwise."""
+    """An object that announces its changes, so that a call need not look at it otherwise.
+
+    It announces after the change, for another thread's sake, and despite an interrupt.
+    """
 
     def __setattr__(self, name: str, value: object) -> None:
-        object.__setattr__(self, name, value)
-        _core.note_change()
+        try:
+            object.__setattr__(self, name, value)
+        finally:
+            _core.note_change()
 
     def __delattr__(self, name: str) -> None:
-        object.__delattr__(self, name)
-        _core.note_change()
+        try:
+            object.__delattr__(self, name)
+        finally:
+            _core.note_change()
 
     def _report_use(self) -> None:
         """Makes the plan under trace, if there is one, depend on this object's attributes."""
@@ -51,7 +58,10 @@ class WatchedDict(dict):  # type: ignore[type-arg]
 def _announcing(name: str) -> None:
     def method(self: WatchedDict, *args: object, **kwargs: object) -> object:
         self._changed()
-        return getattr(dict, name)(self, *args, **kwargs)
+        try:
+            return getattr(dict, name)(self, *args, **kwargs)
+        finally:
+            _core.note_change()
 
     setattr(WatchedDict, name, method)
 

@@ -1,7 +1,9 @@
 """`compile`, and the compiled function: its cache of plans, and what it can tell about them."""
 
 import functools
+import os
 import sys
+import threading
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -22,7 +24,9 @@ MAX_CONSTANT_BYTES = 256 << 20
 # A function warns once it has been traced this often, if at least one call in ten was a trace.
 _TRACES_TO_WARN = 16
 # What a compiled module keeps for itself, and does not pass on to the module.
-_OWN_ATTRIBUTES = frozenset(("_function", "_check", "_plans", "_traces", "_reasons", "_has_warned"))
+_OWN_ATTRIBUTES = frozenset(
+    ("_function", "_check", "_plans", "_traces", "_reasons", "_has_warned", "_locks")
+)
 
 
 class Stats(NamedTuple):
@@ -57,6 +61,8 @@ class Compiled(_core.Dispatcher):
         self._traces = 0
         self._reasons: deque[str] = deque(maxlen=32)
         self._has_warned = False
+        # By process, as a fork may come while another thread holds one.
+        self._locks: dict[int, threading.RLock] = {}
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -69,7 +75,7 @@ class Compiled(_core.Dispatcher):
             found = getattr(found, part, None)
         if found is self:
             return name
-        return _blank, (type(self),), {**vars(self), "_plans": None}
+        return _blank, (type(self),), {**vars(self), "_plans": None, "_locks": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -98,11 +104,16 @@ class Compiled(_core.Dispatcher):
         if _core.is_tracing():
             return self._function(*args, **(kwargs or {}))
         structure, leaves = self._flatten(self._prepare(args), kwargs or {})
-        if self._check:
-            self._compare_with_new_trace(structure, leaves)
-        result = self._replay(self._plans, structure, leaves)
+        result = None if self._check else self._replay(self._plans, structure, leaves)
         if result is None:
-            result = self._replay([self._trace(structure, leaves)], structure, leaves)
+            # One trace at a time: another would take the optimizer state that this one makes for
+            # a side effect of its own, and undo it.
+            with self._locks.setdefault(os.getpid(), threading.RLock()):
+                if self._check:
+                    self._compare_with_new_trace(structure, leaves)
+                result = self._replay(self._plans, structure, leaves) or self._replay(
+                    [self._trace(structure, leaves)], structure, leaves
+                )
         if result is None:
             reason = self._objection(self._plans[0], structure, leaves)
             raise TraceError(

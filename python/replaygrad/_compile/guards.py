@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _core
+from .probes import Probe
 
 ABSENT: Any = object()
 
@@ -81,7 +82,8 @@ class Guard:
         self.label, self.site = label, site
         self.value = _read(access, owner, key)
         self.expected = frozen(self.value)
-        self._items = dict.copy(owner) if access == "length" and isinstance(owner, dict) else {}
+        is_whole = access in ("length", "elements")
+        self._items = dict(dict.items(owner)) if is_whole and isinstance(owner, dict) else {}
         # Its owner announces changes, so it need not be checked while none has been announced.
         self.is_quiet = False
 
@@ -92,16 +94,18 @@ class Guard:
     def restore(self) -> None:
         """Undoes the change, so that a refused trace leaves nothing of itself behind."""
         owner: Any = self.owner
+        if isinstance(owner, Probe):
+            return
         if isinstance(self.value, np.ndarray) and not _core.same(self.value, self.expected):
             self.value[...] = self.expected
         if self.access == "attribute" and self.value is ABSENT:
             delattr(owner, str(self.key))
         elif self.access == "attribute":
             setattr(owner, str(self.key), self.value)
-        elif self.access == "elements":
+        elif self.access == "elements" and not isinstance(owner, dict):
             owner.clear()
             getattr(owner, "update" if isinstance(owner, set) else "extend")(self.value)
-        elif self.access == "length":
+        elif self.access != "item":
             owner.clear()
             for key, item in self._items.items():
                 owner[key] = item

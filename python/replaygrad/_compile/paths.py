@@ -28,6 +28,8 @@ class Reads(NamedTuple):
     names: frozenset[str]
     # The line that assigns to a name.
     stores: dict[str, int]
+    # The modules that it imports, by names that start with dots if they are relative.
+    imports: dict[str, int]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -38,12 +40,15 @@ def reads_of(code: CodeType, filename: str) -> Reads:
     """
     instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
     paths: dict[tuple[object, ...], Path] = {}
-    stores = {}
+    stores, imports = {}, {}
     for place, instruction in enumerate(instructions):
         op, argument = instruction.opname, instruction.argval
         line = (instruction.positions and instruction.positions.lineno) or code.co_firstlineno
         if op in _STORES:
             stores[argument] = line
+        if op == "IMPORT_NAME":
+            level = instructions[place - 2].argval
+            imports["." * (level if type(level) is int else 0) + argument] = line
         is_global = op in ("LOAD_GLOBAL", "STORE_GLOBAL")
         if is_global or "LOAD_FAST" in op or op == "LOAD_DEREF":
             # Newer Pythons load two variables in one instruction.
@@ -54,8 +59,23 @@ def reads_of(code: CodeType, filename: str) -> Reads:
                 Path(is_global, last, steps, line),
             ):
                 paths.setdefault(path[:3], path)
-    strings = (constant for constant in code.co_consts if isinstance(constant, str))
-    return Reads(tuple(paths.values()), frozenset((*code.co_names, *strings)), stores)
+            if name := _name_asked_for(instructions, place, steps):
+                path = Path(is_global, last, (*steps, (True, name)), line)
+                paths.setdefault(path[:3], path)
+    # A class pattern keeps the names of its attributes in a tuple.
+    constants = (x for c in code.co_consts for x in (c if type(c) is tuple else (c,)))
+    strings = (constant for constant in constants if isinstance(constant, str))
+    return Reads(tuple(paths.values()), frozenset((*code.co_names, *strings)), stores, imports)
+
+
+def _name_asked_for(
+    instructions: list[dis.Instruction], place: int, steps: tuple[tuple[bool, object], ...]
+) -> str | None:
+    """Returns the name in `getattr(path, "name")`, if the path at `place` stands in such a call."""
+    if instructions[place - 1].argval not in ("getattr", "hasattr"):
+        return None
+    after = instructions[place + 1 + sum(1 if is_attribute else 2 for is_attribute, _ in steps)]
+    return after.argval if after.opname in _CONSTANT and type(after.argval) is str else None
 
 
 def _steps(instructions: list[dis.Instruction], place: int) -> tuple[tuple[bool, object], ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import operator
 import traceback
 from collections.abc import Callable
@@ -16,8 +17,9 @@ from .._device import device
 from .._dtypes import dtype
 from . import context
 from .floats import FloatInput, TracedFloat
-from .frames import Frames, is_users
+from .frames import Frames
 from .guards import ATOMS, Guard, Site
+from .kinds import is_installed, is_users
 from .structure import Structure, flatten, unflatten
 from .watcher import Watcher
 
@@ -100,20 +102,37 @@ class Recording:
             self.watcher.mark_lasting(leaf)
         self.watcher.mark_lasting(function)
         args, kwargs = (given, {}) if structure is None else unflatten(structure, iter(given))
-        context.active.recording = self
+        if isinstance(function, functools.partial):
+            self.watcher.use(function, "the function", None, ())
+        grad_mode = _core.is_grad_enabled()
         try:
-            with self._frames.following():
-                result = function(*args, **kwargs)
+            context.active.recording = self
+            result = self._frames.follow(lambda: function(*args, **kwargs))
+            keeps_grad_mode = _core.is_grad_enabled() == grad_mode
         except TraceError as error:
             frames = traceback.walk_tb(error.__traceback__)
             sites = [
                 Site(frame.f_code.co_filename, line) for frame, line in frames if is_users(frame)
             ]
+            sites = [site for site in sites if not is_installed(site.file)] or sites
             error.args = (self._located(str(error), sites[-1] if sites else None),)
             raise
         finally:
             context.active.recording = None
+            _core.set_grad_enabled(grad_mode)
         self._refuse_side_effects()
+        if not keeps_grad_mode:
+            message = (
+                "the function leaves gradient tracking switched, which a replay would not do; use "
+                "`with no_grad():` or `with enable_grad():`"
+            )
+            raise TraceError(self._located(message, None))
+        if not self._frames.is_complete:
+            message = (
+                "the profile hook that follows the function was removed, so what it reads is "
+                "unknown; start profilers outside the function"
+            )
+            raise TraceError(self._located(message, None))
         after: list[Any] = []
         if structure is not None and (
             flatten((args, kwargs), after) != structure or any(map(operator.is_not, after, given))
@@ -133,8 +152,7 @@ class Recording:
         return f"{message}\n  at {site}" + (f": {source}" if source else "")
 
     def _refuse_side_effects(self) -> None:
-        self._frames.guard_cells()
-        self._guards, broken = self.watcher.finish(frozenset(self._frames.names))
+        self._guards, broken = self._frames.finish()
         switched = list(filter(_is_mode_switch, broken))
         self._modes = tuple((guard.owner, not guard.value) for guard in switched)
         self._guards += switched
@@ -149,8 +167,8 @@ class Recording:
             raise TraceError(self._located(message, site))
         for label, site in self.watcher.iterators:
             message = (
-                f"the function advances the iterator {label}, which a replay would not do; call "
-                "next() outside the function, and pass the item in"
+                f"the function advances the iterator {label}, which a replay would not do; keep "
+                "its items in a list, or call next() outside the function and pass the item in"
             )
             raise TraceError(self._located(message, site))
         for guard in (guard for guard in broken if guard not in switched):

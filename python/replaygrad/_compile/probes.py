@@ -1,0 +1,68 @@
+"""Reads, for a guard, the contents of containers that are no dict, list or NumPy array."""
+
+import array
+from collections.abc import Callable, Mapping, MappingView, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .kinds import is_library
+
+
+class Probe:
+    """Shows what `read` finds in `source` as the attribute `contents`."""
+
+    def __init__(self, read: Callable[[Any], object], source: object) -> None:
+        self._read, self._source = read, source
+
+    @property
+    def contents(self) -> object:
+        """The present contents, in a form that compares by value."""
+        return self._read(self._source)
+
+    def parts(self) -> tuple[object, ...]:
+        """Returns the objects among the contents."""
+        contents = self.contents
+        return contents if isinstance(contents, tuple) else ()
+
+    def is_steady(self) -> bool:
+        """Whether it can be read, and reads the same twice."""
+        try:
+            return _core.same(self.contents, self.contents)
+        except Exception:
+            return False
+
+
+def _keys_and_values(mapping: Mapping[object, object]) -> object:
+    return *mapping, *mapping.values()
+
+
+def _numbers(table: Any) -> object:
+    # Objects would be compared by address, and a table may box its cells anew for each read.
+    numbers = np.asarray(table)
+    return repr(numbers.tolist()) if numbers.dtype.hasobject else numbers
+
+
+def _reader(value: Any) -> Callable[[Any], object] | None:
+    if isinstance(value, array.array | bytearray | memoryview):
+        return bytes
+    if hasattr(type(value), "__array__"):
+        return _numbers
+    if isinstance(value, ContextVar):
+        return lambda variable: (variable.get(None),)
+    if isinstance(value, MappingView):
+        return tuple
+    if isinstance(value, Mapping | Sequence):
+        # The methods of the user's own containers are followed as they run.
+        home = getattr(type(value).__getitem__, "__module__", "builtins")
+        if is_library(home):
+            return _keys_and_values if isinstance(value, Mapping) else tuple
+    return None
+
+
+def probe_of(value: object) -> Probe | None:
+    """Returns a probe for a container that keeps its contents from plain guards."""
+    read = _reader(value)
+    return probe if read and (probe := Probe(read, value)).is_steady() else None
