@@ -1,6 +1,7 @@
 """Arrays of any kind are read as their contiguous copy would be, or refused."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import replaygrad as rg
@@ -98,6 +99,8 @@ def test_dtype_has_many_names_and_python_floats_keep_their_precision(name):
         np.array(LABELS, "uint8"),
         LABELS,
         ArrayLike(np.array(LABELS)),
+        pd.Series(LABELS, index=[7, 3, 1, 0]),
+        pd.Series(LABELS, dtype="category"),
         np.eye(3)[LABELS],
         np.eye(3, dtype="uint8")[LABELS],
         np.eye(3, dtype=bool)[LABELS],
@@ -111,6 +114,15 @@ def test_every_form_of_labels_gives_the_same_loss(wrap, target):
     loss = wrap(F.cross_entropy)(logits, target)
     assert loss.dtype is rg.float32
     assert loss.item() == pytest.approx(expected, rel=1e-6)
+
+
+def test_images_are_channels_first_even_if_the_width_could_be_the_channels():
+    images = np.random.default_rng(0).random((2, 3, 5, 3))
+    layer = nn.Conv2d(3, 4, 1, bias=False).double()
+    expected = np.einsum("nchw,oc->nohw", images, layer.weight.numpy()[:, :, 0, 0])
+    np.testing.assert_allclose(layer(images).numpy(), expected, atol=1e-14)
+    with pytest.raises(ValueError, match="channels"):
+        layer(images.transpose(0, 2, 3, 1))
 
 
 def test_float64_arrays_work_with_a_float32_model():

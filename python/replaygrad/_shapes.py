@@ -6,10 +6,16 @@ import operator
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias, overload
 
+import numpy as np
+
+from . import _core
+
 Dims: TypeAlias = int | Sequence[int] | None
 
 # Any size or step past this is refused by the engine; this keeps it within a machine word.
 _LARGEST = 1 << 62
+# Python objects are made one by one, so far more than these would slowly fill the memory.
+MOST_PIECES, MOST_LAYERS = 10_000_000, 100_000
 
 
 class Size(tuple[int, ...]):
@@ -34,17 +40,29 @@ class Size(tuple[int, ...]):
         return math.prod(self)
 
 
-def integer(op: str, name: str, value: SupportsIndex, minimum: int = -_LARGEST) -> int:
-    """Checks that an argument is an integer of at least `minimum`."""
+def integer(
+    op: str, name: str, value: SupportsIndex, minimum: int = -_LARGEST, maximum: int = _LARGEST
+) -> int:
+    """Checks that an argument is an integer from `minimum` to `maximum`."""
     try:
         number = operator.index(value)
     except TypeError:
         raise TypeError(f"{op}: {name} must be an integer, not {value!r}") from None
     if number < minimum:
         raise ValueError(f"{op}: {name} must be at least {minimum}, not {number}")
-    if number > _LARGEST:
-        raise ValueError(f"{op}: {name} is too large: {number}")
+    if number > maximum:
+        raise ValueError(f"{op}: {name} is too large: {number}; the most is {maximum}")
     return number
+
+
+def plain(value: Any) -> Any:
+    """Turns a NumPy scalar into a Python number, whose arithmetic does not wrap or overflow."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def check_size(shape: Sequence[int]) -> None:
+    """Refuses a result that no tensor can hold, before any work goes into its parts."""
+    _core.to_tensor(False)._expand(shape)
 
 
 def integers(op: str, name: str, values: Sequence[Any], minimum: int = -_LARGEST) -> list[int]:

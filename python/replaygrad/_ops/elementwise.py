@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from .. import _core
 from .._core import elementwise as _apply
-from .._shapes import integer
+from .._shapes import integer, plain
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
@@ -18,7 +18,7 @@ def scaled(other: TensorLike, alpha: float) -> TensorLike:
     """Returns `alpha * other`. A Python number stays one, to promote as one."""
     if type(alpha) is int and alpha == 1:
         return other
-    return other * alpha if isinstance(other, int | float) else mul(other, alpha)
+    return plain(other) * plain(alpha) if isinstance(other, int | float) else mul(other, alpha)
 
 
 def add(input: TensorLike, other: TensorLike, *, alpha: float = 1) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _core
 from .._convert import operand
-from .._shapes import axis, existing_axis, integer, integers
+from .._shapes import axis, check_size, existing_axis, integer, integers
 from .gathering import known_elements, taken
 from .ranges import constant
 
@@ -99,6 +99,9 @@ def repeat_interleave(input: TensorLike, repeats: TensorLike, dim: int | None = 
     counts = known_elements(op, repeats, "pass an int or a list")
     if counts.dtype.kind != "i" or counts.shape not in ((), (1,), (extent,)) or (counts < 0).any():
         raise ValueError(f"{op}: repeats must be one integer or {extent}, and none negative")
+    # NumPy adds the counts up in a machine word, and writes out of bounds if that overflows.
+    total = counts.sum(dtype=float) * (extent if counts.size == 1 else 1)
+    check_size([integer(op, "the total", int(total))])
     return taken(tensor, along, constant(np.arange(extent).repeat(counts)))
 
 

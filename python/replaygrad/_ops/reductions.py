@@ -168,7 +168,10 @@ def cumprod(input: TensorLike, dim: int, *, dtype: DTypeLike | None = None) -> T
 def diff(input: TensorLike, n: int = 1, dim: int = -1) -> Tensor:
     """Returns the differences of neighbours along `dim`, taken `n` times; it shrinks by `n`."""
     tensor = operand(input).clone()
-    for _ in range(min(integer("diff", "n", n, 0), tensor.size(dim))):
+    passes = min(integer("diff", "n", n, 0), tensor.size(dim))
+    if not tensor.numel():
+        return tensor.narrow(dim, passes, tensor.size(dim) - passes)
+    for _ in range(passes):
         count = tensor.size(dim) - 1
         tensor = tensor.narrow(dim, 1, count) - tensor.narrow(dim, 0, count)
     return tensor

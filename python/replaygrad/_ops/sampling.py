@@ -9,7 +9,7 @@ from .. import _core
 from .._convert import operand
 from .._dtypes import float64, int64
 from .._random import Generator, stream
-from .._shapes import broadcast, integer, integers
+from .._shapes import broadcast, integer, integers, plain
 from .creation import Options, chosen_dtype, finished, inheriting, new_shape
 from .ordering import searchsorted
 
@@ -50,6 +50,7 @@ def uniform_(
     self: Tensor, low: float = 0, high: float = 1, /, *, generator: Generator | None = None
 ) -> Tensor:
     """Fills the tensor with numbers uniform in [low, high), and returns it."""
+    low, high = plain(low), plain(high)
     if not low <= high:
         raise ValueError(f"uniform_: the lower bound {low} is above the upper bound {high}")
     return self.copy_(rand(self.shape, dtype=self.dtype, generator=generator) * (high - low) + low)

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from .._dtypes import DTypeLike
-from .._shapes import Dims, axes
+from .._shapes import Dims, axes, plain
 from .conversion import in_dtype
 from .elementwise import where
 
@@ -38,14 +38,14 @@ def _variance(
     if isinstance(dim, bool):
         dim, unbiased = None, dim
     if correction is None:
-        correction = 1 if unbiased is None else int(unbiased)
+        correction = 1 if unbiased is None or unbiased else 0
     elif unbiased is not None:
         raise TypeError(f"{op} got both unbiased and correction; give one of them")
     tensor = _floats(op, input)
     named = axes(op, dim, tensor.ndim)
     count = math.prod(size for i, size in enumerate(tensor._shape) if i in named)
     mean = tensor.mean(named, True)
-    variance = (tensor - mean).square().sum(named, keepdim) / max(count - correction, 0)
+    variance = (tensor - mean).square().sum(named, keepdim) / max(count - plain(correction), 0)
     return variance, mean.reshape(variance._shape)
 
 

@@ -8,7 +8,17 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .._convert import operand
-from .._shapes import Dims, axes, axis, broadcast, completed, existing_axis, integer, integers
+from .._shapes import (
+    MOST_PIECES,
+    Dims,
+    axes,
+    axis,
+    broadcast,
+    completed,
+    existing_axis,
+    integer,
+    integers,
+)
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
@@ -170,11 +180,16 @@ def select(input: TensorLike, dim: int, index: int) -> Tensor:
     return tensor[(slice(None),) * existing_axis("select", dim, tensor._shape) + (index,)]
 
 
+def _pieces(op: str, count: int) -> int:
+    return integer(op, "the number of pieces", count, 0, MOST_PIECES)
+
+
 def unbind(input: TensorLike, dim: int = 0) -> tuple[Tensor, ...]:
     """Returns a view for each index along `dim`, without that dimension."""
     tensor = operand(input)
     along = existing_axis("unbind", dim, tensor._shape)
-    return tuple(select(tensor, along, index) for index in range(tensor._shape[along]))
+    count = _pieces("unbind", tensor._shape[along])
+    return tuple(select(tensor, along, index) for index in range(count))
 
 
 def split(
@@ -189,7 +204,8 @@ def split(
             raise ValueError(f"split: sizes {sizes} must add up to {extent}, the size of dim {dim}")
     else:
         size = integer("split", "the size", split_size_or_sections, min(extent, 1))
-        sizes = [min(size, extent - start) for start in range(0, extent, size or 1)] or [0]
+        count = _pieces("split", -(-extent // (size or 1)))
+        sizes = [min(size, extent - index * size) for index in range(count)] or [0]
     ends = itertools.accumulate(sizes)
     return tuple(narrow(whole, dim, end - n, n) for end, n in zip(ends, sizes, strict=True))
 
@@ -198,7 +214,7 @@ def chunk(input: TensorLike, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Cuts `dim` into at most `chunks` views of one size, which the last may fall short of."""
     tensor, count = operand(input), integer("chunk", "chunks", chunks, 1)
     extent = tensor._shape[existing_axis("chunk", dim, tensor._shape)]
-    return split(tensor, -(-extent // count) or [0] * count, dim)
+    return split(tensor, -(-extent // count) or [0] * _pieces("chunk", count), dim)
 
 
 def unwritable(copy: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from .._convert import operand
 from .._device import DeviceLike
 from .._dtypes import DTypeLike
 from .._ops.creation import chosen_dtype, empty
+from .._shapes import integers
 from .._tensor import Tensor, TensorLike
 
 
@@ -34,4 +35,5 @@ def new_parameter(
 ) -> Parameter:
     """Returns a parameter of zeros. `order` lays its dimensions out in memory, outermost first."""
     kind = chosen_dtype("a layer", {"device": device, "dtype": dtype})
-    return Parameter(_core.full(shape, 0, kind._code, order))
+    sizes = integers("a layer", "a size", [shape], 0)
+    return Parameter(_core.full(sizes, 0, kind._code, order))

@@ -7,6 +7,7 @@ import numpy as np
 from .. import _ops
 from .._dtypes import float64
 from .._random import Generator
+from .._shapes import integer, plain
 from .._tensor import Tensor
 from ..autograd import no_grad
 
@@ -38,12 +39,21 @@ _GAINS = {
 }
 
 
+def _filled(op: str, tensor: Tensor) -> Tensor:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(
+            f"{op} fills a tensor in place, not a {type(tensor).__name__}; pass one such as "
+            "layer.weight"
+        )
+    return tensor
+
+
 @no_grad()
 def uniform_(
     tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
     """Fills the tensor with numbers uniform in [a, b)."""
-    return tensor.uniform_(a, b, generator=generator)
+    return _filled("uniform_", tensor).uniform_(a, b, generator=generator)
 
 
 @no_grad()
@@ -51,13 +61,13 @@ def normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
     """Fills the tensor with normal numbers."""
-    return tensor.normal_(mean, std, generator=generator)
+    return _filled("normal_", tensor).normal_(mean, std, generator=generator)
 
 
 @no_grad()
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """Fills the tensor with `val`."""
-    return tensor.fill_(val)
+    return _filled("constant_", tensor).fill_(val)
 
 
 def zeros_(tensor: Tensor) -> Tensor:
@@ -71,7 +81,7 @@ def ones_(tensor: Tensor) -> Tensor:
 
 
 def _check_rank(op: str, tensor: Tensor, least: int, most: float = math.inf) -> None:
-    if not least <= tensor.ndim <= most:
+    if not least <= _filled(op, tensor).ndim <= most:
         wanted = f"{least}" if least == most else f"at least {least}"
         raise ValueError(
             f"{op} takes a weight of {wanted} dimensions, not shape {tensor._shape}; fill a bias "
@@ -91,7 +101,7 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     """Fills a convolution's weight, (out, in, ...), so that it passes its input on."""
     _check_rank("dirac_", tensor, 3)
     outputs, inputs, *kernel = tensor._shape
-    if groups < 1 or outputs % groups:
+    if outputs % integer("dirac_", "groups", groups, 1):
         raise ValueError(f"dirac_: groups={groups} must divide the {outputs} output channels")
     centre = (..., *(size // 2 for size in kernel))
     tensor.zero_()[centre] = _ops.eye(outputs // groups, inputs).repeat(groups, 1)
@@ -104,7 +114,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     `param` is the negative slope of "leaky_relu".
     """
     if nonlinearity == "leaky_relu":
-        return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
+        return math.sqrt(2) / math.hypot(1, 0.01 if param is None else param)
     if nonlinearity not in _GAINS:
         raise ValueError(
             f"calculate_gain: {nonlinearity!r} is not one of {[*_GAINS, 'leaky_relu']}"
@@ -125,7 +135,7 @@ def _xavier_std(op: str, tensor: Tensor, gain: float) -> float:
 
 
 def _kaiming_std(op: str, tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
-    fan = _fans(op, tensor).get(mode.lower())
+    fan = _fans(op, tensor).get(str(mode).lower())
     if fan is None:
         raise ValueError(f"{op}: mode must be 'fan_in' or 'fan_out', not {mode!r}")
     return calculate_gain(nonlinearity, a) / math.sqrt(fan)
@@ -180,7 +190,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
         _ops.randn(max(shape), min(shape), dtype=float64, generator=generator).numpy()
     )
     # Undoing the factorisation's choice of signs makes every orthogonal matrix equally likely.
-    q *= np.where(np.diagonal(r) < 0, -gain, gain)
+    q *= np.where(np.diagonal(r) < 0, -1, 1) * float(gain)
     return tensor.copy_((q if q.shape == shape else q.T).reshape(tensor._shape))
 
 
@@ -190,6 +200,8 @@ def sparse_(
 ) -> Tensor:
     """Fills a matrix with normal numbers, and zeroes the share `sparsity` of each column."""
     _check_rank("sparse_", tensor, 2, 2)
+    if not 0 <= sparsity <= 1:
+        raise ValueError(f"sparse_: sparsity must be a share from 0 to 1, not {sparsity}")
     ranks = _ops.rand(tensor._shape, generator=generator).argsort(0)
     is_zero = ranks < math.ceil(sparsity * len(tensor))
     return tensor.copy_(_ops.where(is_zero, 0, normal_(tensor, 0, std, generator)))
@@ -221,12 +233,13 @@ def trunc_normal_(
 ) -> Tensor:
     """Fills the tensor with normal numbers that lie in [a, b]. The bounds are not in units of
     `std`."""
+    mean, std, a, b = map(plain, (mean, std, a, b))
     if not (0 < std < math.inf and a <= b and abs(min(max(mean, a), b) - mean) < 1e6 * std):
         raise ValueError(
             f"trunc_normal_: mean {mean} and std {std} give no numbers in [{a}, {b}]; std must be "
             "positive, and a at most b"
         )
-    low, high, count = (a - mean) / std, (b - mean) / std, tensor.numel()
+    low, high, count = (a - mean) / std, (b - mean) / std, _filled("trunc_normal_", tensor).numel()
     found = [_normal_between(low, high, count, generator)]
     while sum(map(len, found)) < count:
         found.append(_normal_between(low, high, count, generator))

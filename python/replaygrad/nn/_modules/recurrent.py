@@ -8,7 +8,7 @@ from ..._convert import operand
 from ..._device import DeviceLike
 from ..._dtypes import DTypeLike
 from ..._ops.conversion import converted
-from ..._shapes import integer
+from ..._shapes import MOST_LAYERS, integer
 from ..._tensor import Tensor, TensorLike
 from .. import functional as F
 from .. import init
@@ -144,7 +144,7 @@ class _Layers(_Recurrence):
         input_size, hidden_size, num_layers, proj_size = sizes
         super().__init__(mode, input_size, hidden_size, bias, proj_size)
         check_probability(f"the dropout of {type(self).__name__}", dropout)
-        self.num_layers = integer(type(self).__name__, "num_layers", num_layers, 1)
+        self.num_layers = integer(type(self).__name__, "num_layers", num_layers, 1, MOST_LAYERS)
         self.batch_first = batch_first
         self.dropout = float(dropout)
         self.bidirectional = bidirectional

@@ -8,7 +8,7 @@ from typing import Any
 from ..._device import DeviceLike
 from ..._dtypes import DTypeLike
 from ..._ops.creation import chosen_dtype
-from ..._shapes import integer
+from ..._shapes import MOST_LAYERS, integer
 from ..._tensor import Tensor, TensorLike
 from .. import functional as F
 from .. import init
@@ -144,7 +144,7 @@ class TransformerDecoderLayer(_Layer):
 class _Stack(Module):
     def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
         super().__init__()
-        self.num_layers = integer(type(self).__name__, "num_layers", num_layers, 0)
+        self.num_layers = integer(type(self).__name__, "num_layers", num_layers, 0, MOST_LAYERS)
         self.layers = ModuleList(copy.deepcopy(layer) for _ in range(self.num_layers))
         self.norm = norm
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import _core, _ops
-from ..._shapes import integer, repeated
+from ..._shapes import check_size, integer, repeated
 from ..._tensor import Tensor, TensorLike
 from ._input import as_images, check_spatial, floats, shaped_like
 from ._windows import Sizes, Window, windows_over
@@ -185,6 +185,7 @@ def _output_size(op: str, output_size: OutputSize, sizes: Sequence[int]) -> list
 
 
 def _binned(images: Tensor, counts: Sequence[int]) -> tuple[Tensor, _Bins, _Bins]:
+    check_size([*images._shape[:2], *counts])
     down, across = map(_Bins, images._shape[2:], (1, *counts)[-2:])
     for dim, bins in ((2, down), (3, across)):
         if images._shape[dim] % bins.window.count:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ... import _core
 from ..._convert import operand
-from ..._shapes import integer, repeated
+from ..._shapes import check_size, integer, repeated
 from ..._tensor import Tensor, TensorLike
 from ._input import floats
 from ._pooling import adaptive_avg_pool1d, adaptive_avg_pool2d
@@ -108,6 +108,7 @@ def interpolate(
         news = [integer("interpolate", "the scaled size", new, 1) for new in scaled]
     else:
         raise ValueError("interpolate: pass exactly one of size and scale_factor")
+    check_size([*x._shape[:2], *news])
     if mode == "area":
         return (adaptive_avg_pool1d if len(olds) == 1 else adaptive_avg_pool2d)(x, news)
     for i, (old, new) in reversed(list(enumerate(zip(olds, news, strict=True)))):
