@@ -42,6 +42,7 @@ TOO_LARGE = {
     "repeats": lambda: rg.ones(4).repeat_interleave([2**62] * 4),
     "one-repeat": lambda: rg.ones(4).repeat_interleave([2**62]),
     "unbind": lambda: rg.zeros(EMPTY).unbind(),
+    "rows": lambda: iter(rg.zeros(EMPTY)),
     "split": lambda: rg.zeros(EMPTY).split(1),
     "chunk": lambda: rg.zeros(0).chunk(10**12),
     "layers": lambda: nn.GRU(2, 2, 10**12),

@@ -223,6 +223,8 @@ class Tensor(_core.TensorBase):
         return self._shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
+        if self._shape and not self.numel():
+            return iter(self.unbind())  # Which refuses the absurd lengths that cost no memory.
         return (self[index] for index in range(len(self)))
 
     def __contains__(self, element: TensorLike) -> builtins.bool:

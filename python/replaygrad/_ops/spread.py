@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from .._dtypes import DTypeLike
-from .._shapes import Dims, axes, plain
+from .._shapes import Dims, axes
 from .conversion import in_dtype
 from .elementwise import where
 
@@ -45,7 +45,7 @@ def _variance(
     named = axes(op, dim, tensor.ndim)
     count = math.prod(size for i, size in enumerate(tensor._shape) if i in named)
     mean = tensor.mean(named, True)
-    variance = (tensor - mean).square().sum(named, keepdim) / max(count - plain(correction), 0)
+    variance = (tensor - mean).square().sum(named, keepdim) / max(count - float(correction), 0)
     return variance, mean.reshape(variance._shape)
 
 
