@@ -114,6 +114,16 @@ def test_resnet_classifies_line_images():
     assert number_after("traces:", output) == 2
 
 
+@pytest.mark.skipif(not FASHION_MNIST.is_dir(), reason="needs Debian's dataset-fashion-mnist")
+def test_resnet_learns_from_a_part_of_fashion_mnist(tmp_path):
+    for path in FASHION_MNIST.glob("*-ubyte.gz"):
+        header, shape = (16, (-1, 28, 28)) if "images" in path.name else (8, (-1,))
+        whole = np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header)
+        write_idx(tmp_path / path.name, whole.reshape(shape)[:3200])
+    output = output_of("resnet.py", "--data", tmp_path, "--epochs", 3)
+    assert number_after("test accuracy:", output) >= 65
+
+
 def test_transformer_learns_the_generated_sentences():
     output = output_of("transformer.py", "--epochs", 2)
     # The choice of words leaves 0.24; far less would mean that the model sees what comes next.

@@ -234,3 +234,21 @@ def test_ops_take_lists_and_arrays():
     assert rg.cat([[1, 2], np.array([3], "int8")]).tolist() == [1, 2, 3]
     assert rg.einsum("i,i", [1, 2], np.ones(2, int)).item() == 3
     assert rg.max([[1, 5]], axis=1).indices.tolist() == [1]
+
+
+def test_from_numpy_shares_a_transposed_array_and_refuses_writes_to_one_with_gaps():
+    array = np.zeros((2, 3, 4))
+    rg.from_numpy(array.transpose(1, 2, 0))[2, 1, 0] = 5
+    assert np.argwhere(array).tolist() == [[0, 2, 1]]
+    column = rg.from_numpy(array[0, :, 1])
+    assert column.tolist() == [0, 0, 5]
+    with pytest.raises(ValueError, match="ascontiguousarray"):
+        column.add_(1)
+
+
+def test_a_write_into_the_array_of_a_grad_is_refused():
+    used, unused = (rg.ones(2, requires_grad=True) for _ in range(2))
+    (used * unused).sum().backward(inputs=[used])
+    assert unused.grad is None
+    with pytest.raises(ValueError, match="read-only"):
+        used.grad.numpy()[0] = 5

@@ -14,7 +14,7 @@ from ._dtypes import float64 as double
 from ._dtypes import int64 as long
 from ._fit import fit
 from ._ops import *  # noqa: F403
-from ._random import Generator, get_rng_state, manual_seed, set_rng_state
+from ._random import Generator, get_rng_state, initial_seed, manual_seed, set_rng_state
 from ._reports.gradients import gradient_report
 from ._reports.summary import summary
 from ._shapes import Size
@@ -50,6 +50,7 @@ __all__ = [
     "get_rng_state",
     "gradient_report",
     "inference_mode",
+    "initial_seed",
     "int64",
     "is_grad_enabled",
     "is_tensor",

@@ -66,6 +66,11 @@ def manual_seed(seed: int) -> Generator:
     return default_generator.manual_seed(seed)
 
 
+def initial_seed() -> int:
+    """Returns the seed of the default generator."""
+    return default_generator.initial_seed()
+
+
 def get_rng_state() -> Tensor:
     """Returns a copy of the default generator's state."""
     return default_generator.get_state()

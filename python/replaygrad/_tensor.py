@@ -142,16 +142,22 @@ class Tensor(_core.TensorBase):
         gradient: TensorLike | None = None,
         retain_graph: builtins.bool | None = None,
         create_graph: builtins.bool = False,
+        inputs: Tensor | Sequence[Tensor] | None = None,
     ) -> None:
-        """Adds this tensor's gradient to the `grad` of each leaf that it depends on.
+        """Adds this tensor's gradient to the `grad` of each leaf that it depends on, or only to
+        that of `inputs`.
 
         A tensor of more than one element needs `gradient`, of its own shape.
         """
+        if inputs is not None:
+            from .autograd import backward  # That package builds on this class.
+
+            return backward([self], [gradient], retain_graph, create_graph, inputs=inputs)
         retain = create_graph if retain_graph is None else retain_graph
         _core.backward(self, gradient, retain, create_graph)
 
     def numpy(self) -> NDArray[Any]:
-        """Returns a copy of the elements. That of a parameter or a buffer is read-only."""
+        """Returns a copy of the elements. That of a parameter, a buffer or a grad is read-only."""
         array = self._numpy()
         if self._is_state or self._is_snapshot:
             array.flags.writeable = False
@@ -248,8 +254,8 @@ class Tensor(_core.TensorBase):
         is_number = not self._shape and not self._is_traced and not _core.is_tracing()
         return format(self.item(), spec) if is_number or spec else repr(self)
 
-    def __hash__(self) -> builtins.int:
-        return id(self)
+    # Not written in Python, where Ctrl-C could land in the middle of a guard's dict lookup.
+    __hash__ = object.__hash__
 
     def __reduce__(self) -> tuple[object, ...]:
         flags = self.requires_grad, self._is_state

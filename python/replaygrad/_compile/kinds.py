@@ -36,7 +36,7 @@ def is_library_part(value: object) -> bool:
     """Whether it is a library's module or class."""
     if isinstance(value, ModuleType):
         return is_library(value.__name__)
-    return isinstance(value, type) and is_library(value.__module__)
+    return isinstance(value, type) and is_library(getattr(value, "__module__", ""))
 
 
 def dict_of(value: object) -> dict[str, Any]:

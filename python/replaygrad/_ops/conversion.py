@@ -84,6 +84,11 @@ def clone(input: TensorLike) -> Tensor:
     return _core.to_tensor(operand(input))
 
 
+def detach(input: TensorLike) -> Tensor:
+    """Returns a tensor that shares the elements of `input`, and takes no part in gradients."""
+    return operand(input).detach()
+
+
 def contiguous(input: TensorLike) -> Tensor:
     """Returns a tensor that `view` can give any shape: this one, or a copy."""
     tensor = operand(input)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._convert import operand, plain_array
+from .._convert import operand
 from .._device import DeviceLike, resolve_device
 from .._dtypes import DTYPES, DTypeLike, dtype, resolve_dtype
 from .._shapes import integers
@@ -79,15 +79,25 @@ def as_tensor(
 
 
 def from_numpy(array: NDArray[Any]) -> Tensor:
-    """Returns a tensor on the array's own memory, if that is contiguous, writable, and of one of
-    our dtypes. Any other array is copied."""
+    """Returns a tensor on the array's own memory, if that is dense, writable, and of one of our
+    dtypes. Any other array is copied, and the copy of one with gaps refuses writes."""
     if isinstance(array, _core.TensorBase) and _core.is_tracing():
         # An array that was passed to a compiled function is a tensor there already.
         return operand(array)
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy takes a NumPy array, not {type(array).__name__}; use tensor()")
-    shared = _core.from_numpy(plain_array(array) if type(array) is np.memmap else array)
-    return _core.to_tensor(array) if shared is None else shared
+    plain = np.asarray(array) if type(array) is np.memmap else array
+    if (shared := _core.from_numpy(plain)) is not None:
+        return shared
+    order = np.argsort([-stride for stride in plain.strides], kind="stable")
+    if (
+        type(plain) is np.ndarray
+        and (shared := _core.from_numpy(plain.transpose(order))) is not None
+    ):
+        return shared._permute(np.argsort(order).tolist())
+    copy = _core.to_tensor(array)
+    has_gaps = plain.flags.writeable and plain.dtype == copy.dtype._name and not plain.flags.forc
+    return copy._unshared() if has_gaps else copy
 
 
 def full(size: Sequence[int], fill_value: TensorLike, **options: Unpack[Options]) -> Tensor:

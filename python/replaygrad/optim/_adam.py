@@ -44,7 +44,7 @@ class Adam(Optimizer):
         return group
 
     def _new_state(self, parameter: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
-        moments = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * group["amsgrad"]]
+        moments = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * bool(group["amsgrad"])]
         return {"step": new_count(), **{key: zeros_like(parameter) for key in moments}}
 
     def _has_started(self, state: dict[str, Any]) -> bool:

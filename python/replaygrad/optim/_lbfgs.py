@@ -5,6 +5,7 @@ of the gradient (`old_dirs`) and of the parameters (`old_stps`), and 1 over thei
 """
 
 import math
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -198,7 +199,7 @@ class LBFGS(Optimizer):
         loss: float,
         grad: Tensor,
     ) -> None:
-        tolerance, count = group["tolerance_change"], int(group["max_iter"])
+        tolerance, count = group["tolerance_change"], int(min(group["max_iter"], sys.maxsize - 1))
         for iteration in range(1, count + 1):
             if _largest(grad) <= group["tolerance_grad"]:
                 return

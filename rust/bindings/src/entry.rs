@@ -188,7 +188,7 @@ pub struct Entry {
 }
 
 fn read_hyperparameter(py: Python<'_>, (group, key, place): &Hyperparameter) -> Option<f64> {
-    let mut found = guards::item(group.bind(py), key.bind(py))?;
+    let mut found = guards::item(group.bind(py), key.bind(py)).ok()??;
     if let Some(place) = place {
         found = match found.cast::<PyTuple>() {
             Ok(tuple) => tuple.get_item(*place).ok()?,

@@ -90,10 +90,10 @@ pub struct Guard {
 pub type GuardSpec<'py> = (String, Py<PyAny>, Py<PyAny>, Bound<'py, PyTuple>);
 
 /// An item of a dict or a list.
-pub fn item<'py>(container: &Object<'py>, key: &Object<'py>) -> Option<Object<'py>> {
+pub fn item<'py>(container: &Object<'py>, key: &Object<'py>) -> PyResult<Option<Object<'py>>> {
     match container.cast::<PyDict>() {
-        Ok(dict) => dict.get_item(key).ok()?,
-        Err(_) => container.cast::<PyList>().ok()?.get_item(key.extract().ok()?).ok(),
+        Ok(dict) => dict.get_item(key),
+        Err(_) => Ok(container.cast::<PyList>()?.get_item(key.extract()?).ok()),
     }
 }
 
@@ -122,7 +122,7 @@ impl Guard {
                 .map_err(PyErr::from)
                 .and_then(|name| owner.getattr(name))
                 .map(Some),
-            Access::Item => Ok(item(owner, key)),
+            Access::Item => item(owner, key),
             Access::Length => owner.len().map(|len| Some(PyInt::new(py, len).into_any())),
             Access::Elements => match owner.cast_exact::<PyList>() {
                 Ok(list) => return Ok(self.expects(list.iter())),

@@ -89,7 +89,7 @@ impl TensorBase {
     /// The gradient that backward passes have gathered, of this tensor's shape, or None.
     #[getter]
     fn grad<'py>(&self, py: Python<'py>) -> Outcome<Option<Object<'py>>> {
-        self.tensor.grad()?.map(|grad| wrap(py, grad)).transpose()
+        self.tensor.grad()?.inspect(Tensor::mark_as_state).map(|grad| wrap(py, grad)).transpose()
     }
 
     #[setter]
@@ -131,6 +131,12 @@ impl TensorBase {
 
     fn _snapshot<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
         wrap(py, self.tensor.snapshot("change the original, or pass a clone() to load_state_dict")?)
+    }
+
+    fn _unshared<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
+        let mend = "it cannot share an array with such strides, so a write would not reach that; \
+                    use tensor(array) for a copy, or pass np.ascontiguousarray(array)";
+        wrap(py, self.tensor.snapshot(mend)?)
     }
 
     fn _mirror(&self, source: &Self) -> Outcome<()> {

@@ -121,8 +121,12 @@ class LRScheduler:
         self._step_count += 1
         try:
             self._set_rates(self.get_lr() if epoch is None else self._get_closed_form_lr())
-        except Exception:
+        except Exception as error:
             self.last_epoch, self._step_count = before
+            if isinstance(error, OverflowError):
+                raise ValueError(
+                    f"{type(self).__name__}: the rate overflows; end it sooner"
+                ) from None
             raise
 
     def _restart(self) -> None:

@@ -71,7 +71,7 @@ class SequentialLR(_Composed):
             )
         self.last_epoch = last_epoch
         # Each part has applied its first factor, and only that of the first must count.
-        self._set_rates(group["initial_lr"] for group in optimizer.param_groups)
+        self._set_rates(group["initial_lr"] for group in self.optimizer.param_groups)
         for part in self._schedulers:
             _rewind(part)
         self._initial_step()

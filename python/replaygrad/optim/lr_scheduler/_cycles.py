@@ -49,6 +49,8 @@ class CosineAnnealingWarmRestarts(LRScheduler):
                 self.T_cur, self.T_i = self.T_cur - self.T_i, self.T_i * self.T_mult
         else:
             epoch = self._number("epoch", epoch, 0)
+            if math.isinf(epoch):
+                raise ValueError("CosineAnnealingWarmRestarts: epoch must be finite")
             self.last_epoch = math.floor(epoch)
             self._seek(epoch)
         self._set_rates(self.get_lr())

@@ -15,6 +15,10 @@ def default_collate(batch: Sequence[Any]) -> Any:
     Tensors, arrays and numbers become tensors; Python floats become float64. Dicts and named tuples
     keep their form, other tuples become lists, and strings stay as they are.
     """
+    if isinstance(batch, Mapping):
+        raise TypeError(
+            "default_collate takes a list of samples, not one sample; wrap it in a list"
+        )
     if len(batch) == 0:
         raise ValueError("default_collate needs at least one sample")
     first = batch[0]

@@ -178,7 +178,10 @@ impl View {
         while !(layouts[index].same_strides(end) && layouts[index].offset == end.offset) {
             index += 1;
         }
-        chain.truncate(index + 1);
+        // An expansion stays, because it is what makes the tensor refuse writes.
+        if !chain[index + 1..].iter().any(|view| matches!(view, Self::Expand(_))) {
+            chain.truncate(index + 1);
+        }
     }
 
     /// `whole`, changed so that this view of it is `part`. An expansion must add no elements.
