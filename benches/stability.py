@@ -5,14 +5,13 @@ import argparse
 import itertools
 import multiprocessing
 import os
-import resource
 import statistics
-import sys
 import time
 import timeit
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from threading import Barrier
 
 import numpy as np
@@ -81,12 +80,14 @@ def _growth(kind: str, calls: int) -> float:
     for call, rows in enumerate(sizes, 1):
         float(train(x[:rows], y[:rows]))
         if call in (calls // 5, calls):
-            peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-    return (peaks[1] - peaks[0]) / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+            peaks.append(
+                int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+            )
+    return (peaks[1] - peaks[0]) / 1024
 
 
 def memory() -> None:
-    """Follows the peak memory of long runs of `regression`, each in a process of its own."""
+    """Follows the peak memory of long runs of `regression`, each in its own process, on Linux."""
     for kind, calls in (("replays", 10**6), ("eager steps", 10**5), ("batch shapes", 1_000)):
         with ProcessPoolExecutor(1, SPAWN) as pool:
             growth = pool.submit(_growth, kind, calls).result()

@@ -30,6 +30,14 @@ CONVENTIONAL = {
 _TRIES, _CPU_SECONDS, _ADDRESS_SPACE, _MEMORY = 400, 2, 4 << 30, 600 << 20
 
 
+def _peak_bytes():
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # There `ru_maxrss` starts from the peak of the parent, which may be a large test run.
+    with open("/proc/self/status") as status:
+        return int(status.read().partition("VmHWM:")[2].split()[0]) << 10
+
+
 def _outcome(call, log):
     """Returns what the call raised, if anything, and leaves it in the log in case it is fatal."""
     os.pwrite(log, f"{call}\n".encode(), 0)
@@ -42,8 +50,7 @@ def _outcome(call, log):
         return error
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        if peak * (1 if sys.platform == "darwin" else 1024) > _MEMORY:
+        if _peak_bytes() > _MEMORY:
             sys.exit("it fills the memory")
         rg.set_num_threads(1), rg.set_default_dtype(rg.float32), rg.set_grad_enabled(True)
     return None
