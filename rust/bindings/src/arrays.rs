@@ -1,4 +1,5 @@
-//! The memory of NumPy arrays, in both directions.
+//! The memory of NumPy arrays, in both directions. A reference to an array keeps its memory in place,
+//! unless the user opts out of NumPy's own safety with `resize(refcheck=False)`.
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;

@@ -1,6 +1,6 @@
 //! Locking that survives a panic on another thread, and a `fork` in the middle of a replay.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Locks a mutex. Everything we guard is valid between any two statements, so poison is ignored.
@@ -9,7 +9,13 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 static BUSY: AtomicUsize = AtomicUsize::new(0);
-static FORKING: AtomicBool = AtomicBool::new(false);
+/// A count, because several threads may be about to fork.
+static FORKING: AtomicUsize = AtomicUsize::new(0);
+
+/// Stops at zero, where the child of a `fork` starts.
+fn decrement(count: &AtomicUsize) {
+    let _ = count.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+}
 
 /// Holds off [`before_fork`] while it lives. A child that inherited a replay's locks, without the
 /// thread that would release them, would hang.
@@ -19,11 +25,11 @@ impl ForkBarrier {
     pub fn enter() -> Self {
         loop {
             BUSY.fetch_add(1, SeqCst);
-            if !FORKING.load(SeqCst) {
+            if FORKING.load(SeqCst) == 0 {
                 return Self(());
             }
-            BUSY.fetch_sub(1, SeqCst);
-            while FORKING.load(SeqCst) {
+            decrement(&BUSY);
+            while FORKING.load(SeqCst) > 0 {
                 std::thread::yield_now();
             }
         }
@@ -32,14 +38,14 @@ impl ForkBarrier {
 
 impl Drop for ForkBarrier {
     fn drop(&mut self) {
-        BUSY.fetch_sub(1, SeqCst);
+        decrement(&BUSY);
     }
 }
 
 /// Waits for the replays in progress and holds back new ones. Call it before `fork`, and
 /// [`after_fork`] on both sides afterwards.
 pub fn before_fork() {
-    FORKING.store(true, SeqCst);
+    FORKING.fetch_add(1, SeqCst);
     while BUSY.load(SeqCst) > 0 {
         std::thread::yield_now();
     }
@@ -50,6 +56,21 @@ pub fn after_fork(in_child: bool) {
     if in_child {
         BUSY.store(0, SeqCst);
         crate::backend::cpu::threads::forget_workers();
+        FORKING.store(0, SeqCst);
+    } else {
+        decrement(&FORKING);
     }
-    FORKING.store(false, SeqCst);
+}
+
+#[test]
+fn replays_are_held_back_until_the_last_of_several_forks_is_done() {
+    before_fork();
+    before_fork();
+    after_fork(false);
+    let replay = std::thread::spawn(|| drop(ForkBarrier::enter()));
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    let was_held = !replay.is_finished();
+    after_fork(false);
+    replay.join().unwrap();
+    assert!(was_held);
 }

@@ -69,18 +69,19 @@ static POOL: AtomicPtr<Pool> = AtomicPtr::new(std::ptr::null_mut());
 static CHOSEN: AtomicUsize = AtomicUsize::new(0);
 
 fn pool() -> &'static Pool {
-    if POOL.load(Acquire).is_null() {
+    let mut pool = POOL.load(Acquire);
+    if pool.is_null() {
         let lanes = std::array::from_fn(|_| Lane {
             tasks: AtomicU64::new(0),
             job: AtomicPtr::default(),
             parked: AtomicBool::new(false),
         });
-        let new = Box::leak(Box::new(Pool { lanes, workers: Mutex::default() }));
+        let new = Box::into_raw(Box::new(Pool { lanes, workers: Mutex::default() }));
         // If another thread was first, its pool stands.
-        let _ = POOL.compare_exchange(std::ptr::null_mut(), new, AcqRel, Acquire);
+        pool = POOL.compare_exchange(pool, new, AcqRel, Acquire).err().unwrap_or(new);
     }
-    // SAFETY: pools are never freed, and only a child of `fork`, which has one thread, resets this.
-    unsafe { &*POOL.load(Acquire) }
+    // SAFETY: it is not null, and pools are never freed.
+    unsafe { &*pool }
 }
 
 /// Makes the next job start new workers.
