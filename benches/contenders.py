@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from workloads import Array, Workload
+from layers import Array, Conv2d
+from workloads import Workload
 
 # Takes a NumPy batch and returns its loss, or takes all batches and returns a loss for each.
 Train = Callable[[Array, Array], float | list[float]]
@@ -34,6 +35,7 @@ class Entry:
     contender: Contender
     workload: Workload
     channels_last: bool = False
+    forward_mode: bool = False
 
     @property
     def title(self) -> str:
@@ -54,7 +56,7 @@ CONTENDERS = {
 
 def entries(contender: Contender, workload: Workload) -> list[Entry]:
     """Gives a peer an entry for each layout that could be its best. replaygrad picks its own."""
-    if not contender.is_peer or not workload.has_convolutions():
+    if not contender.is_peer or not workload.has(Conv2d):
         return [Entry(contender, workload)]
     if not contender.once_a_step:
         # In JAX 0.10, `cnn` takes over ten times as long a step inside `lax.scan` as outside it.

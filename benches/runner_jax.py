@@ -3,15 +3,16 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
+import jax_model
 from contenders import Entry, Train
-from workloads import Array, Conv2d, Flatten, Linear, ReLU
+from jax_model import Arrays
+from layers import Array
 
-Weights = dict[str, Any]
-State = tuple[Weights, Any]
+# The weights, the running statistics and the optimizer's moments.
+State = tuple[Arrays, Arrays, Any]
 
 _LOSSES = {
     "cross_entropy": optax.softmax_cross_entropy_with_integer_labels,
@@ -37,18 +38,20 @@ def prepare(entry: Entry, threads: int) -> Train:
     if workload.weight_decay:
         optimizer = optax.chain(optax.add_decayed_weights(workload.weight_decay), optimizer)
 
-    def batch_loss(weights: Weights, x: Any, y: Any) -> Any:
-        return _LOSSES[workload.loss](_forward(entry, weights, x), y).mean()
+    def batch_loss(weights: Arrays, statistics: Arrays, x: Any, y: Any) -> Any:
+        forward = jax_model.Forward(entry, weights, statistics)
+        return _LOSSES[workload.loss](forward(x), y).mean(), forward.statistics
 
     def update(state: State, batch: tuple[Any, Any]) -> tuple[State, Any]:
-        weights, moments = state
-        loss, gradients = jax.value_and_grad(batch_loss)(weights, *batch)
+        weights, statistics, moments = state
+        differentiate = jax.value_and_grad(batch_loss, has_aux=True)
+        (loss, statistics), gradients = differentiate(weights, statistics, *batch)
         changes, moments = optimizer.update(gradients, moments, weights)
-        return (optax.apply_updates(weights, changes), moments), loss
+        return (optax.apply_updates(weights, changes), statistics, moments), loss
 
-    weights = _initial_weights(entry)
+    weights, statistics = jax_model.initial_weights(entry), jax_model.initial_statistics(entry)
     # A flat list crosses into a jitted function faster than Optax's nested tuples do.
-    leaves, structure = jax.tree.flatten((weights, optimizer.init(weights)))
+    leaves, structure = jax.tree.flatten((weights, statistics, optimizer.init(weights)))
 
     def advance(leaves: list[Any], x: Any, y: Any) -> tuple[list[Any], Any]:
         state = jax.tree.unflatten(structure, leaves)
@@ -67,48 +70,3 @@ def prepare(entry: Entry, threads: int) -> Train:
         return result
 
     return train
-
-
-def _initial_weights(entry: Entry) -> Weights:
-    """Reorders PyTorch's weights once, so that no step pays for a transpose."""
-    workload = entry.workload
-    weights = workload.initial_weights()
-    # The shape of the features before they were flattened.
-    features = workload.input_shape
-    for index, (layer, shape) in enumerate(
-        zip(workload.layers, workload.shapes()[1:], strict=True)
-    ):
-        name = f"{index}.weight"
-        if entry.channels_last and isinstance(layer, Conv2d):
-            weights[name] = weights[name].transpose(2, 3, 1, 0)
-        elif isinstance(layer, Linear):
-            if entry.channels_last and len(features) == 3:
-                images = weights[name].reshape(layer.outputs, *features)
-                weights[name] = images.transpose(0, 2, 3, 1).reshape(layer.outputs, -1)
-            weights[name] = weights[name].T
-        if not isinstance(layer, Flatten | ReLU):
-            features = shape
-    return {name: jnp.array(array) for name, array in weights.items()}
-
-
-def _forward(entry: Entry, weights: Weights, x: Any) -> Any:
-    axes = ("NHWC", "HWIO", "NHWC") if entry.channels_last else ("NCHW", "OIHW", "NCHW")
-    if entry.channels_last:
-        x = x.transpose(0, 2, 3, 1)
-    for index, layer in enumerate(entry.workload.layers):
-        match layer:
-            case Conv2d(stride=stride, padding=padding):
-                weight, bias = weights[f"{index}.weight"], weights[f"{index}.bias"]
-                x = jax.lax.conv_general_dilated(
-                    x, weight, (stride, stride), [(padding, padding)] * 2, dimension_numbers=axes
-                )
-                x += bias if entry.channels_last else bias[:, None, None]
-            case Linear():
-                x = x @ weights[f"{index}.weight"] + weights[f"{index}.bias"]
-            case Flatten():
-                x = x.reshape(len(x), -1)
-            case ReLU():
-                x = jax.nn.relu(x)
-            case _:
-                raise NotImplementedError(f"no JAX code for {layer}")
-    return x

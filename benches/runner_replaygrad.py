@@ -5,7 +5,8 @@ from collections.abc import Callable
 import replaygrad as rg
 import sequential
 from contenders import Entry, Train
-from workloads import Array, Workload
+from layers import Array
+from workloads import Workload
 
 
 def describe() -> str:
@@ -20,12 +21,11 @@ def measure_peak(dtype: str) -> float:
 
 def build_step(workload: Workload) -> rg.TrainStep:
     """Returns the compiled step of a workload, with its initial weights."""
-    model = sequential.build(rg.nn, workload)
-    model.load_state_dict(workload.initial_weights())
+    model = sequential.build(rg, workload)
     optimizer = rg.optim.Adam(
         model.parameters(), lr=workload.learning_rate, weight_decay=workload.weight_decay
     )
-    return rg.TrainStep(model, getattr(rg.nn.functional, workload.loss), optimizer)
+    return rg.TrainStep(model, sequential.loss_function(rg, workload), optimizer)
 
 
 def eager_form(step: rg.TrainStep) -> Callable[[Array, Array], rg.Tensor]:

@@ -6,7 +6,7 @@ import torch
 
 import sequential
 from contenders import Entry, Train
-from workloads import Array
+from layers import Array
 
 
 def describe() -> str:
@@ -21,13 +21,10 @@ def prepare(entry: Entry, threads: int) -> Train:
     torch.set_flush_denormal(True)
     torch.set_num_threads(threads)
     workload = entry.workload
-    model = sequential.build(torch.nn, workload)
-    model.load_state_dict(
-        {name: torch.from_numpy(array) for name, array in workload.initial_weights().items()}
-    )
+    model = sequential.build(torch, workload)
     if entry.channels_last:
         model.to(memory_format=torch.channels_last)
-    loss_fn = getattr(torch.nn.functional, workload.loss)
+    loss_fn = sequential.loss_function(torch, workload)
     optimizer = torch.optim.Adam(
         model.parameters(),
         lr=workload.learning_rate,

@@ -16,9 +16,8 @@ STEPS = 20
 
 def losses(lib, name, dtype, compiled=False):
     workload = dataclasses.replace(WORKLOADS[name], dtype=dtype, batch_count=STEPS)
-    model = sequential.build(lib.nn, workload)
-    model.load_state_dict({k: lib.tensor(v) for k, v in workload.initial_weights().items()})
-    loss_fn = getattr(lib.nn.functional, workload.loss)
+    model = sequential.build(lib, workload)
+    loss_fn = sequential.loss_function(lib, workload)
     optimizer = lib.optim.Adam(
         model.parameters(), lr=workload.learning_rate, weight_decay=workload.weight_decay
     )
