@@ -14,6 +14,7 @@ from ._dtypes import float64 as double
 from ._dtypes import int64 as long
 from ._fit import fit
 from ._ops import *  # noqa: F403
+from ._profile import profile
 from ._random import Generator, get_rng_state, initial_seed, manual_seed, set_rng_state
 from ._reports.gradients import gradient_report
 from ._reports.summary import summary
@@ -60,6 +61,7 @@ __all__ = [
     "nn",
     "no_grad",
     "optim",
+    "profile",
     "save",
     "set_default_dtype",
     "set_grad_enabled",

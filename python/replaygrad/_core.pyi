@@ -1,13 +1,14 @@
 """The native module. A dtype is passed as its code, and axes count from the start."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
 from numpy.typing import NDArray
 
 from ._tensor import Tensor, TensorLike
 
 _T = TypeVar("_T")
+_P = ParamSpec("_P")
 _Ints = Sequence[int]
 # Stride, padding before and after each dimension, dilation, and groups.
 _Windows = tuple[_Ints, Sequence[_Ints], _Ints, int]
@@ -172,3 +173,14 @@ def measure_peak(dtype: int) -> float: ...
 def pool_stats() -> tuple[int, int, int]: ...
 def before_fork() -> None: ...
 def after_fork(in_child: bool) -> None: ...
+
+# The profiler. A total is a kind, a title, a phase, the types of the inputs and of the outputs, the
+# operations and bytes of one run, the runs, and their seconds. The events are native 64-bit triples:
+# the total's place, and the start and duration in nanoseconds.
+_Total = tuple[str, str, str, list[str], list[str], int, int, int, float]
+
+def start_profile() -> None: ...
+def stop_profile() -> tuple[list[_Total], bytes, float]: ...
+def call_in_phase(
+    phase: str, function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs
+) -> _T: ...

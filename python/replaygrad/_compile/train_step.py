@@ -38,15 +38,27 @@ def _train(
         raise TypeError("a TrainStep takes the model's inputs and then the target: step(x, y)")
     optimizer.zero_grad()
     versions = {buffer: buffer._version for buffer in model.buffers()}
-    loss = loss_fn(model(*batch[:-1]), batch[-1])
+    loss = _core.call_in_phase("loss", loss_fn, model(*batch[:-1]), batch[-1])
     if not isinstance(loss, Tensor):
         raise TypeError(f"the loss function must return a tensor, not {type(loss).__name__}")
     if loss.numel() != 1:
         raise ValueError(f"the loss must be one number, not of shape {loss._shape}; take its mean")
     loss.backward()
+    _core.call_in_phase("optimizer", _check, model, optimizer, loss, versions)
+    if clip_norm is not None:
+        clip_grad_norm_(_trained(optimizer), clip_norm)
+    optimizer.step()
+    return loss.detach()
 
+
+def _trained(optimizer: Optimizer) -> list[Tensor]:
+    return [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+
+
+def _check(model: Module, optimizer: Optimizer, loss: Tensor, versions: dict[Tensor, int]) -> None:
+    """Refuses a loss, gradients or running statistics that are not finite."""
     names = {parameter: name for name, parameter in model.named_parameters()}
-    trained = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+    trained = _trained(optimizer)
     _core.check_finite([("the loss", loss)], False)
     _core.check_finite(
         [(f"the gradient of {names.get(p, 'a tensor')}", p.grad) for p in trained], True
@@ -59,10 +71,6 @@ def _train(
     ]
     if written:
         _core.check_finite(written, False)
-    if clip_norm is not None:
-        clip_grad_norm_(trained, clip_norm)
-    optimizer.step()
-    return loss.detach()
 
 
 class TrainStep(Compiled):

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from .. import _core
 from .._convert import operand
 from .._ops import add, maximum, tensor
+from .._phases import in_phase
 from .._tensor import Tensor, TensorLike
 from ..autograd import no_grad
 
@@ -31,6 +32,7 @@ def _gradients(op: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [grad for grad in (each.grad for each in _listed(op, parameters)) if grad is not None]
 
 
+@in_phase("optimizer")
 @no_grad()
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
@@ -59,6 +61,7 @@ def clip_grad_norm_(
     return norm
 
 
+@in_phase("optimizer")
 @no_grad()
 def clip_grad_value_(
     parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None

@@ -42,7 +42,7 @@ class _Objective:
         self.first_result: Any = None
 
     def __call__(self) -> tuple[float, Tensor]:
-        result = self._closure()
+        result = _core.call_in_phase("forward", self._closure)
         if result is None:
             raise TypeError("LBFGS: the closure returned None; make it return the loss")
         if not self.calls:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
+from types import FunctionType
 from typing import Any, SupportsFloat, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from .._convert import operand
 from .._core import TraceError
 from .._dtypes import float64
 from .._ops import zeros
+from .._phases import in_phase
 from .._tensor import Tensor
 from ..autograd import enable_grad, no_grad
 from ..autograd._leaves import clear_grad
@@ -23,6 +25,11 @@ Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[d
 class Optimizer(context.Watched):
     """The base of optimizers. A subclass defines `step` in tensor ops, and can be compiled if it
     makes its state, as tensors, in `__init__`."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if isinstance(step := vars(cls).get("step"), FunctionType):
+            cls.step = in_phase("optimizer")(step)  # type: ignore[method-assign]
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         if _core.is_tracing():
@@ -94,10 +101,11 @@ class Optimizer(context.Watched):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates the parameters that have a gradient. A `closure` is called first, to compute
         the gradients, and its result is returned."""
-        loss = None if closure is None else enable_grad()(closure)()
+        loss = None if closure is None else _core.call_in_phase("forward", enable_grad()(closure))
         with no_grad():
             for group in self.param_groups:
-                self._update(group, [p for p in group["params"] if p.grad is not None])
+                trained = [p for p in group["params"] if p.grad is not None]
+                _core.call_in_phase("optimizer", self._update, group, trained)
         return loss
 
     def _update(self, group: dict[str, Any], parameters: list[Tensor]) -> None:

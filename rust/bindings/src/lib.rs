@@ -9,6 +9,7 @@ mod errors;
 mod guards;
 mod indexing;
 mod ops;
+mod profile;
 mod settings;
 mod tensor;
 mod training;
@@ -29,6 +30,7 @@ mod _core {
             Generator, cast, conv_transpose2d, conv2d, cross_entropy, elementwise, full, linear,
             matmul, max_pool2d, mean, power, reduce, softmax,
         },
+        profile::{call_in_phase, start_profile, stop_profile},
         settings::{
             after_fork, before_fork, get_default_dtype, get_num_threads, instruction_set,
             measure_peak, pool_stats, set_default_dtype, set_num_threads,

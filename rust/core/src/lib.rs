@@ -34,6 +34,7 @@ mod compiler;
 mod error;
 mod graph;
 pub mod ops;
+pub mod profile;
 mod replay;
 mod sync;
 mod tensor;

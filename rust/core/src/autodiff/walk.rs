@@ -9,6 +9,7 @@ use super::sum::Sum;
 use super::tape::{Barrier, Edge, Entry, Kind, Saved};
 use crate::error::{Error, Result, bail, ensure};
 use crate::ops::{Gradients, Op, View};
+use crate::profile::Phase;
 use crate::sync::lock;
 use crate::tensor::{Scalar, Tuple, Type, Value};
 
@@ -122,7 +123,7 @@ impl Backward<'_> {
 
 /// Adds the gradient of the roots to the `grad` of every leaf that they depend on.
 pub fn backward(roots: &[Root], options: Options) -> Result<()> {
-    super::with_grad(options.create_graph, || {
+    differentiate(options, || {
         let entries = reachable(roots);
         for entry in &entries {
             if let Kind::Barrier(why) = entry.kind {
@@ -169,10 +170,13 @@ pub fn gradients(roots: &[Root], inputs: &[Value], options: Options) -> Result<V
         }
     }
     let is_target = |entry: &Entry| targets.contains(&entry.sequence);
-    let grads =
-        super::with_grad(options.create_graph, || walk(roots, &entries, is_target, options))?;
+    let grads = differentiate(options, || walk(roots, &entries, is_target, options))?;
     let found = |edge: &&Edge| grads.get(&edge.entry.sequence)?.get(edge.output)?.clone();
     Ok(edges.iter().map(found).collect())
+}
+
+fn differentiate<R>(options: Options, body: impl FnOnce() -> R) -> R {
+    Phase::Backward.scope(|| super::with_grad(options.create_graph, body))
 }
 
 /// Every entry that the roots lead to, oldest first.

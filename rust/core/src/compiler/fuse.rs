@@ -115,6 +115,7 @@ impl Fuser<'_> {
         };
         let outputs: ValueIds = values[inputs.len()..].iter().copied().filter(leaves).collect();
         let fused = Fused { steps: steps.collect(), outputs: outputs.iter().map(number).collect() };
-        self.rewrite.emit(&Node { op: Op::Fused(fused), inputs, outputs })
+        let phase = members[members.len() - 1].phase;
+        self.rewrite.emit(&Node { op: Op::Fused(fused), inputs, outputs, phase })
     }
 }

@@ -1,13 +1,16 @@
 //! Chooses a kernel for each node. Views become layouts and vanish, and a copy appears wherever a
 //! kernel or an output needs a layout that a value does not have.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use super::memory::Arena;
 use crate::backend::cpu::{Address, Kernel, Operand, Request, Target, copy_kernel, select};
 use crate::error::Result;
-use crate::graph::{Graph, Node, Output, ValueId, describe};
+use crate::graph::{Graph, Node, Output, ValueId};
 use crate::ops::Op;
+use crate::profile::{Phase, Work};
 use crate::replay::{Delivery, Instruction, Place, Plan};
 use crate::tensor::{Array, DType, Layout};
 
@@ -45,8 +48,8 @@ pub(super) struct Call {
     pub outputs: Vec<Located>,
     pub scratch: Option<usize>,
     pub can_fail: bool,
-    kind: &'static str,
-    title: String,
+    work: Work,
+    phase: Phase,
 }
 
 impl Call {
@@ -77,6 +80,8 @@ struct Lowering<'a> {
     values: Vec<Option<Located>>,
     /// The copies made so far, by buffer, old layout and new layout.
     copies: FxHashMap<(usize, Layout, Layout), Located>,
+    /// That of the node in hand.
+    phase: Phase,
 }
 
 pub(super) fn run(
@@ -86,7 +91,8 @@ pub(super) fn run(
 ) -> Result<Program> {
     let program = Program { buffers: Vec::new(), calls: Vec::new(), outputs: Vec::new() };
     let values = vec![None; graph.value_count()];
-    let mut lowering = Lowering { graph, target, program, values, copies: FxHashMap::default() };
+    let (copies, phase) = Default::default();
+    let mut lowering = Lowering { graph, target, program, values, copies, phase };
     for (index, input) in graph.inputs.iter().enumerate() {
         let operand = Operand { dtype: graph.ty(input.value).dtype, layout: input.layout.clone() };
         lowering.values[input.value.index()] =
@@ -129,8 +135,8 @@ impl Lowering<'_> {
             outputs: vec![to.clone()],
             scratch: None,
             can_fail: false,
-            kind: "copy",
-            title: "copy".into(),
+            work: Work::of(None, &[from.operand()], &[to.operand()]),
+            phase: self.phase,
         });
         to
     }
@@ -145,6 +151,7 @@ impl Lowering<'_> {
     }
 
     fn node(&mut self, node: &Node, preferred: Option<Layout>) -> Result<()> {
+        self.phase = node.phase;
         let mut inputs: Vec<Located> =
             node.inputs.iter().map(|&input| self.locate(input)).collect();
         if let Op::View(view) = &node.op {
@@ -173,10 +180,9 @@ impl Lowering<'_> {
         }
         let bytes = kernel.scratch_bytes();
         let scratch = (bytes > 0).then(|| self.add_buffer(Home::Arena, bytes));
-        let primitive = node.op.primitive();
-        let kind = if matches!(node.op, Op::Map(_)) { "elementwise" } else { primitive.name() };
-        let (can_fail, title) = (primitive.can_fail(), describe(&node.op));
-        self.program.calls.push(Call { kernel, inputs, outputs, scratch, can_fail, kind, title });
+        let work = Work::of(Some(&node.op), &request.inputs, &request.outputs);
+        let (can_fail, phase) = (node.op.primitive().can_fail(), node.phase);
+        self.program.calls.push(Call { kernel, inputs, outputs, scratch, can_fail, work, phase });
         Ok(())
     }
 
@@ -229,11 +235,10 @@ impl Program {
                 call.scratch.map_or(Place::Constant(Address::NULL), |buffer| place(buffer, 0));
             Instruction {
                 places: operands.chain([scratch]).collect(),
-                results: call.outputs.iter().map(|output| output.operand().ty()).collect(),
                 kernel: call.kernel,
                 can_fail: call.can_fail,
-                kind: call.kind,
-                title: call.title,
+                work: Arc::new(call.work),
+                phase: call.phase,
             }
         };
         let delivery = |output: Located| Delivery {

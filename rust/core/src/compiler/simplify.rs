@@ -7,6 +7,7 @@ use crate::backend::cpu::eager;
 use crate::error::Result;
 use crate::graph::{Graph, Rewrite, ValueId, ValueIds};
 use crate::ops::{Map, Op, View};
+use crate::profile::Phase;
 use crate::tensor::{Array, Scalar, Shape, Type};
 
 /// The bytes that folding may add to one graph. Past it, constants are computed by each replay.
@@ -14,8 +15,10 @@ const FOLD_BUDGET: usize = 64 << 20;
 
 pub(super) fn run(graph: &Graph) -> Result<Graph> {
     let mut rewrite = Rewrite::new(graph);
-    let mut pass = Simplifier { known: FxHashMap::default(), budget: FOLD_BUDGET };
+    let mut pass =
+        Simplifier { known: FxHashMap::default(), budget: FOLD_BUDGET, phase: Phase::Forward };
     for node in &graph.nodes {
+        pass.phase = node.phase;
         let inputs = rewrite.get_all(&node.inputs);
         let outputs = match &node.op {
             Op::View(view) => smallvec![pass.view(&mut rewrite.new, view, inputs[0])?],
@@ -33,6 +36,8 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
 struct Simplifier {
     known: FxHashMap<(Op, ValueIds), ValueIds>,
     budget: usize,
+    /// That of the node in hand.
+    phase: Phase,
 }
 
 fn uniform(graph: &Graph, value: ValueId) -> Option<Scalar> {
@@ -68,7 +73,7 @@ impl Simplifier {
         }
         let outputs = match self.fold(graph, &key.0, &key.1)? {
             Some(arrays) => arrays.iter().map(|array| graph.add_constant(array)).collect(),
-            None => graph.add_node(key.0.clone(), key.1.clone())?,
+            None => graph.add_node(key.0.clone(), key.1.clone(), self.phase)?,
         };
         Ok(self.known.entry(key).or_insert(outputs).clone())
     }

@@ -11,6 +11,7 @@ pub(crate) use print::describe;
 
 use crate::error::Result;
 use crate::ops::Op;
+use crate::profile::Phase;
 use crate::tensor::{Array, DType, Layout, Scalar, Type};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -36,6 +37,7 @@ pub(crate) struct Node {
     pub op: Op,
     pub inputs: ValueIds,
     pub outputs: ValueIds,
+    pub phase: Phase,
 }
 
 /// A value that each replay is given.
@@ -120,11 +122,11 @@ impl Graph {
         value
     }
 
-    pub fn add_node(&mut self, op: Op, inputs: ValueIds) -> Result<ValueIds> {
+    pub fn add_node(&mut self, op: Op, inputs: ValueIds, phase: Phase) -> Result<ValueIds> {
         let (types, origin) = (op.primitive().infer(&self.types(&inputs))?, self.nodes.len());
         let outputs: ValueIds =
             types.into_iter().map(|ty| self.add_value(ty, Origin::Node(origin))).collect();
-        self.nodes.push(Node { op, inputs, outputs: outputs.clone() });
+        self.nodes.push(Node { op, inputs, outputs: outputs.clone(), phase });
         Ok(outputs)
     }
 
@@ -148,16 +150,15 @@ impl Graph {
     pub fn flops(&self) -> u64 {
         let is_uniform =
             |value| self.constant(value).is_some_and(|array| array.uniform().is_some());
-        let multiply_adds = |node: &Node| match &node.op {
-            Op::Matmul(_) => {
-                let depth = self.ty(node.inputs[0]).shape.last().copied().unwrap_or(0);
-                self.ty(node.outputs[0]).numel().saturating_mul(depth)
-            }
-            Op::Conv(conv) if !is_uniform(node.inputs[1]) => conv.shape.work(),
-            _ => 0,
+        let counts = |node: &&Node| match &node.op {
+            Op::Matmul(_) => true,
+            Op::Conv(_) => !is_uniform(node.inputs[1]),
+            _ => false,
         };
-        let each = self.nodes.iter().map(|node| multiply_adds(node) as u64);
-        each.fold(0, u64::saturating_add).saturating_mul(2)
+        let flops = |node: &Node| {
+            node.op.primitive().flops(&self.types(&node.inputs), &self.types(&node.outputs)) as u64
+        };
+        self.nodes.iter().filter(counts).map(flops).fold(0, u64::saturating_add)
     }
 
     /// How often each value is an input of a node or an output of the graph.
@@ -208,7 +209,7 @@ impl<'a> Rewrite<'a> {
     /// Adds a node whose inputs and outputs are given as old values.
     pub fn emit(&mut self, node: &Node) -> Result<()> {
         let inputs = self.get_all(&node.inputs);
-        let outputs = self.new.add_node(node.op.clone(), inputs)?;
+        let outputs = self.new.add_node(node.op.clone(), inputs, node.phase)?;
         self.bind(&node.outputs, &outputs);
         Ok(())
     }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::{Graph, ValueId, ValueIds};
 use crate::error::{Error, Result, ensure};
 use crate::ops::{Op, Values};
+use crate::profile::Phase;
 use crate::tensor::{DType, Data, Layout, Type, Value};
 
 /// The most nodes of one trace. It stops a loop that never ends before it fills the memory.
@@ -104,7 +105,7 @@ pub(crate) fn append(op: &Op, inputs: &[&Value]) -> Result<Values> {
         );
         let inputs = inputs.iter().map(|input| intern(trace, graph, input));
         let inputs = inputs.collect::<Result<ValueIds>>()?;
-        let outputs = graph.add_node(op.clone(), inputs)?;
+        let outputs = graph.add_node(op.clone(), inputs, Phase::current())?;
         Ok(outputs.into_iter().map(|value| traced(trace, graph, value)).collect())
     })
 }

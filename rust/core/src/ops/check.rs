@@ -19,6 +19,10 @@ impl Primitive for CheckFinite {
         "check_finite"
     }
 
+    fn flops(&self, inputs: &[Type], _outputs: &[Type]) -> usize {
+        2 * inputs.iter().map(Type::numel).sum::<usize>()
+    }
+
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         inputs.chunks(1).try_for_each(|input| expect_floats("check_finite", input))?;
         Ok(Types::new())

@@ -179,6 +179,10 @@ impl Primitive for Conv {
         }
     }
 
+    fn flops(&self, _inputs: &[Type], _outputs: &[Type]) -> usize {
+        self.shape.work().saturating_mul(2)
+    }
+
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         expect_floats("conv2d", inputs)?;
         for (input, role) in inputs.iter().zip(self.result.factors()) {

@@ -148,6 +148,10 @@ impl Primitive for Map {
         self.row().0
     }
 
+    fn flops(&self, _inputs: &[Type], outputs: &[Type]) -> usize {
+        outputs[0].numel()
+    }
+
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         let (name, _, domain) = self.row();
         let dtype = self.operands(inputs)[0].dtype;

@@ -48,6 +48,10 @@ impl Primitive for Fused {
         "elementwise"
     }
 
+    fn flops(&self, _inputs: &[Type], outputs: &[Type]) -> usize {
+        outputs[0].numel() * self.steps.len()
+    }
+
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         let types = self.value_types(inputs)?;
         let steps = &types[inputs.len()..];

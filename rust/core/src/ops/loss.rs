@@ -39,6 +39,10 @@ impl Primitive for CrossEntropy {
         "cross_entropy"
     }
 
+    fn flops(&self, inputs: &[Type], _outputs: &[Type]) -> usize {
+        5 * inputs[0].numel()
+    }
+
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         expect_floats("cross_entropy", &inputs[..1])?;
         let (logits, target) = (&inputs[0], &inputs[1]);

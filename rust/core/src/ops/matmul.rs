@@ -19,6 +19,10 @@ impl Primitive for Matmul {
         "matmul"
     }
 
+    fn flops(&self, inputs: &[Type], outputs: &[Type]) -> usize {
+        outputs[0].numel().saturating_mul(2 * inputs[0].shape[inputs[0].shape.len() - 1])
+    }
+
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         expect_floats("matmul", inputs)?;
         let (a, b) = (&inputs[0].shape[..], &inputs[1].shape[..]);

@@ -67,6 +67,11 @@ pub(crate) trait Primitive {
         false
     }
 
+    /// Its arithmetic operations, for the profiler.
+    fn flops(&self, _inputs: &[Type], _outputs: &[Type]) -> usize {
+        0
+    }
+
     /// What `gradients` reads, given the inputs whose gradients are needed.
     fn saves(&self, _needed: &[bool]) -> Saves {
         Saves::NOTHING
@@ -149,6 +154,11 @@ define_ops! {
 pub(crate) type Shared<T> = Arc<[T]>;
 
 impl Op {
+    /// The name under which its instructions are counted.
+    pub fn kind(&self) -> &'static str {
+        if matches!(self, Self::Map(_)) { "elementwise" } else { self.primitive().name() }
+    }
+
     /// Runs the op, or appends it to the graph under trace, and notes it on the tape.
     pub fn apply(self, inputs: &[&Value]) -> Result<Values> {
         let mut outputs: Values = if recorder::is_tracing() {

@@ -46,6 +46,10 @@ impl Primitive for Adam {
         "adam"
     }
 
+    fn flops(&self, inputs: &[Type], _outputs: &[Type]) -> usize {
+        14 * inputs[0].numel()
+    }
+
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         let tensors = [0, 1, 2, 4].map(|index| inputs[index].clone());
         expect_floats("Adam", &tensors)?;

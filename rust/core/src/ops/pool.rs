@@ -21,6 +21,10 @@ impl Primitive for MaxPool {
         "max_pool2d"
     }
 
+    fn flops(&self, _inputs: &[Type], _outputs: &[Type]) -> usize {
+        self.shape.work()
+    }
+
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         expect_floats("max_pool2d", inputs)?;
         let (input, dims) = (&inputs[0], self.shape.dims(Role::Output));

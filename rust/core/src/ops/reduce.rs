@@ -51,6 +51,10 @@ impl Primitive for Reduce {
         }
     }
 
+    fn flops(&self, inputs: &[Type], _outputs: &[Type]) -> usize {
+        inputs[0].numel()
+    }
+
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         let (name, mut result) = (self.name(), inputs[0].clone());
         for axis in self.axes(result.shape.len()) {

@@ -21,6 +21,10 @@ impl Primitive for Scan {
         if self.sorts { "argsort" } else { "cumsum" }
     }
 
+    fn flops(&self, inputs: &[Type], _outputs: &[Type]) -> usize {
+        inputs[0].numel()
+    }
+
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         let (name, input, axis) = (self.name(), &inputs[0], self.axis);
         ensure!(axis < input.shape.len(), Index, "{name}: there is no dimension {axis}");

@@ -18,6 +18,10 @@ impl Primitive for Softmax {
         if self.log { "log_softmax" } else { "softmax" }
     }
 
+    fn flops(&self, inputs: &[Type], _outputs: &[Type]) -> usize {
+        5 * inputs[0].numel()
+    }
+
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         let (name, axis) = (self.name(), self.axis);
         expect_floats(name, inputs)?;

@@ -3,10 +3,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
+use std::time::Instant;
 
 use crate::backend::cpu::{Address, FlushSubnormals, Kernel};
 use crate::error::Result;
-use crate::tensor::{Array, DType, Layout, Type};
+use crate::profile::{self, Phase, Work};
+use crate::tensor::{Array, DType, Layout};
 
 /// Where an operand is, with offsets in bytes.
 #[derive(Clone, Copy)]
@@ -21,10 +24,9 @@ pub(crate) struct Instruction {
     pub kernel: Box<dyn Kernel>,
     /// The inputs, the outputs and the scratch.
     pub places: Vec<Place>,
-    pub results: Vec<Type>,
     pub can_fail: bool,
-    pub kind: &'static str,
-    pub title: String,
+    pub work: Arc<Work>,
+    pub phase: Phase,
 }
 
 /// How an output is handed over.
@@ -85,6 +87,29 @@ impl Plan {
     /// The arena and each input and output must be aligned, distinct, and of the plan's size and
     /// layout. Only inputs that no output replaces may overlap, or be used by others meanwhile.
     pub unsafe fn run(&self, arena: Address, frame: &mut Frame) -> Result<()> {
+        if !profile::is_on() {
+            // SAFETY: the caller's contract.
+            return unsafe { self.interpret(arena, frame, || {}) };
+        }
+        // The runs are noted afterwards, so that only a reading of the clock comes between two.
+        let mut times = Vec::with_capacity(self.instructions.len() + 1);
+        times.push(Instant::now());
+        // SAFETY: the caller's contract.
+        let result = unsafe { self.interpret(arena, frame, || times.push(Instant::now())) };
+        for (instruction, span) in self.instructions.iter().zip(times.windows(2)) {
+            profile::note(&instruction.work, instruction.phase, [span[0], span[1]]);
+        }
+        result
+    }
+
+    /// # Safety
+    /// As for [`Plan::run`].
+    unsafe fn interpret(
+        &self,
+        arena: Address,
+        frame: &mut Frame,
+        mut after_each: impl FnMut(),
+    ) -> Result<()> {
         let _flush = FlushSubnormals::begin();
         let Frame { inputs, outputs, operands } = frame;
         let shifted = |base: Address, offset| Address(base.0.wrapping_add(offset));
@@ -99,6 +124,7 @@ impl Plan {
             // SAFETY: lowering checked each operand against its buffer, and the planner keeps live
             // buffers apart.
             unsafe { instruction.kernel.run(operands)? };
+            after_each();
         }
         Ok(())
     }
@@ -106,7 +132,7 @@ impl Plan {
     pub fn stats(&self) -> PlanStats {
         let mut instructions = BTreeMap::new();
         for instruction in &self.instructions {
-            *instructions.entry(instruction.kind).or_default() += 1;
+            *instructions.entry(instruction.work.kind).or_default() += 1;
         }
         PlanStats {
             instructions,
@@ -133,9 +159,10 @@ impl fmt::Display for Place {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let last_check = self.instructions.iter().rposition(|instruction| instruction.can_fail);
-        for (index, Instruction { kernel, places, results, title, .. }) in
+        for (index, Instruction { kernel, places, work, .. }) in
             self.instructions.iter().enumerate()
         {
+            let Work { title, outputs: results, .. } = &**work;
             let (inputs, outputs) = places.split_at(places.len() - 1 - results.len());
             let inputs: Vec<String> = inputs.iter().map(Place::to_string).collect();
             write!(f, "  {index:3} {title}({})", inputs.join(", "))?;

@@ -7,6 +7,7 @@ from ...._convert import operand
 from ...._dtypes import int64
 from ...._ops.conversion import converted
 from ...._shapes import integer
+from ...._phases import in_phase
 from ...._tensor import Tensor, TensorLike
 from .terms import (
     REDUCTIONS,
@@ -65,6 +66,7 @@ def _against_labels(
     return classes, counts, _ops.where(counts, shares, 0)
 
 
+@in_phase("loss")
 def nll_loss(
     input: TensorLike,
     target: TensorLike,
@@ -89,6 +91,7 @@ def nll_loss(
     return reduced(op, _ops.where(counts, -picked, 0) * shares, reduction, shares)
 
 
+@in_phase("loss")
 def cross_entropy(
     input: TensorLike,
     target: TensorLike,
@@ -146,6 +149,7 @@ def _floored_logs(chance: Tensor) -> tuple[Tensor, Tensor]:
     return log_yes.clamp(min=_LEAST_LOG), log_no
 
 
+@in_phase("loss")
 def binary_cross_entropy(
     input: TensorLike,
     target: TensorLike,
@@ -184,6 +188,7 @@ def binary_cross_entropy(
     return reduced(op, weighed(op, terms, weight), reduction)
 
 
+@in_phase("loss")
 def binary_cross_entropy_with_logits(
     input: TensorLike,
     target: TensorLike,
@@ -210,6 +215,7 @@ def binary_cross_entropy_with_logits(
     return reduced(op, weighed(op, terms, weight), reduction)
 
 
+@in_phase("loss")
 def kl_div(
     input: TensorLike,
     target: TensorLike,

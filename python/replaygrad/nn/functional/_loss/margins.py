@@ -1,6 +1,7 @@
 """Losses that ask for a margin between scores, or between the distances of embeddings."""
 
 from .... import _ops
+from ...._phases import in_phase
 from ...._tensor import Tensor, TensorLike
 from .._distance import pairwise_distance
 from .terms import check_reduction, paired, reduced, spread
@@ -9,6 +10,7 @@ from .terms import check_reduction, paired, reduced, spread
 _LEAST_SQUARE = 1e-12
 
 
+@in_phase("loss")
 def margin_ranking_loss(
     input1: TensorLike,
     input2: TensorLike,
@@ -29,6 +31,7 @@ def margin_ranking_loss(
     return reduced(op, (margin - sign * (first - second)).clamp(min=0), reduction)
 
 
+@in_phase("loss")
 def cosine_embedding_loss(
     input1: TensorLike,
     input2: TensorLike,
@@ -54,6 +57,7 @@ def cosine_embedding_loss(
     return reduced(op, _ops.where(sign == 1, 1 - cosine, apart), reduction)
 
 
+@in_phase("loss")
 def triplet_margin_loss(
     anchor: TensorLike,
     positive: TensorLike,

@@ -4,6 +4,7 @@ import math
 
 from .... import _core, _ops
 from ...._ops.conversion import converted
+from ...._phases import in_phase
 from ...._tensor import Tensor, TensorLike
 from .terms import check_reduction, paired, reduced, spread, weighed
 
@@ -15,6 +16,7 @@ def _weighted_mean(op: str, terms: Tensor, weight: TensorLike | None, reduction:
     return reduced(op, terms * shares, reduction, shares)
 
 
+@in_phase("loss")
 def mse_loss(
     input: TensorLike,
     target: TensorLike,
@@ -32,6 +34,7 @@ def mse_loss(
     return _weighted_mean("mse_loss", (prediction - target).square(), weight, reduction)
 
 
+@in_phase("loss")
 def l1_loss(
     input: TensorLike,
     target: TensorLike,
@@ -54,6 +57,7 @@ def _huber(error: Tensor, delta: float) -> Tensor:
     return slope * (error - slope / 2)
 
 
+@in_phase("loss")
 def huber_loss(
     input: TensorLike,
     target: TensorLike,
@@ -73,6 +77,7 @@ def huber_loss(
     return reduced("huber_loss", terms, reduction)
 
 
+@in_phase("loss")
 def smooth_l1_loss(
     input: TensorLike,
     target: TensorLike,
@@ -90,6 +95,7 @@ def smooth_l1_loss(
     return reduced("smooth_l1_loss", _huber(error, beta) / beta if beta else error.abs(), reduction)
 
 
+@in_phase("loss")
 def gaussian_nll_loss(
     input: TensorLike,
     target: TensorLike,
@@ -117,6 +123,7 @@ def gaussian_nll_loss(
     return reduced(op, terms + math.log(math.tau) / 2 if full else terms, reduction)
 
 
+@in_phase("loss")
 def poisson_nll_loss(
     input: TensorLike,
     target: TensorLike,

@@ -1,9 +1,11 @@
 //! Running one op at once, on buffers from the pool.
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::hash::BuildHasher;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
@@ -11,17 +13,56 @@ use smallvec::SmallVec;
 use super::{Address, Kernel, Operand, Request, Target, copy_kernel, select};
 use crate::error::Result;
 use crate::ops::Op;
+use crate::profile::{self, Phase, Work};
 use crate::tensor::{Array, Buffer, Layout, Type};
 
 /// The most choices that a thread remembers. A training step makes a few hundred.
 const REMEMBERED: usize = 2048;
 
+type Operands = SmallVec<[Operand; 4]>;
+
 /// The kernel that was chosen for an op and the layouts of its inputs.
 struct Choice {
-    op: Op,
-    given: SmallVec<[Operand; 4]>,
+    /// `None` for a copy, which is given its source and its destination.
+    op: Option<Op>,
+    given: Operands,
     settled: Request,
     kernel: Box<dyn Kernel>,
+    /// Made when a profile first needs it.
+    work: OnceCell<Arc<Work>>,
+}
+
+impl Choice {
+    fn new(op: Option<&Op>, given: Operands, target: Target) -> Result<Self> {
+        let (settled, kernel) = match op {
+            Some(op) => {
+                let types: SmallVec<[Type; 4]> = given.iter().map(Operand::ty).collect();
+                let outputs = op.primitive().infer(&types)?;
+                let mut settled = Request::new(target, given.clone(), &outputs);
+                let kernel = select(op, &mut settled)?;
+                (settled, kernel)
+            }
+            None => (
+                Request::new(target, given[..1].into(), &[given[1].ty()]),
+                copy_kernel(target, &given[0], &given[1].layout),
+            ),
+        };
+        Ok(Self { op: op.cloned(), given, settled, kernel, work: OnceCell::new() })
+    }
+
+    /// # Safety
+    /// As for [`Kernel::run`].
+    unsafe fn run(&self, addresses: &[Address]) -> Result<()> {
+        let start = profile::is_on().then(Instant::now);
+        // SAFETY: the caller's contract.
+        unsafe { self.kernel.run(addresses)? };
+        if let Some(start) = start {
+            let (span, Request { inputs, outputs, .. }) = ([start, Instant::now()], &self.settled);
+            let describe = || Arc::new(Work::of(self.op.as_ref(), inputs, outputs));
+            profile::note(self.work.get_or_init(describe), Phase::current(), span);
+        }
+        Ok(())
+    }
 }
 
 thread_local! {
@@ -32,19 +73,15 @@ fn operand(array: &Array) -> Operand {
     Operand { dtype: array.dtype(), layout: array.layout().rebased() }
 }
 
-fn choose(op: &Op, inputs: &[&Array]) -> Result<Rc<Choice>> {
+fn choose(op: Option<&Op>, given: Operands) -> Result<Rc<Choice>> {
     let target = Target::current()?;
-    let given: SmallVec<[Operand; 4]> = inputs.iter().map(|&input| operand(input)).collect();
     let key = FxBuildHasher.hash_one((target, op, &given));
     if let Some(choice) = CHOICES.with_borrow(|choices| choices.get(&key).cloned())
-        && (choice.settled.target, &choice.op, &choice.given) == (target, op, &given)
+        && (choice.settled.target, choice.op.as_ref(), &choice.given) == (target, op, &given)
     {
         return Ok(choice);
     }
-    let types: SmallVec<[Type; 4]> = given.iter().map(Operand::ty).collect();
-    let mut settled = Request::new(target, given.clone(), &op.primitive().infer(&types)?);
-    let kernel = select(op, &mut settled)?;
-    let choice = Rc::new(Choice { op: op.clone(), given, settled, kernel });
+    let choice = Rc::new(Choice::new(op, given, target)?);
     CHOICES.with_borrow_mut(|choices| {
         if choices.len() >= REMEMBERED {
             choices.clear();
@@ -56,7 +93,7 @@ fn choose(op: &Op, inputs: &[&Array]) -> Result<Rc<Choice>> {
 
 /// Runs any op but a view.
 pub(crate) fn run(op: &Op, inputs: &[&Array]) -> Result<SmallVec<[Array; 1]>> {
-    let choice = choose(op, inputs)?;
+    let choice = choose(Some(op), inputs.iter().map(|&input| operand(input)).collect())?;
     let mut addresses: SmallVec<[Address; 16]> = SmallVec::new();
     let mut copies = Vec::new();
     for ((input, given), settled) in inputs.iter().zip(&choice.given).zip(&choice.settled.inputs) {
@@ -75,7 +112,7 @@ pub(crate) fn run(op: &Op, inputs: &[&Array]) -> Result<SmallVec<[Array; 1]>> {
     let scratch = (bytes > 0).then(|| Buffer::unfilled(bytes)).transpose()?;
     addresses.push(scratch.as_ref().map_or(Address::NULL, |scratch| Address(scratch.start())));
     // SAFETY: each array has the settled layout, inside its buffer. Outputs and scratch are new.
-    unsafe { choice.kernel.run(&addresses)? };
+    unsafe { choice.run(&addresses)? };
     Ok(outputs)
 }
 
@@ -91,8 +128,9 @@ pub(crate) fn copy_into(source: &Array, buffer: &Buffer, region: &Layout) -> Res
     let size = source.dtype().size();
     assert!(source.shape() == &region.shape[..] && region.end() * size <= buffer.len());
     assert!(!region.is_broadcast() && !std::ptr::eq(&**source.buffer(), buffer));
-    let kernel = copy_kernel(Target::current()?, &operand(source), &region.rebased());
+    let destination = Operand { dtype: source.dtype(), layout: region.rebased() };
+    let choice = choose(None, [operand(source), destination].into_iter().collect())?;
     let to = Address(buffer.start().wrapping_add(region.offset * size));
     // SAFETY: both layouts lie inside their buffers, which are distinct.
-    unsafe { kernel.run(&[Address(source.start()), to, Address::NULL]) }
+    unsafe { choice.run(&[Address(source.start()), to, Address::NULL]) }
 }

@@ -82,6 +82,12 @@ impl Operand {
     pub fn ty(&self) -> Type {
         Type { dtype: self.dtype, shape: self.layout.shape.clone() }
     }
+
+    /// The bytes of its distinct elements.
+    pub fn bytes(&self) -> usize {
+        let extents = self.layout.axes().map(|(n, stride)| if stride == 0 { n.min(1) } else { n });
+        extents.product::<usize>() * self.dtype.size()
+    }
 }
 
 /// The operands of an op. Choosing a kernel settles their layouts.
