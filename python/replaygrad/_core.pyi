@@ -175,7 +175,7 @@ def before_fork() -> None: ...
 def after_fork(in_child: bool) -> None: ...
 
 # The profiler. A total is a kind, a title, a phase, the types of the inputs and of the outputs, the
-# operations and bytes of one run, the runs, and their seconds. The events are native 64-bit triples:
+# operations and bytes of one run, the runs, and their seconds. An event is three 64-bit words:
 # the total's place, and the start and duration in nanoseconds.
 _Total = tuple[str, str, str, list[str], list[str], int, int, int, float]
 

@@ -58,7 +58,7 @@ def _label(instruction: Instruction) -> str:
     return f"{name if len(name) <= room else name[: room - 3] + '...'} {types}"
 
 
-class profile:  # noqa: N801
+class profile:
     """Times every kernel that this thread runs in the `with` block, eager or compiled.
 
     Afterwards `print(p)` shows the time by phase, by kind and by instruction. The same figures are
@@ -175,7 +175,7 @@ class profile:  # noqa: N801
 
         It holds the first million runs; `otherData` says how many there were.
         """
-        import json  # noqa: PLC0415
+        import json
 
         runs = _sum(self.phases.values()).calls
         fixed = [

@@ -6,8 +6,8 @@ from .... import _core, _ops
 from ...._convert import operand
 from ...._dtypes import int64
 from ...._ops.conversion import converted
-from ...._shapes import integer
 from ...._phases import in_phase
+from ...._shapes import integer
 from ...._tensor import Tensor, TensorLike
 from .terms import (
     REDUCTIONS,
