@@ -1,64 +1,99 @@
-"""Lists the ways of running a workload that the benchmark compares, one for each column."""
+"""Lists the ways of running a piece of work that the benchmarks compare, one for each column."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from layers import Array, Conv2d
+from layers import Array, Burgers, Conv2d
+from products import Product
 from workloads import Workload
 
 # Takes a NumPy batch and returns its loss, or takes all batches and returns a loss for each.
 Train = Callable[[Array, Array], float | list[float]]
+# Takes a NumPy batch and returns the model's output for it.
+Predict = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
 class Contender:
     """A framework in one mode.
 
-    The module `runner_<framework>` defines `prepare(entry, threads) -> Train` and
-    `describe() -> str`, and is imported only in the process that runs it.
+    The module `runner_<framework>` does the work, and is imported only in the process that runs
+    it: see `worker.py` for the functions that it defines.
     """
 
     title: str
     framework: str
     compiled: bool = False
     once_a_step: bool = True
+    # In place of the run's threads, and of the best instruction set that the CPU has.
+    threads: int | None = None
+    instruction_set: str | None = None
 
     @property
     def is_peer(self) -> bool:
+        """Whether it is one of those that replaygrad is compared with."""
         return self.framework != "replaygrad"
 
 
 @dataclass(frozen=True)
 class Entry:
-    """What one process times: a contender on a workload, in one memory layout."""
+    """What one process times: a contender on a workload, in one form."""
 
     contender: Contender
     workload: Workload
     channels_last: bool = False
+    # Whether the first derivatives of a residual come from `jvp` rather than `vjp`.
     forward_mode: bool = False
+    inference: bool = False
 
     @property
-    def title(self) -> str:
-        return self.contender.title + (", channels last" if self.channels_last else "")
+    def form(self) -> str:
+        """A short mark for a form other than the plain one."""
+        return "NHWC" if self.channels_last else "jvp" if self.forward_mode else ""
 
+
+@dataclass(frozen=True)
+class ProductEntry:
+    """What one process times: a contender on a matrix product."""
+
+    contender: Contender
+    product: Product
+    form: str = ""
+
+
+AnyEntry = Entry | ProductEntry
 
 OURS = Contender("replaygrad", "replaygrad", compiled=True)
+OURS_EAGER = Contender("replaygrad eager", "replaygrad")
+TORCH = Contender("PyTorch eager", "torch")
+TORCH_COMPILE = Contender("torch.compile", "torch", compiled=True)
+JAX = Contender("JAX jit", "jax", compiled=True)
+JAX_SCAN = Contender("JAX lax.scan", "jax", compiled=True, once_a_step=False)
+NUMPY = Contender("NumPy", "numpy")
 
 CONTENDERS = {
     "replaygrad": OURS,
-    "replaygrad-eager": Contender("replaygrad eager", "replaygrad"),
-    "torch": Contender("PyTorch eager", "torch"),
-    "torch-compile": Contender("torch.compile", "torch", compiled=True),
-    "jax": Contender("JAX jit", "jax", compiled=True),
-    "jax-scan": Contender("JAX lax.scan", "jax", compiled=True, once_a_step=False),
+    "replaygrad-eager": OURS_EAGER,
+    "torch": TORCH,
+    "torch-compile": TORCH_COMPILE,
+    "jax": JAX,
+    "jax-scan": JAX_SCAN,
 }
 
 
-def entries(contender: Contender, workload: Workload) -> list[Entry]:
-    """Gives a peer an entry for each layout that could be its best. replaygrad picks its own."""
-    if not contender.is_peer or not workload.has(Conv2d):
-        return [Entry(contender, workload)]
-    if not contender.once_a_step:
-        # In JAX 0.10, `cnn` takes over ten times as long a step inside `lax.scan` as outside it.
-        return []
-    return [Entry(contender, workload, channels_last) for channels_last in (False, True)]
+def title(entry: AnyEntry) -> str:
+    """Names an entry in a message."""
+    return f"{entry.contender.title} {entry.form}".strip()
+
+
+def entries(contender: Contender, workload: Workload, inference: bool = False) -> list[Entry]:
+    """Gives a peer an entry for each form that could be its best. replaygrad picks its own."""
+    plain = Entry(contender, workload, inference=inference)
+    if contender.is_peer and workload.has(Conv2d):
+        if not contender.once_a_step:
+            # In JAX 0.10, `cnn` takes over ten times as long a step inside `lax.scan` as outside.
+            return []
+        return [plain, Entry(contender, workload, channels_last=True, inference=inference)]
+    if contender.is_peer and contender.compiled and workload.has(Burgers):
+        return [plain, Entry(contender, workload, forward_mode=True)]
+    return [plain]

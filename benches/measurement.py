@@ -1,111 +1,172 @@
-"""Measures one workload: checks that all entries compute the same losses, then times them."""
+"""Measures entries side by side: checks that they compute the same results, then times them."""
 
 import math
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 import processes
-from contenders import OURS, Contender, Entry, entries
+from contenders import AnyEntry, Contender, Entry, title
+from layers import BatchNorm2d
 from workloads import Workload
 
 # The relative tolerance for the loss of each of the first steps. In float32, rounding grows from
 # step to step: PyTorch's own two layouts drift 2e-3 apart.
 TOLERANCES = {"float32": [1e-5] * 3 + [1e-2] * 17, "float64": [1e-10] * 20}
+# With BatchNorm it grows sooner: on `resnet` those two layouts are 7e-5 apart at the third step.
+BATCH_NORM_TOLERANCES = [1e-5] + [5e-4] * 2 + [1e-2] * 17
+# That for each element of a prediction or a product, relative to the largest.
+OUTPUT_TOLERANCES = {"float32": 2e-5, "float64": 1e-12}
+STEPS = len(TOLERANCES["float32"])
 
 
 class DisagreementError(Exception):
-    """Two entries computed different losses, so their times cannot be compared."""
+    """Two entries computed different results, so their times cannot be compared."""
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What all workloads of a run share. At least one contender is a peer called once a step."""
+    """What all suites of a run share. At least one contender is a peer called once a step."""
 
     contenders: Sequence[Contender]
     threads: int
     rounds: int
     round_seconds: float
     peer_python: str
+    # The names that were asked for, if any, in place of each suite's own.
+    workloads: Sequence[str] = ()
+    products: Sequence[str] = ()
+
+    def among(self, *contenders: Contender) -> list[Contender]:
+        """Those of these contenders that were chosen."""
+        return [contender for contender in contenders if contender in self.contenders]
 
 
 @dataclass(frozen=True)
 class Timing:
-    """The seconds of an entry's first call, and its median seconds a step in each round."""
+    """An entry's median seconds a step in each round."""
 
-    entry: Entry
-    first_call: float
+    entry: AnyEntry
     rounds: Sequence[float]
 
     @property
     def median(self) -> float:
+        """The median of the rounds."""
         return statistics.median(self.rounds)
 
 
-@dataclass(frozen=True)
-class Result:
-    """Each contender's timing in its best layout, and the FMA peak if replaygrad ran."""
-
-    workload: Workload
-    timings: dict[Contender, Timing]
-    peak_gflops: float | None
-    versions: Sequence[str]
+Timings = dict[Contender, Timing]
 
 
-def measure(workload: Workload, settings: Settings) -> Result:
-    """Times every contender on a workload, with only one process running at any moment."""
-    tolerances = TOLERANCES[workload.dtype]
-    with ExitStack() as stack:
-        workers, first_calls, losses = [], {}, {}
-        for entry in (each for c in settings.contenders for each in entries(c, workload)):
-            print(f"  starting {entry.title}", file=sys.stderr)
-            python = settings.peer_python if entry.contender.is_peer else sys.executable
-            worker = stack.enter_context(processes.spawn(entry, python, settings.threads))
-            first_calls[entry], losses[entry] = worker.ask("start", len(tolerances))
-            workers.append(worker)
-        check_agreement(losses, tolerances)
+class Bench(ExitStack):
+    """The processes of a suite, of which only one runs at any moment.
 
-        print("  the losses agree; timing", file=sys.stderr)
-        rounds = _time_rounds(workers, settings)
-        timings = [Timing(entry, first_calls[entry], rounds[entry]) for entry in rounds]
-        ours = next((worker for worker in workers if worker.entry.contender == OURS), None)
-        return Result(
-            workload,
-            _best_layouts(timings),
-            ours.ask("measure_peak", workload.dtype) if ours else None,
-            [worker.ask("describe") for worker in workers],
-        )
+    They serve one workload after another, as a peer takes seconds to start. `close()` ends them,
+    and the next request gets a fresh one.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.versions: dict[str, None] = {}
+        self._workers: dict[tuple[Contender, int], processes.Worker] = {}
+
+    def worker(self, contender: Contender, slot: int = 0, cold: bool = False) -> processes.Worker:
+        """Returns one of a contender's processes. A cold one starts with no compiled code."""
+        key = contender, slot
+        if key not in self._workers:
+            python = self.settings.peer_python if contender.is_peer else sys.executable
+            threads = contender.threads or self.settings.threads
+            worker = self.enter_context(processes.spawn(contender, python, threads, cold))
+            self._workers[key] = worker
+            self.callback(self._workers.pop, key)
+            self.versions[worker.ask("runner", "describe")] = None
+        return self._workers[key]
+
+    def ask_runner(self, contender: Contender, function: str, *arguments: object) -> Any:
+        """Calls a function of a contender's runner, in its process."""
+        return self.worker(contender).ask("runner", function, *arguments)
+
+    def time(self, entries: Sequence[AnyEntry], compare: bool = True) -> list[Timing]:
+        """Times entries in alternating rounds. With `compare`, their results must agree first."""
+        workers, results = {}, {}
+        for index, entry in enumerate(entries):
+            slot = sum(earlier.contender == entry.contender for earlier in entries[:index])
+            workers[entry] = self.worker(entry.contender, slot)
+            results[entry] = start(workers[entry], entry)[1]
+        if compare:
+            check_agreement(results)
+        medians: dict[AnyEntry, list[float]] = {entry: [] for entry in entries}
+        for index in range(self.settings.rounds):
+            # Back and forth, so that a drift in the machine's speed favours no one.
+            for entry in reversed(entries) if index % 2 else entries:
+                samples = workers[entry].ask("time_round", self.settings.round_seconds)
+                medians[entry].append(statistics.median(samples))
+        return [Timing(entry, rounds) for entry, rounds in medians.items()]
+
+    def alone(self, entry: Entry, cold: bool = False) -> processes.Worker:
+        """Ends all processes, and returns a fresh one for an entry."""
+        self.close()
+        return self.worker(entry.contender, cold=cold)
 
 
-def check_agreement(losses: dict[Entry, list[float]], tolerances: Sequence[float]) -> None:
-    """Raises unless every entry's losses are those of the first peer."""
-    reference = next(entry for entry in losses if entry.contender.is_peer)
-    for entry, own in losses.items():
-        steps = zip(own, losses[reference], tolerances, strict=True)
-        for step, (got, expected, tolerance) in enumerate(steps, start=1):
-            if not math.isclose(got, expected, rel_tol=tolerance):
-                raise DisagreementError(
-                    f"the loss of step {step} is {got!r} in {entry.title} but {expected!r} "
-                    f"in {reference.title} (relative tolerance {tolerance:g})"
-                )
+def start(worker: processes.Worker, entry: AnyEntry) -> tuple[float, list[float]]:
+    """Loads an entry, and returns the seconds of its first call and its first results."""
+    print(f"    {title(entry)}", file=sys.stderr)
+    worker.ask("load", entry)
+    seconds, results = worker.ask("start", STEPS)
+    return seconds, results
 
 
-def _time_rounds(
-    workers: Sequence[processes.Worker], settings: Settings
-) -> dict[Entry, list[float]]:
-    medians: dict[Entry, list[float]] = {worker.entry: [] for worker in workers}
-    for index in range(settings.rounds):
-        # Back and forth, so that a drift in the machine's speed favours no one.
-        for worker in reversed(workers) if index % 2 else workers:
-            samples = worker.ask("time_round", settings.round_seconds)
-            medians[worker.entry].append(statistics.median(samples))
-    return medians
+def check_agreement(results: dict[AnyEntry, list[float]]) -> None:
+    """Raises unless every entry's results are those of the first peer, or else the first entry."""
+    reference = max(results, key=lambda entry: entry.contender.is_peer)
+    for entry, own in results.items():
+        if not isinstance(entry, Entry):
+            difference = _compare_outputs(own, results[reference], "float32")
+        elif entry.inference:
+            difference = _compare_outputs(own, results[reference], entry.workload.dtype)
+        else:
+            difference = _compare_losses(own, results[reference], entry.workload)
+        if difference:
+            raise DisagreementError(f"{title(entry)} differs from {title(reference)}: {difference}")
 
 
-def _best_layouts(timings: Sequence[Timing]) -> dict[Contender, Timing]:
-    best: dict[Contender, Timing] = {}
+def best_forms(timings: Iterable[Timing]) -> Timings:
+    """Returns each contender's fastest timing."""
+    best: Timings = {}
     for timing in sorted(timings, key=lambda timing: timing.median):
         best.setdefault(timing.entry.contender, timing)
     return best
+
+
+def fastest_peer(timings: Timings) -> Timing:
+    """Returns the timing of the fastest peer that is called once a step."""
+    peers = (timing for c, timing in timings.items() if c.is_peer and c.once_a_step)
+    return min(peers, key=lambda timing: timing.median)
+
+
+def _compare_losses(own: list[float], reference: list[float], workload: Workload) -> str | None:
+    tolerances = BATCH_NORM_TOLERANCES if workload.has(BatchNorm2d) else TOLERANCES[workload.dtype]
+    steps = zip(own, reference, tolerances, strict=True)
+    for step, (got, expected, tolerance) in enumerate(steps, start=1):
+        if not math.isclose(got, expected, rel_tol=tolerance):
+            return (
+                f"the loss of step {step} is {got!r}, not {expected!r} "
+                f"(relative tolerance {tolerance:g})"
+            )
+    return None
+
+
+def _compare_outputs(own: list[float], reference: list[float], dtype: str) -> str | None:
+    if len(own) != len(reference):
+        return f"the result has {len(own)} elements, not {len(reference)}"
+    error = np.abs(np.subtract(own, reference)).max() / np.abs(reference).max()
+    if error <= OUTPUT_TOLERANCES[dtype]:
+        return None
+    return f"an element is off by {error:.1e} of the largest (tolerance {OUTPUT_TOLERANCES[dtype]})"

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from contenders import Entry
+from contenders import Contender
 
 _WORKER = Path(__file__).with_name("worker.py")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NPROC")
@@ -26,8 +26,8 @@ class WorkerError(Exception):
 class Worker:
     """The driver's handle on one `worker.py`."""
 
-    def __init__(self, entry: Entry, process: subprocess.Popen[bytes], log: Path) -> None:
-        self.entry = entry
+    def __init__(self, contender: Contender, process: subprocess.Popen[bytes], log: Path) -> None:
+        self._title = contender.title
         self._process = process
         self._log = log
 
@@ -48,7 +48,7 @@ class Worker:
             reply = pickle.load(self._process.stdout)
         except EOFError:
             lines = self._log.read_text(errors="replace").splitlines()[-_LOG_LINES:]
-            summary = f"{self.entry.title} ended with status {self._process.wait()}"
+            summary = f"{self._title} ended with status {self._process.wait()}"
             raise WorkerError("\n".join([summary, *lines])) from None
         # Thread pools spin while they wait for work, which would slow whoever is timed next.
         self.signal(signal.SIGSTOP)
@@ -69,8 +69,11 @@ def available_cpus() -> list[int]:
 
 
 @contextmanager
-def spawn(entry: Entry, python: str, threads: int) -> Iterator[Worker]:
-    """Starts a worker under the given interpreter, and ends it on leaving."""
+def spawn(contender: Contender, python: str, threads: int, cold: bool) -> Iterator[Worker]:
+    """Starts a worker under the given interpreter, and ends it on leaving.
+
+    A cold one gets no code compiled by an earlier run, which would shorten its first step.
+    """
 
     def isolate() -> None:
         # With a group of its own, a suspended worker is hung up by the system if the driver dies.
@@ -80,6 +83,9 @@ def spawn(entry: Entry, python: str, threads: int) -> Iterator[Worker]:
 
     with tempfile.TemporaryDirectory(prefix="replaygrad-bench-") as scratch:
         log = Path(scratch, "log")
+        variables = environment(contender, threads)
+        if cold:
+            variables["TORCHINDUCTOR_CACHE_DIR"] = scratch
         try:
             with log.open("wb") as stderr:
                 process = subprocess.Popen(
@@ -87,26 +93,28 @@ def spawn(entry: Entry, python: str, threads: int) -> Iterator[Worker]:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=stderr,
-                    env=_environment(threads, scratch),
+                    env=variables,
                     preexec_fn=isolate,
                 )
         except OSError as error:
             raise WorkerError(f"cannot run {python}: {error.strerror}") from error
-        worker = Worker(entry, process, log)
+        worker = Worker(contender, process, log)
         try:
-            worker.send((entry, threads))
+            worker.send((contender.framework, threads))
             yield worker
         finally:
             worker.signal(signal.SIGKILL)
             process.communicate()
 
 
-def _environment(threads: int, scratch: str) -> dict[str, str]:
-    return {
+def environment(contender: Contender, threads: int) -> dict[str, str]:
+    """Returns the environment variables of a contender's process."""
+    variables = {
         **{name: value for name, value in os.environ.items() if name not in _UNSET_VARIABLES},
         **dict.fromkeys(_THREAD_VARIABLES, str(threads)),
         "JAX_PLATFORMS": "cpu",
-        # No code compiled by an earlier run may shorten the first step.
         "JAX_ENABLE_COMPILATION_CACHE": "false",
-        "TORCHINDUCTOR_CACHE_DIR": scratch,
     }
+    if contender.instruction_set:
+        variables["REPLAYGRAD_ISA"] = contender.instruction_set
+    return variables

@@ -1,80 +1,96 @@
-"""Formats the results of a run as Markdown."""
+"""Formats results as Markdown, and puts them into a page between marker comments."""
 
 import platform
-from collections.abc import Callable, Sequence
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from contenders import OURS
-from measurement import Result, Settings, Timing
+from contenders import OURS, Contender
+from measurement import Bench, Timing, Timings, fastest_peer
+
+_WIDTH = 100
 
 
-def render(results: dict[str, Result], settings: Settings) -> str:
-    """Returns the conditions of the run, and tables of the step and first-step times."""
-    versions = dict.fromkeys(text for result in results.values() for text in result.versions)
-    peaks = {r.workload.dtype: r.peak_gflops for r in results.values() if r.peak_gflops}
-    titles = [contender.title for contender in settings.contenders]
+class MarkerError(Exception):
+    """A page does not say where a suite's tables go."""
 
-    def cells(result: Result, show: Callable[[Timing], str]) -> list[str]:
-        return [show(result.timings[c]) if c in result.timings else "" for c in settings.contenders]
 
-    steps = [
-        [f"`{name}`", *cells(result, _step_time), _speed_up(result), _share(result)]
-        for name, result in results.items()
-    ]
-    first_steps = [
-        [f"`{name}`", *cells(result, lambda timing: f"{timing.first_call * 1e3:,.1f}")]
-        for name, result in results.items()
-    ]
-    lines = [
-        f"- CPU: {_cpu_name()}",
-        f"- Threads: {settings.threads}",
-        f"- Versions: {', '.join(versions)}",
-        *(f"- Measured FMA peak, {dtype}: {peak:,.0f} GFLOP/s" for dtype, peak in peaks.items()),
-        f"- Alternating rounds: {settings.rounds} of {settings.round_seconds:g} s",
-        "",
-        *_table(["µs a step", *titles, "speed-up", "share of peak"], steps),
-        "",
-        "A time is the median of the rounds' medians, ± half their range; NHWC marks a peer that",
-        "was faster with channels last. The speed-up is replaygrad's over the fastest peer that is",
-        "called once a step, which `lax.scan` is not. Convolutions are not run inside `lax.scan`,",
-        "where they are far slower than outside it.",
-        "",
-        *_table(["ms for the first step", *titles], first_steps),
-        "",
-        "A first step includes tracing and compiling. That of `lax.scan` is its whole first loop.",
-    ]
+@dataclass(frozen=True)
+class Section:
+    """What a suite found: tables and paragraphs, and by workload any timings to be charted."""
+
+    blocks: Sequence[str]
+    charted: dict[str, Timings] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return "\n\n".join(self.blocks)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Returns a table with its columns aligned."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    rule = ["-" * width for width in widths]
+    lines = (f"| {' | '.join(map(str.ljust, row, widths))} |" for row in (header, rule, *rows))
     return "\n".join(lines)
 
 
-def _step_time(timing: Timing) -> str:
-    microseconds = timing.median * 1e6
-    digits = 1 if microseconds < 100 else 0
-    spread = (max(timing.rounds) - min(timing.rounds)) / 2 / timing.median
-    layout = " NHWC" if timing.entry.channels_last else ""
-    return f"{microseconds:,.{digits}f} ±{spread:.0%}{layout}"
+def paragraph(*sentences: str) -> str:
+    """Joins sentences, and wraps them."""
+    return textwrap.fill(" ".join(filter(None, sentences)), _WIDTH, break_on_hyphens=False)
 
 
-def _speed_up(result: Result) -> str:
-    if OURS not in result.timings:
-        return ""
-    peers = [timing for c, timing in result.timings.items() if c.is_peer and c.once_a_step]
-    fastest = min(peers, key=lambda timing: timing.median)
-    return (
-        f"{fastest.median / result.timings[OURS].median:.2f} over {fastest.entry.contender.title}"
+def conditions(bench: Bench, *facts: str, timed: bool = True) -> str:
+    """Says on what a suite ran, so that each table stands alone."""
+    settings = bench.settings
+    rounds = (
+        f"A time is the median of {settings.rounds} alternating rounds of "
+        f"{settings.round_seconds:.2g} s, ± half their range."
     )
+    machine = f"{_cpu_name()}; threads: {settings.threads}; {', '.join(bench.versions)}."
+    return paragraph(machine, rounds if timed else "", *facts)
 
 
-def _share(result: Result) -> str:
-    if result.peak_gflops is None:
+def titles(contenders: Iterable[Contender]) -> list[str]:
+    """Returns the heading of each contender's column."""
+    return [contender.title for contender in contenders]
+
+
+def shape(sizes: Iterable[int]) -> str:
+    """Returns sizes with multiplication signs between them."""
+    return "\N{MULTIPLICATION SIGN}".join(map(str, sizes))
+
+
+def step_time(timing: Timing) -> str:
+    """Returns microseconds, their spread, and the mark of the entry's form."""
+    microseconds = timing.median * 1e6
+    digits = 2 if microseconds < 10 else 1 if microseconds < 100 else 0
+    spread = (max(timing.rounds) - min(timing.rounds)) / 2 / timing.median
+    return f"{microseconds:,.{digits}f} ±{spread:.0%} {timing.entry.form}".strip()
+
+
+def step_times(timings: Timings, contenders: Iterable[Contender]) -> list[str]:
+    """Returns a cell for each contender, which is empty if it did not run."""
+    return [step_time(timings[c]) if c in timings else "" for c in contenders]
+
+
+def speed_up(timings: Timings, ours: Contender = OURS) -> str:
+    """Returns our speed as a multiple of the fastest peer's, and that peer's name."""
+    if ours not in timings:
         return ""
-    gflops = result.workload.flops() / result.timings[OURS].median / 1e9
-    return f"{gflops / result.peak_gflops:.1%}"
+    fastest = fastest_peer(timings)
+    return f"{fastest.median / timings[ours].median:.2f} over {fastest.entry.contender.title}"
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    rule = ["-" * width for width in widths]
-    return [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in (header, rule, *rows)]
+def replace_section(page: str, suite: str, text: str) -> str:
+    """Returns the page with `text` in place of whatever is between a suite's markers."""
+    opening, closing = f"<!-- benches:{suite} -->", f"<!-- /benches:{suite} -->"
+    pattern = f"{re.escape(opening)}.*?{re.escape(closing)}"
+    page, count = re.subn(pattern, lambda _: f"{opening}\n\n{text}\n\n{closing}", page, flags=re.S)
+    if count != 1 or page.count(opening) != 1:
+        raise MarkerError(f"it needs one {opening} and then one {closing}")
+    return page
 
 
 def _cpu_name() -> str:

@@ -1,5 +1,6 @@
 """Runs a workload in JAX with donated state, as one jitted step or as a `lax.scan` of steps."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -7,9 +8,11 @@ import numpy as np
 import optax
 
 import jax_model
-from contenders import Entry, Train
+import multiplication
+from contenders import Entry, Predict, Train
 from jax_model import Arrays
 from layers import Array
+from products import Product
 
 # The weights, the running statistics and the optimizer's moments.
 State = tuple[Arrays, Arrays, Any]
@@ -18,6 +21,9 @@ _LOSSES = {
     "cross_entropy": optax.softmax_cross_entropy_with_integer_labels,
     "mse_loss": optax.squared_error,
 }
+
+# JAX records nothing for gradients unless it is asked for them.
+inference_mode = nullcontext
 
 
 def describe() -> str:
@@ -31,9 +37,7 @@ def prepare(entry: Entry, threads: int) -> Train:
     JAX has no call that sets its threads: it follows the process's affinity and environment.
     """
     workload = entry.workload
-    jax.config.update("jax_enable_x64", workload.dtype == "float64")
-    # Every loss is read at once, so handing the call to another thread would only add a wait.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    _configure(workload.dtype)
     optimizer = optax.adam(workload.learning_rate)
     if workload.weight_decay:
         optimizer = optax.chain(optax.add_decayed_weights(workload.weight_decay), optimizer)
@@ -70,3 +74,27 @@ def prepare(entry: Entry, threads: int) -> Train:
         return result
 
     return train
+
+
+def prepare_inference(entry: Entry, threads: int) -> Predict:
+    """Returns a jitted forward pass, with the weights as constants, that has not been called."""
+    _configure(entry.workload.dtype)
+    weights = jax_model.initial_weights(entry)
+    forward = jax.jit(lambda x: jax_model.Forward(entry, weights, {})(x))
+    return lambda x: np.asarray(forward(x))
+
+
+def prepare_product(product: Product, threads: int) -> multiplication.Multiply:
+    """Returns a jitted call of the product, which waits for its result."""
+    _configure("float32")
+    jitted = jax.jit(multiplication.operation(product))
+    multiply = multiplication.bind(product, jax.device_put, jitted)
+    if product.heads > 1 and not product.batched:
+        return lambda: [head.block_until_ready() for head in multiply()]
+    return lambda: multiply().block_until_ready()
+
+
+def _configure(dtype: str) -> None:
+    jax.config.update("jax_enable_x64", dtype == "float64")
+    # Every result is read at once, so handing the call to another thread would only add a wait.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)

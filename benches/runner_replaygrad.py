@@ -1,12 +1,17 @@
-"""Runs a workload in replaygrad, as a compiled `TrainStep` or eagerly."""
+"""Runs a workload in replaygrad, as a compiled `TrainStep` or eagerly, and runs products."""
 
 from collections.abc import Callable
 
+import multiplication
 import replaygrad as rg
 import sequential
-from contenders import Entry, Train
+from contenders import Entry, Predict, Train
 from layers import Array
+from products import Product
 from workloads import Workload
+
+inference_mode = rg.no_grad
+instruction_set = rg.cpu.instruction_set
 
 
 def describe() -> str:
@@ -15,8 +20,8 @@ def describe() -> str:
 
 
 def measure_peak(dtype: str) -> float:
-    """Returns the GFLOP/s of bare fused multiply-adds on the current threads."""
-    return float(rg.cpu.measure_peak(getattr(rg, dtype)))
+    """Returns the GFLOP/s of bare fused multiply-adds on the current threads, at best."""
+    return max(rg.cpu.measure_peak(getattr(rg, dtype)) for _ in range(5))
 
 
 def build_step(workload: Workload) -> rg.TrainStep:
@@ -48,3 +53,28 @@ def prepare(entry: Entry, threads: int) -> Train:
     compiled = build_step(entry.workload)
     step = compiled if entry.contender.compiled else eager_form(compiled)
     return lambda x, y: float(step(x, y))
+
+
+def arena_bytes(workload: Workload) -> int:
+    """Returns the size of the arena of a workload's compiled step."""
+    step = build_step(workload)
+    step(*(array[0] for array in workload.batches()))
+    return step.stats().arena_bytes
+
+
+def prepare_inference(entry: Entry, threads: int) -> Predict:
+    """Returns a compiled forward pass that has not yet been called."""
+    rg.set_num_threads(threads)
+    model = rg.compile(sequential.build(rg, entry.workload).eval())
+    return lambda x: model(x).numpy()
+
+
+def prepare_product(product: Product, threads: int) -> multiplication.Multiply:
+    """Returns an eager call of the product."""
+    rg.set_num_threads(threads)
+    if not product.batched:
+        return multiplication.bind(product, rg.from_numpy, multiplication.operation(product))
+    heads = multiplication.head_operands(product, rg.from_numpy)
+    if product.transposed:
+        return lambda: rg.matmul_batch([(a, b.T) for a, b in heads])
+    return lambda: rg.matmul_batch(heads)

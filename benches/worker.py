@@ -1,56 +1,96 @@
-"""The program of a benchmark process: it trains one entry, and times it on request.
+"""The program of a benchmark process: it holds one entry at a time, and times it on request.
 
-It reads a pickled (entry, threads) from stdin, then pickled (method, arguments) calls to its
+It reads a pickled (framework, threads) from stdin, then pickled (method, arguments) calls to its
 `Stopwatch`, and writes a pickled reply to each.
+
+The module `runner_<framework>` defines `describe()` and, for the kinds of entry that it takes,
+`prepare`, `prepare_inference` with the context manager `inference_mode`, and `prepare_product`.
 """
 
+import gc
 import importlib
 import itertools
 import math
 import os
 import pickle
+import resource
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
 
-from contenders import Entry
+import numpy as np
+
+from contenders import AnyEntry, ProductEntry
 
 # The part of a round that is not timed: it refills the caches and wakes the thread pool.
 WARM_UP_SHARE = 0.2
 
 
 class Stopwatch:
-    """Feeds rotating batches to one entry. Results are built-in types, so any Python reads them."""
+    """Feeds rotating batches to an entry. Results are built-in types, so any Python reads them."""
 
-    def __init__(self, entry: Entry, threads: int) -> None:
-        self._runner = importlib.import_module(f"runner_{entry.contender.framework}")
-        self._train = self._runner.prepare(entry, threads)
+    _function: Callable[..., Any]
+    _calls: Iterator[tuple[Any, ...]]
+
+    def __init__(self, framework: str, threads: int) -> None:
+        self._runner = importlib.import_module(f"runner_{framework}")
+        self._threads = threads
+        self._mode = ExitStack()
+        self._trains = False
+        self._steps_a_call = 1
+
+    def load(self, entry: AnyEntry) -> None:
+        """Prepares an entry in place of the last one, without calling it."""
+        self._mode.close()
+        self._function, self._trains, self._steps_a_call = tuple, False, 1
+        gc.collect()
+        if isinstance(entry, ProductEntry):
+            self._function = self._runner.prepare_product(entry.product, self._threads)
+            self._calls = itertools.repeat(())
+            return
         inputs, targets = entry.workload.batches()
+        if entry.inference:
+            self._function = self._runner.prepare_inference(entry, self._threads)
+            self._calls = itertools.cycle(zip(inputs))
+            # Once, as a server would, so that no call pays for entering it.
+            self._mode.enter_context(self._runner.inference_mode())
+            return
+        self._function, self._trains = self._runner.prepare(entry, self._threads), True
         if entry.contender.once_a_step:
-            self._calls = itertools.cycle(list(zip(inputs, targets, strict=True)))
-            self._steps_a_call = 1
+            self._calls = itertools.cycle(zip(inputs, targets, strict=True))
         else:
-            self._calls = itertools.cycle([(inputs, targets)])
-            self._steps_a_call = len(inputs)
+            self._calls, self._steps_a_call = itertools.repeat((inputs, targets)), len(inputs)
 
-    def describe(self) -> str:
-        """Names the framework's version."""
-        return str(self._runner.describe())
-
-    def measure_peak(self, dtype: str) -> float:
-        """Returns the GFLOP/s of bare fused multiply-adds. Only replaygrad can measure it."""
-        return float(self._runner.measure_peak(dtype))
+    def runner(self, function: str, *arguments: object) -> object:
+        """Calls a function of the framework's runner."""
+        return getattr(self._runner, function)(*arguments)
 
     def start(self, steps: int) -> tuple[float, list[float]]:
-        """Returns the seconds of the first call, and the losses of the first steps."""
-        seconds, losses = self._call()
-        while len(losses) < steps:
-            losses += self._call()[1]
-        return seconds, losses[:steps]
+        """Returns the seconds of the first call, and the losses of the first steps. What does not
+        train gives the elements of its first result instead."""
+        seconds, result = self._call()
+        if not self._trains:
+            parts = result if isinstance(result, list | tuple) else [result]
+            return seconds, np.ravel([np.asarray(part) for part in parts]).tolist()
+        while len(result) < steps:
+            result += self._call()[1]
+        return seconds, result[:steps]
 
     def time_round(self, seconds: float) -> list[float]:
-        """Trains for about this long, and returns the seconds a step of each warm call."""
+        """Runs for about this long, and returns the seconds a step of each warm call."""
         self._time_calls(seconds * WARM_UP_SHARE)
         return self._time_calls(seconds * (1 - WARM_UP_SHARE))
+
+    def peak_memory(self) -> int:
+        """Returns the most bytes that this process has had resident."""
+        status = Path("/proc/self/status")
+        if status.exists():
+            # Linux's `ru_maxrss` would include the peak of the process that started this one.
+            return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
     def _time_calls(self, seconds: float) -> list[float]:
         deadline = time.perf_counter() + seconds
@@ -59,11 +99,13 @@ class Stopwatch:
             samples.append(self._call()[0] / self._steps_a_call)
         return samples
 
-    def _call(self) -> tuple[float, list[float]]:
-        x, y = next(self._calls)
+    def _call(self) -> tuple[float, Any]:
+        function, arguments = self._function, next(self._calls)
         start = time.perf_counter()
-        result = self._train(x, y)
+        result = function(*arguments)
         seconds = time.perf_counter() - start
+        if not self._trains:
+            return seconds, result
         losses = result if isinstance(result, list) else [result]
         if not all(map(math.isfinite, losses)):
             raise FloatingPointError(f"a loss is not finite: {result}")

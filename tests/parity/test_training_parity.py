@@ -40,7 +40,7 @@ torch_losses = functools.cache(functools.partial(losses, torch))
 @pytest.mark.parametrize(
     ("dtype", "first_three", "all_steps"), [("float64", 1e-10, 1e-10), ("float32", 1e-5, 1e-2)]
 )
-@pytest.mark.parametrize("name", ["cnn", "regression", "mnist_mlp"])
+@pytest.mark.parametrize("name", ["cnn", "regression", "mnist_mlp", "transformer", "pinn"])
 def test_losses_equal_pytorchs(name, dtype, first_three, all_steps, mode):
     errors = np.abs(losses(rg, name, dtype, mode == "compiled") / torch_losses(name, dtype) - 1)
     print(f"{name} {dtype} {mode}: first three {errors[:3].max():.1e}, all {errors.max():.1e}")

@@ -1,0 +1,115 @@
+"""The benchmarks count, compare and report correctly. Nothing here depends on a time."""
+
+import dataclasses
+import math
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+BENCHES = Path(__file__).parents[1] / "benches"
+sys.path.append(str(BENCHES))
+
+import chart  # noqa: E402
+import layers  # noqa: E402
+import report  # noqa: E402
+import runner_replaygrad  # noqa: E402
+from contenders import JAX, JAX_SCAN, OURS, TORCH, Entry  # noqa: E402
+from measurement import STEPS, DisagreementError, Timing, check_agreement  # noqa: E402
+from products import PRODUCTS  # noqa: E402
+from workloads import SWEEP, WORKLOADS  # noqa: E402
+
+
+def timings(**seconds):
+    contenders = {"ours": OURS, "torch": TORCH, "jax": JAX, "scan": JAX_SCAN}
+    entries = {name: Entry(contenders[name], WORKLOADS["cnn"]) for name in seconds}
+    return {entry.contender: Timing(entry, [seconds[name]]) for name, entry in entries.items()}
+
+
+def peers(*arguments):
+    command = [sys.executable, BENCHES / "peers.py", "--rounds", "1", "--seconds", "0.01"]
+    return subprocess.run([*command, *arguments], capture_output=True, encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_each_workload_trains_from_all_of_its_weights(name):
+    workload = dataclasses.replace(WORKLOADS[name], batch_size=2, batch_count=1)
+    step = runner_replaygrad.build_step(workload)
+    assert dict(step.model.named_parameters()).keys() == workload.initial_weights().keys()
+    x, y = (array[0] for array in workload.batches())
+    assert math.isfinite(float(step(x, y)))
+
+
+@pytest.mark.parametrize(
+    ("name", "multiply_adds"),
+    [
+        ("mnist_mlp", 32 * (2 * 784 * 128 + 3 * 128 * 10)),
+        ("transformer", 16 * 3 * (2 * (64 * 12 * 64**2 + 2 * 2080 * 64) + 64 * 64 * 96)),
+        ("pinn", 1024 * (2 * 2 * 32 + 3 * 4 * (2 * 32 * 32 + 32))),
+    ],
+)
+def test_flops_are_those_of_the_necessary_products(name, multiply_adds):
+    assert WORKLOADS[name].flops() == 2 * multiply_adds
+
+
+def test_the_sweep_has_every_kind_of_shape():
+    found = {layer for workload in SWEEP.values() for _, layer, _ in workload.walk()}
+    convolutions = [layer for layer in found if isinstance(layer, layers.Conv2d)]
+    assert len(SWEEP) == 20
+    assert {layers.Pool2d("max"), layers.Pool2d("average"), layers.Tanh(), layers.ReLU()} <= found
+    assert {(1, 3), (1, 5), (3, 3), (3, 5)} <= {(c.inputs, c.size) for c in convolutions}
+    assert {1, 1024} <= {workload.batch_size for workload in SWEEP.values()}
+
+
+@pytest.mark.parametrize("name", ["scores", "heads-serial", "heads-batched", "values"])
+def test_a_product_is_the_one_that_its_row_names(name):
+    product = PRODUCTS[name]
+    result = runner_replaygrad.prepare_product(product, runner_replaygrad.rg.get_num_threads())()
+    heads = [head.numpy() for head in (result if product.heads > 1 else [result])]
+    subscripts = "hmk,hnk->hmn" if product.transposed else "hmk,hkn->hmn"
+    np.testing.assert_allclose(heads, np.einsum(subscripts, *product.operands()), atol=1e-4)
+
+
+@pytest.mark.parametrize("inference", [False, True])
+@pytest.mark.parametrize("wrong", [1.001, math.nan])
+def test_results_that_differ_are_refused(inference, wrong):
+    ours, peer = (Entry(c, WORKLOADS["cnn"], inference=inference) for c in (OURS, TORCH))
+    right = [1.0] * STEPS
+    check_agreement({ours: [1.000001, *right[1:]], peer: right})
+    with pytest.raises(DisagreementError, match="replaygrad differs from PyTorch"):
+        check_agreement({ours: [wrong, *right[1:]], peer: right})
+
+
+def test_a_lost_ratio_is_shown_against_the_fastest_peer_called_once_a_step():
+    assert report.speed_up(timings(ours=4, torch=3, jax=2, scan=1)) == "0.50 over JAX jit"
+
+
+def test_equal_times_give_equal_charts(tmp_path):
+    pytest.importorskip("matplotlib")
+    paths = [tmp_path / "first.svg", tmp_path / "second.svg"]
+    for path in paths:
+        chart.draw({"cnn": timings(ours=25e-6, jax=4e-3)}, path)
+    assert paths[0].read_bytes() == paths[1].read_bytes()
+    assert {"cnn", "25 µs", "4.0 ms"} <= set(ElementTree.parse(paths[0]).getroot().itertext())
+
+
+def test_a_suite_replaces_only_its_own_part_of_the_page(tmp_path):
+    before = "Prose.\n<!-- benches:import -->"
+    after = "<!-- /benches:import -->\n<!-- benches:memory -->kept<!-- /benches:memory -->\n"
+    page = tmp_path / "page.md"
+    page.write_text(f"{before}stale{after}")
+    run = peers("--suites", "import", "--write", page)
+    assert run.returncode == 0, run.stderr
+    section = run.stdout.removeprefix("## import").strip()
+    assert page.read_text(encoding="utf-8") == f"{before}\n\n{section}\n\n{after}"
+
+
+def test_a_page_without_markers_is_refused_before_measuring(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("Prose.\n")
+    run = peers("--suites", "import", "--write", page)
+    assert (run.returncode, run.stdout) == (2, "")
+    assert "needs one <!-- benches:import -->" in run.stderr
