@@ -33,6 +33,9 @@ mod capture;
 mod compiler;
 mod error;
 mod graph;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 pub mod ops;
 mod replay;
 mod sync;
@@ -45,7 +48,7 @@ mod tests;
 pub use autodiff::{
     Options, Root, backward, gradients, is_grad_enabled, set_grad_enabled, with_grad,
 };
-pub use backend::cpu;
+pub use backend::{Backend, cpu, default_backend};
 pub use capture::{Argument, Slice, add_float_argument, compile};
 pub use error::{Error, Result, RuleError};
 pub use graph::recorder::{is_tracing, untraced};

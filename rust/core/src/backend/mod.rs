@@ -1,3 +1,6 @@
 //! Kernels, by the device that runs them. They know ops and layouts, and nothing of graphs.
 
 pub mod cpu;
+mod interface;
+
+pub use interface::{Backend, default_backend};

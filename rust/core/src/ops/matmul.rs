@@ -4,9 +4,11 @@ use smallvec::smallvec;
 
 use super::elementwise::promote;
 use super::{Epilogue, Gradients, Op, Primitive, Saves, Types, expect_floats};
-use crate::autodiff::Backward;
+use crate::autodiff::{self, Backward};
+use crate::backend::cpu;
 use crate::error::{Result, bail, ensure};
-use crate::tensor::{Shape, Tuple, Type, Value, broadcast_shapes};
+use crate::graph::recorder;
+use crate::tensor::{Array, Shape, Tuple, Type, Value, broadcast_shapes};
 
 /// `[..., m, k]` times `[..., k, n]`. The leading axes broadcast, and the channel axis is the last.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
@@ -56,14 +58,21 @@ fn product(a: &Value, b: &Value) -> Result<Value> {
     Op::Matmul(Matmul::default()).value(&[a, b])
 }
 
-impl Value {
-    /// The matrix product, with PyTorch's rules for vectors and for batches.
-    pub fn matmul(&self, other: &Self) -> Result<Self> {
-        if self.weak || other.weak {
-            let dtype = promote(&[self, other]);
-            return self.cast(dtype)?.matmul(&other.cast(dtype)?);
+/// A call of [`Value::matmul`], as the op sees it.
+struct Factors {
+    a: Value,
+    b: Value,
+    /// The shape of the call's result, where it may differ from the op's.
+    shape: Option<Shape>,
+}
+
+impl Factors {
+    fn new(first: &Value, second: &Value) -> Result<Self> {
+        if first.weak || second.weak {
+            let dtype = promote(&[first, second]);
+            return Self::new(&first.cast(dtype)?, &second.cast(dtype)?);
         }
-        let (a, b) = (self.shape(), other.shape());
+        let (a, b) = (first.shape(), second.shape());
         ensure!(
             !a.is_empty() && !b.is_empty() && a[a.len() - 1] == b[b.len().saturating_sub(2)],
             Value,
@@ -75,17 +84,51 @@ impl Value {
         let (outer, depth) = (&a[..a.len() - 1], a[a.len() - 1]);
         if b.len() <= 2 {
             // All the rows meet one matrix, so they make one product.
-            let rows = self.reshape(&[outer.iter().product(), depth])?;
-            let columns = other.reshape(&[depth, b[1..].iter().product()])?;
-            let shape: Shape = outer.iter().chain(&b[1..]).copied().collect();
-            return product(&rows, &columns)?.reshape(&shape);
+            return Ok(Self {
+                a: first.reshape(&[outer.iter().product(), depth])?,
+                b: second.reshape(&[depth, b[1..].iter().product()])?,
+                shape: Some(outer.iter().chain(&b[1..]).copied().collect()),
+            });
         }
         if outer.is_empty() {
             let mut shape = Shape::from_slice(b);
             shape.remove(b.len() - 2);
-            return product(&self.unsqueeze(0)?, other)?.reshape(&shape);
+            return Ok(Self { a: first.unsqueeze(0)?, b: second.clone(), shape: Some(shape) });
         }
-        product(self, other)
+        Ok(Self { a: first.clone(), b: second.clone(), shape: None })
+    }
+
+    fn result(&self, product: Value) -> Result<Value> {
+        match &self.shape {
+            Some(shape) => product.reshape(shape),
+            None => Ok(product),
+        }
+    }
+}
+
+/// [`Value::matmul`] of each pair, with the same bits. Eager, small products share the threads in
+/// one dispatch. Under a trace, each becomes an instruction of the plan.
+pub fn matmul_batch(pairs: &[(Value, Value)]) -> Result<Vec<Value>> {
+    if recorder::is_tracing() {
+        return pairs.iter().map(|(a, b)| a.matmul(b)).collect();
+    }
+    let factors = pairs.iter().map(|(a, b)| Factors::new(a, b)).collect::<Result<Vec<_>>>()?;
+    let arrays = factors.iter().map(|pair| Ok([pair.a.array()?, pair.b.array()?]));
+    let op = Op::Matmul(Matmul::default());
+    let products = cpu::run_products(&op, &arrays.collect::<Result<Vec<_>>>()?)?;
+    let finish = |(pair, product): (&Factors, Array)| {
+        let mut product = Value::from(product);
+        autodiff::record(op.clone(), &[&pair.a, &pair.b], std::slice::from_mut(&mut product));
+        pair.result(product)
+    };
+    factors.iter().zip(products).map(finish).collect()
+}
+
+impl Value {
+    /// The matrix product, with PyTorch's rules for vectors and for batches.
+    pub fn matmul(&self, other: &Self) -> Result<Self> {
+        let factors = Factors::new(self, other)?;
+        factors.result(product(&factors.a, &factors.b)?)
     }
 
     /// `self · weightᵀ + bias`, for `weight` of shape `[out, in]`.

@@ -33,6 +33,7 @@ pub(crate) use index::{Concat, Gather, Scatter};
 pub(crate) use loss::{CrossEntropy, Targets};
 pub use loss::{Reduction, cross_entropy};
 pub(crate) use matmul::Matmul;
+pub use matmul::matmul_batch;
 pub use optimizer::{Adam, AdamState, AdamTuning};
 pub(crate) use pool::MaxPool;
 pub use random::Generator;

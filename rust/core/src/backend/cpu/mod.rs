@@ -1,6 +1,7 @@
 //! The CPU backend: kernels for each instruction set, and the threads that run them.
 
 mod adam;
+mod batch;
 mod check;
 mod conv;
 mod copy;
@@ -25,9 +26,12 @@ mod target;
 mod tasks;
 pub(crate) mod threads;
 mod tile;
+mod views;
 
+pub(crate) use batch::run_products;
 pub(crate) use kernel::{Address, Kernel, Operand, Request, copy_kernel, select};
 pub use peak::measure_peak;
 pub(crate) use subnormals::FlushSubnormals;
 pub use target::{Isa, Path, Target};
 pub use threads::{MAX_THREADS, set_thread_count, thread_count};
+pub use views::CpuBackend;

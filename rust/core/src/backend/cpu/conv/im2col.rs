@@ -30,6 +30,17 @@ fn col2im<T: Real>(shape: &ConvShape, columns: &[T], image: &mut [T]) {
     });
 }
 
+#[cfg(feature = "internals")]
+impl ConvShape {
+    pub(crate) fn im2col(&self, image: &[f32], columns: &mut [f32]) {
+        im2col(self, image, columns);
+    }
+
+    pub(crate) fn col2im(&self, columns: &[f32], image: &mut [f32]) {
+        col2im(self, columns, image);
+    }
+}
+
 pub(super) struct Im2col<T> {
     op: Conv,
     /// The shape of the column buffer.
