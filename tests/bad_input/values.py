@@ -86,6 +86,7 @@ _BY_NAMES = {
     "bias": words("floats(4) True False"),
     "running_mean running_var": ["floats(4).detach()"],
     "tensors": words("[floats(@),floats(@)] floats(@)"),
+    "pairs": words("[(floats(@),floats(@))] [(floats(4,4),floats(4)),(ints(4),ints(4))]"),
     "operands": ["floats(4,4)"],
     "equation": words("'ij,jk->ik' 'ii' '...i,...i' 'ij->j'"),
     "dtype d": words("rg.float32 rg.float64 rg.int64"),

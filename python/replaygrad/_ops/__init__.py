@@ -32,7 +32,7 @@ from .logic import (
     isnan, logical_and, logical_not, logical_or, logical_xor,
 )
 from .ordering import argsort, bucketize, max, median, min, searchsorted, sort, topk
-from .products import addmm, baddbmm, bmm, dot, matmul, mm, mv, outer
+from .products import addmm, baddbmm, bmm, dot, matmul, matmul_batch, mm, mv, outer
 from .ranges import arange, eye, linspace, logspace
 from .rearranging import diag, diag_embed, flip, roll, trace, tril, triu
 from .reductions import (
@@ -187,6 +187,7 @@ __all__ = [
     "masked_fill",
     "masked_select",
     "matmul",
+    "matmul_batch",
     "max",
     "maximum",
     "mean",

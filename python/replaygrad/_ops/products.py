@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from .. import _core
@@ -27,14 +28,44 @@ def _integer_product(first: Tensor, second: Tensor) -> Tensor:
     return (first.unsqueeze(-1) * (second.unsqueeze(-3) if len(a) > 1 else second)).sum(-2)
 
 
+def _factor(given: TensorLike, converted: Tensor) -> TensorLike:
+    # A list takes the other factor's dtype.
+    return given if given is not converted and is_bare(given) else converted
+
+
 def matmul(input: TensorLike, other: TensorLike) -> Tensor:
     """Multiplies (..., m, k) by (..., k, n). Leading dimensions broadcast, and either factor may
     be a vector. A transposed factor is never copied whole."""
     first, second = operand(input), operand(other)
     if first.dtype is second.dtype is int64:
         return _integer_product(first, second)
-    # A list takes the other factor's dtype.
-    return _core.matmul(input if is_bare(input) else first, other if is_bare(other) else second)
+    return _core.matmul(_factor(input, first), _factor(other, second))
+
+
+def matmul_batch(pairs: Iterable[tuple[TensorLike, TensorLike]]) -> list[Tensor]:
+    """Returns `[matmul(a, b) for a, b in pairs]`, bit for bit, from one dispatch. The pairs may
+    differ in shape and dtype, and small products share the threads."""
+    if not isinstance(pairs, Iterable):
+        raise TypeError(f"matmul_batch takes a list of pairs (a, b), not {type(pairs).__name__}")
+    integers: dict[int, Tensor] = {}
+    floats: list[tuple[TensorLike, TensorLike]] = []
+    for index, pair in enumerate(pairs):
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            size = f" of {len(pair)}" if isinstance(pair, tuple | list) else ""
+            raise TypeError(
+                f"matmul_batch: item {index} is a {type(pair).__name__}{size}, not a pair; "
+                "pass [(a, b), ...]"
+            )
+        a, b = pair
+        first, second = operand(a), operand(b)
+        if first.dtype is second.dtype is int64:
+            integers[index] = _integer_product(first, second)
+        else:
+            floats.append((_factor(a, first), _factor(b, second)))
+    products = _core.matmul_batch(floats)
+    for index, product in integers.items():
+        products.insert(index, product)
+    return products
 
 
 def _check_ranks(op: str, input: TensorLike, other: TensorLike, *forms: str) -> None:

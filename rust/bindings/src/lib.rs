@@ -27,7 +27,7 @@ mod _core {
         indexing::{argsort, cat, checked_index, cumsum, gather, require, scatter},
         ops::{
             Generator, cast, conv_transpose2d, conv2d, cross_entropy, elementwise, full, linear,
-            matmul, max_pool2d, mean, power, reduce, softmax,
+            matmul, matmul_batch, max_pool2d, mean, power, reduce, softmax,
         },
         settings::{
             after_fork, before_fork, get_default_dtype, get_num_threads, instruction_set,

@@ -80,6 +80,16 @@ pub fn matmul<'py>(a: &Object<'py>, b: &Object<'py>) -> Outcome<Object<'py>> {
     wrap_value(a.py(), &value(a)?.matmul(&value(b)?)?)
 }
 
+#[pyfunction]
+pub fn matmul_batch<'py>(
+    py: Python<'py>,
+    pairs: Vec<(Object<'py>, Object<'py>)>,
+) -> Outcome<Vec<Object<'py>>> {
+    let pairs = pairs.iter().map(|(a, b)| Ok((value(a)?, value(b)?)));
+    let products = ops::matmul_batch(&pairs.collect::<Outcome<Vec<_>>>()?)?;
+    products.iter().map(|product| wrap_value(py, product)).collect()
+}
+
 /// A layer converts floating input to the dtype of its weight, and refuses any other.
 fn layer_input(layer: &str, input: &Object<'_>, weight: &Value) -> Outcome<Value> {
     let input = value(input)?;
