@@ -6,7 +6,7 @@ PIP := $(VENV)/bin/python -m pip --disable-pip-version-check --quiet
 SOURCES := Cargo.toml Cargo.lock pyproject.toml \
 	$(shell find rust python -name '*.rs' -o -name '*.toml' -o -name '*.py' -o -name '*.pyi')
 
-.PHONY: demo test lint clean
+.PHONY: demo test bench lint clean
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/python examples/cnn.py
@@ -15,6 +15,10 @@ test: $(VENV)/.installed
 	$(PIP) install "$$(echo dist/*.whl)[test]"
 	cargo test --locked
 	$(VENV)/bin/python -m pytest --ignore tests/parity
+
+# `make bench ONLY=conv2` runs the rows whose names contain that text.
+bench:
+	cargo bench --locked -- $(ONLY)
 
 lint: $(VENV)/.installed
 	$(PIP) install "$$(echo dist/*.whl)[lint]"
