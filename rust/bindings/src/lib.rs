@@ -28,7 +28,7 @@ mod _core {
         indexing::{argsort, cat, checked_index, cumsum, gather, require, scatter},
         ops::{
             Generator, cast, conv_transpose2d, conv2d, cross_entropy, elementwise, full, linear,
-            matmul, max_pool2d, mean, power, reduce, softmax,
+            matmul, matmul_batch, max_pool2d, mean, power, reduce, softmax,
         },
         profile::{call_in_phase, start_profile, stop_profile},
         settings::{
