@@ -1,8 +1,8 @@
 """Train small neural networks fast, with PyTorch's API: trace a step once, then replay it."""
 
-from . import _core, _ops, autograd, cpu, cuda, distributions, nn, optim, utils
-from ._batches import batches
-from ._checkpoint import load, save
+import typing as _typing
+
+from . import _core, _lazy, _ops, autograd, cpu, cuda, nn, optim
 from ._compile.function import compile
 from ._compile.train_step import TrainStep
 from ._core import TraceError
@@ -12,15 +12,33 @@ from ._dtypes import dtype, float32, float64, get_default_dtype, int64, set_defa
 from ._dtypes import float32 as float
 from ._dtypes import float64 as double
 from ._dtypes import int64 as long
-from ._fit import fit
 from ._ops import *  # noqa: F403
 from ._random import Generator, get_rng_state, initial_seed, manual_seed, set_rng_state
-from ._reports.gradients import gradient_report
-from ._reports.summary import summary
 from ._shapes import Size
 from ._tensor import Tensor, is_tensor
 from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from .cpu import get_num_threads, set_num_threads
+
+if _typing.TYPE_CHECKING:
+    from . import distributions, utils
+    from ._batches import batches
+    from ._checkpoint import load, save
+    from ._fit import fit
+    from ._reports.gradients import gradient_report
+    from ._reports.summary import summary
+
+_lazy.defer(
+    __name__,
+    {
+        "_batches": ["batches"],
+        "_checkpoint": ["load", "save"],
+        "_fit": ["fit"],
+        "_reports.gradients": ["gradient_report"],
+        "_reports.summary": ["summary"],
+        "distributions": ["distributions"],
+        "utils": ["utils"],
+    },
+)
 
 __version__: str = _core.VERSION
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib.util import resolve_name
 from inspect import CO_OPTIMIZED
 from types import CellType, CodeType, FrameType, FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from .guards import ABSENT, Guard, Site, frozen
 from .kinds import is_installed, is_users
 from .paths import reads_of
 from .watcher import Watcher
+
+_T = TypeVar("_T")
 
 # The built-in functions through which another profiler takes the hook's place.
 _PROFILER_SWITCHES = frozenset(("setprofile", "setstatprofile", "enable", "disable"))
@@ -43,6 +45,8 @@ class Frames:
         # Whether the hook stayed in place to the end.
         self.is_complete = False
         self._meets_profiler = False
+        # The modules of this library that have run, whose frames the hook passes over at once.
+        self._own: set[object] = set()
         self._failure: BaseException | None = None
         self._imports: dict[str, Site] = {}
         # One frame of each function that predates the trace.
@@ -71,20 +75,40 @@ class Frames:
             raise self._failure or KeyboardInterrupt
         return result
 
+    def unfollowed(self, call: Callable[[], _T]) -> _T:
+        """Makes a call on the library's own behalf, with the hook out of the way."""
+        if sys.getprofile() != self._hook:
+            return call()
+        meets_profiler = self._meets_profiler
+        try:
+            sys.setprofile(None)
+            return call()
+        finally:
+            sys.setprofile(self._hook)
+            self._meets_profiler = meets_profiler
+
     def _hook(self, frame: FrameType, event: str, argument: object) -> None:
         try:
             if event == "call":
-                if frame.f_code.co_flags & CO_OPTIMIZED and is_users(frame):
-                    self._enter(frame)
-                elif frame.f_code.co_qualname == "Random.seed" and frame.f_locals.get("a") is None:
-                    self._watcher.draws.note_entropy(frame, Frames.follow.__code__)
+                if frame.f_globals.get("__name__") not in self._own:
+                    self._meet(frame)
             elif event == "c_call":
                 if argument is os.urandom:
                     self._watcher.draws.note_entropy(frame, Frames.follow.__code__)
-                self._meets_profiler |= getattr(argument, "__name__", "") in _PROFILER_SWITCHES
+                elif getattr(argument, "__name__", "") in _PROFILER_SWITCHES:
+                    self._meets_profiler = True
         except BaseException as error:
             self._failure = error
             raise
+
+    def _meet(self, frame: FrameType) -> None:
+        module = frame.f_globals.get("__name__") or ""
+        if module.startswith("replaygrad."):
+            self._own.add(module)
+        elif frame.f_code.co_flags & CO_OPTIMIZED and is_users(frame):
+            self._enter(frame)
+        elif frame.f_code.co_qualname == "Random.seed" and frame.f_locals.get("a") is None:
+            self._watcher.draws.note_entropy(frame, Frames.follow.__code__)
 
     def _enter(self, frame: FrameType) -> None:
         code, watcher, variables = frame.f_code, self._watcher, dict(frame.f_locals)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import functools
+import linecache
 import operator
-import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -70,7 +70,7 @@ class Recording:
 
     def __init__(self) -> None:
         self.watcher = Watcher()
-        self._frames = Frames(self.watcher)
+        self.frames = Frames(self.watcher)
         self._floats: list[FloatInput] = []
         self._hyperparameters: dict[tuple[int, object, int | None], tuple[object, TracedFloat]] = {}
         self._results = Results(None, ())
@@ -104,12 +104,18 @@ class Recording:
         args, kwargs = (given, {}) if structure is None else unflatten(structure, iter(given))
         if isinstance(function, functools.partial):
             self.watcher.use(function, "the function", None, ())
+        # These would report their use in any case, but under the hook, which triples the cost.
+        for part in function.args if isinstance(function, functools.partial) else (function,):
+            if isinstance(part, context.Watched):
+                self.watcher.watch_object(part)
         grad_mode = _core.is_grad_enabled()
         try:
             context.active.recording = self
-            result = self._frames.follow(lambda: function(*args, **kwargs))
+            result = self.frames.follow(lambda: function(*args, **kwargs))
             keeps_grad_mode = _core.is_grad_enabled() == grad_mode
         except TraceError as error:
+            import traceback  # Slow to import, and only errors need it.
+
             frames = traceback.walk_tb(error.__traceback__)
             sites = [
                 Site(frame.f_code.co_filename, line) for frame, line in frames if is_users(frame)
@@ -127,7 +133,7 @@ class Recording:
                 "`with no_grad():` or `with enable_grad():`"
             )
             raise TraceError(self._located(message, None))
-        if not self._frames.is_complete:
+        if not self.frames.is_complete:
             message = (
                 "the profile hook that follows the function was removed, so what it reads is "
                 "unknown; start profilers outside the function"
@@ -145,14 +151,14 @@ class Recording:
         return self._take_apart(result)
 
     def _located(self, message: str, site: Site | None) -> str:
-        site = site or self._frames.first
+        site = site or self.frames.first
         if site is None:
             return message
-        source = traceback.FrameSummary(site.file, site.line, "").line
+        source = linecache.getline(site.file, site.line).strip()
         return f"{message}\n  at {site}" + (f": {source}" if source else "")
 
     def _refuse_side_effects(self) -> None:
-        self._guards, broken = self._frames.finish()
+        self._guards, broken = self.frames.finish()
         switched = list(filter(_is_mode_switch, broken))
         self._modes = tuple((guard.owner, not guard.value) for guard in switched)
         self._guards += switched
@@ -176,7 +182,7 @@ class Recording:
                 f"the function changes {guard.label}, which a replay would not do; change it "
                 "outside the function, or keep it in a tensor and update that in place"
             )
-            stores = self._frames.stores
+            stores = self.frames.stores
             site = stores.get(guard.key) or stores.get(guard.label) or guard.site
             raise TraceError(self._located(message, site))
 

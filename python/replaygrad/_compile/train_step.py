@@ -37,7 +37,7 @@ def _train(
     if len(batch) < 2:
         raise TypeError("a TrainStep takes the model's inputs and then the target: step(x, y)")
     optimizer.zero_grad()
-    versions = {buffer: buffer._version for buffer in model.buffers()}
+    buffers = [(name, buffer, buffer._version) for name, buffer in model.named_buffers()]
     loss = loss_fn(model(*batch[:-1]), batch[-1])
     if not isinstance(loss, Tensor):
         raise TypeError(f"the loss function must return a tensor, not {type(loss).__name__}")
@@ -54,8 +54,8 @@ def _train(
     # A buffer that the step only reads may hold infinities on purpose, as an attention mask does.
     written = [
         (f"the running statistic {name}", buffer)
-        for name, buffer in model.named_buffers()
-        if buffer.is_floating_point() and buffer._version != versions.get(buffer)
+        for name, buffer, version in buffers
+        if buffer.is_floating_point() and buffer._version != version
     ]
     if written:
         _core.check_finite(written, False)

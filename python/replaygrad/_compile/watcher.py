@@ -54,7 +54,7 @@ class Watcher:
 
     def mark_lasting(self, value: object) -> None:
         """Notes that `value`, and whatever it would pass to a function, predates the trace."""
-        if isinstance(value, _OPAQUE) or id(value) in self._lasting:
+        if id(value) in self._lasting or isinstance(value, _OPAQUE):
             return
         self._lasting[id(value)] = value
         parts: Iterable[object] = ()
@@ -105,8 +105,9 @@ class Watcher:
 
     def watch_object(self, value: Watched) -> None:
         """Guards every attribute of a module or an optimizer, and of the modules below it."""
-        if id(value) in self._ignored or not self._is_new(value, None):
+        if (id(value), None) in self._visited or id(value) in self._ignored:
             return
+        self._visited[id(value), None] = value
         self.mark_lasting(value)
         self._guard_quietly(vars(value), type(value).__name__)
         if "_kinds" in vars(value):
@@ -116,12 +117,11 @@ class Watcher:
             if isinstance(part, Watched):
                 self.watch_object(part)
 
-    def refresh(self, owner: object) -> None:
-        """Renews the guards on a container that the library has filled outside the trace."""
-        for key, old in list(self._guards.items()):
-            if old.owner is owner:
-                del self._guards[key]
-                self.guard(old.access, owner, old.key, old.label, old.site)
+    def refresh(self, owner: object, keys: Iterable[object]) -> None:
+        """Renews the guards on a dict whose `keys` the library has written outside the trace."""
+        for access, key in (("length", None), ("elements", None), *[("item", k) for k in keys]):
+            if (old := self._guards.pop((id(owner), access, key), None)) is not None:
+                self.guard(access, owner, key, old.label, old.site)
 
     def _forget(self, owner: object) -> None:
         self._guards = {key: g for key, g in self._guards.items() if g.owner is not owner}

@@ -1,10 +1,19 @@
 """Automatic differentiation."""
 
-from . import function
-from ._gradcheck import gradcheck, gradgradcheck
+import typing as _typing
+
+from .. import _lazy
 from ._mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from ._passes import backward, grad
-from .function import Function
+
+if _typing.TYPE_CHECKING:
+    from . import function
+    from ._gradcheck import gradcheck, gradgradcheck
+    from .function import Function
+
+_lazy.defer(
+    __name__, {"_gradcheck": ["gradcheck", "gradgradcheck"], "function": ["Function", "function"]}
+)
 
 __all__ = [
     "Function",

@@ -1,11 +1,25 @@
 """Optimizers. In a compiled step they run inside the plan."""
 
-from . import lr_scheduler
+import typing as _typing
+
+from .. import _lazy
 from ._adam import Adam, AdamW
-from ._adaptive import Adadelta, Adagrad, RMSprop
-from ._lbfgs import LBFGS
 from ._optimizer import Optimizer
 from ._sgd import SGD
+
+if _typing.TYPE_CHECKING:
+    from . import lr_scheduler
+    from ._adaptive import Adadelta, Adagrad, RMSprop
+    from ._lbfgs import LBFGS
+
+_lazy.defer(
+    __name__,
+    {
+        "_adaptive": ["Adadelta", "Adagrad", "RMSprop"],
+        "_lbfgs": ["LBFGS"],
+        "lr_scheduler": ["lr_scheduler"],
+    },
+)
 
 __all__ = [
     "LBFGS",

@@ -3,9 +3,9 @@
 from typing import Any
 
 from .. import _core
-from .._ops import maximum, zeros_like
+from .._ops import maximum
 from .._tensor import Tensor
-from ._optimizer import Optimizer, Params, check_range, descent_gradient, new_count
+from ._optimizer import Optimizer, Params, check_range, descent_gradient, new_count, new_moment
 
 
 class Adam(Optimizer):
@@ -45,7 +45,7 @@ class Adam(Optimizer):
 
     def _new_state(self, parameter: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
         moments = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * bool(group["amsgrad"])]
-        return {"step": new_count(), **{key: zeros_like(parameter) for key in moments}}
+        return {"step": new_count(), **{key: new_moment(parameter) for key in moments}}
 
     def _has_started(self, state: dict[str, Any]) -> bool:
         return bool(state.get("step", True))

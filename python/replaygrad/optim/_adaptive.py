@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from .._ops import full_like, zeros_like
+from .._ops import full_like
 from .._tensor import Tensor
-from ._optimizer import Optimizer, Params, check_range, descent_gradient, new_count
+from ._optimizer import Optimizer, Params, check_range, descent_gradient, new_count, new_moment
 
 
 class _Adaptive(Optimizer):
@@ -55,7 +55,7 @@ class RMSprop(_Adaptive):
             "momentum_buffer": group["momentum"] != 0,
             "grad_avg": group["centered"],
         }
-        return {"step": new_count(), **{key: zeros_like(parameter) for key in used if used[key]}}
+        return {"step": new_count(), **{key: new_moment(parameter) for key in used if used[key]}}
 
     def _move(self, parameter: Tensor, grad: Tensor, group: dict[str, Any]) -> Tensor:
         square, step = self._state_of(parameter, group, "square_avg", "step")
@@ -132,7 +132,7 @@ class Adadelta(_Adaptive):
         return group
 
     def _new_state(self, parameter: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
-        averages = {key: zeros_like(parameter) for key in ("square_avg", "acc_delta")}
+        averages = {key: new_moment(parameter) for key in ("square_avg", "acc_delta")}
         return {"step": new_count(), **averages}
 
     def _move(self, parameter: Tensor, grad: Tensor, group: dict[str, Any]) -> Tensor:

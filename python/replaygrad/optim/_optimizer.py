@@ -11,7 +11,6 @@ from .._compile import context
 from .._convert import operand
 from .._core import TraceError
 from .._dtypes import float64
-from .._ops import zeros
 from .._tensor import Tensor
 from ..autograd import enable_grad, no_grad
 from ..autograd._leaves import clear_grad
@@ -117,10 +116,12 @@ class Optimizer(context.Watched):
         is_whole = all(key in state for key in keys)
         # Untraced, so that the graph is the same whether or not the state was there already.
         if not is_whole or _core.untraced(lambda: state[keys[0]].dtype is not parameter.dtype):
+            old_keys = list(state)
             _core.untraced(lambda: self._adopt(parameter, self._fitted(parameter, group, state)))
             if _core.is_tracing():
-                context.current().watcher.refresh(self.state)
-                context.current().watcher.refresh(self.state[parameter])
+                watcher, state = context.current().watcher, self.state[parameter]
+                watcher.refresh(self.state, [parameter])
+                watcher.refresh(state, {*old_keys, *state})
         if _core.is_tracing():
             guard, label = context.current().watcher.guard, "the optimizer's state"
             found = guard("item", self.state, parameter, label, None)
@@ -150,13 +151,16 @@ class Optimizer(context.Watched):
         own = self.state[parameter]
         for key in own.keys() - state.keys():
             del own[key]
+        replaced = {}
         for key, new in state.items():
             old = own.get(key)
             is_alike = isinstance(old, Tensor) and isinstance(new, Tensor)
             if is_alike and (old._shape, old.dtype) == (new._shape, new.dtype):
                 old.copy_(new)
             else:
-                own[key] = new
+                replaced[key] = new
+        if replaced:
+            own.update(replaced)
 
     def state_dict(self) -> dict[str, Any]:
         """Returns a snapshot of the state and the groups, with parameters as numbers."""
@@ -234,7 +238,12 @@ class Optimizer(context.Watched):
 
 def new_count() -> Tensor:
     """Returns a count of updates. It is float64, which stays exact in a long run."""
-    return zeros((), dtype=float64)
+    return _core.full((), 0, float64._code)
+
+
+def new_moment(parameter: Tensor) -> Tensor:
+    """Returns zeros in the shape, dtype and memory order of a parameter."""
+    return _core.full(parameter._shape, 0, parameter._dtype, parameter._order)
 
 
 def descent_gradient(parameter: Tensor, group: dict[str, Any], decays: bool = True) -> Tensor:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._ops import tensor, where, zeros_like
+from .._ops import tensor, where
 from .._tensor import Tensor
-from ._optimizer import Optimizer, Params, check_range, descent_gradient
+from ._optimizer import Optimizer, Params, check_range, descent_gradient, new_moment
 
 
 class SGD(Optimizer):
@@ -41,7 +41,7 @@ class SGD(Optimizer):
         return group
 
     def _new_state(self, parameter: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
-        return {"momentum_buffer": zeros_like(parameter), "_started": tensor(False)}
+        return {"momentum_buffer": new_moment(parameter), "_started": tensor(False)}
 
     def _fitted(
         self, parameter: Tensor, group: dict[str, Any], saved: Mapping[str, Any]

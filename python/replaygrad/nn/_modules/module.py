@@ -139,8 +139,8 @@ class Module(Hooked):
 
     def _members(self, *kinds: str) -> list[tuple[str, Any]]:
         self._report_use()
-        named = ((name, vars(self)[name]) for name, kind in self._kinds.items() if kind in kinds)
-        return [(name, member) for name, member in named if member is not None]
+        own, named = vars(self), self._kinds.items()
+        return [(key, own[key]) for key, kind in named if kind in kinds and own[key] is not None]
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """Yields each direct child once, with its name."""
@@ -169,7 +169,9 @@ class Module(Hooked):
         for path, module in self._tree(prefix) if recurse else [(prefix, self)]:
             # Parameters come before buffers, and each in the order of registration.
             members = module._members(*kinds)
-            for name, tensor in sorted(members, key=lambda m: module._kinds[m[0]] != _PARAMETER):
+            if _PARAMETER in kinds and kinds[1:]:
+                members.sort(key=lambda member: module._kinds[member[0]] != _PARAMETER)
+            for name, tensor in members:
                 yield _joined(path, name), tensor
 
     def named_parameters(
