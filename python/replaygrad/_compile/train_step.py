@@ -37,14 +37,14 @@ def _train(
     if len(batch) < 2:
         raise TypeError("a TrainStep takes the model's inputs and then the target: step(x, y)")
     optimizer.zero_grad()
-    versions = {buffer: buffer._version for buffer in model.buffers()}
+    buffers = [(name, buffer, buffer._version) for name, buffer in model.named_buffers()]
     loss = _core.call_in_phase("loss", loss_fn, model(*batch[:-1]), batch[-1])
     if not isinstance(loss, Tensor):
         raise TypeError(f"the loss function must return a tensor, not {type(loss).__name__}")
     if loss.numel() != 1:
         raise ValueError(f"the loss must be one number, not of shape {loss._shape}; take its mean")
     loss.backward()
-    _core.call_in_phase("optimizer", _check, model, optimizer, loss, versions)
+    _core.call_in_phase("optimizer", _check, model, optimizer, loss, buffers)
     if clip_norm is not None:
         clip_grad_norm_(_trained(optimizer), clip_norm)
     optimizer.step()
@@ -55,7 +55,9 @@ def _trained(optimizer: Optimizer) -> list[Tensor]:
     return [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
 
 
-def _check(model: Module, optimizer: Optimizer, loss: Tensor, versions: dict[Tensor, int]) -> None:
+def _check(
+    model: Module, optimizer: Optimizer, loss: Tensor, buffers: list[tuple[str, Tensor, int]]
+) -> None:
     """Refuses a loss, gradients or running statistics that are not finite."""
     names = {parameter: name for name, parameter in model.named_parameters()}
     trained = _trained(optimizer)
@@ -66,8 +68,8 @@ def _check(model: Module, optimizer: Optimizer, loss: Tensor, versions: dict[Ten
     # A buffer that the step only reads may hold infinities on purpose, as an attention mask does.
     written = [
         (f"the running statistic {name}", buffer)
-        for name, buffer in model.named_buffers()
-        if buffer.is_floating_point() and buffer._version != versions.get(buffer)
+        for name, buffer, version in buffers
+        if buffer.is_floating_point() and buffer._version != version
     ]
     if written:
         _core.check_finite(written, False)
