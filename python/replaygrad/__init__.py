@@ -13,7 +13,6 @@ from ._dtypes import float32 as float
 from ._dtypes import float64 as double
 from ._dtypes import int64 as long
 from ._ops import *  # noqa: F403
-from ._profile import profile
 from ._random import Generator, get_rng_state, initial_seed, manual_seed, set_rng_state
 from ._shapes import Size
 from ._tensor import Tensor, is_tensor
@@ -25,6 +24,7 @@ if _typing.TYPE_CHECKING:
     from ._batches import batches
     from ._checkpoint import load, save
     from ._fit import fit
+    from ._profile import profile
     from ._reports.gradients import gradient_report
     from ._reports.summary import summary
 
@@ -34,6 +34,7 @@ _lazy.defer(
         "_batches": ["batches"],
         "_checkpoint": ["load", "save"],
         "_fit": ["fit"],
+        "_profile": ["profile"],
         "_reports.gradients": ["gradient_report"],
         "_reports.summary": ["summary"],
         "distributions": ["distributions"],

@@ -1,5 +1,6 @@
 """The profiler: where the time of eager and compiled steps goes."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self
@@ -175,8 +176,6 @@ class profile:
 
         It holds the first million runs; `otherData` says how many there were.
         """
-        import json
-
         runs = _sum(self.phases.values()).calls
         fixed = [
             {

@@ -86,6 +86,11 @@ impl Work {
         };
         Self { kind, title, inputs, outputs, flops: flops as u64, bytes }
     }
+
+    /// That of several runs.
+    pub(crate) fn repeated(&self, times: usize) -> Self {
+        Self { flops: self.flops * times as u64, bytes: self.bytes * times as u64, ..self.clone() }
+    }
 }
 
 /// All runs of one instruction of a plan, or of one eager op on operands of one layout.

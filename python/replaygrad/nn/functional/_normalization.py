@@ -20,6 +20,18 @@ def _moments(x: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
     return centred, mean, centred.square().mean(dims, keepdim=True)
 
 
+def _channel_moments(x: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """As `_moments`, and last a drift that must still be taken from the centred input.
+
+    The drift is zero, but carries every derivative of the mean. Folded into the bias, it spares
+    the backward pass a second round of sums over the whole batch.
+    """
+    mean = x.mean(dims, keepdim=True)
+    fixed = mean.detach()
+    centred, drift = x - fixed, mean - fixed
+    return centred, mean, centred.square().mean(dims, keepdim=True) - drift.square(), drift
+
+
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     scaled = x if weight is None else x * weight
     return scaled if bias is None else scaled + bias
@@ -66,21 +78,21 @@ def _channel_norm(
     if not measures:
         if mean is None or variance is None:
             raise ValueError(f"{op}: outside training it needs running_mean and running_var")
-        centred = x - mean
-    elif count == 1:
+        return _affine(x - mean, _affine((variance + eps).rsqrt(), weight, None), bias)
+    if count == 1:
         mend = "use batches of two rows or more (drop_last=True drops a short last one), or eval()"
         raise ValueError(
             f"{op}: training needs more than one value for each channel, but the input has shape "
             f"{x._shape}; {mend if 0 in dims else 'use a larger input'}"
         )
-    elif not x.numel():
+    if not x.numel():
         return _affine(x.clone(), weight, bias)
-    else:
-        centred, mean, variance = _moments(x, dims)
-        if running_mean is not None and running_var is not None:
-            _track(running_mean, mean, momentum)
-            _track(running_var, variance * (count / (count - 1)), momentum)
-    return _affine(centred, _affine((variance + eps).rsqrt(), weight, None), bias)
+    centred, mean, variance, drift = _channel_moments(x, dims)
+    if running_mean is not None and running_var is not None:
+        _track(running_mean, mean, momentum)
+        _track(running_var, variance * (count / (count - 1)), momentum)
+    scale = _affine((variance + eps).rsqrt(), weight, None)
+    return centred * scale + _affine(drift, -scale, bias)
 
 
 def batch_norm(

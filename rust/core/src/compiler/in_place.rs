@@ -2,7 +2,7 @@
 //! instruction that can fail, and after the last read of the old value. Any other update goes to a
 //! spare buffer, which the commit swaps in.
 
-use super::lower::{Home, Program};
+use super::program::{Home, Program};
 use crate::graph::Output;
 
 pub(super) fn run(program: &mut Program, outputs: &[Output]) {

@@ -6,6 +6,11 @@ use crate::graph::{Graph, Origin};
 use crate::ops::{Op, Role, View};
 use crate::tensor::Layout;
 
+/// The axes of more than one element.
+fn extended(shape: &[usize]) -> usize {
+    shape.iter().filter(|&&extent| extent > 1).count()
+}
+
 /// A dense layout or none, for each value. Where users disagree, the last one wins.
 pub(super) fn preferences(graph: &Graph) -> Vec<Option<Layout>> {
     let mut wanted: Vec<Option<Layout>> = vec![None; graph.value_count()];
@@ -21,6 +26,10 @@ pub(super) fn preferences(graph: &Graph) -> Vec<Option<Layout>> {
                     Some(result.permute(&View::inverse(axes)))
                 }
                 (Op::View(View::Reshape(_)), Some(result)) => result.reshape(shape),
+                // Joining axes that lie in another order would take a copy.
+                (Op::View(View::Reshape(joined)), None) if extended(joined) < extended(shape) => {
+                    Some(Layout::row_major(shape))
+                }
                 (Op::Update(_) | Op::Concat(_), Some(result)) => {
                     Some(Layout::ordered(shape, result.order().into_iter()))
                 }

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::lower::{Home, Program};
+use super::program::{Home, Program};
 use crate::replay::ArenaUsage;
 use crate::tensor::ALIGNMENT;
 

@@ -6,6 +6,8 @@ mod in_place;
 mod layout;
 mod lower;
 mod memory;
+pub(crate) mod pipeline;
+mod program;
 mod schedule;
 mod simplify;
 
@@ -20,7 +22,9 @@ pub(crate) fn compile(mut graph: Graph) -> Result<(Graph, Plan)> {
     for pass in [simplify::run, schedule::run, epilogue::run, fuse::run, schedule::run] {
         graph = pass(&graph)?;
     }
-    let mut program = lower::run(&graph, &layout::preferences(&graph), Target::current()?)?;
+    let target = Target::current()?;
+    let mut program = lower::run(&graph, &layout::preferences(&graph), target)?;
+    pipeline::run(&mut program, &graph.outputs, target)?;
     in_place::run(&mut program, &graph.outputs);
     let arena = memory::plan(&program);
     Ok((graph, program.into_plan(&arena)))

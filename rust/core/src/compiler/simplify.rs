@@ -6,7 +6,7 @@ use smallvec::smallvec;
 use crate::backend::cpu::eager;
 use crate::error::Result;
 use crate::graph::{Graph, Rewrite, ValueId, ValueIds};
-use crate::ops::{Map, Op, View};
+use crate::ops::{Fold, Map, Op, Reduce, View};
 use crate::profile::Phase;
 use crate::tensor::{Array, Scalar, Shape, Type};
 
@@ -26,6 +26,13 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
                 let result = graph.ty(node.outputs[0]);
                 smallvec![pass.map(&mut rewrite.new, map, &inputs, result)?]
             }
+            op @ Op::Reduce(Reduce { fold: Fold::Sum, .. })
+                if negated(&rewrite.new, inputs[0]).is_some() =>
+            {
+                let positive = negated(&rewrite.new, inputs[0]).expect("it was just found");
+                let sum = pass.node(&mut rewrite.new, op.clone(), smallvec![positive])?;
+                pass.node(&mut rewrite.new, Op::Map(Map::Neg), sum)?
+            }
             op => pass.node(&mut rewrite.new, op.clone(), inputs)?,
         };
         rewrite.bind(&node.outputs, &outputs);
@@ -42,6 +49,11 @@ struct Simplifier {
 
 fn uniform(graph: &Graph, value: ValueId) -> Option<Scalar> {
     graph.constant(value)?.uniform()
+}
+
+/// What a value is the negation of, if it is one.
+fn negated(graph: &Graph, value: ValueId) -> Option<ValueId> {
+    graph.producer(value).filter(|node| node.op == Op::Map(Map::Neg)).map(|node| node.inputs[0])
 }
 
 /// If all inputs but the 0-d ones are reshaped alike: the inputs before that, and the new shape. An

@@ -32,6 +32,21 @@ impl Fused {
         Self { steps: [Step { map, inputs: (0..arity).collect() }].into(), outputs: [arity].into() }
     }
 
+    /// Adds two or more inputs, in their order.
+    pub fn sum_of(count: usize) -> Self {
+        let add = |index: usize| {
+            let so_far = if index == 1 { 0 } else { count + index - 2 };
+            Step { map: Map::Add, inputs: [so_far, index].into_iter().collect() }
+        };
+        Self { steps: (1..count).map(add).collect(), outputs: [2 * count - 2].into() }
+    }
+
+    /// Whether a value is an output, or is read by a step from `from` on.
+    pub fn is_needed(&self, value: usize, from: usize) -> bool {
+        self.outputs.contains(&value)
+            || self.steps[from..].iter().any(|step| step.inputs.contains(&value))
+    }
+
     /// The types of the inputs, and then of each step.
     pub fn value_types(&self, inputs: &[Type]) -> Result<Vec<Type>> {
         let mut types = inputs.to_vec();

@@ -21,7 +21,8 @@ pub enum Reduction {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Targets {
-    /// One class for each row. A row whose label is `ignore` counts for nothing.
+    /// One class for each row. A row whose label is `ignore` counts for nothing, and so does one
+    /// that [`CountLabels`] refuses.
     Labels { ignore: i64 },
     /// A weight for each row and class.
     Probabilities,
@@ -58,10 +59,6 @@ impl Primitive for CrossEntropy {
         Ok(smallvec![column.clone(), logits.clone(), column])
     }
 
-    fn can_fail(&self) -> bool {
-        self.targets != Targets::Probabilities
-    }
-
     fn saves(&self, _needed: &[bool]) -> Saves {
         Saves { inputs: 0b1, outputs: 0b110 }
     }
@@ -83,6 +80,32 @@ impl Primitive for CrossEntropy {
             let terms = (0..3).filter_map(|output| Some(term(output, cx.grad_of(output)?)));
             terms.reduce(|sum, term| sum?.add(&term?)).expect("some output has a gradient")
         })
+    }
+}
+
+/// Counts the labels `[rows]` that are not `ignore`, and fails if one of those names no class. Apart
+/// from the loss, it lets the backward pass of a row begin before the loss of every row is known.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct CountLabels {
+    pub classes: usize,
+    pub ignore: i64,
+    /// That of the count, a float.
+    pub dtype: DType,
+}
+
+impl Primitive for CountLabels {
+    fn name(&self) -> &'static str {
+        "count_labels"
+    }
+
+    fn infer(&self, _inputs: &[Type]) -> Result<Types> {
+        let count = Type::new(self.dtype, &[])?;
+        expect_floats("cross_entropy", std::slice::from_ref(&count))?;
+        Ok(smallvec![count])
+    }
+
+    fn can_fail(&self) -> bool {
+        true
     }
 }
 
@@ -130,13 +153,15 @@ pub fn cross_entropy(
         );
         (Targets::Labels { ignore: ignore_index }, target.reshape(&[rows])?)
     };
-    let outputs =
-        Op::CrossEntropy(CrossEntropy { targets }).apply(&[&as_rows(logits)?, &target])?;
-    let (losses, weights) = (&outputs[0], &outputs[2]);
-    match (reduction, targets) {
-        (Reduction::None, _) => losses.reshape(&terms),
-        (Reduction::Sum, _) => losses.sum(),
-        (Reduction::Mean, Targets::Probabilities) => losses.mean(&[0, 1], false),
-        (Reduction::Mean, Targets::Labels { .. }) => losses.sum()?.div(&weights.detach().sum()?),
+    let labels = CountLabels { classes, ignore: ignore_index, dtype: logits.dtype() };
+    let count = match targets {
+        Targets::Labels { .. } => Op::CountLabels(labels).value(&[&target])?,
+        Targets::Probabilities => logits.constant(rows as f64)?,
+    };
+    let losses = Op::CrossEntropy(CrossEntropy { targets }).value(&[&as_rows(logits)?, &target])?;
+    match reduction {
+        Reduction::None => losses.reshape(&terms),
+        Reduction::Sum => losses.sum(),
+        Reduction::Mean => losses.sum()?.div(&count),
     }
 }

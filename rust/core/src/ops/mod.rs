@@ -30,7 +30,7 @@ pub use custom::{Kept, Rule, attach_rule};
 pub use elementwise::Map;
 pub(crate) use fused::{Activation, Epilogue, Fused, Step};
 pub(crate) use index::{Concat, Gather, Scatter};
-pub(crate) use loss::{CrossEntropy, Targets};
+pub(crate) use loss::{CountLabels, CrossEntropy, Targets};
 pub use loss::{Reduction, cross_entropy};
 pub(crate) use matmul::Matmul;
 pub use matmul::matmul_batch;
@@ -142,6 +142,7 @@ define_ops! {
     Conv(Conv),
     Softmax(Softmax),
     CrossEntropy(CrossEntropy),
+    CountLabels(CountLabels),
     Random(Random),
     Adam(Adam),
     MaxPool(MaxPool),
@@ -173,7 +174,7 @@ impl Op {
         Ok(outputs)
     }
 
-    /// [`Op::apply`] for an op with one output.
+    /// [`Op::apply`] for an op of which only the first output is wanted.
     fn value(self, inputs: &[&Value]) -> Result<Value> {
         Ok(self.apply(inputs)?.swap_remove(0))
     }

@@ -1,8 +1,11 @@
 //! Running what was compiled: a plan computes, and an executable ties it to tensors and commits.
 
 mod executable;
+mod pipeline;
 mod plan;
+mod print;
 
 pub use executable::{Executable, Results, Workspace};
+pub(crate) use pipeline::{Advance, Pipeline};
 pub use plan::PlanStats;
-pub(crate) use plan::{ArenaUsage, Delivery, Instruction, Place, Plan};
+pub(crate) use plan::{Action, ArenaUsage, Delivery, Instruction, Place, Plan};

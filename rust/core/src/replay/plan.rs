@@ -2,10 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::Pipeline;
 use crate::backend::cpu::{Address, FlushSubnormals, Kernel};
 use crate::error::Result;
 use crate::profile::{self, Phase, Work};
@@ -20,13 +20,38 @@ pub(crate) enum Place {
     Constant(Address),
 }
 
+pub(crate) enum Action {
+    Kernel(Box<dyn Kernel>),
+    Pipeline(Box<Pipeline>),
+}
+
+impl Action {
+    /// As [`Kernel::may_overwrite`].
+    pub fn may_overwrite(&self, input: usize, output: usize) -> bool {
+        match self {
+            Self::Kernel(kernel) => kernel.may_overwrite(input, output),
+            Self::Pipeline(pipeline) => pipeline.heirs[output].contains(&input),
+        }
+    }
+}
+
 pub(crate) struct Instruction {
-    pub kernel: Box<dyn Kernel>,
+    pub action: Action,
     /// The inputs, the outputs and the scratch.
     pub places: Vec<Place>,
     pub can_fail: bool,
     pub work: Arc<Work>,
     pub phase: Phase,
+}
+
+impl Instruction {
+    /// The instructions of a pipeline, or else this one.
+    fn parts(&self) -> &[Self] {
+        match &self.action {
+            Action::Kernel(_) => std::slice::from_ref(self),
+            Action::Pipeline(pipeline) => &pipeline.bodies[0],
+        }
+    }
 }
 
 /// How an output is handed over.
@@ -87,32 +112,10 @@ impl Plan {
     /// The arena and each input and output must be aligned, distinct, and of the plan's size and
     /// layout. Only inputs that no output replaces may overlap, or be used by others meanwhile.
     pub unsafe fn run(&self, arena: Address, frame: &mut Frame) -> Result<()> {
-        if !profile::is_on() {
-            // SAFETY: the caller's contract.
-            return unsafe { self.interpret(arena, frame, || {}) };
-        }
-        // The runs are noted afterwards, so that only a reading of the clock comes between two.
-        let mut times = Vec::with_capacity(self.instructions.len() + 1);
-        times.push(Instant::now());
-        // SAFETY: the caller's contract.
-        let result = unsafe { self.interpret(arena, frame, || times.push(Instant::now())) };
-        for (instruction, span) in self.instructions.iter().zip(times.windows(2)) {
-            profile::note(&instruction.work, instruction.phase, [span[0], span[1]]);
-        }
-        result
-    }
-
-    /// # Safety
-    /// As for [`Plan::run`].
-    unsafe fn interpret(
-        &self,
-        arena: Address,
-        frame: &mut Frame,
-        mut after_each: impl FnMut(),
-    ) -> Result<()> {
         let _flush = FlushSubnormals::begin();
         let Frame { inputs, outputs, operands } = frame;
         let shifted = |base: Address, offset| Address(base.0.wrapping_add(offset));
+        let is_profiled = profile::is_on();
         for instruction in &self.instructions {
             operands.clear();
             operands.extend(instruction.places.iter().map(|place| match *place {
@@ -123,15 +126,29 @@ impl Plan {
             }));
             // SAFETY: lowering checked each operand against its buffer, and the planner keeps live
             // buffers apart.
-            unsafe { instruction.kernel.run(operands)? };
-            after_each();
+            unsafe {
+                match &instruction.action {
+                    Action::Kernel(kernel) if is_profiled => {
+                        let start = Instant::now();
+                        kernel.run(operands)?;
+                        profile::note(
+                            &instruction.work,
+                            instruction.phase,
+                            [start, Instant::now()],
+                        );
+                    }
+                    Action::Kernel(kernel) => kernel.run(operands)?,
+                    Action::Pipeline(pipeline) if is_profiled => pipeline.run_profiled(operands),
+                    Action::Pipeline(pipeline) => pipeline.run(operands),
+                }
+            }
         }
         Ok(())
     }
 
     pub fn stats(&self) -> PlanStats {
         let mut instructions = BTreeMap::new();
-        for instruction in &self.instructions {
+        for instruction in self.instructions.iter().flat_map(Instruction::parts) {
             *instructions.entry(instruction.work.kind).or_default() += 1;
         }
         PlanStats {
@@ -142,39 +159,5 @@ impl Plan {
             arena_bytes: self.arena.bytes,
             constant_bytes: self.constants.iter().map(|array| array.buffer().len()).sum(),
         }
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Arena(offset) => write!(f, "arena+{offset}"),
-            Self::Input { index, .. } => write!(f, "input {index}"),
-            Self::Output { index, .. } => write!(f, "output {index}"),
-            Self::Constant(_) => write!(f, "constant"),
-        }
-    }
-}
-
-impl fmt::Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let last_check = self.instructions.iter().rposition(|instruction| instruction.can_fail);
-        for (index, Instruction { kernel, places, work, .. }) in
-            self.instructions.iter().enumerate()
-        {
-            let Work { title, outputs: results, .. } = &**work;
-            let (inputs, outputs) = places.split_at(places.len() - 1 - results.len());
-            let inputs: Vec<String> = inputs.iter().map(Place::to_string).collect();
-            write!(f, "  {index:3} {title}({})", inputs.join(", "))?;
-            for (position, (ty, place)) in results.iter().zip(outputs).enumerate() {
-                write!(f, "{} {ty} at {place}", if position == 0 { " ->" } else { "," })?;
-            }
-            let method = kernel.method();
-            writeln!(f, "{}{method}", if method.is_empty() { "" } else { "  # " })?;
-            if last_check == Some(index) {
-                writeln!(f, "      nothing can fail from here on")?;
-            }
-        }
-        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Random programs, with views, in-place writes, gradients and checks, give the same results and
 //! leave the same state compiled and eager.
 
+use crate::compiler::pipeline::FORCED;
 use crate::ops::{ConvOptions, Fold, Map, Span, View, check_finite};
 use crate::testing::{Rng, assert_close, for_seeds, numbers};
 use crate::{Argument, DType, Options, Result, Tensor, Value, Workspace, compile, with_grad};
@@ -71,7 +72,9 @@ fn assert_same(compiled: &Tensor, eager: &Tensor) {
 
 #[test]
 fn random_programs_give_the_same_compiled_and_eager() {
-    for_seeds(1500, |rng| {
+    for_seeds(3000, |rng| {
+        // Programs this small would get no pipelines by themselves.
+        FORCED.set(rng.pick(&[None, Some([2, 2]), Some([3, 2]), Some([4, 1]), Some([16, 3])]));
         let initial = SHAPES.map(|shape| rng.value(DType::F64, shape));
         let [eager_state, compiled_state] = [(); 2].map(|()| {
             let state = initial.each_ref().map(|value| Tensor::new(value).unwrap());

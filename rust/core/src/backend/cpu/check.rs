@@ -4,13 +4,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::reduce::fold_run;
-use super::simd::{Level, token, with_level, with_real};
-use super::softmax::Logit;
+use super::simd::{Level, Real, token, with_level, with_real};
 use super::tasks::{Cuts, MAX_TASKS};
-use super::{Address, Kernel, Request, threads};
+use super::{Address, Kernel, Request, runs, threads};
 use crate::error::{Result, bail, ensure};
-use crate::ops::{CheckFinite, CheckIndex, Require};
+use crate::ops::{CheckFinite, CheckIndex, CountLabels, Require};
 use crate::tensor::DType;
 
 struct Check<L> {
@@ -30,23 +28,16 @@ pub(super) fn select(op: &CheckFinite, request: &mut Request) -> Box<dyn Kernel>
 }
 
 impl<L: Level> Check<L> {
-    /// Sums `term` of each element.
-    ///
     /// # Safety
     /// `data` must be valid for the range of `cuts`.
-    unsafe fn sum<T: Logit>(
-        &self,
-        data: Address,
-        cuts: Cuts,
-        term: impl Fn(T) -> T + Copy + Sync,
-    ) -> f64 {
+    unsafe fn squares<T: Real>(&self, data: Address, cuts: Cuts) -> f64 {
         let piece = |index: usize| {
             let run = cuts.piece(index);
             // SAFETY: the caller's contract.
             let run = unsafe { data.slice(run.start, run.len()) };
             self.level.enter(
                 #[inline(always)]
-                || fold_run::<T::Sum>(run, term),
+                || runs::squares::<T, L>(self.level, run),
             )
         };
         if cuts.count == 1 {
@@ -65,16 +56,17 @@ impl<L: Level> Kernel for Check<L> {
         {
             with_real!(dtype, T => {
                 // SAFETY: each input is dense.
-                let squares = unsafe { self.sum::<T>(data, cuts, |x| x * x) };
-                // SAFETY: as above. Only NaN and infinity make a product with zero NaN.
-                if !squares.is_finite() && unsafe { self.sum::<T>(data, cuts, |x| x * 0.0) }.is_nan() {
+                let squares = unsafe { self.squares::<T>(data, cuts) };
+                // SAFETY: as above.
+                let numbers = unsafe { data.slice::<T>(0, cuts.extent()) };
+                if !squares.is_finite() && numbers.iter().any(|x| !x.is_finite()) {
                     bail!(
                         NonFinite,
                         "{name} is NaN or infinite; check the batch for such values, or lower the \
                          learning rate"
                     );
                 }
-                (norm, limit) = (norm + squares, limit.min(super::simd::Real::to_f64(T::MAX)));
+                (norm, limit) = (norm + squares, limit.min(Real::to_f64(T::MAX)));
             });
         }
         ensure!(
@@ -114,6 +106,38 @@ impl Kernel for Indices {
             );
             *checked = if index < 0 { index + range.end } else { index };
         }
+        Ok(())
+    }
+}
+
+struct Labels {
+    op: CountLabels,
+    len: usize,
+}
+
+pub(super) fn select_labels(op: CountLabels, request: &mut Request) -> Box<dyn Kernel> {
+    request.require_row_major(0);
+    Box::new(Labels { op, len: request.input(0).numel() })
+}
+
+impl Kernel for Labels {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        let CountLabels { classes, ignore, dtype } = self.op;
+        // SAFETY: the input is dense.
+        let labels = unsafe { operands[0].slice::<i64>(0, self.len) };
+        let mut count = 0usize;
+        for (row, &label) in labels.iter().enumerate().filter(|pair| *pair.1 != ignore) {
+            ensure!(
+                (0..classes as i64).contains(&label),
+                Index,
+                "cross_entropy: label {label} in row {row} is out of range for {classes} classes; \
+                 labels run from 0 to {}",
+                classes - 1
+            );
+            count += 1;
+        }
+        // SAFETY: the output is one number.
+        with_real!(dtype, T => unsafe { *operands[1].at(0) = count as T });
         Ok(())
     }
 }

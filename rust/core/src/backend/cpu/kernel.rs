@@ -176,6 +176,7 @@ pub(crate) fn select(op: &Op, request: &mut Request) -> Result<Box<dyn Kernel>> 
         Op::Conv(op) => conv::select(op, request)?,
         Op::Softmax(op) => softmax::select(*op, request),
         Op::CrossEntropy(op) => loss::select(*op, request),
+        Op::CountLabels(op) => check::select_labels(*op, request),
         Op::Random(_) => random::select(request),
         Op::Adam(op) => adam::select(*op, request),
         Op::CheckFinite(op) => check::select(op, request),

@@ -2,16 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
-use std::sync::Mutex;
 
-use super::reduce::fold_run;
-use super::simd::{Level, token, with_level, with_real};
-use super::softmax::{Logit, LogitRows, Normaliser};
+use super::simd::{Level, Real, token, with_level, with_real};
+use super::softmax::{LogitRows, Normaliser};
 use super::tasks::Cuts;
-use super::{Address, Kernel, Request};
-use crate::error::{Result, bail};
+use super::{Address, Kernel, Request, runs};
+use crate::error::Result;
 use crate::ops::{CrossEntropy, Targets};
-use crate::sync::lock;
 
 struct Losses<T, L> {
     level: L,
@@ -33,29 +30,28 @@ pub(super) fn select(op: CrossEntropy, request: &mut Request) -> Box<dyn Kernel>
 
 /// Turns a row of exponentials into the slope, and returns the loss and the target's weight.
 #[inline(always)]
-fn against_label<T: Logit>(
+fn against_label<T: Real, L: Level>(
+    level: L,
     label: usize,
     logits: &[T],
     slope: &mut [T],
     row: Normaliser<T>,
 ) -> [T; 2] {
-    let scale = T::ONE / row.sum;
-    for x in slope.iter_mut() {
-        *x = *x * scale;
-    }
+    runs::scale_shift(level, slope, T::ONE / row.sum, T::ZERO);
     slope[label] = slope[label] - T::ONE;
     [row.log_sum - (logits[label] - row.max), T::ONE]
 }
 
 /// As [`against_label`], for a row of probabilities.
 #[inline(always)]
-fn against_row<T: Logit>(
+fn against_row<T: Real, L: Level>(
+    level: L,
     target: &[T],
     logits: &[T],
     slope: &mut [T],
     row: Normaliser<T>,
 ) -> [T; 2] {
-    let weight = T::from_f64(fold_run::<T::Sum>(target, |x| x));
+    let weight = T::from_f64(runs::sum(level, target));
     let (scale, mut loss) = (weight / row.sum, 0.0);
     for ((x, &share), &logit) in slope.iter_mut().zip(target).zip(logits) {
         *x = *x * scale - share;
@@ -67,64 +63,43 @@ fn against_row<T: Logit>(
     [T::from_f64(loss), weight]
 }
 
-impl<T: Logit, L: Level> Kernel for Losses<T, L> {
+impl<T: Real, L: Level> Kernel for Losses<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         let [logits, targets, losses, slopes, weights] = [0, 1, 2, 3, 4].map(|i| operands[i]);
         let classes = self.classes;
         let data = LogitRows { logits, result: slopes, classes };
-        let first_bad: Mutex<Option<(usize, i64)>> = Mutex::new(None);
+        let level = self.level;
         self.tasks.run(|rows| {
-            self.level.enter(
+            level.enter(
                 #[inline(always)]
                 // SAFETY: every operand is dense, and no other task has these rows.
                 || unsafe {
                     data.each::<T, L>(
+                        level,
                         rows,
                         #[inline(always)]
                         |index, logits, slope, row| {
-                            let terms = match self.targets {
-                                Targets::Probabilities => against_row(
-                                    targets.slice(index * classes, classes),
-                                    logits,
-                                    slope,
-                                    row,
-                                ),
-                                // Read once, because another thread may be writing the labels.
-                                Targets::Labels { ignore } => match targets
-                                    .at::<i64>(index)
-                                    .read_volatile()
-                                {
-                                    label
-                                        if label != ignore
-                                            && (0..classes as i64).contains(&label) =>
-                                    {
-                                        against_label(label as usize, logits, slope, row)
-                                    }
-                                    label => {
-                                        if label != ignore {
-                                            let mut bad = lock(&first_bad);
-                                            *bad =
-                                                bad.iter().copied().chain([(index, label)]).min();
-                                        }
+                            [*losses.at(index), *weights.at(index)] = match self.targets {
+                                Targets::Probabilities => {
+                                    let target = targets.slice(index * classes, classes);
+                                    against_row(level, target, logits, slope, row)
+                                }
+                                Targets::Labels { ignore } => {
+                                    // Read once, because another thread may be writing the labels.
+                                    let label = targets.at::<i64>(index).read_volatile();
+                                    if label != ignore && (0..classes as i64).contains(&label) {
+                                        against_label(level, label as usize, logits, slope, row)
+                                    } else {
                                         slope.fill(T::ZERO);
                                         [T::ZERO; 2]
                                     }
-                                },
+                                }
                             };
-                            [*losses.at(index), *weights.at(index)] = terms;
                         },
                     );
                 },
             );
         });
-        if let Ok(Some((row, label))) = first_bad.into_inner() {
-            bail!(
-                Index,
-                "cross_entropy: label {label} in row {row} is out of range for {classes} classes; \
-                 labels run from 0 to {}",
-                classes - 1
-            );
-        }
         Ok(())
     }
 }

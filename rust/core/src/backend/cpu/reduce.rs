@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::simd::{Level, token, with_level};
 use super::tasks::{Cuts, task_count};
-use super::{Address, Kernel, Request};
+use super::{Address, Kernel, Request, runs};
 use crate::error::Result;
 use crate::ops::{Fold, Reduce};
 use crate::tensor::{DType, Dims, Element, Layout, with_element};
@@ -30,14 +30,20 @@ pub(super) trait Folding: Send + Sync + 'static {
     fn widen(x: Self::Item) -> Self::Total {
         Element::from_scalar(x.to_scalar())
     }
+
+    /// Folds a run of memory.
+    #[inline(always)]
+    fn of_run<L: Level>(_level: L, run: &[Self::Item]) -> Self::Total {
+        fold_run::<Self>(run)
+    }
 }
 
 pub(super) struct Sum<T>(PhantomData<T>);
-pub(super) struct Max<T>(PhantomData<T>);
-pub(super) struct Min<T>(PhantomData<T>);
+struct Max<T>(PhantomData<T>);
+struct Min<T>(PhantomData<T>);
 
 macro_rules! folding {
-    ($Fold:ident<$T:ty>, $Total:ty, $start:expr, |$a:ident, $b:ident| $step:expr) => {
+    ($Fold:ident<$T:ty>, $Total:ty, $start:expr, |$a:ident, $b:ident| $step:expr $(, $run:path)?) => {
         impl Folding for $Fold<$T> {
             type Item = $T;
             type Total = $Total;
@@ -50,12 +56,16 @@ macro_rules! folding {
             fn merge($a: $Total, $b: $Total) -> $Total {
                 $step
             }
+            $(#[inline(always)]
+            fn of_run<L: Level>(level: L, run: &[$T]) -> $Total {
+                $run(level, run)
+            })?
         }
     };
 }
 
-folding!(Sum<f32>, f64, 0.0, |a, b| a + b);
-folding!(Sum<f64>, f64, 0.0, |a, b| a + b);
+folding!(Sum<f32>, f64, 0.0, |a, b| a + b, runs::sum);
+folding!(Sum<f64>, f64, 0.0, |a, b| a + b, runs::sum);
 folding!(Sum<i64>, i64, 0, |a, b| a.wrapping_add(b));
 folding!(Sum<u8>, u8, 0, |a, b| a | b);
 folding!(Max<f32>, f32, f32::NEG_INFINITY, |a, b| if (a > b) | a.is_nan() { a } else { b });
@@ -67,45 +77,21 @@ folding!(Min<f64>, f64, f64::INFINITY, |a, b| if (a < b) | a.is_nan() { a } else
 folding!(Min<i64>, i64, i64::MAX, |a, b| a.min(b));
 folding!(Min<u8>, u8, 1, |a, b| a.min(b));
 
-/// Folds `term` of each element of a run of memory.
 #[inline(always)]
-pub(super) fn fold_run<F: Folding>(
-    run: &[F::Item],
-    term: impl Fn(F::Item) -> F::Item + Copy,
-) -> F::Total {
-    #[inline(always)]
-    fn with_lanes<F: Folding, const N: usize>(
-        run: &[F::Item],
-        term: impl Fn(F::Item) -> F::Item,
-    ) -> F::Item {
-        let (chunks, rest) = run.as_chunks::<N>();
-        let mut lanes = [F::START; N];
-        for chunk in chunks {
-            for i in 0..N {
-                lanes[i] = F::step(lanes[i], term(chunk[i]));
-            }
+fn fold_run<F: Folding + ?Sized>(run: &[F::Item]) -> F::Total {
+    const N: usize = 8;
+    let (chunks, rest) = run.as_chunks::<N>();
+    let mut lanes = [F::START; N];
+    for chunk in chunks {
+        for i in 0..N {
+            lanes[i] = F::step(lanes[i], chunk[i]);
         }
-        let mut half = N / 2;
-        while half > 0 {
-            for i in 0..half {
-                lanes[i] = F::step(lanes[i], lanes[i + half]);
-            }
-            half /= 2;
-        }
-        let mut result = lanes[0];
-        for &x in rest {
-            result = F::step(result, term(x));
-        }
-        result
     }
-    if run.len() < 8 * LANES {
-        return F::widen(with_lanes::<F, 8>(run, term));
+    let mut result = F::START;
+    for &x in lanes.iter().chain(rest) {
+        result = F::step(result, x);
     }
-    let mut total = F::widen(F::START);
-    for block in run.chunks(LANES * RUN) {
-        total = F::merge(total, F::widen(with_lanes::<F, LANES>(block, term)));
-    }
-    total
+    F::widen(result)
 }
 
 /// Folds rows that start `stride` apart into `totals`, one for each column.
@@ -233,7 +219,7 @@ impl<F: Folding, L: Level> Kernel for Reducer<F, L> {
                 || {
                     if inner == 1 && self.parts.count == 1 {
                         for row in units {
-                            keep(0, row, fold_run::<F>(&data[row * reduced..][..reduced], |x| x));
+                            keep(0, row, F::of_run(self.level, &data[row * reduced..][..reduced]));
                         }
                         return;
                     }
@@ -247,7 +233,7 @@ impl<F: Folding, L: Level> Kernel for Reducer<F, L> {
                             .get((index * reduced + rows.start) * inner + columns.start..)
                             .unwrap_or(&[]);
                         if inner == 1 {
-                            keep(part, index, fold_run::<F>(&data[..rows.len()], |x| x));
+                            keep(part, index, F::of_run(self.level, &data[..rows.len()]));
                             continue;
                         }
                         totals[..columns.len()]

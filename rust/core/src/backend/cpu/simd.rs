@@ -149,7 +149,11 @@ pub(super) trait Vector<T, L>:
     fn sqrt(self) -> Self;
     /// Zero where `gate <= 0`. ReLU is `x.gated(x)`, which keeps NaN.
     fn gated(self, gate: Self) -> Self;
+    /// The larger of each pair. With a NaN, it is either.
+    fn max(self, other: Self) -> Self;
     fn sum(self) -> T;
+    /// The largest lane. With a NaN, it is any.
+    fn largest(self) -> T;
 }
 
 macro_rules! operator {
@@ -167,7 +171,7 @@ macro_rules! operator {
 macro_rules! real {
     ($T:ty, $Vector:ident, $register:ident, $mask:ident, $splat:ident, $between:ident,
      $load:ident, $store:ident, $add:ident, $sub:ident, $mul:ident, $div:ident, $mul_add:ident,
-     $sqrt:ident, $at_most:ident, $select:ident, $sum:ident) => {
+     $sqrt:ident, $at_most:ident, $select:ident, $sum:ident, $max:ident, $largest:ident) => {
         impl Real for $T {
             const ZERO: Self = 0.0;
             const ONE: Self = 1.0;
@@ -242,6 +246,14 @@ macro_rules! real {
             fn sum(self) -> $T {
                 self.0.$sum(self.1)
             }
+            #[inline(always)]
+            fn max(self, other: Self) -> Self {
+                Self(self.0, self.0.$max(self.1, other.1))
+            }
+            #[inline(always)]
+            fn largest(self) -> $T {
+                self.0.$largest(self.1)
+            }
         }
     };
 }
@@ -249,8 +261,8 @@ macro_rules! real {
 #[rustfmt::skip]
 real!(f32, Singles, f32s, m32s, splat_f32s, mask_between_m32s, mask_load_ptr_f32s,
     mask_store_ptr_f32s, add_f32s, sub_f32s, mul_f32s, div_f32s, mul_add_f32s, sqrt_f32s,
-    less_than_or_equal_f32s, select_f32s, reduce_sum_f32s);
+    less_than_or_equal_f32s, select_f32s, reduce_sum_f32s, max_f32s, reduce_max_f32s);
 #[rustfmt::skip]
 real!(f64, Doubles, f64s, m64s, splat_f64s, mask_between_m64s, mask_load_ptr_f64s,
     mask_store_ptr_f64s, add_f64s, sub_f64s, mul_f64s, div_f64s, mul_add_f64s, sqrt_f64s,
-    less_than_or_equal_f64s, select_f64s, reduce_sum_f64s);
+    less_than_or_equal_f64s, select_f64s, reduce_sum_f64s, max_f64s, reduce_max_f64s);

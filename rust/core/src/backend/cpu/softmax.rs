@@ -4,32 +4,15 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::reduce::{Folding, Max, Sum, fold_run};
 use super::simd::{Level, Real, token, with_level, with_real};
 use super::tasks::Cuts;
-use super::{Address, Kernel, Request};
+use super::{Address, Kernel, Request, runs};
 use crate::error::Result;
 use crate::ops::Softmax;
 
 /// The most rows, and about the most elements, whose exponentials are taken in one loop. Rows of
 /// ten classes would otherwise never fill a vector.
 const BLOCK: [usize; 2] = [64, 2048];
-
-/// A float with the two folds that a softmax takes.
-pub(super) trait Logit: Real {
-    type Max: Folding<Item = Self, Total = Self>;
-    type Sum: Folding<Item = Self, Total = f64>;
-}
-
-impl Logit for f32 {
-    type Max = Max<f32>;
-    type Sum = Sum<f32>;
-}
-
-impl Logit for f64 {
-    type Max = Max<f64>;
-    type Sum = Sum<f64>;
-}
 
 /// What a row's exponentials were shifted by, and what they sum to.
 #[derive(Clone, Copy)]
@@ -57,8 +40,9 @@ impl LogitRows {
     /// # Safety
     /// Both addresses must be valid for these rows, and no other task may have them.
     #[inline(always)]
-    pub unsafe fn each<T: Logit, L: Level>(
+    pub unsafe fn each<T: Real, L: Level>(
         &self,
+        level: L,
         rows: Range<usize>,
         mut finish: impl FnMut(usize, &[T], &mut [T], Normaliser<T>),
     ) {
@@ -75,17 +59,15 @@ impl LogitRows {
             for (row, (logits, result)) in
                 logits.chunks_exact(classes).zip(result.chunks_exact_mut(classes)).enumerate()
             {
-                let max = fold_run::<T::Max>(logits, |x| x);
-                for (shifted, &logit) in result.iter_mut().zip(logits) {
-                    *shifted = logit - max;
-                }
+                let max = runs::largest(level, logits);
+                runs::shift(level, logits, result, max);
                 maxima[row] = max;
             }
             for x in result.iter_mut() {
                 *x = x.vexp::<L>();
             }
             for (sum, row) in sums.iter_mut().zip(result.chunks_exact(classes)) {
-                *sum = T::from_f64(fold_run::<T::Sum>(row, |x| x));
+                *sum = T::from_f64(runs::sum(level, row));
             }
             for row in 0..count.next_multiple_of(16) {
                 logs[row] = sums[row].vlog::<L>();
@@ -120,7 +102,7 @@ pub(super) fn select(op: Softmax, request: &mut Request) -> Box<dyn Kernel> {
     }))
 }
 
-impl<T: Logit, L: Level> Kernel for Rows<T, L> {
+impl<T: Real, L: Level> Kernel for Rows<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         let data = LogitRows { logits: operands[0], result: operands[1], classes: self.classes };
         self.tasks.run(|rows| {
@@ -129,12 +111,15 @@ impl<T: Logit, L: Level> Kernel for Rows<T, L> {
                 // SAFETY: both operands are dense, and no other task has these rows.
                 || unsafe {
                     data.each::<T, L>(
+                        self.level,
                         rows,
                         #[inline(always)]
                         |_, logits, result, Normaliser { max, sum, log_sum }| {
-                            let scale = T::ONE / sum;
-                            for (y, &x) in result.iter_mut().zip(logits) {
-                                *y = if self.log { x - max - log_sum } else { *y * scale };
+                            if self.log {
+                                runs::shift(self.level, logits, result, max);
+                                runs::scale_shift(self.level, result, T::ONE, log_sum);
+                            } else {
+                                runs::scale_shift(self.level, result, T::ONE / sum, T::ZERO);
                             }
                         },
                     );

@@ -1,6 +1,7 @@
 //! Dividing work into tasks. The division depends on shapes alone, never on the number of threads,
 //! so every sum is taken in the same order on any machine with the same instruction set.
 
+use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
@@ -11,10 +12,26 @@ use super::threads;
 const GRAIN: usize = 8_000;
 pub(super) const MAX_TASKS: usize = 64;
 
+thread_local! {
+    static MOST: Cell<usize> = const { Cell::new(MAX_TASKS) };
+}
+
 /// The tasks for work of about this many cycles: a power of two, so that neighbouring instructions
 /// cut their rows at the same places.
-pub(super) fn task_count(cycles: usize) -> usize {
-    1 << (cycles / GRAIN).clamp(1, MAX_TASKS).ilog2()
+pub(crate) fn task_count(cycles: usize) -> usize {
+    1 << (cycles / GRAIN).clamp(1, MOST.get()).ilog2()
+}
+
+/// Makes the kernels that `choose` chooses keep to one task, because they will run inside one.
+pub(crate) fn for_one_thread<R>(choose: impl FnOnce() -> R) -> R {
+    struct Restore(usize);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            MOST.set(self.0);
+        }
+    }
+    let _restore = Restore(MOST.replace(1));
+    choose()
 }
 
 /// A range, cut into nearly equal pieces at multiples of a unit.

@@ -5,6 +5,7 @@
 //! then from the back of the others, so a worker that is asleep or descheduled holds nobody up.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
@@ -68,6 +69,16 @@ struct Pool {
 static POOL: AtomicPtr<Pool> = AtomicPtr::new(std::ptr::null_mut());
 static CHOSEN: AtomicUsize = AtomicUsize::new(0);
 
+thread_local! {
+    static LANE: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Inside a task of a job that no task began: a number below the job's count of tasks, which no
+/// other thread of that job has. It is 0 for the thread that asked for the job.
+pub(crate) fn lane() -> usize {
+    LANE.get()
+}
+
 fn pool() -> &'static Pool {
     let mut pool = POOL.load(Acquire);
     if pool.is_null() {
@@ -125,7 +136,7 @@ pub fn set_thread_count(count: usize) -> Result<()> {
 }
 
 /// Calls `task` once with each number below `count`, and returns when all calls have.
-pub(super) fn run(count: usize, task: &(dyn Fn(usize) + Sync)) {
+pub(crate) fn run(count: usize, task: &(dyn Fn(usize) + Sync)) {
     if count > 1
         && let threads @ 2.. = thread_count().unwrap_or(1)
         // While the pool works for another thread, this one has its own core to use.
@@ -194,6 +205,7 @@ impl Pool {
 
     fn serve(&self, own: usize) -> ! {
         let lane = &self.lanes[own];
+        LANE.set(own);
         loop {
             let mut idle_since = None;
             while !spin_until(|| lane.has_work()) {

@@ -1,5 +1,5 @@
-//! One loop over a block for each elementwise op and dtype, which the compiler vectorises for each
-//! instruction set.
+//! One loop over a block for each elementwise op that is not plain float arithmetic, which the
+//! compiler vectorises for each instruction set.
 #![allow(unsafe_code)]
 
 use std::slice::{from_raw_parts, from_raw_parts_mut};
@@ -14,7 +14,7 @@ use crate::tensor::{DType, Element, with_element};
 ///
 /// # Safety
 /// All must be valid for `len` elements of their dtype, and the result may overlap no operand.
-pub(super) type Loop = unsafe fn(result: *mut u8, operands: [*const u8; 3], len: usize);
+pub(super) type Loop = unsafe fn(result: *mut u8, operands: [*mut u8; 3], len: usize);
 
 macro_rules! define {
     ($L:ty, |$($x:ident: $X:ty),+| -> $R:ty $body:block $(then |$y:ident| $fix:block)?) => {
@@ -92,7 +92,6 @@ macro_rules! floats {
                 };
             }
             match map {
-                Map::Neg => define!(L, |x: T| -> T { -x }),
                 Map::Abs => define!(L, |x: T| -> T { x.abs() }),
                 Map::Sign => define!(L, |x: T| -> T { T::from(x > 0.0) - T::from(x < 0.0) }),
                 Map::Floor => define!(L, |x: T| -> T { x.floor() }),
@@ -102,25 +101,18 @@ macro_rules! floats {
                     let exact = ((a - remainder(a, b)) / b).round();
                     if exact.is_nan() || b.is_infinite() { (a / b).floor() } else { exact }
                 }),
-                Map::Relu => define!(L, |x: T| -> T { if x <= 0.0 { 0.0 } else { x } }),
                 Map::Exp => define!(L, |x: T| -> T { x.vexp::<L>() }),
                 Map::Expm1 => define!(L, |x: T| -> T { x.vexpm1::<L>() }),
                 Map::Log => define!(L, |x: T| -> T { x.vlog::<L>() }),
                 Map::Log1p => define!(L, |x: T| -> T { x.vlog1p::<L>() }),
-                Map::Sqrt => define!(L, |x: T| -> T { x.sqrt() }),
                 Map::Sin => periodic!(vsin, sin),
                 Map::Cos => periodic!(vcos, cos),
                 Map::Tanh => define!(L, |x: T| -> T { x.vtanh::<L>() }),
                 Map::Sigmoid => define!(L, |x: T| -> T { x.vsigmoid::<L>() }),
                 Map::Erf => define!(L, |x: T| -> T { x.verf::<L>() }),
-                Map::Add => define!(L, |a: T, b: T| -> T { a + b }),
-                Map::Sub => define!(L, |a: T, b: T| -> T { a - b }),
-                Map::Mul => define!(L, |a: T, b: T| -> T { a * b }),
-                Map::Div => define!(L, |a: T, b: T| -> T { a / b }),
                 Map::Pow => define!(L, |a: T, b: T| -> T { a.powf(b) }),
                 Map::Maximum => define!(L, |a: T, b: T| -> T { if (a > b) | a.is_nan() { a } else { b } }),
                 Map::Minimum => define!(L, |a: T, b: T| -> T { if (a < b) | a.is_nan() { a } else { b } }),
-                Map::Gate => define!(L, |g: T, y: T| -> T { if y <= 0.0 { 0.0 } else { g } }),
                 _ => common!(L, T, map, std::convert::identity),
             }
         }

@@ -4,6 +4,7 @@
 //! order is read where it is, and an output is written where it goes.
 #![allow(unsafe_code)]
 
+mod arithmetic;
 mod loops;
 
 use super::copy::{Stack, coalesce};
@@ -11,8 +12,8 @@ use super::matrix::{CopyMatrix, MatRef, copier};
 use super::tasks::{Cuts, with_stack};
 use super::{Address, Kernel, Request, Target};
 use crate::error::Result;
-use crate::ops::{Fused, Map};
-use crate::tensor::{Layout, Type, with_element};
+use crate::ops::{Fused, Map, Step};
+use crate::tensor::{DType, Layout, Type, with_element};
 
 const REGISTER_BYTES: usize = 2048;
 /// From this size on, an input that lies across the output is worth a transposing copy of its own.
@@ -34,19 +35,24 @@ struct Source {
     gather: Option<Gather>,
 }
 
-struct Operation {
-    run: loops::Loop,
-    operands: [usize; 3],
-    register: usize,
-    /// The output that it computes, if any.
-    output: Option<usize>,
-    size: usize,
+/// Where the present block of each value is.
+type Values = [*mut u8; Fused::MAX_VALUES];
+
+enum Stage {
+    /// One step, with the numbers of its operands and of its result.
+    Loop(loops::Loop, [usize; 3], usize),
+    Arithmetic(arithmetic::Program),
 }
 
 struct Chain {
     sources: Vec<Source>,
-    operations: Vec<Operation>,
-    output_count: usize,
+    stages: Vec<Stage>,
+    /// The register of each value.
+    registers: Vec<usize>,
+    /// The value and the element size of each output.
+    outputs: Vec<(usize, usize)>,
+    /// For each input, the first value that may take its memory.
+    free_from: Vec<usize>,
     /// The outputs are dense stacks of `[rows, columns]`, cut into blocks of `block`.
     shape: [usize; 2],
     block: [usize; 2],
@@ -76,8 +82,15 @@ fn weight(map: Map) -> usize {
         Map::Exp | Map::Expm1 | Map::Tanh | Map::Sigmoid | Map::Sin | Map::Cos => 20,
         Map::Log | Map::Log1p | Map::Erf => 30,
         Map::Div | Map::Sqrt => 10,
-        _ => 2,
+        _ => 1,
     }
+}
+
+/// The rows of a block: as many as fit a register, or somewhat fewer if that fills whole tiles.
+fn block_height(rows: usize, row_bytes: usize) -> usize {
+    let most = REGISTER_BYTES / row_bytes;
+    let fills = |height: &usize| (height * row_bytes).is_multiple_of(arithmetic::VECTORS * 32);
+    if rows <= most { rows } else { (most / 2 + 1..=most).rfind(fills).unwrap_or(most) }
 }
 
 pub(super) fn select(op: &Fused, request: &mut Request) -> Result<Box<dyn Kernel>> {
@@ -103,7 +116,7 @@ pub(super) fn select(op: &Fused, request: &mut Request) -> Result<Box<dyn Kernel
     let shape = [merged[0].shape[row_axis], merged[0].shape[row_axis + 1]];
     let size = types.iter().map(|ty| ty.dtype.size()).fold(4, usize::max);
     let columns = shape[1].min(REGISTER_BYTES / size);
-    let block = [shape[0].min(REGISTER_BYTES / size / columns), columns];
+    let block = [block_height(shape[0], columns * size), columns];
 
     let source = |(layout, ty): (&Layout, &Type)| {
         let stack = Stack::new(layout, row_axis);
@@ -115,7 +128,6 @@ pub(super) fn select(op: &Fused, request: &mut Request) -> Result<Box<dyn Kernel
         }
     };
     let sources: Vec<Source> = merged[1..].iter().zip(&types).map(source).collect();
-    let operations = operations(op, &types, request.target);
     let operands = sources.iter().zip(&expanded).filter(|pair| !pair.1.is_broadcast()).count();
     let each = op.steps.iter().map(|step| weight(step.map)).sum::<usize>()
         + 3 * (operands + op.outputs.len());
@@ -123,33 +135,68 @@ pub(super) fn select(op: &Fused, request: &mut Request) -> Result<Box<dyn Kernel
         * shape[0].div_ceil(block[0])
         * shape[1].div_ceil(block[1]);
     let tasks = Cuts::for_work(blocks, 1, output.numel() * each * size / 64);
-    Ok(Box::new(Chain { sources, operations, output_count: op.outputs.len(), shape, block, tasks }))
+    let inputs = sources.len();
+    let free_from = |input: usize| {
+        let last = op.steps.iter().rposition(|step| step.inputs.contains(&input));
+        // A loop's result may not be its own operand.
+        last.map_or(0, |last| inputs + last + usize::from(!is_arithmetic(&op.steps[last], &types)))
+    };
+    Ok(Box::new(Chain {
+        stages: stages(op, &types, request.target),
+        registers: registers(op, inputs),
+        outputs: op.outputs.iter().map(|&value| (value, types[value].dtype.size())).collect(),
+        free_from: (0..inputs).map(free_from).collect(),
+        sources,
+        shape,
+        block,
+        tasks,
+    }))
 }
 
-/// Gives each step a loop and a register. Inputs keep theirs, and steps hand theirs on.
-fn operations(op: &Fused, types: &[Type], target: Target) -> Vec<Operation> {
-    let inputs = types.len() - op.steps.len();
-    let mut operations: Vec<Operation> = Vec::new();
+/// The dtype that a step computes in.
+fn dtype_of(step: &Step, types: &[Type]) -> DType {
+    types[step.inputs[step.inputs.len() - 1]].dtype
+}
+
+fn is_arithmetic(step: &Step, types: &[Type]) -> bool {
+    arithmetic::covers(step.map, dtype_of(step, types))
+}
+
+fn stages(op: &Fused, types: &[Type], target: Target) -> Vec<Stage> {
+    let together = |a: &Step, b: &Step| {
+        is_arithmetic(a, types)
+            && is_arithmetic(b, types)
+            && dtype_of(a, types) == dtype_of(b, types)
+    };
+    let (inputs, mut done) = (types.len() - op.steps.len(), 0);
+    let stage = |steps: &[Step]| {
+        let (step, first, dtype) = (&steps[0], inputs + done, dtype_of(&steps[0], types));
+        done += steps.len();
+        if is_arithmetic(step, types) {
+            let leaves = |value| op.is_needed(value, done);
+            return Stage::Arithmetic(arithmetic::Program::new(
+                steps, first, leaves, dtype, target,
+            ));
+        }
+        let operands = [0, 1, 2].map(|i| step.inputs[i.min(step.inputs.len() - 1)]);
+        Stage::Loop(loops::select(step.map, dtype, target), operands, first)
+    };
+    op.steps.chunk_by(together).map(stage).collect()
+}
+
+/// Gives each value a register. Inputs keep theirs, and steps hand theirs on.
+fn registers(op: &Fused, inputs: usize) -> Vec<usize> {
+    let mut registers: Vec<usize> = (0..inputs).collect();
     let mut free: Vec<usize> = (inputs..Fused::MAX_VALUES).rev().collect();
     for (index, step) in op.steps.iter().enumerate() {
-        let last = step.inputs[step.inputs.len() - 1];
-        operations.push(Operation {
-            run: loops::select(step.map, types[last].dtype, target),
-            operands: [0, 1, 2].map(|i| step.inputs.get(i).copied().unwrap_or(last)),
-            register: free.pop().expect("there is a register for every value"),
-            output: op.outputs.iter().position(|&value| value == inputs + index),
-            size: types[inputs + index].dtype.size(),
-        });
+        registers.push(free.pop().expect("there is a register for every value"));
         for &value in step.inputs.iter().filter(|&&value| value >= inputs) {
-            let done = &operations[value - inputs];
-            let is_read_later =
-                op.steps[index + 1..].iter().any(|step| step.inputs.contains(&value));
-            if !is_read_later && done.output.is_none() && !free.contains(&done.register) {
-                free.push(done.register);
+            if !op.is_needed(value, index + 1) && !free.contains(&registers[value]) {
+                free.push(registers[value]);
             }
         }
     }
-    operations
+    registers
 }
 
 impl Chain {
@@ -162,48 +209,49 @@ impl Chain {
         registers: *mut u8,
     ) {
         let (inputs, outputs) = operands.split_at(self.sources.len());
-        let register = |index: usize| registers.wrapping_add(index * REGISTER_BYTES);
-        // An output in the memory of an input waits in its register until the block is done.
-        let overlaps = |output: usize| inputs.iter().any(|input| input.0 == outputs[output].0);
-        let staged = (0..self.output_count).fold(0u64, |set, i| set | u64::from(overlaps(i)) << i);
-        let mut values = [std::ptr::null::<u8>(); Fused::MAX_VALUES];
+        let mut values: Values = [std::ptr::null_mut(); Fused::MAX_VALUES];
+        for (value, register) in values.iter_mut().zip(&self.registers) {
+            *value = registers.wrapping_add(register * REGISTER_BYTES);
+        }
         // What each input's register holds, so that a broadcast one is gathered once.
         let mut gathered = [(std::ptr::null_mut(), 0); Fused::MAX_VALUES];
         let ([rows, columns], [height, width]) = (self.shape, self.block);
-        let (across, down) = (columns.div_ceil(width), rows.div_ceil(height));
-        let (mut column, band) = (blocks.start % across * width, blocks.start / across);
-        let (mut row, mut matrix) = (band % down * height, band / down);
+        let (mut matrix, mut row, mut column) = (0, 0, 0);
+        if blocks.start > 0 {
+            let (across, down) = (columns.div_ceil(width), rows.div_ceil(height));
+            let band = blocks.start / across;
+            (matrix, row, column) =
+                (band / down, band % down * height, blocks.start % across * width);
+        }
         for _ in blocks {
             let shape = [height.min(rows - row), width.min(columns - column)];
             let (position, len) = ((matrix * rows + row) * columns + column, shape[0] * shape[1]);
+            for (&(value, size), output) in self.outputs.iter().zip(outputs) {
+                values[value] = output.at(position * size);
+            }
             // SAFETY: the block lies within every operand and fits a register, and no other task
-            // has it. A result never has the register or the memory of its operands.
+            // has it. `may_overwrite` and the registers keep each result off what is still needed.
             unsafe {
                 for (index, Source { stack, size, gather }) in self.sources.iter().enumerate() {
                     let within = row * stack.strides[0] + column * stack.strides[1];
                     let start =
                         inputs[index].at::<u8>((stack.outer.position(matrix) + within) * size);
-                    values[index] = if gather.is_some() { register(index) } else { start };
-                    if let Some(gather) = gather
-                        && (gathered[index].0 != start || gathered[index].1 < len)
-                    {
-                        let to = MatRef::new(register(index), [shape[1], 1]);
-                        gather(MatRef::new(start, stack.strides), to, shape);
-                        gathered[index] = (start, len);
+                    match gather {
+                        None => values[index] = start,
+                        Some(gather) if gathered[index].0 != start || gathered[index].1 < len => {
+                            let to = MatRef::new(values[index], [shape[1], 1]);
+                            gather(MatRef::new(start, stack.strides), to, shape);
+                            gathered[index] = (start, len);
+                        }
+                        Some(_) => {}
                     }
                 }
-                let home =
-                    |op: &Operation, output: usize| outputs[output].at::<u8>(position * op.size);
-                for (index, op) in self.operations.iter().enumerate() {
-                    let direct = op.output.filter(|output| staged >> output & 1 == 0);
-                    let result = direct.map_or(register(op.register), |output| home(op, output));
-                    (op.run)(result, op.operands.map(|value| values[value]), len);
-                    values[inputs.len() + index] = result;
-                }
-                for op in self.operations.iter().filter(|_| staged != 0) {
-                    if let Some(output) = op.output.filter(|output| staged >> output & 1 == 1) {
-                        register(op.register)
-                            .copy_to_nonoverlapping(home(op, output), len * op.size);
+                for stage in &self.stages {
+                    match *stage {
+                        Stage::Arithmetic(ref program) => program.run(&values, len),
+                        Stage::Loop(run, [a, b, c], result) => {
+                            run(values[result], [values[a], values[b], values[c]], len);
+                        }
                     }
                 }
             }
@@ -224,7 +272,7 @@ impl Kernel for Chain {
             // SAFETY: the caller's contract, and the stack has every register.
             let run = |registers| unsafe { self.run_blocks(operands, blocks, registers) };
             // A large frame costs a touch of each of its pages.
-            match self.sources.len() + self.operations.len() {
+            match self.registers.len() {
                 ..=8 => with_stack::<{ 8 * REGISTER_BYTES }>(run),
                 _ => with_stack::<{ Fused::MAX_VALUES * REGISTER_BYTES }>(run),
             }
@@ -232,8 +280,8 @@ impl Kernel for Chain {
         Ok(())
     }
 
-    fn may_overwrite(&self, _input: usize, _output: usize) -> bool {
-        true
+    fn may_overwrite(&self, input: usize, output: usize) -> bool {
+        self.outputs[output].0 >= self.free_from[input]
     }
 
     fn method(&self) -> String {

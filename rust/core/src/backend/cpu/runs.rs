@@ -1,0 +1,126 @@
+//! Loops over one run of floats, in explicit vectors. The compiler vectorises folds poorly, and
+//! leaves a short run to its scalar loop for the remainder.
+#![allow(unsafe_code)]
+
+use super::simd::{Level, Real, Vector};
+
+/// The accumulators that run side by side, to hide the latency of an addition.
+const CHAINS: usize = 4;
+/// The terms that one accumulator takes before it is added to a wide total, which bounds the error.
+const TERMS: usize = 64;
+
+/// The vector that starts at `at`.
+#[inline(always)]
+fn vector<T: Real, L: Level>(level: L, run: &[T], at: usize) -> T::Vector<L> {
+    let lanes = &run[at..][..T::Vector::<L>::LANES];
+    // SAFETY: the slice has every lane.
+    unsafe { T::Vector::<L>::load(level, lanes.as_ptr(), None) }
+}
+
+#[inline(always)]
+fn put<T: Real, L: Level>(value: T::Vector<L>, run: &mut [T], at: usize) {
+    let lanes = &mut run[at..][..T::Vector::<L>::LANES];
+    // SAFETY: the slice has every lane.
+    unsafe { value.store(lanes.as_mut_ptr(), None) }
+}
+
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "constant bounds keep the sums in registers")]
+fn fold<T: Real, L: Level, const SQUARES: bool>(level: L, run: &[T]) -> f64 {
+    macro_rules! add {
+        ($sum:expr, $x:expr) => {{
+            let x = $x;
+            $sum = if SQUARES { x.mul_add(x, $sum) } else { $sum + x };
+        }};
+    }
+    let (lanes, mut total, mut run) = (T::Vector::<L>::LANES, 0.0, run);
+    loop {
+        let block;
+        (block, run) = run.split_at(run.len().min(TERMS * CHAINS * lanes));
+        let mut sums = [T::Vector::<L>::splat(level, T::ZERO); CHAINS];
+        let mut chunks = block.chunks_exact(CHAINS * lanes);
+        for chunk in &mut chunks {
+            for i in 0..CHAINS {
+                add!(sums[i], vector(level, chunk, i * lanes));
+            }
+        }
+        let mut chunks = chunks.remainder().chunks_exact(lanes);
+        for chunk in &mut chunks {
+            add!(sums[0], vector(level, chunk, 0));
+        }
+        if let rest @ [_, ..] = chunks.remainder() {
+            let mask = Some(T::Vector::<L>::mask(level, rest.len()));
+            // SAFETY: the mask covers the elements that are left.
+            add!(sums[1], unsafe { T::Vector::<L>::load(level, rest.as_ptr(), mask) });
+        }
+        total += ((sums[0] + sums[1]) + (sums[2] + sums[3])).sum().to_f64();
+        if run.is_empty() {
+            return total;
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn sum<T: Real, L: Level>(level: L, run: &[T]) -> f64 {
+    fold::<T, L, false>(level, run)
+}
+
+/// The sum of the squares.
+#[inline(always)]
+pub(super) fn squares<T: Real, L: Level>(level: L, run: &[T]) -> f64 {
+    fold::<T, L, true>(level, run)
+}
+
+/// The largest of at least one. If there is a NaN, it is any of them.
+#[inline(always)]
+pub(super) fn largest<T: Real, L: Level>(level: L, run: &[T]) -> T {
+    let lanes = T::Vector::<L>::LANES;
+    let Some(last) = run.len().checked_sub(lanes) else {
+        let mut best = run[0];
+        for &x in &run[1..] {
+            best = if x > best { x } else { best };
+        }
+        return best;
+    };
+    let mut best = vector(level, run, last);
+    for chunk in run.chunks_exact(lanes) {
+        best = best.max(vector(level, chunk, 0));
+    }
+    best.largest()
+}
+
+/// `to = from - by`.
+#[inline(always)]
+pub(super) fn shift<T: Real, L: Level>(level: L, from: &[T], to: &mut [T], by: T) {
+    let lanes = T::Vector::<L>::LANES;
+    let Some(last) = from.len().checked_sub(lanes) else {
+        for (y, &x) in to.iter_mut().zip(from) {
+            *y = x - by;
+        }
+        return;
+    };
+    let by = T::Vector::<L>::splat(level, by);
+    for (to, from) in to.chunks_exact_mut(lanes).zip(from.chunks_exact(lanes)) {
+        put::<T, L>(vector(level, from, 0) - by, to, 0);
+    }
+    put::<T, L>(vector(level, from, last) - by, to, last);
+}
+
+/// `run = run · factor - by`.
+#[inline(always)]
+pub(super) fn scale_shift<T: Real, L: Level>(level: L, run: &mut [T], factor: T, by: T) {
+    let lanes = T::Vector::<L>::LANES;
+    let Some(last) = run.len().checked_sub(lanes) else {
+        for x in run {
+            *x = *x * factor - by;
+        }
+        return;
+    };
+    let (factor, by) = (T::Vector::<L>::splat(level, factor), T::Vector::<L>::splat(level, by));
+    // The last vector may overlap the one before, so it is read before that is written.
+    let end = vector(level, run, last) * factor - by;
+    for chunk in run.chunks_exact_mut(lanes) {
+        put::<T, L>(vector(level, chunk, 0) * factor - by, chunk, 0);
+    }
+    put::<T, L>(end, run, last);
+}
