@@ -50,6 +50,10 @@ pub(super) struct Call {
 }
 
 impl Call {
+    pub fn is_product(&self) -> bool {
+        matches!(self.op, Some(Op::Matmul(_) | Op::Conv(_)))
+    }
+
     /// Whether an output can take over a buffer that this call reads and no later one does.
     pub fn may_reuse(&self, buffer: usize, output: usize) -> bool {
         let result = &self.outputs[output];

@@ -33,6 +33,13 @@ impl Primitive for MaxPool {
             Value,
             "max_pool2d: {input} does not fit"
         );
+        let [down, along] = &self.shape.axes;
+        let lines = down.input.min(down.taps.saturating_mul(down.dilation));
+        ensure!(
+            u32::try_from(lines.saturating_mul(along.input)).is_ok(),
+            Value,
+            "max_pool2d: a window's lines of {input} have 2^32 pixels or more; pool in two steps"
+        );
         Ok(smallvec![Type::new(input.dtype, &dims)?, Type::new(DType::I64, &dims)?])
     }
 

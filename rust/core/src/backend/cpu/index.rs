@@ -64,13 +64,28 @@ impl<T: Element> Walk<T> {
     ) {
         let [height, width] = self.shape;
         self.tasks.run(|rows| {
-            for (matrix, row) in rows.map(|row| (row / height, row % height)) {
-                let values = self.stacks[0].matrix::<T>(values, matrix).from(row, 0);
-                let index = self.stacks[1].matrix::<i64>(index, matrix).from(row, 0);
-                let data = self.stacks[2].matrix::<T>(data, matrix).from(row, 0);
+            let starts = |matrix: usize| {
+                let [values_at, index_at, data_at] = &self.stacks;
+                let index = index_at.matrix::<i64>(index, matrix);
+                (values_at.matrix::<T>(values, matrix), index, data_at.matrix::<T>(data, matrix))
+            };
+            if rows.is_empty() {
+                return;
+            }
+            let (mut matrix, mut row) = (rows.start / height, rows.start % height);
+            let mut corners = starts(matrix);
+            let (last, step) = (self.last, self.step);
+            for _ in rows {
+                if row == height {
+                    (matrix, row) = (matrix + 1, 0);
+                    corners = starts(matrix);
+                }
+                let (values, index, data) =
+                    (corners.0.from(row, 0), corners.1.from(row, 0), corners.2.from(row, 0));
+                row += 1;
                 // SAFETY: the caller's contract. Each index is read once, and clamped to the axis.
                 let read = |i| unsafe { index.at(0, i).read_volatile() };
-                let offset = |i| read(i).min(self.last).max(0) as usize * self.step;
+                let offset = |i| read(i).min(last).max(0) as usize * step;
                 if [values.strides[1], index.strides[1], data.strides[1]] == [1, 0, 1] {
                     // One index moves a whole row, as in an embedding.
                     let place = data.start.wrapping_add(offset(0));

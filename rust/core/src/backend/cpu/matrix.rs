@@ -101,9 +101,15 @@ unsafe fn copy<T: Copy, S: Square>(mut from: MatRef<T>, mut to: MatRef<T>, shape
     unsafe {
         match (from.strides, to.strides[1]) {
             ([_, 1], 1) => copy_rows(from, to, rows, columns * size_of::<T>()),
-            ([_, 0], 1) if columns > 0 => {
+            ([_, 0], 1) if columns >= 8 => {
                 for row in 0..rows {
-                    std::slice::from_raw_parts_mut(to.at(row, 0), columns).fill(*from.at(row, 0));
+                    let (eight, start) = ([*from.at(row, 0); 8], to.at(row, 0));
+                    for piece in 0..columns / 8 {
+                        // Without the fence, the compiler makes one long loop with a slow remainder.
+                        start.add(piece * 8).cast::<[T; 8]>().write(eight);
+                        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+                    }
+                    start.add(columns - 8).cast::<[T; 8]>().write(eight);
                 }
             }
             ([1, across], 1) if rows >= S::SIDE && columns >= S::SIDE => {

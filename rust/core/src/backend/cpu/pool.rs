@@ -2,12 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
-use super::simd::{Level, Real, token, with_level, with_real};
+use super::simd::{Level, Real, Vector, token, with_level, with_real};
 use super::tasks::Cuts;
 use super::{Address, Kernel, Request};
 use crate::error::Result;
-use crate::ops::{ConvShape, MaxPool, Role};
+use crate::ops::{ConvAxis, ConvShape, MaxPool, Role};
 
 struct Maxima<T, L> {
     level: L,
@@ -27,68 +28,97 @@ pub(super) fn select(op: &MaxPool, request: &mut Request) -> Box<dyn Kernel> {
     }))
 }
 
+/// The input positions of an output position's window, a dilation apart. Padding is left out.
+#[inline(always)]
+fn window(axis: &ConvAxis, output: usize) -> Range<usize> {
+    let (mut start, mut end) = (output * axis.stride, axis.input + axis.padding);
+    end = end.min(start + (axis.taps - 1) * axis.dilation + 1);
+    while start < axis.padding {
+        start += axis.dilation;
+    }
+    start - axis.padding..end.saturating_sub(axis.padding)
+}
+
 impl<T: Real, L: Level> Maxima<T, L> {
-    /// Pools `N` channels of one output pixel, from `plane`, which starts at the first of them.
+    /// Pools one vector of channels, or all if there are fewer, of one output pixel.
+    ///
+    /// # Safety
+    /// `plane` must be valid for those channels of an image, and the results for as many elements.
     #[inline(always)]
-    fn pool<const N: usize>(
+    unsafe fn pool(
         &self,
-        plane: &[T],
-        [y, x]: [usize; 2],
-        maxima: &mut [T],
-        places: &mut [i64],
+        plane: *const T,
+        [ys, xs]: &[Range<usize>; 2],
+        maxima: *mut T,
+        places: *mut i64,
     ) {
-        let [down, along] = &self.shape.axes;
-        let (mut best, mut best_at) = ([T::from_f64(f64::NEG_INFINITY); N], [0; N]);
-        let mut is_first = true;
-        for row in 0..down.taps {
-            for column in 0..along.taps {
-                let (Some(y), Some(x)) = (down.source(y, row), along.source(x, column)) else {
-                    continue;
-                };
-                let place = y * along.input + x;
-                let pixel = &plane[place * self.shape.groups..][..N];
-                for i in 0..N {
-                    #[allow(clippy::eq_op, reason = "it is the test for NaN")]
-                    let wins = is_first | (pixel[i] > best[i]) | (pixel[i] != pixel[i]);
-                    best[i] = if wins { pixel[i] } else { best[i] };
-                    best_at[i] = if wins { place as i64 } else { best_at[i] };
+        let ([down, along], channels, level) = (&self.shape.axes, self.shape.groups, self.level);
+        let lanes = T::Vector::<L>::LANES;
+        let mask =
+            if channels < lanes { Some(T::Vector::<L>::mask(level, channels)) } else { None };
+        // Each lane carries its place in its bits, counted from the window's first.
+        let first =
+            if ys.is_empty() || xs.is_empty() { 0 } else { ys.start * along.input + xs.start };
+        let mut best = T::Vector::<L>::splat(level, T::from_f64(f64::NEG_INFINITY));
+        let mut best_at = T::Vector::<L>::splat(level, T::carrying(0));
+        let mut y = ys.start;
+        while y < ys.end {
+            let mut place = y * along.input + xs.start;
+            while place < y * along.input + xs.end {
+                // SAFETY: the window lies within the image.
+                let x = unsafe { T::Vector::<L>::load(level, plane.add(place * channels), mask) };
+                let at = T::Vector::<L>::splat(level, T::carrying((place - first) as u32));
+                (best, best_at) = (x.if_beats(best, [x, best]), x.if_beats(best, [at, best_at]));
+                place += along.dilation;
+            }
+            y += down.dilation;
+        }
+        let mut carriers = [T::ZERO; 16];
+        // SAFETY: the caller's contract, and no vector has over 16 lanes.
+        unsafe {
+            best.store(maxima, mask);
+            best_at.store(carriers.as_mut_ptr(), None);
+            for (lane, carrier) in carriers[..lanes].iter().enumerate() {
+                if mask.is_none() || lane < channels {
+                    *places.add(lane) = first as i64 + i64::from(carrier.carried());
                 }
-                is_first = false;
             }
         }
-        maxima[..N].copy_from_slice(&best);
-        places[..N].copy_from_slice(&best_at);
     }
 }
 
 impl<T: Real, L: Level> Kernel for Maxima<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         let ([down, along], channels) = (&self.shape.axes, self.shape.groups);
-        let image = down.input * along.input * channels;
+        let (image, lanes) = (down.input * along.input * channels, T::Vector::<L>::LANES);
         self.tasks.run(|lines| {
             self.level.enter(
                 #[inline(always)]
                 || {
-                    for pixel in lines.start * along.output..lines.end * along.output {
-                        let (line, x) = (pixel / along.output, pixel % along.output);
-                        // SAFETY: all three are dense, and no other task has this pixel.
-                        let (planes, maxima, places) = unsafe {
-                            (
-                                operands[0].slice::<T>(line / down.output * image, image),
-                                operands[1].slice_mut::<T>(pixel * channels, channels),
-                                operands[2].slice_mut::<i64>(pixel * channels, channels),
-                            )
-                        };
-                        let (at, mut c) = ([line % down.output, x], 0);
-                        macro_rules! groups_of {
-                            ($($width:literal),+) => {$(
-                                for _ in 0..(channels - c) / $width {
-                                    self.pool::<$width>(&planes[c..], at, &mut maxima[c..], &mut places[c..]);
-                                    c += $width;
-                                }
-                            )+};
+                    for line in lines {
+                        let (start, ys) =
+                            (line / down.output * image, window(down, line % down.output));
+                        for x in 0..along.output {
+                            let (pixel, window) = (
+                                (line * along.output + x) * channels,
+                                [ys.clone(), window(along, x)],
+                            );
+                            for vector in 0..channels.div_ceil(lanes) {
+                                // The last vector moves back, to end with the channels.
+                                let channel = (vector * lanes).min(channels.saturating_sub(lanes));
+                                let (plane, at) =
+                                    (operands[0].at(start + channel), pixel + channel);
+                                // SAFETY: all three are dense, and no other task has this pixel.
+                                unsafe {
+                                    self.pool(
+                                        plane,
+                                        &window,
+                                        operands[1].at(at),
+                                        operands[2].at(at),
+                                    )
+                                };
+                            }
                         }
-                        groups_of!(16, 8, 4, 1);
                     }
                 },
             );

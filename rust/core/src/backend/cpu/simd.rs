@@ -12,6 +12,8 @@ use crate::tensor::Element;
 pub(super) trait Level: Simd + Arithmetic {
     /// The vector registers that a tile may fill.
     const REGISTERS: usize;
+    /// Whether a masked store is one quick instruction. That of AVX2 is microcode on AMD's CPUs.
+    const MASKS_STORES: bool;
 
     /// # Safety
     /// The machine must have the instruction set.
@@ -25,12 +27,13 @@ pub(super) trait Level: Simd + Arithmetic {
 }
 
 macro_rules! level {
-    ($token:ty, registers: $registers:literal, fused: $fused:literal, $assume:expr) => {
+    ($token:ty, registers: $registers:literal, fused: $fused:literal, masks: $masks:literal, $assume:expr) => {
         impl Arithmetic for $token {
             const FUSED: bool = $fused;
         }
         impl Level for $token {
             const REGISTERS: usize = $registers;
+            const MASKS_STORES: bool = $masks;
             #[inline(always)]
             unsafe fn assume() -> Self {
                 // SAFETY: the caller's contract.
@@ -44,14 +47,14 @@ macro_rules! level {
 }
 
 #[cfg(target_arch = "x86_64")]
-level!(pulp::x86::V4, registers: 32, fused: true, Self::new_unchecked());
+level!(pulp::x86::V4, registers: 32, fused: true, masks: true, Self::new_unchecked());
 #[cfg(target_arch = "x86_64")]
-level!(pulp::x86::V3, registers: 16, fused: true, Self::new_unchecked());
+level!(pulp::x86::V3, registers: 16, fused: true, masks: false, Self::new_unchecked());
 #[cfg(target_arch = "aarch64")]
-level!(pulp::aarch64::Neon, registers: 32, fused: true, Self::new_unchecked());
-level!(pulp::Scalar128b, registers: 16, fused: false, Self);
+level!(pulp::aarch64::Neon, registers: 32, fused: true, masks: false, Self::new_unchecked());
+level!(pulp::Scalar128b, registers: 16, fused: false, masks: false, Self);
 #[cfg(test)]
-level!(pulp::Scalar512b, registers: 32, fused: false, Self);
+level!(pulp::Scalar512b, registers: 32, fused: false, masks: true, Self);
 
 /// Evaluates the body with `$L` naming the [`Level`] of a [`super::Target`], which the machine has.
 macro_rules! with_level {
@@ -125,6 +128,9 @@ pub(super) trait Real:
 
     fn from_f64(x: f64) -> Self;
     fn to_f64(self) -> f64;
+    /// The float whose bits are this number, and the number back.
+    fn carrying(number: u32) -> Self;
+    fn carried(self) -> u32;
 }
 
 /// One register of `T`.
@@ -136,7 +142,7 @@ pub(super) trait Vector<T, L>:
     type Mask: Copy;
 
     fn splat(level: L, x: T) -> Self;
-    /// The first `count` lanes.
+    /// The first `count` lanes: at least one, and not all.
     fn mask(level: L, count: usize) -> Self::Mask;
     /// # Safety
     /// The lanes of `mask`, or all lanes, must be readable. The others are zero.
@@ -147,13 +153,41 @@ pub(super) trait Vector<T, L>:
     /// `self * factor + addend`, rounded once where the instruction set can.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     fn sqrt(self) -> Self;
-    /// Zero where `gate <= 0`. ReLU is `x.gated(x)`, which keeps NaN.
+    /// Zero where `gate <= 0`. A NaN in either passes.
     fn gated(self, gate: Self) -> Self;
+    /// Zero where it is negative. NaN stays.
+    fn relu(self) -> Self;
     /// The larger of each pair. With a NaN, it is either.
     fn max(self, other: Self) -> Self;
+    /// For each lane, the first of a pair if this is NaN or above `best`, and else the second. The
+    /// pairs may hold any bits.
+    fn if_beats(self, best: Self, pair: [Self; 2]) -> Self;
     fn sum(self) -> T;
     /// The largest lane. With a NaN, it is any.
     fn largest(self) -> T;
+}
+
+/// Stores the first `bytes` bytes of a register, from 4 to under 32, as two pieces that may overlap.
+///
+/// # Safety
+/// They must be writable, and the register must have as many.
+#[inline(always)]
+unsafe fn store_first<V>(register: V, to: *mut u8, bytes: usize) {
+    let from = (&raw const register).cast::<u8>();
+    macro_rules! in_pieces_of {
+        ($piece:literal) => {
+            // SAFETY: the caller's contract.
+            unsafe {
+                from.copy_to_nonoverlapping(to, $piece);
+                from.add(bytes - $piece).copy_to_nonoverlapping(to.add(bytes - $piece), $piece);
+            }
+        };
+    }
+    match bytes {
+        16.. if size_of::<V>() > 16 => in_pieces_of!(16),
+        8.. => in_pieces_of!(8),
+        _ => in_pieces_of!(4),
+    }
 }
 
 macro_rules! operator {
@@ -171,7 +205,7 @@ macro_rules! operator {
 macro_rules! real {
     ($T:ty, $Vector:ident, $register:ident, $mask:ident, $splat:ident, $between:ident,
      $load:ident, $store:ident, $add:ident, $sub:ident, $mul:ident, $div:ident, $mul_add:ident,
-     $sqrt:ident, $at_most:ident, $select:ident, $sum:ident, $max:ident, $largest:ident) => {
+     $sqrt:ident, $at_most:ident, $select:ident, $sum:ident, $max:ident, $largest:ident, $equal:ident, $above:ident) => {
         impl Real for $T {
             const ZERO: Self = 0.0;
             const ONE: Self = 1.0;
@@ -183,6 +217,14 @@ macro_rules! real {
             #[inline(always)]
             fn to_f64(self) -> f64 {
                 self.into()
+            }
+            #[inline(always)]
+            fn carrying(number: u32) -> Self {
+                Self::from_bits(number.into())
+            }
+            #[inline(always)]
+            fn carried(self) -> u32 {
+                self.to_bits() as _
             }
         }
 
@@ -196,7 +238,7 @@ macro_rules! real {
 
         impl<L: Level> Vector<$T, L> for $Vector<L> {
             const LANES: usize = size_of::<L::$register>() / size_of::<$T>();
-            type Mask = L::$mask;
+            type Mask = (L::$mask, usize);
 
             #[inline(always)]
             fn splat(level: L, x: $T) -> Self {
@@ -204,14 +246,14 @@ macro_rules! real {
             }
             #[inline(always)]
             fn mask(level: L, count: usize) -> Self::Mask {
-                level.$between(0, count as _).mask()
+                (level.$between(0, count as _).mask(), count)
             }
             #[inline(always)]
             unsafe fn load(level: L, from: *const $T, mask: Option<Self::Mask>) -> Self {
                 // SAFETY: the caller's contract. A bare mask makes pulp use the native instruction.
                 Self(level, unsafe {
                     match mask {
-                        Some(mask) => level.$load(MemMask::new(mask), from),
+                        Some((mask, _)) => level.$load(MemMask::new(mask), from),
                         None => from.cast::<L::$register>().read_unaligned(),
                     }
                 })
@@ -221,7 +263,10 @@ macro_rules! real {
                 // SAFETY: the caller's contract.
                 unsafe {
                     match mask {
-                        Some(mask) => self.0.$store(MemMask::new(mask), to, self.1),
+                        Some((mask, _)) if L::MASKS_STORES => {
+                            self.0.$store(MemMask::new(mask), to, self.1)
+                        }
+                        Some((_, count)) => store_first(self.1, to.cast(), count * size_of::<$T>()),
                         None => to.cast::<L::$register>().write_unaligned(self.1),
                     }
                 }
@@ -243,12 +288,22 @@ macro_rules! real {
                 Self(self.0, self.0.$select(self.0.$at_most(gate.1, zero), zero, self.1))
             }
             #[inline(always)]
+            fn relu(self) -> Self {
+                self.gated(self)
+            }
+            #[inline(always)]
             fn sum(self) -> $T {
                 self.0.$sum(self.1)
             }
             #[inline(always)]
             fn max(self, other: Self) -> Self {
                 Self(self.0, self.0.$max(self.1, other.1))
+            }
+            #[inline(always)]
+            fn if_beats(self, best: Self, [yes, no]: [Self; 2]) -> Self {
+                let level = self.0;
+                let chosen = level.$select(level.$above(self.1, best.1), yes.1, no.1);
+                Self(level, level.$select(level.$equal(self.1, self.1), chosen, yes.1))
             }
             #[inline(always)]
             fn largest(self) -> $T {
@@ -261,8 +316,10 @@ macro_rules! real {
 #[rustfmt::skip]
 real!(f32, Singles, f32s, m32s, splat_f32s, mask_between_m32s, mask_load_ptr_f32s,
     mask_store_ptr_f32s, add_f32s, sub_f32s, mul_f32s, div_f32s, mul_add_f32s, sqrt_f32s,
-    less_than_or_equal_f32s, select_f32s, reduce_sum_f32s, max_f32s, reduce_max_f32s);
+    less_than_or_equal_f32s, select_f32s, reduce_sum_f32s, max_f32s, reduce_max_f32s,
+    equal_f32s, greater_than_f32s);
 #[rustfmt::skip]
 real!(f64, Doubles, f64s, m64s, splat_f64s, mask_between_m64s, mask_load_ptr_f64s,
     mask_store_ptr_f64s, add_f64s, sub_f64s, mul_f64s, div_f64s, mul_add_f64s, sqrt_f64s,
-    less_than_or_equal_f64s, select_f64s, reduce_sum_f64s, max_f64s, reduce_max_f64s);
+    less_than_or_equal_f64s, select_f64s, reduce_sum_f64s, max_f64s, reduce_max_f64s,
+    equal_f64s, greater_than_f64s);

@@ -10,6 +10,9 @@ use super::threads;
 /// The least work of a task, in cycles. Below twice this, moving data between two cores costs more
 /// than the second core gains.
 const GRAIN: usize = 8_000;
+/// The least work of each of more than a [`FEW`] tasks. Finer blocks cost a product 3 to 6 percent.
+const COARSE_GRAIN: usize = 40_000;
+const FEW: usize = 8;
 pub(super) const MAX_TASKS: usize = 64;
 
 thread_local! {
@@ -19,7 +22,8 @@ thread_local! {
 /// The tasks for work of about this many cycles: a power of two, so that neighbouring instructions
 /// cut their rows at the same places.
 pub(crate) fn task_count(cycles: usize) -> usize {
-    1 << (cycles / GRAIN).clamp(1, MOST.get()).ilog2()
+    let count = (cycles / crate::knob("RG_GRAIN", GRAIN)).min(FEW).max(cycles / COARSE_GRAIN);
+    1 << count.clamp(1, MOST.get()).ilog2()
 }
 
 /// Makes the kernels that `choose` chooses keep to one task, because they will run inside one.

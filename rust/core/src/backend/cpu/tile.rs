@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::Target;
 use super::finish::Finish;
@@ -60,40 +61,52 @@ pub(super) struct Tiles<T> {
     pub lanes: usize,
     /// The vectors of columns in the best tile.
     pub vectors: usize,
-    /// By vectors less one, and then by whether the last vector is partial.
-    kernels: [[PanelKernel<T>; 2]; 4],
+    /// By the vectors that the columns reach into, or 0 if they do not fill one.
+    kernels: [PanelKernel<T>; 9],
+}
+
+/// The table of [`Tiles::kernels`], from the rows of the tile for each count of vectors.
+macro_rules! kernels {
+    ($L:ty, $lanewise:literal, $($rows:literal x $vectors:literal),+) => {{
+        let mut kernels: [PanelKernel<T>; 9] = [panel::<T, $L, 8, 1, true, $lanewise>; 9];
+        $(kernels[$vectors] = panel::<T, $L, $rows, $vectors, false, $lanewise>;)+
+        kernels
+    }};
 }
 
 impl<T: Real> Tiles<T> {
     pub fn new(target: Target) -> Self {
-        macro_rules! tile {
-            ($L:ty, $rows:literal, $vectors:literal) => {
-                [
-                    panel::<T, $L, $rows, $vectors, false, false>,
-                    panel::<T, $L, $rows, $vectors, true, false>,
-                ]
-            };
-        }
         // A tile needs a register for each accumulator, each vector of B and one broadcast, and at
         // least 8 accumulators to hide the latency of two multiply-add units. It has at most 8 rows,
         // because each row's address takes a general register.
         with_level!(target, L => {
             let lanes = T::Vector::<L>::LANES;
             if const { L::REGISTERS >= 32 } {
-                let kernels = [tile!(L, 8, 1), tile!(L, 8, 2), tile!(L, 8, 3), tile!(L, 6, 4)];
+                let kernels = kernels!(L, false, 8 x 1, 8 x 2, 8 x 3, 6 x 4, 1 x 5, 1 x 6, 1 x 7, 1 x 8);
                 Self { lanes, vectors: 4, kernels }
             } else {
-                let kernels = [tile!(L, 8, 1), tile!(L, 6, 2), tile!(L, 4, 3), tile!(L, 4, 3)];
+                let kernels = kernels!(L, false, 8 x 1, 6 x 2, 4 x 3, 2 x 4, 1 x 5, 1 x 6, 1 x 7, 1 x 8);
                 Self { lanes, vectors: 2, kernels }
             }
         })
     }
 
+    /// With wider panels, if this few rows would leave too few accumulators.
+    pub fn for_rows(self, rows: usize) -> Self {
+        let vectors = match rows {
+            1 => 8,
+            2 => 4,
+            3 | 4 => 3,
+            _ => 0,
+        };
+        Self { vectors: self.vectors.max(vectors), ..self }
+    }
+
     /// Tiles that load A as vectors too, so that each column has its own: depthwise convolution.
     pub fn lanewise(target: Target) -> Self {
         with_level!(target, L => {
-            let tile = [panel::<T, L, 8, 1, false, true>, panel::<T, L, 8, 1, true, true>];
-            Self { lanes: T::Vector::<L>::LANES, vectors: 1, kernels: [tile; 4] }
+            let kernels = kernels!(L, true, 8 x 1, 4 x 2, 3 x 3);
+            Self { lanes: T::Vector::<L>::LANES, vectors: 2, kernels }
         })
     }
 
@@ -111,10 +124,11 @@ impl<T: Real> Tiles<T> {
     #[inline]
     pub fn panels(&self, columns: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<T> {
         let (mut start, lanes, best) = (columns.start, self.lanes, self.vectors);
+        let before_two = if best == 2 { 3 } else { best - 1 };
         std::iter::from_fn(move || {
             let left = columns.end - start;
-            let one_over = best > 1 && left > best * lanes && left <= (best + 1) * lanes;
-            let len = left.min(if one_over { 3 } else { best } * lanes);
+            let one_over = left > best * lanes && left <= (best + 1) * lanes;
+            let len = left.min(if one_over { before_two } else { best } * lanes);
             start += len;
             (len > 0).then_some(start - len..start)
         })
@@ -124,10 +138,10 @@ impl<T: Real> Tiles<T> {
     /// Every position that the formula names must be valid, and C may overlap only the addend.
     #[inline]
     pub unsafe fn run(&self, panel: &Panel<'_, T>) {
-        let shift = self.lanes.trailing_zeros();
-        let partial = panel.columns & (self.lanes - 1) != 0;
+        let vectors = (panel.columns + self.lanes - 1) >> self.lanes.trailing_zeros();
+        let kernel = self.kernels[if panel.columns < self.lanes { 0 } else { vectors }];
         // SAFETY: the caller's contract, and the tiles are those of a target that the machine has.
-        unsafe { self.kernels[(panel.columns - 1) >> shift][usize::from(partial)](panel) }
+        unsafe { kernel(panel) }
     }
 }
 
@@ -147,52 +161,72 @@ unsafe fn panel<
     level.enter(
         #[inline(always)]
         || {
-            let last_lanes = panel.columns - (NV - 1) * T::Vector::<L>::LANES;
-            let mask = PARTIAL.then(|| T::Vector::<L>::mask(level, last_lanes));
+            let mask = PARTIAL.then(|| T::Vector::<L>::mask(level, panel.columns));
             let count = match panel.rows {
                 Rows::Strided { count, .. } => count,
                 Rows::Listed(rows) => rows.len(),
             };
             let mut first = 0;
-            macro_rules! run {
-                ($rows:expr) => {{
-                    let rows = rows_of(panel.rows, first, count);
-                    // SAFETY: the contract of `Tiles::run`.
-                    unsafe { tile::<T, L, { $rows }, NV, LANEWISE>(level, panel, rows, mask) };
-                    first += $rows;
-                }};
-            }
             while first < count {
-                match count - first {
-                    1 => run!(1),
-                    2 => run!(2),
-                    3 | 4 if MR > 4 => run!(4),
-                    5 | 6 if MR > 6 => run!(6),
-                    // Two middling tiles beat a full one and a low one.
-                    7 | 8 if MR == 6 => run!(4),
-                    9 | 10 if MR == 8 => run!(6),
-                    _ => run!(MR),
+                macro_rules! run {
+                    ($rows:expr) => {{
+                        // SAFETY: the contract of `Tiles::run`, and that many rows are left.
+                        unsafe { tile::<T, L, { $rows }, NV, LANEWISE>(level, panel, first, mask) };
+                        first += $rows;
+                    }};
+                }
+                // Two middling tiles beat a full one and a low one.
+                let left = count - first;
+                if left >= 2 * MR - 1 || left == MR {
+                    run!(MR);
+                    continue;
+                }
+                match if left > MR || left == 7 { left.div_ceil(2).min(6) } else { left } {
+                    6 if MR > 6 => run!(6),
+                    5 if MR > 5 => run!(5),
+                    4 if MR > 4 => run!(4),
+                    3 if MR > 3 => run!(3),
+                    2 if MR > 2 => run!(2),
+                    _ => run!(1),
                 }
             }
         },
     );
 }
 
-/// The rows of a tile. Past the end it repeats the last, whose result is then stored twice.
+/// Hides a number from the optimiser, which would trade the one index that all rows share for a
+/// pointer and an addition for each.
 #[inline(always)]
-fn rows_of<const MR: usize>(rows: Rows<'_>, first: usize, count: usize) -> [Row; MR] {
-    let mut found = [Row { a: 0, c: 0 }; MR];
+fn opaque(mut index: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: it is no instruction.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags));
+    }
+    index
+}
+
+/// Where `MR` rows from `first` on start, in A or in C.
+///
+/// # Safety
+/// There must be that many.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "closures are not inlined here")]
+unsafe fn starts<const MR: usize, const IN_A: bool>(rows: Rows<'_>, first: usize) -> [usize; MR] {
+    let mut found = [0; MR];
     match rows {
-        Rows::Listed(rows) if first + MR <= count => found.copy_from_slice(&rows[first..][..MR]),
         Rows::Listed(rows) => {
-            for (i, row) in found.iter_mut().enumerate() {
-                *row = rows[(first + i).min(count - 1)];
+            for i in 0..MR {
+                // SAFETY: the caller's contract.
+                let row = unsafe { rows.get_unchecked(first + i) };
+                found[i] = if IN_A { row.a } else { row.c };
             }
         }
         Rows::Strided { stride, .. } => {
-            for (i, row) in found.iter_mut().enumerate() {
-                let index = (first + i).min(count - 1);
-                *row = Row { a: index * stride.a, c: index * stride.c };
+            let stride = if IN_A { stride.a } else { stride.c };
+            found[0] = opaque(first) * stride;
+            for i in 1..MR {
+                found[i] = found[i - 1] + stride;
             }
         }
     }
@@ -204,19 +238,22 @@ fn rows_of<const MR: usize>(rows: Rows<'_>, first: usize, count: usize) -> [Row;
 unsafe fn tile<T: Real, L: Level, const MR: usize, const NV: usize, const LANEWISE: bool>(
     level: L,
     panel: &Panel<'_, T>,
-    rows: [Row; MR],
+    first: usize,
     mask: Option<<T::Vector<L> as Vector<T, L>>::Mask>,
 ) {
     let lanes = T::Vector::<L>::LANES;
     let zero = T::Vector::<L>::splat(level, T::ZERO);
     let mut sums = [[zero; NV]; MR];
+    // The last vector ends with the columns. Where it overlaps the one before, both give the same.
+    let last = if NV == 1 { 0 } else { panel.columns - lanes };
+    macro_rules! column {
+        ($j:expr) => {
+            if $j == NV - 1 { last } else { $j * lanes }
+        };
+    }
     macro_rules! load {
         ($start:expr, $j:expr) => {
-            T::Vector::<L>::load(
-                level,
-                $start.add($j * lanes),
-                if $j == NV - 1 { mask } else { None },
-            )
+            T::Vector::<L>::load(level, $start.add(column!($j)), mask)
         };
     }
     macro_rules! each {
@@ -228,11 +265,11 @@ unsafe fn tile<T: Real, L: Level, const MR: usize, const NV: usize, const LANEWI
             }
         };
     }
-    // SAFETY: the contract of `Tiles::run`. The last vector of a partial panel is masked.
+    // SAFETY: the contract of `Tiles::run`. A panel that does not fill a vector is masked.
     unsafe {
-        let mut a_rows = [panel.a; MR];
+        let (in_a, mut a_rows) = (starts::<MR, true>(panel.rows, first), [panel.a; MR]);
         for i in 0..MR {
-            a_rows[i] = panel.a.wrapping_add(rows[i].a);
+            a_rows[i] = panel.a.wrapping_add(in_a[i]);
         }
         for segment in panel.segments {
             let (mut a, mut b) = (segment.a, panel.b.wrapping_add(segment.b * panel.b_step));
@@ -242,33 +279,36 @@ unsafe fn tile<T: Real, L: Level, const MR: usize, const NV: usize, const LANEWI
                     vectors[j] = load!(b, j);
                 }
                 each!(|i, j| {
+                    if j == 0 && MR * NV + NV + 1 == L::REGISTERS {
+                        // A broadcast that was moved up would take a register that is not there.
+                        compiler_fence(Ordering::SeqCst);
+                    }
                     let factor = match LANEWISE {
                         true => load!(a_rows[i].add(a), j),
                         false => T::Vector::<L>::splat(level, *a_rows[i].add(a)),
                     };
                     sums[i][j] = factor.mul_add(vectors[j], sums[i][j]);
                 });
-                a += panel.a_step;
+                a = opaque(a + panel.a_step);
                 b = b.wrapping_add(panel.b_step);
             }
         }
-        // Every load comes before the first store, so a repeated row adds its addend once.
-        let Finish { bias, addend, gate, relu } = panel.finish;
+        // Every load comes before the first store, so an overlap adds its addend once.
+        let (Finish { bias, addend, gate, relu }, in_c) =
+            (panel.finish, starts::<MR, false>(panel.rows, first));
         if !bias.is_null() {
             each!(|i, j| sums[i][j] = sums[i][j] + load!(bias, j));
         }
         if !addend.is_null() {
-            each!(|i, j| sums[i][j] = sums[i][j] + load!(addend.add(rows[i].c), j));
+            each!(|i, j| sums[i][j] = sums[i][j] + load!(addend.add(in_c[i]), j));
         }
         if relu {
-            each!(|i, j| sums[i][j] = sums[i][j].gated(sums[i][j]));
+            each!(|i, j| sums[i][j] = sums[i][j].relu());
         }
         if !gate.is_null() {
-            each!(|i, j| sums[i][j] = sums[i][j].gated(load!(gate.add(rows[i].c), j)));
+            each!(|i, j| sums[i][j] = sums[i][j].gated(load!(gate.add(in_c[i]), j)));
         }
-        each!(|i, j| {
-            let to = panel.c.add(rows[i].c + j * lanes);
-            sums[i][j].store(to, if j == NV - 1 { mask } else { None });
-        });
+        let c = panel.c;
+        each!(|i, j| sums[i][j].store(c.add(in_c[i] + column!(j)), mask));
     }
 }

@@ -7,7 +7,6 @@ use super::Member;
 use super::cut::Cut;
 use crate::backend::cpu::task_count;
 use crate::compiler::program::{Call, Located};
-use crate::ops::Op;
 
 /// Calls that would have this many tasks by themselves get at least as many in a pipeline.
 pub(super) const FEWEST_TASKS: usize = 8;
@@ -18,7 +17,12 @@ const SLAB_BYTES: usize = 192 << 10;
 /// The cost of calling a kernel.
 const CALL: usize = 250;
 /// The share of its work, in percent, that a pipeline may spend on being cut into slabs.
-const OVERHEAD: usize = 6;
+const OVERHEAD: usize = 3;
+/// The same, for the slabs that give each thread a task. By themselves, the calls would spend more
+/// on meeting and on moving rows between cores.
+const MOST_OVERHEAD: usize = 60;
+/// With less work, about 40 µs, a second core loses more by fetching the weights than it gains.
+const LEAST_WORK: usize = 120_000;
 
 #[cfg(test)]
 thread_local! {
@@ -31,10 +35,6 @@ fn forced() -> Option<[usize; 2]> {
     return FORCED.get();
     #[cfg(not(test))]
     None
-}
-
-fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|x| x.parse().ok()).unwrap_or(default)
 }
 
 /// How a batch of `units` is cut.
@@ -52,7 +52,7 @@ fn bytes(value: &Located) -> usize {
 }
 
 fn cycles(call: &Call) -> usize {
-    let flops_a_cycle = if matches!(call.op, Some(Op::Matmul(_) | Op::Conv(_))) { 128 } else { 32 };
+    let flops_a_cycle = if call.is_product() { 128 } else { 32 };
     let size = call.outputs.first().map_or(4, |output| output.dtype.size());
     (call.work.flops as usize / flops_a_cycle).saturating_mul(size) + call.work.bytes as usize / 32
 }
@@ -99,7 +99,7 @@ pub(super) fn divide(members: &[Member], units: usize) -> Option<Division> {
         let slabs = units.div_ceil(height);
         Division { units, height, slabs, tasks: tasks.min(slabs) }
     };
-    if members.len() < 2 || knob("RG_PIPE", 1) == 0 {
+    if members.len() < 2 {
         return None;
     }
     if let Some([slabs, tasks]) = forced() {
@@ -110,18 +110,18 @@ pub(super) fn divide(members: &[Member], units: usize) -> Option<Division> {
     let alone = members.iter().map(|member| task_count(cycles(&member.call))).max()?;
     let fewest = alone.clamp(2, FEWEST_TASKS);
     if fewest > units
-        || fewest > task_count(work)
-        || fewest * each > work / 100 * knob("RG_MAX", 25)
+        || work < LEAST_WORK
+        || fewest * each > work / 100 * MOST_OVERHEAD
     {
         return None;
     }
-    let affordable = (work / 100 * knob("RG_OVER", OVERHEAD) / each).max(fewest);
+    let affordable = (work / 100 * OVERHEAD / each).max(fewest);
     let for_cache =
-        footprint(members).div_ceil(knob("RG_SLAB", SLAB_BYTES >> 10) << 10).next_power_of_two();
+        footprint(members).div_ceil(SLAB_BYTES).next_power_of_two();
     let slabs = for_cache.max(task_count(work).min(MOST_TASKS)).min(1 << affordable.ilog2());
     let sums = members.iter().filter(|member| member.cut.output.is_none());
     let summed: usize = sums.map(|member| bytes(&member.call.outputs[0])).sum();
     // The sums of a task go out to the shared cache and come back, at about 4 bytes a cycle.
     let tasks = if MOST_TASKS * summed / 4 <= work / 100 { MOST_TASKS } else { FEWEST_TASKS };
-    Some(division(slabs, knob("RG_TASKS", tasks)))
+    Some(division(slabs, tasks))
 }

@@ -12,13 +12,11 @@ use crate::ops::{Map, Step};
 use crate::tensor::DType;
 
 /// The vectors of the accumulator, which share the cost of one jump to an instruction.
-pub(super) const VECTORS: usize = 8;
+pub(super) const VECTORS: usize = 12;
 
 /// What an instruction does to the accumulator `a`, with a value `x` from memory.
 #[derive(Clone, Copy)]
 enum Code {
-    Load,
-    Store,
     Add,
     Mul,
     Sub,
@@ -58,11 +56,21 @@ pub(super) fn covers(map: Map, dtype: DType) -> bool {
     dtype.is_float() && codes(map).is_some()
 }
 
-type Machine = unsafe fn(&[(Code, u8)], &Values, usize);
+/// One step. The numbers are those of values in memory.
+#[derive(Clone, Copy)]
+struct Instruction {
+    /// What the accumulator takes first, unless it has an operand already.
+    load: Option<u8>,
+    code: Code,
+    operand: u8,
+    /// Where the result goes, unless only the next step reads it.
+    store: Option<u8>,
+}
+
+type Machine = unsafe fn(&[Instruction], &Values, usize);
 
 pub(super) struct Program {
-    /// Each with the number of its value in memory.
-    instructions: Vec<(Code, u8)>,
+    instructions: Vec<Instruction>,
     machine: Machine,
 }
 
@@ -77,19 +85,17 @@ impl Program {
         target: Target,
     ) -> Self {
         let mut instructions = Vec::new();
-        let mut emit = |code, value: usize| instructions.push((code, value as u8));
         for (index, step) in steps.iter().enumerate() {
             let (with_first, with_second, with_both) = codes(step.map).expect("it is covered");
             let (a, b) = (step.inputs[0], step.inputs[step.inputs.len() - 1]);
             let held = (index > 0).then(|| first + index - 1);
-            if held == Some(b) && a != b {
-                emit(with_second, a);
-            } else {
-                if held != Some(a) {
-                    emit(Code::Load, a);
+            let (load, code, operand) = match held == Some(b) && a != b {
+                true => (None, with_second, a as u8),
+                false => {
+                    let code = with_both.filter(|_| a == b).unwrap_or(with_first);
+                    ((held != Some(a)).then_some(a as u8), code, b as u8)
                 }
-                emit(with_both.filter(|_| a == b).unwrap_or(with_first), b);
-            }
+            };
             let value = first + index;
             let loads = |(distance, later): (usize, &Step)| match distance {
                 0 => {
@@ -98,9 +104,9 @@ impl Program {
                 }
                 _ => later.inputs.contains(&value),
             };
-            if leaves(value) || steps[index + 1..].iter().enumerate().any(loads) {
-                emit(Code::Store, value);
-            }
+            let is_kept = leaves(value) || steps[index + 1..].iter().enumerate().any(loads);
+            let store = is_kept.then_some(value as u8);
+            instructions.push(Instruction { load, code, operand, store });
         }
         let machine: Machine = with_real!(dtype, T => with_level!(target, L => machine::<T, L>));
         Self { instructions, machine }
@@ -116,7 +122,7 @@ impl Program {
     }
 }
 
-unsafe fn machine<T: Real, L: Level>(instructions: &[(Code, u8)], values: &Values, len: usize) {
+unsafe fn machine<T: Real, L: Level>(instructions: &[Instruction], values: &Values, len: usize) {
     // SAFETY: the contract of `Program::run`.
     let level = unsafe { L::assume() };
     level.enter(
@@ -132,7 +138,7 @@ unsafe fn machine<T: Real, L: Level>(instructions: &[(Code, u8)], values: &Value
                     }
                 )+};
             }
-            tiles_of!(VECTORS, 3, 1);
+            tiles_of!(VECTORS, 4, 1);
             if at < len {
                 let mask = Some(T::Vector::<L>::mask(level, len - at));
                 // SAFETY: the mask covers the elements that are left.
@@ -146,7 +152,7 @@ unsafe fn machine<T: Real, L: Level>(instructions: &[(Code, u8)], values: &Value
 #[allow(clippy::needless_range_loop, reason = "constant bounds keep the tile in registers")]
 unsafe fn tile<T: Real, L: Level, const N: usize>(
     level: L,
-    instructions: &[(Code, u8)],
+    instructions: &[Instruction],
     values: &Values,
     at: usize,
     mask: Option<<T::Vector<L> as Vector<T, L>>::Mask>,
@@ -154,10 +160,21 @@ unsafe fn tile<T: Real, L: Level, const N: usize>(
     let lanes = T::Vector::<L>::LANES;
     let minus_one = T::Vector::<L>::splat(level, -T::ONE);
     let mut held = [minus_one; N];
-    for &(code, value) in instructions {
-        // SAFETY: a chain has no more values than `Values` has places.
-        let memory =
-            unsafe { values.get_unchecked(usize::from(value)) }.cast::<T>().wrapping_add(at);
+    macro_rules! place {
+        ($value:expr) => {
+            // SAFETY: a chain has no more values than `Values` has places.
+            unsafe { values.get_unchecked(usize::from($value)) }.cast::<T>().wrapping_add(at)
+        };
+    }
+    for &Instruction { load, code, operand, store } in instructions {
+        if let Some(value) = load {
+            let memory = place!(value);
+            for i in 0..N {
+                // SAFETY: the contract of `Program::run`.
+                held[i] = unsafe { T::Vector::<L>::load(level, memory.add(i * lanes), mask) };
+            }
+        }
+        let memory = place!(operand);
         macro_rules! each {
             (|$a:ident $(, $x:ident)?| $new:expr) => {
                 for i in 0..N {
@@ -169,7 +186,6 @@ unsafe fn tile<T: Real, L: Level, const N: usize>(
             };
         }
         match code {
-            Code::Load => each!(|_a, x| x),
             Code::Add => each!(|a, x| a + x),
             Code::Mul => each!(|a, x| a * x),
             Code::Sub => each!(|a, x| a - x),
@@ -181,13 +197,14 @@ unsafe fn tile<T: Real, L: Level, const N: usize>(
             Code::Square => each!(|a| a * a),
             Code::Double => each!(|a| a + a),
             Code::Neg => each!(|a| a * minus_one),
-            Code::Relu => each!(|a| a.gated(a)),
+            Code::Relu => each!(|a| a.relu()),
             Code::Sqrt => each!(|a| a.sqrt()),
-            Code::Store => {
-                for i in 0..N {
-                    // SAFETY: the contract of `Program::run`.
-                    unsafe { held[i].store(memory.add(i * lanes), mask) };
-                }
+        }
+        if let Some(value) = store {
+            let memory = place!(value);
+            for i in 0..N {
+                // SAFETY: the contract of `Program::run`.
+                unsafe { held[i].store(memory.add(i * lanes), mask) };
             }
         }
     }

@@ -15,7 +15,8 @@ use crate::error::Result;
 use crate::ops::{Fused, Map, Step};
 use crate::tensor::{DType, Layout, Type, with_element};
 
-const REGISTER_BYTES: usize = 2048;
+/// Whole tiles of [`arithmetic::VECTORS`], for every width of vector.
+const REGISTER_BYTES: usize = 3072;
 /// From this size on, an input that lies across the output is worth a transposing copy of its own.
 const TRANSPOSE_FROM: usize = 4096;
 
@@ -272,8 +273,9 @@ impl Kernel for Chain {
             // SAFETY: the caller's contract, and the stack has every register.
             let run = |registers| unsafe { self.run_blocks(operands, blocks, registers) };
             // A large frame costs a touch of each of its pages.
-            match self.registers.len() {
-                ..=8 => with_stack::<{ 8 * REGISTER_BYTES }>(run),
+            match self.registers.iter().max() {
+                None | Some(..4) => with_stack::<{ 4 * REGISTER_BYTES }>(run),
+                Some(..12) => with_stack::<{ 12 * REGISTER_BYTES }>(run),
                 _ => with_stack::<{ Fused::MAX_VALUES * REGISTER_BYTES }>(run),
             }
         });

@@ -22,7 +22,12 @@ const STAGE_BYTES: usize = 16 << 10;
 /// The bytes of A that a block may pass over once for each panel, from the L2 cache.
 const A_BLOCK_BYTES: usize = 192 << 10;
 /// With this many rows, packing a panel that the L1 cache would not hold as it lies pays for itself.
-const ROWS_TO_PACK: usize = 24;
+/// With fewer, Zen 3 does better to feed the tiles from its L2 cache.
+const ROWS_TO_PACK: usize = 96;
+/// Rows of B that are a multiple of this apart crowd into few sets of the L2 cache too.
+const CROWDED_BYTES: usize = 2048;
+/// The bytes that the rows of a panel may span as they lie, for the TLB to hold their pages.
+const PAGES_BYTES: usize = 160 << 10;
 /// The cycles for transposing four bytes.
 const TRANSPOSE: f64 = 0.3;
 
@@ -35,7 +40,7 @@ pub(super) fn cycles<T: Real>(product: &Product, tiles: &Tiles<T>) -> f64 {
     let &Product { rows, depth, columns, .. } = product;
     let vectors = columns.div_ceil(tiles.lanes);
     // Two multiply-adds a cycle, unless too few accumulators wait for one another.
-    let accumulators = (rows.min(8) * vectors.min(tiles.vectors)) as f64;
+    let accumulators = (rows.min(8) * vectors.min(tiles.for_rows(rows).vectors)) as f64;
     let each = (4.0 / accumulators).max(if vectors == 1 { 0.6 } else { 0.5 });
     let transposing = |shape: [usize; 2]| {
         let in_registers = shape[0].min(shape[1]) * size_of::<T>() >= 32;
@@ -70,13 +75,17 @@ pub(super) struct Tiled<T> {
 impl<T: Real> Tiled<T> {
     pub fn new(product: Product, tiles: Tiles<T>, target: Target) -> Self {
         let (&Product { rows, depth, columns, .. }, size) = (&product, size_of::<T>());
+        let tiles = tiles.for_rows(rows);
         let wanted = task_count(cycles(&product, &tiles) as usize);
         let line_bytes = (product.b.strides[0] * size).max(1);
         let lies_well = depth * line_bytes <= PACK_BYTES || line_bytes <= tiles.widest() * size;
-        let packs = product.b.strides[1] != 1 || !lies_well && rows >= ROWS_TO_PACK;
+        let is_crowded = line_bytes.is_multiple_of(CROWDED_BYTES);
+        let pays = rows >= if is_crowded { ROWS_TO_PACK / 4 } else { ROWS_TO_PACK };
+        let packs = product.b.strides[1] != 1 || !lies_well && pays;
         let pass = match packs {
             true => PACK_BYTES / size / tiles.widest(),
-            false => (PACK_BYTES / line_bytes).max(16),
+            false if rows <= 4 || is_crowded => (PACK_BYTES / line_bytes).max(16),
+            false => (PACK_BYTES / line_bytes).max((PAGES_BYTES / line_bytes).clamp(32, 128)),
         };
         // A deep product with a small result is cut along its depth, so that each thread keeps to
         // its own rows of the large factor.
