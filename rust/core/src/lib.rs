@@ -59,7 +59,3 @@ pub use tensor::{
     Array, DType, Dims, Element, MAX_ELEMENTS, MAX_RANK, PoolStats, Scalar, Shape, Tensor, Type,
     Value, pool_stats, resolve_axis,
 };
-
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|x| x.parse().ok()).unwrap_or(default)
-}

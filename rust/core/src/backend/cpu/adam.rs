@@ -1,10 +1,11 @@
 //! The Adam update, in one pass over a parameter, its gradient and its two moments.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 
 use super::simd::{Level, Real, Vector, token, with_level, with_real};
-use super::tasks::Cuts;
+use super::tasks::{Cuts, passing_over};
 use super::{Address, FlushSubnormals, Kernel, Request};
 use crate::error::Result;
 use crate::ops::Adam;
@@ -22,10 +23,22 @@ pub(super) fn select(op: Adam, request: &mut Request) -> Box<dyn Kernel> {
         request.require(index, &layout);
     }
     request.outputs[..3].iter_mut().for_each(|output| output.layout = layout.clone());
-    let tasks = Cuts::for_work(layout.numel(), 64, layout.numel() * dtype.size() * 3 / 8);
+    let tasks = Cuts::for_work(layout.numel(), 64, passing_over(layout.numel() * dtype.size()));
     with_real!(dtype, T => with_level!(request.target, L => {
         Box::new(Update::<T, L> { level: token!(L), op, tasks, _element: PhantomData })
     }))
+}
+
+/// The corrections of the two moments. All parameters of a step usually share them, and the powers
+/// take as long as the update of a small one.
+fn biases(key @ [beta1, beta2, steps]: [f64; 3]) -> [f64; 2] {
+    thread_local! {
+        static LAST: Cell<([f64; 3], [f64; 2])> = const { Cell::new(([f64::NAN; 3], [0.0; 2])) };
+    }
+    if LAST.get().0 != key {
+        LAST.set((key, [beta1, beta2].map(|beta| 1.0 - beta.powf(steps + 1.0))));
+    }
+    LAST.get().1
 }
 
 impl<T: Real, L: Level> Kernel for Update<T, L> {
@@ -37,7 +50,7 @@ impl<T: Real, L: Level> Kernel for Update<T, L> {
             *operands[13].at(0) = numbers[0] + 1.0;
             numbers
         };
-        let [bias1, bias2] = [beta1, beta2].map(|beta| 1.0 - beta.powf(steps + 1.0));
+        let [bias1, bias2] = biases([beta1, beta2, steps]);
         let (shrink, pull) = if self.op.decoupled { (1.0 - lr * decay, 0.0) } else { (1.0, decay) };
         let sign = if self.op.maximize { -1.0 } else { 1.0 };
         let constants = [

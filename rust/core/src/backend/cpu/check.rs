@@ -5,7 +5,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::simd::{Level, Real, token, with_level, with_real};
-use super::tasks::{Cuts, MAX_TASKS};
+use super::tasks::{Cuts, MAX_TASKS, passing_over};
 use super::{Address, Kernel, Request, runs, threads};
 use crate::error::{Result, bail, ensure};
 use crate::ops::{CheckFinite, CheckIndex, CountLabels, Require};
@@ -21,7 +21,7 @@ pub(super) fn select(op: &CheckFinite, request: &mut Request) -> Box<dyn Kernel>
     (0..request.inputs.len()).for_each(|index| request.require_dense(index));
     let describe = |input: &super::Operand| {
         let len = input.layout.numel();
-        (input.dtype, Cuts::for_work(len, 64, len * input.dtype.size() / 16))
+        (input.dtype, Cuts::for_work(len, 64, passing_over(len * input.dtype.size())))
     };
     let inputs = request.inputs.iter().map(describe).collect();
     with_level!(request.target, L => Box::new(Check { level: token!(L), op: op.clone(), inputs }))

@@ -93,10 +93,8 @@ impl<T> Kernel for Copier<T> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         self.tasks.run(|blocks| {
             for block in blocks {
-                let columns = self.columns.piece(block % self.columns.count);
-                let band = block / self.columns.count;
-                let (rows, index) =
-                    (self.rows.piece(band % self.rows.count), band / self.rows.count);
+                let (columns, band) = self.columns.split(block);
+                let (rows, index) = self.rows.split(band);
                 let [from, to] = [(&self.from, 0), (&self.to, 1)].map(|(stack, operand)| {
                     stack.matrix(operands[operand], index).from(rows.start, columns.start)
                 });

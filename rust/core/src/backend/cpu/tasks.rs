@@ -22,8 +22,14 @@ thread_local! {
 /// The tasks for work of about this many cycles: a power of two, so that neighbouring instructions
 /// cut their rows at the same places.
 pub(crate) fn task_count(cycles: usize) -> usize {
-    let count = (cycles / crate::knob("RG_GRAIN", GRAIN)).min(FEW).max(cycles / COARSE_GRAIN);
+    let count = (cycles / GRAIN).min(FEW).max(cycles / COARSE_GRAIN);
     1 << count.clamp(1, MOST.get()).ilog2()
+}
+
+/// The cycles to count for a pass over this much memory. All kernels that meet a weight thus begin
+/// to share it out at one size, and its halves stay with their cores from one kernel to the next.
+pub(super) fn passing_over(bytes: usize) -> usize {
+    bytes / 6
 }
 
 /// Makes the kernels that `choose` chooses keep to one task, because they will run inside one.
@@ -58,7 +64,11 @@ impl Cuts {
     }
 
     /// The fewest pieces that are no longer than `longest`, which is at least one unit.
+    #[inline]
     pub fn at_most(extent: usize, unit: usize, longest: usize) -> Self {
+        if extent + unit <= longest {
+            return Self { extent, unit, count: 1 };
+        }
         Self::new(extent, unit, extent.div_ceil(unit).div_ceil(longest / unit))
     }
 
@@ -74,6 +84,15 @@ impl Cuts {
         let units = self.extent.div_ceil(self.unit);
         let bound = |index: usize| (index * units / self.count * self.unit).min(self.extent);
         bound(index)..bound(index + 1)
+    }
+
+    /// For a number that runs over these pieces fastest: its piece, and the number that is left.
+    #[inline]
+    pub fn split(self, index: usize) -> (Range<usize>, usize) {
+        match self.count {
+            1 => (0..self.extent, index),
+            count => (self.piece(index % count), index / count),
+        }
     }
 
     pub fn pieces(self) -> impl Iterator<Item = Range<usize>> {

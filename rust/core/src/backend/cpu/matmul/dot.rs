@@ -38,7 +38,7 @@ pub(super) struct Dot<T> {
 
 impl<T: Real> Dot<T> {
     pub fn new(product: Product, cycles: f64, target: Target) -> Self {
-        let (matrices, cycles) = (product.matrices(), cycles as usize);
+        let (matrices, cycles) = (product.matrices(), product.shared_as::<T>(cycles));
         let columns = Cuts::for_work(product.columns, 4 * COLUMNS, cycles / matrices);
         let tasks = Cuts::for_work(matrices * columns.count, 1, cycles);
         Self { product, columns, tasks, kernel: with_level!(target, L => block::<T, L>) }
@@ -52,8 +52,7 @@ impl<T: Real> Kernel for Dot<T> {
         let [a, b] = p.factors(operands);
         self.tasks.run(|pieces| {
             for piece in pieces {
-                let matrix = piece / self.columns.count;
-                let columns = self.columns.piece(piece % self.columns.count);
+                let (columns, matrix) = self.columns.split(piece);
                 let b = p.b.matrix(b, matrix).from(0, columns.start);
                 let c = p.c.matrix(result, matrix).from(0, columns.start);
                 // SAFETY: the block lies within the operands, and no other task has these columns.

@@ -7,6 +7,7 @@ use crate::backend::cpu::Address;
 use crate::backend::cpu::copy::Stack;
 use crate::backend::cpu::finish::Finish;
 use crate::backend::cpu::simd::Real;
+use crate::backend::cpu::tasks::passing_over;
 use crate::ops::{Epilogue, Matmul};
 use crate::tensor::{Layout, Shape};
 
@@ -68,6 +69,13 @@ impl Product {
 
     pub fn matrices(&self) -> usize {
         self.c.outer.numel()
+    }
+
+    /// The cycles by which to count its tasks, given those of its arithmetic.
+    pub fn shared_as<T>(&self, cycles: f64) -> usize {
+        let Self { rows, depth, columns, .. } = *self;
+        let largest = (rows * depth).max(depth * columns).max(rows * columns);
+        (cycles as usize).max(passing_over(largest * size_of::<T>()))
     }
 
     /// The addresses of A and B.

@@ -76,7 +76,7 @@ impl<T: Real> Tiled<T> {
     pub fn new(product: Product, tiles: Tiles<T>, target: Target) -> Self {
         let (&Product { rows, depth, columns, .. }, size) = (&product, size_of::<T>());
         let tiles = tiles.for_rows(rows);
-        let wanted = task_count(cycles(&product, &tiles) as usize);
+        let wanted = task_count(product.shared_as::<T>(cycles(&product, &tiles)));
         let line_bytes = (product.b.strides[0] * size).max(1);
         let lies_well = depth * line_bytes <= PACK_BYTES || line_bytes <= tiles.widest() * size;
         let is_crowded = line_bytes.is_multiple_of(CROWDED_BYTES);
@@ -90,7 +90,7 @@ impl<T: Real> Tiled<T> {
         // A deep product with a small result is cut along its depth, so that each thread keeps to
         // its own rows of the large factor.
         let is_deep = product.matrices() == 1 && depth >= 2 * rows.max(columns);
-        let parts = if is_deep { wanted.min(task_count(depth * 32)).min(8) } else { 1 };
+        let parts = if is_deep { wanted.min(1 << (depth / 96).max(1).ilog2()).min(8) } else { 1 };
         let parts = Cuts::new(depth, 8, parts);
 
         let (row_unit, column_unit) = (if rows >= 96 { 24 } else { 4 }, tiles.width());
@@ -183,9 +183,8 @@ impl<T: Real> Tiled<T> {
     unsafe fn run_block(&self, operands: &[Address], index: usize, stack: *mut u8) {
         let p = &self.product;
         let (finish, result, scratch) = Finish::<T>::bind(p.epilogue, operands);
-        let columns = self.columns.piece(index % self.columns.count);
-        let band = index / self.columns.count;
-        let (rows, layer) = (self.rows.piece(band % self.rows.count), band / self.rows.count);
+        let (columns, band) = self.columns.split(index);
+        let (rows, layer) = self.rows.split(band);
         let (matrix, part) = if self.parts.count > 1 { (0, layer) } else { (layer, 0) };
         let [a, b] = p.factors(operands);
         let a = p.a.matrix(a, matrix).from(rows.start, 0);
