@@ -25,6 +25,8 @@ class Product:
     heads: int = 1
     # Whether all heads go in one call.
     batched: bool = False
+    # Whether replaygrad gets them as separate pairs, in `matmul_batch`, and not stacked.
+    as_pairs: bool = False
 
     def flops(self) -> int:
         """The floating-point operations of all heads."""
@@ -60,7 +62,10 @@ PRODUCTS = {
     **{f"rows-{rows}": Product("Q projection", rows, 2560, 2560) for rows in (1, 12, 24, 48)},
     "scores": Product("Q·Kᵀ", 6, 256, 6),
     "heads-serial": Product("Q·Kᵀ, ten heads in ten calls", 6, 256, 6, heads=10),
-    "heads-batched": Product("Q·Kᵀ, ten heads in one call", 6, 256, 6, heads=10, batched=True),
+    "heads-batched": Product("Q·Kᵀ, ten heads stacked", 6, 256, 6, heads=10, batched=True),
+    "heads-pairs": Product(
+        "Q·Kᵀ, ten pairs in `matmul_batch`", 6, 256, 6, heads=10, batched=True, as_pairs=True
+    ),
     "values": Product("scores·V", 6, 6, 256, transposed=False),
     "square": Product("square", 1024, 1024, 1024),
 }

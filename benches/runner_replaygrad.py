@@ -72,7 +72,7 @@ def prepare_inference(entry: Entry, threads: int) -> Predict:
 def prepare_product(product: Product, threads: int) -> multiplication.Multiply:
     """Returns an eager call of the product."""
     rg.set_num_threads(threads)
-    if not product.batched:
+    if not product.as_pairs:
         return multiplication.bind(product, rg.from_numpy, multiplication.operation(product))
     heads = multiplication.head_operands(product, rg.from_numpy)
     if product.transposed:

@@ -39,8 +39,8 @@ def matmul(bench: Bench) -> Section:
         "A speed-up is over the fastest peer, and one under 1 is a loss. The last three columns",
         "are replaygrad's, and count each operand and the result once. The same threads read a",
         f"buffer of 2 GiB at {bandwidth:.1f} GB/s at best. Operands that fit in a cache, as the",
-        "26 MB matrix of the projections can, may be read faster than that. For ten heads in one",
-        "call, replaygrad gets ten pairs in `rg.matmul_batch` and the peers get stacked arrays.",
+        "26 MB matrix of the projections can, may be read faster than that. Against ten pairs in",
+        "`rg.matmul_batch`, which may differ in shape, the peers get stacked arrays.",
         *notes,
     )
     return Section(

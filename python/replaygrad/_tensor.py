@@ -103,7 +103,7 @@ class Tensor(_core.TensorBase):
     @property
     def T(self) -> Tensor:
         """A view with the dimensions reversed."""
-        return self._permute(range(self.ndim - 1, -1, -1))
+        return self._permute(range(len(self._shape) - 1, -1, -1))
 
     @property
     def mT(self) -> Tensor:

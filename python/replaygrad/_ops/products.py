@@ -33,9 +33,17 @@ def _factor(given: TensorLike, converted: Tensor) -> TensorLike:
     return given if given is not converted and is_bare(given) else converted
 
 
+def _are_ready(a: object, b: object) -> bool:
+    """Whether the engine takes both factors as they are."""
+    tensor = _core.TensorBase
+    return isinstance(a, tensor) and isinstance(b, tensor) and a._dtype != int64._code
+
+
 def matmul(input: TensorLike, other: TensorLike) -> Tensor:
     """Multiplies (..., m, k) by (..., k, n). Leading dimensions broadcast, and either factor may
     be a vector. A transposed factor is never copied whole."""
+    if _are_ready(input, other):
+        return _core.matmul(input, other)
     first, second = operand(input), operand(other)
     if first.dtype is second.dtype is int64:
         return _integer_product(first, second)
@@ -50,13 +58,16 @@ def matmul_batch(pairs: Iterable[tuple[TensorLike, TensorLike]]) -> list[Tensor]
     integers: dict[int, Tensor] = {}
     floats: list[tuple[TensorLike, TensorLike]] = []
     for index, pair in enumerate(pairs):
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
+        if not isinstance(pair, (tuple, list)) or len(pair) != 2:
             size = f" of {len(pair)}" if isinstance(pair, tuple | list) else ""
             raise TypeError(
                 f"matmul_batch: item {index} is a {type(pair).__name__}{size}, not a pair; "
                 "pass [(a, b), ...]"
             )
         a, b = pair
+        if _are_ready(a, b):
+            floats.append((a, b))
+            continue
         first, second = operand(a), operand(b)
         if first.dtype is second.dtype is int64:
             integers[index] = _integer_product(first, second)

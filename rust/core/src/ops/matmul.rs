@@ -86,7 +86,7 @@ impl Factors {
             Tuple(b)
         );
         let (outer, depth) = (&a[..a.len() - 1], a[a.len() - 1]);
-        if b.len() <= 2 {
+        if b.len() <= 2 && [a.len(), b.len()] != [2, 2] {
             // All the rows meet one matrix, so they make one product.
             return Ok(Self {
                 a: first.reshape(&[outer.iter().product(), depth])?,

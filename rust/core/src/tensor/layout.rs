@@ -1,12 +1,20 @@
 //! Where each element lies in a buffer: shape, strides and offset, all counted in elements.
 
+use super::shape::copied;
 use super::{Dims, Shape};
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Layout {
     pub shape: Shape,
     pub strides: Dims,
     pub offset: usize,
+}
+
+impl Clone for Layout {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { shape: copied(&self.shape), strides: copied(&self.strides), offset: self.offset }
+    }
 }
 
 impl Layout {

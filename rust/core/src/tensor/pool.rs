@@ -13,8 +13,9 @@ use crate::sync::lock;
 
 /// The most bytes that the pool keeps idle.
 const CAPACITY: usize = 256 << 20;
-/// Blocks of this size or more ask Linux for huge pages, which take an eighth of the time to fault
-/// in, and stream a quarter faster in a virtual machine.
+/// Blocks of this size or more ask Linux for huge pages, which stream a quarter faster in a virtual
+/// machine. Smaller ones gain little, and the first touch of a huge page can take milliseconds.
+const HUGE_FROM: usize = 16 << 20;
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Counters of the buffer pool, since the process began.
@@ -84,7 +85,7 @@ pub(super) fn take(bytes: usize) -> Result<Block> {
     }
     pool.stats.allocations += 1;
     let allocate = || {
-        let is_huge = cfg!(target_os = "linux") && size >= HUGE_PAGE;
+        let is_huge = cfg!(target_os = "linux") && size >= HUGE_FROM;
         let alignment = if is_huge { HUGE_PAGE } else { ALIGNMENT };
         let layout = alloc::Layout::from_size_align(size, alignment).ok()?;
         // SAFETY: the size is not zero.

@@ -17,11 +17,29 @@ pub type Dims = SmallVec<[usize; 4]>;
 /// The extent of each axis.
 pub type Shape = Dims;
 
+/// A clone. That of `SmallVec` goes element by element, which shows in the time of an eager op.
+#[inline]
+pub(super) fn copied(dims: &[usize]) -> Dims {
+    match dims.len() {
+        len @ ..=4 => {
+            Dims::from_buf_and_len(std::array::from_fn(|i| dims.get(i).copied().unwrap_or(0)), len)
+        }
+        _ => Dims::from_slice(dims),
+    }
+}
+
 /// All that a graph knows of a value: its dtype and shape.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Type {
     pub(crate) dtype: DType,
     pub(crate) shape: Shape,
+}
+
+impl Clone for Type {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { dtype: self.dtype, shape: copied(&self.shape) }
+    }
 }
 
 impl Type {
