@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from .. import _core
+
+_T = TypeVar("_T")
 
 if TYPE_CHECKING:
     from .recording import Recording

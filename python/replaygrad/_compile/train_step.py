@@ -10,11 +10,13 @@ import numpy as np
 from .. import _core
 from .._convert import is_bare, plain_array
 from .._ops import tensor
+from .._phases import in_phase
 from .._tensor import Tensor
 from ..autograd import enable_grad
 from ..nn import Module
 from ..nn.utils import clip_grad_norm_
 from ..optim import Optimizer
+from . import context
 from .function import Compiled
 
 
@@ -44,7 +46,7 @@ def _train(
     if loss.numel() != 1:
         raise ValueError(f"the loss must be one number, not of shape {loss._shape}; take its mean")
     loss.backward()
-    _core.call_in_phase("optimizer", _check, model, optimizer, loss, buffers)
+    context.unfollowed(lambda: _check(model, optimizer, loss, buffers))
     if clip_norm is not None:
         clip_grad_norm_(_trained(optimizer), clip_norm)
     optimizer.step()
@@ -55,6 +57,7 @@ def _trained(optimizer: Optimizer) -> list[Tensor]:
     return [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
 
 
+@in_phase("optimizer")
 def _check(
     model: Module, optimizer: Optimizer, loss: Tensor, buffers: list[tuple[str, Tensor, int]]
 ) -> None:

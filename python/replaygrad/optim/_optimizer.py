@@ -101,11 +101,17 @@ class Optimizer(context.Watched):
         """Updates the parameters that have a gradient. A `closure` is called first, to compute
         the gradients, and its result is returned."""
         loss = None if closure is None else _core.call_in_phase("forward", enable_grad()(closure))
+        if type(self).__module__.startswith("replaygrad."):
+            context.unfollowed(self._update_groups)
+        else:
+            self._update_groups()
+        return loss
+
+    @in_phase("optimizer")
+    def _update_groups(self) -> None:
         with no_grad():
             for group in self.param_groups:
-                trained = [p for p in group["params"] if p.grad is not None]
-                _core.call_in_phase("optimizer", self._update, group, trained)
-        return loss
+                self._update(group, [p for p in group["params"] if p.grad is not None])
 
     def _update(self, group: dict[str, Any], parameters: list[Tensor]) -> None:
         raise NotImplementedError(f"{type(self).__name__} must define step")

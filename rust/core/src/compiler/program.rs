@@ -168,7 +168,16 @@ impl Program {
         let constant = |slot: &Slot| {
             if let Home::Constant(array) = &slot.home { Some(array.clone()) } else { None }
         };
+        let (mut local_bytes, mut local_threads) = (0, 0);
+        for call in &calls {
+            if let Action::Pipeline(pipeline) = &call.action {
+                local_bytes = pipeline.local_bytes.max(local_bytes);
+                local_threads = pipeline.tasks.max(local_threads);
+            }
+        }
         Plan {
+            local_bytes,
+            local_threads,
             instructions: calls.into_iter().map(instruction).collect(),
             outputs: outputs.into_iter().map(delivery).collect(),
             constants: buffers.iter().filter_map(constant).collect(),

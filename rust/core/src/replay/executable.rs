@@ -5,9 +5,10 @@ use std::sync::{Arc, Mutex, RwLockReadGuard, RwLockWriteGuard};
 
 use smallvec::SmallVec;
 
+use super::Locals;
 use super::plan::{Frame, Plan, PlanStats};
 use crate::autodiff::{Barrier, Edge};
-use crate::backend::cpu::Address;
+use crate::backend::cpu::{Address, thread_count};
 use crate::capture::{Argument, Effect, Interface, NewGrad, Source};
 use crate::compiler;
 use crate::error::{Result, ensure};
@@ -31,7 +32,9 @@ pub struct Workspace(Mutex<Memory>);
 
 #[derive(Default)]
 struct Memory {
+    /// The plan's arena, and then the locals of so many threads.
     arena: Option<Arc<Buffer>>,
+    threads: usize,
     /// A buffer for each output. A commit swaps it with the one that it replaces, so that a step
     /// allocates nothing, and the old state stays whole until the step has succeeded.
     spares: Vec<Option<Arc<Buffer>>>,
@@ -137,9 +140,11 @@ impl Executable {
 
     /// Finds memory for all but the captured storages.
     fn bind(&self, memory: &mut Memory, arguments: &[Argument<'_>]) -> Result<()> {
-        if memory.arena.as_ref().is_none_or(|arena| arena.len() < self.plan.arena.bytes) {
+        memory.threads = thread_count()?.min(self.plan.local_threads);
+        let bytes = self.plan.arena.bytes + memory.threads * self.plan.local_bytes;
+        if memory.arena.as_ref().is_none_or(|arena| arena.len() < bytes) {
             memory.arena = None;
-            memory.arena = Some(Buffer::unfilled(self.plan.arena.bytes)?);
+            memory.arena = Some(Buffer::unfilled(bytes)?);
         }
         memory.spares.resize(memory.spares.len().max(self.plan.outputs.len()), None);
         memory.frame.outputs.clear();
@@ -200,9 +205,11 @@ impl Executable {
             // SAFETY: the arena is ours. As floats these bytes are NaN, which tests notice.
             unsafe { arena.start().write_bytes(0xff, arena.len()) };
         }
+        let start = Address(arena.start().wrapping_add(self.plan.arena.bytes));
+        let locals = Locals { start, threads: memory.threads, bytes: self.plan.local_bytes };
         // SAFETY: `bind` checked each input's type and layout, and a storage never changes either.
         // The arena, the spares and each storage that is written in place are ours alone.
-        unsafe { self.plan.run(Address(arena.start()), &mut memory.frame)? };
+        unsafe { self.plan.run(Address(arena.start()), locals, &mut memory.frame)? };
         for (state, held) in captured.iter().zip(&mut locks) {
             let Some(output) = state.output else { continue };
             if !self.plan.outputs[output].in_place {

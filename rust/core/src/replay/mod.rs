@@ -6,6 +6,6 @@ mod plan;
 mod print;
 
 pub use executable::{Executable, Results, Workspace};
-pub(crate) use pipeline::{Advance, Pipeline};
+pub(crate) use pipeline::{Advance, Locals, Pipeline};
 pub use plan::PlanStats;
 pub(crate) use plan::{Action, ArenaUsage, Delivery, Instruction, Place, Plan};

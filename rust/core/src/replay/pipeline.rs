@@ -21,7 +21,7 @@ pub(crate) enum Advance {
 
 pub(crate) struct Pipeline {
     /// The instructions of a slab, and then those of the last slab if it is shorter. Their inputs
-    /// are the pipeline's operands, and their arena is the thread's part of its scratch.
+    /// are the pipeline's operands, and their arena is the thread's part of [`Locals`].
     pub bodies: Vec<Vec<Instruction>>,
     pub advances: Vec<Advance>,
     /// For each output, the inputs whose memory it may take.
@@ -32,31 +32,42 @@ pub(crate) struct Pipeline {
     pub local_bytes: usize,
 }
 
+/// The memory in which threads keep the temporaries of their slabs. All pipelines share it.
+#[derive(Clone, Copy)]
+pub(crate) struct Locals {
+    pub start: Address,
+    /// The threads that have a part, and the bytes of each.
+    pub threads: usize,
+    pub bytes: usize,
+}
+
 impl Pipeline {
     /// The most operands of an instruction in a pipeline, with its scratch.
     pub const MAX_OPERANDS: usize = 48;
 
     /// # Safety
-    /// As for [`crate::backend::cpu::Kernel::run`], with `local_bytes` of scratch for each task.
-    pub unsafe fn run(&self, operands: &[Address]) {
+    /// As for [`crate::backend::cpu::Kernel::run`], and `locals` must be ours, with at least
+    /// `local_bytes` for each thread.
+    pub unsafe fn run(&self, operands: &[Address], locals: Locals) {
         // SAFETY: the caller's contract.
-        threads::run(self.tasks, &|task| unsafe { self.run_task(operands, task, |_| {}) });
+        let run = |task| unsafe { self.run_task(operands, locals, task, |_| {}) };
+        threads::run_on(locals.threads, self.tasks, &run);
     }
 
     /// As [`Pipeline::run`]. The profile gets the time of the whole, divided among the instructions
     /// as the time of the threads was.
-    pub unsafe fn run_profiled(&self, operands: &[Address]) {
+    pub unsafe fn run_profiled(&self, operands: &[Address], locals: Locals) {
         let body = &self.bodies[0];
         let spent = Mutex::new(vec![Duration::ZERO; body.len()]);
         let mut start = Instant::now();
-        threads::run(self.tasks, &|task| {
+        threads::run_on(locals.threads, self.tasks, &|task| {
             let (mut own, mut last) = (vec![Duration::ZERO; body.len()], Instant::now());
             let note = |index: usize| {
                 let now = Instant::now();
                 own[index] += now - std::mem::replace(&mut last, now);
             };
             // SAFETY: the caller's contract.
-            unsafe { self.run_task(operands, task, note) };
+            unsafe { self.run_task(operands, locals, task, note) };
             lock(&spent).iter_mut().zip(own).for_each(|(total, own)| *total += own);
         });
         let (elapsed, spent) = (start.elapsed(), lock(&spent));
@@ -70,10 +81,16 @@ impl Pipeline {
 
     /// # Safety
     /// As for [`Pipeline::run`].
-    unsafe fn run_task(&self, operands: &[Address], task: usize, mut after: impl FnMut(usize)) {
+    unsafe fn run_task(
+        &self,
+        operands: &[Address],
+        locals: Locals,
+        task: usize,
+        mut after: impl FnMut(usize),
+    ) {
         let shifted = |base: Address, bytes: usize| Address(base.0.wrapping_add(bytes));
-        assert!(threads::lane() < self.tasks);
-        let local = shifted(operands[self.advances.len()], threads::lane() * self.local_bytes);
+        assert!(threads::lane() < locals.threads);
+        let local = shifted(locals.start, threads::lane() * locals.bytes);
         for (&operand, &advance) in operands.iter().zip(&self.advances) {
             if let (Advance::PerTask(bytes), true) = (advance, self.tasks < self.slabs) {
                 // SAFETY: the operand has this many bytes for each task.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Pipeline;
+use super::{Locals, Pipeline};
 use crate::backend::cpu::{Address, FlushSubnormals, Kernel};
 use crate::error::Result;
 use crate::profile::{self, Phase, Work};
@@ -77,6 +77,9 @@ pub(crate) struct Plan {
     /// Keeps the memory of each [`Place::Constant`] alive.
     pub constants: Vec<Array>,
     pub arena: ArenaUsage,
+    /// The most bytes that a thread needs in any pipeline, and the most tasks of any.
+    pub local_bytes: usize,
+    pub local_threads: usize,
 }
 
 /// The memory of one replay. Its vectors keep their capacity from one replay to the next.
@@ -99,7 +102,7 @@ pub struct PlanStats {
     pub buffers: usize,
     /// The bytes that they would take if none shared memory.
     pub unpooled_bytes: usize,
-    /// The bytes that they take.
+    /// The bytes that they take on one thread. Each further one adds those of one slab.
     pub arena_bytes: usize,
     /// The bytes of the constants that the plan holds.
     pub constant_bytes: usize,
@@ -109,9 +112,9 @@ impl Plan {
     /// Runs every instruction, and stops at the first that fails. No input has been written by then.
     ///
     /// # Safety
-    /// The arena and each input and output must be aligned, distinct, and of the plan's size and
+    /// The arena, the locals and each input and output must be aligned, distinct, and of the plan's size and
     /// layout. Only inputs that no output replaces may overlap, or be used by others meanwhile.
-    pub unsafe fn run(&self, arena: Address, frame: &mut Frame) -> Result<()> {
+    pub unsafe fn run(&self, arena: Address, locals: Locals, frame: &mut Frame) -> Result<()> {
         let _flush = FlushSubnormals::begin();
         let Frame { inputs, outputs, operands } = frame;
         let shifted = |base: Address, offset| Address(base.0.wrapping_add(offset));
@@ -138,8 +141,10 @@ impl Plan {
                         );
                     }
                     Action::Kernel(kernel) => kernel.run(operands)?,
-                    Action::Pipeline(pipeline) if is_profiled => pipeline.run_profiled(operands),
-                    Action::Pipeline(pipeline) => pipeline.run(operands),
+                    Action::Pipeline(pipeline) if is_profiled => {
+                        pipeline.run_profiled(operands, locals)
+                    }
+                    Action::Pipeline(pipeline) => pipeline.run(operands, locals),
                 }
             }
         }
@@ -156,7 +161,7 @@ impl Plan {
             allocations: self.arena.temporaries,
             buffers: self.arena.regions,
             unpooled_bytes: self.arena.unpooled_bytes,
-            arena_bytes: self.arena.bytes,
+            arena_bytes: self.arena.bytes + self.local_bytes,
             constant_bytes: self.constants.iter().map(|array| array.buffer().len()).sum(),
         }
     }

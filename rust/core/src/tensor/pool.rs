@@ -84,6 +84,7 @@ pub(super) fn take(bytes: usize) -> Result<Block> {
         return Ok(block);
     }
     pool.stats.allocations += 1;
+    drop(pool);
     let allocate = || {
         let is_huge = cfg!(target_os = "linux") && size >= HUGE_FROM;
         let alignment = if is_huge { HUGE_PAGE } else { ALIGNMENT };
@@ -98,7 +99,7 @@ pub(super) fn take(bytes: usize) -> Result<Block> {
         Some(Block { start, layout })
     };
     let block = allocate().or_else(|| {
-        pool.clear();
+        lock(&POOL).clear();
         allocate()
     });
     block.ok_or_else(|| {

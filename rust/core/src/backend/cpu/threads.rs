@@ -73,7 +73,7 @@ thread_local! {
     static LANE: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Inside a task of a job that no task began: a number below the job's count of tasks, which no
+/// Inside a task of a job that no task began: a number below the job's count of threads, which no
 /// other thread of that job has. It is 0 for the thread that asked for the job.
 pub(crate) fn lane() -> usize {
     LANE.get()
@@ -137,8 +137,12 @@ pub fn set_thread_count(count: usize) -> Result<()> {
 
 /// Calls `task` once with each number below `count`, and returns when all calls have.
 pub(crate) fn run(count: usize, task: &(dyn Fn(usize) + Sync)) {
-    if count > 1
-        && let threads @ 2.. = thread_count().unwrap_or(1)
+    run_on(thread_count().unwrap_or(1), count, task);
+}
+
+/// As [`run`], on at most so many threads.
+pub(crate) fn run_on(threads: usize, count: usize, task: &(dyn Fn(usize) + Sync)) {
+    if count.min(threads) > 1
         // While the pool works for another thread, this one has its own core to use.
         && let Ok(mut workers) = pool().workers.try_lock()
     {

@@ -276,7 +276,7 @@ impl Builder<'_> {
             op: None,
             outputs: inputs.split_off(entry_count),
             inputs,
-            scratch: Some(self.outer.add_buffer(Home::Arena, tasks * local_bytes)),
+            scratch: None,
             can_fail: false,
             work: Arc::new(Work::of(None, &[], &[])),
             phase: Phase::default(),

@@ -109,15 +109,11 @@ pub(super) fn divide(members: &[Member], units: usize) -> Option<Division> {
     let each: usize = members.iter().map(|member| per_slab(&member.call, &member.cut)).sum();
     let alone = members.iter().map(|member| task_count(cycles(&member.call))).max()?;
     let fewest = alone.clamp(2, FEWEST_TASKS);
-    if fewest > units
-        || work < LEAST_WORK
-        || fewest * each > work / 100 * MOST_OVERHEAD
-    {
+    if fewest > units || work < LEAST_WORK || fewest * each > work / 100 * MOST_OVERHEAD {
         return None;
     }
     let affordable = (work / 100 * OVERHEAD / each).max(fewest);
-    let for_cache =
-        footprint(members).div_ceil(SLAB_BYTES).next_power_of_two();
+    let for_cache = footprint(members).div_ceil(SLAB_BYTES).next_power_of_two();
     let slabs = for_cache.max(task_count(work).min(MOST_TASKS)).min(1 << affordable.ilog2());
     let sums = members.iter().filter(|member| member.cut.output.is_none());
     let summed: usize = sums.map(|member| bytes(&member.call.outputs[0])).sum();
