@@ -122,8 +122,9 @@ def test_an_error_ends_the_profile_and_keeps_what_ran_before_it():
     step = training_step(True)
     step(X, Y)
     with pytest.raises(IndexError), rg.profile() as p:
-        step(X, Y + CLASSES)
-    assert p.kinds["matmul"].calls == 2
+        step(rg.tensor(X).exp().numpy(), Y + CLASSES)
+    assert "adam" not in p.kinds
+    assert "exp" in [i.name for i in p.instructions]
     with rg.profile() as empty:
         pass
     assert empty.instructions == []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from .. import _core
@@ -24,6 +25,11 @@ def current() -> Recording:
     """Returns the recording. Call it only while `_core.is_tracing()`."""
     assert active.recording is not None
     return active.recording
+
+
+def unfollowed(call: Callable[[], _T]) -> _T:
+    """Makes a call that runs none of the user's code, without the cost of following it."""
+    return current().frames.unfollowed(call) if _core.is_tracing() else call()
 
 
 class Watched:

@@ -84,6 +84,11 @@ impl Backward<'_> {
         self.grad_of(0).expect("a rule runs only when a gradient has reached it")
     }
 
+    /// Whether the first two inputs are one value, so that the first may take the gradient of both.
+    pub fn has_twin_inputs(&self) -> bool {
+        matches!(&self.entry.inputs[..], [Some(a), Some(b)] if a.is(b) && !a.is_barrier())
+    }
+
     pub fn input_types(&self) -> &[Type] {
         self.input_types
     }

@@ -1,5 +1,6 @@
 //! From a graph to a plan: the passes, then lowering to kernels, then memory.
 
+mod dots;
 mod epilogue;
 mod fuse;
 mod in_place;
@@ -19,7 +20,7 @@ use crate::replay::Plan;
 /// Returns the graph after the passes, and its plan.
 pub(crate) fn compile(mut graph: Graph) -> Result<(Graph, Plan)> {
     // Fusion counts uses, so dead nodes go first. It also moves nodes, so the order is settled last.
-    for pass in [simplify::run, schedule::run, epilogue::run, fuse::run, schedule::run] {
+    for pass in [simplify::run, schedule::run, epilogue::run, dots::run, fuse::run, schedule::run] {
         graph = pass(&graph)?;
     }
     let target = Target::current()?;

@@ -137,11 +137,23 @@ impl Simplifier {
         let is = |index: usize, number: f64| {
             uniform(graph, narrow[index]).is_some_and(|found| found.to_f64() == number)
         };
-        let value = match map {
-            Map::Mul | Map::Div if is(1, 1.0) => narrow[0],
-            Map::Mul if is(0, 1.0) => narrow[1],
-            Map::Add | Map::Sub if is(1, 0.0) => narrow[0],
-            Map::Add if is(0, 0.0) => narrow[1],
+        let positive = narrow.iter().map(|&input| negated(graph, input)).collect::<Vec<_>>();
+        let value = match (map, &positive[..]) {
+            (Map::Add, &[_, Some(b)]) => {
+                self.node(graph, Op::Map(Map::Sub), smallvec![narrow[0], b])?[0]
+            }
+            (Map::Add, &[Some(a), _]) => {
+                self.node(graph, Op::Map(Map::Sub), smallvec![narrow[1], a])?[0]
+            }
+            // The sign moves to a factor that is only one number.
+            (Map::Mul, &[Some(a), _]) if uniform(graph, narrow[1]).is_some() => {
+                let factor = self.node(graph, Op::Map(Map::Neg), smallvec![narrow[1]])?[0];
+                self.node(graph, Op::Map(Map::Mul), smallvec![a, factor])?[0]
+            }
+            (Map::Mul | Map::Div, _) if is(1, 1.0) => narrow[0],
+            (Map::Mul, _) if is(0, 1.0) => narrow[1],
+            (Map::Add | Map::Sub, _) if is(1, 0.0) => narrow[0],
+            (Map::Add, _) if is(0, 0.0) => narrow[1],
             _ => match before_reshape(graph, &narrow) {
                 Some((sources, shape)) => {
                     let value = self.node(graph, Op::Map(map), sources)?[0];

@@ -216,6 +216,9 @@ impl Primitive for Map {
         if *self == Self::Gate {
             return Ok(smallvec![Some(Self::Gate.of(&[g, &cx.input(1)?])?), None]);
         }
+        if *self == Self::Mul && cx.has_twin_inputs() {
+            return Ok(smallvec![Some(g.scale(2.0)?.mul(&x()?)?), None]);
+        }
         cx.each(|input| match (self, input) {
             (Self::Add | Self::Cast(_), _) | (Self::Sub | Self::Remainder, 0) => Ok(g.clone()),
             (Self::Remainder, _) => g.mul(&Self::FloorDiv.of(&[&x()?, &cx.input(1)?])?)?.neg(),

@@ -1,11 +1,11 @@
 //! What only the compiler introduces, after differentiation: chains of elementwise ops as one op,
-//! and the work that a product does before it stores its result.
+//! sums of products, and the work that a product does before it stores its result.
 
 use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::{Map, Primitive, Shared, Types};
+use super::{Fold, Map, Primitive, Reduce, Shared, Types, expect_floats};
 use crate::error::{Result, ensure};
 use crate::tensor::{Type, broadcast_shapes};
 
@@ -76,6 +76,35 @@ impl Primitive for Fused {
             "elementwise: a chain is too long, or mixes shapes"
         );
         Ok(self.outputs.iter().map(|&value| types[value].clone()).collect())
+    }
+}
+
+/// The sum over some axes of the product of two floats of one type.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct SumOfProducts {
+    /// As in [`Reduce`].
+    pub axes: u32,
+}
+
+impl SumOfProducts {
+    pub fn sum(self) -> Reduce {
+        Reduce { fold: Fold::Sum, axes: self.axes }
+    }
+}
+
+impl Primitive for SumOfProducts {
+    fn name(&self) -> &'static str {
+        "sum_of_products"
+    }
+
+    fn flops(&self, inputs: &[Type], _outputs: &[Type]) -> usize {
+        2 * inputs[0].numel()
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        expect_floats(self.name(), inputs)?;
+        ensure!(inputs[0] == inputs[1], Value, "sum_of_products: the factors differ in shape");
+        self.sum().infer(&inputs[..1])
     }
 }
 

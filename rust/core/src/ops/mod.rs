@@ -28,7 +28,7 @@ pub(crate) use conv::{Conv, ConvAxis, ConvShape, Role};
 pub(crate) use custom::Custom;
 pub use custom::{Kept, Rule, attach_rule};
 pub use elementwise::Map;
-pub(crate) use fused::{Activation, Epilogue, Fused, Step};
+pub(crate) use fused::{Activation, Epilogue, Fused, Step, SumOfProducts};
 pub(crate) use index::{Concat, Gather, Scatter};
 pub(crate) use loss::{CountLabels, CrossEntropy, Targets};
 pub use loss::{Reduction, cross_entropy};
@@ -138,6 +138,7 @@ define_ops! {
     Map(Map),
     Fused(Fused),
     Reduce(Reduce),
+    SumOfProducts(SumOfProducts),
     Matmul(Matmul),
     Conv(Conv),
     Softmax(Softmax),

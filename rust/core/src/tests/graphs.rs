@@ -23,7 +23,11 @@ fn extend(rng: &mut Rng, pool: &[Tensor]) -> Result<Option<Tensor>> {
             let options = ConvOptions { padding: [[1, 2]; 2], ..ConvOptions::default() };
             x.conv2d(&y.broadcast_to(&[4, 4, 4, 4])?.scale(0.1)?, None, &options)?
         }
-        8 => x.reduce(Fold::Sum, &[rng.below(shape.len().max(1))], rng.one_in(2))?,
+        8 => if rng.one_in(2) { x.mul(&y)? } else { x }.reduce(
+            Fold::Sum,
+            &[rng.below(shape.len().max(1))],
+            rng.one_in(2),
+        )?,
         9 => return a.view(View::Permute(rng.permutation(shape.len()))).map(Some),
         10 => return a.reshape(rng.pick(&[&[16][..], &[4, 4], &[2, 16], &[8, 4, 4]])).map(Some),
         11 => return a.view(View::along(&shape, rng.below(4), Span::run(1, 1))).map(Some),

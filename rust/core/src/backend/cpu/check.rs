@@ -37,7 +37,7 @@ impl<L: Level> Check<L> {
             let run = unsafe { data.slice(run.start, run.len()) };
             self.level.enter(
                 #[inline(always)]
-                || runs::squares::<T, L>(self.level, run),
+                || runs::dot::<T, L>(self.level, run, run),
             )
         };
         if cuts.count == 1 {

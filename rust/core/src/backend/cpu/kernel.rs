@@ -172,6 +172,7 @@ pub(crate) fn select(op: &Op, request: &mut Request) -> Result<Box<dyn Kernel>> 
         Op::Map(map) => elementwise::select(&Fused::single(*map, request.inputs.len()), request)?,
         Op::Fused(fused) => elementwise::select(fused, request)?,
         Op::Reduce(op) => reduce::select(*op, request),
+        Op::SumOfProducts(op) => reduce::select_products(op.sum(), request),
         Op::Matmul(op) => matmul::select(*op, request),
         Op::Conv(op) => conv::select(op, request)?,
         Op::Softmax(op) => softmax::select(*op, request),

@@ -4,7 +4,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::simd::{Level, token, with_level};
+use super::simd::{Level, Real, token, with_level, with_real};
 use super::tasks::{Cuts, task_count};
 use super::{Address, Kernel, Request, runs};
 use crate::error::Result;
@@ -31,10 +31,43 @@ pub(super) trait Folding: Send + Sync + 'static {
         Element::from_scalar(x.to_scalar())
     }
 
-    /// Folds a run of memory.
+    /// What it folds, given an element of each input. With one input, both are the same.
     #[inline(always)]
-    fn of_run<L: Level>(_level: L, run: &[Self::Item]) -> Self::Total {
+    fn term(x: Self::Item, _other: Self::Item) -> Self::Item {
+        x
+    }
+
+    /// Folds the terms of a run of memory.
+    #[inline(always)]
+    fn of_run<L: Level>(_level: L, [run, _]: Inputs<'_, Self>) -> Self::Total {
         fold_run::<Self>(run)
+    }
+}
+
+/// The same part of the first input and of the last.
+type Inputs<'a, F> = [&'a [<F as Folding>::Item]; 2];
+
+struct Products<T>(PhantomData<T>);
+
+impl<T: Real> Folding for Products<T> {
+    type Item = T;
+    type Total = f64;
+    const START: T = T::ZERO;
+    #[inline(always)]
+    fn step(a: T, b: T) -> T {
+        a + b
+    }
+    #[inline(always)]
+    fn merge(a: f64, b: f64) -> f64 {
+        a + b
+    }
+    #[inline(always)]
+    fn term(x: T, other: T) -> T {
+        x * other
+    }
+    #[inline(always)]
+    fn of_run<L: Level>(level: L, [run, other]: Inputs<'_, Self>) -> f64 {
+        runs::dot(level, run, other)
     }
 }
 
@@ -57,7 +90,7 @@ macro_rules! folding {
                 $step
             }
             $(#[inline(always)]
-            fn of_run<L: Level>(level: L, run: &[$T]) -> $Total {
+            fn of_run<L: Level>(level: L, [run, _]: Inputs<'_, Self>) -> $Total {
                 $run(level, run)
             })?
         }
@@ -96,19 +129,24 @@ fn fold_run<F: Folding + ?Sized>(run: &[F::Item]) -> F::Total {
 
 /// Folds rows that start `stride` apart into `totals`, one for each column.
 #[inline(always)]
-fn fold_rows<F: Folding>(data: &[F::Item], rows: usize, stride: usize, totals: &mut [F::Total]) {
+fn fold_rows<F: Folding>(
+    [data, other]: Inputs<'_, F>,
+    rows: usize,
+    stride: usize,
+    totals: &mut [F::Total],
+) {
     #[inline(always)]
     fn strip<F: Folding, const N: usize>(
-        data: &[F::Item],
+        [data, other]: Inputs<'_, F>,
         rows: Range<usize>,
         stride: usize,
         totals: &mut [F::Total],
     ) {
         let mut lanes = [F::START; N];
         for row in rows {
-            let row = &data[row * stride..][..N];
+            let (row, other) = (&data[row * stride..][..N], &other[row * stride..][..N]);
             for i in 0..N {
-                lanes[i] = F::step(lanes[i], row[i]);
+                lanes[i] = F::step(lanes[i], F::term(row[i], other[i]));
             }
         }
         for (total, lane) in totals[..N].iter_mut().zip(lanes) {
@@ -121,7 +159,7 @@ fn fold_rows<F: Folding>(data: &[F::Item], rows: usize, stride: usize, totals: &
             ($($width:expr),+) => {$(
                 for _ in 0..(totals.len() - column) / $width {
                     let (rows, totals) = (first..rows.min(first + RUN), &mut totals[column..]);
-                    strip::<F, $width>(&data[column..], rows, stride, totals);
+                    strip::<F, $width>([&data[column..], &other[column..]], rows, stride, totals);
                     column += $width;
                 }
             )+};
@@ -144,7 +182,9 @@ fn arrange(op: Reduce, request: &mut Request) -> Extents {
     let is_reduced = |axis: &usize| op.covers(*axis) && shape[*axis] != 1;
     let first = order.iter().position(is_reduced).unwrap_or(order.len());
     order[first..].sort_by_key(|axis| !is_reduced(axis));
-    request.require(0, &Layout::ordered(&shape, order.iter().copied()));
+    for index in 0..request.inputs.len() {
+        request.require(index, &Layout::ordered(&shape, order.iter().copied()));
+    }
     request.outputs[0].layout = Layout::ordered(&request.output().shape, order.iter().copied());
     let (outer, rest) = order.split_at(first);
     let (reduced, inner): (Dims, Dims) = rest.iter().copied().partition(is_reduced);
@@ -175,6 +215,13 @@ pub(super) fn select(op: Reduce, request: &mut Request) -> Box<dyn Kernel> {
     }
 }
 
+pub(super) fn select_products(op: Reduce, request: &mut Request) -> Box<dyn Kernel> {
+    let extents = arrange(op, request);
+    with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
+        Reducer::<Products<T>, L>::boxed(extents, token!(L))
+    }))
+}
+
 struct Reducer<F, L> {
     level: L,
     extents: Extents,
@@ -200,10 +247,11 @@ impl<F: Folding, L: Level> Reducer<F, L> {
 impl<F: Folding, L: Level> Kernel for Reducer<F, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         let Extents { outer, reduced, inner } = self.extents;
-        let (result, scratch) = (operands[1], operands[2]);
+        let &[.., last, result, scratch] = operands else { unreachable!("there is an input") };
         let narrow = |total: F::Total| F::Item::from_scalar(total.to_scalar());
-        // SAFETY: the input is dense.
-        let data: &[F::Item] = unsafe { operands[0].slice(0, outer * reduced * inner) };
+        // SAFETY: the inputs are dense.
+        let [data, other]: Inputs<'_, F> =
+            [operands[0], last].map(|input| unsafe { input.slice(0, outer * reduced * inner) });
         let keep = |part: usize, position: usize, total: F::Total| {
             // SAFETY: the position lies within the output or its part, and no other task has it.
             unsafe {
@@ -219,7 +267,8 @@ impl<F: Folding, L: Level> Kernel for Reducer<F, L> {
                 || {
                     if inner == 1 && self.parts.count == 1 {
                         for row in units {
-                            keep(0, row, F::of_run(self.level, &data[row * reduced..][..reduced]));
+                            let run = row * reduced..(row + 1) * reduced;
+                            keep(0, row, F::of_run(self.level, [&data[run.clone()], &other[run]]));
                         }
                         return;
                     }
@@ -229,11 +278,15 @@ impl<F: Folding, L: Level> Kernel for Reducer<F, L> {
                         let (index, part) =
                             (unit / self.columns.count % outer, unit / self.columns.count / outer);
                         let rows = self.parts.piece(part);
-                        let data = data
-                            .get((index * reduced + rows.start) * inner + columns.start..)
-                            .unwrap_or(&[]);
+                        let start = ((index * reduced + rows.start) * inner + columns.start)
+                            .min(data.len());
+                        let (data, other) = (&data[start..], &other[start..]);
                         if inner == 1 {
-                            keep(part, index, F::of_run(self.level, &data[..rows.len()]));
+                            keep(
+                                part,
+                                index,
+                                F::of_run(self.level, [&data[..rows.len()], &other[..rows.len()]]),
+                            );
                             continue;
                         }
                         totals[..columns.len()]
@@ -242,7 +295,7 @@ impl<F: Folding, L: Level> Kernel for Reducer<F, L> {
                         let totals = unsafe {
                             Address(totals.as_mut_ptr().cast()).slice_mut(0, columns.len())
                         };
-                        fold_rows::<F>(data, rows.len(), inner, totals);
+                        fold_rows::<F>([data, other], rows.len(), inner, totals);
                         for (column, &total) in columns.zip(&*totals) {
                             keep(part, index * inner + column, total);
                         }

@@ -26,49 +26,50 @@ fn put<T: Real, L: Level>(value: T::Vector<L>, run: &mut [T], at: usize) {
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "constant bounds keep the sums in registers")]
-fn fold<T: Real, L: Level, const SQUARES: bool>(level: L, run: &[T]) -> f64 {
+fn fold<T: Real, L: Level, const PRODUCTS: bool>(level: L, run: &[T], other: &[T]) -> f64 {
+    assert_eq!(run.len(), other.len());
     macro_rules! add {
-        ($sum:expr, $x:expr) => {{
-            let x = $x;
-            $sum = if SQUARES { x.mul_add(x, $sum) } else { $sum + x };
+        ($sum:expr, $at:expr, $mask:expr) => {{
+            // SAFETY: each caller has that many elements left in both runs.
+            let (x, y) = unsafe {
+                let x = T::Vector::<L>::load(level, run.as_ptr().add($at), $mask);
+                (x, T::Vector::<L>::load(level, other.as_ptr().add($at), $mask))
+            };
+            $sum = if PRODUCTS { x.mul_add(y, $sum) } else { $sum + x };
         }};
     }
-    let (lanes, mut total, mut run) = (T::Vector::<L>::LANES, 0.0, run);
-    loop {
-        let block;
-        (block, run) = run.split_at(run.len().min(TERMS * CHAINS * lanes));
+    let (lanes, mut total, mut at) = (T::Vector::<L>::LANES, 0.0, 0);
+    while at < run.len() {
+        let end = run.len().min(at + TERMS * CHAINS * lanes);
         let mut sums = [T::Vector::<L>::splat(level, T::ZERO); CHAINS];
-        let mut chunks = block.chunks_exact(CHAINS * lanes);
-        for chunk in &mut chunks {
+        while end - at >= CHAINS * lanes {
             for i in 0..CHAINS {
-                add!(sums[i], vector(level, chunk, i * lanes));
+                add!(sums[i], at + i * lanes, None);
             }
+            at += CHAINS * lanes;
         }
-        let mut chunks = chunks.remainder().chunks_exact(lanes);
-        for chunk in &mut chunks {
-            add!(sums[0], vector(level, chunk, 0));
+        while end - at >= lanes {
+            add!(sums[0], at, None);
+            at += lanes;
         }
-        if let rest @ [_, ..] = chunks.remainder() {
-            let mask = Some(T::Vector::<L>::mask(level, rest.len()));
-            // SAFETY: the mask covers the elements that are left.
-            add!(sums[1], unsafe { T::Vector::<L>::load(level, rest.as_ptr(), mask) });
+        if at < end {
+            add!(sums[1], at, Some(T::Vector::<L>::mask(level, end - at)));
+            at = end;
         }
         total += ((sums[0] + sums[1]) + (sums[2] + sums[3])).sum().to_f64();
-        if run.is_empty() {
-            return total;
-        }
     }
+    total
 }
 
 #[inline(always)]
 pub(super) fn sum<T: Real, L: Level>(level: L, run: &[T]) -> f64 {
-    fold::<T, L, false>(level, run)
+    fold::<T, L, false>(level, run, run)
 }
 
-/// The sum of the squares.
+/// The sum of the products of two runs of one length.
 #[inline(always)]
-pub(super) fn squares<T: Real, L: Level>(level: L, run: &[T]) -> f64 {
-    fold::<T, L, true>(level, run)
+pub(super) fn dot<T: Real, L: Level>(level: L, run: &[T], other: &[T]) -> f64 {
+    fold::<T, L, true>(level, run, other)
 }
 
 /// The largest of at least one. If there is a NaN, it is any of them.

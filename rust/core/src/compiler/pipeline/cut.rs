@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use crate::compiler::program::{Call, Located};
-use crate::ops::{Conv, ConvShape, Fold, MaxPool, Op, Role, Update, View};
+use crate::ops::{Conv, ConvShape, Fold, MaxPool, Op, Reduce, Role, Update, View};
 
 /// The axis along which each operand is cut. All of these have one extent.
 #[derive(Clone)]
@@ -59,7 +59,7 @@ fn by_rows(call: &Call) -> Option<Cut> {
     let (rank, is_all_cut) = (call.outputs[0].layout.rank(), !cut.inputs.contains(&None));
     match call.op.as_ref() {
         None | Some(Op::Map(_) | Op::Fused(_)) => {}
-        Some(Op::Reduce(_)) if outermost(&call.inputs[0]) == Some(axis) => {}
+        Some(Op::Reduce(_) | Op::SumOfProducts(_)) if outermost(&call.inputs[0]) == Some(axis) => {}
         Some(Op::Softmax(op)) if op.axis != axis => {}
         Some(Op::Scan(op)) if op.axis != axis => {}
         Some(Op::Concat(op)) if op.axis != axis => {}
@@ -79,10 +79,13 @@ fn by_rows(call: &Call) -> Option<Cut> {
 /// The cut that gives each slab its own terms of a sum. The addend of a product is then one more
 /// such sum, of which each slab adds its own term.
 fn by_terms(call: &Call) -> Option<Cut> {
+    let sum = |op: Reduce| {
+        let axis = outermost(&call.inputs[0]).filter(|&axis| op.covers(axis))?;
+        summed(call, &[axis; 2])
+    };
     match call.op.as_ref()? {
-        Op::Reduce(op) if op.fold == Fold::Sum => {
-            summed(call, &[outermost(&call.inputs[0]).filter(|&axis| op.covers(axis))?])
-        }
+        Op::Reduce(op) if op.fold == Fold::Sum => sum(*op),
+        Op::SumOfProducts(op) => sum(op.sum()),
         Op::Conv(op) if op.result == Role::Weight => summed(call, &[0, 0]),
         Op::Matmul(op) if op.epilogue.input_count() == usize::from(op.epilogue.addend) => {
             let is_linear = op.epilogue.activation == Default::default();
