@@ -170,3 +170,21 @@ def test_an_option_out_of_range_is_named(option, value):
     finished = run("regression.py", option, value)
     assert finished.returncode == 2
     assert f"argument {option}: expected" in finished.stderr
+
+
+def test_the_cnn_profile_has_times_phases_and_reuse_and_writes_a_timeline(tmp_path):
+    output = output_of("profile_cnn.py", "--trace", tmp_path / "step.json")
+    for words in ("first step", "replayed step", "forward only", "optimizer", "conv2d+bias+relu"):
+        assert words in output
+    temporaries, places = map(int, re.findall(r"(\d+) temporaries share (\d+)", output)[0])
+    assert 0 < places < temporaries
+    assert "conv2d_backward_weights" in (tmp_path / "step.json").read_text()
+
+
+def test_the_regression_profile_sets_eager_beside_compiled():
+    rows = [re.split(r"\s{2,}", line) for line in output_of("profile_regression.py").splitlines()]
+    cells = {title: rest for title, *rest in rows}
+    assert cells["clear gradients"][1:] == ["0.00", "0.00"]
+    assert cells["2.weight"][:2] == ["(32, 64)", f"{32 * 64 * 8:,}"]
+    eager, compiled = map(float, cells["buffers from the pool"])
+    assert compiled <= 1 < eager

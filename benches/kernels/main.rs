@@ -1,8 +1,10 @@
-//! The kernels of one training step of the `cnn` workload, each alone, and then the whole replay.
+//! The kernels of one training step of the `cnn` workload, each alone, then the whole replay, and
+//! what each fusion gains.
 //!
 //! `cargo bench --bench kernels -- conv2 adam` runs the rows with those words in their names.
 
 mod cnn;
+mod fusions;
 mod passes;
 mod plan;
 mod products;
@@ -22,5 +24,6 @@ fn main() -> Result<()> {
     passes::activations(&mut table)?;
     passes::loss(&mut table)?;
     passes::adam(&mut table)?;
-    cnn::replay(&mut table)
+    cnn::replay(&mut table)?;
+    fusions::fusions(&mut table)
 }

@@ -48,13 +48,9 @@ def _train(
     loss.backward()
     context.unfollowed(lambda: _check(model, optimizer, loss, buffers))
     if clip_norm is not None:
-        clip_grad_norm_(_trained(optimizer), clip_norm)
+        clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], clip_norm)
     optimizer.step()
     return loss.detach()
-
-
-def _trained(optimizer: Optimizer) -> list[Tensor]:
-    return [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
 
 
 @in_phase("optimizer")
@@ -62,11 +58,12 @@ def _check(
     model: Module, optimizer: Optimizer, loss: Tensor, buffers: list[tuple[str, Tensor, int]]
 ) -> None:
     """Refuses a loss, gradients or running statistics that are not finite."""
-    names = {parameter: name for name, parameter in model.named_parameters()}
-    trained = _trained(optimizer)
+    names: dict[Tensor, str] = {p: name for name, p in model.named_parameters()}
+    grads = [(p, p.grad) for group in optimizer.param_groups for p in group["params"]]
     _core.check_finite([("the loss", loss)], False)
     _core.check_finite(
-        [(f"the gradient of {names.get(p, 'a tensor')}", p.grad) for p in trained], True
+        [(f"the gradient of {names.get(p, 'a tensor')}", g) for p, g in grads if g is not None],
+        True,
     )
     # A buffer that the step only reads may hold infinities on purpose, as an attention mask does.
     written = [

@@ -1,7 +1,17 @@
-//! Private routines that the benchmarks time alone. Any release may change them.
+//! What the benchmarks need of the private parts. Any release may change them.
 
+pub use crate::compiler::Fusion;
+use crate::compiler::LEFT_OUT;
 use crate::error::Result;
 use crate::ops::{ConvOptions, ConvShape, Role};
+
+/// Leaves a fusion out of the plans that `body` compiles.
+pub fn without<R>(fusion: Fusion, body: impl FnOnce() -> R) -> R {
+    let before = LEFT_OUT.replace(Some(fusion));
+    let result = body();
+    LEFT_OUT.set(before);
+    result
+}
 
 /// The column buffer of an ungrouped convolution. As in the im2col path, it holds one image's
 /// windows at a time.

@@ -3,7 +3,7 @@
 
 use crate::compiler::pipeline::FORCED;
 use crate::ops::{ConvOptions, Fold, Map, Span, View, check_finite};
-use crate::testing::{Rng, assert_close, for_seeds, numbers};
+use crate::testing::{Rng, assert_close, fast_targets, for_seeds, numbers};
 use crate::{Argument, DType, Options, Result, Tensor, Value, Workspace, compile, with_grad};
 
 const SHAPES: [&[usize]; 6] = [&[], &[4], &[4, 4], &[4, 1], &[2, 4, 4], &[2, 4, 4, 4]];
@@ -79,6 +79,7 @@ fn random_programs_give_the_same_compiled_and_eager() {
     for_seeds(3000, |rng| {
         // Programs this small would get no pipelines by themselves.
         FORCED.set(rng.pick(&[None, Some([2, 2]), Some([3, 2]), Some([4, 1]), Some([16, 3])]));
+        let target = rng.pick(&fast_targets());
         let initial = SHAPES.map(|shape| rng.value(DType::F64, shape));
         let [eager_state, compiled_state] = [(); 2].map(|()| {
             let state = initial.each_ref().map(|value| Tensor::new(value).unwrap());
@@ -92,8 +93,8 @@ fn random_programs_give_the_same_compiled_and_eager() {
                 [(); 2].map(|()| batch.each_ref().map(|x| Tensor::new(x).unwrap()));
             let arguments = compiled_batch.clone().map(Argument::Tensor);
             let trace = || {
-                compile(&arguments, |given| program(choices.clone(), &compiled_state, given))
-                    .unwrap()
+                let body = |given: &[Tensor]| program(choices.clone(), &compiled_state, given);
+                target.scope(|| compile(&arguments, body)).unwrap()
             };
             let executable = plan
                 .take()

@@ -71,13 +71,13 @@ fn flat(buffer: usize, dtype: DType, bytes: usize) -> Located {
 }
 
 /// Appends a call of `op`, or a copy, unless its kernel wants other layouts.
-fn push<'a>(
-    program: &'a mut Program,
+fn push(
+    program: &mut Program,
     op: Option<Op>,
     [inputs, outputs]: [Vec<Located>; 2],
     target: Target,
     phase: Phase,
-) -> Result<Option<&'a mut Call>> {
+) -> Result<Option<&mut Call>> {
     let Some(op) = op else {
         let kernel = copy_kernel(target, &inputs[0].operand(), &outputs[0].layout);
         return Ok(Some(program.push(None, kernel, [inputs, outputs], phase)));
