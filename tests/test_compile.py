@@ -289,3 +289,12 @@ def test_other_side_effects_happen_only_while_tracing(capsys):
 
 def test_a_python_constant_keeps_float64_precision():
     assert rg.compile(lambda x: x * (1 / 3))(np.ones(1)).item() == 1 / 3
+
+
+def test_rewritten_negations_and_squares_keep_signed_zeros_and_range():
+    x = rg.tensor([1.0, -1.0])
+    assert rg.compile(lambda x: 1 / (-x).sum())(x).item() == float("inf")
+
+    small = rg.tensor([1e-3], requires_grad=True)
+    rg.compile(lambda seed: (small * small).backward(seed))(rg.tensor([3e38]))
+    assert small.grad.item() == pytest.approx(6e35)

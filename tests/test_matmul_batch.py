@@ -89,8 +89,8 @@ def test_backward_notices_a_factor_that_was_written():
 
 BAD = {
     "number": (lambda x: 3, TypeError, "list of pairs"),
-    "bare-pair": (lambda x: (x, x), TypeError, "item 0 is a Tensor, not a pair"),
-    "triple": (lambda x: [(x, x.T), (x, x, x)], TypeError, "item 1 is a tuple of 3"),
+    "bare-pair": (lambda x: (x, x), TypeError, "item 0 has the type Tensor"),
+    "triple": (lambda x: [(x, x.T), (x, x, x)], TypeError, "item 1 has the type tuple of 3"),
     "depths": (lambda x: [(x, x.T), (x, x)], ValueError, r"\(2, 3\) and \(2, 3\)"),
     "stacks": (lambda x: [(x.expand(4, 2, 3), x.T.expand(5, 3, 2))], ValueError, "broadcast"),
     "scalar": (lambda x: [(x, 2.0)], ValueError, "cannot multiply"),
@@ -127,3 +127,9 @@ def test_a_transposed_factor_is_not_copied():
     *arenas, after_products, after_a_copy = map(int, output.split())
     assert max(*arenas, after_products) < 4 * 4096 * 1024 / 2
     assert after_a_copy >= 4 * 4096 * 1024, "the pool would have shown a copy"
+
+
+def test_an_error_names_its_pair():
+    a, counts = rg.ones(3, 4), rg.ones(2, 2, dtype=rg.int64)
+    with pytest.raises(ValueError, match=r"pair 2: .* shapes \(3, 4\) and \(3, 4\)"):
+        rg.matmul_batch([(counts, counts), (a, a.T), (a, a)])

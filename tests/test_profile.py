@@ -146,6 +146,8 @@ def test_misuse_is_named():
             pass
         with pytest.raises(ValueError, match="still running"):
             str(p)
+    with pytest.raises(ValueError, match="row_limit"):
+        p.table(-1)
 
     @rg.compile
     def inside(x):

@@ -54,7 +54,7 @@ pub fn fusions(table: &mut Table) -> Result<()> {
     let work = Work::on_floats(flops, (ROWS + 2 * LAYERS * WIDTH) * WIDTH);
     for (name, _, times) in &plans {
         let (seconds, with_all) = (times[TURNS / 2], plans[0].2[TURNS / 2]);
-        table.row(name, work, seconds, &format!("{:.2} times as long", seconds / with_all));
+        table.row(name, work, seconds, &format!("{:.2} times as long", seconds / with_all))?;
     }
     Ok(())
 }

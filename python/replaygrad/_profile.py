@@ -9,6 +9,7 @@ import numpy as np
 
 from . import _core
 from ._reports.table import table
+from ._shapes import integer
 
 _PHASES = ("forward", "loss", "backward", "optimizer")
 _LONGEST_NAME = 72
@@ -71,7 +72,7 @@ class profile:
     """
 
     def __init__(self) -> None:
-        self.instructions: list[Instruction] = []
+        self._instructions: list[Instruction] = []
         self.seconds = 0.0
         self.allocations = 0
         self.reuses = 0
@@ -93,7 +94,7 @@ class profile:
         (allocations, reuses, _idle), before = _core.pool_stats(), self._pool_before or (0, 0)
         self.allocations, self.reuses = allocations - before[0], reuses - before[1]
         self._pool_before = None
-        self.instructions = [
+        self._instructions = [
             Instruction(
                 name,
                 kind,
@@ -105,9 +106,14 @@ class profile:
             for kind, name, phase, inputs, outputs, flops, size, calls, seconds in totals
         ]
 
-    def _by(self, key: Callable[[Instruction], str]) -> dict[str, Timing]:
+    @property
+    def instructions(self) -> list[Instruction]:
+        """Each with its `name`, `kind`, `phase`, `inputs`, `outputs` and `timing`."""
         if self._pool_before is not None:
             raise ValueError("the profile is still running; read it after its `with` block")
+        return self._instructions
+
+    def _by(self, key: Callable[[Instruction], str]) -> dict[str, Timing]:
         groups: dict[str, list[Timing]] = {}
         for instruction in self.instructions:
             groups.setdefault(key(instruction), []).append(instruction.timing)
@@ -127,6 +133,8 @@ class profile:
 
     def table(self, row_limit: int | None = 20) -> str:
         """Returns the three tables as text, with the `row_limit` slowest instructions, or all."""
+        if row_limit is not None:
+            row_limit = integer("table", "row_limit", row_limit, 0)
         total = _sum(self.phases.values())
 
         def section(

@@ -55,16 +55,29 @@ def matmul_batch(pairs: Iterable[tuple[TensorLike, TensorLike]]) -> list[Tensor]
     differ in shape and dtype, and small products share the threads."""
     if not isinstance(pairs, Iterable):
         raise TypeError(f"matmul_batch takes a list of pairs (a, b), not {type(pairs).__name__}")
-    integers: dict[int, Tensor] = {}
-    floats: list[tuple[TensorLike, TensorLike]] = []
-    for index, pair in enumerate(pairs):
+    given = list(pairs)
+    for index, pair in enumerate(given):
         if not isinstance(pair, (tuple, list)) or len(pair) != 2:
             size = f" of {len(pair)}" if isinstance(pair, tuple | list) else ""
             raise TypeError(
-                f"matmul_batch: item {index} is a {type(pair).__name__}{size}, not a pair; "
-                "pass [(a, b), ...]"
+                f"matmul_batch: item {index} has the type {type(pair).__name__}{size}, and is not "
+                "a pair; pass [(a, b), ...]"
             )
-        a, b = pair
+    try:
+        return _products(given)
+    except (TypeError, ValueError):
+        for index, (a, b) in enumerate(given):
+            try:
+                matmul(a, b)
+            except (TypeError, ValueError) as error:
+                raise type(error)(f"matmul_batch, pair {index}: {error}") from None
+        raise
+
+
+def _products(pairs: list[tuple[TensorLike, TensorLike]]) -> list[Tensor]:
+    integers: dict[int, Tensor] = {}
+    floats: list[tuple[TensorLike, TensorLike]] = []
+    for index, (a, b) in enumerate(pairs):
         if _are_ready(a, b):
             floats.append((a, b))
             continue

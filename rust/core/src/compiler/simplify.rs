@@ -31,7 +31,10 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
             {
                 let positive = negated(&rewrite.new, inputs[0]).expect("it was just found");
                 let sum = pass.node(&mut rewrite.new, op.clone(), smallvec![positive])?;
-                pass.node(&mut rewrite.new, Op::Map(Map::Neg), sum)?
+                // Terms that cancel give a positive zero, which a negation would flip.
+                let zero = Array::scalar(Scalar::Int(0), graph.ty(node.outputs[0]).dtype)?;
+                let operands = smallvec![rewrite.new.add_constant(&zero), sum[0]];
+                pass.node(&mut rewrite.new, Op::Map(Map::Sub), operands)?
             }
             op => pass.node(&mut rewrite.new, op.clone(), inputs)?,
         };
@@ -149,6 +152,11 @@ impl Simplifier {
             (Map::Mul, &[Some(a), _]) if uniform(graph, narrow[1]).is_some() => {
                 let factor = self.node(graph, Op::Map(Map::Neg), smallvec![narrow[1]])?[0];
                 self.node(graph, Op::Map(Map::Mul), smallvec![a, factor])?[0]
+            }
+            // Or it moves past the product, to where one of these rules may take it.
+            (Map::Mul, &[Some(a), None]) => {
+                let product = self.node(graph, Op::Map(Map::Mul), smallvec![a, narrow[1]])?;
+                self.node(graph, Op::Map(Map::Neg), product)?[0]
             }
             (Map::Mul | Map::Div, _) if is(1, 1.0) => narrow[0],
             (Map::Mul, _) if is(0, 1.0) => narrow[1],

@@ -217,7 +217,7 @@ impl Primitive for Map {
             return Ok(smallvec![Some(Self::Gate.of(&[g, &cx.input(1)?])?), None]);
         }
         if *self == Self::Mul && cx.has_twin_inputs() {
-            return Ok(smallvec![Some(g.scale(2.0)?.mul(&x()?)?), None]);
+            return Ok(smallvec![Some(g.mul(&x()?)?.scale(2.0)?), None]);
         }
         cx.each(|input| match (self, input) {
             (Self::Add | Self::Cast(_), _) | (Self::Sub | Self::Remainder, 0) => Ok(g.clone()),
