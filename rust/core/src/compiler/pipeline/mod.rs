@@ -44,6 +44,8 @@ struct Open {
     members: Vec<Member>,
     /// The batch in equal parts, of which each member's extent is a multiple.
     units: usize,
+    /// The cycles of the members, less those of the calls that have overtaken them.
+    credit: usize,
     written: FxHashMap<usize, Written>,
     later: Vec<Call>,
 }
@@ -105,6 +107,7 @@ impl Grouping<'_> {
         if let Some(cut) = chosen.filter(|_| depends || may_start) {
             let state = if cut.output.is_some() { Written::Rows } else { Written::Terms };
             open.written.extend(call.outputs.iter().map(|output| (output.buffer, state)));
+            open.credit = open.credit.saturating_add(cost::cycles(&call));
             open.units = gcd(open.units, cut.extent);
             open.members.push(Member { cut: cut.clone(), call });
         } else if depends
@@ -114,6 +117,11 @@ impl Grouping<'_> {
             open.written.extend(call.outputs.iter().map(|output| (output.buffer, Written::Later)));
             open.later.push(call);
         } else {
+            // Members that wait behind much other work keep their inputs alive, and find them cold.
+            match open.credit.checked_sub(cost::cycles(&call)) {
+                Some(credit) => open.credit = credit,
+                None => self.close()?,
+            }
             self.program.calls.push(call);
         }
         Ok(())

@@ -16,6 +16,19 @@ const COLUMNS: usize = 4;
 const MAX_ROWS: usize = 48;
 /// The cycles that summing the lanes of one accumulator takes.
 const LANE_SUM: f64 = 3.0;
+/// A task's part of B is taken to lie outside the caches from this size on.
+const FAR_BYTES: usize = 256 << 10;
+
+/// Starts to load a line into the L2 cache. Any address will do.
+#[inline(always)]
+fn prefetch<T>(_address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 has it.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(_address.cast());
+    }
+}
 
 /// The estimated cost, if this way applies.
 pub(super) fn cycles(product: &Product, lanes: usize) -> Option<f64> {
@@ -78,14 +91,29 @@ unsafe fn block<T: Real, L: Level>([a, b, c]: [MatRef<T>; 3], [rows, depth, colu
     level.enter(
         #[inline(always)]
         || {
+            let is_far = depth * columns * size_of::<T>() >= FAR_BYTES;
+            let share = if rows >= if L::REGISTERS >= 32 { 24 } else { 12 } { 1 } else { 2 };
             for column in (0..columns).step_by(COLUMNS) {
-                let (mut row, width) = (0, COLUMNS.min(columns - column));
+                let (mut row, mut turn, width) = (0, 0, COLUMNS.min(columns - column));
                 macro_rules! run {
                     ($rows:literal) => {{
                         let parts = [a.from(row, 0), b.from(0, column), c.from(row, column)];
+                        // Only a panel's first tile meets B in far memory, so the memory would be
+                        // idle during the others. Together they fetch the next panel.
+                        let next = column + COLUMNS + turn * share;
+                        let ahead = [b.at(0, next), b.at(0, next + share - 1)];
                         // SAFETY: that many rows are left.
-                        unsafe { tile::<T, L, $rows>(level, parts, depth, width) };
-                        row += $rows;
+                        unsafe {
+                            match is_far && rows > $rows && turn * share < COLUMNS {
+                                true => {
+                                    tile::<T, L, $rows, true>(level, parts, depth, width, ahead)
+                                }
+                                false => {
+                                    tile::<T, L, $rows, false>(level, parts, depth, width, ahead)
+                                }
+                            }
+                        }
+                        (row, turn) = (row + $rows, turn + 1);
                     }};
                 }
                 while row < rows {
@@ -103,11 +131,12 @@ unsafe fn block<T: Real, L: Level>([a, b, c]: [MatRef<T>; 3], [rows, depth, colu
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "constant bounds keep the tile in registers")]
-unsafe fn tile<T: Real, L: Level, const MR: usize>(
+unsafe fn tile<T: Real, L: Level, const MR: usize, const FETCHES: bool>(
     level: L,
     [a, b, c]: [MatRef<T>; 3],
     depth: usize,
     width: usize,
+    ahead: [*mut T; 2],
 ) {
     let lanes = T::Vector::<L>::LANES;
     let zero = T::Vector::<L>::splat(level, T::ZERO);
@@ -136,6 +165,10 @@ unsafe fn tile<T: Real, L: Level, const MR: usize>(
     // SAFETY: the contract of `block`. The last step is masked to the depth.
     unsafe {
         for step in 0..depth / lanes {
+            if FETCHES {
+                prefetch(ahead[0].wrapping_add(step * lanes));
+                prefetch(ahead[1].wrapping_add(step * lanes));
+            }
             step!(step * lanes, None);
         }
         if !depth.is_multiple_of(lanes) {

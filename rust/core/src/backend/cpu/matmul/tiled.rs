@@ -89,8 +89,9 @@ impl<T: Real> Tiled<T> {
         };
         // A deep product with a small result is cut along its depth, so that each thread keeps to
         // its own rows of the large factor.
-        let is_deep = product.matrices() == 1 && depth >= 2 * rows.max(columns);
-        let parts = if is_deep { wanted.min(1 << (depth / 96).max(1).ilog2()).min(8) } else { 1 };
+        // The parts together stay smaller than the smaller factor, which other cuts would read again.
+        let most = if product.matrices() == 1 { depth / rows.max(columns).max(96) } else { 1 };
+        let parts = wanted.min(1 << most.clamp(1, 8).ilog2());
         let parts = Cuts::new(depth, 8, parts);
 
         let (row_unit, column_unit) = (if rows >= 96 { 24 } else { 4 }, tiles.width());
