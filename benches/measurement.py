@@ -13,7 +13,7 @@ import numpy as np
 import processes
 from contenders import AnyEntry, Contender, Entry, title
 from layers import BatchNorm2d
-from workloads import Workload
+from workloads import WORKLOADS, Workload
 
 # The relative tolerance for the loss of each of the first steps. In float32, rounding grows from
 # step to step: PyTorch's own two layouts drift 2e-3 apart.
@@ -74,6 +74,8 @@ class Bench(ExitStack):
         super().__init__()
         self.settings = settings
         self.versions: dict[str, None] = {}
+        # Why each peer that has no time for some workload was left out.
+        self.left_out: list[str] = []
         self._workers: dict[tuple[Contender, int], processes.Worker] = {}
 
     def worker(self, contender: Contender, slot: int = 0, cold: bool = False) -> processes.Worker:
@@ -100,7 +102,9 @@ class Bench(ExitStack):
             workers[entry] = self.worker(entry.contender, slot)
             results[entry] = start(workers[entry], entry)[1]
         if compare:
-            check_agreement(results)
+            drifted = check_agreement(results)
+            self.left_out += drifted.values()
+            entries = [entry for entry in entries if entry not in drifted]
         medians: dict[AnyEntry, list[float]] = {entry: [] for entry in entries}
         for index in range(self.settings.rounds):
             # Back and forth, so that a drift in the machine's speed favours no one.
@@ -123,8 +127,13 @@ def start(worker: processes.Worker, entry: AnyEntry) -> tuple[float, list[float]
     return seconds, results
 
 
-def check_agreement(results: dict[AnyEntry, list[float]]) -> None:
-    """Raises unless every entry's results are those of the first peer, or else the first entry."""
+def check_agreement(results: dict[AnyEntry, list[float]]) -> dict[AnyEntry, str]:
+    """Raises unless every entry's results are those of the first peer, or else the first entry.
+
+    Only another peer may start from the same loss and then drift, as it does when rounding tips a
+    ReLU or a maximum the other way. Such entries get no time, and are returned with the reason.
+    """
+    drifted: dict[AnyEntry, str] = {}
     reference = max(results, key=lambda entry: entry.contender.is_peer)
     for entry, own in results.items():
         if not isinstance(entry, Entry):
@@ -133,8 +142,15 @@ def check_agreement(results: dict[AnyEntry, list[float]]) -> None:
             difference = _compare_outputs(own, results[reference], entry.workload.dtype)
         else:
             difference = _compare_losses(own, results[reference], entry.workload)
+            tolerance = TOLERANCES[entry.workload.dtype][0]
+            starts_alike = math.isclose(own[0], results[reference][0], rel_tol=tolerance)
+            if difference and starts_alike and entry.contender.is_peer:
+                name = next((n for n, w in WORKLOADS.items() if w is entry.workload), "a variant")
+                drifted[entry] = f"On `{name}`, {title(entry)} has no time: {difference}."
+                continue
         if difference:
             raise DisagreementError(f"{title(entry)} differs from {title(reference)}: {difference}")
+    return drifted
 
 
 def best_forms(timings: Iterable[Timing]) -> Timings:

@@ -49,7 +49,7 @@ def conditions(bench: Bench, *facts: str, timed: bool = True) -> str:
         f"{settings.round_seconds:.2g} s, ± half their range."
     )
     machine = f"{_cpu_name()}; threads: {settings.threads}; {', '.join(bench.versions)}."
-    return paragraph(machine, rounds if timed else "", *facts)
+    return paragraph(machine, rounds if timed else "", *facts, *bench.left_out)
 
 
 def titles(contenders: Iterable[Contender]) -> list[str]:

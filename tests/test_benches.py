@@ -83,6 +83,15 @@ def test_results_that_differ_are_refused(inference, wrong):
         check_agreement({ours: [wrong, *right[1:]], peer: right})
 
 
+def test_only_a_peer_may_drift_and_it_then_gets_no_time():
+    ours, peer, other = (Entry(c, WORKLOADS["cnn"]) for c in (OURS, TORCH, JAX))
+    right, drifting = [1.0] * STEPS, [1.0] + [1.001] * (STEPS - 1)
+    assert list(check_agreement({ours: right, peer: right, other: drifting})) == [other]
+    for results in ({ours: drifting, peer: right}, {peer: right, other: drifting[::-1]}):
+        with pytest.raises(DisagreementError):
+            check_agreement(results)
+
+
 def test_a_lost_ratio_is_shown_against_the_fastest_peer_called_once_a_step():
     assert report.speed_up(timings(ours=4, torch=3, jax=2, scan=1)) == "0.50 over JAX jit"
 

@@ -10,7 +10,7 @@ use super::{Block, Product};
 use crate::backend::cpu::finish::{Finish, add_into};
 use crate::backend::cpu::matrix::{CopyMatrix, MatRef, copier};
 use crate::backend::cpu::simd::Real;
-use crate::backend::cpu::tasks::{Cuts, task_count, with_stack};
+use crate::backend::cpu::tasks::{Cuts, passing_over, task_count, with_stack};
 use crate::backend::cpu::tile::{Panel, Row, Rows, Segment, Tiles};
 use crate::backend::cpu::{Address, Kernel, Target};
 use crate::error::Result;
@@ -229,7 +229,7 @@ impl<T: Real> Tiled<T> {
         let p = &self.product;
         let (finish, result, scratch) = Finish::<T>::bind(p.epilogue, operands);
         let size = p.rows * p.columns;
-        Cuts::for_work(p.rows, 8, size * self.parts.count / 2).run(|rows| {
+        Cuts::for_work(p.rows, 8, passing_over(size * size_of::<T>())).run(|rows| {
             let (start, len) = (rows.start * p.columns, rows.len() * p.columns);
             // SAFETY: the rows lie within each part and within C, and no other task has them.
             unsafe {
