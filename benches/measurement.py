@@ -102,7 +102,7 @@ class Bench(ExitStack):
             workers[entry] = self.worker(entry.contender, slot)
             results[entry] = start(workers[entry], entry)[1]
         if compare:
-            drifted = check_agreement(results)
+            drifted = check_agreement(results, peers_may_drift=True)
             self.left_out += drifted.values()
             entries = [entry for entry in entries if entry not in drifted]
         medians: dict[AnyEntry, list[float]] = {entry: [] for entry in entries}
@@ -127,11 +127,13 @@ def start(worker: processes.Worker, entry: AnyEntry) -> tuple[float, list[float]
     return seconds, results
 
 
-def check_agreement(results: dict[AnyEntry, list[float]]) -> dict[AnyEntry, str]:
+def check_agreement(
+    results: dict[AnyEntry, list[float]], *, peers_may_drift: bool = False
+) -> dict[AnyEntry, str]:
     """Raises unless every entry's results are those of the first peer, or else the first entry.
 
-    Only another peer may start from the same loss and then drift, as it does when rounding tips a
-    ReLU or a maximum the other way. Such entries get no time, and are returned with the reason.
+    With `peers_may_drift`, another peer may start from the same loss and then differ, as when
+    rounding tips a ReLU the other way. Such entries are returned with the reason, to get no time.
     """
     drifted: dict[AnyEntry, str] = {}
     reference = max(results, key=lambda entry: entry.contender.is_peer)
@@ -144,7 +146,7 @@ def check_agreement(results: dict[AnyEntry, list[float]]) -> dict[AnyEntry, str]
             difference = _compare_losses(own, results[reference], entry.workload)
             tolerance = TOLERANCES[entry.workload.dtype][0]
             starts_alike = math.isclose(own[0], results[reference][0], rel_tol=tolerance)
-            if difference and starts_alike and entry.contender.is_peer:
+            if difference and peers_may_drift and starts_alike and entry.contender.is_peer:
                 name = next((n for n, w in WORKLOADS.items() if w is entry.workload), "a variant")
                 drifted[entry] = f"On `{name}`, {title(entry)} has no time: {difference}."
                 continue

@@ -86,10 +86,12 @@ def test_results_that_differ_are_refused(inference, wrong):
 def test_only_a_peer_may_drift_and_it_then_gets_no_time():
     ours, peer, other = (Entry(c, WORKLOADS["cnn"]) for c in (OURS, TORCH, JAX))
     right, drifting = [1.0] * STEPS, [1.0] + [1.001] * (STEPS - 1)
-    assert list(check_agreement({ours: right, peer: right, other: drifting})) == [other]
+    assert list(
+        check_agreement({ours: right, peer: right, other: drifting}, peers_may_drift=True)
+    ) == [other]
     for results in ({ours: drifting, peer: right}, {peer: right, other: drifting[::-1]}):
         with pytest.raises(DisagreementError):
-            check_agreement(results)
+            check_agreement(results, peers_may_drift=True)
 
 
 def test_a_lost_ratio_is_shown_against_the_fastest_peer_called_once_a_step():
