@@ -33,14 +33,18 @@ _SPEED_UP = (
 def training(bench: Bench) -> Section:
     """A training step of each named workload, in every framework and mode."""
     contenders = bench.settings.contenders
-    results, peaks, steps = {}, {}, []
-    for name in bench.settings.workloads or NAMED:
-        workload = WORKLOADS[name]
-        results[name] = timings = _measure(bench, name, workload, contenders)
-        share = ""
+    names = bench.settings.workloads or NAMED
+    results = {}
+    peaks = {WORKLOADS[name].dtype: 0.0 for name in names if OURS in contenders}
+    for name in names:
+        results[name] = _measure(bench, name, WORKLOADS[name], contenders)
+        # On a shared machine one reading can be half of the peak, which would flatter the shares.
+        for dtype, best in peaks.items():
+            peaks[dtype] = max(best, bench.ask_runner(OURS, "measure_peak", dtype))
+    steps = []
+    for name, timings in results.items():
+        workload, share = WORKLOADS[name], ""
         if OURS in timings:
-            if workload.dtype not in peaks:
-                peaks[workload.dtype] = bench.ask_runner(OURS, "measure_peak", workload.dtype)
             share = f"{workload.flops() / timings[OURS].median / 1e9 / peaks[workload.dtype]:.1%}"
         times = report.step_times(timings, contenders)
         steps.append([f"`{name}`", *times, report.speed_up(timings), share])
@@ -54,7 +58,10 @@ def training(bench: Bench) -> Section:
         *([report.table(others_header, others)] if any(any(row[1:]) for row in others) else []),
         report.conditions(
             bench,
-            *(f"The FMA peak in {dtype} was {peak:,.0f} GFLOP/s." for dtype, peak in peaks.items()),
+            *(
+                f"The best FMA peak in {dtype} was {peak:,.0f} GFLOP/s."
+                for dtype, peak in peaks.items()
+            ),
             _SPEED_UP,
             "jvp marks one that was faster with all derivatives of `pinn` in forward mode;",
             "torch.compile has no double backward, and gets them from `torch.func`. Convolutions",

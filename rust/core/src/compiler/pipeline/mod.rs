@@ -44,7 +44,8 @@ struct Open {
     members: Vec<Member>,
     /// The batch in equal parts, of which each member's extent is a multiple.
     units: usize,
-    /// The cycles of the members, less those of the calls that have overtaken them.
+    /// The cycles of other calls that may still overtake it. Members earn them mostly by reading
+    /// from one another, which is what a pipeline gains by.
     credit: usize,
     written: FxHashMap<usize, Written>,
     later: Vec<Call>,
@@ -107,7 +108,10 @@ impl Grouping<'_> {
         if let Some(cut) = chosen.filter(|_| depends || may_start) {
             let state = if cut.output.is_some() { Written::Rows } else { Written::Terms };
             open.written.extend(call.outputs.iter().map(|output| (output.buffer, state)));
-            open.credit = open.credit.saturating_add(cost::cycles(&call));
+            open.credit = match depends {
+                true => open.credit.saturating_add(cost::cycles(&call)),
+                false => open.credit.max(cost::cycles(&call) / 2),
+            };
             open.units = gcd(open.units, cut.extent);
             open.members.push(Member { cut: cut.clone(), call });
         } else if depends
