@@ -12,16 +12,9 @@ from ._input import floats, optional
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "normalize", "rms_norm"]
 
 
-def _moments(x: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns the centred input, the mean and the biased variance."""
-    mean = x.mean(dims, keepdim=True)
-    # Squaring after centring keeps the variance accurate when the mean is large.
-    centred = x - mean
-    return centred, mean, centred.square().mean(dims, keepdim=True)
-
-
 def _channel_moments(x: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """As `_moments`, and last a drift that must still be taken from the centred input.
+    """Returns the centred input, the mean, the biased variance, and a drift that must still be
+    taken from the centred input.
 
     The drift is zero, but carries every derivative of the mean. Folded into the bias, it spares
     the backward pass a second round of sums over the whole batch.
@@ -184,7 +177,10 @@ def layer_norm(
     """Standardises (..., *normalized_shape) over its last dimensions, which the others have."""
     scale, shift = optional(weight), optional(bias)
     x = floats("layer_norm", input, scale, shift)
-    centred, _, variance = _moments(x, _last_dims("layer_norm", x, normalized_shape, scale, shift))
+    dims = _last_dims("layer_norm", x, normalized_shape, scale, shift)
+    # Squaring after centring keeps the variance accurate when the mean is large.
+    centred = x - x.mean(dims, keepdim=True)
+    variance = centred.square().mean(dims, keepdim=True)
     return _affine(centred * (variance + eps).rsqrt(), scale, shift)
 
 
