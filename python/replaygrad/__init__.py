@@ -2,10 +2,10 @@
 
 import typing as _typing
 
-from . import _core, _lazy, _ops, autograd, cpu, cuda, nn, optim
+from . import _core, _lazy, _ops, autograd, cpu, cuda, gpu, nn, optim
 from ._compile.function import compile
 from ._compile.train_step import TrainStep
-from ._core import TraceError
+from ._core import DeviceError, TraceError
 from ._device import device
 from ._dtypes import bool_ as bool
 from ._dtypes import dtype, float32, float64, get_default_dtype, int64, set_default_dtype
@@ -45,6 +45,7 @@ _lazy.defer(
 __version__: str = _core.VERSION
 
 __all__ = [
+    "DeviceError",
     "Generator",
     "Size",
     "Tensor",
@@ -68,6 +69,7 @@ __all__ = [
     "get_default_dtype",
     "get_num_threads",
     "get_rng_state",
+    "gpu",
     "gradient_report",
     "inference_mode",
     "initial_seed",

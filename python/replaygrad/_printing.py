@@ -25,6 +25,8 @@ def describe(self: Tensor) -> str:
     ]
     if array.size == 0 and array.ndim != 1:
         parts.append(f"size={array.shape}")
+    if self.device.type != "cpu":
+        parts.append(f"device='{self.device}'")
     if self.is_floating_point() and self.dtype is not get_default_dtype():
         parts.append(f"dtype={self.dtype}")
     if self.requires_grad:

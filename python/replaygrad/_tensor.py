@@ -11,7 +11,9 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeGuard, over
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _convert, _core, _device, _dtypes, _ops, _shapes
+from . import _convert, _core, _dtypes, _ops, _shapes
+from ._device import CPU, DEVICES
+from ._device import device as Device
 from ._ops import (
     conversion,
     creation,
@@ -87,9 +89,9 @@ class Tensor(_core.TensorBase):
         return _dtypes.DTYPES[self._dtype]
 
     @property
-    def device(self) -> _device.device:
+    def device(self) -> Device:
         """Where the elements are."""
-        return _device.CPU
+        return DEVICES[self._device]
 
     @property
     def data(self) -> Tensor:
@@ -186,7 +188,9 @@ class Tensor(_core.TensorBase):
         """Sets the diagonal of a matrix to one number. Returns this tensor."""
         if self.ndim != 2:
             raise ValueError(f"fill_diagonal_ takes a matrix, not shape {self._shape}")
-        self.masked_fill_(_ops.eye(self._shape[0], self._shape[1], dtype=_dtypes.bool_), fill_value)
+        self.masked_fill_(
+            _ops.eye(*self._shape, dtype=_dtypes.bool_, device=self.device), fill_value
+        )
         return self
 
     def where(self, condition: TensorLike, other: TensorLike) -> Tensor:
@@ -258,7 +262,7 @@ class Tensor(_core.TensorBase):
     __hash__ = object.__hash__
 
     def __reduce__(self) -> tuple[object, ...]:
-        flags = self.requires_grad, self._is_state
+        flags = self.requires_grad, self._is_state, self._device
         return _restore, (type(self), self._numpy(), self._order, *flags), vars(self)
 
     __repr__ = describe
@@ -387,9 +391,15 @@ TensorLike: TypeAlias = Tensor | ArrayLike
 
 
 def _restore(
-    cls: type[Tensor], array: NDArray[Any], order: list[int], tracked: bool, is_state: bool
+    cls: type[Tensor],
+    array: NDArray[Any],
+    order: list[int],
+    tracked: bool,
+    is_state: bool,
+    device: int | None = CPU._code,
 ) -> Tensor:
     tensor = _core.to_tensor(array, order)
+    tensor = _core.convert(tensor, tensor._dtype, device)
     if is_state:
         tensor._mark_as_state()
     return _core.TensorBase.__new__(cls, tensor).requires_grad_(tracked)

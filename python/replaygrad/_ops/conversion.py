@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _core, _dtypes
 from .._convert import operand
-from .._device import DeviceLike, resolve_device
+from .._device import CPU, DEVICES, DeviceLike, resolve_device
 from .._device import device as Device
 from .._dtypes import DTypeLike, resolve_dtype
 
@@ -14,19 +14,19 @@ if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
 
 
-def requested_dtype(
+def requested(
     args: tuple[Any, ...], dtype: DTypeLike | None, device: DeviceLike | None
-) -> _dtypes.dtype | None:
+) -> tuple[_dtypes.dtype | None, Device | None]:
     """Reads the arguments of `to`: a device, a dtype, both, or a tensor to take them from."""
     for arg in args:
         if isinstance(arg, _core.TensorBase):
-            dtype = _dtypes.DTYPES[arg._dtype]
+            dtype, device = _dtypes.DTYPES[arg._dtype], DEVICES[arg._device]
         elif isinstance(arg, Device) or (isinstance(arg, str) and not _names_dtype(arg)):
             device = arg
         elif arg is not None:
             dtype = arg
-    resolve_device(device)
-    return None if dtype is None else resolve_dtype(dtype)
+    place = None if device is None else resolve_device(device)
+    return None if dtype is None else resolve_dtype(dtype), place
 
 
 def _names_dtype(name: str) -> bool:
@@ -43,8 +43,16 @@ def to(
 ) -> Tensor:
     """Converts to a dtype, a device, or those of another tensor; copies only if need be."""
     tensor = operand(input)
-    wanted = requested_dtype(args, dtype, device) or tensor.dtype
-    return tensor if wanted is tensor.dtype and not copy else _core.cast(input, wanted._code)
+    kind, place = requested(args, dtype, device)
+    kind = kind or tensor.dtype
+    if place is None or place == tensor.device:
+        return tensor if kind is tensor.dtype and not copy else _core.cast(input, kind._code)
+    return _core.convert(input, kind._code, place._code)
+
+
+def placed(tensor: Tensor, device: Device) -> Tensor:
+    """Returns a tensor on `device`, and unlike `to` gives that to one which is unplaced."""
+    return tensor if tensor.device is device else _core.convert(tensor, tensor._dtype, device._code)
 
 
 def converted(input: TensorLike, dtype: _dtypes.dtype) -> Tensor:
@@ -76,7 +84,7 @@ def as_bool(input: TensorLike) -> Tensor:
 
 def on_cpu(input: TensorLike) -> Tensor:
     """Returns the tensor on the CPU."""
-    return operand(input)
+    return to(input, CPU)
 
 
 def clone(input: TensorLike) -> Tensor:
@@ -107,8 +115,8 @@ def in_dtype(input: TensorLike, dtype: DTypeLike | None) -> Tensor:
 
 
 def type_as(self: Tensor, other: TensorLike) -> Tensor:
-    """Converts to the dtype of `other`."""
-    return converted(self, operand(other).dtype)
+    """Converts to the dtype and device of `other`."""
+    return to(self, operand(other))
 
 
 def is_floating_point(input: TensorLike) -> bool:

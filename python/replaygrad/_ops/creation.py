@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from .. import _core
 from .._convert import operand
-from .._device import DeviceLike, resolve_device
+from .._device import CPU, GPU, DeviceLike, device, resolve_device
 from .._dtypes import DTYPES, DTypeLike, dtype, resolve_dtype
 from .._shapes import integers
-from .conversion import converted
+from .conversion import converted, placed, to
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
@@ -36,12 +36,17 @@ def chosen_dtype(op: str, options: Options, default: dtype | None = None) -> dty
     """Checks the options, and returns the dtype that they ask for."""
     for name in options.keys() - Options.__annotations__.keys():
         raise TypeError(f"{op} got an unsupported argument {name!r}; leave it out")
-    resolve_device(options.get("device"))
     return resolve_dtype(options.get("dtype"), default)
 
 
+def chosen_device(options: Options, default: device = CPU) -> device:
+    """Returns the device that the options ask for."""
+    return resolve_device(options.get("device"), default)
+
+
 def finished(tensor: Tensor, options: Options) -> Tensor:
-    """Applies `requires_grad` to a new tensor."""
+    """Applies `device` and `requires_grad` to a new tensor."""
+    tensor = placed(tensor, chosen_device(options))
     return tensor.requires_grad_() if options.get("requires_grad") else tensor
 
 
@@ -63,19 +68,20 @@ def tensor(data: TensorLike, **options: Unpack[Options]) -> Tensor:
     source = operand(data) if options.get("dtype") is None else data
     kind = chosen_dtype("tensor", options, getattr(source, "dtype", None))
     source = source.detach() if isinstance(source, _core.TensorBase) else source
-    return finished(_core.cast(source, kind._code), options)
+    is_on_gpu = isinstance(source, _core.TensorBase) and source._device == GPU._code
+    place = chosen_device(options, GPU if is_on_gpu else CPU)
+    return finished(_core.convert(source, kind._code, place._code), {**options, "device": place})
 
 
 def as_tensor(
     data: TensorLike, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Tensor:
     """Converts `data`, and shares its memory and its history where it can."""
-    resolve_device(device)
     if isinstance(data, np.ndarray) and not _core.is_tracing():
         data = from_numpy(data)
     if not isinstance(data, _core.TensorBase):
-        return tensor(data, dtype=dtype)
-    return operand(data) if dtype is None else converted(data, resolve_dtype(dtype))
+        return tensor(data, dtype=dtype, device=device)
+    return to(data, dtype=dtype, device=device)
 
 
 def from_numpy(array: NDArray[Any]) -> Tensor:
@@ -95,7 +101,7 @@ def from_numpy(array: NDArray[Any]) -> Tensor:
         and (shared := _core.from_numpy(plain.transpose(order))) is not None
     ):
         return shared._permute(np.argsort(order).tolist())
-    copy = _core.to_tensor(array)
+    copy = placed(_core.to_tensor(array), CPU)
     has_gaps = plain.flags.writeable and plain.dtype == copy.dtype._name and not plain.flags.forc
     return copy._unshared() if has_gaps else copy
 
@@ -106,9 +112,7 @@ def full(size: Sequence[int], fill_value: TensorLike, **options: Unpack[Options]
     if fill.ndim:
         raise ValueError(f"full: fill_value must be one number, not of shape {tuple(fill.shape)}")
     kind = chosen_dtype("full", options, fill.dtype)
-    return finished(
-        _core.full(integers("full", "a size", [size], 0), fill_value, kind._code), options
-    )
+    return _filled(integers("full", "a size", [size], 0), fill_value, kind, options)
 
 
 def new_shape(op: str, sizes: Sequence[Any], size: _Size) -> list[int]:
@@ -118,30 +122,35 @@ def new_shape(op: str, sizes: Sequence[Any], size: _Size) -> list[int]:
     return integers(op, "a size", sizes if size is None else [size], 0)
 
 
-def _filled(op: str, shape: Sequence[int], number: int, options: Options) -> Tensor:
-    return finished(_core.full(shape, number, chosen_dtype(op, options)._code), options)
+def _filled(
+    shape: Sequence[int], fill: TensorLike, kind: dtype, options: Options, order: _Size = None
+) -> Tensor:
+    place = chosen_device(options)._code
+    return finished(_core.full(shape, fill, kind._code, place, order), options)
 
 
 def zeros(*sizes: int | Sequence[int], size: _Size = None, **options: Unpack[Options]) -> Tensor:
     """Returns zeros of shape `size`."""
-    return _filled("zeros", new_shape("zeros", sizes, size), 0, options)
+    return _filled(new_shape("zeros", sizes, size), 0, chosen_dtype("zeros", options), options)
 
 
 def ones(*sizes: int | Sequence[int], size: _Size = None, **options: Unpack[Options]) -> Tensor:
     """Returns ones of shape `size`."""
-    return _filled("ones", new_shape("ones", sizes, size), 1, options)
+    return _filled(new_shape("ones", sizes, size), 1, chosen_dtype("ones", options), options)
 
 
 def empty(*sizes: int | Sequence[int], size: _Size = None, **options: Unpack[Options]) -> Tensor:
     """Returns a tensor of shape `size`, to be filled. It holds zeros."""
-    return _filled("empty", new_shape("empty", sizes, size), 0, options)
+    return _filled(new_shape("empty", sizes, size), 0, chosen_dtype("empty", options), options)
 
 
 def full_like(input: TensorLike, fill_value: TensorLike, **options: Unpack[Options]) -> Tensor:
-    """Returns `fill_value` in the shape and dtype of `input`."""
+    """Returns `fill_value` in the shape, dtype and device of `input`."""
     like = operand(input)
-    kind = chosen_dtype("full_like", options, like.dtype)
-    return finished(_core.full(like._shape, fill_value, kind._code, like._order), options)
+    options = inheriting("full_like", like, options)
+    return _filled(
+        like._shape, fill_value, chosen_dtype("full_like", options), options, like._order
+    )
 
 
 def zeros_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
@@ -160,8 +169,9 @@ def empty_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
 
 
 def inheriting(op: str, tensor: Tensor, options: Options) -> Options:
-    """Returns the options, with the dtype of `tensor` unless they name one."""
-    return {**options, "dtype": chosen_dtype(op, options, tensor.dtype)}
+    """Returns the options, with the dtype and device of `tensor` unless they name others."""
+    kind = chosen_dtype(op, options, tensor.dtype)
+    return {**options, "dtype": kind, "device": chosen_device(options, tensor.device)}
 
 
 def new_tensor(self: Tensor, data: TensorLike, **options: Unpack[Options]) -> Tensor:

@@ -66,7 +66,7 @@ def min(
 
 def _order(tensor: Tensor, along: int, descending: bool) -> Tensor:
     if not tensor.ndim:
-        return _core.full([], 0, int64._code)
+        return _core.full([], 0, int64._code, tensor._device)
     return _core.argsort(tensor, along, bool(descending))
 
 
@@ -136,7 +136,7 @@ def searchsorted(sorted_sequence: TensorLike, input: TensorLike, *, right: bool 
             f"{values._shape}"
         )
     sought = values.flatten() if rows.ndim == 1 else values
-    count, passed = rows._shape[-1], _core.full(sought._shape, 0, int64._code)
+    count, passed = rows._shape[-1], _core.full(sought._shape, 0, int64._code, sought._device)
     for bit in reversed(range(count.bit_length())):
         further = passed + (1 << bit)
         last = _core.gather(rows, rows.ndim - 1, further - 1)

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from .. import _core
 from .._convert import operand
+from .._device import GPU
 from .._dtypes import float64, int64
 from .._random import Generator, stream
 from .._shapes import broadcast, integer, integers, plain
-from .creation import Options, chosen_dtype, finished, inheriting, new_shape
+from .creation import Options, chosen_device, chosen_dtype, finished, inheriting, new_shape
 from .ordering import searchsorted
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ def rand(
 ) -> Tensor:
     """Returns numbers of shape `size`, uniform in [0, 1)."""
     code = _float_code("rand", chosen_dtype("rand", options))
-    return finished(stream(generator).uniform(new_shape("rand", sizes, size), code), options)
+    shape, place = new_shape("rand", sizes, size), chosen_device(options)._code
+    return finished(stream(generator).uniform(shape, code, place), options)
 
 
 def randn(
@@ -43,7 +45,8 @@ def randn(
 ) -> Tensor:
     """Returns standard normal numbers of shape `size`."""
     code = _float_code("randn", chosen_dtype("randn", options))
-    return finished(stream(generator).normal(new_shape("randn", sizes, size), code), options)
+    shape, place = new_shape("randn", sizes, size), chosen_device(options)._code
+    return finished(stream(generator).normal(shape, code, place), options)
 
 
 def uniform_(
@@ -53,7 +56,7 @@ def uniform_(
     low, high = plain(low), plain(high)
     if not low <= high:
         raise ValueError(f"uniform_: the lower bound {low} is above the upper bound {high}")
-    return self.copy_(rand(self.shape, dtype=self.dtype, generator=generator) * (high - low) + low)
+    return self.copy_(rand_like(self, generator=generator) * (high - low) + low)
 
 
 def normal_(
@@ -62,7 +65,7 @@ def normal_(
     """Fills the tensor with normal numbers, and returns it."""
     if not std >= 0:
         raise ValueError(f"normal_: std must not be negative, but is {std}")
-    return self.copy_(randn(self.shape, dtype=self.dtype, generator=generator) * std + mean)
+    return self.copy_(randn_like(self, generator=generator) * std + mean)
 
 
 def rand_like(
@@ -96,9 +99,14 @@ def randint(
     first, last = (integer("randint", "a bound", bound) for bound in [0, *given][-3:-1])
     if first >= last:
         raise ValueError(f"randint: low {first} must be below high {last}")
-    bits = stream(generator).uniform(integers("randint", "a size", given[-1:], 0), int64._code)
-    kind = chosen_dtype("randint", options, int64)
-    return finished((bits % (last - first) + first).to(kind), options)
+    shape, kind = (
+        integers("randint", "a size", given[-1:], 0),
+        chosen_dtype("randint", options, int64),
+    )
+    if last - first >= 1 << 63:
+        raise ValueError(f"randint: {first} to {last} is too wide; keep it under 2^63 integers")
+    draws = stream(generator).integers(shape, last - first, chosen_device(options)._code)
+    return finished((draws + first if first else draws).to(kind), options)
 
 
 def randint_like(
@@ -118,8 +126,14 @@ def randint_like(
 
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """Returns the integers from 0 up to `n`, in random order."""
-    keys = stream(generator).uniform([integer("randperm", "n", n, 0)], int64._code)
-    return finished(keys.argsort().to(chosen_dtype("randperm", options, int64)), options)
+    shape, draw = [integer("randperm", "n", n, 0)], stream(generator).integers
+    if chosen_device(options) is GPU:
+        # One key of 31 bits would often tie in a long list, and a stable sort keeps ties in order.
+        first = draw(shape, 1 << 31, GPU._code).argsort()
+        order = first.gather(0, draw(shape, 1 << 31, GPU._code).argsort())
+    else:
+        order = draw(shape, None, None).argsort()
+    return finished(order.to(chosen_dtype("randperm", options, int64)), options)
 
 
 def normal(

@@ -70,7 +70,7 @@ def grad(
     found = _core.grad(roots, targets, bool(retain), bool(create_graph))
     for place, target in enumerate(targets):
         if found[place] is None and materialize_grads:
-            found[place] = _core.full(target._shape, 0, target._dtype)
+            found[place] = _core.full(target._shape, 0, target._dtype, target._device)
             found[place].requires_grad = bool(create_graph)  # type: ignore[union-attr]
         elif found[place] is None and not allow_unused:
             raise RuntimeError(
@@ -117,6 +117,8 @@ def _joined(roots: list[tuple[Tensor, Any]]) -> Tensor:
             raise ValueError(
                 f"backward: the gradient has shape {shape}, but the tensor has shape {root._shape}"
             )
-    seeds = [_core.full(r._shape, 1, r._dtype) if seed is None else seed for r, seed in roots]
-    scalar = _core.full((), 0, roots[0][0]._dtype)
+    seeds = [
+        _core.full(r._shape, 1, r._dtype, r._device) if seed is None else seed for r, seed in roots
+    ]
+    scalar = _core.full((), 0, roots[0][0]._dtype, roots[0][0]._device)
     return _core.attach_rule(lambda *_: seeds, [root for root, _ in roots], [scalar], [])[0]

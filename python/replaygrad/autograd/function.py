@@ -73,7 +73,9 @@ class _Rule:
     ) -> None:
         self._function, self._ctx = function, ctx
         self._is_tensor = [isinstance(arg, Tensor) for arg in args]
-        self._types = [(r._shape, r._dtype) if isinstance(r, Tensor) else None for r in results]
+        self._types = [
+            (r._shape, r._dtype, r._device) if isinstance(r, Tensor) else None for r in results
+        ]
         # The places of the arguments and of the results that carry gradients.
         self._inputs = [place for place, needs in enumerate(ctx.needs_input_grad) if needs]
         self._outputs = [
@@ -123,7 +125,7 @@ class _Rule:
         given = [reached.get(place) for place in range(len(self._types))]
         for place, kind in enumerate(self._types):
             if given[place] is None and kind is not None and ctx._materializes:
-                given[place] = _core.full(kind[0], 0, kind[1])
+                given[place] = _core.full(kind[0], 0, *kind[1:])
         earlier, ctx._restored = ctx._restored, self._restore(kept)
         try:
             found = self._function.backward(ctx, *given)

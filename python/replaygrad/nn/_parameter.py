@@ -7,8 +7,9 @@ from typing import Self
 
 from .. import _core
 from .._convert import operand
-from .._device import DeviceLike
+from .._device import CPU, DeviceLike, resolve_device
 from .._dtypes import DTypeLike
+from .._ops.conversion import placed
 from .._ops.creation import chosen_dtype, empty
 from .._shapes import integers
 from .._tensor import Tensor, TensorLike
@@ -19,6 +20,7 @@ class Parameter(Tensor):
 
     def __new__(cls, data: TensorLike | None = None, requires_grad: bool = True) -> Self:
         tensor = empty(0) if data is None else operand(data).detach()
+        tensor = tensor if isinstance(data, Tensor) else placed(tensor, CPU)
         self = _core.TensorBase.__new__(cls, tensor.clone() if tensor._is_snapshot else tensor)
         self._mark_as_state()
         return self.requires_grad_(requires_grad)
@@ -36,4 +38,4 @@ def new_parameter(
     """Returns a parameter of zeros. `order` lays its dimensions out in memory, outermost first."""
     kind = chosen_dtype("a layer", {"device": device, "dtype": dtype})
     sizes = integers("a layer", "a size", [shape], 0)
-    return Parameter(_core.full(sizes, 0, kind._code, order))
+    return Parameter(_core.full(sizes, 0, kind._code, resolve_device(device)._code, order))

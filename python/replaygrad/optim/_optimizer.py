@@ -11,6 +11,7 @@ from .. import _core
 from .._compile import context
 from .._convert import operand
 from .._core import TraceError
+from .._device import CPU
 from .._dtypes import float64
 from .._phases import in_phase
 from .._tensor import Tensor
@@ -129,7 +130,7 @@ class Optimizer(context.Watched):
         state = self.state.get(parameter, {})
         is_whole = all(key in state for key in keys)
         # Untraced, so that the graph is the same whether or not the state was there already.
-        if not is_whole or _core.untraced(lambda: state[keys[0]].dtype is not parameter.dtype):
+        if not is_whole or _core.untraced(lambda: not _is_like(state[keys[0]], parameter)):
             old_keys = list(state)
             _core.untraced(lambda: self._adopt(parameter, self._fitted(parameter, group, state)))
             if _core.is_tracing():
@@ -169,7 +170,7 @@ class Optimizer(context.Watched):
         for key, new in state.items():
             old = own.get(key)
             is_alike = isinstance(old, Tensor) and isinstance(new, Tensor)
-            if is_alike and (old._shape, old.dtype) == (new._shape, new.dtype):
+            if is_alike and old._shape == new._shape and _is_like(old, new):
                 old.copy_(new)
             else:
                 replaced[key] = new
@@ -250,14 +251,18 @@ class Optimizer(context.Watched):
         return f"{type(self).__name__}({', '.join(map(str, groups))})"
 
 
+def _is_like(a: Tensor, b: Tensor) -> bool:
+    return a.dtype is b.dtype and a.device == b.device
+
+
 def new_count() -> Tensor:
-    """Returns a count of updates. It is float64, which stays exact in a long run."""
-    return _core.full((), 0, float64._code)
+    """Returns a count of updates. It is float64, which stays exact in a long run, on the CPU."""
+    return _core.full((), 0, float64._code, CPU._code)
 
 
 def new_moment(parameter: Tensor) -> Tensor:
     """Returns zeros in the shape, dtype and memory order of a parameter."""
-    return _core.full(parameter._shape, 0, parameter._dtype, parameter._order)
+    return _core.full(parameter._shape, 0, parameter._dtype, parameter._device, parameter._order)
 
 
 def descent_gradient(parameter: Tensor, group: dict[str, Any], decays: bool = True) -> Tensor:

@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use numpy::npyffi::NPY_ARRAY_WRITEABLE;
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
-use replaygrad::{Array, DType, MAX_RANK, Shape, Slice, Type};
+use replaygrad::{Array, DType, Device, MAX_RANK, Shape, Slice, Type};
 
 use crate::errors::Outcome;
 
@@ -76,7 +76,7 @@ pub fn share(object: &Bound<'_, PyAny>) -> Outcome<Option<Array>> {
 /// lack of memory.
 pub fn to_numpy<'py>(py: Python<'py>, array: &Array) -> Outcome<Bound<'py, PyAny>> {
     static EMPTY: pyo3::sync::PyOnceLock<Py<PyAny>> = pyo3::sync::PyOnceLock::new();
-    let row_major = array.to_row_major()?;
+    let row_major = array.to_device(Device::Cpu)?.to_row_major()?;
     let bytes = row_major.as_bytes().expect("it is row-major");
     let arguments = (array.shape(), array.dtype().to_string());
     let result = EMPTY.import(py, "numpy", "empty")?.call1(arguments)?;

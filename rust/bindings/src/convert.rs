@@ -4,7 +4,7 @@ use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyType};
-use replaygrad::{DType, Scalar, Tensor, Value, is_tracing};
+use replaygrad::{DType, Device, Scalar, Tensor, Value, is_tracing};
 
 use crate::arrays::{self, Ready};
 use crate::errors::Outcome;
@@ -41,6 +41,11 @@ pub fn dtype_of(code: usize) -> PyResult<DType> {
         .get(code)
         .copied()
         .ok_or_else(|| PyValueError::new_err(format!("no dtype has code {code}")))
+}
+
+/// Python names the CPU 0 and the GPU 1. `None` is no device.
+pub fn device_of(code: Option<u8>) -> Option<Device> {
+    code.map(|code| if code == 0 { Device::Cpu } else { Device::Gpu })
 }
 
 pub fn wrap(py: Python<'_>, tensor: Tensor) -> Outcome<Object<'_>> {

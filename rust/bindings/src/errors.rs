@@ -13,6 +13,13 @@ create_exception!(
     "A compiled function did something that a replay could not repeat."
 );
 
+create_exception!(
+    replaygrad,
+    DeviceError,
+    PyRuntimeError,
+    "The GPU is absent, lost or out of memory, or cannot take the data; or devices are mixed."
+);
+
 /// Either side's error, so that `?` works on both.
 pub struct Failure(PyErr);
 
@@ -27,6 +34,7 @@ impl From<Error> for Failure {
             Error::Memory(message) => PyMemoryError::new_err(message),
             Error::NonFinite(message) => PyFloatingPointError::new_err(message),
             Error::Trace(message) => TraceError::new_err(message),
+            Error::Device(message) => DeviceError::new_err(message),
             Error::Rule(rule) => match rule.0.downcast_ref::<PyErr>() {
                 Some(raised) => pyo3::Python::attach(|py| raised.clone_ref(py)),
                 None => PyRuntimeError::new_err(rule.to_string()),

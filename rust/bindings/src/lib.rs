@@ -6,6 +6,7 @@ mod convert;
 mod dispatcher;
 mod entry;
 mod errors;
+mod gpu;
 mod guards;
 mod indexing;
 mod ops;
@@ -23,12 +24,13 @@ mod _core {
         convert::{from_numpy, register, to_tensor, weakened},
         dispatcher::Dispatcher,
         entry::{Entry, Plan, add_float_argument, is_tracing, trace, untraced},
-        errors::TraceError,
+        errors::{DeviceError, TraceError},
+        gpu::{gpu_counters, gpu_info, gpu_synchronize},
         guards::{note_change, same},
         indexing::{argsort, cat, checked_index, cumsum, gather, require, scatter},
         ops::{
-            Generator, cast, conv_transpose2d, conv2d, cross_entropy, elementwise, full, linear,
-            matmul, matmul_batch, max_pool2d, mean, power, reduce, softmax,
+            Generator, cast, conv_transpose2d, conv2d, convert, cross_entropy, elementwise, full,
+            linear, matmul, matmul_batch, max_pool2d, mean, power, reduce, softmax,
         },
         profile::{call_in_phase, start_profile, stop_profile},
         settings::{

@@ -4,10 +4,10 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use replaygrad::ops::{self, ConvOptions, Fold, Map, Reduction};
-use replaygrad::{Type, Value};
+use replaygrad::{DType, Type, Value};
 use smallvec::SmallVec;
 
-use crate::convert::{Object, dtype_of, optional_value, value, wrap, wrap_value};
+use crate::convert::{Object, device_of, dtype_of, optional_value, value, wrap, wrap_value};
 use crate::errors::Outcome;
 
 fn unknown(what: &str, name: &str) -> PyErr {
@@ -33,16 +33,24 @@ pub fn cast<'py>(input: &Object<'py>, dtype: usize) -> Outcome<Object<'py>> {
     wrap_value(input.py(), &value(input)?.cast(dtype_of(dtype)?)?)
 }
 
+/// A new tensor of the input, in a dtype and on a device.
+#[pyfunction]
+pub fn convert<'py>(input: &Object<'py>, dtype: usize, device: Option<u8>) -> Outcome<Object<'py>> {
+    wrap_value(input.py(), &value(input)?.converted(dtype_of(dtype)?, device_of(device))?)
+}
+
 /// A new tensor of `fill`, broadcast to the shape. `order` lays its axes out in memory.
 #[pyfunction]
-#[pyo3(signature = (shape, fill, dtype, order=None))]
+#[pyo3(signature = (shape, fill, dtype, device, order=None))]
 pub fn full<'py>(
     shape: Vec<usize>,
     fill: &Object<'py>,
     dtype: usize,
+    device: Option<u8>,
     order: Option<Vec<usize>>,
 ) -> Outcome<Object<'py>> {
-    let filled = value(fill)?.detach().cast(dtype_of(dtype)?)?.broadcast_to(&shape)?;
+    let filled = value(fill)?.detach().converted(dtype_of(dtype)?, device_of(device))?;
+    let filled = filled.broadcast_to(&shape)?;
     let order = order.unwrap_or_else(|| (0..shape.len()).collect());
     wrap(fill.py(), replaygrad::Tensor::with_order(&filled, &order)?)
 }
@@ -204,8 +212,25 @@ impl Generator {
         py: Python<'py>,
         shape: Vec<usize>,
         dtype: usize,
+        device: Option<u8>,
     ) -> Outcome<Object<'py>> {
-        wrap_value(py, &self.0.uniform(&Type::new(dtype_of(dtype)?, &shape)?)?)
+        let (ty, device) = (Type::new(dtype_of(dtype)?, &shape)?, device_of(device));
+        wrap_value(py, &self.0.uniform_on(&ty, device)?)
+    }
+
+    /// Without a bound, they have 63 bits and are drawn on the host.
+    fn integers<'py>(
+        &self,
+        py: Python<'py>,
+        shape: Vec<usize>,
+        below: Option<i64>,
+        device: Option<u8>,
+    ) -> Outcome<Object<'py>> {
+        let numbers = match below {
+            Some(below) => self.0.integers_on(&shape, below, device_of(device))?,
+            None => self.0.uniform(&Type::new(DType::I64, &shape)?)?.placed(device_of(device))?,
+        };
+        wrap_value(py, &numbers)
     }
 
     fn normal<'py>(
@@ -213,7 +238,9 @@ impl Generator {
         py: Python<'py>,
         shape: Vec<usize>,
         dtype: usize,
+        device: Option<u8>,
     ) -> Outcome<Object<'py>> {
-        wrap_value(py, &self.0.normal(&Type::new(dtype_of(dtype)?, &shape)?)?)
+        let (ty, device) = (Type::new(dtype_of(dtype)?, &shape)?, device_of(device));
+        wrap_value(py, &self.0.normal_on(&ty, device)?)
     }
 }

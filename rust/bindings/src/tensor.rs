@@ -4,7 +4,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use replaygrad::ops::{Span, View};
-use replaygrad::{Scalar, Tensor, untraced};
+use replaygrad::{Device, Scalar, Tensor, untraced};
 
 use crate::arrays::to_numpy;
 use crate::convert::{Object, value, wrap, wrap_value};
@@ -33,6 +33,11 @@ impl TensorBase {
     #[getter]
     fn _dtype(&self) -> u8 {
         self.tensor.dtype() as u8
+    }
+
+    #[getter]
+    fn _device(&self) -> Option<u8> {
+        self.tensor.device().map(|device| (device == Device::Gpu).into())
     }
 
     #[getter]
@@ -96,7 +101,10 @@ impl TensorBase {
     fn set_grad(&self, grad: Option<&Object<'_>>) -> Outcome<()> {
         let as_tensor = |grad: &Object<'_>| match grad.cast::<Self>() {
             Ok(base) => Outcome::Ok(base.get().tensor.clone()),
-            Err(_) => Ok(Tensor::new(&value(grad)?)?),
+            Err(_) => {
+                let (grad, device) = (value(grad)?, self.tensor.device());
+                Ok(Tensor::new(&grad.placed(device)?)?)
+            }
         };
         Ok(self.tensor.set_grad(grad.map(as_tensor).transpose()?.as_ref())?)
     }

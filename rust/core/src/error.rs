@@ -25,6 +25,9 @@ pub enum Error {
     /// A traced function did something that a replay could not repeat.
     #[error("{0}")]
     Trace(String),
+    /// The GPU is absent, lost or out of memory, or cannot take the data; or devices are mixed.
+    #[error("{0}")]
+    Device(String),
     /// The caller's own gradient rule failed.
     #[error(transparent)]
     Rule(RuleError),

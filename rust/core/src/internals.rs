@@ -13,6 +13,12 @@ pub fn without<R>(fusion: Fusion, body: impl FnOnce() -> R) -> R {
     result
 }
 
+/// Loses the GPU, as a fault of its driver would.
+#[cfg(feature = "gpu")]
+pub fn lose_gpu() -> Result<()> {
+    crate::backend::gpu::lose()
+}
+
 /// The column buffer of an ungrouped convolution. As in the im2col path, it holds one image's
 /// windows at a time.
 pub struct Columns {

@@ -49,13 +49,13 @@ mod tests;
 pub use autodiff::{
     Options, Root, backward, gradients, is_grad_enabled, set_grad_enabled, with_grad,
 };
-pub use backend::{Backend, cpu, default_backend};
+pub use backend::{Backend, cpu, default_backend, gpu};
 pub use capture::{Argument, Slice, add_float_argument, compile};
 pub use error::{Error, Result, RuleError};
 pub use graph::recorder::{is_tracing, untraced};
 pub use replay::{Executable, PlanStats, Results, Workspace};
 pub use sync::{after_fork, before_fork};
 pub use tensor::{
-    Array, DType, Dims, Element, MAX_ELEMENTS, MAX_RANK, PoolStats, Scalar, Shape, Tensor, Type,
-    Value, pool_stats, resolve_axis,
+    Array, DType, Device, Dims, Element, MAX_ELEMENTS, MAX_RANK, PoolStats, Scalar, Shape, Tensor,
+    Type, Value, pool_stats, resolve_axis,
 };

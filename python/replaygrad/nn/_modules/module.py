@@ -12,7 +12,7 @@ from ..._compile import context
 from ..._convert import operand
 from ..._device import DeviceLike
 from ..._dtypes import DTypeLike, float32, float64
-from ..._ops.conversion import converted, requested_dtype
+from ..._ops.conversion import requested
 from ..._tensor import Tensor, TensorLike
 from ...autograd import no_grad
 from ...autograd._leaves import clear_grad
@@ -223,7 +223,7 @@ class Module(Hooked):
         for name in (name for name in own if name in state_dict):
             try:
                 # A copy, so that no write below changes the source of a later one.
-                value = _core.cast(state_dict[name], own[name]._dtype)
+                value = _core.convert(state_dict[name], own[name]._dtype, own[name]._device)
             except (TypeError, ValueError) as error:
                 raise type(error)(f"load_state_dict: {name}: {error}") from None
             if value._shape == own[name]._shape:
@@ -279,16 +279,18 @@ class Module(Hooked):
         device: DeviceLike | None = None,
         non_blocking: bool = False,
     ) -> Self:
-        """Converts the floating parameters and buffers in place, and returns this module."""
-        wanted = requested_dtype(args, dtype, device)
-        if wanted is None:
-            return self
-        if not wanted.is_floating_point:
-            raise TypeError(f"a module converts to float32 or float64, not {wanted}")
+        """Moves the parameters and buffers to a device, or converts the floating ones, in place.
+        Returns this module. If it fails, nothing changes."""
+        kind, place = requested(args, dtype, device)
+        if kind is not None and not kind.is_floating_point:
+            raise TypeError(f"a module converts to float32 or float64, not {kind}")
+        changes = []
         for tensor in (*self.parameters(), *self.buffers()):
-            if tensor.is_floating_point() and tensor.dtype is not wanted:
-                grad, tensor.data = tensor.grad, converted(tensor, wanted)
-                tensor.grad = None if grad is None else converted(grad, wanted)
+            new = tensor.to(place, kind if tensor.is_floating_point() else None)
+            if new is not tensor:
+                changes.append((tensor, new, None if tensor.grad is None else tensor.grad.to(new)))
+        for tensor, new, grad in changes:
+            tensor.data, tensor.grad = new, grad
         return self
 
     def float(self) -> Self:

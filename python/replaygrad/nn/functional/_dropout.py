@@ -20,7 +20,7 @@ def _dropped(op: str, x: Tensor, p: float, training: bool, inplace: bool, shared
     check_probability(op, p)
     if not training or p == 0:
         return x
-    is_kept = _ops.rand(x._shape[: x.ndim - shared] + (1,) * shared) >= p
+    is_kept = _ops.rand(x._shape[: x.ndim - shared] + (1,) * shared, device=x.device) >= p
     factors = is_kept.to(floats(op, x).dtype) * (1 / (1 - p) if p < 1 else 0)
     return applied(lambda old: old * factors, x, inplace)
 

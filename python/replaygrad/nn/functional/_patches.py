@@ -62,7 +62,7 @@ def fold(
         [w.size + 2 * w.padding for w in windows],
     )
     values = x._reshape([*planes, taps * count])
-    zeros = _core.full([*planes, math.prod(padded)], 0, x._dtype)
+    zeros = _core.full([*planes, math.prod(padded)], 0, x._dtype, x._device)
     sums = _core.scatter(zeros, len(planes), _places(windows)._expand(values._shape), values, True)
     return pad(sums._reshape(planes + padded), [-across.padding] * 2 + [-down.padding] * 2)
 

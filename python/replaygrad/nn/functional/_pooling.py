@@ -66,7 +66,7 @@ def _averages(images: Tensor, windows: Sequence[Window], divisors: NDArray[Any])
     channels, is_uniform = images._shape[1], (divisors == divisors.flat[0]).all()
     shape = [channels, 1, *(window.taps for window in windows)]
     factor = 1 / float(divisors.flat[0]) if is_uniform else 1
-    weight = _core.full(shape, factor, images._dtype, (2, 3, 1, 0))
+    weight = _core.full(shape, factor, images._dtype, images._device, (2, 3, 1, 0))
     sums = _core.conv2d(images, weight, None, _settings(windows, channels))
     return sums if is_uniform else sums / _core.cast(divisors, images._dtype)
 

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
 use crate::ops::{Op, View};
-use crate::tensor::{Stamp, Tensor, Type, Value, WeakTensor};
+use crate::tensor::{Device, Stamp, Tensor, Type, Value, WeakTensor};
 
 /// Why a backward pass cannot go on past a value.
 #[derive(Clone, Copy)]
@@ -46,6 +46,8 @@ pub(super) enum Kind {
     Op {
         op: Op,
         input_types: SmallVec<[Type; 2]>,
+        /// Where each input was. A view may leave it out, because its gradient is there already.
+        devices: SmallVec<[Option<Device>; 8]>,
         saved: Mutex<Option<Arc<Saved>>>,
     },
     Leaf(WeakTensor),
@@ -141,7 +143,9 @@ pub(crate) fn record(op: Op, inputs: &[&Value], outputs: &mut [Value]) {
             }));
         }
         let input_types = inputs.iter().map(|input| input.ty()).collect();
-        Entry::new(Kind::Op { op, input_types, saved: Mutex::new(Some(Arc::new(saved))) }, edges)
+        let devices = inputs.iter().map(|input| input.device).collect();
+        let saved = Mutex::new(Some(Arc::new(saved)));
+        Entry::new(Kind::Op { op, input_types, devices, saved }, edges)
     };
     for (output, value) in outputs.iter_mut().enumerate() {
         value.edge = value.dtype().is_float().then(|| Edge { entry: entry.clone(), output });
@@ -157,7 +161,8 @@ pub(crate) fn record_views(mut edge: Edge, mut ty: Type, views: &[View]) -> Resu
         let next = view.output_type(&ty)?;
         let input_types = SmallVec::from_elem(std::mem::replace(&mut ty, next), 1);
         let saved = Mutex::new(Some(Arc::default()));
-        let kind = Kind::Op { op: Op::View(view.clone()), input_types, saved };
+        let kind =
+            Kind::Op { op: Op::View(view.clone()), input_types, devices: SmallVec::new(), saved };
         edge = Edge { entry: Entry::new(kind, SmallVec::from_elem(Some(edge), 1)), output: 0 };
     }
     Ok(edge)

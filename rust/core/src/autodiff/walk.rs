@@ -47,7 +47,7 @@ impl Root {
                     "backward: the gradient has shape {}, but the tensor has shape {shape}",
                     Tuple(seed.shape())
                 );
-                seed.cast(value.dtype())?
+                seed.converted(value.dtype(), value.device)?
             }
             None => {
                 ensure!(
@@ -56,7 +56,7 @@ impl Root {
                     "backward: a tensor of shape {shape} needs a gradient to start from; \
                      pass one, or reduce the tensor with sum() or mean()"
                 );
-                Value::full(&value.ty(), Scalar::Int(1))?
+                Value::full(&value.ty(), Scalar::Int(1))?.placed(value.device)?
             }
         };
         Ok(Self { edge, seed })
@@ -242,7 +242,8 @@ fn walk(
         }
         let needed: SmallVec<[bool; 8]> =
             entry.inputs.iter().map(|edge| leads_on(&wanted, edge)).collect();
-        let (Kind::Op { op, input_types, saved }, true) = (&entry.kind, needed.contains(&true))
+        let (Kind::Op { op, input_types, devices, saved }, true) =
+            (&entry.kind, needed.contains(&true))
         else {
             continue;
         };
@@ -266,9 +267,10 @@ fn walk(
         if !options.retain_graph && saved.inputs.iter().chain(&saved.outputs).any(Option::is_some) {
             *lock(slot) = None;
         }
-        for ((grad, edge), ty) in results.into_iter().zip(&entry.inputs).zip(input_types) {
-            if let (Some(grad), Some(edge)) = (grad, edge) {
-                pending.of(edge).add(grad.sum_to(&ty.shape)?.cast(ty.dtype)?)?;
+        for (index, (grad, ty)) in results.into_iter().zip(input_types).enumerate() {
+            if let (Some(grad), Some(edge)) = (grad, &entry.inputs[index]) {
+                let device = devices.get(index).copied().unwrap_or(grad.device);
+                pending.of(edge).add(grad.sum_to(&ty.shape)?.converted(ty.dtype, device)?)?;
             }
         }
     }

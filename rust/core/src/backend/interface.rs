@@ -3,14 +3,15 @@
 use ndarray::{Array2, ArrayView2};
 
 use super::cpu::CpuBackend;
-use crate::error::{Result, ensure};
+use super::gpu::{self, GpuBackend};
+use crate::error::{Error, Result, ensure};
 use crate::tensor::Tuple;
 
 /// A device that multiplies `f32` matrices.
 ///
 /// Factors may have any strides, so a transpose or a slice needs no copy first. A result is in
-/// row-major order. Shapes that do not fit give [`Error::Value`](crate::Error::Value), and a result
-/// that memory cannot hold gives [`Error::Memory`](crate::Error::Memory).
+/// row-major order. Shapes that do not fit give [`Error::Value`], and a result
+/// that memory cannot hold gives [`Error::Memory`]. A backend never hands work to another.
 ///
 /// ```
 /// use ndarray::array;
@@ -53,23 +54,33 @@ pub trait Backend: Send + Sync {
     ) -> Result<Vec<Array2<f32>>>;
 }
 
-/// The backend that suits this machine, which is the CPU. All callers share it.
+/// A hardware GPU if the build and the machine have one, and else the CPU. All callers share it.
 pub fn default_backend() -> &'static dyn Backend {
-    &CpuBackend
+    let is_hardware = gpu::info().is_ok_and(|info| info.kind != gpu::Kind::Software);
+    if is_hardware { &GpuBackend } else { &CpuBackend }
 }
 
 /// `[m, k, n]` of a product, or an error that starts with `op`.
 pub(super) fn product_shape(
     op: impl std::fmt::Display,
-    a: &ArrayView2<'_, f32>,
-    b: &ArrayView2<'_, f32>,
+    a: &[usize],
+    b: &[usize],
 ) -> Result<[usize; 3]> {
     ensure!(
-        a.ncols() == b.nrows(),
+        a[1] == b[0],
         Value,
         "{op}: cannot multiply shapes {} and {}; expected (m, k) and (k, n)",
-        Tuple(a.shape()),
-        Tuple(b.shape())
+        Tuple(a),
+        Tuple(b)
     );
-    Ok([a.nrows(), a.ncols(), b.ncols()])
+    Ok([a[0], a[1], b[1]])
+}
+
+/// An empty vector with room for a matrix.
+pub(super) fn room((rows, columns): (usize, usize)) -> Result<Vec<f32>> {
+    let mut elements = Vec::new();
+    elements.try_reserve_exact(rows.saturating_mul(columns)).map_err(|_| {
+        Error::Memory(format!("cannot allocate a ({rows}, {columns}) matrix; use a smaller shape"))
+    })?;
+    Ok(elements)
 }

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use crate::error::{Error, Result, ensure};
-use crate::tensor::{Array, DType, Element, GradSlot, Layout, Tensor, Tracking, Type};
+use crate::graph::Input;
+use crate::tensor::{Array, DType, Device, Element, GradSlot, Scalar, Tensor, Tracking, Type};
 
 /// Row-major numbers that a call reads where they are.
 #[derive(Clone, Copy)]
@@ -32,12 +33,15 @@ impl<'a> Slice<'a> {
     }
 }
 
+/// The device of a tensor, or `None` for an argument of another kind.
+pub(super) type Whereabouts = Option<Option<Device>>;
+
 /// A run-time input of a compiled function.
 #[derive(Clone)]
 pub enum Argument<'a> {
     /// A tensor. The function may write into it, and give it a gradient.
     Tensor(Tensor),
-    /// Numbers to read.
+    /// Numbers to read. If the function uses the GPU, they go there, and `F64` becomes `F32`.
     Slice(Slice<'a>),
     /// One number.
     Float(f64),
@@ -59,6 +63,10 @@ impl<'a> Argument<'a> {
             Self::Slice(slice) => (Type::new(slice.dtype, slice.shape)?, Tracking::Off),
             Self::Float(_) => (Type::new(DType::F64, &[])?, Tracking::Off),
         })
+    }
+
+    pub(super) fn whereabouts(&self) -> Whereabouts {
+        self.tensor().map(|tensor| tensor.state().storage.device)
     }
 
     pub(super) fn is_like(&self, ty: &Type, tracking: Tracking) -> bool {
@@ -102,30 +110,38 @@ impl Owner {
         }
     }
 
-    /// The address of its numbers in `layout`. An array that must outlive the call goes to `keep`.
+    /// Its numbers, as an input of type `ty` wants them.
+    pub fn array(&self, arguments: &[Argument<'_>], ty: &Type, input: &Input) -> Result<Array> {
+        let changed = || Error::Value(format!("another thread changed {self} during the call"));
+        let array = match &*self.find(arguments).ok_or_else(changed)? {
+            &Argument::Float(number) => Array::scalar(Scalar::Float(number), DType::F64)?,
+            Argument::Slice(slice) => slice.to_array()?,
+            Argument::Tensor(tensor) => tensor.array()?,
+        };
+        if array.ty() != *ty || array.is_on_gpu() != (input.device == Device::Gpu) {
+            return Err(changed());
+        }
+        array.arranged(&input.layout)
+    }
+
+    /// The address of [`Owner::array`], which is made only if need be, and then goes to `keep`.
     pub fn address(
         &self,
         arguments: &[Argument<'_>],
         ty: &Type,
-        layout: &Layout,
+        input: &Input,
         keep: &mut Vec<Array>,
     ) -> Result<*mut u8> {
-        let changed = || Error::Value(format!("another thread changed {self} during the call"));
-        let array = match self.find(arguments).ok_or_else(changed)? {
-            Cow::Borrowed(Argument::Float(number)) => {
-                return Ok((&raw const *number).cast_mut().cast());
+        match if let Self::Argument(index) = self { arguments.get(*index) } else { None } {
+            Some(Argument::Float(number)) => Ok((&raw const *number).cast_mut().cast()),
+            Some(Argument::Slice(slice)) if input.layout.is_row_major() => {
+                Ok(slice.bytes.as_ptr().cast_mut())
             }
-            Cow::Borrowed(Argument::Slice(slice)) if layout.is_row_major() => {
-                return Ok(slice.bytes.as_ptr().cast_mut());
+            _ => {
+                keep.push(self.array(arguments, ty, input)?);
+                Ok(keep[keep.len() - 1].start())
             }
-            Cow::Borrowed(Argument::Slice(slice)) => slice.to_array()?,
-            other => other.tensor().ok_or_else(changed)?.array()?,
-        };
-        if array.ty() != *ty {
-            return Err(changed());
         }
-        keep.push(array.arranged(layout)?);
-        Ok(keep[keep.len() - 1].start())
     }
 }
 

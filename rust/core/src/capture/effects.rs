@@ -19,7 +19,12 @@ impl Outputs {
         layout: Option<Layout>,
         replaces: Option<usize>,
     ) -> Result<usize> {
-        self.0.push(Output { value: recorder::id_of(value)?, layout, replaces });
+        self.0.push(Output {
+            value: recorder::id_of(value)?,
+            layout,
+            replaces,
+            device: value.device,
+        });
         Ok(self.0.len() - 1)
     }
 }
@@ -36,7 +41,7 @@ pub(super) fn collect(trace: Trace, results: &[Tensor]) -> Result<(Graph, Interf
         let mut effects = Vec::new();
         if is_passed && storage.version() > 0 {
             let layout = Some(storage.layout.clone());
-            effects.push(Effect::Write(outputs.add(&storage.load().into(), layout, None)?));
+            effects.push(Effect::Write(outputs.add(&storage.load(), layout, None)?));
         }
         effects.extend(new_tracking(outsider).map(Effect::Track));
         effects.extend(new_grad(&session, outsider, &mut outputs)?.map(Effect::SetGrad));
@@ -57,9 +62,7 @@ pub(super) fn collect(trace: Trace, results: &[Tensor]) -> Result<(Graph, Interf
     for storage in storages {
         // Foreign memory may overlap an argument, so it is written only by the commit.
         let replaces = (!storage.real.is_foreign()).then_some(storage.input);
-        let add = || {
-            outputs.add(&storage.twin.load().into(), Some(storage.real.layout.clone()), replaces)
-        };
+        let add = || outputs.add(&storage.twin.load(), Some(storage.real.layout.clone()), replaces);
         let output = (storage.twin.version() > 0).then(add).transpose()?;
         let is_changed = output.is_some() || changed.contains(&address_of(&storage.twin));
         interface.captured.push(CapturedStorage {
@@ -75,6 +78,7 @@ pub(super) fn collect(trace: Trace, results: &[Tensor]) -> Result<(Graph, Interf
     }
     let mut graph = trace.end();
     graph.outputs = outputs.0;
+    interface.uses_gpu = graph.uses_gpu();
     Ok((graph, interface))
 }
 

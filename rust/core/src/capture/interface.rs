@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::argument::{Argument, Owner};
+use super::argument::{Argument, Owner, Whereabouts};
 use crate::error::{Result, ensure};
-use crate::tensor::{Storage, Tensor, Tracking, Type};
+use crate::tensor::{Device, Storage, Tensor, Tracking, Type};
 
 pub(crate) enum Source {
     /// See [`Interface::captured`].
@@ -28,7 +28,7 @@ pub(crate) struct CapturedStorage {
 pub(super) enum Expected {
     Nothing,
     This(Tensor),
-    Like(Type, Tracking),
+    Like(Type, Tracking, Whereabouts),
 }
 
 pub(crate) enum NewGrad {
@@ -55,6 +55,8 @@ pub(crate) struct Interface {
     /// The output of each result, and whether eager mode would have tracked its gradient.
     pub results: Vec<(usize, bool)>,
     pub(super) argument_count: usize,
+    /// Without the GPU, an array, a tensor on the CPU and one with no device are all alike.
+    pub(super) uses_gpu: bool,
     /// The arguments that are floats, which need no other guard.
     pub(super) floats: Vec<usize>,
     pub(super) signatures: Vec<(Tensor, u64)>,
@@ -83,11 +85,17 @@ impl Broken<'_> {
             Self::Signature(tensor) => {
                 format!("a captured {} tensor changed its requires_grad or its .data", tensor.ty())
             }
-            Self::Expectation(owner) => match owner.find(arguments).map(|found| found.describe()) {
-                Some(Ok((ty, Tracking::Off))) => format!("{owner} is now {ty}"),
-                Some(Ok((ty, _))) => format!("{owner} is now {ty} and requires grad"),
-                _ => format!("{owner} is now None"),
-            },
+            Self::Expectation(owner) => {
+                let found = owner.find(arguments);
+                let is_on_gpu =
+                    found.as_ref().is_some_and(|it| it.whereabouts() == Some(Some(Device::Gpu)));
+                let place = if is_on_gpu { " on the GPU" } else { "" };
+                match found.map(|found| found.describe()) {
+                    Some(Ok((ty, Tracking::Off))) => format!("{owner} is now {ty}{place}"),
+                    Some(Ok((ty, _))) => format!("{owner} is now {ty}{place} and requires grad"),
+                    _ => format!("{owner} is now None"),
+                }
+            }
         }
     }
 }
@@ -112,7 +120,12 @@ impl Interface {
                 (Some(found), Expected::This(tensor)) => {
                     found.tensor().is_some_and(|t| t.id() == tensor.id())
                 }
-                (Some(found), Expected::Like(ty, tracking)) => found.is_like(ty, *tracking),
+                (Some(found), Expected::Like(ty, tracking, place)) => {
+                    let now = found.whereabouts();
+                    let is_there =
+                        if self.uses_gpu { now == *place } else { now != Some(Some(Device::Gpu)) };
+                    is_there && found.is_like(ty, *tracking)
+                }
                 _ => false,
             };
             if !holds {

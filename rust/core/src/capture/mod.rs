@@ -17,6 +17,7 @@ pub use session::add_float_argument;
 pub(crate) use session::{grad_of, twin_of};
 
 use crate::error::Error;
+use crate::graph::{Graph, recorder};
 use crate::replay::Executable;
 use crate::tensor::Tensor;
 
@@ -25,21 +26,44 @@ use crate::tensor::Tensor;
 ///
 /// Arguments are passed by value. If one turns out to share its storage with something that the
 /// function changes, `function` is traced again with that very tensor, which the plan then requires.
+/// If it turns out to use the GPU, it is traced again with each [`Argument::Slice`] there, so that
+/// what it makes on the device of an argument is there too.
 pub fn compile<E: From<Error>>(
     arguments: &[Argument<'_>],
     mut function: impl FnMut(&[Tensor]) -> Result<Vec<Tensor>, E>,
 ) -> Result<Executable, E> {
+    let mut uses_gpu = false;
+    let mut traced = trace(arguments, &mut function, false, &mut uses_gpu);
+    if uses_gpu && arguments.iter().any(|argument| matches!(argument, Argument::Slice(_))) {
+        // An array that also meets tensors on the CPU cannot move, and then the first trace stands.
+        let uploaded = trace(arguments, &mut function, true, &mut uses_gpu);
+        if uploaded.is_ok() || traced.is_err() {
+            traced = uploaded;
+        }
+    }
+    let (graph, interface) = traced?;
+    Ok(Executable::new(graph, interface)?)
+}
+
+/// It tells through `uses_gpu` even if it fails.
+fn trace<E: From<Error>>(
+    arguments: &[Argument<'_>],
+    function: &mut impl FnMut(&[Tensor]) -> Result<Vec<Tensor>, E>,
+    uploads: bool,
+    uses_gpu: &mut bool,
+) -> Result<(Graph, Interface), E> {
     let mut pinned = FxHashSet::default();
     loop {
-        let trace = session::Trace::begin(pinned.clone())?;
+        let trace = session::Trace::begin(pinned.clone(), uploads)?;
         let stand_ins = arguments.iter().map(session::add_argument);
-        let results = function(&stand_ins.collect::<Result<Vec<_>, _>>()?)?;
-        let (graph, interface) = effects::collect(trace, &results)?;
+        let results = function(&stand_ins.collect::<Result<Vec<_>, _>>()?);
+        *uses_gpu = recorder::uses_gpu();
+        let (graph, interface) = effects::collect(trace, &results?)?;
         interface.check_writes(arguments)?;
         let known = pinned.len();
         pinned.extend(interface.shared_storages(arguments));
         if pinned.len() == known {
-            return Ok(Executable::new(graph, interface)?);
+            return Ok((graph, interface));
         }
     }
 }

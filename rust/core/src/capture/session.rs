@@ -12,7 +12,9 @@ use crate::autodiff::{Barrier, Edge};
 use crate::error::{Result, ensure};
 use crate::graph::Graph;
 use crate::graph::recorder::{self, untraced};
-use crate::tensor::{Content, DType, GradSlot, History, Layout, Storage, Tensor, Tracking};
+use crate::tensor::{
+    Content, DType, Device, GradSlot, History, Layout, Storage, Tensor, Tracking, Value,
+};
 
 /// Something from outside, and the tensor that stands for it.
 pub(super) struct Outsider {
@@ -37,6 +39,8 @@ pub(super) struct TwinStorage {
 pub(super) struct Session {
     /// The addresses of the storages whose tensors are captured even when they are passed.
     pinned: FxHashSet<usize>,
+    /// Whether the stand-ins for arrays are on the GPU.
+    uploads: bool,
     pub interface: Interface,
     pub outsiders: Vec<Outsider>,
     /// Places in `outsiders`, by the id of a stand-in and by that of a captured tensor.
@@ -56,9 +60,9 @@ fn with_session<R>(body: impl FnOnce(&mut Session) -> Result<R>) -> Result<R> {
 pub(super) struct Trace(PhantomData<*const ()>);
 
 impl Trace {
-    pub fn begin(pinned: FxHashSet<usize>) -> Result<Self> {
+    pub fn begin(pinned: FxHashSet<usize>, uploads: bool) -> Result<Self> {
         recorder::begin()?;
-        SESSION.set(Some(Session { pinned, ..Session::default() }));
+        SESSION.set(Some(Session { pinned, uploads, ..Session::default() }));
         Ok(Self(PhantomData))
     }
 
@@ -118,10 +122,15 @@ pub fn add_float_argument() -> Result<Tensor> {
 }
 
 impl Session {
-    fn add_input(&mut self, source: Source, dtype: DType, layout: Layout) -> Result<Storage> {
-        let value = recorder::add_input(dtype, layout.clone())?;
+    fn add_input(
+        &mut self,
+        source: Source,
+        dtype: DType,
+        layout: &Layout,
+        device: Option<Device>,
+    ) -> Result<Value> {
         self.interface.sources.push(source);
-        Ok(Storage::of(dtype, layout, Content::Symbolic(value.data)))
+        recorder::add_input(dtype, layout.clone(), device)
     }
 
     fn enrol(&mut self, owner: Owner, real: Option<Tensor>, stand_in: &Tensor, history: History) {
@@ -154,8 +163,9 @@ impl Session {
         let address = address_of(&storage);
         if !self.storages.contains_key(&address) {
             let input = self.interface.sources.len();
-            let mut twin =
-                self.add_input(Source::Captured, storage.dtype, storage.layout.clone())?;
+            let value =
+                self.add_input(Source::Captured, storage.dtype, &storage.layout, storage.device)?;
+            let mut twin = holding(value, storage.layout.clone());
             twin.read_only = storage.read_only;
             self.storages
                 .insert(address, TwinStorage { real: storage, twin: Arc::new(twin), input });
@@ -187,15 +197,27 @@ impl Session {
         }
         let (ty, tracking) = untraced(|| argument.describe())?;
         let layout = real.map_or_else(|| Layout::row_major(&ty.shape), Tensor::memory_layout);
-        let stand_in =
-            Tensor::of_storage(self.add_input(Source::Passed(owner.clone()), ty.dtype, layout)?);
+        let place = argument.whereabouts();
+        let mut value =
+            self.add_input(Source::Passed(owner.clone()), ty.dtype, &layout, place.flatten())?;
+        if self.uploads && matches!(argument, Argument::Slice(_)) {
+            value = value.converted(ty.dtype.min(DType::F32), Some(Device::Gpu))?;
+        }
+        let stand_in = Tensor::of_storage(holding(value, layout));
         match (&owner, argument) {
             (&Owner::Argument(index), Argument::Float(_)) => self.interface.floats.push(index),
-            _ => self.interface.expectations.push((owner.clone(), Expected::Like(ty, tracking))),
+            _ => self
+                .interface
+                .expectations
+                .push((owner.clone(), Expected::Like(ty, tracking, place))),
         }
         self.enrol(owner, real.cloned(), &stand_in, start_history(&stand_in, tracking));
         Ok(stand_in)
     }
+}
+
+fn holding(value: Value, layout: Layout) -> Storage {
+    Storage::of(value.dtype(), value.device, layout, Content::Symbolic(value.data))
 }
 
 fn start_history(stand_in: &Tensor, tracking: Tracking) -> History {

@@ -55,5 +55,5 @@ fn absorb(graph: &Graph, product: &Node, map: Map, user: &Node, position: usize)
         _ => return None,
     }
     let inputs = product.inputs.iter().copied().chain(other).collect();
-    Some(Node { op, inputs, outputs: user.outputs.clone(), phase: product.phase })
+    Some(Node { op, inputs, outputs: user.outputs.clone(), ..*product })
 }

@@ -115,7 +115,11 @@ impl Fuser<'_> {
         };
         let outputs: ValueIds = values[inputs.len()..].iter().copied().filter(leaves).collect();
         let fused = Fused { steps: steps.collect(), outputs: outputs.iter().map(number).collect() };
-        let phase = members[members.len() - 1].phase;
-        self.rewrite.emit(&Node { op: Op::Fused(fused), inputs, outputs, phase })
+        self.rewrite.emit(&Node {
+            op: Op::Fused(fused),
+            inputs,
+            outputs,
+            ..*members[members.len() - 1]
+        })
     }
 }

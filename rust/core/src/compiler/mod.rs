@@ -6,18 +6,20 @@ mod fuse;
 mod in_place;
 mod layout;
 mod lower;
+mod lower_gpu;
 mod memory;
 pub(crate) mod pipeline;
 mod program;
 mod schedule;
 mod simplify;
+mod stages;
 
 use std::cell::Cell;
 
 use crate::backend::cpu::Target;
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::replay::Plan;
+use crate::replay::{Code, Plan};
 
 type Pass = fn(&Graph) -> Result<Graph>;
 
@@ -39,11 +41,22 @@ thread_local! {
     pub(crate) static LEFT_OUT: Cell<Option<Fusion>> = const { Cell::new(None) };
 }
 
-/// Returns the graph after the passes, and its plan.
-pub(crate) fn compile(graph: Graph) -> Result<(Graph, Plan)> {
-    let is_on = |fusion| LEFT_OUT.get() != Some(fusion);
-    // Fusion counts uses, so dead nodes go first. It also moves nodes, so the order is settled last.
-    let mut graph = schedule::run(&simplify::run(&graph)?)?;
+fn is_on(fusion: Fusion) -> bool {
+    LEFT_OUT.get() != Some(fusion)
+}
+
+/// Returns the graph after the passes that apply to all of it, and what runs it.
+pub(crate) fn compile(graph: Graph) -> Result<(Graph, Code)> {
+    // Fusion counts uses, so dead nodes go first.
+    let graph = schedule::run(&simplify::run(&graph)?)?;
+    if graph.uses_gpu() {
+        return stages::run(&graph).map(|stages| (graph, Code::Staged(stages)));
+    }
+    compile_cpu(graph).map(|(graph, plan)| (graph, Code::Cpu(plan)))
+}
+
+/// Fusion moves nodes, so their order is settled afterwards.
+fn fuse_all(mut graph: Graph) -> Result<Graph> {
     let fusions: [(Fusion, Pass); 3] = [
         (Fusion::Epilogues, epilogue::run),
         (Fusion::Dots, dots::run),
@@ -52,7 +65,11 @@ pub(crate) fn compile(graph: Graph) -> Result<(Graph, Plan)> {
     for (_, pass) in fusions.into_iter().filter(|pair| is_on(pair.0)) {
         graph = pass(&graph)?;
     }
-    let (graph, target) = (schedule::run(&graph)?, Target::current()?);
+    schedule::run(&graph)
+}
+
+fn compile_cpu(graph: Graph) -> Result<(Graph, Plan)> {
+    let (graph, target) = (fuse_all(graph)?, Target::current()?);
     let mut program = lower::run(&graph, &layout::preferences(&graph), target)?;
     if is_on(Fusion::Pipelines) {
         pipeline::run(&mut program, &graph.outputs, target)?;

@@ -8,17 +8,17 @@ use crate::error::Result;
 use crate::graph::{Graph, Rewrite, ValueId, ValueIds};
 use crate::ops::{Fold, Map, Op, Reduce, View};
 use crate::profile::Phase;
-use crate::tensor::{Array, Scalar, Shape, Type};
+use crate::tensor::{Array, Device, Scalar, Shape, Type};
 
 /// The bytes that folding may add to one graph. Past it, constants are computed by each replay.
 const FOLD_BUDGET: usize = 64 << 20;
 
 pub(super) fn run(graph: &Graph) -> Result<Graph> {
     let mut rewrite = Rewrite::new(graph);
-    let mut pass =
-        Simplifier { known: FxHashMap::default(), budget: FOLD_BUDGET, phase: Phase::Forward };
+    let (known, phase, device) = Default::default();
+    let mut pass = Simplifier { known, budget: FOLD_BUDGET, phase, device };
     for node in &graph.nodes {
-        pass.phase = node.phase;
+        (pass.phase, pass.device) = (node.phase, node.device);
         let inputs = rewrite.get_all(&node.inputs);
         let outputs = match &node.op {
             Op::View(view) => smallvec![pass.view(&mut rewrite.new, view, inputs[0])?],
@@ -44,10 +44,11 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
 }
 
 struct Simplifier {
-    known: FxHashMap<(Op, ValueIds), ValueIds>,
+    known: FxHashMap<(Op, ValueIds, Device), ValueIds>,
     budget: usize,
-    /// That of the node in hand.
+    /// Those of the node in hand.
     phase: Phase,
+    device: Device,
 }
 
 fn uniform(graph: &Graph, value: ValueId) -> Option<Scalar> {
@@ -82,13 +83,13 @@ fn before_reshape(graph: &Graph, inputs: &[ValueId]) -> Option<(ValueIds, Shape)
 impl Simplifier {
     /// Adds a node, unless the graph has it or it can be computed now.
     fn node(&mut self, graph: &mut Graph, op: Op, inputs: ValueIds) -> Result<ValueIds> {
-        let key = (op, inputs);
+        let key = (op, inputs, self.device);
         if let Some(outputs) = self.known.get(&key) {
             return Ok(outputs.clone());
         }
         let outputs = match self.fold(graph, &key.0, &key.1)? {
             Some(arrays) => arrays.iter().map(|array| graph.add_constant(array)).collect(),
-            None => graph.add_node(key.0.clone(), key.1.clone(), self.phase)?,
+            None => graph.add_node(key.0.clone(), key.1.clone(), self.phase, self.device)?,
         };
         Ok(self.known.entry(key).or_insert(outputs).clone())
     }
@@ -98,8 +99,11 @@ impl Simplifier {
         let Some(constants) = constants.filter(|_| !op.primitive().can_fail()) else {
             return Ok(None);
         };
-        if let Op::View(view) = op {
-            return Ok(Some(vec![constants[0].view(view)?]));
+        match op {
+            Op::View(view) => return Ok(Some(vec![constants[0].view(view)?])),
+            Op::Transfer(_) => return Ok(Some(vec![constants[0].clone()])),
+            Op::Draw(_) => return Ok(None),
+            _ => {}
         }
         let bytes = op.primitive().infer(&graph.types(inputs))?.iter().map(Type::bytes).sum();
         let Some(left) = self.budget.checked_sub(bytes) else { return Ok(None) };

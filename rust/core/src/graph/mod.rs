@@ -12,7 +12,7 @@ pub(crate) use print::describe;
 use crate::error::Result;
 use crate::ops::Op;
 use crate::profile::Phase;
-use crate::tensor::{Array, DType, Layout, Scalar, Type};
+use crate::tensor::{Array, DType, Device, Layout, Scalar, Type};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct ValueId(u32);
@@ -38,6 +38,8 @@ pub(crate) struct Node {
     pub inputs: ValueIds,
     pub outputs: ValueIds,
     pub phase: Phase,
+    /// Where it runs. An input that lies elsewhere is brought there.
+    pub device: Device,
 }
 
 /// A value that each replay is given.
@@ -46,6 +48,7 @@ pub(crate) struct Input {
     pub value: ValueId,
     /// Dense.
     pub layout: Layout,
+    pub device: Device,
 }
 
 /// A value that each replay hands over, in a dense buffer of its own.
@@ -56,6 +59,7 @@ pub(crate) struct Output {
     pub layout: Option<Layout>,
     /// The input that it succeeds, whose memory it may take once nothing can fail.
     pub replaces: Option<usize>,
+    pub device: Option<Device>,
 }
 
 /// Nodes are in an order in which they can run.
@@ -101,10 +105,10 @@ impl Graph {
         ValueId(self.values.len() as u32 - 1)
     }
 
-    pub fn add_input(&mut self, dtype: DType, layout: Layout) -> ValueId {
+    pub fn add_input(&mut self, dtype: DType, layout: Layout, device: Device) -> ValueId {
         let ty = Type { dtype, shape: layout.shape.clone() };
         let value = self.add_value(ty, Origin::Input(self.inputs.len()));
-        self.inputs.push(Input { value, layout });
+        self.inputs.push(Input { value, layout, device });
         value
     }
 
@@ -122,11 +126,17 @@ impl Graph {
         value
     }
 
-    pub fn add_node(&mut self, op: Op, inputs: ValueIds, phase: Phase) -> Result<ValueIds> {
+    pub fn add_node(
+        &mut self,
+        op: Op,
+        inputs: ValueIds,
+        phase: Phase,
+        device: Device,
+    ) -> Result<ValueIds> {
         let (types, origin) = (op.primitive().infer(&self.types(&inputs))?, self.nodes.len());
         let outputs: ValueIds =
             types.into_iter().map(|ty| self.add_value(ty, Origin::Node(origin))).collect();
-        self.nodes.push(Node { op, inputs, outputs: outputs.clone(), phase });
+        self.nodes.push(Node { op, inputs, outputs: outputs.clone(), phase, device });
         Ok(outputs)
     }
 
@@ -161,6 +171,14 @@ impl Graph {
         self.nodes.iter().filter(counts).map(flops).fold(0, u64::saturating_add)
     }
 
+    /// Whether anything is on the GPU. Constants are always on the host.
+    pub fn uses_gpu(&self) -> bool {
+        let inputs = self.inputs.iter().map(|input| input.device);
+        let outputs = self.outputs.iter().filter_map(|output| output.device);
+        let nodes = self.nodes.iter().map(|node| node.device);
+        inputs.chain(outputs).chain(nodes).any(|device| device == Device::Gpu)
+    }
+
     /// How often each value is an input of a node or an output of the graph.
     pub fn use_counts(&self) -> Vec<u32> {
         let mut counts = vec![0; self.values.len()];
@@ -183,7 +201,8 @@ impl<'a> Rewrite<'a> {
     pub fn new(old: &'a Graph) -> Self {
         let mut this = Self { old, new: Graph::default(), mapping: vec![None; old.value_count()] };
         for input in &old.inputs {
-            let value = this.new.add_input(old.ty(input.value).dtype, input.layout.clone());
+            let value =
+                this.new.add_input(old.ty(input.value).dtype, input.layout.clone(), input.device);
             this.bind(&[input.value], &[value]);
         }
         this
@@ -209,7 +228,7 @@ impl<'a> Rewrite<'a> {
     /// Adds a node whose inputs and outputs are given as old values.
     pub fn emit(&mut self, node: &Node) -> Result<()> {
         let inputs = self.get_all(&node.inputs);
-        let outputs = self.new.add_node(node.op.clone(), inputs, node.phase)?;
+        let outputs = self.new.add_node(node.op.clone(), inputs, node.phase, node.device)?;
         self.bind(&node.outputs, &outputs);
         Ok(())
     }

@@ -7,7 +7,7 @@ use super::{Graph, ValueId, ValueIds};
 use crate::error::{Error, Result, ensure};
 use crate::ops::{Op, Values};
 use crate::profile::Phase;
-use crate::tensor::{DType, Data, Layout, Type, Value};
+use crate::tensor::{DType, Data, Device, Layout, Type, Value};
 
 /// The most nodes of one trace. It stops a loop that never ends before it fills the memory.
 pub(crate) const MAX_NODES: usize = 2_000_000;
@@ -71,13 +71,13 @@ fn with_graph<R>(body: impl FnOnce(TraceId, &mut Graph) -> Result<R>) -> Result<
     })
 }
 
-fn traced(trace: TraceId, graph: &Graph, value: ValueId) -> Value {
-    Data::Traced(Traced { trace, value, ty: graph.ty(value).clone() }).into()
+fn traced(trace: TraceId, graph: &Graph, value: ValueId, device: Option<Device>) -> Value {
+    Value::on(Data::Traced(Traced { trace, value, ty: graph.ty(value).clone() }), device)
 }
 
 fn intern(trace: TraceId, graph: &mut Graph, value: &Value) -> Result<ValueId> {
     match &value.data {
-        Data::Concrete(array) => Ok(graph.add_constant(array)),
+        Data::Concrete(array) => Ok(graph.add_constant(&array.to_device(Device::Cpu)?)),
         Data::Traced(traced) if traced.trace == trace => Ok(traced.value),
         Data::Traced(_) => Err(escaped()),
     }
@@ -88,14 +88,19 @@ pub(crate) fn id_of(value: &Value) -> Result<ValueId> {
     with_graph(|trace, graph| intern(trace, graph, value))
 }
 
-pub(crate) fn add_input(dtype: DType, layout: Layout) -> Result<Value> {
+pub(crate) fn add_input(dtype: DType, layout: Layout, device: Option<Device>) -> Result<Value> {
     with_graph(|trace, graph| {
-        let value = graph.add_input(dtype, layout);
-        Ok(traced(trace, graph, value))
+        let value = graph.add_input(dtype, layout, device.unwrap_or_default());
+        Ok(traced(trace, graph, value, device))
     })
 }
 
-pub(crate) fn append(op: &Op, inputs: &[&Value]) -> Result<Values> {
+/// Whether the graph under trace uses the GPU so far.
+pub(crate) fn uses_gpu() -> bool {
+    with_graph(|_, graph| Ok(graph.uses_gpu())).unwrap_or(false)
+}
+
+pub(crate) fn append(op: &Op, inputs: &[&Value], device: Option<Device>) -> Result<Values> {
     with_graph(|trace, graph| {
         ensure!(
             graph.nodes.len() < MAX_NODES,
@@ -105,8 +110,9 @@ pub(crate) fn append(op: &Op, inputs: &[&Value]) -> Result<Values> {
         );
         let inputs = inputs.iter().map(|input| intern(trace, graph, input));
         let inputs = inputs.collect::<Result<ValueIds>>()?;
-        let outputs = graph.add_node(op.clone(), inputs, Phase::current())?;
-        Ok(outputs.into_iter().map(|value| traced(trace, graph, value)).collect())
+        let outputs =
+            graph.add_node(op.clone(), inputs, Phase::current(), device.unwrap_or_default())?;
+        Ok(outputs.into_iter().map(|value| traced(trace, graph, value, device)).collect())
     })
 }
 

@@ -1,9 +1,10 @@
 //! Checks of data, which stop a step before it has changed anything.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Op, Primitive, Shared, Types, expect_floats};
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::tensor::{DType, Type, Value};
 
 /// Fails unless every input is finite. With `norm`, their joint sum of squares must be finite too.
@@ -12,6 +13,26 @@ pub(crate) struct CheckFinite {
     /// What to call each input in the error.
     pub names: Shared<String>,
     pub norm: bool,
+}
+
+impl CheckFinite {
+    /// The error for an input that is not finite.
+    pub fn refusal(&self, input: usize) -> Error {
+        Error::NonFinite(format!(
+            "{} is NaN or infinite; check the batch for such values, or lower the learning rate",
+            self.names[input]
+        ))
+    }
+
+    /// Judges the joint sum of squares, given the largest number of the inputs' dtype.
+    pub fn check_norm(&self, squares: f64, limit: f64) -> Result<()> {
+        ensure!(
+            !self.norm || squares <= limit,
+            NonFinite,
+            "the squared norm of the gradients overflows; scale the data, or lower the learning rate"
+        );
+        Ok(())
+    }
 }
 
 impl Primitive for CheckFinite {
@@ -36,9 +57,16 @@ impl Primitive for CheckFinite {
 /// Gives [`crate::Error::NonFinite`], naming the first value that holds NaN or infinity. With `norm`,
 /// it also does if the sum of all their squares overflows. Under a trace, each replay makes the check.
 pub fn check_finite(named: &[(String, Value)], norm: bool) -> Result<()> {
-    let (names, values): (Vec<String>, Vec<&Value>) =
-        named.iter().map(|(name, value)| (name.clone(), value)).unzip();
-    Op::CheckFinite(CheckFinite { names: names.into(), norm }).apply(&values).map(drop)
+    // Each device checks its own values.
+    for on_gpu in [false, true] {
+        let own = named.iter().filter(|(_, value)| value.is_on_gpu() == on_gpu);
+        let (names, values): (Vec<String>, Vec<&Value>) =
+            own.map(|(name, value)| (name.clone(), value)).unzip();
+        if !values.is_empty() {
+            Op::CheckFinite(CheckFinite { names: names.into(), norm }).apply(&values)?;
+        }
+    }
+    Ok(())
 }
 
 /// Gives its integer input, with a negative index counted from the end if `wraps`, and fails if one
@@ -49,6 +77,21 @@ pub(crate) struct CheckIndex {
     pub user: Arc<str>,
     pub extent: usize,
     pub wraps: bool,
+}
+
+impl CheckIndex {
+    /// The indices that it accepts.
+    pub fn range(&self) -> Range<i64> {
+        (if self.wraps { -(self.extent as i64) } else { 0 })..self.extent as i64
+    }
+
+    pub fn refusal(&self, index: i64) -> Error {
+        let (Self { user, extent, .. }, Range { start, end }) = (self, self.range());
+        Error::Index(format!(
+            "{user}: index {index} is out of range for size {extent}; expected {start} to {}",
+            end - 1
+        ))
+    }
 }
 
 impl Primitive for CheckIndex {
@@ -75,6 +118,12 @@ impl Primitive for CheckIndex {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Require {
     pub message: Arc<str>,
+}
+
+impl Require {
+    pub fn refusal(&self) -> Error {
+        Error::Value(self.message.to_string())
+    }
 }
 
 impl Primitive for Require {

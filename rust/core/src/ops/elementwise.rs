@@ -2,6 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use super::transfer::narrowed;
 use super::{Gradients, Op, Primitive, Saves, Types};
 use crate::autodiff::Backward;
 use crate::error::{Result, bail, ensure};
@@ -108,7 +109,7 @@ impl Map {
         let (name, arity, domain) = self.row();
         ensure!(inputs.len() == arity, Type, "{name} takes {arity} tensors, not {}", inputs.len());
         let operands = self.operands(inputs);
-        let mut dtype = promote(operands);
+        let mut dtype = narrowed(promote(operands), inputs.iter().copied());
         if domain == Domain::Floats && !dtype.is_float() {
             dtype = DType::default_float();
         }
@@ -323,7 +324,9 @@ impl Value {
             return Ok(Self { weak: false, ..self.clone() });
         }
         match self.known() {
-            Some(number) => Ok(Array::scalar(number, dtype)?.into()),
+            Some(number) => {
+                Ok(Self { device: self.device, ..Array::scalar(number, dtype)?.into() })
+            }
             None => Op::Map(Map::Cast(dtype)).value(&[self]),
         }
     }
@@ -333,7 +336,7 @@ impl Value {
         let Some(power) = exponent.known().map(Scalar::to_f64) else {
             return Map::Pow.of(&[self, exponent]);
         };
-        let base = self.cast(promote(&[self, exponent]))?;
+        let base = self.cast(narrowed(promote(&[self, exponent]), [self].into_iter()))?;
         let is_float = base.dtype().is_float();
         ensure!(
             is_float || power >= 0.0,

@@ -2,6 +2,7 @@
 
 use smallvec::smallvec;
 
+use super::transfer::narrowed;
 use super::{Gradients, Op, Primitive, Saves, Span, Types, View};
 use crate::autodiff::Backward;
 use crate::error::{Result, ensure};
@@ -179,7 +180,8 @@ impl Value {
 
     /// Joins values along `axis`, in the widest of their dtypes.
     pub fn concat(values: &[Self], axis: usize) -> Result<Self> {
-        let dtype = values.iter().map(Self::dtype).max();
+        let dtype =
+            values.iter().map(Self::dtype).max().map(|dtype| narrowed(dtype, values.iter()));
         let dtype =
             dtype.ok_or_else(|| crate::Error::Value("cat needs at least one tensor".into()))?;
         let values = values.iter().map(|value| value.cast(dtype)).collect::<Result<Vec<_>>>()?;

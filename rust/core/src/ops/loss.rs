@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use super::softmax::through_softmax;
 use super::{Fold, Gradients, Op, Primitive, Saves, Types, expect_floats};
 use crate::autodiff::Backward;
-use crate::error::{Result, bail, ensure};
+use crate::error::{Error, Result, bail, ensure};
 use crate::tensor::{DType, Dims, Shape, Tuple, Type, Value};
 
 /// How a loss combines its terms.
@@ -91,6 +91,17 @@ pub(crate) struct CountLabels {
     pub ignore: i64,
     /// That of the count, a float.
     pub dtype: DType,
+}
+
+impl CountLabels {
+    pub fn refusal(self, row: usize, label: i64) -> Error {
+        Error::Index(format!(
+            "cross_entropy: label {label} in row {row} is out of range for {} classes; labels run \
+             from 0 to {}",
+            self.classes,
+            self.classes - 1
+        ))
+    }
 }
 
 impl Primitive for CountLabels {

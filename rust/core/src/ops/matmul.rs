@@ -111,9 +111,9 @@ impl Factors {
 }
 
 /// [`Value::matmul`] of each pair, with the same bits. Eager, small products share the threads in
-/// one dispatch. Under a trace, each becomes an instruction of the plan.
+/// one dispatch, or on the GPU queue as any ops do. Under a trace, each becomes an instruction of the plan.
 pub fn matmul_batch(pairs: &[(Value, Value)]) -> Result<Vec<Value>> {
-    if recorder::is_tracing() {
+    if recorder::is_tracing() || pairs.iter().any(|(a, b)| a.is_on_gpu() || b.is_on_gpu()) {
         return pairs.iter().map(|(a, b)| a.matmul(b)).collect();
     }
     let factors = pairs.iter().map(|(a, b)| Factors::new(a, b)).collect::<Result<Vec<_>>>()?;
@@ -121,7 +121,7 @@ pub fn matmul_batch(pairs: &[(Value, Value)]) -> Result<Vec<Value>> {
     let op = Op::Matmul(Matmul::default());
     let products = cpu::run_products(&op, &arrays.collect::<Result<Vec<_>>>()?)?;
     let finish = |(pair, product): (&Factors, Array)| {
-        let mut product = Value::from(product);
+        let mut product = Value { device: op.device(&[&pair.a, &pair.b])?, ..product.into() };
         autodiff::record(op.clone(), &[&pair.a, &pair.b], std::slice::from_mut(&mut product));
         pair.result(product)
     };

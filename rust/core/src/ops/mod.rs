@@ -15,6 +15,7 @@ mod random;
 mod reduce;
 mod scan;
 mod softmax;
+mod transfer;
 mod view;
 
 use std::sync::Arc;
@@ -37,19 +38,20 @@ pub use matmul::matmul_batch;
 pub use optimizer::{Adam, AdamState, AdamTuning};
 pub(crate) use pool::MaxPool;
 pub use random::Generator;
-pub(crate) use random::Random;
+pub(crate) use random::{Draw, Random};
 pub use reduce::Fold;
 pub(crate) use reduce::Reduce;
 pub(crate) use scan::Scan;
 pub(crate) use softmax::Softmax;
+pub(crate) use transfer::Transfer;
 pub(crate) use view::Update;
 pub use view::{Span, View};
 
 use crate::autodiff::{self, Backward};
-use crate::backend::cpu::eager;
+use crate::backend::eager;
 use crate::error::{Result, bail};
 use crate::graph::recorder;
-use crate::tensor::{Array, Type, Value};
+use crate::tensor::{Array, Data, Type, Value};
 
 pub(crate) type Types = SmallVec<[Type; 1]>;
 pub(crate) type Values = SmallVec<[Value; 1]>;
@@ -145,11 +147,13 @@ define_ops! {
     CrossEntropy(CrossEntropy),
     CountLabels(CountLabels),
     Random(Random),
+    Draw(Draw),
     Adam(Adam),
     MaxPool(MaxPool),
     CheckFinite(CheckFinite),
     CheckIndex(CheckIndex),
     Require(Require),
+    Transfer(Transfer),
     Custom(Custom),
 }
 
@@ -164,12 +168,14 @@ impl Op {
 
     /// Runs the op, or appends it to the graph under trace, and notes it on the tape.
     pub fn apply(self, inputs: &[&Value]) -> Result<Values> {
+        let device = self.device(inputs)?;
         let mut outputs: Values = if recorder::is_tracing() {
-            recorder::append(&self, inputs)?
+            recorder::append(&self, inputs, device)?
         } else {
             let arrays = inputs.iter().map(|input| input.array());
             let arrays = arrays.collect::<Result<SmallVec<[&Array; 4]>>>()?;
-            eager::run(&self, &arrays)?.into_iter().map(Value::from).collect()
+            let outputs = eager::run(&self, &arrays, device.unwrap_or_default())?;
+            outputs.into_iter().map(|array| Value::on(Data::Concrete(array), device)).collect()
         };
         autodiff::record(self, inputs, &mut outputs);
         Ok(outputs)

@@ -6,7 +6,7 @@ use smallvec::smallvec;
 use super::{Map, Op, Primitive, Types};
 use crate::error::{Result, ensure};
 use crate::graph::recorder;
-use crate::tensor::{Array, DType, Tensor, Type, Value};
+use crate::tensor::{Array, DType, Device, Scalar, Tensor, Type, Value};
 
 /// From a state `[seed, counter]`: numbers of type `ty`, in row-major order, and the next state.
 /// Floats are uniform in `[0, 1)`, and integers in `[0, 2^63)`.
@@ -32,7 +32,25 @@ impl Primitive for Random {
     }
 }
 
-/// A stream of random numbers.
+/// The GPU's half of [`Random`], whose state stays on the CPU. From that state, in eight pieces of 16
+/// bits, it gives the same floats, or the same integers modulo `below`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Draw {
+    pub ty: Type,
+    pub below: usize,
+}
+
+impl Primitive for Draw {
+    fn name(&self) -> &'static str {
+        "random"
+    }
+
+    fn infer(&self, _inputs: &[Type]) -> Result<Types> {
+        Ok(smallvec![self.ty.clone()])
+    }
+}
+
+/// A stream of random numbers. It gives the same ones on every device.
 #[derive(Clone)]
 pub struct Generator {
     state: Tensor,
@@ -65,11 +83,59 @@ impl Generator {
         Ok(outputs.swap_remove(0))
     }
 
+    /// Floats uniform in `[0, 1)`, drawn on a device.
+    pub fn uniform_on(&self, ty: &Type, device: Option<Device>) -> Result<Value> {
+        ensure!(ty.dtype.is_float(), Type, "uniform numbers are floats, not {}", ty.dtype);
+        match device {
+            Some(Device::Gpu) => {
+                self.draw(Draw { ty: ty.clone(), below: 1 }, ty.numel().div_ceil(2))
+            }
+            _ => self.uniform(ty)?.placed(device),
+        }
+    }
+
+    /// Integers uniform in `[0, below)`, drawn on a device.
+    pub fn integers_on(
+        &self,
+        shape: &[usize],
+        below: i64,
+        device: Option<Device>,
+    ) -> Result<Value> {
+        ensure!(below > 0, Value, "random integers need a positive bound, not {below}");
+        let ty = Type::new(DType::I64, shape)?;
+        if device != Some(Device::Gpu) {
+            let bound = Value::number(Scalar::Int(below))?;
+            return Map::Remainder.of(&[&self.uniform(&ty)?, &bound])?.placed(device);
+        }
+        ensure!(
+            below <= 1 << 31,
+            Device,
+            "the GPU holds int64 in 32 bits, so it cannot draw from {below} integers; draw on the CPU"
+        );
+        self.draw(Draw { ty: ty.clone(), below: below as usize }, ty.numel())
+    }
+
+    /// Draws on the GPU, and moves the state on by as many counters as the CPU would use.
+    fn draw(&self, op: Draw, counters: usize) -> Result<Value> {
+        let integers =
+            |numbers: &[i64]| Array::from_slice(&[numbers.len()], numbers).map(Value::from);
+        let (state, places) = (self.state.read()?, integers(&[1, 1 << 16, 1 << 32, 1 << 48])?);
+        let shifted = Op::Map(Map::FloorDiv).value(&[&state.unsqueeze(1)?, &places])?;
+        let numbers = Op::Draw(op).value(&[&Map::And.of(&[&shifted, &integers(&[0xffff])?])?])?;
+        self.state.write(&state.add(&integers(&[0, counters as i64])?)?)?;
+        Ok(numbers)
+    }
+
     /// Standard normal floats, by the Box-Muller transform.
     pub fn normal(&self, ty: &Type) -> Result<Value> {
+        self.normal_on(ty, None)
+    }
+
+    /// [`Generator::normal`], drawn on a device.
+    pub fn normal_on(&self, ty: &Type, device: Option<Device>) -> Result<Value> {
         ensure!(ty.dtype.is_float(), Type, "normal numbers are floats, not {}", ty.dtype);
-        let energy = Map::Log1p.of(&[&self.uniform(ty)?.neg()?])?.scale(-2.0)?;
-        let angle = self.uniform(ty)?.scale(std::f64::consts::TAU)?;
+        let energy = Map::Log1p.of(&[&self.uniform_on(ty, device)?.neg()?])?.scale(-2.0)?;
+        let angle = self.uniform_on(ty, device)?.scale(std::f64::consts::TAU)?;
         Map::Sqrt.of(&[&energy])?.mul(&Map::Cos.of(&[&angle])?)
     }
 }

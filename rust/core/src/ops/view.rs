@@ -265,7 +265,7 @@ impl Value {
         let mut result = match &self.data {
             Data::Traced(_) => op.value(&[self])?,
             Data::Concrete(array) => {
-                let mut result = [Self::from(array.view(view)?)];
+                let mut result = [Self::on(Data::Concrete(array.view(view)?), self.device)];
                 autodiff::record(op, &[self], &mut result);
                 let [result] = result;
                 result

@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex, RwLockReadGuard, RwLockWriteGuard};
 
 use smallvec::SmallVec;
 
-use super::Locals;
-use super::plan::{Frame, Plan, PlanStats};
+use super::Stages;
+use super::plan::{Delivery, Frame, Plan, PlanStats};
 use crate::autodiff::{Barrier, Edge};
 use crate::backend::cpu::{Address, thread_count};
+use crate::backend::gpu;
 use crate::capture::{Argument, Effect, Interface, NewGrad, Source};
 use crate::compiler;
 use crate::error::{Result, ensure};
@@ -22,8 +23,23 @@ pub type Results = SmallVec<[Tensor; 2]>;
 /// A traced function, compiled for arguments of certain types.
 pub struct Executable {
     graph: Graph,
-    plan: Plan,
+    code: Code,
     interface: Interface,
+}
+
+/// What computes a graph.
+pub(crate) enum Code {
+    Cpu(Plan),
+    Staged(Stages),
+}
+
+impl Code {
+    fn outputs(&self) -> &[Delivery] {
+        match self {
+            Self::Cpu(plan) => &plan.outputs,
+            Self::Staged(stages) => &stages.outputs,
+        }
+    }
 }
 
 /// The memory that replays work in. The plans of one function share one, and take turns with it.
@@ -39,6 +55,7 @@ struct Memory {
     /// allocates nothing, and the old state stays whole until the step has succeeded.
     spares: Vec<Option<Arc<Buffer>>>,
     frame: Frame,
+    gpu: gpu::Memory,
     /// The inputs that are passed by value, while the plan reads them.
     passed: Vec<Array>,
     /// Memory that is set aside before the plan runs, and freed for the writes into arguments that
@@ -76,8 +93,8 @@ fn recycle<A, B>(mut old: Vec<A>) -> Vec<B> {
 
 impl Executable {
     pub(crate) fn new(graph: Graph, interface: Interface) -> Result<Self> {
-        let (graph, plan) = compiler::compile(graph)?;
-        Ok(Self { graph, plan, interface })
+        let (graph, code) = compiler::compile(graph)?;
+        Ok(Self { graph, code, interface })
     }
 
     /// Why this plan would not do what the function does with these arguments, if it would not.
@@ -101,7 +118,10 @@ impl Executable {
 
     /// The size of the plan.
     pub fn stats(&self) -> PlanStats {
-        self.plan.stats()
+        match &self.code {
+            Code::Cpu(plan) => plan.stats(),
+            Code::Staged(stages) => stages.stats(),
+        }
     }
 
     /// The floating-point operations of one call's matrix products and convolutions.
@@ -111,7 +131,10 @@ impl Executable {
 
     /// The graph after the passes, and the plan, as text.
     pub fn explain(&self) -> String {
-        format!("graph\n{}plan\n{}", self.graph, self.plan)
+        match &self.code {
+            Code::Cpu(plan) => format!("graph\n{}plan\n{plan}", self.graph),
+            Code::Staged(stages) => stages.to_string(),
+        }
     }
 
     /// Replays the function. It gives `None` unless it [`accepts`](Self::accepts) the arguments.
@@ -131,7 +154,13 @@ impl Executable {
         if !self.accepts(arguments) {
             return Ok(None);
         }
-        let ran = self.bind(memory, arguments).and_then(|()| self.run(memory));
+        memory.spares.resize(memory.spares.len().max(self.code.outputs().len()), None);
+        let ran = match &self.code {
+            Code::Cpu(plan) => {
+                self.bind(plan, memory, arguments).and_then(|()| self.run(plan, memory))
+            }
+            Code::Staged(stages) => self.run_stages(stages, memory, arguments),
+        };
         memory.passed.clear();
         memory.reserve.clear();
         ran?;
@@ -139,30 +168,29 @@ impl Executable {
     }
 
     /// Finds memory for all but the captured storages.
-    fn bind(&self, memory: &mut Memory, arguments: &[Argument<'_>]) -> Result<()> {
-        memory.threads = thread_count()?.min(self.plan.local_threads);
-        let bytes = self.plan.arena.bytes + memory.threads * self.plan.local_bytes;
+    fn bind(&self, plan: &Plan, memory: &mut Memory, arguments: &[Argument<'_>]) -> Result<()> {
+        memory.threads = thread_count()?.min(plan.local_threads);
+        let bytes = plan.arena.bytes + memory.threads * plan.local_bytes;
         if memory.arena.as_ref().is_none_or(|arena| arena.len() < bytes) {
             memory.arena = None;
             memory.arena = Some(Buffer::unfilled(bytes)?);
         }
-        memory.spares.resize(memory.spares.len().max(self.plan.outputs.len()), None);
         memory.frame.outputs.clear();
-        for (output, spare) in self.plan.outputs.iter().zip(&mut memory.spares) {
+        for (output, spare) in plan.outputs.iter().zip(&mut memory.spares) {
             let serves = |spare: &mut Arc<Buffer>| {
-                spare.len() == output.bytes && Buffer::is_exclusive(spare)
+                spare.len() == output.bytes
+                    && spare.resident().is_none()
+                    && Buffer::is_exclusive(spare)
             };
             if !output.in_place && !spare.as_mut().is_some_and(serves) {
                 *spare = Some(Buffer::unfilled(output.bytes)?);
             }
-            memory
-                .frame
-                .outputs
-                .push(spare.as_ref().map_or(Address::NULL, |spare| Address(spare.start())));
+            let spare = spare.as_ref().filter(|_| !output.in_place);
+            memory.frame.outputs.push(spare.map_or(Address::NULL, |spare| Address(spare.start())));
         }
         for (owner, effect) in &self.interface.effects {
             let &Effect::Write(output) = effect else { break };
-            let layout = &self.plan.outputs[output].layout;
+            let layout = &plan.outputs[output].layout;
             for bytes in
                 owner.tensor(arguments).iter().flat_map(|tensor| tensor.copies_to_store(layout))
             {
@@ -176,7 +204,7 @@ impl Executable {
                 Source::Passed(owner) => owner.address(
                     arguments,
                     self.graph.ty(input.value),
-                    &input.layout,
+                    input,
                     &mut memory.passed,
                 )?,
             };
@@ -185,17 +213,21 @@ impl Executable {
         Ok(())
     }
 
-    /// Runs the plan with the captured storages locked, and commits their new contents.
-    fn run(&self, memory: &mut Memory) -> Result<()> {
-        let captured = &self.interface.captured;
-        // They are sorted by address, so two plans cannot wait for each other.
+    /// Locks the captured storages. They are sorted by address, so two plans cannot wait for each other.
+    fn lock_captured(&self, memory: &mut Memory) -> Vec<Held<'_>> {
         let mut locks: Vec<Held<'_>> = recycle(std::mem::take(&mut memory.locks));
-        locks.extend(captured.iter().map(|state| match state.output {
+        locks.extend(self.interface.captured.iter().map(|state| match state.output {
             Some(_) => Held::Writing(state.storage.exclusive()),
             None => Held::Reading(state.storage.shared()),
         }));
-        for (state, held) in captured.iter().zip(&mut locks) {
-            if state.output.is_some_and(|output| self.plan.outputs[output].in_place) {
+        locks
+    }
+
+    /// Runs the plan with the captured storages locked, and commits their new contents.
+    fn run(&self, plan: &Plan, memory: &mut Memory) -> Result<()> {
+        let mut locks = self.lock_captured(memory);
+        for (state, held) in self.interface.captured.iter().zip(&mut locks) {
+            if state.output.is_some_and(|output| plan.outputs[output].in_place) {
                 Buffer::unshare(held.buffer_mut())?;
             }
             memory.frame.inputs[state.input] = Address(held.buffer().start());
@@ -205,14 +237,42 @@ impl Executable {
             // SAFETY: the arena is ours. As floats these bytes are NaN, which tests notice.
             unsafe { arena.start().write_bytes(0xff, arena.len()) };
         }
-        let start = Address(arena.start().wrapping_add(self.plan.arena.bytes));
-        let locals = Locals { start, threads: memory.threads, bytes: self.plan.local_bytes };
         // SAFETY: `bind` checked each input's type and layout, and a storage never changes either.
         // The arena, the spares and each storage that is written in place are ours alone.
-        unsafe { self.plan.run(Address(arena.start()), locals, &mut memory.frame)? };
-        for (state, held) in captured.iter().zip(&mut locks) {
+        unsafe { plan.run(arena, memory.threads, &mut memory.frame)? };
+        self.commit(locks, memory);
+        Ok(())
+    }
+
+    /// As [`Executable::bind`] and then [`Executable::run`], for a plan that uses the GPU.
+    fn run_stages(
+        &self,
+        stages: &Stages,
+        memory: &mut Memory,
+        arguments: &[Argument<'_>],
+    ) -> Result<()> {
+        let passed = self.interface.sources.iter().zip(&self.graph.inputs).map(|pair| match pair {
+            (Source::Captured, _) => Ok(None),
+            (Source::Passed(owner), input) => {
+                owner.array(arguments, self.graph.ty(input.value), input).map(Some)
+            }
+        });
+        let mut inputs = passed.collect::<Result<Vec<_>>>()?;
+        let locks = self.lock_captured(memory);
+        for (state, held) in self.interface.captured.iter().zip(&locks) {
+            let Storage { dtype, layout, .. } = &*state.storage;
+            inputs[state.input] = Some(Array::new(held.buffer().clone(), *dtype, layout.clone()));
+        }
+        stages.run(inputs.into_iter().flatten().collect(), &mut memory.spares, &mut memory.gpu)?;
+        self.commit(locks, memory);
+        Ok(())
+    }
+
+    /// Gives the captured storages their new contents, and unlocks them.
+    fn commit(&self, mut locks: Vec<Held<'_>>, memory: &mut Memory) {
+        for (state, held) in self.interface.captured.iter().zip(&mut locks) {
             let Some(output) = state.output else { continue };
-            if !self.plan.outputs[output].in_place {
+            if !self.code.outputs()[output].in_place {
                 Buffer::exchange(
                     held.buffer_mut(),
                     memory.spares[output].as_mut().expect("it was bound"),
@@ -221,7 +281,6 @@ impl Executable {
             state.storage.bump();
         }
         memory.locks = recycle(locks);
-        Ok(())
     }
 
     /// Makes the changes to tensors that are not captured contents, and the results.
@@ -232,10 +291,15 @@ impl Executable {
     ) -> Result<Results> {
         let sealed = || History::Computed(Edge::barrier(Barrier::Compiled));
         let take = |spares: &mut [Option<Arc<Buffer>>], output: usize, tracked: bool| {
-            let delivery = &self.plan.outputs[output];
+            let (delivery, device) =
+                (&self.code.outputs()[output], self.graph.outputs[output].device);
             let content = Content::Memory(spares[output].take().expect("it was bound"));
-            let tensor =
-                Tensor::of_storage(Storage::of(delivery.dtype, delivery.layout.clone(), content));
+            let tensor = Tensor::of_storage(Storage::of(
+                delivery.dtype,
+                device,
+                delivery.layout.clone(),
+                content,
+            ));
             if tracked {
                 tensor.set_history(sealed());
             }
@@ -254,7 +318,7 @@ impl Executable {
                 Effect::SetGrad(NewGrad::Nothing) => tensor.put_grad(None),
                 Effect::SetGrad(NewGrad::Captured(grad)) => tensor.put_grad(Some(grad.clone())),
                 &Effect::SetGrad(NewGrad::Computed { output, tracked }) => {
-                    let (delivery, spare) = (&self.plan.outputs[output], spares[output].as_mut());
+                    let (delivery, spare) = (&self.code.outputs()[output], spares[output].as_mut());
                     let refill =
                         |spare| tensor.refill_grad(delivery.dtype, &delivery.layout, spare);
                     if tracked || !spare.is_some_and(refill) {

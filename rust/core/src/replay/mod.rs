@@ -4,8 +4,11 @@ mod executable;
 mod pipeline;
 mod plan;
 mod print;
+mod stages;
 
+pub(crate) use executable::Code;
 pub use executable::{Executable, Results, Workspace};
 pub(crate) use pipeline::{Advance, Locals, Pipeline};
 pub use plan::PlanStats;
 pub(crate) use plan::{Action, ArenaUsage, Delivery, Instruction, Place, Plan};
+pub(crate) use stages::{Body, Stage, Stages};

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Locals, Pipeline};
-use crate::backend::cpu::{Address, FlushSubnormals, Kernel};
+use crate::backend::cpu::{Address, FlushSubnormals, Kernel, thread_count};
 use crate::error::Result;
 use crate::profile::{self, Phase, Work};
-use crate::tensor::{Array, DType, Layout};
+use crate::tensor::{Array, Buffer, DType, Layout};
 
 /// Where an operand is, with offsets in bytes.
 #[derive(Clone, Copy)]
@@ -55,12 +55,20 @@ impl Instruction {
 }
 
 /// How an output is handed over.
+#[derive(Clone)]
 pub(crate) struct Delivery {
     pub dtype: DType,
     pub layout: Layout,
     pub bytes: usize,
     /// It is written over the input that it replaces, and needs no buffer.
     pub in_place: bool,
+}
+
+impl Delivery {
+    /// In a buffer of its own.
+    pub fn new(dtype: DType, layout: Layout) -> Self {
+        Self { dtype, bytes: layout.numel() * dtype.size(), layout, in_place: false }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -91,14 +99,14 @@ pub(crate) struct Frame {
 }
 
 /// The size of a plan.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub struct PlanStats {
     /// The count of instructions of each kind.
     pub instructions: BTreeMap<&'static str, usize>,
     /// The temporaries of one replay.
     pub allocations: usize,
-    /// The distinct places in the arena at which they start.
+    /// The distinct places in the arena at which they start, or on the GPU their buffers.
     pub buffers: usize,
     /// The bytes that they would take if none shared memory.
     pub unpooled_bytes: usize,
@@ -108,13 +116,45 @@ pub struct PlanStats {
     pub constant_bytes: usize,
 }
 
+impl PlanStats {
+    pub(super) fn add(&mut self, other: Self) {
+        for (kind, count) in other.instructions {
+            *self.instructions.entry(kind).or_default() += count;
+        }
+        self.allocations += other.allocations;
+        self.buffers += other.buffers;
+        self.unpooled_bytes += other.unpooled_bytes;
+        self.arena_bytes += other.arena_bytes;
+        self.constant_bytes += other.constant_bytes;
+    }
+}
+
 impl Plan {
+    /// Runs on host arrays, in memory from the pool. It is for a stage, whose plan writes no input,
+    /// and whose inputs have the types and layouts of its graph's.
+    pub(super) fn run_on(&self, inputs: &[Array]) -> Result<Vec<Array>> {
+        let threads = thread_count()?.min(self.local_threads);
+        let arena = Buffer::unfilled(self.arena.bytes + threads * self.local_bytes)?;
+        let allocate = |output: &Delivery| Array::unfilled(output.dtype, output.layout.clone());
+        let outputs = self.outputs.iter().map(allocate).collect::<Result<Vec<_>>>()?;
+        let [inputs, starts] =
+            [inputs, &outputs].map(|arrays| arrays.iter().map(|it| Address(it.start())).collect());
+        let mut frame = Frame { inputs, outputs: starts, operands: Vec::new() };
+        // SAFETY: the inputs fit the plan and are only read, and all else is new.
+        unsafe { self.run(&arena, threads, &mut frame)? };
+        Ok(outputs)
+    }
+
     /// Runs every instruction, and stops at the first that fails. No input has been written by then.
     ///
     /// # Safety
-    /// The arena, the locals and each input and output must be aligned, distinct, and of the plan's size and
-    /// layout. Only inputs that no output replaces may overlap, or be used by others meanwhile.
-    pub unsafe fn run(&self, arena: Address, locals: Locals, frame: &mut Frame) -> Result<()> {
+    /// `memory` must be ours, and hold the arena and the locals of so many threads. Each input and
+    /// output must be aligned, distinct, and of the plan's size and layout. Only inputs that no
+    /// output replaces may overlap, or be used by others meanwhile.
+    pub unsafe fn run(&self, memory: &Buffer, threads: usize, frame: &mut Frame) -> Result<()> {
+        let arena = Address(memory.start());
+        let start = Address(arena.0.wrapping_add(self.arena.bytes));
+        let locals = Locals { start, threads, bytes: self.local_bytes };
         let _flush = FlushSubnormals::begin();
         let Frame { inputs, outputs, operands } = frame;
         let shifted = |base: Address, offset| Address(base.0.wrapping_add(offset));

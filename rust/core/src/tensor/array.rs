@@ -6,12 +6,13 @@ use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::{Buffer, DType, Element, Layout, Scalar, Tuple, Type, with_element};
-use crate::backend::cpu::eager;
+use super::{Buffer, DType, Device, Element, Layout, Scalar, Tuple, Type, with_element};
+use crate::backend::eager;
+use crate::backend::gpu::transfer;
 use crate::error::{Error, Result, ensure};
 use crate::ops::View;
 
-/// Numbers in memory. Cloning shares them.
+/// Numbers in the host's memory or the GPU's. Cloning shares them.
 #[derive(Clone)]
 pub struct Array {
     buffer: Arc<Buffer>,
@@ -85,6 +86,21 @@ impl Array {
         Type { dtype: self.dtype, shape: self.layout.shape.clone() }
     }
 
+    /// Whether the numbers are in the GPU's memory.
+    #[inline]
+    pub fn is_on_gpu(&self) -> bool {
+        self.buffer.resident().is_some()
+    }
+
+    /// The same numbers in the memory of a device, copied only if need be.
+    pub fn to_device(&self, device: Device) -> Result<Self> {
+        match (self.is_on_gpu(), device) {
+            (false, Device::Gpu) => transfer::upload(self),
+            (true, Device::Cpu) => transfer::download(self),
+            _ => Ok(self.clone()),
+        }
+    }
+
     pub(crate) fn layout(&self) -> &Layout {
         &self.layout
     }
@@ -114,11 +130,12 @@ impl Array {
         }
     }
 
-    /// The number that every element repeats, if they all share one position.
+    /// The number that every element repeats, if they all share one position on the host.
     pub(crate) fn uniform(&self) -> Option<Scalar> {
         let repeats = self.layout.axes().all(|(extent, step)| extent == 1 || step == 0);
         let first = || Layout { offset: self.layout.offset, ..Layout::row_major(&[]) };
-        (repeats && self.layout.numel() > 0).then(|| self.with_layout(first()).item().ok())?
+        (repeats && self.layout.numel() > 0 && !self.is_on_gpu())
+            .then(|| self.with_layout(first()).item().ok())?
     }
 
     /// The same numbers with the strides of a dense `layout`, copied only if they differ.
@@ -141,21 +158,24 @@ impl Array {
         self.arranged(&Layout::row_major(self.shape()))
     }
 
-    /// The bytes of the elements, if they lie in row-major order.
+    /// The bytes of the elements, if they lie on the host in row-major order.
     pub fn as_bytes(&self) -> Option<&[u8]> {
+        if self.is_on_gpu() {
+            return None;
+        }
         let (bytes, size) = (self.buffer.as_bytes(), self.dtype.size());
         let start = (self.layout.offset * size).min(bytes.len());
         self.layout.is_row_major().then(|| &bytes[start..start + self.layout.numel() * size])
     }
 
-    /// The elements, if they are of type `T` and lie in row-major order.
+    /// The elements, if they are of type `T` and lie on the host in row-major order.
     pub fn as_slice<T: Element>(&self) -> Option<&[T]> {
         self.as_bytes().filter(|_| T::DTYPE == self.dtype).map(bytemuck::cast_slice)
     }
 
     /// The elements in row-major order.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        let elements = self.to_row_major()?.as_slice().map(<[T]>::to_vec);
+        let elements = self.to_device(Device::Cpu)?.to_row_major()?.as_slice().map(<[T]>::to_vec);
         elements.ok_or_else(|| Error::Type(format!("cannot read {} as {}", self.dtype, T::DTYPE)))
     }
 
@@ -174,6 +194,9 @@ impl Array {
              reduce it first, or use numpy()",
             Tuple(self.shape())
         );
+        if self.is_on_gpu() {
+            return transfer::download(self)?.item();
+        }
         let bytes = &self.buffer.as_bytes()[self.layout.offset * self.dtype.size()..];
         Ok(with_element!(self.dtype, T => {
             bytemuck::pod_read_unaligned::<T>(&bytes[..size_of::<T>()]).to_scalar()
@@ -183,9 +206,9 @@ impl Array {
 
 impl fmt::Debug for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.item() {
-            Ok(item) => write!(f, "{item}"),
-            Err(_) => write!(f, "{}", self.ty()),
+        match self.uniform().filter(|_| self.layout.numel() == 1) {
+            Some(item) => write!(f, "{item}"),
+            None => write!(f, "{}", self.ty()),
         }
     }
 }

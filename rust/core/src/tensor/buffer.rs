@@ -1,11 +1,13 @@
-//! The bytes behind arrays: a pooled block, or memory that belongs to someone else.
+//! The bytes behind arrays: a pooled block, memory that belongs to someone else, or the GPU's.
 #![allow(unsafe_code)]
 
 use std::any::Any;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use super::Element;
 use super::pool::{self, Block};
+use crate::backend::gpu::Resident;
 use crate::error::Result;
 
 /// Every block starts on a cache line, which is also the widest vector.
@@ -16,6 +18,7 @@ enum Owner {
     Foreign {
         _keeper: Box<dyn Any + Send + Sync>,
     },
+    Gpu(Box<Resident>),
     #[cfg(all(test, unix))]
     Guarded {
         _pages: super::guarded::Guarded,
@@ -75,7 +78,32 @@ impl Buffer {
         Arc::new(Self { start, bytes, owner: Owner::Foreign { _keeper: keeper } })
     }
 
+    /// A buffer on the GPU. Its length is that of the same elements on the host.
+    pub fn on_gpu(resident: Resident, bytes: usize) -> Arc<Self> {
+        Arc::new(Self { start: NonNull::dangling(), bytes, owner: Owner::Gpu(Box::new(resident)) })
+    }
+
+    pub fn collect<T: Element>(elements: impl ExactSizeIterator<Item = T>) -> Result<Arc<Self>> {
+        let (len, mut filled) = (elements.len(), 0);
+        let buffer = Self::unfilled(len * size_of::<T>())?;
+        for element in elements.take(len) {
+            // SAFETY: the new buffer is aligned, has room for `len`, and nobody else has it yet.
+            unsafe { buffer.start().cast::<T>().add(filled).write(element) };
+            filled += 1;
+        }
+        assert_eq!(filled, len);
+        Ok(buffer)
+    }
+
+    #[inline]
+    pub fn resident(&self) -> Option<&Resident> {
+        if let Owner::Gpu(resident) = &self.owner { Some(resident) } else { None }
+    }
+
+    /// The address of a buffer on the host. Every access from the CPU comes through here.
+    #[inline]
     pub fn start(&self) -> *mut u8 {
+        assert!(self.resident().is_none(), "the CPU cannot reach a buffer on the GPU");
         self.start.as_ptr()
     }
 
@@ -101,7 +129,10 @@ impl Buffer {
     /// Readies a filled buffer for a write in place, by leaving snapshots with the old memory.
     pub fn unshare(this: &mut Arc<Self>) -> Result<()> {
         if !this.is_foreign() && !Self::is_exclusive(this) {
-            *this = Self::copy_of(this.as_bytes())?;
+            *this = match this.resident() {
+                Some(resident) => resident.duplicate(this.bytes)?,
+                None => Self::copy_of(this.as_bytes())?,
+            };
         }
         Ok(())
     }

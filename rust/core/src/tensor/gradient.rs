@@ -85,6 +85,12 @@ impl Tensor {
             let (ty, given) = (this.ty(), grad.ty());
             ensure!(given.dtype == ty.dtype, Type, "a {ty} tensor cannot take a {given} gradient");
             ensure!(given.shape == ty.shape, Value, "a {ty} tensor cannot take a {given} gradient");
+            let [own, given] = [&this, grad].map(|tensor| tensor.device().unwrap_or_default());
+            ensure!(
+                own == given,
+                Device,
+                "a tensor on the {own} cannot take a gradient on the {given}; move it with to('{own}')"
+            );
             ensure!(
                 grad.id() != this.id(),
                 Value,
@@ -138,6 +144,7 @@ impl Tensor {
             "a leaf of shape {} changed its type after the forward pass; run that again",
             Tuple(addend.shape())
         );
+        let addend = &addend.placed(self.device())?;
         let new = |value: &Value| Self::with_layout(value, Some(&self.memory_layout()));
         Ok(match self.grad()? {
             None => Gathered::New(new(addend)?),
@@ -146,7 +153,7 @@ impl Tensor {
             }
             Some(old) => {
                 old.check_writable()?;
-                let sum = old.read()?.add(addend)?.cast(old.dtype())?;
+                let sum = old.read()?.add(addend)?.converted(old.dtype(), old.device())?;
                 Gathered::Sum(old, sum)
             }
         })

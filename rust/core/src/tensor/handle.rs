@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use super::{
-    Array, Content, DType, Data, GradSlot, Layout, Shape, Stamp, Storage, Tuple, Type, Value,
+    Array, Content, DType, Data, Device, GradSlot, Layout, Shape, Stamp, Storage, Tuple, Type,
+    Value,
 };
 use crate::autodiff::{self, Edge};
 use crate::capture;
@@ -108,13 +109,15 @@ impl Tensor {
     /// other array is held as [`Tensor::new`] holds it.
     pub fn sharing(array: Array) -> Result<Self> {
         let whole = array.layout().is_row_major() && array.buffer().len() == array.ty().bytes();
-        if !whole {
+        if !whole || array.is_on_gpu() {
             return Self::new(&array.into());
         }
         let (dtype, layout) = (array.dtype(), Layout::row_major(array.shape()));
         let content = Content::Memory(array.into_buffer());
         // Shared memory outlives a trace, so a trace captures it as state.
-        Ok(recorder::untraced(|| Self::of_storage(Storage::of(dtype, layout, content))))
+        Ok(recorder::untraced(|| {
+            Self::of_storage(Storage::of(dtype, Some(Device::Cpu), layout, content))
+        }))
     }
 
     /// A copy, off the tape, that refuses writes and offers `mend` instead.
@@ -218,6 +221,13 @@ impl Tensor {
         self.ty().dtype
     }
 
+    /// Its [`Device`], if it has been given one.
+    pub fn device(&self) -> Option<Device> {
+        // A plan depends on the device that its trace saw.
+        let _ = self.local();
+        self.state().storage.device
+    }
+
     /// The extent of each axis.
     pub fn shape(&self) -> Shape {
         self.ty().shape
@@ -263,7 +273,7 @@ impl Tensor {
              it to keep the old values, or index the source again"
         );
         let stamp = Some(storage.stamp());
-        let whole = Value { stamp, ..storage.load().into() };
+        let whole = Value { stamp, ..storage.load() };
         views.iter().try_fold(whole, |value, view| value.view(view))
     }
 
@@ -360,14 +370,16 @@ impl Tensor {
             "a tensor that requires grad cannot take {} data; convert it to a float dtype",
             storage.dtype
         );
-        let retyped = this.ty() != other.ty();
+        let retyped = this.ty() != other.ty() || this.device() != other.device();
         let is_view = matches!(this.state().history, History::View { .. });
         if is_view {
             this.set_history(this.edge()?.map_or(History::None, History::Computed));
         }
         // A snapshot stays as it is: the tensor takes its numbers and not its refusal of writes.
         let storage = match (storage.read_only, storage.load()) {
-            (Some(_), data @ Data::Concrete(_)) => Arc::new(Storage::new(&data.into(), None)?),
+            (Some(_), value @ Value { data: Data::Concrete(_), .. }) => {
+                Arc::new(Storage::new(&value, None)?)
+            }
             _ => storage,
         };
         storage.is_state.fetch_or(this.is_state(), Relaxed);

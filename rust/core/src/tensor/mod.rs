@@ -3,6 +3,7 @@
 
 mod array;
 mod buffer;
+mod device;
 mod dtype;
 mod gradient;
 #[cfg(all(test, unix))]
@@ -17,12 +18,14 @@ mod write;
 
 pub use array::Array;
 pub(crate) use buffer::{ALIGNMENT, Buffer};
+pub use device::Device;
 pub(crate) use dtype::with_element;
 pub use dtype::{DType, Element, Scalar};
 pub(crate) use gradient::GradSlot;
 pub use handle::Tensor;
 pub(crate) use handle::{History, Tracking, WeakTensor};
 pub(crate) use layout::Layout;
+pub(crate) use pool::size_class;
 pub use pool::{PoolStats, pool_stats};
 pub use shape::{Dims, MAX_ELEMENTS, MAX_RANK, Shape, Type, resolve_axis};
 pub(crate) use shape::{Tuple, broadcast_shapes};

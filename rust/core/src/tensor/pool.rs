@@ -69,7 +69,7 @@ static POOL: Mutex<Pool> = Mutex::new(Pool {
 });
 
 /// Rounds up to one of eight sizes for each doubling, so that near sizes share blocks.
-fn size_class(bytes: usize) -> usize {
+pub(crate) fn size_class(bytes: usize) -> usize {
     let bytes = bytes.max(ALIGNMENT);
     bytes.next_multiple_of((1 << (bytes.ilog2() - 3)).max(ALIGNMENT))
 }

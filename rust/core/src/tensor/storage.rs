@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use super::{Array, Buffer, DType, Data, Layout, Value};
+use super::{Array, Buffer, DType, Data, Device, Layout, Value};
 use crate::error::Result;
 use crate::graph::recorder;
 
@@ -58,6 +58,7 @@ impl Content {
 
 pub(crate) struct Storage {
     pub dtype: DType,
+    pub device: Option<Device>,
     /// Dense, and fixed for life: writes keep it, so plans can rely on it.
     pub layout: Layout,
     /// If writes are refused, the mend to offer.
@@ -83,17 +84,18 @@ impl Storage {
         } else {
             Content::Memory(value.array()?.owned_as(&layout)?.into_buffer())
         };
-        let mut storage = Self::of(value.dtype(), layout, content);
+        let mut storage = Self::of(value.dtype(), value.device, layout, content);
         if let Some(stamp) = value.stamp.as_ref().filter(|stamp| stamp.unclaimed) {
             storage.version = stamp.counter.clone();
         }
         Ok(storage)
     }
 
-    pub fn of(dtype: DType, layout: Layout, content: Content) -> Self {
+    pub fn of(dtype: DType, device: Option<Device>, layout: Layout, content: Content) -> Self {
         let content = RwLock::new(content);
         Self {
             dtype,
+            device,
             layout,
             read_only: None,
             is_state: false.into(),
@@ -124,13 +126,14 @@ impl Storage {
         self.content.write().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn load(&self) -> Data {
-        match &*self.shared() {
+    pub fn load(&self) -> Value {
+        let data = match &*self.shared() {
             Content::Memory(buffer) => {
                 Data::Concrete(Array::new(buffer.clone(), self.dtype, self.layout.clone()))
             }
             Content::Symbolic(data) => data.clone(),
-        }
+        };
+        Value::on(data, self.device)
     }
 
     /// Whether the memory is shared with its outside owner.
@@ -138,9 +141,12 @@ impl Storage {
         matches!(&*self.shared(), Content::Memory(buffer) if buffer.is_foreign())
     }
 
-    /// Swaps buffers, if this is an ordinary storage of that dtype and layout.
+    /// Swaps buffers, if this is an ordinary storage of that dtype and layout, beside the buffer.
     pub fn refill(&mut self, dtype: DType, layout: &Layout, buffer: &mut Arc<Buffer>) -> bool {
-        let fits = self.dtype == dtype && self.layout == *layout && self.read_only.is_none();
+        let fits = self.dtype == dtype
+            && self.layout == *layout
+            && self.read_only.is_none()
+            && (self.device == Some(Device::Gpu)) == buffer.resident().is_some();
         match self.content.get_mut() {
             Ok(Content::Memory(old)) if fits && !old.is_foreign() => std::mem::swap(old, buffer),
             _ => return false,
@@ -148,7 +154,7 @@ impl Storage {
         true
     }
 
-    /// Replaces the whole contents by a value of the same type.
+    /// Replaces the whole contents by a value of the same type and device.
     pub fn replace(&self, value: &Value) -> Result<()> {
         match &mut *self.exclusive() {
             Content::Symbolic(data) => *data = value.data.clone(),

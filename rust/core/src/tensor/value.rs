@@ -1,6 +1,6 @@
 //! Immutable, differentiable results: what ops take and give, and gradient rules are written in.
 
-use super::{Array, DType, Scalar, Stamp, Type};
+use super::{Array, DType, Device, Scalar, Stamp, Type};
 use crate::autodiff::Edge;
 use crate::error::Result;
 use crate::graph::recorder::{self, Traced};
@@ -32,21 +32,22 @@ pub struct Value {
     pub(crate) stamp: Option<Stamp>,
     /// A bare number, which takes on the dtype of a tensor of its category.
     pub(crate) weak: bool,
-}
-
-impl From<Data> for Value {
-    fn from(data: Data) -> Self {
-        Self { data, edge: None, stamp: None, weak: false }
-    }
+    pub(crate) device: Option<Device>,
 }
 
 impl From<Array> for Value {
     fn from(array: Array) -> Self {
-        Data::Concrete(array).into()
+        let device = array.is_on_gpu().then_some(Device::Gpu);
+        Self::on(Data::Concrete(array), device)
     }
 }
 
 impl Value {
+    #[inline]
+    pub(crate) fn on(data: Data, device: Option<Device>) -> Self {
+        Self { data, edge: None, stamp: None, weak: false, device }
+    }
+
     /// A bare number, which promotes as a Python number does in PyTorch.
     pub fn number(value: Scalar) -> Result<Self> {
         Ok(Self { weak: true, ..Array::scalar(value, value.dtype())?.into() })
@@ -86,6 +87,16 @@ impl Value {
     /// The dtype and shape.
     pub fn ty(&self) -> Type {
         self.data.ty()
+    }
+
+    /// Its [`Device`], if it has been given one.
+    pub fn device(&self) -> Option<Device> {
+        self.device
+    }
+
+    #[inline]
+    pub(crate) fn is_on_gpu(&self) -> bool {
+        self.device == Some(Device::Gpu)
     }
 
     /// The number of axes.

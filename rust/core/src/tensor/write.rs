@@ -1,24 +1,25 @@
 //! In-place writes. A write makes a new value of the base, which its views then derive from.
 
-use super::{Buffer, Content, Data, History, Layout, Storage, Tensor, Tuple, Value};
+use super::{Buffer, Content, Data, Device, History, Layout, Storage, Tensor, Tuple, Value};
 use crate::autodiff;
-use crate::backend::cpu::eager;
+use crate::backend::eager;
 use crate::error::{Error, Result, bail, ensure};
 use crate::ops::View;
 
 impl Tensor {
-    /// Overwrites every element. `value` is broadcast and converted to this tensor's type, and its
-    /// gradient flows through the tensor from now on.
+    /// Overwrites every element. `value` is broadcast and converted to this tensor's type and device,
+    /// and its gradient flows through the tensor from now on.
     pub fn write(&self, value: &Value) -> Result<()> {
         let this = self.local()?;
         let ty = this.ty();
-        let value = value.cast(ty.dtype)?.broadcast_to(&ty.shape).map_err(|_| {
-            Error::Value(format!(
-                "cannot write a value of shape {} into a tensor of shape {}; reshape the value",
-                Tuple(value.shape()),
-                Tuple(&ty.shape)
-            ))
-        })?;
+        let value =
+            value.converted(ty.dtype, this.device())?.broadcast_to(&ty.shape).map_err(|_| {
+                Error::Value(format!(
+                    "cannot write a value of shape {} into a tensor of shape {}; reshape the value",
+                    Tuple(value.shape()),
+                    Tuple(&ty.shape)
+                ))
+            })?;
         this.check_writable()?;
         let (base, first) = match &this.state().history {
             History::View { base, first, .. } => (base.clone(), Some(*first)),
@@ -105,6 +106,7 @@ impl Tensor {
     pub(crate) fn copies_to_store(&self, layout: &Layout) -> impl Iterator<Item = usize> + use<> {
         let state = self.state();
         let count = match state.views.len() {
+            _ if state.storage.device == Some(Device::Gpu) => 0,
             0 => usize::from(!layout.same_strides(&state.storage.layout)),
             _ if View::trace_layout(&state.views, &state.storage.layout).is_some() => 1,
             views => 2 * views + 1,
@@ -112,7 +114,7 @@ impl Tensor {
         std::iter::repeat_n(state.storage.layout.numel() * state.storage.dtype.size(), count)
     }
 
-    /// Puts a value of this local tensor's type into the storage, and leaves the history alone.
+    /// Puts a value of this local tensor's type and device into the storage, and leaves the history alone.
     pub(crate) fn store(&self, value: &Value) -> Result<()> {
         let (storage, views) = {
             let state = self.state();
@@ -126,7 +128,7 @@ impl Tensor {
         {
             return Ok(());
         }
-        storage.replace(&embed(storage.load().into(), &views, value.clone())?)
+        storage.replace(&embed(storage.load(), &views, value.clone())?)
     }
 }
 

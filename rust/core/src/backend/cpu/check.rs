@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::simd::{Level, Real, token, with_level, with_real};
 use super::tasks::{Cuts, MAX_TASKS, passing_over};
 use super::{Address, Kernel, Request, runs, threads};
-use crate::error::{Result, bail, ensure};
+use crate::error::Result;
 use crate::ops::{CheckFinite, CheckIndex, CountLabels, Require};
 use crate::tensor::DType;
 
@@ -52,29 +52,19 @@ impl<L: Level> Check<L> {
 impl<L: Level> Kernel for Check<L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         let (mut norm, mut limit) = (0.0, f64::MAX);
-        for ((&(dtype, cuts), &data), name) in self.inputs.iter().zip(operands).zip(&*self.op.names)
-        {
+        for (index, (&(dtype, cuts), &data)) in self.inputs.iter().zip(operands).enumerate() {
             with_real!(dtype, T => {
                 // SAFETY: each input is dense.
                 let squares = unsafe { self.squares::<T>(data, cuts) };
                 // SAFETY: as above.
                 let numbers = unsafe { data.slice::<T>(0, cuts.extent()) };
                 if !squares.is_finite() && numbers.iter().any(|x| !x.is_finite()) {
-                    bail!(
-                        NonFinite,
-                        "{name} is NaN or infinite; check the batch for such values, or lower the \
-                         learning rate"
-                    );
+                    return Err(self.op.refusal(index));
                 }
                 (norm, limit) = (norm + squares, limit.min(Real::to_f64(T::MAX)));
             });
         }
-        ensure!(
-            !self.op.norm || norm <= limit,
-            NonFinite,
-            "the squared norm of the gradients overflows; scale the data, or lower the learning rate"
-        );
-        Ok(())
+        self.op.check_norm(norm, limit)
     }
 }
 
@@ -94,16 +84,11 @@ impl Kernel for Indices {
         // SAFETY: both are dense.
         let (given, checked) =
             unsafe { (operands[0].slice::<i64>(0, self.len), operands[1].slice_mut(0, self.len)) };
-        let CheckIndex { user, extent, wraps } = &self.op;
-        let range = if *wraps { -(*extent as i64) } else { 0 }..*extent as i64;
+        let range = self.op.range();
         for (checked, &index) in checked.iter_mut().zip(given) {
-            ensure!(
-                range.contains(&index),
-                Index,
-                "{user}: index {index} is out of range for size {extent}; expected {} to {}",
-                range.start,
-                range.end - 1
-            );
+            if !range.contains(&index) {
+                return Err(self.op.refusal(index));
+            }
             *checked = if index < 0 { index + range.end } else { index };
         }
         Ok(())
@@ -127,13 +112,9 @@ impl Kernel for Labels {
         let labels = unsafe { operands[0].slice::<i64>(0, self.len) };
         let mut count = 0usize;
         for (row, &label) in labels.iter().enumerate().filter(|pair| *pair.1 != ignore) {
-            ensure!(
-                (0..classes as i64).contains(&label),
-                Index,
-                "cross_entropy: label {label} in row {row} is out of range for {classes} classes; \
-                 labels run from 0 to {}",
-                classes - 1
-            );
+            if !(0..classes as i64).contains(&label) {
+                return Err(self.op.refusal(row, label));
+            }
             count += 1;
         }
         // SAFETY: the output is one number.
@@ -156,7 +137,6 @@ impl Kernel for Requirement {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         // SAFETY: the input is dense.
         let truths = unsafe { operands[0].slice::<u8>(0, self.len) };
-        ensure!(!truths.contains(&0), Value, "{}", self.op.message);
-        Ok(())
+        if truths.contains(&0) { Err(self.op.refusal()) } else { Ok(()) }
     }
 }

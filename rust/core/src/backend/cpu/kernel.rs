@@ -160,7 +160,8 @@ pub(crate) fn select(op: &Op, request: &mut Request) -> Result<Box<dyn Kernel>> 
         return Ok(Box::new(Nothing));
     }
     Ok(match op {
-        Op::View(_) | Op::Custom(_) => unreachable!("{op:?} runs nothing"),
+        Op::View(_) | Op::Transfer(_) | Op::Custom(_) => unreachable!("{op:?} runs nothing"),
+        Op::Draw(_) => unreachable!("only the GPU draws so"),
         Op::Concat(op) => copy::select_concat(*op, request),
         Op::Gather(op) => index::select_gather(*op, request),
         Op::Scatter(op) => index::select_scatter(*op, request),

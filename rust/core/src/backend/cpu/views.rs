@@ -9,7 +9,7 @@ use ndarray::{Array2, ArrayView2};
 use rustc_hash::FxHashMap;
 
 use super::{Address, Kernel, Operand, Request, Target, batch, select};
-use crate::backend::interface::{Backend, product_shape};
+use crate::backend::interface::{Backend, product_shape, room};
 use crate::error::{Error, Result};
 use crate::ops::{Matmul, Op};
 use crate::tensor::{Buffer, DType, Layout, Type};
@@ -29,7 +29,7 @@ impl Backend for CpuBackend {
     }
 
     fn matmul(&self, a: ArrayView2<'_, f32>, b: ArrayView2<'_, f32>) -> Result<Array2<f32>> {
-        let product = Pending::new(product_shape("matmul", &a, &b)?, &a, &b)?;
+        let product = Pending::new(product_shape("matmul", a.shape(), b.shape())?, &a, &b)?;
         // SAFETY: it runs once, and is finished only if that succeeded.
         unsafe {
             product.run()?;
@@ -44,7 +44,8 @@ impl Backend for CpuBackend {
         // This thread does all the allocating: freeing what a worker allocated is slow.
         let mut products = Vec::with_capacity(pairs.len());
         for (index, (a, b)) in pairs.iter().enumerate() {
-            let shape = product_shape(format_args!("matmul_batch, pair {index}"), a, b)?;
+            let shape =
+                product_shape(format_args!("matmul_batch, pair {index}"), a.shape(), b.shape())?;
             products.push(Pending::new(shape, a, b)?);
         }
         let costs: Vec<usize> = products.iter().map(|it| batch::cycles(it.shape)).collect();
@@ -132,15 +133,6 @@ fn remembered(key: Key) -> Result<Arc<Choice>> {
         choices.insert(key, choice.clone());
         Ok(choice)
     })
-}
-
-/// An empty vector with room for a matrix.
-fn room((rows, columns): (usize, usize)) -> Result<Vec<f32>> {
-    let mut elements = Vec::new();
-    elements.try_reserve_exact(rows * columns).map_err(|_| {
-        Error::Memory(format!("cannot allocate a ({rows}, {columns}) matrix; use a smaller shape"))
-    })?;
-    Ok(elements)
 }
 
 fn dense(matrix: &ArrayView2<'_, f32>, order: Order) -> Result<Vec<f32>> {

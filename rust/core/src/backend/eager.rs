@@ -1,0 +1,35 @@
+//! Running one op, or one copy, at once on the device that is to do it.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::{cpu, gpu};
+use crate::error::Result;
+use crate::ops::Op;
+use crate::tensor::{Array, Buffer, Device, Layout};
+
+/// Runs any op but a view.
+#[inline]
+pub(crate) fn run(op: &Op, inputs: &[&Array], device: Device) -> Result<SmallVec<[Array; 1]>> {
+    match (op, device) {
+        (Op::Transfer(_), _) => Ok(smallvec![inputs[0].to_device(device)?]),
+        (_, Device::Cpu) => cpu::eager::run(op, inputs),
+        (_, Device::Gpu) => gpu::eager::run(op, inputs, gpu::Mode::Eager),
+    }
+}
+
+/// Copies an array into a new buffer beside it, in a dense layout.
+pub(crate) fn copy(source: &Array, layout: &Layout) -> Result<Array> {
+    if source.is_on_gpu() {
+        gpu::eager::copy(source, layout)
+    } else {
+        cpu::eager::copy(source, layout)
+    }
+}
+
+/// Copies an array into a region of a buffer beside it that nobody else is using.
+pub(crate) fn copy_into(source: &Array, buffer: &Buffer, region: &Layout) -> Result<()> {
+    match source.is_on_gpu() {
+        true => gpu::eager::copy_into(source, buffer, region),
+        false => cpu::eager::copy_into(source, buffer, region),
+    }
+}

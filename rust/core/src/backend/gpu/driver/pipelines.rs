@@ -1,0 +1,163 @@
+//! Compiled shaders, and a dispatch of one that is ready to be given buffers.
+
+use std::collections::VecDeque;
+use std::num::NonZeroU64;
+use std::sync::Mutex;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use wgpu::{BufferBindingType, BufferUsages};
+
+use super::{Allocation, Gpu, is_forked};
+use crate::backend::gpu::counters::count;
+use crate::backend::gpu::info::STORAGE_BUFFERS;
+use crate::backend::gpu::shader::Pass;
+use crate::error::{Error, Result};
+use crate::sync::lock;
+
+/// The most pipelines that are kept for dispatches yet to be prepared. Shapes are not part of a
+/// shader, so a model needs some tens.
+const PIPELINES: usize = 4096;
+/// The bind groups that a dispatch keeps. A plan's state alternates between two buffers, and a
+/// result, which the caller holds for a while, among a few.
+const BIND_GROUPS: usize = 8;
+
+#[derive(Clone)]
+struct Pipeline {
+    pipeline: wgpu::ComputePipeline,
+    layout: wgpu::BindGroupLayout,
+}
+
+/// By source.
+#[derive(Default)]
+pub(super) struct Cache(FxHashMap<String, Pipeline>);
+
+type Ids = SmallVec<[u64; STORAGE_BUFFERS]>;
+
+struct Parts {
+    pipeline: Pipeline,
+    parameters: Allocation,
+    groups: Mutex<VecDeque<(Ids, wgpu::BindGroup)>>,
+}
+
+/// A pass, with all that it needs but its buffers.
+pub(crate) struct Dispatch {
+    parts: Option<Parts>,
+    /// The offset and size of each binding, in bytes.
+    windows: Vec<(u64, Option<NonZeroU64>)>,
+    pub(super) workgroups: [u32; 2],
+}
+
+impl Drop for Dispatch {
+    fn drop(&mut self) {
+        if is_forked() {
+            std::mem::forget(self.parts.take());
+        }
+    }
+}
+
+impl Gpu {
+    pub fn prepare(&'static self, pass: &Pass) -> Result<Dispatch> {
+        let pipeline = self.pipeline(pass)?;
+        let (usage, words) = (BufferUsages::UNIFORM | BufferUsages::COPY_DST, &pass.parameters);
+        let parameters = self.take(usage, words.len(), self.epoch())?;
+        self.batch().fill(&parameters, words)?;
+        let windows = pass.bindings.iter().map(|binding| {
+            (
+                4 * binding.window.start as u64,
+                NonZeroU64::new(4 * binding.window.len().max(1) as u64),
+            )
+        });
+        let parts = Some(Parts { pipeline, parameters, groups: Mutex::default() });
+        Ok(Dispatch { parts, windows: windows.collect(), workgroups: pass.workgroups })
+    }
+
+    fn pipeline(&self, pass: &Pass) -> Result<Pipeline> {
+        let cache = &mut lock(&self.pipelines).0;
+        if let Some(known) = cache.get(&pass.source) {
+            return Ok(known.clone());
+        }
+        let compile = || self.attempt(wgpu::ErrorFilter::Internal, || self.compile(pass));
+        let pipeline = self.attempt(wgpu::ErrorFilter::Validation, compile)?;
+        let pipeline = pipeline.unwrap_or_else(|error| Ok(Err(error)))?.map_err(|error| {
+            Error::Device(format!("the GPU's driver refused a shader; update it. It said: {error}"))
+        })?;
+        count(|counters| counters.pipelines += 1);
+        if cache.len() >= PIPELINES {
+            cache.clear();
+        }
+        cache.insert(pass.source.clone(), pipeline.clone());
+        Ok(pipeline)
+    }
+
+    fn compile(&self, pass: &Pass) -> Pipeline {
+        let storage =
+            pass.bindings.iter().map(|it| BufferBindingType::Storage { read_only: !it.writes });
+        let entry = |(ty, binding)| wgpu::BindGroupLayoutEntry {
+            binding,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
+            count: None,
+        };
+        let entries: Vec<_> = std::iter::once(BufferBindingType::Uniform)
+            .chain(storage)
+            .zip(0..)
+            .map(entry)
+            .collect();
+        let device = &self.device;
+        let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+            label: None,
+            entries: &entries,
+        });
+        let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label: None,
+            layout: Some(&device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+                bind_group_layouts: &[Some(&layout)],
+                ..Default::default()
+            })),
+            module: &device.create_shader_module(wgpu::ShaderModuleDescriptor {
+                label: None,
+                source: wgpu::ShaderSource::Wgsl(pass.source.as_str().into()),
+            }),
+            entry_point: Some("main"),
+            // Each shader writes its workgroup memory before it reads it.
+            compilation_options: wgpu::PipelineCompilationOptions {
+                zero_initialize_workgroup_memory: false,
+                ..Default::default()
+            },
+            cache: None,
+        });
+        Pipeline { pipeline, layout }
+    }
+}
+
+impl Dispatch {
+    /// The pipeline and the bind group with which the next submission runs it on these buffers.
+    pub(super) fn enlist(
+        &self,
+        gpu: &Gpu,
+        buffers: &[&Allocation],
+    ) -> Result<(wgpu::ComputePipeline, wgpu::BindGroup)> {
+        let Parts { pipeline, parameters, groups } =
+            self.parts.as_ref().expect("it is not dropped");
+        let all = || std::iter::once(parameters).chain(buffers.iter().copied());
+        all().for_each(|buffer| _ = buffer.enlist());
+        let (ids, groups): (Ids, _) =
+            (buffers.iter().map(|it| it.id()).collect(), &mut *lock(groups));
+        if let Some((_, group)) = groups.iter().find(|known| known.0 == ids) {
+            return Ok((pipeline.pipeline.clone(), group.clone()));
+        }
+        let windows = std::iter::once((0, None)).chain(self.windows.iter().copied());
+        let entries = all().zip(windows).zip(0..).map(|((buffer, (offset, size)), binding)| {
+            let window = wgpu::BufferBinding { buffer: buffer.buffer(), offset, size };
+            wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(window) }
+        });
+        let (entries, layout) = (&entries.collect::<Vec<_>>(), &pipeline.layout);
+        let descriptor = wgpu::BindGroupDescriptor { label: None, layout, entries };
+        let group = gpu.call(|| gpu.device.create_bind_group(&descriptor))?;
+        count(|counters| counters.bind_groups += 1);
+        groups.truncate(BIND_GROUPS - 1);
+        groups.push_front((ids, group.clone()));
+        Ok((pipeline.pipeline.clone(), group))
+    }
+}

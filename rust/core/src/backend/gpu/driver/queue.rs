@@ -1,0 +1,174 @@
+//! Commands, which gather until they are submitted together.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::MutexGuard;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::memory::out_of_memory;
+use super::{Allocation, Dispatch, Gpu, Readback};
+use crate::backend::gpu::counters::count;
+use crate::error::Result;
+use crate::sync::lock;
+
+/// The most submissions that the CPU runs ahead by. Each holds the memory of its uploads.
+const IN_FLIGHT: usize = 8;
+/// The driver keeps a copy of each upload until its submission is done. This many bytes of them, or
+/// this many uploads, are worth a submission of their own.
+const HEAVY: [usize; 2] = [256 << 20, 4096];
+
+enum Command {
+    Dispatch {
+        pipeline: wgpu::ComputePipeline,
+        group: wgpu::BindGroup,
+        workgroups: [u32; 2],
+    },
+    Clear(wgpu::Buffer),
+    /// In words.
+    Copy {
+        from: wgpu::Buffer,
+        range: Range<usize>,
+        to: wgpu::Buffer,
+        at: usize,
+    },
+}
+
+#[derive(Default)]
+pub(super) struct Commands {
+    queued: Vec<Command>,
+    dispatches: usize,
+    /// The bytes and the number of the writes that the next submission starts with.
+    written: [usize; 2],
+    in_flight: VecDeque<wgpu::SubmissionIndex>,
+}
+
+/// The queue, for as long as no other thread may add to it.
+pub(crate) struct Batch {
+    gpu: &'static Gpu,
+    commands: MutexGuard<'static, Commands>,
+}
+
+impl Gpu {
+    pub fn batch(&'static self) -> Batch {
+        Batch { gpu: self, commands: lock(&self.commands) }
+    }
+
+    pub(super) fn epoch(&self) -> u64 {
+        self.epoch.load(Relaxed)
+    }
+}
+
+impl Batch {
+    /// The dispatches that are queued.
+    pub fn dispatches(&self) -> usize {
+        self.commands.dispatches
+    }
+
+    /// Whether the queued uploads hold so much memory that they should be submitted.
+    pub fn is_heavy(&self) -> bool {
+        self.commands.written.iter().zip(HEAVY).any(|(&written, limit)| written >= limit)
+    }
+
+    /// Uploads to the start of a buffer.
+    pub fn write(&mut self, to: &Allocation, words: &[u32]) -> Result<()> {
+        self.fill(to, words)?;
+        count(|counters| {
+            counters.uploads += 1;
+            counters.uploaded_bytes += size_of_val(words) as u64;
+        });
+        Ok(())
+    }
+
+    /// [`Batch::write`], for what is no tensor's data.
+    pub(super) fn fill(&mut self, to: &Allocation, words: &[u32]) -> Result<()> {
+        // A write comes before all commands of its submission, even those that were queued earlier.
+        if to.is_queued() {
+            self.submit()?;
+        }
+        let (gpu, bytes) = (self.gpu, bytemuck::cast_slice(words));
+        let write = || gpu.queue.write_buffer(to.enlist(), 0, bytes);
+        gpu.attempt(wgpu::ErrorFilter::OutOfMemory, write)?
+            .map_err(|_| out_of_memory(bytes.len() as u64))?;
+        self.commands.written[0] += bytes.len();
+        self.commands.written[1] += 1;
+        Ok(())
+    }
+
+    pub fn clear(&mut self, buffer: &Allocation) {
+        self.commands.queued.push(Command::Clear(buffer.enlist().clone()));
+    }
+
+    pub fn copy(&mut self, from: &Allocation, to: &Allocation, words: usize) {
+        self.push_copy(from, 0..words, to, 0);
+    }
+
+    /// Copies words to where the CPU can read them once they are submitted, from word `at` on.
+    pub fn fetch(&mut self, from: &Allocation, range: Range<usize>, to: &Readback, at: usize) {
+        self.push_copy(from, range, to.buffer(), at);
+    }
+
+    fn push_copy(&mut self, from: &Allocation, range: Range<usize>, to: &Allocation, at: usize) {
+        let (from, to) = (from.enlist().clone(), to.enlist().clone());
+        self.commands.queued.push(Command::Copy { from, range, to, at });
+    }
+
+    /// Queues a dispatch, with one buffer for each of its bindings.
+    pub fn dispatch(&mut self, dispatch: &Dispatch, buffers: &[&Allocation]) -> Result<()> {
+        let ((pipeline, group), workgroups) =
+            (dispatch.enlist(self.gpu, buffers)?, dispatch.workgroups);
+        self.commands.queued.push(Command::Dispatch { pipeline, group, workgroups });
+        self.commands.dispatches += 1;
+        count(|counters| counters.dispatches += 1);
+        Ok(())
+    }
+
+    /// Hands all that is queued to the driver, if there is anything.
+    pub fn submit(&mut self) -> Result<()> {
+        let (gpu, commands) = (self.gpu, &mut *self.commands);
+        if commands.queued.is_empty() && commands.written[1] == 0 {
+            return Ok(());
+        }
+        let submitted = gpu.call(|| gpu.queue.submit([encode(gpu, &commands.queued)]));
+        commands.queued.clear();
+        (commands.dispatches, commands.written) = (0, [0; 2]);
+        let epoch = gpu.epoch.fetch_add(1, Relaxed) + 1;
+        commands.in_flight.extend(submitted?);
+        count(|counters| counters.submissions += 1);
+        lock(&gpu.pool).bury(epoch);
+        if commands.in_flight.len() > IN_FLIGHT {
+            gpu.wait(commands.in_flight.pop_front())?;
+        }
+        Ok(())
+    }
+}
+
+fn encode(gpu: &Gpu, commands: &[Command]) -> wgpu::CommandBuffer {
+    let mut encoder = gpu.device.create_command_encoder(&Default::default());
+    let is_dispatch = |command: &Command| matches!(command, Command::Dispatch { .. });
+    let bytes = |words: usize| 4 * words as u64;
+    for run in commands.chunk_by(|a, b| is_dispatch(a) && is_dispatch(b)) {
+        match &run[0] {
+            Command::Clear(buffer) => encoder.clear_buffer(buffer, 0, None),
+            Command::Copy { from, range, to, at } => {
+                encoder.copy_buffer_to_buffer(
+                    from,
+                    bytes(range.start),
+                    to,
+                    bytes(*at),
+                    bytes(range.len()),
+                );
+            }
+            Command::Dispatch { .. } => {
+                let mut pass = encoder.begin_compute_pass(&Default::default());
+                for command in run {
+                    if let Command::Dispatch { pipeline, group, workgroups: [x, y] } = command {
+                        pass.set_pipeline(pipeline);
+                        pass.set_bind_group(0, group, &[]);
+                        pass.dispatch_workgroups(*x, *y, 1);
+                    }
+                }
+            }
+        }
+    }
+    encoder.finish()
+}

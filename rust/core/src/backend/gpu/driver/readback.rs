@@ -1,0 +1,69 @@
+//! Words on their way from the GPU to the CPU.
+
+use std::sync::{OnceLock, mpsc};
+use std::time::Duration;
+
+use wgpu::BufferUsages;
+
+use super::{Allocation, Gpu};
+use crate::backend::gpu::counters::count;
+use crate::error::{Error, Result};
+
+/// A buffer that commands copy into. Nothing is waited for, nor downloaded, until it is read.
+pub(crate) struct Readback {
+    buffer: Allocation,
+    words: OnceLock<Result<Vec<u32>>>,
+}
+
+impl Gpu {
+    pub fn readback(&'static self, words: usize) -> Result<Readback> {
+        let buffer = self.take(BufferUsages::MAP_READ | BufferUsages::COPY_DST, words, u64::MAX)?;
+        Ok(Readback { buffer, words: OnceLock::new() })
+    }
+}
+
+impl Readback {
+    pub(super) fn buffer(&self) -> &Allocation {
+        &self.buffer
+    }
+
+    /// Waits for the words, whose copies must have been submitted.
+    pub fn words(&self) -> Result<&[u32]> {
+        let gpu = Gpu::get()?;
+        self.words.get_or_init(|| self.download(gpu)).as_deref().map_err(Error::clone)
+    }
+
+    fn download(&self, gpu: &Gpu) -> Result<Vec<u32>> {
+        let (buffer, len) = (self.buffer.buffer(), self.buffer.words());
+        let mut words = Vec::new();
+        words.try_reserve_exact(len).map_err(|_| {
+            Error::Memory(format!("cannot allocate {} bytes for a download; read a slice", 4 * len))
+        })?;
+        let (sender, receiver) = mpsc::channel();
+        gpu.call(|| buffer.map_async(wgpu::MapMode::Read, .., move |done| _ = sender.send(done)))?;
+        // It may be another thread's wait that calls back, a moment after ours has ended.
+        let mapped = loop {
+            gpu.wait(None)?;
+            match receiver.recv_timeout(Duration::from_millis(10)) {
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
+                answer => break answer.is_ok_and(|done| done.is_ok()),
+            }
+        };
+        let copy = || {
+            let view = buffer.get_mapped_range(..).ok()?;
+            words.extend_from_slice(bytemuck::cast_slice(&view[..4 * len]));
+            drop(view);
+            buffer.unmap();
+            Some(())
+        };
+        if !mapped || gpu.call(copy)?.is_none() {
+            gpu.failure.get_or_init(|| "a buffer could not be read".into());
+        }
+        gpu.check()?;
+        count(|counters| {
+            counters.downloads += 1;
+            counters.downloaded_bytes += 4 * len as u64;
+        });
+        Ok(words)
+    }
+}

@@ -1,0 +1,64 @@
+//! The description of an adapter.
+
+/// The adapter in use.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Info {
+    /// The name that its driver gives it.
+    pub name: String,
+    /// What it is.
+    pub kind: Kind,
+    /// `"vulkan"`, `"metal"` or `"dx12"`.
+    pub api: &'static str,
+    /// The name and version of the driver, as far as it tells them.
+    pub driver: String,
+    /// What bounds the work that it takes.
+    pub limits: Limits,
+}
+
+/// What an adapter is, from the most preferred to the least.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Kind {
+    /// A GPU with memory of its own.
+    Discrete,
+    /// A GPU that shares the CPU's memory.
+    Integrated,
+    /// A GPU that a virtual machine passes through.
+    Virtual,
+    /// One whose driver does not say.
+    Other,
+    /// An imitation that runs on the CPU. It counts only with `REPLAYGRAD_GPU_SOFTWARE=1`.
+    Software,
+}
+
+impl Kind {
+    /// The name of the variant, in lower case.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Discrete => "discrete",
+            Self::Integrated => "integrated",
+            Self::Virtual => "virtual",
+            Self::Other => "other",
+            Self::Software => "software",
+        }
+    }
+}
+
+/// The limits that the backend keeps to on an adapter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The bytes of one tensor.
+    pub buffer_bytes: usize,
+    /// The bytes of a tensor that one dispatch can see. Products, copies and elementwise ops take
+    /// larger ones in pieces.
+    pub binding_bytes: usize,
+    /// The buffers of one dispatch.
+    pub storage_buffers: usize,
+    /// The workgroups along one dimension of a dispatch.
+    pub workgroups_per_dimension: usize,
+}
+
+/// What WebGPU promises of every adapter. Keeping to it gives all adapters the same shaders.
+pub(super) const STORAGE_BUFFERS: usize = 8;

@@ -1,0 +1,50 @@
+//! The GPU backend, on wgpu. It starts on first use, and needs the cargo feature `gpu`: without
+//! that, there is no adapter.
+//!
+//! Every element takes one 32-bit word there, so `I64` is held as a checked `i32`, and there is no
+//! `F64`. An op runs on the device of its inputs or gives an error: nothing falls back to the CPU.
+
+mod counters;
+#[cfg_attr(not(feature = "gpu"), path = "absent.rs")]
+mod driver;
+pub(crate) mod eager;
+mod info;
+mod kernels;
+mod matrices;
+mod program;
+mod routine;
+mod settings;
+mod shader;
+#[cfg(all(test, feature = "gpu"))]
+mod tests;
+pub(crate) mod transfer;
+
+pub use counters::{Counters, counters};
+use driver::Gpu;
+pub use info::{Info, Kind, Limits};
+pub use matrices::{GpuBackend, GpuMatrix};
+pub(crate) use program::{Operand, Program};
+pub(crate) use routine::{Memory, Mode, Routine};
+pub(crate) use transfer::Resident;
+
+use crate::error::Result;
+
+/// Whether there is an adapter to run on. The first call starts it.
+pub fn is_available() -> bool {
+    Gpu::get().is_ok()
+}
+
+/// The adapter in use, or why there is none.
+pub fn info() -> Result<&'static Info> {
+    Ok(Gpu::get()?.info())
+}
+
+#[cfg(all(feature = "gpu", feature = "internals"))]
+pub(crate) fn lose() -> Result<()> {
+    Gpu::get().map(Gpu::lose)
+}
+
+/// Submits what is queued, and waits until the GPU has done it. It does not start the GPU.
+pub fn synchronize() -> Result<()> {
+    if Gpu::is_started() { Gpu::get()?.synchronize() } else { Ok(()) }
+}

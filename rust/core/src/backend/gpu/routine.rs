@@ -1,0 +1,268 @@
+//! A program made ready to run: its pipelines are compiled, and its temporaries share buffers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use smallvec::SmallVec;
+
+use super::driver::{Allocation, Batch, Dispatch, Gpu, Readback};
+use super::info::STORAGE_BUFFERS;
+use super::program::{Home, NUMBERS, Operand, Program, STATUS};
+use super::{Resident, settings, transfer};
+use crate::error::Result;
+use crate::profile::{self, Phase};
+use crate::replay::PlanStats;
+use crate::sync::lock;
+use crate::tensor::{Array, Buffer};
+
+pub(crate) struct Routine {
+    /// Without its sources.
+    program: Program,
+    dispatches: Vec<Dispatch>,
+    /// For each slot that is neither an input on the GPU nor an output, its place in a [`Memory`].
+    places: Vec<usize>,
+    /// The words of each such place, and whether it is uploaded to.
+    needs: Vec<(usize, bool)>,
+    /// The small inputs of the latest run, which need not go up again while they stay the same.
+    numbers: Mutex<(Vec<u32>, Option<Allocation>)>,
+}
+
+/// The buffers that routines work in. Runs that are given the same ones reuse their bind groups.
+#[derive(Default)]
+pub(crate) struct Memory(Vec<Allocation>);
+
+/// When a run is submitted.
+#[derive(Clone, Copy)]
+pub(crate) enum Mode<'a> {
+    /// Once enough has gathered, or something is read.
+    Eager,
+    /// When the caller reads the results, as it is about to.
+    Batched,
+    /// At once. The listed outputs have one element, and are sent ahead of a read.
+    Plan(&'a [usize]),
+}
+
+/// Gives each temporary a whole buffer, which no other has while it lives: a buffer cannot be both
+/// read-only and writable in one dispatch, so there is no arena.
+fn assign(program: &Program) -> (Vec<usize>, Vec<(usize, bool)>) {
+    let (mut places, mut needs) = (vec![usize::MAX; program.slots.len()], Vec::new());
+    let mut last_uses = vec![0; program.slots.len()];
+    for (index, pass) in program.passes.iter().enumerate() {
+        pass.bindings.iter().for_each(|binding| last_uses[binding.buffer] = index);
+    }
+    for (place, slot) in places.iter_mut().zip(&program.slots) {
+        if matches!(slot.home, Home::Uploaded(_)) || (slot.home == Home::Status && slot.words > 0) {
+            *place = needs.len();
+            needs.push((slot.words, slot.home != Home::Status));
+        }
+    }
+    let mut free = BTreeSet::<(usize, usize)>::new();
+    for (index, pass) in program.passes.iter().enumerate() {
+        let buffers = pass.bindings.iter().map(|binding| binding.buffer);
+        let temporaries = buffers.filter(|&buffer| program.slots[buffer].home == Home::Temporary);
+        for buffer in temporaries.clone() {
+            if places[buffer] == usize::MAX {
+                // The smallest that fits, or else the largest, which grows.
+                let words = program.slots[buffer].words;
+                let found = free.range((words, 0)..).next().or(free.last()).copied();
+                places[buffer] = found.and_then(|it| free.take(&it)).map_or(needs.len(), |it| it.1);
+                needs.resize(needs.len().max(places[buffer] + 1), (0, false));
+                needs[places[buffer]].0 = needs[places[buffer]].0.max(words);
+            }
+        }
+        let dying = temporaries.filter(|&buffer| last_uses[buffer] == index);
+        free.extend(dying.map(|buffer| (needs[places[buffer]].0, places[buffer])));
+    }
+    (places, needs)
+}
+
+impl Routine {
+    pub fn new(mut program: Program) -> Result<Self> {
+        let gpu = Gpu::get()?;
+        let dispatches =
+            program.passes.iter().map(|pass| gpu.prepare(pass)).collect::<Result<_>>()?;
+        program.passes.iter_mut().for_each(|pass| pass.source = String::new());
+        let (places, needs) = assign(&program);
+        Ok(Self { program, dispatches, places, needs, numbers: Mutex::default() })
+    }
+
+    pub fn outputs(&self) -> &[Operand] {
+        &self.program.outputs
+    }
+
+    /// Runs on inputs of the program's layouts, into buffers that nothing else reads or writes. If
+    /// there are checks, it waits for their findings.
+    pub fn run(
+        &self,
+        inputs: &[&Array],
+        outputs: &[&Buffer],
+        memory: &mut Memory,
+        mode: Mode<'_>,
+    ) -> Result<()> {
+        let (gpu, program, caps) = (Gpu::get()?, &self.program, settings::caps()?);
+        let (cap, ahead) = match mode {
+            Mode::Eager => (caps.eager, &[][..]),
+            Mode::Batched => (caps.plan, &[][..]),
+            Mode::Plan(ahead) => (caps.plan, ahead),
+        };
+        self.provide(gpu, memory)?;
+        let numbers = &mut *lock(&self.numbers);
+        self.upload(gpu, inputs, memory, numbers)?;
+        let buffer = |slot: usize| match program.slots[slot].home {
+            Home::Resident(index) => &Resident::of(inputs[index].buffer()).allocation,
+            Home::Output(index) => &Resident::of(outputs[index]).allocation,
+            Home::Numbers => numbers.1.as_ref().expect("a program that binds it has numbers"),
+            Home::Status | Home::Uploaded(_) | Home::Temporary => &memory.0[self.places[slot]],
+        };
+        outputs.iter().for_each(|output| drop(lock(&Resident::of(output).ahead).take()));
+        let findings = program.slots[STATUS].words;
+        let words = findings + ahead.len();
+        let readback = (words > 0).then(|| gpu.readback(words).map(Arc::new)).transpose()?;
+
+        let mut batch = gpu.batch();
+        if findings > 0 {
+            batch.clear(buffer(STATUS));
+        }
+        batch = self.queue(gpu, batch, cap, buffer, matches!(mode, Mode::Plan(_)))?;
+        if let Some(readback) = &readback {
+            if findings > 0 {
+                batch.fetch(buffer(STATUS), 0..findings, readback, 0);
+            }
+            for (&output, at) in ahead.iter().zip(findings..) {
+                let resident = Resident::of(outputs[output]);
+                batch.fetch(&resident.allocation, 0..1, readback, at);
+                *lock(&resident.ahead) = Some((readback.clone(), at));
+            }
+        }
+        let is_due = batch.dispatches() >= cap || (matches!(mode, Mode::Eager) && batch.is_heavy());
+        if is_due || findings > 0 || matches!(mode, Mode::Plan(_)) {
+            batch.submit()?;
+        }
+        drop(batch);
+        readback.map_or(Ok(()), |readback| self.judge(&readback))
+    }
+
+    /// Gives `memory` all the buffers that a run needs.
+    fn provide(&self, gpu: &'static Gpu, Memory(buffers): &mut Memory) -> Result<()> {
+        for (place, &(words, is_uploaded)) in self.needs.iter().enumerate() {
+            if buffers.get(place).is_none_or(|buffer| buffer.words() < words) {
+                let buffer =
+                    if is_uploaded { gpu.allocate_idle(words) } else { gpu.allocate(words) }?;
+                buffers.splice(place..buffers.len().min(place + 1), [buffer]);
+            }
+        }
+        Ok(())
+    }
+
+    fn upload(
+        &self,
+        gpu: &'static Gpu,
+        inputs: &[&Array],
+        memory: &Memory,
+        (latest, buffer): &mut (Vec<u32>, Option<Allocation>),
+    ) -> Result<()> {
+        let mut numbers = Vec::with_capacity(self.program.slots[NUMBERS].words);
+        for &index in &self.program.numbers {
+            numbers.extend_from_slice(&transfer::encode(inputs[index])?);
+        }
+        if !self.program.numbers.is_empty() && (buffer.is_none() || numbers != *latest) {
+            let idle = buffer.take().filter(|buffer| !buffer.is_queued());
+            let idle = idle.map_or_else(|| gpu.allocate_idle(numbers.len()), Ok)?;
+            gpu.batch().write(&idle, &numbers)?;
+            (*latest, *buffer) = (numbers, Some(idle));
+        }
+        for (slot, &place) in self.program.slots.iter().zip(&self.places) {
+            if let Home::Uploaded(index) = slot.home {
+                let words = transfer::encode(inputs[index])?;
+                gpu.batch().write(&memory.0[place], &words)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Queues the dispatches. The last is left unsubmitted, for the caller to add its reads to.
+    /// Under a profile, each instruction is waited for, which is the only way to time it.
+    fn queue<'a>(
+        &self,
+        gpu: &'static Gpu,
+        mut batch: Batch,
+        cap: usize,
+        buffer: impl Fn(usize) -> &'a Allocation,
+        is_planned: bool,
+    ) -> Result<Batch> {
+        let finish = |batch: Batch| {
+            drop(batch);
+            gpu.synchronize().map(|()| (gpu.batch(), Instant::now()))
+        };
+        for instruction in &self.program.instructions {
+            let mut start = None;
+            if profile::is_on() {
+                let (next, now) = finish(batch)?;
+                (batch, start) = (next, Some(now));
+            }
+            for index in instruction.passes.clone() {
+                if batch.dispatches() >= cap {
+                    batch.submit()?;
+                }
+                let bindings = self.program.passes[index].bindings.iter();
+                let buffers: SmallVec<[_; STORAGE_BUFFERS]> =
+                    bindings.map(|binding| buffer(binding.buffer)).collect();
+                batch.dispatch(&self.dispatches[index], &buffers)?;
+            }
+            if let Some(start) = start {
+                let (next, end) = finish(batch)?;
+                let phase = if is_planned { instruction.phase } else { Phase::current() };
+                profile::note(&instruction.work, phase, [start, end]);
+                batch = next;
+            }
+        }
+        Ok(batch)
+    }
+
+    /// The error of the first check that has failed.
+    fn judge(&self, readback: &Readback) -> Result<()> {
+        let mut checks = self.program.checks.iter();
+        checks.try_for_each(|check| (check.verdict)(&readback.words()?[check.words.clone()]))
+    }
+
+    pub fn stats(&self) -> PlanStats {
+        let mut instructions = BTreeMap::new();
+        for instruction in &self.program.instructions {
+            *instructions.entry(instruction.work.kind).or_default() += 1;
+        }
+        let slots = self.program.slots.iter().zip(&self.places);
+        let used =
+            slots.filter(|(slot, place)| slot.home == Home::Temporary && **place != usize::MAX);
+        let places: BTreeSet<usize> = used.clone().map(|pair| *pair.1).collect();
+        PlanStats {
+            instructions,
+            allocations: used.clone().count(),
+            buffers: places.len(),
+            unpooled_bytes: used.map(|pair| 4 * pair.0.words).sum(),
+            arena_bytes: places.iter().map(|&place| 4 * self.needs[place].0).sum(),
+            constant_bytes: 0,
+        }
+    }
+}
+
+impl fmt::Display for Routine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (number, instruction) in self.program.instructions.iter().enumerate() {
+            let (work, passes) =
+                (&instruction.work, &self.program.passes[instruction.passes.clone()]);
+            let outputs: Vec<String> = work.outputs.iter().map(ToString::to_string).collect();
+            let arrow = if outputs.is_empty() { "" } else { " -> " };
+            let groups: Vec<u32> =
+                passes.iter().map(|it| it.workgroups[0] * it.workgroups[1]).collect();
+            writeln!(
+                f,
+                "  {number:3} {}{arrow}{}  # workgroups {groups:?}",
+                work.title,
+                outputs.join(", ")
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! Arrays on the GPU, and their way there and back.
+
+use std::borrow::Cow;
+use std::sync::{Arc, Mutex};
+
+use super::driver::{Allocation, Gpu, Readback};
+use crate::error::{Error, Result, bail};
+use crate::sync::lock;
+use crate::tensor::{Array, Buffer, DType, Layout};
+
+/// The memory of a [`Buffer`] on the GPU: one word for each element.
+pub(crate) struct Resident {
+    pub(super) allocation: Allocation,
+    /// Where its only word has been sent ahead of a read, which then takes no submission.
+    pub(super) ahead: Mutex<Option<(Arc<Readback>, usize)>>,
+}
+
+impl Resident {
+    fn buffer(allocation: Allocation, bytes: usize) -> Arc<Buffer> {
+        Buffer::on_gpu(Self { allocation, ahead: Mutex::default() }, bytes)
+    }
+
+    /// A buffer for a shader to fill.
+    pub fn unfilled(dtype: DType, elements: usize) -> Result<Arc<Buffer>> {
+        Ok(Self::buffer(Gpu::get()?.allocate(elements)?, elements * dtype.size()))
+    }
+
+    pub fn elements(&self) -> usize {
+        self.allocation.words()
+    }
+
+    /// A copy, as a buffer of `bytes` bytes.
+    pub fn duplicate(&self, bytes: usize) -> Result<Arc<Buffer>> {
+        let gpu = Gpu::get()?;
+        let copy = gpu.allocate(self.elements())?;
+        gpu.batch().copy(&self.allocation, &copy, self.elements());
+        Ok(Self::buffer(copy, bytes))
+    }
+
+    pub(super) fn of(buffer: &Buffer) -> &Self {
+        buffer.resident().expect("it was placed on the GPU")
+    }
+}
+
+/// The same numbers, with no more positions between the first and the last than there are elements.
+pub(crate) fn tight(array: &Array) -> Result<Cow<'_, Array>> {
+    let layout = array.layout();
+    if layout.rebased().end() <= layout.numel() {
+        return Ok(Cow::Borrowed(array));
+    }
+    array.arranged(&layout.compact()).map(Cow::Owned)
+}
+
+/// The words that stand for a host array on the GPU, from its first element to its last.
+pub(super) fn encode(array: &Array) -> Result<Cow<'_, [u32]>> {
+    let (layout, size) = (array.layout(), array.dtype().size());
+    if layout.numel() == 0 {
+        return Ok(Cow::Borrowed(&[]));
+    }
+    let bytes = &array.buffer().as_bytes()[layout.offset * size..layout.end() * size];
+    let narrowed = |&integer: &i64| {
+        i32::try_from(integer).map(i32::cast_unsigned).map_err(|_| {
+            Error::Device(format!(
+                "the integer {integer} does not fit the GPU, which holds int64 in 32 bits; keep \
+                 this tensor on the CPU"
+            ))
+        })
+    };
+    Ok(match array.dtype() {
+        DType::F32 => Cow::Borrowed(bytemuck::cast_slice(bytes)),
+        DType::I64 => bytemuck::cast_slice(bytes).iter().map(narrowed).collect::<Result<_>>()?,
+        DType::Bool => bytes.iter().map(|&byte| u32::from(byte != 0)).collect(),
+        DType::F64 => bail!(Device, "the GPU has no float64; convert the data to float32"),
+    })
+}
+
+/// Copies a host array to the GPU, with its order of axes.
+pub(crate) fn upload(array: &Array) -> Result<Array> {
+    let uploaded = upload_unsubmitted(array)?;
+    let mut batch = Gpu::get()?.batch();
+    if batch.is_heavy() {
+        batch.submit()?;
+    }
+    Ok(uploaded)
+}
+
+/// [`upload`], for a caller that is about to submit.
+pub(super) fn upload_unsubmitted(array: &Array) -> Result<Array> {
+    let (gpu, array) = (Gpu::get()?, tight(array)?);
+    let words = encode(&array)?;
+    let allocation = gpu.allocate_idle(words.len())?;
+    gpu.batch().write(&allocation, &words)?;
+    let buffer = Resident::buffer(allocation, words.len() * array.dtype().size());
+    Ok(Array::new(buffer, array.dtype(), array.layout().rebased()))
+}
+
+/// Copies an array from the GPU, with its order of axes.
+pub(crate) fn download(array: &Array) -> Result<Array> {
+    let ahead = lock(&Resident::of(array.buffer()).ahead).clone();
+    match ahead {
+        Some((readback, at)) => decode(&readback.words()?[at..=at], array),
+        None => Ok(download_all(std::slice::from_ref(array))?.swap_remove(0)),
+    }
+}
+
+/// [`download`] of each array, in one submission.
+pub(super) fn download_all(arrays: &[Array]) -> Result<Vec<Array>> {
+    let gpu = Gpu::get()?;
+    let prepare = |array| {
+        let array = tight(array)?;
+        Ok((gpu.readback(array.layout().rebased().end())?, array))
+    };
+    let pending = arrays.iter().map(prepare).collect::<Result<Vec<_>>>()?;
+    let mut batch = gpu.batch();
+    for (readback, array) in pending.iter().filter(|pair| pair.1.layout().numel() > 0) {
+        let range = array.layout().offset..array.layout().end();
+        batch.fetch(&Resident::of(array.buffer()).allocation, range, readback, 0);
+    }
+    batch.submit()?;
+    drop(batch);
+    pending.iter().map(|(readback, array)| decode(readback.words()?, array)).collect()
+}
+
+/// The host array of the words that `like` has from its first element on.
+fn decode(words: &[u32], like: &Array) -> Result<Array> {
+    let buffer = match like.dtype() {
+        DType::I64 => Buffer::collect(words.iter().map(|word| i64::from(word.cast_signed()))),
+        DType::Bool => Buffer::collect(words.iter().map(|&word| u8::from(word != 0))),
+        _ => Buffer::copy_of(bytemuck::cast_slice(words)),
+    };
+    Ok(Array::new(buffer?, like.dtype(), Layout::rebased(like.layout())))
+}
