@@ -65,6 +65,12 @@ def _is_mode_switch(guard: Guard) -> bool:
     return is_mode and cast("dict[str, object]", guard.owner).get("training") is (not guard.value)
 
 
+def _restore(broken: list[Guard]) -> None:
+    # Whole containers go back first, so that their items have a place to go back to.
+    for guard in sorted(broken, key=lambda guard: guard.access == "item"):
+        guard.restore()
+
+
 class Recording:
     """All that Python learns during one run of the traced function."""
 
@@ -162,9 +168,7 @@ class Recording:
         switched = list(filter(_is_mode_switch, broken))
         self._modes = tuple((guard.owner, not guard.value) for guard in switched)
         self._guards += switched
-        # Whole containers go back first, so that their items have a place to go back to.
-        for guard in sorted(broken, key=lambda guard: guard.access == "item"):
-            guard.restore()
+        _restore(broken)
         for site in self.watcher.draws.drawn():
             message = (
                 "the function draws from a Python or NumPy random generator, and a replay would "
@@ -236,11 +240,22 @@ class Recording:
 
 def record(function: Callable[..., Any], structure: Structure, leaves: list[Any]) -> _core.Entry:
     """Traces and compiles `function` for a call. A flat call has no structure."""
-    recordings: list[Recording] = []
+    # The engine may run the function again with its arrays on the GPU. Either run may fail, and
+    # then the other stands, as if the failed one had never begun.
+    finished: list[Recording] = []
+    failed: list[Recording] = []
+
+    def undo_failure() -> None:
+        if failed:
+            _restore(failed.pop().frames.finish()[1])
 
     def run(given: list[Any]) -> list[Tensor]:
-        recordings.append(Recording())
-        return recordings[-1].run(function, structure, leaves, given)
+        undo_failure()
+        failed.append(Recording())
+        tensors = failed[-1].run(function, structure, leaves, given)
+        finished.append(failed.pop())
+        return tensors
 
     plan = _core.trace(leaves, run)
-    return recordings[-1].entry(plan, structure, leaves)
+    undo_failure()
+    return finished[-1].entry(plan, structure, leaves)
