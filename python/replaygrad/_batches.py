@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from . import _core
+from ._device import GPU
 from ._ops.sampling import rand
 from ._random import Generator
 from ._shapes import integer
@@ -34,10 +37,31 @@ class Batches:
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         starts, size = range(0, self._end, self._batch_size), self._batch_size
-        if not self._shuffle:
+        if self._shuffle:
+            order = np.argsort(rand(self._rows, dtype="float64", generator=self._generator).numpy())
+        elif any(isinstance(array, Tensor) for array in self._arrays):
+            # On the GPU one gather serves every batch, and each slice would need its own kernel.
+            order = np.arange(self._rows)
+        else:
             return (tuple([a[at : at + size] for a in self._arrays]) for at in starts)
-        order = np.argsort(rand(self._rows, dtype="float64", generator=self._generator).numpy())
-        return (tuple([a[order[at : at + size]] for a in self._arrays]) for at in starts)
+        return (tuple([_take(a, order[at : at + size]) for a in self._arrays]) for at in starts)
+
+
+def gather_rows(tensor: Tensor, index: Tensor) -> Tensor:
+    """Returns the rows at an index of shape (count,), which must be known to be in range."""
+    count, rest = index._shape[0], tensor._shape[1:]
+    spread = index._reshape((count, *[1] * len(rest)))._expand((count, *rest))
+    return _core.gather(tensor, 0, spread)
+
+
+def _take(array: Any, rows: NDArray[Any]) -> Any:
+    return gather_rows(array, _core.to_tensor(rows)) if isinstance(array, Tensor) else array[rows]
+
+
+def _source(array: Any) -> Any:
+    if not isinstance(array, Tensor):
+        return np.asanyarray(array)
+    return array.detach() if array.device == GPU else array.numpy()
 
 
 def batches(
@@ -51,16 +75,14 @@ def batches(
 
     The last batch is smaller if the size does not divide N, unless `drop_last` drops it. Each pass
     shuffles anew, from `seed` or else from `manual_seed`'s generator. Of a memory-mapped array,
-    only the rows of the present batch are read.
+    only the rows of the present batch are read. A tensor on the GPU is cut there, into tensors.
     """
     size = integer("batches", "batch_size", batch_size, 1)
     if not arrays:
         raise ValueError("batches needs at least one array")
-    rows = [
-        array.numpy() if isinstance(array, Tensor) else np.asanyarray(array) for array in arrays
-    ]
+    rows = [_source(array) for array in arrays]
     if any(array.ndim == 0 for array in rows) or len({len(array) for array in rows}) > 1:
-        shapes = ", ".join(str(array.shape) for array in rows)
+        shapes = ", ".join(str(tuple(array.shape)) for array in rows)
         raise ValueError(f"batches: the arrays must have the same number of rows, but are {shapes}")
     generator = None if seed is None else Generator().manual_seed(seed)
     return Batches(rows, size, shuffle, drop_last, generator)

@@ -68,7 +68,10 @@ class profile:
     their first runs. A timing has `calls`, `seconds`, `flops`, `bytes`, `gflops` and `gbps`.
     `seconds` is the time of the whole block, so it includes Python, tracing and compiling.
     `allocations` and `reuses` count the buffers that the process took from the system and from its
-    pool meanwhile.
+    pool meanwhile, in the CPU's memory.
+
+    On the GPU each instruction is submitted alone and waited for, which is the only way to time it.
+    Its time includes that round trip, so a step is slower under a profile than without one.
     """
 
     def __init__(self) -> None:

@@ -58,10 +58,14 @@ def load(
 ) -> Any:
     """Returns what `save` wrote, or the tensors of any other safetensors file as a dict.
 
+    Tensors go to `map_location`, by default the CPU, wherever they were when they were saved. Two
+    kinds that the GPU cannot hold stay on the CPU: a 0-d float64, such as an optimizer's count of
+    steps, and a random state past 32 bits. Any other that it cannot hold raises `DeviceError`.
+
     A file that is damaged, or of another kind, raises `ValueError`. No file can run code, so
     `weights_only` changes nothing.
     """
-    resolve_device(map_location)
+    place = resolve_device(map_location)
     if hasattr(path, "read"):
         name, content = str(getattr(path, "name", "the file")), path.read()
         if isinstance(content, str):
@@ -73,7 +77,7 @@ def load(
     try:
         outline, arrays = container.unpack(content)
         del content
-        loaded = structure.put_together(outline, arrays)
+        loaded = structure.put_together(outline, arrays, place)
     except container.Unreadable as error:
         raise ValueError(f"load: {name} {error}") from None
     # So that `load_state_dict` can name the file if the tensors do not fit.

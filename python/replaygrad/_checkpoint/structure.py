@@ -10,6 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
+from .._device import CPU, GPU, device
+from .._dtypes import float64, int64
+from .._ops.conversion import placed
 from .._tensor import Tensor
 from ..nn import Parameter
 from .container import DTYPE_CODES, METADATA, Arrays, Unreadable, damaged
@@ -17,6 +20,8 @@ from .container import DTYPE_CODES, METADATA, Arrays, Unreadable, damaged
 _MAX_DEPTH = 64
 # Every reader of JSON keeps integers up to this size exact.
 _MAX_PLAIN_INT = 1 << 53
+
+_GPU_INTEGERS = range(-1 << 31, 1 << 31)
 
 _Keys = tuple[object, ...]
 
@@ -107,15 +112,17 @@ def _stored(array: NDArray[Any], keys: _Keys, arrays: Arrays) -> str:
     return name
 
 
-def put_together(outline: Any, arrays: Arrays) -> Any:
+def put_together(outline: Any, arrays: Arrays, place: device) -> Any:
     """Returns the object of an outline. Each array is taken out, so a file cannot multiply one."""
     try:
-        return _value(outline, arrays)
+        return _value(outline, arrays, place)
+    except _core.DeviceError:
+        raise
     except (TypeError, ValueError, LookupError, RuntimeError, struct.error) as error:
         raise damaged(f"its structure makes no sense ({error!r})") from None
 
 
-def _value(outline: Any, arrays: Arrays) -> Any:
+def _value(outline: Any, arrays: Arrays, place: device) -> Any:
     match outline:
         case None | bool() | int() | float() | str():
             return outline
@@ -128,19 +135,34 @@ def _value(outline: Any, arrays: Arrays) -> Any:
         case ["array", name]:
             return arrays.pop(name)
         case ["tensor", name, bool(tracked)]:
-            return _tensor(name, arrays).requires_grad_(tracked)
+            return _tensor(name, arrays, place).requires_grad_(tracked)
         case ["parameter", name, bool(tracked)]:
-            return Parameter(_tensor(name, arrays), tracked)
+            return Parameter(_tensor(name, arrays, place), tracked)
         case ["list" | "tuple" as kind, list(items)]:
-            return (list if kind == "list" else tuple)(_value(item, arrays) for item in items)
+            values = [_value(item, arrays, place) for item in items]
+            return values if kind == "list" else tuple(values)
         case ["dict" | "ordered_dict" as kind, list(pairs)]:
-            found = {_value(key, arrays): _value(item, arrays) for key, item in pairs}
+            found = {_value(key, arrays, place): _value(item, arrays, place) for key, item in pairs}
             return found if kind == "dict" else OrderedDict(found)
     raise ValueError(f"unknown item {str(outline)[:60]}")
 
 
-def _tensor(name: str, arrays: Arrays) -> Tensor:
+def _tensor(name: str, arrays: Arrays, place: device) -> Tensor:
     try:
-        return _core.to_tensor(arrays.pop(name))
+        tensor = _core.to_tensor(arrays.pop(name))
     except ValueError as error:
         raise Unreadable(f"holds {name!r}, which no tensor can: {error}") from None
+    try:
+        return placed(tensor, CPU if place == GPU and _is_host_state(tensor) else place)
+    except _core.DeviceError as error:
+        raise _core.DeviceError(
+            f"load: {name!r} cannot go to the GPU: {error}. Without map_location it loads on the "
+            "CPU, and load_state_dict converts it"
+        ) from None
+
+
+def _is_host_state(tensor: Tensor) -> bool:
+    """Whether it is a step count or a random state that the GPU cannot hold, and never needs."""
+    if tensor.dtype is int64 and tensor._shape == (2,):
+        return not all(number in _GPU_INTEGERS for number in tensor.tolist())
+    return tensor.dtype is float64 and not tensor._shape

@@ -148,4 +148,6 @@ class TrainStep(Compiled):
         if self.on_nonfinite == "raise":
             raise error
         self.skipped += 1
-        return tensor(math.nan)
+        # On the device of the other losses, so that they can be stacked.
+        first = next(self.model.parameters(), None)
+        return tensor(math.nan, device=None if first is None else first.device)

@@ -42,6 +42,7 @@ def fit(
     `data` and `validation` are each a tuple of arrays of shape (N, ...), inputs and then target; a
     `Dataset`; or an iterable of batches, such as a `DataLoader`. The first two are cut to
     `batch_size`, and `data` is shuffled from `manual_seed`'s generator unless `shuffle=False`.
+    If the model is on the GPU, each batch is taken there, with float64 as float32.
 
     `metrics` names functions of (output, target) that give a batch's mean. After each epoch they
     are measured in eval mode on `validation`, as "val_" and their name, or else on `data`. These

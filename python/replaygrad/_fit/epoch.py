@@ -16,6 +16,7 @@ from .._tensor import Tensor
 from ..autograd import no_grad
 from ..nn import Module
 from .companions import modules_of
+from .placement import placed_for
 
 Metric: TypeAlias = Callable[[Any, Any], SupportsFloat]
 
@@ -100,7 +101,7 @@ def train_epoch(step: TrainStep, feed: Iterable[Any], scheduler: Any, epoch: int
     total, rows, skipped = 0.0, 0, step.skipped
     interrupts = _Interrupts()
     with interrupts.caught():
-        for batch in feed:
+        for batch in placed_for(step.model, feed):
             count = _rows(batch)
             interrupts.is_held = True
             loss = float(step(*batch))
@@ -153,7 +154,7 @@ class Evaluator:
         """Returns the mean over all rows of the loss and of each metric, in eval mode."""
         totals, rows = dict.fromkeys(("loss", *self.metrics), 0.0), 0
         with in_mode(self._step, training=False), no_grad():
-            for given in feed:
+            for given in placed_for(self._step.model, feed):
                 count, batch = _rows(given), self._step._prepare(tuple(given))
                 loss, output = self._forward(*batch)
                 totals["loss"] += float(loss) * count

@@ -10,6 +10,7 @@ from .._convert import operand
 from .._core import TraceError
 from .._random import Generator, default_generator
 from ..utils.data import DataLoader, Dataset, IterableDataset
+from .placement import placed_for
 
 
 def _are_arrays(data: object) -> bool:
@@ -123,6 +124,7 @@ def _objection(step: TrainStep, feed: Any, rows: list[int]) -> Exception | None:
             batch = [array[rows] for array in feed._arrays]
         else:
             batch = feed.collate_fn([feed.dataset[row] for row in rows])
+        (batch,) = placed_for(step.model, [batch])
         *inputs, target = map(operand, batch)
         model, loss_fn = step.model, step.loss_fn
         record(lambda: loss_fn(model(*inputs), target), None, [])

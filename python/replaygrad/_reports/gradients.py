@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._device import GPU
 from .._tensor import Tensor
 from ..nn import Module
 from .table import module_of, table
@@ -103,6 +104,16 @@ def gradient_report(
 
 
 def _norm(tensors: Iterable[Tensor]) -> float:
-    # In float64, where the squares of float32 numbers neither overflow nor vanish.
     with np.errstate(all="ignore"):
-        return math.sqrt(sum(np.square(t.numpy(), dtype=np.float64).sum() for t in tensors))
+        return math.sqrt(sum(_sum_of_squares(tensor.detach()) for tensor in tensors))
+
+
+def _sum_of_squares(tensor: Tensor) -> float:
+    # In float64, where the squares of float32 numbers neither overflow nor vanish. The GPU has
+    # none, so there the elements are first divided by the largest.
+    if tensor.device != GPU:
+        return float(np.square(tensor.numpy(), dtype=np.float64).sum())
+    largest = float(tensor.abs().amax()) if tensor.numel() else 0.0
+    if not 0 < largest < math.inf:
+        return largest
+    return largest**2 * float((tensor / largest).square().sum())

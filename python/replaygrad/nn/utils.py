@@ -57,7 +57,7 @@ def clip_grad_norm_(
         _core.check_finite([("the norm of the gradients", norm)], False)
     scale = (max_norm / (norm + 1e-6)).clamp(max=1.0)
     for grad in grads:
-        grad.mul_(scale)
+        grad.mul_(scale if scale._device == grad._device else scale.to(grad.device))
     return norm
 
 

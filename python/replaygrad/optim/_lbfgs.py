@@ -17,7 +17,7 @@ from .._tensor import Tensor
 from ..autograd import enable_grad, no_grad
 from ..nn.utils import parameters_to_vector, vector_to_parameters
 from ._line_search import Trial, WolfeSearch
-from ._optimizer import Optimizer, Params, check_range
+from ._optimizer import Optimizer, Params, beside, check_range
 
 # A pair with less curvature than this would spoil the estimate of the Hessian.
 _LEAST_CURVATURE = 1e-10
@@ -153,7 +153,7 @@ class LBFGS(Optimizer):
                     f"a saved vector has shape {operand(value)._shape}, not {shape}; build the "
                     "model as it was when it was saved"
                 )
-            return operand(value).clone()
+            return beside(parameter, value)
 
         counts = {"func_evals": int, "n_iter": int}
         lasts = {"d": vector, "prev_flat_grad": vector, "t": float, "prev_loss": float}
@@ -184,6 +184,8 @@ class LBFGS(Optimizer):
         group = self.param_groups[0]
         state, objective = self.state[group["params"][0]], _Objective(closure, group["params"])
         loss, grad = objective()
+        if "d" in state and state["d"].device != grad.device:
+            state.update(self._fitted(group["params"][0], group, state))
         state.update({"func_evals": 0, "n_iter": 0} | state)
         try:
             self._descend(group, state, objective, loss, grad)

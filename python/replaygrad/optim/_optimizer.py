@@ -11,10 +11,10 @@ from .. import _core
 from .._compile import context
 from .._convert import operand
 from .._core import TraceError
-from .._device import CPU
+from .._device import CPU, GPU
 from .._dtypes import float64
 from .._phases import in_phase
-from .._tensor import Tensor
+from .._tensor import Tensor, TensorLike
 from ..autograd import enable_grad, no_grad
 from ..autograd._leaves import clear_grad
 from ._groups import ParamGroup, States
@@ -158,7 +158,7 @@ class Optimizer(context.Watched):
                 state[key].copy_(value)
             elif key not in state:
                 is_data = isinstance(value, Tensor | np.ndarray)
-                state[key] = operand(value).clone() if is_data else copy.deepcopy(value)
+                state[key] = beside(parameter, value, key) if is_data else copy.deepcopy(value)
         return state
 
     def _adopt(self, parameter: Tensor, state: dict[str, Any]) -> None:
@@ -219,7 +219,7 @@ class Optimizer(context.Watched):
             )
         settings, states = [], {}
         for own, saved in zip(self._groups, state_dict["param_groups"], strict=True):
-            settings.append(self._loaded({**own, **copy.deepcopy(saved), "params": own["params"]}))
+            settings.append(self._loaded({**own, **_settings(saved, own), "params": own["params"]}))
             for parameter, number in zip(own["params"], saved["params"], strict=True):
                 state = state_dict["state"].get(number, {})
                 if state or parameter in self.state:
@@ -249,6 +249,23 @@ class Optimizer(context.Watched):
     def __repr__(self) -> str:
         groups = [{k: v for k, v in group.items() if k != "params"} for group in self._groups]
         return f"{type(self).__name__}({', '.join(map(str, groups))})"
+
+
+def _settings(saved: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a copy of a saved group, with each tensor where the one that it replaces is."""
+    return {
+        key: value.to(getattr(own.get(key), "device", CPU)) if isinstance(value, Tensor) else value
+        for key, value in copy.deepcopy(saved).items()
+    }
+
+
+def beside(parameter: Tensor, saved: TensorLike, key: str = "") -> Tensor:
+    """Returns a copy of saved state on its parameter's device. A count stays on the CPU."""
+    value = operand(saved)
+    is_double = value.dtype is float64
+    if parameter.device != GPU or (not value._shape and (key == "step" or is_double)):
+        return value.to(CPU, copy=True)
+    return value.to(GPU, parameter.dtype if is_double else None, copy=True)
 
 
 def _is_like(a: Tensor, b: Tensor) -> bool:

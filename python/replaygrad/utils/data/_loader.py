@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import _core
+from ..._batches import gather_rows
 from ..._random import Generator, stream
 from ..._shapes import integer
 from ..._tensor import Tensor
@@ -114,9 +115,4 @@ def _rows_of(
     chosen = chosen if rows is None else rows[chosen]
     index = _core.checked_index("DataLoader", chosen, len(tensors[0]), True)
     # The index is checked once for all tensors: index_select would take longer than a small step.
-    batch = []
-    for tensor in tensors:
-        rest = tensor._shape[1:]
-        spread = index._reshape((chosen.size, *[1] * len(rest)))._expand((chosen.size, *rest))
-        batch.append(_core.gather(tensor, 0, spread))
-    return batch
+    return [gather_rows(tensor, index) for tensor in tensors]
