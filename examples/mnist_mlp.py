@@ -13,13 +13,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     image_data.add_option(parser)
     training.add_options(parser, epochs=10)
+    training.add_device_option(parser)
     options = parser.parse_args()
     data = image_data.load(options.data, options.seed)
 
     rg.manual_seed(options.seed)
     model = nn.Sequential(
         nn.Flatten(), nn.Linear(28 * 28, 128), nn.ReLU(), nn.Linear(128, len(data.class_names))
-    )
+    ).to(options.device)
     print(rg.summary(model, data.train[0][:32]))
 
     step = rg.TrainStep(model, F.cross_entropy, optim.Adam(model.parameters(), lr=1e-3))

@@ -49,11 +49,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     image_data.add_option(parser)
     training.add_options(parser, epochs=5)
+    training.add_device_option(parser)
     options = parser.parse_args()
     data = image_data.load(options.data, options.seed)
 
     rg.manual_seed(options.seed)
-    model = build_model(len(data.class_names))
+    model = build_model(len(data.class_names)).to(options.device)
     step = rg.TrainStep(model, F.cross_entropy, optim.Adam(model.parameters(), lr=3e-3))
     seconds = training.train(
         step, data.train, epochs=options.epochs, seed=options.seed, batch_size=64

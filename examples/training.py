@@ -32,6 +32,27 @@ def add_options(parser: argparse.ArgumentParser, **counts: int) -> None:
     )
 
 
+def add_device_option(parser: argparse.ArgumentParser) -> None:
+    """Adds --device. Only the model needs moving: NumPy batches follow it."""
+    parser.add_argument(
+        "--device",
+        type=usable_device,
+        choices=["cpu", "gpu"],
+        default="cpu",
+        help="where to train (default: %(default)s)",
+    )
+
+
+def usable_device(name: str) -> str:
+    """Parses --device, and says why if it asks for a GPU and there is none."""
+    if name == "gpu":
+        try:
+            rg.gpu.info()
+        except rg.DeviceError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+    return name
+
+
 def positive_integer(text: str) -> int:
     """Parses an option that must be 1 or more."""
     if int(text) < 1:

@@ -38,7 +38,7 @@ class Transformer(nn.Module):
         self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, len(ALPHABET)))
 
     def forward(self, codes: rg.Tensor) -> rg.Tensor:
-        future = rg.ones(CONTEXT, CONTEXT, dtype=rg.bool).triu(1)
+        future = rg.ones(CONTEXT, CONTEXT, dtype=rg.bool, device=self.positions.device).triu(1)
         x = self.characters(codes) + self.positions
         for block in self.blocks:
             x = block(x, src_mask=future, is_causal=True)
@@ -86,7 +86,7 @@ def sample(model: nn.Module, prompt: NDArray[np.int64], length: int) -> str:
         chances = F.softmax(model(window)[:, -1] / 0.7, dim=-1)
         return rg.cat([window[:, 1:], rg.multinomial(chances, 1)], dim=1)
 
-    window, text = rg.tensor(prompt[np.newaxis]), ""
+    window, text = rg.tensor(prompt[np.newaxis], device=model.positions.device), ""
     for _ in range(length):
         window = advance(window)
         text += ALPHABET[int(window[0, -1])]
@@ -99,6 +99,7 @@ def main() -> None:
         "--text", type=Path, metavar="FILE", help="what to learn (default: generate sentences)"
     )
     training.add_options(parser, epochs=5)
+    training.add_device_option(parser)
     options = parser.parse_args()
 
     rng = np.random.default_rng(options.seed)
@@ -107,7 +108,7 @@ def main() -> None:
     train, test = (windows(part) for part in np.split(codes, [len(codes) * 9 // 10]))
 
     rg.manual_seed(options.seed)
-    model = Transformer()
+    model = Transformer().to(options.device)
     step = rg.TrainStep(model, next_character_loss, optim.Adam(model.parameters(), lr=5e-3))
     seconds = training.train(step, train, epochs=options.epochs, seed=options.seed, batch_size=16)
 
