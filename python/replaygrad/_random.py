@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 class Generator:
     """A stream of random numbers. Its state is a tensor, so a compiled step draws from it anew on
-    each call, and gets what eager mode would get."""
+    each call, and gets what eager mode would get. It serves both devices, whichever is named."""
 
     def __init__(self, device: DeviceLike = "cpu") -> None:
         self.device = resolve_device(device)
@@ -45,7 +45,7 @@ class Generator:
         return self
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Generator, (), self.get_state().tolist()
+        return Generator, (self.device.type,), self.get_state().tolist()
 
     def __setstate__(self, state: list[int]) -> None:
         self.set_state(state)

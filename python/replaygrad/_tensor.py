@@ -159,7 +159,8 @@ class Tensor(_core.TensorBase):
         _core.backward(self, gradient, retain, create_graph)
 
     def numpy(self) -> NDArray[Any]:
-        """Returns a copy of the elements. That of a parameter, a buffer or a grad is read-only."""
+        """Returns a copy of the elements, from either device. That of a parameter, a buffer or a
+        grad is read-only."""
         array = self._numpy()
         if self._is_state or self._is_snapshot:
             array.flags.writeable = False
@@ -170,7 +171,7 @@ class Tensor(_core.TensorBase):
         return self._numpy().tolist()
 
     def copy_(self, src: TensorLike, non_blocking: builtins.bool = False) -> Self:
-        """Overwrites the elements with `src`, broadcast and converted. Returns this tensor."""
+        """Writes in `src`, broadcast, converted and moved. Returns this tensor."""
         self._write(src)
         return self
 

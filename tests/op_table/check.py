@@ -14,7 +14,7 @@ TOLERANCES = {"float32": 2e-5, "float64": 1e-12}
 def weighted_sum(lib, tensor):
     """A sum that weighs each position differently, so that a misplaced element shows."""
     weights = np.cos(np.arange(math.prod(tensor.shape)) + 1.0).reshape(tensor.shape)
-    return (tensor * lib.tensor(weights, dtype=tensor.dtype)).sum()
+    return (tensor * lib.tensor(weights, dtype=tensor.dtype, device=tensor.device)).sum()
 
 
 def objective(lib, output):
@@ -22,8 +22,10 @@ def objective(lib, output):
     return weighted_sum(lib, output + output * output / 4)
 
 
-def leaves(lib, arrays):
-    return [lib.tensor(array, requires_grad=array.dtype.kind == "f") for array in arrays]
+def leaves(lib, arrays, device="cpu"):
+    return [
+        lib.tensor(array, requires_grad=array.dtype.kind == "f", device=device) for array in arrays
+    ]
 
 
 def derivatives(lib, row, *tensors):

@@ -26,7 +26,7 @@ def rows(name, make, inputs, value, properties):
     """`value` has no gradient, as it may have to be a whole number."""
 
     def log_prob(lib, *tensors):
-        return make(lib, *tensors).log_prob(lib.tensor(value, dtype=tensors[0].dtype))
+        return make(lib, *tensors).log_prob(tensors[0].new_tensor(value))
 
     def divergence(lib, *tensors):
         p, q = make(lib, *tensors[: len(inputs)]), make(lib, *tensors[len(inputs) :])
@@ -44,7 +44,7 @@ def rows(name, make, inputs, value, properties):
 
 
 def masked(lib, logits):
-    return lib.distributions.Categorical(logits=logits + lib.tensor([0, -np.inf, 0]))
+    return lib.distributions.Categorical(logits=logits + logits.new_tensor([0, -np.inf, 0]))
 
 
 def nested_uniforms(lib, below, above):

@@ -19,7 +19,7 @@ def loss(name, case, *inputs, reductions=("mean", "sum", "none"), smooth=True, *
     def row(reduction):
         def function(lib, input, *others):
             options = {
-                key: lib.tensor(x, dtype=input.dtype) if isinstance(x, list) else x
+                key: input.new_tensor(x) if isinstance(x, list) else x
                 for key, x in settings.items()
             }
             with warnings.catch_warnings():
@@ -40,7 +40,7 @@ def fixed_target(name, case, input, target, **settings):
     """For targets at the ends of their range, where the gradient by them is not finite."""
 
     def function(lib, x):
-        return getattr(lib.nn.functional, name)(x, lib.tensor(target, dtype=x.dtype), **settings)
+        return getattr(lib.nn.functional, name)(x, x.new_tensor(target), **settings)
 
     return Row(f"{name}-{case}", function, input)
 

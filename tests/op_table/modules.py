@@ -17,7 +17,7 @@ def layer(case):
         module = case.build(lib)
         # A trace cannot convert a module, so its parameters and running statistics are replaced.
         for name, buffer in list(module.named_buffers()):
-            setattr(module, name, buffer.to(inputs[0].dtype) if buffer.ndim else buffer)
+            setattr(module, name, buffer.to(inputs[0]) if buffer.ndim else buffer)
         for name, weight in zip(shapes, weights, strict=True):
             path, _, key = name.rpartition(".")
             owner = module.get_submodule(path)
@@ -33,8 +33,7 @@ def loss(name, *inputs, **settings):
 
     def function(lib, input, *others):
         options = {
-            key: lib.tensor(x, dtype=input.dtype) if isinstance(x, list) else x
-            for key, x in settings.items()
+            key: input.new_tensor(x) if isinstance(x, list) else x for key, x in settings.items()
         }
         return getattr(lib.nn, name)(**options)(input, *others)
 

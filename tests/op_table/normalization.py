@@ -16,8 +16,8 @@ def running(name, result, **options):
     """Normalises with running statistics, and gives the output, the mean or the variance."""
 
     def function(lib, x, *parameters):
-        mean = lib.tensor([0.5, -1, 2], dtype=x.dtype)
-        variance = lib.tensor([1, 0.25, 3], dtype=x.dtype)
+        mean = x.new_tensor([0.5, -1, 2])
+        variance = x.new_tensor([1, 0.25, 3])
         output = getattr(lib.nn.functional, name)(x, mean, variance, *parameters, **options)
         return {"output": output, "mean": mean, "variance": variance}[result]
 

@@ -29,7 +29,8 @@ def layer(name, args, *inputs, **settings):
     """A module with the same fixed weights in either library, and the first of its outputs."""
 
     def function(lib, *tensors):
-        module = getattr(lib.nn, name)(*args, dtype=tensors[0].dtype, **settings)
+        options = {"dtype": tensors[0].dtype, "device": tensors[0].device}
+        module = getattr(lib.nn, name)(*args, **options, **settings)
         for i, weight in enumerate(module.requires_grad_(False).parameters()):
             weight.copy_(lib.tensor(np.cos(np.arange(weight.numel()) ** 2 + i) / 2).view_as(weight))
         with twice_differentiable(lib):

@@ -16,10 +16,14 @@ def row(name, write, smooth=True):
 
 
 def into_constant(lib, x):
-    buffer = lib.zeros(3, 4, dtype=x.dtype)
+    buffer = x.new_zeros(3, 4)
     for i in range(3):
         buffer[i] = x * i + buffer[i - 1].clone().sin()
     return buffer
+
+
+def places(like, numbers):
+    return like.new_tensor(numbers).long()
 
 
 def under_no_grad(lib, y, v):
@@ -43,9 +47,9 @@ ROWS = [
     row("addcdiv_", lambda lib, y, v: y.addcdiv_(v.sin(), v, value=-2)),
     row("lerp_", lambda lib, y, v: y.lerp_(v, 0.25)),
     row("masked_fill_", lambda lib, y, v: y.masked_fill_(y > 0, 2)),
-    row("scatter_", lambda lib, y, v: y.scatter_(0, lib.tensor([[0, 2, 1, 0]]), v[None])),
-    row("scatter_add_", lambda lib, y, v: y[1].scatter_add_(0, lib.tensor([0, 2, 2, 0]), v)),
-    row("index_add_", lambda lib, y, v: y.index_add_(0, lib.tensor([2]), v[None])),
+    row("scatter_", lambda lib, y, v: y.scatter_(0, places(y, [[0, 2, 1, 0]]), v[None])),
+    row("scatter_add_", lambda lib, y, v: y[1].scatter_add_(0, places(y, [0, 2, 2, 0]), v)),
+    row("index_add_", lambda lib, y, v: y.index_add_(0, places(y, [2]), v[None])),
     row("fill_diagonal_", lambda lib, y, v: y.fill_diagonal_(3)),
     row("diagonal", lambda lib, y, v: y.diagonal(1).mul_(v[1:])),
     row("narrow", lambda lib, y, v: y.narrow(1, 1, 2).zero_()),

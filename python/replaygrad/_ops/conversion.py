@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _core, _dtypes
 from .._convert import operand
-from .._device import CPU, DEVICES, DeviceLike, resolve_device
+from .._device import CPU, DEVICES, GPU, DeviceLike, resolve_device
 from .._device import device as Device
 from .._dtypes import DTypeLike, resolve_dtype
 
@@ -53,6 +53,24 @@ def to(
 def placed(tensor: Tensor, device: Device) -> Tensor:
     """Returns a tensor on `device`, and unlike `to` gives that to one which is unplaced."""
     return tensor if tensor.device is device else _core.convert(tensor, tensor._dtype, device._code)
+
+
+def is_on_gpu(data: object) -> bool:
+    """Returns whether `data` is a tensor on the GPU."""
+    return isinstance(data, _core.TensorBase) and data._device == GPU._code
+
+
+def beside(tensor: Tensor, *others: object) -> Tensor:
+    """Takes an unplaced or 0-d tensor to the GPU if one of `others` is there, float64 as float32.
+
+    An elementwise op does that unasked. This is for code that first reads the tensor's dtype or
+    device, or expands it.
+    """
+    is_free = tensor._device is None or (not tensor._shape and tensor._device == CPU._code)
+    if not is_free or not any(map(is_on_gpu, others)):
+        return tensor
+    kind = _dtypes.float32 if tensor.is_floating_point() else tensor.dtype
+    return _core.convert(tensor, kind._code, GPU._code)
 
 
 def converted(input: TensorLike, dtype: _dtypes.dtype) -> Tensor:

@@ -6,13 +6,31 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .. import _core
 from .._convert import operand
 from .._shapes import integer
-from .gathering import known_elements
+from .conversion import beside, is_on_gpu
+from .gathering import known_elements, placed, taken, true_places
 from .ranges import constant
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
+
+
+def _distinct_on_host(input: TensorLike) -> list[Tensor]:
+    elements = known_elements("unique", input, "call it outside").ravel()
+    found = np.unique(elements, return_inverse=True, return_counts=True, equal_nan=False)
+    return list(map(constant, found))
+
+
+def _distinct_by_sorting(tensor: Tensor) -> list[Tensor]:
+    """Only where each run of equal elements starts is read, as that gives the shapes."""
+    values, order = tensor.detach().flatten().sort()
+    is_first = _core.cat([order[:1] >= 0, values[1:] != values[:-1]], 0)
+    (starts,) = true_places("unique", is_first)
+    inverse = placed(order, 0, order, is_first.cumsum(0) - 1, False)
+    counts = _core.cat([starts, starts.new_full([1], len(values))], 0).diff()
+    return [taken(values, 0, starts), inverse, counts]
 
 
 def unique(
@@ -24,15 +42,13 @@ def unique(
     """Returns a vector of the distinct elements, always sorted. If asked, it returns a tuple that
     adds each element's place in that vector, in the input's shape, and the count of each."""
     tensor = operand(input)
-    elements = known_elements("unique", input, "call it outside")
-    values, inverse, counts = np.unique(
-        elements.ravel(), return_inverse=True, return_counts=True, equal_nan=False
-    )
-    results = [constant(values).to(tensor.dtype)]
+    sorts = is_on_gpu(tensor) and not _core.is_tracing()
+    values, inverse, counts = _distinct_by_sorting(tensor) if sorts else _distinct_on_host(input)
+    results = [values.to(tensor.dtype)]
     if return_inverse:
-        results.append(constant(inverse).reshape(tensor._shape))
+        results.append(inverse.reshape(tensor._shape))
     if return_counts:
-        results.append(constant(counts))
+        results.append(counts)
     return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -45,5 +61,5 @@ def bincount(input: TensorLike, weights: TensorLike | None = None, minlength: in
             f"{bins.shape}"
         )
     count = max(int(bins.max(initial=-1)) + 1, integer("bincount", "minlength", minlength, 0))
-    amounts = operand(1 if weights is None else weights)
+    amounts = beside(operand(1 if weights is None else weights), input)
     return amounts.new_zeros(count).index_add(0, input, amounts)

@@ -14,7 +14,7 @@ from .._convert import operand
 from .._device import CPU, GPU, DeviceLike, device, resolve_device
 from .._dtypes import DTYPES, DTypeLike, dtype, resolve_dtype
 from .._shapes import integers
-from .conversion import converted, placed, to
+from .conversion import converted, is_on_gpu, placed, to
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
@@ -68,8 +68,7 @@ def tensor(data: TensorLike, **options: Unpack[Options]) -> Tensor:
     source = operand(data) if options.get("dtype") is None else data
     kind = chosen_dtype("tensor", options, getattr(source, "dtype", None))
     source = source.detach() if isinstance(source, _core.TensorBase) else source
-    is_on_gpu = isinstance(source, _core.TensorBase) and source._device == GPU._code
-    place = chosen_device(options, GPU if is_on_gpu else CPU)
+    place = chosen_device(options, GPU if is_on_gpu(source) else CPU)
     return finished(_core.convert(source, kind._code, place._code), {**options, "device": place})
 
 
@@ -154,17 +153,17 @@ def full_like(input: TensorLike, fill_value: TensorLike, **options: Unpack[Optio
 
 
 def zeros_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
-    """Returns zeros in the shape and dtype of `input`."""
+    """Returns zeros in the shape, dtype and device of `input`."""
     return full_like(input, 0, **options)
 
 
 def ones_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
-    """Returns ones in the shape and dtype of `input`."""
+    """Returns ones in the shape, dtype and device of `input`."""
     return full_like(input, 1, **options)
 
 
 def empty_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
-    """Returns a tensor in the shape and dtype of `input`, to be filled. It holds zeros."""
+    """As `zeros_like`, for a tensor that is to be filled."""
     return full_like(input, 0, **options)
 
 
@@ -175,28 +174,28 @@ def inheriting(op: str, tensor: Tensor, options: Options) -> Options:
 
 
 def new_tensor(self: Tensor, data: TensorLike, **options: Unpack[Options]) -> Tensor:
-    """Returns a copy of `data` in this tensor's dtype."""
+    """Returns a copy of `data` in this tensor's dtype and device."""
     return tensor(data, **inheriting("new_tensor", self, options))
 
 
 def new_full(
     self: Tensor, size: Sequence[int], fill_value: TensorLike, **options: Unpack[Options]
 ) -> Tensor:
-    """Returns `fill_value` in shape `size` and this tensor's dtype."""
+    """Returns `fill_value` in shape `size` and this tensor's dtype and device."""
     return full(size, fill_value, **inheriting("new_full", self, options))
 
 
 def new_zeros(
     self: Tensor, *sizes: int | Sequence[int], size: _Size = None, **options: Unpack[Options]
 ) -> Tensor:
-    """Returns zeros of shape `size`, in this tensor's dtype."""
+    """Returns zeros of shape `size`, in this tensor's dtype and device."""
     return zeros(*sizes, size=size, **inheriting("new_zeros", self, options))
 
 
 def new_ones(
     self: Tensor, *sizes: int | Sequence[int], size: _Size = None, **options: Unpack[Options]
 ) -> Tensor:
-    """Returns ones of shape `size`, in this tensor's dtype."""
+    """Returns ones of shape `size`, in this tensor's dtype and device."""
     return ones(*sizes, size=size, **inheriting("new_ones", self, options))
 
 

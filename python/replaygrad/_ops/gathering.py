@@ -12,7 +12,7 @@ from .._convert import operand, plain_array
 from .._dtypes import bool_
 from .._shapes import axis, broadcast, existing_axis
 from . import elementwise
-from .conversion import converted
+from .conversion import beside, converted
 from .ranges import constant
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def _spread(tensor: Tensor, along: int, index: Tensor) -> Tensor:
 
 def taken(tensor: Tensor, along: int, index: Tensor) -> Tensor:
     """Returns the slices at indices that are known to be in range."""
-    return _core.gather(tensor, along, _spread(tensor, along, index))
+    return _core.gather(beside(tensor, index), along, _spread(tensor, along, index))
 
 
 def placed(tensor: Tensor, along: int, index: Tensor, source: Tensor, add: bool) -> Tensor:
@@ -47,7 +47,7 @@ def _checked(op: str, data: Tensor, dim: int, index: TensorLike) -> tuple[int, T
 
 def gather(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
     """Reads along `dim` at `index`, which has the input's rank and gives the result its shape."""
-    data, places = _at_least_vector(input), operand(index)
+    data, places = _at_least_vector(beside(operand(input), index)), operand(index)
     return _core.gather(data, *_checked("gather", data, dim, places)).reshape(places._shape)
 
 
@@ -68,11 +68,11 @@ def take_along_dim(input: TensorLike, indices: TensorLike, dim: int | None = Non
 def _scatter(
     op: str, input: TensorLike, dim: int, index: TensorLike, src: TensorLike, add: bool
 ) -> Tensor:
-    tensor = operand(input)
+    tensor = beside(operand(input), index, src)
     data, source = _at_least_vector(tensor), converted(src, tensor.dtype)
     along, places = _checked(op, data, dim, index)
     if not source.ndim:
-        source = source._expand(places._shape)
+        source = beside(source, data)._expand(places._shape)
     elif source.ndim != places.ndim or any(map(int.__gt__, places._shape, source._shape)):
         raise ValueError(f"{op}: src {source._shape} does not cover the index {places._shape}")
     source = source._slice([(0, size, 1) for size in places._shape])
@@ -115,12 +115,12 @@ def index_select(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
 def _put_slices(
     op: str, input: TensorLike, dim: int, index: TensorLike, source: TensorLike, add: bool
 ) -> Tensor:
-    data = operand(input)
+    data = beside(operand(input), index, source)
     along, places = _checked_vector(op, data, dim, index)
     values, shape = converted(source, data.dtype), _spread(data, along, places)._shape
     if values._shape not in (shape, ()):
         raise ValueError(f"{op}: the source must have shape {shape}, not {values._shape}")
-    return placed(data, along, places, values._expand(shape), add)
+    return placed(data, along, places, beside(values, data)._expand(shape), add)
 
 
 def index_add(
@@ -149,7 +149,7 @@ def _mask(op: str, mask: TensorLike) -> Tensor:
 
 def masked_fill(input: TensorLike, mask: TensorLike, value: TensorLike) -> Tensor:
     """Returns a copy with one number where the bool `mask`, which broadcasts, is true."""
-    tensor, truths = operand(input), _mask("masked_fill", mask)
+    tensor, truths = beside(operand(input), mask, value), _mask("masked_fill", mask)
     if isinstance(value, float) and not tensor.is_floating_point() and not np.isfinite(value):
         raise ValueError(f"masked_fill: {tensor.dtype} cannot hold {value}; use float() first")
     fill = converted(value, tensor.dtype)
@@ -175,7 +175,8 @@ def known_elements(op: str, data: TensorLike, mend: str) -> NDArray[Any]:
 def true_places(op: str, mask: TensorLike) -> tuple[Tensor, ...]:
     """Returns the indices of the elements that are not zero, as a vector for each dimension."""
     mend = "use where(mask, x, other), masked_fill or a product with the mask"
-    return tuple(map(constant, np.atleast_1d(known_elements(op, mask, mend)).nonzero()))
+    places = np.atleast_1d(known_elements(op, mask, mend)).nonzero()
+    return tuple(beside(constant(place), mask) for place in places)
 
 
 @overload

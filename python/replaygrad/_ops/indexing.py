@@ -12,9 +12,10 @@ import numpy as np
 
 from .. import _core
 from .._convert import operand
+from .._device import CPU, UNPLACED
 from .._dtypes import bool_
 from .._shapes import broadcast
-from .conversion import converted
+from .conversion import beside, converted, is_on_gpu, to
 from .elementwise import where
 from .gathering import placed, taken, true_places
 from .linking import linked
@@ -36,6 +37,12 @@ class _Array(NamedTuple):
     @property
     def is_number(self) -> bool:
         return not self.is_mask and not self.tensor.ndim
+
+    def freed(self) -> _Array:
+        """Lets an index on the CPU select from a tensor on the GPU, as PyTorch does."""
+        if self.tensor.device is not CPU:
+            return self
+        return _Array(_core.convert(self.tensor, self.tensor._dtype, UNPLACED._code), self.given)
 
 
 def _item(item: Any) -> Any:
@@ -104,7 +111,7 @@ def _basic(tensor: Tensor, index: Any) -> tuple[Tensor, dict[int, _Array]]:
                     f"a mask of shape {item.tensor._shape} does not match shape {shape} from "
                     f"dimension {dim}"
                 )
-            arrays[len(sizes)] = item
+            arrays[len(sizes)] = item.freed() if is_on_gpu(tensor) else item
             spans += [(0, size, 1) for size in covered]
             sizes += covered or [1]
         elif -shape[dim] <= item < shape[dim]:
@@ -205,10 +212,14 @@ def get_item(self: Tensor, index: Any) -> Tensor:
 def set_item(self: Tensor, index: Any, value: TensorLike) -> None:
     """Writes `value`, broadcast and converted, where `index` selects."""
     view, arrays = _basic(self, index)
+    if not arrays and is_on_gpu(value):
+        # As in `copy_`, it may change device, and does so before it can become float64.
+        value = to(value, self)
     source = _without_leading_ones(converted(value, self.dtype))
     if not arrays:
         view._write(source)
         return
     (dim, array), *others = arrays.items()
+    source = beside(source, view)
     if others or not array.is_mask or not _fill_by_mask(view, dim, array.tensor, source):
         _Places(view._shape, arrays).write(view, source)

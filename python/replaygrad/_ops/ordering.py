@@ -8,6 +8,7 @@ from .. import _core
 from .._convert import operand
 from .._dtypes import int64
 from .._shapes import axis, integer
+from .conversion import beside
 from .elementwise import maximum, minimum, where
 
 if TYPE_CHECKING:
@@ -129,7 +130,8 @@ def median(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> 
 def searchsorted(sorted_sequence: TensorLike, input: TensorLike, *, right: bool = False) -> Tensor:
     """Returns where each of `input` (..., m) would go in rising rows (..., n), before its equals
     or with `right` after them. A single row (n,) serves an input of any shape."""
-    rows, values = operand(sorted_sequence).detach(), operand(input).detach()
+    rows = beside(operand(sorted_sequence).detach(), input)
+    values = beside(operand(input).detach(), rows)
     if not rows.ndim or (rows.ndim > 1 and rows._shape[:-1] != values._shape[:-1]):
         raise ValueError(
             f"searchsorted takes shapes (..., n) and (..., m), not {rows._shape} and "

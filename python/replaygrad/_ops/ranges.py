@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._dtypes import float64, int64
+from .._dtypes import float32, float64, int64
 from .._shapes import integer
+from .conversion import is_on_gpu
 from .creation import Options, chosen_dtype, finished
 
 if TYPE_CHECKING:
@@ -62,10 +63,11 @@ def arange(
 
 def _spaced(op: str, start: TensorLike, end: TensorLike, steps: int) -> Tensor:
     count = integer(op, "steps", steps, 0)
-    first, last = (_core.cast(bound, float64._code).detach() for bound in (start, end))
+    kind = float32 if is_on_gpu(start) or is_on_gpu(end) else float64
+    first, last = (_core.cast(bound, kind._code).detach() for bound in (start, end))
     if first.ndim or last.ndim:
         raise ValueError(f"{op}: start and end must be single numbers")
-    index, step = positions(count).double(), (last - first) / max(count - 1, 1)
+    index, step = positions(count).to(kind), (last - first) / max(count - 1, 1)
     # Each half counts from its own end, so that both ends are exact.
     return (first + step * index).where(index < count / 2, last - step * (count - 1 - index))
 

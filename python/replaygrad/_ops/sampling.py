@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from .. import _core
 from .._convert import operand
-from .._device import GPU
-from .._dtypes import float64, int64
+from .._device import CPU, GPU
+from .._dtypes import float32, float64, int64
 from .._random import Generator, stream
 from .._shapes import broadcast, integer, integers, plain
+from .conversion import is_on_gpu
 from .creation import Options, chosen_device, chosen_dtype, finished, inheriting, new_shape
 from .ordering import searchsorted
 
 if TYPE_CHECKING:
     from .._dtypes import dtype
     from .._tensor import Tensor, TensorLike
+
+# Half the step between the uniform numbers of float32.
+_LEAST_DRAW = 2.0**-25
 
 
 def _float_code(op: str, kind: dtype) -> int:
@@ -71,7 +76,7 @@ def normal_(
 def rand_like(
     input: TensorLike, *, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """Returns numbers uniform in [0, 1), in the shape and dtype of `input`."""
+    """Returns numbers uniform in [0, 1), in the shape, dtype and device of `input`."""
     like = operand(input)
     return rand(like._shape, generator=generator, **inheriting("rand_like", like, options))
 
@@ -79,7 +84,7 @@ def rand_like(
 def randn_like(
     input: TensorLike, *, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """Returns standard normal numbers, in the shape and dtype of `input`."""
+    """Returns standard normal numbers, in the shape, dtype and device of `input`."""
     like = operand(input)
     return randn(like._shape, generator=generator, **inheriting("randn_like", like, options))
 
@@ -117,7 +122,7 @@ def randint_like(
     generator: Generator | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """As `randint`, in the shape and dtype of `input`."""
+    """As `randint`, in the shape, dtype and device of `input`."""
     like = operand(input)
     return randint(
         low, high, like._shape, generator=generator, **inheriting("randint_like", like, options)
@@ -150,22 +155,34 @@ def normal(
     _core.require(spread >= 0, "normal: std must not be negative")
     shape = broadcast("normal", [centre._shape, spread._shape]) if size is None else size
     kind = chosen_dtype("normal", options, (centre * 1.0 + spread).dtype)
-    noise = randn(shape, dtype=kind, generator=generator)
-    return finished((noise * std + mean).detach().to(kind), options)
+    is_given_on_gpu = is_on_gpu(centre) or is_on_gpu(spread)
+    place = chosen_device(options, GPU if is_given_on_gpu else CPU)
+    noise = randn(shape, dtype=kind, device=place, generator=generator)
+    return finished((noise * std + mean).detach().to(kind), {**options, "device": place})
+
+
+def _fine_draws(shape: Sequence[int], like: Tensor, generator: Generator | None) -> Tensor:
+    """Returns uniform float64 numbers on the device of `like`; on the GPU, their first 24 bits."""
+    if not is_on_gpu(like):
+        return rand(shape, dtype=float64, device=like.device, generator=generator)
+    # A float64 is made of two words of the stream, and the second holds its leading bits.
+    words = rand(math.prod(shape), 2, dtype=float32, device=GPU, generator=generator)
+    return words[:, 1].reshape(shape)
 
 
 def _trials(op: str, like: Tensor, p: TensorLike, generator: Generator | None) -> Tensor:
     chance = operand(p)
     _core.require((chance >= 0) & (chance <= 1), f"{op}: probabilities must lie in [0, 1]")
-    kind = like.dtype if like.is_floating_point() else float64
-    return (rand(like._shape, dtype=kind, generator=generator) < p).to(like.dtype)
+    if like.is_floating_point():
+        return (rand_like(like, generator=generator) < p).to(like.dtype)
+    return (_fine_draws(like._shape, like, generator) < p).to(like.dtype)
 
 
 def bernoulli(
     input: TensorLike, p: float | None = None, *, generator: Generator | None = None
 ) -> Tensor:
-    """Returns 1 with the probability in each element, or with `p`, and else 0, in the input's shape
-    and dtype."""
+    """Returns 1 with the probability in each element, or with `p`, and else 0, in the input's
+    shape, dtype and device."""
     like = operand(input)
     return _trials("bernoulli", like, like if p is None else p, generator)
 
@@ -179,8 +196,10 @@ def exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None 
     """Fills the tensor with exponential numbers of mean `1 / lambd`, and returns it."""
     _float_code("exponential_", self.dtype)
     _core.require(operand(lambd) > 0, "exponential_: lambd must be positive")
-    # Double precision makes a draw of exactly 0, whose logarithm callers take, all but impossible.
-    return self.copy_((-rand(self._shape, dtype=float64, generator=generator)).log1p() / -lambd)
+    # Callers take logarithms, so no draw may be 0. Double precision makes that all but impossible.
+    draws = _fine_draws(self._shape, self, generator)
+    draws = draws.clamp(min=_LEAST_DRAW) if is_on_gpu(self) else draws
+    return self.copy_((-draws).log1p() / -lambd)
 
 
 def random_(self: Tensor, *bounds: int, generator: Generator | None = None) -> Tensor:
@@ -188,7 +207,18 @@ def random_(self: Tensor, *bounds: int, generator: Generator | None = None) -> T
     if len(bounds) not in (1, 2):
         raise TypeError("random_ takes (high) or (low, high)")
     low, high = (0, *bounds)[-2:]
-    return self.copy_(randint(low, high, self._shape, generator=generator))
+    return self.copy_(randint_like(self, low, high, dtype=int64, generator=generator))
+
+
+def _shares_in_float32(weights: Tensor, draws: Tensor) -> Tensor:
+    """Returns the index of the weight in whose share of [0, 1) each draw lies."""
+    totals = (weights / weights.amax(-1, True)).cumsum(-1)
+    found = searchsorted(totals, draws * totals[..., -1:], right=True)
+    # Sums taken in parallel round differently, which can leave a sliver to a weight of 0, or past
+    # the end. It goes to the positive weight before it.
+    ranks = (weights > 0).cumsum(-1)
+    rank = _core.gather(ranks, ranks.ndim - 1, found.clamp(max=ranks._shape[-1] - 1))
+    return searchsorted(ranks, rank.clamp(min=1))
 
 
 def multinomial(
@@ -200,7 +230,7 @@ def multinomial(
 ) -> Tensor:
     """Draws indices (num_samples,) or (rows, num_samples) in proportion to the weights (n,) or
     (rows, n). An index of weight 0 is never drawn."""
-    weights = operand(input).detach().double()
+    weights = operand(input).detach().to(float32 if is_on_gpu(input) else float64)
     count = integer("multinomial", "num_samples", num_samples, 1)
     if weights.ndim not in (1, 2) or not weights._shape[-1]:
         raise ValueError(f"multinomial takes weights (n,) or (rows, n), not {weights._shape}")
@@ -217,6 +247,8 @@ def multinomial(
         # The order in which exponential clocks of these rates ring.
         times = exponential_(weights.clone(), generator=generator).log() - weights.log()
         return times.topk(count, largest=False).indices
+    draws = _fine_draws((*weights._shape[:-1], count), weights, generator)
+    if is_on_gpu(weights):
+        return _shares_in_float32(weights, draws)
     totals = weights.cumsum(-1)
-    draws = rand(*weights._shape[:-1], count, dtype=float64, generator=generator)
     return searchsorted(totals / totals[..., -1:], draws, right=True)

@@ -5,18 +5,35 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from .._convert import operand
 from .._dtypes import finfo
-from .conversion import floating
+from .conversion import floating, is_on_gpu
 from .elementwise import maximum, minimum, where
+from .gathering import taken
+from .ranges import constant
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
 
 
+def _logarithm_in_float32(x: Tensor, base: int) -> Tensor:
+    """Looks the powers of the base up in a table, to give them whole numbers."""
+    most = int(math.log(finfo(x.dtype).max, base) - 1e-3)
+    powers = constant((float(base) ** np.arange(-most, most + 1)).astype(np.float32))
+    result = x.log() / math.log(base)
+    rough = result.detach()
+    whole = where(rough.abs() < most + 0.5, rough.round(), 0)
+    is_power = taken(powers, 0, (whole + most).long()).reshape(x._shape).eq(x)
+    return result + where(is_power, whole - rough, 0)
+
+
 def _logarithm(input: TensorLike, base: int) -> Tensor:
-    # In double precision, so that a float32 power of the base gives a whole number.
     x = floating(input)
+    if is_on_gpu(x):
+        return _logarithm_in_float32(x, base)
+    # In double precision, so that a float32 power of the base gives a whole number.
     return (x.double().log() / math.log(base)).to(x.dtype)
 
 

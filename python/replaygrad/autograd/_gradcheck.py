@@ -86,7 +86,8 @@ def gradcheck(
     args = _as_tuple(inputs)
     sources = _tracked(args)
     if any(source.dtype is not float64 for source in sources.values()):
-        warnings.warn("gradcheck: float32 is too coarse for it; use double()", stacklevel=3)
+        message = "gradcheck: float32 is too coarse for it; use double(), on the CPU"
+        warnings.warn(message, stacklevel=3)
     everything = _floats(func(*args))
     if not everything:
         raise ValueError("gradcheck: the function returns no floating tensor; return one")

@@ -59,8 +59,8 @@ class Bernoulli(Distribution):
         return probs * (1 - probs)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        kind = self._param.dtype
-        return (_ops.rand(self._extended_shape(sample_shape), dtype=kind) < self.probs).to(kind)
+        shape, kind = self._extended_shape(sample_shape), self._param.dtype
+        return (_ops.rand(shape, dtype=kind, device=self._param.device) < self.probs).to(kind)
 
     def _surprise(self, target: Tensor) -> Tensor:
         """Returns the cross-entropy against other probabilities."""

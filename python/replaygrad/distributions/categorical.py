@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from .. import _core, _ops
 from .._convert import operand
+from .._ops.conversion import beside
 from .._shapes import broadcast
 from .._tensor import Tensor, TensorLike
 from .distribution import Distribution, either, off_the_ends
@@ -56,7 +57,7 @@ class Categorical(Distribution):
     @property
     def mean(self) -> Tensor:
         """NaN, as classes have no mean."""
-        return _ops.full(self.batch_shape, math.nan, dtype=self._param.dtype)
+        return self._param.new_full(self.batch_shape, math.nan)
 
     @property
     def variance(self) -> Tensor:
@@ -70,7 +71,7 @@ class Categorical(Distribution):
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         shape = self._extended_shape(sample_shape)
         if not shape.numel():
-            return _ops.zeros(shape, dtype="int64")
+            return self._param.new_zeros(shape, dtype="int64")
         rows = self.probs.detach().reshape(-1, self._param._shape[-1])
         return _ops.multinomial(rows, shape.numel() // len(rows), True).T.reshape(shape)
 
@@ -81,7 +82,7 @@ class Categorical(Distribution):
             is_class = (classes == given) & (classes >= 0) & (classes < count)
             self._require(is_class, f"a value is no class; give whole numbers in [0, {count})")
         index = _core.checked_index("Categorical", classes, count, False).expand(shape)
-        logits = self.logits.expand(*shape, count)
+        logits = beside(self.logits, given).expand(*shape, count)
         return _core.gather(logits, len(shape), index.unsqueeze(-1)).squeeze(-1)
 
     def entropy(self) -> Tensor:

@@ -10,8 +10,8 @@ import numpy as np
 from .. import _core
 from .._compile import context
 from .._convert import is_bare, operand
-from .._dtypes import dtype, get_default_dtype
-from .._ops.conversion import converted
+from .._dtypes import dtype, float32, get_default_dtype
+from .._ops.conversion import beside, converted, is_on_gpu
 from .._shapes import Size, broadcast, integers
 from .._tensor import Tensor, TensorLike
 
@@ -27,11 +27,11 @@ _defaults = _Defaults()
 
 
 def parameters(op: str, *given: TensorLike) -> list[Tensor]:
-    """Returns tensors of one shape and one floating dtype, which Python numbers do not decide."""
-    tensors = [x if is_bare(x) else operand(x) for x in given]
+    """Returns tensors of one shape, device and floating dtype, which numbers do not decide."""
+    tensors = [x if is_bare(x) else beside(operand(x), *given) for x in given]
     kinds = [x.dtype for x in tensors if isinstance(x, Tensor) and x.is_floating_point()]
     kind = max(kinds, key=lambda kind: kind.itemsize, default=get_default_dtype())
-    floats = [converted(x, kind) for x in tensors]
+    floats = [beside(converted(x, kind), *given) for x in tensors]
     shape = tuple(broadcast(op, [x._shape for x in floats]))
     return [x if x._shape == shape else x.expand(shape) for x in floats]
 
@@ -156,7 +156,7 @@ class Distribution(context.Watched):
 
     def _value(self, value: TensorLike, kind: dtype) -> Tensor:
         """Returns values in the parameters' dtype, having checked that they fit the batch."""
-        tensor = converted(value, kind)
+        tensor = converted(value, float32 if is_on_gpu(value) else kind)
         broadcast(type(self).__name__, [tensor._shape, self._batch_shape])
         if self._validate_args:
             self._require(tensor == tensor, "a value is NaN; give numbers")

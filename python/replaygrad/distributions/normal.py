@@ -44,7 +44,8 @@ class Normal(Distribution):
         return self.scale.square()
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        noise = _ops.randn(self._extended_shape(sample_shape), dtype=self.loc.dtype)
+        shape = self._extended_shape(sample_shape)
+        noise = _ops.randn(shape, dtype=self.loc.dtype, device=self.loc.device)
         return self.loc + noise * self.scale
 
     def _standardised(self, value: TensorLike) -> Tensor:

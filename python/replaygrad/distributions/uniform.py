@@ -38,7 +38,8 @@ class Uniform(Distribution):
         return (self.high - self.low).square() / 12
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        share = _ops.rand(self._extended_shape(sample_shape), dtype=self.low.dtype)
+        shape = self._extended_shape(sample_shape)
+        share = _ops.rand(shape, dtype=self.low.dtype, device=self.low.device)
         return self.low + share * (self.high - self.low)
 
     def _within(self, value: TensorLike) -> Tensor:

@@ -93,7 +93,7 @@ def _check_rank(op: str, tensor: Tensor, least: int, most: float = math.inf) -> 
 def eye_(tensor: Tensor) -> Tensor:
     """Fills a matrix with ones on the diagonal, and zeros elsewhere."""
     _check_rank("eye_", tensor, 2, 2)
-    return tensor.copy_(_ops.eye(*tensor._shape))
+    return tensor.copy_(_ops.eye(*tensor._shape, device=tensor.device))
 
 
 @no_grad()
@@ -202,7 +202,7 @@ def sparse_(
     _check_rank("sparse_", tensor, 2, 2)
     if not 0 <= sparsity <= 1:
         raise ValueError(f"sparse_: sparsity must be a share from 0 to 1, not {sparsity}")
-    ranks = _ops.rand(tensor._shape, generator=generator).argsort(0)
+    ranks = _ops.rand(tensor._shape, device=tensor.device, generator=generator).argsort(0)
     is_zero = ranks < math.ceil(sparsity * len(tensor))
     return tensor.copy_(_ops.where(is_zero, 0, normal_(tensor, 0, std, generator)))
 

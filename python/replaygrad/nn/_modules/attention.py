@@ -116,7 +116,7 @@ class MultiheadAttention(Module):
     def _extended(self, heads: Tensor, learned: Tensor | None) -> Tensor:
         shape = (len(heads), self.num_heads, 1, self.head_dim)
         extra = [] if learned is None else [learned.reshape(shape[1:]).expand(shape)]
-        extra += [_ops.zeros(shape, dtype=heads.dtype)] if self.add_zero_attn else []
+        extra += [heads.new_zeros(shape)] if self.add_zero_attn else []
         return _ops.cat([heads, *extra], 2) if extra else heads
 
     def _mask(self, name: str, mask: TensorLike, *shapes: tuple[int, ...]) -> Tensor:

@@ -2,6 +2,7 @@
 
 from ..._tensor import Tensor, TensorLike
 from .. import functional as F
+from ..functional._input import optional
 from ..functional._loss.terms import REDUCTIONS, check_reduction
 from .module import Module
 
@@ -45,7 +46,8 @@ class _WeightedLoss(_Loss):
         reduction: str = "mean",
     ) -> None:
         super().__init__(size_average, reduce, reduction)
-        self.register_buffer("weight", weight)
+        # Made a tensor here, an array is not tied to the CPU, and follows the input.
+        self.register_buffer("weight", optional(weight))
 
 
 class MSELoss(_Loss):
@@ -158,7 +160,7 @@ class BCEWithLogitsLoss(_WeightedLoss):
         pos_weight: TensorLike | None = None,
     ) -> None:
         super().__init__(weight, size_average, reduce, reduction)
-        self.register_buffer("pos_weight", pos_weight)
+        self.register_buffer("pos_weight", optional(pos_weight))
 
     def forward(self, input: TensorLike, target: TensorLike) -> Tensor:
         return F.binary_cross_entropy_with_logits(

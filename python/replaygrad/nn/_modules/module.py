@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from ... import _core
 from ..._compile import context
 from ..._convert import operand
-from ..._device import DeviceLike
+from ..._device import CPU, DeviceLike
 from ..._dtypes import DTypeLike, float32, float64
-from ..._ops.conversion import requested
+from ..._ops.conversion import placed, requested
 from ..._tensor import Tensor, TensorLike
 from ...autograd import no_grad
 from ...autograd._leaves import clear_grad
@@ -82,7 +82,7 @@ class Module(Hooked):
         if hasattr(Module, name) or name in ("training", "_kinds", "_hooks"):
             raise ValueError(f"the name {name!r} belongs to Module; call the {kind} something else")
         if kind in (_BUFFER, _TRANSIENT) and value is not None:
-            value = operand(value)
+            value = value if isinstance(value, Tensor) else placed(operand(value), CPU)
             value = value.clone() if value._is_snapshot else value
             value._mark_as_state()
         wanted = {_PARAMETER: Parameter, _MODULE: Module}.get(kind, Tensor)
@@ -224,7 +224,7 @@ class Module(Hooked):
             try:
                 # A copy, so that no write below changes the source of a later one.
                 value = _core.convert(state_dict[name], own[name]._dtype, own[name]._device)
-            except (TypeError, ValueError) as error:
+            except (TypeError, ValueError, _core.DeviceError) as error:
                 raise type(error)(f"load_state_dict: {name}: {error}") from None
             if value._shape == own[name]._shape:
                 loaded[name] = _core.to_tensor(value, own[name]._order)

@@ -79,14 +79,14 @@ class _Recurrence(Module):
 
     def _initial(self, hx: Any, outer: Sequence[int], suffix: str) -> list[Tensor]:
         """Returns the given state or zeros, with `outer` for its leading dimensions."""
-        op, kind = type(self).__name__, getattr(self, f"weight_hh{suffix}").dtype
+        op, weight = type(self).__name__, getattr(self, f"weight_hh{suffix}")
         shapes = [(*outer, self.proj_size or self.hidden_size)]
         shapes += [(*outer, self.hidden_size)] if self.mode == "LSTM" else []
         if hx is None:
-            return [_ops.zeros(shape, dtype=kind) for shape in shapes]
+            return [weight.new_zeros(shape) for shape in shapes]
         if self.mode == "LSTM" and not (isinstance(hx, tuple | list) and len(hx) == 2):
             raise TypeError(f"{op}: the state must be a pair (h, c), not {type(hx).__name__}")
-        state = [converted(part, kind) for part in (hx if self.mode == "LSTM" else [hx])]
+        state = [converted(part, weight.dtype) for part in (hx if self.mode == "LSTM" else [hx])]
         for part, shape in zip(state, shapes, strict=True):
             if part._shape != shape:
                 raise ValueError(

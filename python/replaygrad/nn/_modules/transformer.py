@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._device import DeviceLike
 from ..._dtypes import DTypeLike
-from ..._ops.creation import chosen_dtype
+from ..._ops.creation import Options, chosen_dtype, finished
 from ..._shapes import MOST_LAYERS, integer
 from ..._tensor import Tensor, TensorLike
 from .. import functional as F
@@ -285,4 +285,5 @@ class Transformer(Module):
         """Returns the causal mask (sz, sz): -inf above the diagonal, and 0 elsewhere."""
         op = "generate_square_subsequent_mask"
         size = integer(op, "sz", sz, 0)
-        return causal_bias(size, size, chosen_dtype(op, {"device": device, "dtype": dtype}))
+        options: Options = {"device": device, "dtype": dtype}
+        return finished(causal_bias(size, size, chosen_dtype(op, options)), options)

@@ -256,7 +256,7 @@ def gumbel_softmax(
     """
     x = floats("gumbel_softmax", logits)
     # A draw of exactly 0 would give noise of -inf.
-    uniform = _ops.rand(x._shape, dtype=x.dtype).clamp(min=1e-30)
+    uniform = _ops.rand_like(x).clamp(min=1e-30)
     soft = ((x - (-uniform.log()).log()) / tau).softmax(dim)
     if not hard:
         return soft

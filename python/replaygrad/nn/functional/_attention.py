@@ -27,7 +27,7 @@ def mask_bias(op: str, name: str, mask: TensorLike, kind: dtype, *, true_hides: 
         return converted(mask, kind)
     if given.dtype is not bool_:
         raise TypeError(f"{op}: {name} must hold bools or floats, not {given.dtype}; use bool()")
-    hidden = _ops.full((), -math.inf, dtype=kind)
+    hidden = _ops.full((), -math.inf, dtype=kind, device=given.device)
     return _ops.where(given, hidden, 0) if true_hides else _ops.where(given, 0, hidden)
 
 
@@ -87,7 +87,7 @@ def scaled_dot_product_attention(
     """
     op = "scaled_dot_product_attention"
     check_probability(f"the dropout of {op}", dropout_p)
-    q = predicted(op, query)
+    q = predicted(op, query, key, value, attn_mask)
     k, v = converted(key, q.dtype), converted(value, q.dtype)
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.size(-1) != k.size(-1) or k.size(-2) != v.size(-2):
         raise ValueError(

@@ -3,6 +3,8 @@
 from ... import _core, _ops
 from ..._convert import operand
 from ..._dtypes import int64
+from ..._ops.conversion import beside
+from ..._ops.ranges import positions
 from ..._shapes import integer
 from ..._tensor import Tensor, TensorLike
 
@@ -47,7 +49,7 @@ def embedding(
     down to that norm, in place. A negative index is out of range.
     """
     refuse_other_gradients("embedding", scale_grad_by_freq, sparse)
-    indices, table = _indices("embedding", input), operand(weight)
+    indices, table = _indices("embedding", input), beside(operand(weight), input)
     if table.ndim != 2:
         raise ValueError(f"embedding: the weight must be (rows, width), not {table._shape}")
     count, width = table._shape
@@ -79,4 +81,4 @@ def one_hot(tensor: TensorLike, num_classes: int = -1) -> Tensor:
             raise ValueError("one_hot: there are no labels to count classes in; pass num_classes")
         classes = max(int(labels.amax()) + 1, 1)
     labels = _core.checked_index("one_hot", labels, classes, False)
-    return labels.unsqueeze(-1).eq(_ops.arange(classes)).long()
+    return labels.unsqueeze(-1).eq(positions(classes)).long()

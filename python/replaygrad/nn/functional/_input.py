@@ -1,12 +1,14 @@
 """What the layers ask of their input."""
 
 from ..._convert import operand
-from ..._ops.conversion import converted
+from ..._dtypes import float32, float64
+from ..._ops.conversion import converted, is_on_gpu
 from ..._tensor import Tensor, TensorLike
 
 
 def floats(op: str, input: TensorLike, *parameters: Tensor | None) -> Tensor:
-    """Returns floating input in the dtype of the first parameter that is there."""
+    """Returns floating input in the dtype of the first parameter that is there, or in float32 if
+    the work is on the GPU."""
     tensor = operand(input)
     if not tensor.is_floating_point():
         raise TypeError(
@@ -15,6 +17,8 @@ def floats(op: str, input: TensorLike, *parameters: Tensor | None) -> Tensor:
         )
     kinds = (p.dtype for p in parameters if p is not None and p.is_floating_point())
     kind = next(kinds, tensor.dtype)
+    if kind is float64 and any(map(is_on_gpu, (tensor, *parameters))):
+        kind = float32
     return tensor if kind is tensor.dtype else converted(input, kind)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ... import _core, _ops
 from ..._convert import operand
+from ..._device import UNPLACED
 from ..._shapes import integers
 from ..._tensor import Tensor, TensorLike
 
@@ -37,7 +38,7 @@ def _with_own_values(x: Tensor, dim: int, before: int, after: int, mode: str) ->
             f"pad: mode {mode!r} cannot pad dimension {dim} of {x._shape} by ({before}, {after}); "
             f"add at most {max(most, 0)} on a side, and neither start nor end with a size of 0"
         )
-    places = _ops.arange(-before, size + after)
+    places = _ops.arange(-before, size + after, device=UNPLACED)
     if mode == "reflect":
         places = size - 1 - (size - 1 - places.abs()).abs()
     return x.index_select(dim, places % size if mode == "circular" else places.clamp(0, size - 1))

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from ... import _core, _ops
+from ... import _core
 from ..._convert import operand
+from ..._ops.ranges import positions
 from ..._shapes import integer, repeated
 from ..._tensor import Tensor, TensorLike
 from ._input import check_spatial
@@ -17,7 +18,7 @@ __all__ = ["fold", "pixel_shuffle", "pixel_unshuffle", "unfold"]
 def _places(windows: Sequence[Window]) -> Tensor:
     """Returns where in the flattened, padded image each tap of each patch lies, tap by tap."""
     rows, columns = (
-        _ops.arange(w.taps)[:, None] * w.dilation + _ops.arange(w.count) * w.stride for w in windows
+        positions(w.taps)[:, None] * w.dilation + positions(w.count) * w.stride for w in windows
     )
     width = windows[1].size + 2 * windows[1].padding
     return (rows[:, None, :, None] * width + columns[None, :, None, :]).flatten()

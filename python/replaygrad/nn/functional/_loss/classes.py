@@ -83,7 +83,10 @@ def nll_loss(
     """
     op = "nll_loss"
     check_reduction(op, reduction, size_average, reduce)
-    scores, ignored = predicted(op, input), integer(op, "ignore_index", ignore_index)
+    scores, ignored = (
+        predicted(op, input, target, weight),
+        integer(op, "ignore_index", ignore_index),
+    )
     weight = None if weight is None else _class_weights(op, weight, scores)
     classes, counts, shares = _against_labels(op, scores, operand(target), weight, ignored)
     axis = _class_axis(op, scores)
@@ -111,7 +114,10 @@ def cross_entropy(
     """
     op = "cross_entropy"
     check_reduction(op, reduction, size_average, reduce)
-    logits, ignored = predicted(op, input), integer(op, "ignore_index", ignore_index)
+    logits, ignored = (
+        predicted(op, input, target, weight),
+        integer(op, "ignore_index", ignore_index),
+    )
     if weight is None and label_smoothing == 0 and ignored < 0:
         return _core.cross_entropy(logits, target, ignored, reduction)
     if not 0 <= label_smoothing <= 1:
@@ -164,7 +170,7 @@ def binary_cross_entropy(
     """
     op = "binary_cross_entropy"
     check_reduction(op, reduction, size_average, reduce)
-    chance, truth = paired(op, input, target)
+    chance, truth = paired(op, input, target, weight)
     _core.require(
         (chance >= 0) & (chance <= 1),
         f"{op}: the input holds NaN or a value outside [0, 1]; for logits, use {op}_with_logits",
@@ -204,7 +210,7 @@ def binary_cross_entropy_with_logits(
     """
     op = "binary_cross_entropy_with_logits"
     check_reduction(op, reduction, size_average, reduce)
-    logits, yes = paired(op, input, target)
+    logits, yes = paired(op, input, target, weight, pos_weight)
     no, is_low = 1 - yes, logits < 0
     # `abs` and `relu` would both lose their slope at 0, where the loss is smooth.
     tail = _ops.where(is_low, logits, -logits).exp().log1p()

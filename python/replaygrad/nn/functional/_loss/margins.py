@@ -26,7 +26,7 @@ def margin_ranking_loss(
     """
     op = "margin_ranking_loss"
     check_reduction(op, reduction, size_average, reduce)
-    first, second = paired(op, input1, input2)
+    first, second = paired(op, input1, input2, target)
     _, sign = paired(op, first, target)
     return reduced(op, (margin - sign * (first - second)).clamp(min=0), reduction)
 
@@ -47,7 +47,7 @@ def cosine_embedding_loss(
     """
     op = "cosine_embedding_loss"
     check_reduction(op, reduction, size_average, reduce)
-    first, second = paired(op, input1, input2)
+    first, second = paired(op, input1, input2, target)
     if first.ndim not in (1, 2):
         raise ValueError(f"{op}: the inputs must be (N, D) or (D,), not {first._shape}")
     lengths = [(x.square().sum(-1) + _LEAST_SQUARE).sqrt() for x in (first, second)]
@@ -79,7 +79,7 @@ def triplet_margin_loss(
     check_reduction(op, reduction, size_average, reduce)
     if not margin > 0:
         raise ValueError(f"{op}: margin must be positive, not {margin}")
-    anchor, positive = paired(op, anchor, positive)
+    anchor, positive = paired(op, anchor, positive, negative)
     _, negative = paired(op, anchor, negative)
     near, far = (pairwise_distance(anchor, other, p, eps) for other in (positive, negative))
     if swap:

@@ -30,7 +30,7 @@ def mse_loss(
     `weight` scales each term, and a mean then divides by the weights' sum.
     """
     check_reduction("mse_loss", reduction, size_average, reduce)
-    prediction, target = paired("mse_loss", input, target)
+    prediction, target = paired("mse_loss", input, target, weight)
     return _weighted_mean("mse_loss", (prediction - target).square(), weight, reduction)
 
 
@@ -48,7 +48,7 @@ def l1_loss(
     `weight` scales each term, and a mean then divides by the weights' sum.
     """
     check_reduction("l1_loss", reduction, size_average, reduce)
-    prediction, target = paired("l1_loss", input, target)
+    prediction, target = paired("l1_loss", input, target, weight)
     return _weighted_mean("l1_loss", (prediction - target).abs(), weight, reduction)
 
 
@@ -72,7 +72,7 @@ def huber_loss(
     check_reduction("huber_loss", reduction)
     if not delta > 0:
         raise ValueError(f"huber_loss: delta must be positive, not {delta}")
-    prediction, target = paired("huber_loss", input, target)
+    prediction, target = paired("huber_loss", input, target, weight)
     terms = weighed("huber_loss", _huber(prediction - target, delta), weight)
     return reduced("huber_loss", terms, reduction)
 
@@ -111,7 +111,7 @@ def gaussian_nll_loss(
     """
     op = "gaussian_nll_loss"
     check_reduction(op, reduction)
-    mean, target = paired(op, input, target)
+    mean, target = paired(op, input, target, var)
     var = converted(var, mean.dtype)
     if mean.ndim and var._shape == mean._shape[:-1]:
         var = var.unsqueeze(-1)

@@ -1,7 +1,7 @@
 """What losses share: reading their arguments, and combining their terms."""
 
 from ...._convert import operand
-from ...._ops.conversion import converted
+from ...._ops.conversion import beside, converted
 from ...._tensor import Tensor, TensorLike
 
 REDUCTIONS = ("mean", "sum", "none")
@@ -40,17 +40,19 @@ def need_rows(op: str, terms: Tensor) -> None:
         )
 
 
-def predicted(op: str, input: TensorLike) -> Tensor:
-    """Returns the input of a loss, which must hold floats."""
-    prediction = operand(input)
+def predicted(op: str, input: TensorLike, *others: TensorLike | None) -> Tensor:
+    """Returns the input of a loss, which must hold floats. An array joins `others` on the GPU."""
+    prediction = beside(operand(input), *others)
     if not prediction.is_floating_point():
         raise TypeError(f"{op}: the input must hold floats, not {prediction.dtype}; use float()")
     return prediction
 
 
-def paired(op: str, input: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor]:
+def paired(
+    op: str, input: TensorLike, target: TensorLike, *others: TensorLike | None
+) -> tuple[Tensor, Tensor]:
     """Returns a prediction, and its target in the same dtype and shape."""
-    prediction = predicted(op, input)
+    prediction = predicted(op, input, target, *others)
     target = converted(target, prediction.dtype)
     if target._shape != prediction._shape:
         raise ValueError(
