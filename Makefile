@@ -3,27 +3,32 @@
 PYTHON ?= python3
 VENV ?= .venv
 PIP := $(VENV)/bin/python -m pip --disable-pip-version-check --quiet
-SOURCES := Cargo.toml Cargo.lock pyproject.toml \
-	$(shell find rust python -name '*.rs' -o -name '*.toml' -o -name '*.py' -o -name '*.pyi')
+SOURCES := Cargo.toml Cargo.lock pyproject.toml $(shell find rust python \
+	-name '*.rs' -o -name '*.wgsl' -o -name '*.toml' -o -name '*.py' -o -name '*.pyi')
 
 .PHONY: demo test bench lint clean
 
-demo: $(VENV)/.installed
+# It leaves the GPU out, which halves the build.
+demo: $(VENV)/.installed-cpu
 	$(VENV)/bin/python examples/cnn.py
+
+# Where there is no GPU, a software adapter will do, and with neither the GPU's tests skip.
+test bench: export REPLAYGRAD_GPU_SOFTWARE ?= 1
 
 test: $(VENV)/.installed
 	$(PIP) install "$$(echo dist/*.whl)[test]"
-	cargo test --locked
-	$(VENV)/bin/python -m pytest --ignore tests/parity
+	cargo test --locked --features gpu
+	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --ignore tests/parity
 
 # `make bench ONLY=conv2` runs the rows whose names contain that text.
 bench:
-	cargo bench --locked -- $(ONLY)
+	cargo bench --locked --features gpu -- $(ONLY)
 
 lint: $(VENV)/.installed
 	$(PIP) install "$$(echo dist/*.whl)[lint]"
 	cargo fmt --all --check
 	PYO3_PYTHON=$(abspath $(VENV))/bin/python cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --package replaygrad -- -D warnings
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
@@ -35,9 +40,16 @@ $(VENV)/bin/maturin:
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) install "maturin>=1.9,<2"
 
-$(VENV)/.installed: $(VENV)/bin/maturin $(SOURCES)
-	rm -f dist/*.whl
-	$(VENV)/bin/maturin build --release --locked --interpreter $(VENV)/bin/python --out dist
+define install
+	rm -f dist/*.whl $(VENV)/.installed*
+	$(VENV)/bin/maturin build --release --locked $(1) --interpreter $(VENV)/bin/python --out dist
 	$(PIP) install --force-reinstall --no-deps dist/*.whl
 	$(PIP) install dist/*.whl
-	touch $@
+	touch $@ $(VENV)/.installed-cpu
+endef
+
+$(VENV)/.installed: $(VENV)/bin/maturin $(SOURCES)
+	$(call install)
+
+$(VENV)/.installed-cpu: $(VENV)/bin/maturin $(SOURCES)
+	$(call install,--no-default-features)

@@ -1,10 +1,13 @@
-//! Matrix products at the sizes of a 4-billion-parameter transformer, through [`Backend`].
+//! Matrix products at the sizes of a 4-billion-parameter transformer, through [`Backend`]: the CPU
+//! against the GPU.
 //!
-//! `cargo bench --bench matmul -- projection heads` runs the rows with those words in their names.
+//! `cargo bench --features gpu --bench matmul -- projection heads` runs the rows with those words in
+//! their names.
 
 use harness::{Rates, Work, is_wanted, largest_difference, measure, print_machine};
 use ndarray::{Array2, ArrayView2};
 use replaygrad::cpu::{CpuBackend, Path, Target};
+use replaygrad::gpu::{self, GpuBackend, GpuMatrix, Kind};
 use replaygrad::{Backend, Result};
 
 const HIDDEN: usize = 2560;
@@ -17,22 +20,61 @@ const TOKENS: usize = 6;
 const CHECKED: usize = 4096;
 
 /// A column of the table.
-struct Contender {
-    title: String,
-    backend: Box<dyn Backend>,
-    target: Target,
+#[derive(Clone, Copy)]
+enum Contender {
+    Cpu(Path),
+    /// Each call uploads both factors.
+    Gpu(GpuBackend),
+    /// The second factor was uploaded beforehand, as a weight would be.
+    Resident(GpuBackend),
 }
 
-/// A further backend needs only an entry here.
-fn contenders() -> Result<Vec<Contender>> {
-    let contender = |backend: Box<dyn Backend>, path, note: &str| {
-        let target = Target::new(Target::current()?.isa(), path)?;
-        Ok(Contender { title: format!("{}{note}", backend.name()), backend, target })
-    };
-    Ok(vec![
-        contender(Box::<CpuBackend>::default(), Path::Tuned, "")?,
-        contender(Box::<CpuBackend>::default(), Path::Gemm, " with matrixmultiply")?,
-    ])
+impl Contender {
+    /// Those that this machine has. It prints which GPU that is, or why there is none.
+    fn all() -> Vec<Self> {
+        let mut all = vec![Self::Cpu(Path::Tuned), Self::Cpu(Path::Gemm)];
+        match GpuBackend::new().and_then(|backend| Ok((backend, gpu::info()?))) {
+            Ok((backend, gpu::Info { name, kind, api, .. })) => {
+                println!("GPU: {name}, {}, on {api}.", kind.name());
+                if *kind == Kind::Software {
+                    println!("It runs on the CPU, so its times say nothing about a real GPU.");
+                }
+                all.extend([Self::Gpu(backend), Self::Resident(backend)]);
+            }
+            Err(reason) => println!("No GPU columns: {reason}."),
+        }
+        all
+    }
+
+    fn title(self) -> &'static str {
+        match self {
+            Self::Cpu(Path::Tuned) => "cpu",
+            Self::Cpu(_) => "cpu with matrixmultiply",
+            Self::Gpu(_) => "gpu",
+            Self::Resident(_) => "gpu with B resident",
+        }
+    }
+
+    /// The results of a workload, and the seconds that it takes.
+    fn time(self, workload: &Workload, pairs: &[Pair<'_>]) -> Result<(Vec<Array2<f32>>, f64)> {
+        let timed = |run: &dyn Fn() -> Result<Vec<Array2<f32>>>| Ok((run()?, measure(run)?));
+        match self {
+            Self::Cpu(path) => Target::new(Target::current()?.isa(), path)?
+                .scope(|| timed(&|| workload.run(&CpuBackend::default(), pairs))),
+            Self::Gpu(gpu) => timed(&|| workload.run(&gpu, pairs)),
+            Self::Resident(gpu) => {
+                let weights = pairs
+                    .iter()
+                    .map(|pair| gpu.upload(pair.1))
+                    .collect::<Result<Vec<GpuMatrix>>>()?;
+                let pairs: Vec<_> = pairs.iter().map(|pair| pair.0).zip(&weights).collect();
+                timed(&|| match workload.batched {
+                    true => gpu.matmul_batch_resident(&pairs),
+                    false => pairs.iter().map(|&(a, b)| gpu.matmul_resident(a, b)).collect(),
+                })
+            }
+        }
+    }
 }
 
 /// A row of the table.
@@ -120,12 +162,19 @@ fn print_row(workload: &Workload, contenders: &[Contender]) -> Result<()> {
         count => format!("{count} of {m}×{k}×{n}"),
     };
     let mut line = format!("{:27}{shape:>17}{:8.1}", workload.name, work.intensity());
-    for Contender { backend, target, .. } in contenders {
-        let run = || workload.run(backend.as_ref(), &pairs);
-        let results = target.scope(run)?;
+    // The best time of the CPU, and of the GPU.
+    let mut best = [f64::INFINITY; 2];
+    for contender in contenders {
+        let (results, seconds) = contender.time(workload, &pairs)?;
+        let side = usize::from(!matches!(contender, Contender::Cpu(_)));
+        best[side] = best[side].min(seconds);
         let errors = pairs.iter().zip(&results).map(|(pair, got)| error(pair, got, &mut rng));
         let worst = errors.fold(0.0, f64::max);
-        line += &format!(" | {} {worst:7.0e}", work.done_in(target.scope(|| measure(run))?));
+        line += &format!(" | {} {worst:7.0e}", work.done_in(seconds));
+    }
+    if let [cpu, gpu @ ..f64::INFINITY] = best {
+        let winner = if cpu <= gpu { "cpu" } else { "gpu" };
+        line += &format!(" | {winner} wins, {:.1}×", cpu.max(gpu) / cpu.min(gpu));
     }
     println!("{line}");
     Ok(())
@@ -137,9 +186,9 @@ fn main() -> Result<()> {
         return Ok(());
     }
     print_machine()?;
+    let contenders = Contender::all();
     println!("Each call reads the same factors, so those that fit a cache come from there.\n");
-    let contenders = contenders()?;
-    let titles: String = contenders.iter().map(|it| format!(" | {:35}", it.title)).collect();
+    let titles: String = contenders.iter().map(|it| format!(" | {:35}", it.title())).collect();
     println!("{:52}{}", "", titles.trim_end());
     let cells = format!(" | {}   error", Rates::HEADING).repeat(contenders.len());
     println!("{:27}{:>17}{:>8}{cells}", "product", "m×k×n", "FLOP/B");

@@ -20,6 +20,7 @@ MODULES = {
     "rg.linalg": rg.linalg,
     "rg.utils.data": rg.utils.data,
     "rg.cpu": rg.cpu,
+    "rg.gpu": rg.gpu,
     "rg.cuda": rg.cuda,
 }
 CLASSES = {"Tensor": rg.Tensor, "Module": rg.nn.Module, "Optimizer": rg.optim.Optimizer}

@@ -15,7 +15,7 @@ def test_the_reference_is_current():
     assert page == "\n".join(lines()), "run docs/make_reference.py"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/gpu.md"])
 def test_the_code_on_a_page_trains(page):
     names = {}
     for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S):

@@ -4,7 +4,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use replaygrad::ops::{self, ConvOptions, Fold, Map, Reduction};
-use replaygrad::{DType, Type, Value};
+use replaygrad::{DType, Device, Type, Value};
 use smallvec::SmallVec;
 
 use crate::convert::{Object, device_of, dtype_of, optional_value, value, wrap, wrap_value};
@@ -98,9 +98,19 @@ pub fn matmul_batch<'py>(
     products.iter().map(|product| wrap_value(py, product)).collect()
 }
 
-/// A layer converts floating input to the dtype of its weight, and refuses any other.
-fn layer_input(layer: &str, input: &Object<'_>, weight: &Value) -> Outcome<Value> {
-    let input = value(input)?;
+/// The input, weight and bias of a layer. It converts floating input to the dtype of its weight, and
+/// refuses any other. Beside a tensor on the GPU, a weight or a bias from NumPy becomes float32.
+fn layer_operands(
+    layer: &str,
+    [input, weight]: [&Object<'_>; 2],
+    bias: Option<&Object<'_>>,
+) -> Outcome<(Value, Value, Option<Value>)> {
+    let (input, mut weight, mut bias) = (value(input)?, value(weight)?, optional_value(bias)?);
+    if [input.device(), weight.device()].contains(&Some(Device::Gpu)) {
+        for plain in bias.iter_mut().chain([&mut weight]).filter(|it| it.device().is_none()) {
+            *plain = plain.cast(plain.dtype().min(DType::F32))?;
+        }
+    }
     if !input.dtype().is_float() {
         let message = format!(
             "{layer}: the input holds {} values, but the layer takes floats; convert it with \
@@ -109,7 +119,7 @@ fn layer_input(layer: &str, input: &Object<'_>, weight: &Value) -> Outcome<Value
         );
         return Err(PyTypeError::new_err(message).into());
     }
-    Ok(if weight.dtype().is_float() { input.cast(weight.dtype())? } else { input })
+    Ok((if weight.dtype().is_float() { input.cast(weight.dtype())? } else { input }, weight, bias))
 }
 
 #[pyfunction]
@@ -118,8 +128,8 @@ pub fn linear<'py>(
     weight: &Object<'py>,
     bias: Option<&Object<'py>>,
 ) -> Outcome<Object<'py>> {
-    let (weight, bias) = (value(weight)?, optional_value(bias)?);
-    wrap_value(input.py(), &layer_input("linear", input, &weight)?.linear(&weight, bias.as_ref())?)
+    let (x, weight, bias) = layer_operands("linear", [input, weight], bias)?;
+    wrap_value(input.py(), &x.linear(&weight, bias.as_ref())?)
 }
 
 /// Stride, padding, dilation and groups.
@@ -137,11 +147,10 @@ pub fn conv_transpose2d<'py>(
     settings: ConvSettings,
     size: [usize; 2],
 ) -> Outcome<Object<'py>> {
-    let (weight, bias) = (value(weight)?, optional_value(bias)?);
-    let converted = layer_input("conv_transpose2d", input, &weight)?;
+    let (x, weight, bias) = layer_operands("conv_transpose2d", [input, weight], bias)?;
     wrap_value(
         input.py(),
-        &converted.conv_transpose2d(&weight, bias.as_ref(), &conv_options(settings), size)?,
+        &x.conv_transpose2d(&weight, bias.as_ref(), &conv_options(settings), size)?,
     )
 }
 
@@ -162,12 +171,8 @@ pub fn conv2d<'py>(
     bias: Option<&Object<'py>>,
     settings: ConvSettings,
 ) -> Outcome<Object<'py>> {
-    let (weight, bias) = (value(weight)?, optional_value(bias)?);
-    let options = conv_options(settings);
-    wrap_value(
-        input.py(),
-        &layer_input("conv2d", input, &weight)?.conv2d(&weight, bias.as_ref(), &options)?,
-    )
+    let (x, weight, bias) = layer_operands("conv2d", [input, weight], bias)?;
+    wrap_value(input.py(), &x.conv2d(&weight, bias.as_ref(), &conv_options(settings))?)
 }
 
 #[pyfunction]

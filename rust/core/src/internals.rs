@@ -1,4 +1,4 @@
-//! What the benchmarks need of the private parts. Any release may change them.
+//! What the benchmarks and tests need of the private parts. Any release may change them.
 
 pub use crate::compiler::Fusion;
 use crate::compiler::LEFT_OUT;

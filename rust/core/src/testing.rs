@@ -1,8 +1,10 @@
 //! Seeded random cases and comparisons, for the tests.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 
 use crate::cpu::{Isa, Path, Target};
+use crate::ops::{ConvOptions, ConvShape};
 use crate::tensor::Layout;
 use crate::{Array, DType, Dims, Value};
 
@@ -62,6 +64,28 @@ impl Rng {
             stride *= shape[axis].max(1) + self.pick(&[0, 0, 0, 1]);
         }
         layout
+    }
+
+    /// A convolution with any settings, on images up to `side` and with up to so many channels a group.
+    pub fn geometry(&mut self, batch: usize, side: usize, channels: usize) -> Arc<ConvShape> {
+        loop {
+            let options = ConvOptions {
+                stride: [(); 2].map(|()| self.pick(&[1, 1, 2, 3])),
+                padding: [(); 2].map(|()| [(); 2].map(|()| self.pick(&[0, 1, 1, 2, 4]))),
+                dilation: [(); 2].map(|()| self.pick(&[1, 1, 1, 2, 3])),
+                groups: self.pick(&[1, 1, 1, 2, 3]),
+            };
+            let (options, [inputs, outputs]) = match self.one_in(6) {
+                true => (ConvOptions { groups: self.between(2, channels), ..options }, [1, 1]),
+                false => (options, [(); 2].map(|()| self.extent(channels))),
+            };
+            let input =
+                [batch, options.groups * inputs, self.between(1, side), self.between(1, side)];
+            let weight = [options.groups * outputs, inputs, self.between(1, 5), self.between(1, 5)];
+            if let Ok(shape) = ConvShape::new("conv2d", &input, &weight, &options) {
+                return Arc::new(shape);
+            }
+        }
     }
 
     /// Numbers in (-1, 1) that f32 holds exactly, in any layout.

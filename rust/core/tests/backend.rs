@@ -2,8 +2,9 @@
 
 use ndarray::{Array2, ArrayView2, Axis, Slice, arr0};
 use replaygrad::cpu::{CpuBackend, Isa, Path, Target, set_thread_count};
+use replaygrad::gpu::GpuBackend;
 use replaygrad::ops::matmul_batch;
-use replaygrad::{Array, Backend, Error, Result, Value, default_backend};
+use replaygrad::{Array, Backend, Error, Result, Value};
 
 fn random(rng: &mut fastrand::Rng, shape: (usize, usize)) -> Array2<f32> {
     Array2::from_shape_simple_fn(shape, || rng.f32() * 2.0 - 1.0)
@@ -34,6 +35,12 @@ fn assert_is_product(result: &Array2<f32>, a: ArrayView2<'_, f32>, b: ArrayView2
     }
 }
 
+/// The GPU is among them where there is one. `gpu.rs` fails if there should be.
+fn backends() -> Vec<Box<dyn Backend>> {
+    let gpu = GpuBackend::new().ok().map(|gpu| Box::new(gpu) as Box<dyn Backend>);
+    gpu.into_iter().chain([Box::<CpuBackend>::default() as Box<dyn Backend>]).collect()
+}
+
 fn targets() -> impl Iterator<Item = Target> {
     let tuned = Isa::available().into_iter().map(|isa| (isa, Path::Tuned));
     let references = [Path::Gemm, Path::Scalar].map(|path| (Isa::Portable, path));
@@ -42,8 +49,8 @@ fn targets() -> impl Iterator<Item = Target> {
 
 #[test]
 fn products_of_any_strides_match_plain_loops() -> Result<()> {
-    let (backend, mut rng) = (default_backend(), fastrand::Rng::with_seed(0));
-    for _ in 0..300 {
+    let (backend, mut rng) = (CpuBackend::default(), fastrand::Rng::with_seed(0));
+    for round in 0..300 {
         let [m, k, n] = [60, 400, 90].map(|limit| {
             let limit = if rng.bool() { limit } else { 4 };
             rng.usize(..limit)
@@ -53,6 +60,11 @@ fn products_of_any_strides_match_plain_loops() -> Result<()> {
             let product = target.scope(|| backend.matmul(a.view(), b.view()))?;
             assert_is_product(&product, a.view(), b.view());
             assert_eq!(target.scope(|| backend.matmul_transb(a.view(), b.t()))?, product);
+        }
+        if let (Ok(gpu), 0..40) = (GpuBackend::new(), round) {
+            let product = gpu.matmul(a.view(), b.view())?;
+            assert_is_product(&product, a.view(), b.view());
+            assert_eq!(gpu.matmul_batch(&[(a.view(), b.view())])?, [product]);
         }
     }
     Ok(())
@@ -64,7 +76,9 @@ fn a_factor_may_repeat_a_row_or_a_column() -> Result<()> {
     let (row, column) = (random(&mut rng, (1, 40)), random(&mut rng, (40, 1)));
     let repeated = [row.broadcast((40, 40)).unwrap(), column.broadcast((40, 40)).unwrap()];
     for (a, b) in repeated.into_iter().flat_map(|a| repeated.map(|b| (a, b))) {
-        assert_is_product(&default_backend().matmul(a, b)?, a, b);
+        for backend in backends() {
+            assert_is_product(&backend.matmul(a, b)?, a, b);
+        }
     }
     Ok(())
 }
@@ -101,13 +115,15 @@ fn a_batch_has_the_bits_of_separate_calls() -> Result<()> {
 
 #[test]
 fn errors_name_the_call_and_the_shapes() {
-    let (backend, a, b) = (default_backend(), Array2::zeros((2, 3)), Array2::zeros((4, 5)));
-    let errors = [
-        ("matmul:", backend.matmul(a.view(), b.view()).err()),
-        ("matmul_transb:", backend.matmul_transb(a.view(), b.view()).err()),
-        ("pair 1:", backend.matmul_batch(&[(a.view(), a.t()), (a.view(), b.view())]).err()),
-    ];
-    for (call, error) in errors {
+    let (a, b) = (Array2::zeros((2, 3)), Array2::zeros((4, 5)));
+    let errors = |backend: Box<dyn Backend>| {
+        [
+            ("matmul:", backend.matmul(a.view(), b.view()).err()),
+            ("matmul_transb:", backend.matmul_transb(a.view(), b.view()).err()),
+            ("pair 1:", backend.matmul_batch(&[(a.view(), a.t()), (a.view(), b.view())]).err()),
+        ]
+    };
+    for (call, error) in backends().into_iter().flat_map(errors) {
         let Some(Error::Value(message)) = error else { panic!("{call} gave {error:?}") };
         assert!(message.contains(call) && message.contains("(2, 3) and (4, 5)"), "{message}");
     }
@@ -117,6 +133,6 @@ fn errors_name_the_call_and_the_shapes() {
 fn a_result_that_no_memory_holds_is_refused() {
     let one = arr0(1.0);
     let column = one.broadcast((1 << 30, 1)).unwrap();
-    let error = default_backend().matmul_transb(column, column).unwrap_err();
+    let error = CpuBackend::default().matmul_transb(column, column).unwrap_err();
     assert!(error.to_string().contains("too large"), "{error}");
 }

@@ -2,6 +2,8 @@
 
 pub mod cpu;
 pub(crate) mod eager;
+// Without the feature nothing after `Gpu::get` can run, and the compiler sees that.
+#[cfg_attr(not(feature = "gpu"), allow(unused, clippy::drop_non_drop))]
 pub mod gpu;
 mod interface;
 

@@ -32,12 +32,13 @@ pub fn compile<E: From<Error>>(
     arguments: &[Argument<'_>],
     mut function: impl FnMut(&[Tensor]) -> Result<Vec<Tensor>, E>,
 ) -> Result<Executable, E> {
-    let mut uses_gpu = false;
-    let mut traced = trace(arguments, &mut function, false, &mut uses_gpu);
-    if uses_gpu && arguments.iter().any(|argument| matches!(argument, Argument::Slice(_))) {
+    let mut traced = trace(arguments, &mut function, false);
+    let may_gain =
+        traced.as_ref().map_or_else(|_| recorder::was_misplaced(), |traced| traced.1.uses_gpu);
+    if may_gain && arguments.iter().any(|argument| matches!(argument, Argument::Slice(_))) {
+        let uploaded = trace(arguments, &mut function, true);
         // An array that also meets tensors on the CPU cannot move, and then the first trace stands.
-        let uploaded = trace(arguments, &mut function, true, &mut uses_gpu);
-        if uploaded.is_ok() || traced.is_err() {
+        if uploaded.is_ok() || traced.is_err() || !recorder::was_misplaced() {
             traced = uploaded;
         }
     }
@@ -45,20 +46,17 @@ pub fn compile<E: From<Error>>(
     Ok(Executable::new(graph, interface)?)
 }
 
-/// It tells through `uses_gpu` even if it fails.
 fn trace<E: From<Error>>(
     arguments: &[Argument<'_>],
     function: &mut impl FnMut(&[Tensor]) -> Result<Vec<Tensor>, E>,
     uploads: bool,
-    uses_gpu: &mut bool,
 ) -> Result<(Graph, Interface), E> {
     let mut pinned = FxHashSet::default();
     loop {
         let trace = session::Trace::begin(pinned.clone(), uploads)?;
         let stand_ins = arguments.iter().map(session::add_argument);
-        let results = function(&stand_ins.collect::<Result<Vec<_>, _>>()?);
-        *uses_gpu = recorder::uses_gpu();
-        let (graph, interface) = effects::collect(trace, &results?)?;
+        let results = function(&stand_ins.collect::<Result<Vec<_>, _>>()?)?;
+        let (graph, interface) = effects::collect(trace, &results)?;
         interface.check_writes(arguments)?;
         let known = pinned.len();
         pinned.extend(interface.shared_storages(arguments));

@@ -132,5 +132,5 @@ fn compile(part: Graph, device: Device, read_next: Vec<usize>) -> Result<(Graph,
     }
     let graph = super::fuse_all(part)?;
     let (routine, constants) = lower_gpu::run(&graph, &layout::preferences(&graph))?;
-    Ok((graph, Body::Gpu { routine, constants, read_next }))
+    Ok((graph, Body::Gpu { routine: Box::new(routine), constants, read_next }))
 }

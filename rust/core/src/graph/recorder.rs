@@ -27,6 +27,7 @@ thread_local! {
     /// The trace that ops go to. It is `None` inside [`untraced`].
     static CURRENT: Cell<Option<TraceId>> = const { Cell::new(None) };
     static OPEN: RefCell<Option<(TraceId, Graph)>> = const { RefCell::new(None) };
+    static MISPLACED: Cell<bool> = const { Cell::new(false) };
 }
 
 pub(crate) fn current() -> Option<TraceId> {
@@ -56,6 +57,7 @@ pub(crate) fn begin() -> Result<()> {
     let id = TraceId(NEXT.fetch_add(1, Relaxed));
     OPEN.set(Some((id, Graph::default())));
     CURRENT.set(Some(id));
+    MISPLACED.set(false);
     Ok(())
 }
 
@@ -95,9 +97,15 @@ pub(crate) fn add_input(dtype: DType, layout: Layout, device: Option<Device>) ->
     })
 }
 
-/// Whether the graph under trace uses the GPU so far.
-pub(crate) fn uses_gpu() -> bool {
-    with_graph(|_, graph| Ok(graph.uses_gpu())).unwrap_or(false)
+/// The error for data that is not where an op needs it.
+pub(crate) fn misplaced(message: String) -> Error {
+    MISPLACED.set(true);
+    Error::Device(message)
+}
+
+/// Whether the latest trace met such an error. What its function made of that, the engine cannot see.
+pub(crate) fn was_misplaced() -> bool {
+    MISPLACED.get()
 }
 
 pub(crate) fn append(op: &Op, inputs: &[&Value], device: Option<Device>) -> Result<Values> {

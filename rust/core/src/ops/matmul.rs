@@ -3,12 +3,13 @@
 use smallvec::smallvec;
 
 use super::elementwise::promote;
+use super::transfer::narrowed;
 use super::{Epilogue, Gradients, Op, Primitive, Saves, Types, expect_floats};
 use crate::autodiff::{self, Backward};
 use crate::backend::cpu;
 use crate::error::{Result, bail, ensure};
 use crate::graph::recorder;
-use crate::tensor::{Array, Shape, Tuple, Type, Value, broadcast_shapes};
+use crate::tensor::{Array, DType, Shape, Tuple, Type, Value, broadcast_shapes};
 
 /// `[..., m, k]` times `[..., k, n]`. The leading axes broadcast, and the channel axis is the last.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
@@ -72,8 +73,11 @@ struct Factors {
 
 impl Factors {
     fn new(first: &Value, second: &Value) -> Result<Self> {
-        if first.weak || second.weak {
-            let dtype = promote(&[first, second]);
+        let is_plain = |value: &Value| value.device.is_none() && value.dtype() == DType::F64;
+        let narrows =
+            |a: &Value, b: &Value| a.is_on_gpu() && a.dtype() == DType::F32 && is_plain(b);
+        if first.weak || second.weak || narrows(first, second) || narrows(second, first) {
+            let dtype = narrowed(promote(&[first, second]), [first, second].into_iter());
             return Self::new(&first.cast(dtype)?, &second.cast(dtype)?);
         }
         let (a, b) = (first.shape(), second.shape());

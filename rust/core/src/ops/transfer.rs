@@ -5,7 +5,8 @@ use smallvec::smallvec;
 use super::{Gradients, Map, Op, Primitive, Types};
 use crate::autodiff::Backward;
 use crate::backend::gpu;
-use crate::error::{Result, bail, ensure};
+use crate::error::Result;
+use crate::graph::recorder::misplaced;
 use crate::tensor::{DType, Device, Type, Value};
 
 /// Its input, on another device.
@@ -45,14 +46,15 @@ impl Op {
             (Self::Transfer(Transfer { to: Device::Cpu }), ..) => return Ok(Some(Device::Cpu)),
             (Self::Transfer(_) | Self::Draw(_), ..) => drop(gpu::info()?),
             (_, Some(_), None) => {}
-            (_, Some(gpu), Some(cpu)) => bail!(
-                Device,
-                "{}: a {} tensor is on the GPU, and a {} one on the CPU; move one of them, with \
-                 to('gpu') or cpu()",
-                self.primitive().name(),
-                gpu.ty(),
-                cpu.ty()
-            ),
+            (_, Some(gpu), Some(cpu)) => {
+                return Err(misplaced(format!(
+                    "{}: a {} tensor is on the GPU, and a {} one on the CPU; move one of them, \
+                     with to('gpu') or cpu()",
+                    self.primitive().name(),
+                    gpu.ty(),
+                    cpu.ty()
+                )));
+            }
             (_, None, Some(_)) => return Ok(Some(Device::Cpu)),
             (_, None, None) => {
                 let decides = on_cpu().next().is_some() && inputs.iter().all(|it| it.rank() == 0);
@@ -63,12 +65,12 @@ impl Op {
             Self::Draw(draw) => draw.ty.dtype == DType::F64,
             _ => *self == Self::Map(Map::Cast(DType::F64)),
         };
-        ensure!(
-            !gives_doubles && inputs.iter().all(|input| input.dtype() != DType::F64),
-            Device,
-            "{}: the GPU has no float64; convert to float32, as with float(), or work on the CPU",
-            self.primitive().name()
-        );
+        if gives_doubles || inputs.iter().any(|input| input.dtype() == DType::F64) {
+            return Err(misplaced(format!(
+                "{}: the GPU has no float64; convert to float32, as with float(), or work on the CPU",
+                self.primitive().name()
+            )));
+        }
         Ok(Some(Device::Gpu))
     }
 }

@@ -13,7 +13,7 @@ use crate::tensor::{Array, Buffer, Device};
 pub(crate) enum Body {
     Cpu(Plan),
     Gpu {
-        routine: Routine,
+        routine: Box<Routine>,
         /// The routine's inputs after those of the graph.
         constants: Vec<Array>,
         /// The outputs of one element that the caller is likely to read, such as a loss.

@@ -4,6 +4,7 @@ use super::{Buffer, Content, Data, Device, History, Layout, Storage, Tensor, Tup
 use crate::autodiff;
 use crate::backend::eager;
 use crate::error::{Error, Result, bail, ensure};
+use crate::graph::recorder::misplaced;
 use crate::ops::View;
 
 impl Tensor {
@@ -80,6 +81,12 @@ impl Tensor {
             Tuple(new.shape()),
             Tuple(old.shape())
         );
+        if new.is_on_gpu() && self.device() != new.device {
+            return Err(misplaced(format!(
+                "an in-place op has an operand on the GPU, but its {old} tensor is on the CPU; \
+                 move that with to('gpu'), or use the out-of-place op"
+            )));
+        }
         self.write(new)
     }
 

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use crate::cpu::Path;
-use crate::ops::{Activation, Conv, ConvOptions, ConvShape, Epilogue, Map, Matmul, Op, Role};
+use crate::ops::{Activation, Conv, ConvShape, Epilogue, Map, Matmul, Op, Role};
 use crate::testing::{Rng, assert_close, fast_targets, for_seeds, numbers, rounding, target};
 use crate::{DType, Value};
 
@@ -93,26 +93,6 @@ fn the_scalar_matmul_is_the_definition() {
     });
 }
 
-fn geometry(rng: &mut Rng, batch: usize, side: usize, channels: usize) -> Arc<ConvShape> {
-    loop {
-        let options = ConvOptions {
-            stride: [(); 2].map(|()| rng.pick(&[1, 1, 2, 3])),
-            padding: [(); 2].map(|()| [(); 2].map(|()| rng.pick(&[0, 1, 1, 2, 4]))),
-            dilation: [(); 2].map(|()| rng.pick(&[1, 1, 1, 2, 3])),
-            groups: rng.pick(&[1, 1, 1, 2, 3]),
-        };
-        let (options, [inputs, outputs]) = match rng.one_in(6) {
-            true => (ConvOptions { groups: rng.between(2, channels), ..options }, [1, 1]),
-            false => (options, [(); 2].map(|()| rng.extent(channels))),
-        };
-        let input = [batch, options.groups * inputs, rng.between(1, side), rng.between(1, side)];
-        let weight = [options.groups * outputs, inputs, rng.between(1, 5), rng.between(1, 5)];
-        if let Ok(shape) = ConvShape::new("conv2d", &input, &weight, &options) {
-            return Arc::new(shape);
-        }
-    }
-}
-
 fn check_convolutions(rng: &mut Rng, shape: &Arc<ConvShape>) {
     let dtype = rng.float_dtype();
     for result in [Role::Output, Role::Input, Role::Weight] {
@@ -128,7 +108,7 @@ fn check_convolutions(rng: &mut Rng, shape: &Arc<ConvShape>) {
 fn convolutions_equal_the_reference() {
     for_seeds(400, |rng| {
         let batch = rng.pick(&[0, 1, 1, 2, 2, 3, 3, 5]);
-        let shape = geometry(rng, batch, 10, 36);
+        let shape = rng.geometry(batch, 10, 36);
         check_convolutions(rng, &shape);
     });
 }
@@ -137,7 +117,7 @@ fn convolutions_equal_the_reference() {
 fn blocked_convolutions_equal_the_reference() {
     for_seeds(30, |rng| {
         let (batch, side) = rng.pick(&[(1, 70), (3, 40), (37, 12)]);
-        let shape = geometry(rng, batch, side, 24);
+        let shape = rng.geometry(batch, side, 24);
         check_convolutions(rng, &shape);
     });
 }
@@ -146,7 +126,7 @@ fn blocked_convolutions_equal_the_reference() {
 #[test]
 fn the_scalar_convolutions_are_transposes_of_one_another() {
     for_seeds(100, |rng| {
-        let shape = geometry(rng, 2, 7, 4);
+        let shape = rng.geometry(2, 7, 4);
         let roles = [Role::Input, Role::Weight, Role::Output];
         let tensors = roles.map(|role| rng.value(DType::F64, &shape.dims(role)));
         let forms = roles.map(|result| {

@@ -15,7 +15,7 @@ mod program;
 mod routine;
 mod settings;
 mod shader;
-#[cfg(all(test, feature = "gpu"))]
+#[cfg(test)]
 mod tests;
 pub(crate) mod transfer;
 

@@ -24,7 +24,6 @@ pub(super) struct Binding {
 }
 
 /// One dispatch.
-#[cfg_attr(not(feature = "gpu"), allow(dead_code, reason = "only the driver reads all of it"))]
 pub(super) struct Pass {
     pub source: String,
     pub parameters: Vec<u32>,

@@ -104,7 +104,7 @@ pub(super) fn max_pool(
         define_finish(
             shader,
             "set_largest(row, from_bits(select(total.z, SIGN | INFINITY, total.x == 0u)));
-             set_position(row, i32(select(~total.y, 0u, total.x == 0u)));",
+             set_position(row, i32(select(~total.y, total.y, total.x == 0u || total.x == ~0u)));",
         );
     };
     let (rows, len) = (outputs[0].layout.numel(), op.shape.axes[0].taps * op.shape.axes[1].taps);

@@ -4,6 +4,11 @@
 const LN_2_HIGH = 0.693359375;
 const LN_2_LOW = -2.1219444e-4;
 
+// `x`, by a way that a compiler cannot see through, so that it does not regroup the sums around it.
+fn opaque(x: f32) -> f32 {
+    return from_bits(bitcast<u32>(x) | (p.groups >> 31u));
+}
+
 fn with_sign(x: f32, like: f32) -> f32 {
     return from_bits(magnitude(x) | (bitcast<u32>(like) & SIGN));
 }
@@ -21,10 +26,10 @@ fn two_to(n: i32) -> f32 {
 fn exp_f32(x: f32) -> f32 {
     let bounded = clamp(x, -104.0, 89.0);
     let n = round(bounded * 1.442695);
-    let r = fma(n, -LN_2_LOW, fma(n, -LN_2_HIGH, bounded));
+    let r = fma(n, -LN_2_LOW, opaque(fma(n, -LN_2_HIGH, bounded)));
     // 2^n may be out of range where the result is not, so half of it goes straight to the exponent.
     let part = i32(n) >> 1u;
-    let scaled = bitcast<f32>(bitcast<i32>(1.0 + expm1_near_zero(r)) + (part << 23u));
+    let scaled = bitcast<f32>(bitcast<i32>(1.0 + opaque(expm1_near_zero(r))) + (part << 23u));
     return select(scaled * two_to(i32(n) - part), x, is_nan(x));
 }
 
@@ -74,7 +79,7 @@ fn log_f32(x: f32) -> f32 {
     let biased = (normal + 0x4afb0du) >> 23u;
     let significand = from_bits(normal + 0x3f800000u - (biased << 23u));
     let n = f32(i32(biased) - select(127, 276, is_subnormal));
-    return fma(n, LN_2_HIGH, fma(n, LN_2_LOW, log1p_near_zero(significand - 1.0)));
+    return fma(n, LN_2_HIGH, opaque(fma(n, LN_2_LOW, log1p_near_zero(opaque(significand - 1.0)))));
 }
 
 fn log1p_f32(x: f32) -> f32 {

@@ -7,5 +7,7 @@ fn term(row: u32, i: u32) -> Total {
         return start();
     }
     let x = image(place.x, row % p.channels, read.x, read.y);
-    return candidate(rising_f32(x), read.x * p.input_x + read.y, bitcast<u32>(x));
+    let at = read.x * p.input_x + read.y;
+    // Of several NaN the last is chosen, as in PyTorch.
+    return candidate(rising_f32(x), select(at, ~at, is_nan(x)), bitcast<u32>(x));
 }

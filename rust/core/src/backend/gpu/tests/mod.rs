@@ -1,0 +1,140 @@
+//! Each kernel against the CPU's. Every shader that a case makes is also translated for Metal and
+//! DirectX, which takes no adapter.
+
+mod elementwise;
+mod kernels;
+mod products;
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
+use naga::back::{hlsl, msl};
+use naga::valid::{Capabilities, ValidationFlags, Validator};
+
+use super::{Memory, Mode, Operand, Program, Resident, Routine, transfer};
+use crate::backend::cpu;
+use crate::ops::Op;
+use crate::profile::Phase;
+use crate::sync::lock;
+use crate::testing::numbers;
+use crate::{Array, Device, Result, Value};
+
+/// In words. It is that of the smallest adapters.
+const LIMIT: usize = 32 << 20;
+
+/// Whether there is an adapter. `REPLAYGRAD_REQUIRE_GPU=1` makes the lack of one a failure.
+fn has_adapter() -> bool {
+    let Err(reason) = super::info() else { return true };
+    assert!(
+        std::env::var_os("REPLAYGRAD_REQUIRE_GPU").is_none_or(|value| value != "1"),
+        "{reason}"
+    );
+    eprintln!("the shaders are translated and not run: {reason}");
+    false
+}
+
+fn translate(source: &str) {
+    static SEEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if !lock(&SEEN).insert(source.into()) {
+        return;
+    }
+    let module = naga::front::wgsl::parse_str(source)
+        .unwrap_or_else(|error| panic!("{}", error.emit_to_string(source)));
+    let info = Validator::new(ValidationFlags::all(), Capabilities::empty())
+        .validate(&module)
+        .unwrap_or_else(|error| panic!("{}", error.emit_to_string(source)));
+    let options = msl::Options { lang_version: (2, 0), ..Default::default() };
+    let (metal, entries) =
+        msl::write_string(&module, &info, &options, &Default::default()).unwrap();
+    assert!(entries.entry_point_names[0].is_ok() && metal.contains("kernel void"));
+    let (mut direct_x, options, entry) = (String::new(), Default::default(), Default::default());
+    let entries =
+        hlsl::Writer::new(&mut direct_x, &options, &entry).write(&module, &info, None).unwrap();
+    assert!(entries.entry_point_names[0].is_ok() && direct_x.contains("[numthreads("));
+}
+
+/// An op, and inputs on the host in any layout.
+struct Case {
+    op: Op,
+    inputs: Vec<Array>,
+    /// The words of a binding.
+    limit: usize,
+}
+
+impl Case {
+    fn new(op: Op, inputs: &[Value]) -> Self {
+        let inputs = inputs.iter().map(|input| input.array().unwrap().clone()).collect();
+        Self { op, inputs, limit: LIMIT }
+    }
+
+    fn program(&self) -> Result<Program> {
+        let mut program = Program::with_limit(self.limit);
+        let input = |array: &Array| program.input(array.dtype(), array.layout(), true);
+        let inputs: Vec<Operand> = self.inputs.iter().map(input).collect();
+        for output in program.op(&self.op, &inputs, None, Phase::Forward)? {
+            program.deliver(&output, None, Phase::Forward)?;
+        }
+        program.passes.iter().for_each(|pass| translate(&pass.source));
+        Ok(program)
+    }
+
+    /// The outputs, back on the host; `None` if there is no adapter.
+    fn run(&self) -> Result<Option<Vec<Array>>> {
+        let program = self.program()?;
+        if !has_adapter() {
+            return Ok(None);
+        }
+        // Gaps and offsets go up too.
+        let upload = |array: &Array| {
+            let len = array.buffer().len() / array.dtype().size();
+            let whole =
+                transfer::upload(&array.with_layout(crate::tensor::Layout::row_major(&[len])))?;
+            Ok(whole.with_layout(array.layout().clone()))
+        };
+        let inputs = self.inputs.iter().map(upload).collect::<Result<Vec<_>>>()?;
+        let routine = Routine::new(program)?;
+        let allocate = |it: &Operand| {
+            Ok(Array::new(
+                Resident::unfilled(it.dtype, it.layout.numel())?,
+                it.dtype,
+                it.layout.clone(),
+            ))
+        };
+        let outputs = routine.outputs().iter().map(allocate).collect::<Result<Vec<_>>>()?;
+        let buffers: Vec<_> = outputs.iter().map(|output| &**output.buffer()).collect();
+        routine.run(
+            &inputs.iter().collect::<Vec<_>>(),
+            &buffers,
+            &mut Memory::default(),
+            Mode::Eager,
+        )?;
+        outputs.iter().map(|output| output.to_device(Device::Cpu)).collect::<Result<_>>().map(Some)
+    }
+
+    /// Checks that the GPU gives the CPU's error, or each of its numbers `x` within `tolerance(x)`.
+    #[track_caller]
+    fn check_with(&self, tolerance: impl Fn(f64) -> f64) {
+        let Some(found) = self.run().transpose() else { return };
+        let expected = cpu::eager::run(&self.op, &self.inputs.iter().collect::<Vec<_>>());
+        assert_eq!(found.as_ref().err(), expected.as_ref().err(), "{:?}", self.op);
+        for (found, expected) in found.into_iter().flatten().zip(expected.into_iter().flatten()) {
+            assert_eq!(found.ty(), expected.ty());
+            let [found, expected] = [found, expected].map(|array| numbers(&array.into()));
+            for (index, (a, b)) in found.into_iter().zip(expected).enumerate() {
+                let agrees = a == b
+                    || (b.is_finite() && (a - b).abs() <= tolerance(b))
+                    || a.is_nan() && b.is_nan();
+                assert!(agrees, "element {index} of {:?} is {a:e}, not {b:e}", self.op);
+            }
+        }
+    }
+
+    #[track_caller]
+    fn check(&self, tolerance: f64) {
+        self.check_with(|_| tolerance);
+    }
+}
+
+fn vector<T: crate::Element>(elements: &[T]) -> Value {
+    Array::from_slice(&[elements.len()], elements).unwrap().into()
+}
