@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
@@ -116,7 +117,12 @@ impl Plan {
 pub fn trace<'py>(leaves: Vec<Object<'py>>, function: &Object<'py>) -> Outcome<Plan> {
     let (py, kinds) = (function.py(), Leaf::classify(&leaves));
     let arguments: Arguments<'_> = kinds.iter().filter_map(Leaf::argument).collect();
+    // The engine may answer an error by another trace, which must not lose a Ctrl-C.
+    let mut interrupt: Option<PyErr> = None;
     let executable = replaygrad::compile(&arguments, |stand_ins| {
+        if let Some(interrupt) = &interrupt {
+            return Err(interrupt.clone_ref(py).into());
+        }
         let (mut stand_ins, mut given) = (stand_ins.iter(), Vec::<Object<'py>>::new());
         for (kind, leaf) in kinds.iter().zip(&leaves) {
             given.push(match kind {
@@ -125,10 +131,13 @@ pub fn trace<'py>(leaves: Vec<Object<'py>>, function: &Object<'py>) -> Outcome<P
                 _ => wrap(py, stand_ins.next().expect("each argument has one").clone())?,
             });
         }
-        let results: Vec<Bound<'_, TensorBase>> = function.call1((given,))?.extract()?;
+        let results = function.call1((given,)).inspect_err(|error| {
+            interrupt = (!error.is_instance_of::<PyException>(py)).then(|| error.clone_ref(py));
+        });
+        let results: Vec<Bound<'_, TensorBase>> = results?.extract()?;
         Outcome::Ok(results.iter().map(|result| result.get().tensor.clone()).collect())
     });
-    executable.map(Plan)
+    interrupt.map_or(executable.map(Plan), |interrupt| Err(interrupt.into()))
 }
 
 #[pyfunction]

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::backend::eager;
 use crate::error::{Error, Result, ensure};
 use crate::graph::Input;
 use crate::tensor::{Array, DType, Device, Element, GradSlot, Scalar, Tensor, Tracking, Type};
@@ -41,7 +42,7 @@ pub(super) type Whereabouts = Option<Option<Device>>;
 pub enum Argument<'a> {
     /// A tensor. The function may write into it, and give it a gradient.
     Tensor(Tensor),
-    /// Numbers to read. If the function uses the GPU, they go there, and `F64` becomes `F32`.
+    /// Numbers to read. They have no device, and go to the GPU if the function uses them there.
     Slice(Slice<'a>),
     /// One number.
     Float(f64),
@@ -120,6 +121,10 @@ impl Owner {
         };
         if array.ty() != *ty || array.is_on_gpu() != (input.device == Device::Gpu) {
             return Err(changed());
+        }
+        // The CPU is given the address of the first element, and the GPU the whole buffer.
+        if array.is_on_gpu() && array.layout().offset > 0 {
+            return eager::copy(&array, &input.layout);
         }
         array.arranged(&input.layout)
     }

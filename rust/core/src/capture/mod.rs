@@ -8,6 +8,7 @@ mod argument;
 mod effects;
 mod interface;
 mod session;
+mod uploads;
 
 use rustc_hash::FxHashSet;
 
@@ -26,17 +27,22 @@ use crate::tensor::Tensor;
 ///
 /// Arguments are passed by value. If one turns out to share its storage with something that the
 /// function changes, `function` is traced again with that very tensor, which the plan then requires.
-/// If it turns out to use the GPU, it is traced again with each [`Argument::Slice`] there, so that
-/// what it makes on the device of an argument is there too.
+/// If an [`Argument::Slice`] turns out to feed the GPU, it is traced again with that there from the
+/// start, so that all which it does with the argument is done there.
 pub fn compile<E: From<Error>>(
     arguments: &[Argument<'_>],
     mut function: impl FnMut(&[Tensor]) -> Result<Vec<Tensor>, E>,
 ) -> Result<Executable, E> {
-    let mut traced = trace(arguments, &mut function, false);
-    let may_gain =
-        traced.as_ref().map_or_else(|_| recorder::was_misplaced(), |traced| traced.1.uses_gpu);
-    if may_gain && arguments.iter().any(|argument| matches!(argument, Argument::Slice(_))) {
-        let uploaded = trace(arguments, &mut function, true);
+    let mut traced = trace(arguments, &mut function, &[]);
+    let uploads = match &traced {
+        Ok((graph, interface)) if interface.uses_gpu => {
+            uploads::wanted(graph, interface, arguments)
+        }
+        Err(_) if recorder::was_misplaced() => uploads::all(arguments),
+        _ => Vec::new(),
+    };
+    if !uploads.is_empty() {
+        let uploaded = trace(arguments, &mut function, &uploads);
         // An array that also meets tensors on the CPU cannot move, and then the first trace stands.
         if uploaded.is_ok() || traced.is_err() || !recorder::was_misplaced() {
             traced = uploaded;
@@ -49,11 +55,11 @@ pub fn compile<E: From<Error>>(
 fn trace<E: From<Error>>(
     arguments: &[Argument<'_>],
     function: &mut impl FnMut(&[Tensor]) -> Result<Vec<Tensor>, E>,
-    uploads: bool,
+    uploads: &[usize],
 ) -> Result<(Graph, Interface), E> {
     let mut pinned = FxHashSet::default();
     loop {
-        let trace = session::Trace::begin(pinned.clone(), uploads)?;
+        let trace = session::Trace::begin(pinned.clone(), uploads.to_vec())?;
         let stand_ins = arguments.iter().map(session::add_argument);
         let results = function(&stand_ins.collect::<Result<Vec<_>, _>>()?)?;
         let (graph, interface) = effects::collect(trace, &results)?;

@@ -39,8 +39,8 @@ pub(super) struct TwinStorage {
 pub(super) struct Session {
     /// The addresses of the storages whose tensors are captured even when they are passed.
     pinned: FxHashSet<usize>,
-    /// Whether the stand-ins for arrays are on the GPU.
-    uploads: bool,
+    /// The arguments that are arrays, and whose stand-ins are on the GPU.
+    uploads: Vec<usize>,
     pub interface: Interface,
     pub outsiders: Vec<Outsider>,
     /// Places in `outsiders`, by the id of a stand-in and by that of a captured tensor.
@@ -60,7 +60,7 @@ fn with_session<R>(body: impl FnOnce(&mut Session) -> Result<R>) -> Result<R> {
 pub(super) struct Trace(PhantomData<*const ()>);
 
 impl Trace {
-    pub fn begin(pinned: FxHashSet<usize>, uploads: bool) -> Result<Self> {
+    pub fn begin(pinned: FxHashSet<usize>, uploads: Vec<usize>) -> Result<Self> {
         recorder::begin()?;
         SESSION.set(Some(Session { pinned, uploads, ..Session::default() }));
         Ok(Self(PhantomData))
@@ -200,7 +200,7 @@ impl Session {
         let place = argument.whereabouts();
         let mut value =
             self.add_input(Source::Passed(owner.clone()), ty.dtype, &layout, place.flatten())?;
-        if self.uploads && matches!(argument, Argument::Slice(_)) {
+        if matches!(&owner, Owner::Argument(index) if self.uploads.contains(index)) {
             value = value.converted(ty.dtype.min(DType::F32), Some(Device::Gpu))?;
         }
         let stand_in = Tensor::of_storage(holding(value, layout));
