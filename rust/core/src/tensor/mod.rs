@@ -25,6 +25,7 @@ pub(crate) use gradient::GradSlot;
 pub use handle::Tensor;
 pub(crate) use handle::{History, Tracking, WeakTensor};
 pub(crate) use layout::Layout;
+#[cfg(feature = "gpu")]
 pub(crate) use pool::size_class;
 pub use pool::{PoolStats, pool_stats};
 pub use shape::{Dims, MAX_ELEMENTS, MAX_RANK, Shape, Type, resolve_axis};
