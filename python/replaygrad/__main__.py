@@ -1,0 +1,53 @@
+"""The command line: `python -m replaygrad demo` and `python -m replaygrad info`."""
+
+import argparse
+import platform
+
+import numpy as np
+
+from . import DeviceError, __version__, _demo, cpu, gpu
+
+__all__: list[str] = []
+
+
+def _describe_gpu() -> str:
+    try:
+        adapter = gpu.info()
+    except DeviceError as error:
+        return f"none ({error})"
+    return f"{adapter.name} ({adapter.kind}, {adapter.api})"
+
+
+def _print_info() -> None:
+    print(f"replaygrad {__version__}")
+    print(f"Python {platform.python_version()}, NumPy {np.__version__}, {platform.platform()}")
+    print(f"instruction set: {cpu.instruction_set()}")
+    # Flushed, so that these lines are out even if a driver then fails as it loads.
+    print(f"threads: {cpu.get_num_threads()}", flush=True)
+    print(f"GPU: {_describe_gpu()}")
+
+
+def _main() -> None:
+    parser = argparse.ArgumentParser("python -m replaygrad", description="Try an installation.")
+    commands = parser.add_subparsers(dest="command", title="commands")
+    demo = commands.add_parser("demo", help="train a small CNN on generated images")
+    demo.add_argument(
+        "--device", choices=["cpu", "gpu"], default="cpu", help="where to train (default: cpu)"
+    )
+    commands.add_parser("info", help="print the version, instruction set, threads and GPU")
+    options = parser.parse_args()
+    if options.command == "info":
+        _print_info()
+    elif options.command == "demo":
+        try:
+            if options.device == "gpu":
+                gpu.info()
+            _demo.run(options.device)
+        except DeviceError as error:
+            parser.exit(1, f"error: {error}\n")
+    else:
+        parser.exit(2, parser.format_help())
+
+
+if __name__ == "__main__":
+    _main()
