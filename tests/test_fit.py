@@ -1,6 +1,8 @@
 """`fit` against the loop written out."""
 
+import contextlib
 import math
+import os
 import signal
 import sys
 
@@ -268,6 +270,21 @@ def test_progress_shows_only_on_a_terminal(capsys, monkeypatch):
     assert "epoch 2/2: loss 0." in shown
 
 
+def test_progress_shows_on_a_real_terminal_for_a_feed_with_no_length():
+    termios = pytest.importorskip("termios")
+    screen, line = os.openpty()
+    termios.tcsetwinsize(line, (24, 80))
+    shown = b""
+    with open(screen, "rb", 0) as reader, open(line, "w") as terminal:
+        with contextlib.redirect_stderr(terminal):
+            rg.fit(make_step(), iter([(X, Y)]), epochs=1)
+        print("end", file=terminal, flush=True)
+        while b"end" not in shown:
+            shown += reader.read(4096)
+    assert b"step/s" in shown
+    assert b"epoch 1/1: loss 0." in shown
+
+
 def test_plot_draws_every_figure():
     matplotlib = pytest.importorskip("matplotlib")
     matplotlib.use("agg")
@@ -278,9 +295,9 @@ def test_plot_draws_every_figure():
     assert drawn == [{name: history[name] for name in names} for names in panels]
 
 
-def test_plot_without_matplotlib_names_the_extra(monkeypatch):
+def test_plot_without_matplotlib_names_the_mend(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match=r"replaygrad\[plot\]"):
+    with pytest.raises(ImportError, match="pip install matplotlib"):
         rg.fit(make_step(), [(X, Y)], epochs=1).plot()
 
 
@@ -294,6 +311,9 @@ def test_plot_without_matplotlib_names_the_extra(monkeypatch):
         ({"data": (X, Y[1:])}, ValueError, "same number of rows"),
         ({"data": (X[:0], Y[:0])}, ValueError, "no batches"),
         ({"data": X, "batch_size": None}, TypeError, "tuple of arrays"),
+        ({"data": X}, TypeError, "tuple of arrays"),
+        ({"data": ((X, Y), (X, Y))}, ValueError, "in a list, not a tuple"),
+        ({"data": list(zip(X, Y, strict=True))}, ValueError, "samples in a DataLoader"),
         ({"data": [(X, Y)]}, ValueError, "leave out batch_size"),
         ({"data": iter([(X, Y)]), "batch_size": None}, TypeError, "one pass uses up"),
         ({"data": [{"x": X}], "batch_size": None}, TypeError, "is a dict"),

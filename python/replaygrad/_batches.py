@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._device import GPU
+from ._foreign import readable
 from ._ops.sampling import rand
 from ._random import Generator
 from ._shapes import integer
@@ -59,9 +60,17 @@ def _take(array: Any, rows: NDArray[Any]) -> Any:
 
 
 def _source(array: Any) -> Any:
-    if not isinstance(array, Tensor):
+    if isinstance(array, Tensor):
+        return array.detach() if array.device == GPU else array.numpy()
+    if not isinstance(array, list | tuple):
+        return np.asanyarray(readable(array))
+    try:
         return np.asanyarray(array)
-    return array.detach() if array.device == GPU else array.numpy()
+    except ValueError:
+        raise ValueError(
+            f"batches: the items of a {type(array).__name__} differ in shape; give every row the "
+            "same length. Batches that are cut already go to fit in a list, not a tuple"
+        ) from None
 
 
 def batches(
@@ -76,6 +85,7 @@ def batches(
     The last batch is smaller if the size does not divide N, unless `drop_last` drops it. Each pass
     shuffles anew, from `seed` or else from `manual_seed`'s generator. Of a memory-mapped array,
     only the rows of the present batch are read. A tensor on the GPU is cut there, into tensors.
+    The rows of a DataFrame or a Series go by position, whatever its index.
     """
     size = integer("batches", "batch_size", batch_size, 1)
     if not arrays:

@@ -12,6 +12,7 @@ from . import _core
 from ._compile import context
 from ._compile.floats import TracedFloat
 from ._dtypes import widened
+from ._foreign import readable
 
 if TYPE_CHECKING:
     from ._tensor import Tensor, TensorLike
@@ -27,6 +28,7 @@ def plain_array(data: object) -> NDArray[Any]:
     """Returns a contiguous, aligned, native array of one of our dtypes, copying only if it must."""
     if "numpy.ma" in sys.modules and _has_mask(data):
         raise TypeError("a masked array would lose its mask; pass array.filled(value)")
+    data = readable(data)
     try:
         array = np.asarray(data)
     except ValueError as error:

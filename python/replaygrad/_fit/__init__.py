@@ -40,8 +40,9 @@ def fit(
     """Trains with a `TrainStep` for `epochs` passes over `data`, and returns the history.
 
     `data` and `validation` are each a tuple of arrays of shape (N, ...), inputs and then target; a
-    `Dataset`; or an iterable of batches, such as a `DataLoader`. The first two are cut to
-    `batch_size`, and `data` is shuffled from `manual_seed`'s generator unless `shuffle=False`.
+    `Dataset`; or an iterable of batches, such as a `DataLoader`, ours or PyTorch's. The first two
+    are cut to `batch_size`, and `data` is shuffled from `manual_seed`'s generator unless
+    `shuffle=False`. The arrays may be memory-mapped, or be pandas' or PyTorch's.
     If the model is on the GPU, each batch is taken there, with float64 as float32.
 
     `metrics` names functions of (output, target) that give a batch's mean. After each epoch they
@@ -66,9 +67,12 @@ def fit(
             "rg.TrainStep(model, loss_fn, optimizer), or loop over rg.batches for any other step"
         )
     epochs = integer("fit", "epochs", epochs, 0)
-    if batch_size is not None and not (feeds.is_uncut(data) or feeds.is_uncut(validation)):
-        raise ValueError("fit: the data is in batches already; leave out batch_size")
     training = feeds.batches_of("data", data, batch_size, shuffle, drop_last)
+    if batch_size is not None and not (feeds.is_uncut(data) or feeds.is_uncut(validation)):
+        raise ValueError(
+            f"fit: this {type(data).__name__} counts as batches already; leave out batch_size, or "
+            "wrap single samples in a DataLoader"
+        )
     feeds.check_passes("data", training, epochs * (2 if metrics and validation is None else 1))
     held_out = None
     if validation is not None:

@@ -74,6 +74,12 @@ class _Interrupts:
 
 def _rows(batch: Any) -> int:
     """Returns the weight of a batch in a mean, which is the length of its target."""
+    if isinstance(batch, Mapping):
+        raise TypeError(
+            f"fit: a batch is a dict with the keys {list(batch)}, which does not say what the "
+            "target is; have the dataset or its collate_fn give (inputs, target), where the inputs "
+            "may be a dict"
+        )
     if not isinstance(batch, tuple | list) or len(batch) < 2:
         raise TypeError(
             "fit: a batch must be a tuple or a list of the model's inputs and then the target, "

@@ -8,8 +8,10 @@ from .._compile.recording import record
 from .._compile.train_step import TrainStep
 from .._convert import operand
 from .._core import TraceError
+from .._foreign import is_from
 from .._random import Generator, default_generator
-from ..utils.data import DataLoader, Dataset, IterableDataset
+from ..utils.data import DataLoader, Dataset
+from ..utils.data._datasets import is_stream
 from .placement import placed_for
 
 
@@ -18,9 +20,15 @@ def _are_arrays(data: object) -> bool:
     return isinstance(data, tuple) or is_list
 
 
+def _is_dataset(data: object) -> bool:
+    # One of PyTorch's that has `__iter__` gives batches, as any other iterable does.
+    is_indexed = is_from("torch.utils.data", "Dataset", data) and not isinstance(data, Iterable)
+    return is_indexed or isinstance(data, Dataset)
+
+
 def is_uncut(data: object) -> bool:
     """Whether the data is rows, which have yet to be cut into batches."""
-    return _are_arrays(data) or isinstance(data, Dataset)
+    return _are_arrays(data) or _is_dataset(data)
 
 
 def batches_of(
@@ -48,8 +56,8 @@ def batches_of(
     if batch_size is None:
         raise TypeError("fit: to cut arrays or a Dataset into batches, pass batch_size")
     if shuffle is None:
-        shuffle = name == "data" and not isinstance(data, IterableDataset)
-    if isinstance(data, Dataset):
+        shuffle = name == "data" and not is_stream(data)
+    if _is_dataset(data):
         return DataLoader(data, batch_size, shuffle, drop_last=drop_last)
     if len(data) < 2:
         raise ValueError(f"fit: {name} must have the model's inputs and then the target: (x, y)")
@@ -107,7 +115,7 @@ def check_last_batch(step: TrainStep, feed: Iterable[Any]) -> None:
 def _ends_with_one_row(feed: Iterable[Any]) -> bool:
     if isinstance(feed, Batches):
         return (feed._end - 1) % feed._batch_size == 0
-    if not isinstance(feed, DataLoader) or isinstance(feed.dataset, IterableDataset):
+    if not isinstance(feed, DataLoader) or is_stream(feed.dataset):
         return False
     rows = count_of(feed.sampler)
     return bool(

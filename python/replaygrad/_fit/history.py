@@ -27,7 +27,7 @@ class History(dict[str, list[float]]):
         try:
             from matplotlib import pyplot, ticker
         except ImportError:
-            raise ImportError("plot needs Matplotlib: pip install 'replaygrad[plot]'") from None
+            raise ImportError("plot needs Matplotlib: pip install matplotlib") from None
         panels: dict[str, list[str]] = {}
         for name, values in self.items():
             if name != "lr" or len(set(values)) > 1:

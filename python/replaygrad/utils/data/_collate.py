@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ... import _core, _ops
+from ..._foreign import readable
 from ..._tensor import Tensor
 
 
@@ -53,7 +54,10 @@ def _stacked(batch: Sequence[Any]) -> Tensor:
         )
     if isinstance(batch[0], Tensor):
         return _ops.stack(list(batch))
-    return _core.to_tensor(np.asarray(batch) if isinstance(batch[0], int | float) else list(batch))
+    if isinstance(batch[0], int | float):
+        return _core.to_tensor(np.asarray(batch))
+    is_numpy = isinstance(batch[0], np.ndarray | np.generic)
+    return _core.to_tensor(list(batch if is_numpy else map(readable, batch)))
 
 
 def converted(sample: Any) -> Any:

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 
 from ... import _ops
 from ..._convert import operand
+from ..._foreign import is_from
 from ..._random import Generator
 from ..._shapes import integer
 from ..._tensor import Tensor, TensorLike
@@ -35,6 +36,12 @@ class IterableDataset(Dataset[Item]):
 
     def __iter__(self) -> Iterator[Item]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__")
+
+
+def is_stream(dataset: object) -> bool:
+    """Whether it is an `IterableDataset`, ours or PyTorch's."""
+    is_ours = isinstance(dataset, IterableDataset)
+    return is_ours or is_from("torch.utils.data", "IterableDataset", dataset)
 
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):

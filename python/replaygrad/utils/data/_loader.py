@@ -12,7 +12,7 @@ from ..._random import Generator, stream
 from ..._shapes import integer
 from ..._tensor import Tensor
 from ._collate import converted, default_collate
-from ._datasets import Item, IterableDataset, Subset, TensorDataset, size_of
+from ._datasets import Item, Subset, TensorDataset, is_stream, size_of
 from ._samplers import BatchSampler, RandomSampler, SequentialSampler, count_groups, grouped
 
 
@@ -41,14 +41,13 @@ class DataLoader(Generic[Item]):
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
     ) -> None:
-        is_stream = isinstance(dataset, IterableDataset)
         if not hasattr(type(dataset), "__getitem__"):
             raise TypeError(
                 f"DataLoader cannot index a {type(dataset).__name__}; pass a Dataset or a list, or "
                 "subclass IterableDataset"
             )
         orders = bool(shuffle) + (sampler is not None) + (batch_sampler is not None)
-        if is_stream and orders:
+        if is_stream(dataset) and orders:
             raise ValueError("DataLoader: an IterableDataset sets its own order; shuffle inside it")
         if orders > 1:
             raise ValueError("DataLoader takes only one of shuffle, sampler and batch_sampler")
@@ -69,20 +68,20 @@ class DataLoader(Generic[Item]):
         if shuffle:
             sampler = RandomSampler(self.dataset, generator=generator)
         self.sampler: Any = SequentialSampler(self.dataset) if sampler is None else sampler
-        if self.batch_size is not None and not is_stream:
+        if self.batch_size is not None and not is_stream(dataset):
             batch_sampler = BatchSampler(self.sampler, self.batch_size, drop_last)
         self.batch_sampler = batch_sampler
         is_batched = batch_size is not None
         self.collate_fn = collate_fn or (default_collate if is_batched else converted)
 
     def __len__(self) -> int:
-        if isinstance(self.dataset, IterableDataset):
+        if is_stream(self.dataset):
             return count_groups(self.dataset, self.batch_size or 1, self.drop_last)
         return size_of("len", self.sampler if self.batch_sampler is None else self.batch_sampler)
 
     def __iter__(self) -> Iterator[Any]:
         dataset, collate = self.dataset, self.collate_fn
-        if isinstance(dataset, IterableDataset):
+        if is_stream(dataset):
             size = self.batch_size
             return map(collate, dataset if size is None else grouped(dataset, size, self.drop_last))
         if self.batch_sampler is None:
