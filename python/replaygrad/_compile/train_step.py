@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -19,12 +19,49 @@ from ..optim import Optimizer
 from . import context
 from .function import Compiled
 
+Versions: TypeAlias = list[tuple[str, Tensor, int]]
+
 
 def _is_batch(arg: object) -> bool:
     """Whether a list holds numbers, which make one array and not so many separate arguments."""
     if not isinstance(arg, list | range):
         return False
     return is_bare(arg) or isinstance(arg[0], np.generic | str | complex)
+
+
+def prepared(batch: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Returns the arguments of a step, with each list of numbers as an array."""
+    return tuple(plain_array(arg) if _is_batch(arg) else arg for arg in batch)
+
+
+def check_batch(step: str, batch: tuple[Any, ...]) -> None:
+    """Refuses a call that lacks the inputs or the target."""
+    if len(batch) < 2:
+        raise TypeError(f"a {step} takes the model's inputs and then the target: step(x, y)")
+
+
+def checked_loss(loss: object) -> Tensor:
+    """Returns what a loss function gave, which must be a tensor of one number."""
+    if not isinstance(loss, Tensor):
+        raise TypeError(f"the loss function must return a tensor, not {type(loss).__name__}")
+    if loss.numel() != 1:
+        raise ValueError(f"the loss must be one number, not of shape {loss._shape}; take its mean")
+    return loss
+
+
+def buffer_versions(model: Module) -> Versions:
+    """Notes the buffers as they are, to tell later which of them the step wrote."""
+    return [(name, buffer, buffer._version) for name, buffer in model.named_buffers()]
+
+
+def update(
+    model: Module, optimizer: Optimizer, clip_norm: float | None, loss: Tensor, buffers: Versions
+) -> None:
+    """The end of a step, once the gradients are there: check, clip and update."""
+    context.unfollowed(lambda: _check(model, optimizer, loss, buffers))
+    if clip_norm is not None:
+        clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], clip_norm)
+    optimizer.step()
 
 
 @enable_grad()
@@ -36,27 +73,17 @@ def _train(
     /,
     *batch: Any,
 ) -> Tensor:
-    if len(batch) < 2:
-        raise TypeError("a TrainStep takes the model's inputs and then the target: step(x, y)")
+    check_batch("TrainStep", batch)
     optimizer.zero_grad()
-    buffers = [(name, buffer, buffer._version) for name, buffer in model.named_buffers()]
-    loss = _core.call_in_phase("loss", loss_fn, model(*batch[:-1]), batch[-1])
-    if not isinstance(loss, Tensor):
-        raise TypeError(f"the loss function must return a tensor, not {type(loss).__name__}")
-    if loss.numel() != 1:
-        raise ValueError(f"the loss must be one number, not of shape {loss._shape}; take its mean")
+    buffers = buffer_versions(model)
+    loss = checked_loss(_core.call_in_phase("loss", loss_fn, model(*batch[:-1]), batch[-1]))
     loss.backward()
-    context.unfollowed(lambda: _check(model, optimizer, loss, buffers))
-    if clip_norm is not None:
-        clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], clip_norm)
-    optimizer.step()
+    update(model, optimizer, clip_norm, loss, buffers)
     return loss.detach()
 
 
 @in_phase("optimizer")
-def _check(
-    model: Module, optimizer: Optimizer, loss: Tensor, buffers: list[tuple[str, Tensor, int]]
-) -> None:
+def _check(model: Module, optimizer: Optimizer, loss: Tensor, buffers: Versions) -> None:
     """Refuses a loss, gradients or running statistics that are not finite."""
     names: dict[Tensor, str] = {p: name for name, p in model.named_parameters()}
     grads = [(p, p.grad) for group in optimizer.param_groups for p in group["params"]]
@@ -75,37 +102,28 @@ def _check(
         _core.check_finite(written, False)
 
 
-class TrainStep(Compiled):
-    """A compiled step: clear the gradients, forward, loss, backward, and update.
+class StepParts:
+    """What a training step is made of, in one process or in several."""
 
-    `step(x, y)` returns the loss. With more arguments, the last is the target and the others go to
-    the model. `clip_norm` limits the norm of the gradients. A loss, a gradient, a squared gradient
-    norm or a running statistic that is NaN or infinite raises `FloatingPointError` with nothing
-    changed; with `on_nonfinite="skip"` the step returns NaN instead, and is counted in `skipped`.
-    """
-
-    def __init__(
+    def _take_parts(
         self,
+        step: str,
         model: Module,
         loss_fn: Callable[..., Tensor],
         optimizer: Optimizer,
-        *,
-        clip_norm: float | None = None,
-        on_nonfinite: Literal["raise", "skip"] = "raise",
+        clip_norm: float | None,
+        on_nonfinite: str,
     ) -> None:
         module = getattr(model, "_compiled_module", model)
         if not (
             isinstance(module, Module) and callable(loss_fn) and isinstance(optimizer, Optimizer)
         ):
             given = ", ".join(type(part).__name__ for part in (model, loss_fn, optimizer))
-            raise TypeError(
-                f"TrainStep takes a module, a loss function and an optimizer: got {given}"
-            )
+            raise TypeError(f"{step} takes a module, a loss function and an optimizer: got {given}")
         if clip_norm is not None and not clip_norm > 0:
             raise ValueError(f"clip_norm must be positive or None, not {clip_norm}")
         if on_nonfinite not in ("raise", "skip"):
             raise ValueError(f"on_nonfinite must be 'raise' or 'skip', not {on_nonfinite!r}")
-        super().__init__(functools.partial(_train, module, loss_fn, optimizer, clip_norm))
         self._parts = module, loss_fn, optimizer, clip_norm, on_nonfinite
         self.skipped = 0
 
@@ -134,6 +152,36 @@ class TrainStep(Compiled):
         """What a NaN or infinite value does: "raise" or "skip"."""
         return self._parts[4]
 
+    def _on_nonfinite(self, error: FloatingPointError) -> Tensor:
+        if self.on_nonfinite == "raise":
+            raise error
+        self.skipped += 1
+        # On the device of the other losses, so that they can be stacked.
+        first = next(self.model.parameters(), None)
+        return tensor(math.nan, device=None if first is None else first.device)
+
+
+class TrainStep(StepParts, Compiled):
+    """A compiled step: clear the gradients, forward, loss, backward, and update.
+
+    `step(x, y)` returns the loss. With more arguments, the last is the target and the others go to
+    the model. `clip_norm` limits the norm of the gradients. A loss, a gradient, a squared gradient
+    norm or a running statistic that is NaN or infinite raises `FloatingPointError` with nothing
+    changed; with `on_nonfinite="skip"` the step returns NaN instead, and is counted in `skipped`.
+    """
+
+    def __init__(
+        self,
+        model: Module,
+        loss_fn: Callable[..., Tensor],
+        optimizer: Optimizer,
+        *,
+        clip_norm: float | None = None,
+        on_nonfinite: Literal["raise", "skip"] = "raise",
+    ) -> None:
+        self._take_parts("TrainStep", model, loss_fn, optimizer, clip_norm, on_nonfinite)
+        super().__init__(functools.partial(_train, self.model, loss_fn, optimizer, clip_norm))
+
     if TYPE_CHECKING:
 
         def __call__(self, *batch: Any) -> Tensor: ...
@@ -142,12 +190,4 @@ class TrainStep(Compiled):
         return self
 
     def _prepare(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        return tuple(plain_array(arg) if _is_batch(arg) else arg for arg in args)
-
-    def _on_nonfinite(self, error: FloatingPointError) -> Tensor:
-        if self.on_nonfinite == "raise":
-            raise error
-        self.skipped += 1
-        # On the device of the other losses, so that they can be stacked.
-        first = next(self.model.parameters(), None)
-        return tensor(math.nan, device=None if first is None else first.device)
+        return prepared(args)
