@@ -1,0 +1,16 @@
+"""Multi-layer perceptrons with scikit-learn's interface, which train by compiled steps."""
+
+try:
+    from sklearn.utils.validation import validate_data as _  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        "replaygrad.sklearn needs scikit-learn 1.6 or later; run `pip install -U scikit-learn`"
+    ) from error
+
+from ._classifier import MLPClassifier
+from ._regressor import MLPRegressor
+
+__all__ = ["MLPClassifier", "MLPRegressor"]
+
+# Pickles name a class by its module, which must therefore be the public one.
+MLPClassifier.__module__ = MLPRegressor.__module__ = __name__
