@@ -20,7 +20,7 @@ from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set
 from .cpu import get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
-    from . import distributions, utils
+    from . import distributions, onnx, utils
     from ._batches import batches
     from ._checkpoint import load, save
     from ._fit import fit
@@ -38,6 +38,7 @@ _lazy.defer(
         "_reports.gradients": ["gradient_report"],
         "_reports.summary": ["summary"],
         "distributions": ["distributions"],
+        "onnx": ["onnx"],
         "utils": ["utils"],
     },
 )
@@ -81,6 +82,7 @@ __all__ = [
     "manual_seed",
     "nn",
     "no_grad",
+    "onnx",
     "optim",
     "profile",
     "save",

@@ -13,6 +13,11 @@ _Ints = Sequence[int]
 # Stride, padding before and after each dimension, dilation, and groups.
 _Windows = tuple[_Ints, Sequence[_Ints], _Ints, int]
 _Guard = tuple[str, object, object, tuple[object, ...]]
+# A dtype, a shape and a source: an input's position, a constant, or a captured tensor with the
+# positions of the known ones that share its storage.
+_Value = tuple[str, list[int], int | NDArray[Any] | tuple[Tensor, list[int]] | None]
+# An op, its attributes, its inputs and its outputs.
+_Node = tuple[str, list[int], list[int], list[int]]
 
 VERSION: str
 
@@ -167,6 +172,11 @@ def adam_step(
 ) -> None: ...
 def check_finite(named: Sequence[tuple[str, TensorLike]], norm: bool) -> None: ...
 def trace(leaves: Sequence[object], function: Callable[[list[Any]], list[Tensor]]) -> Plan: ...
+def outline(
+    inputs: Sequence[Tensor],
+    function: Callable[[list[Any]], list[Tensor]],
+    known: Sequence[Tensor],
+) -> tuple[list[_Value], list[_Node], list[int], list[int]]: ...
 def is_tracing() -> bool: ...
 def untraced(function: Callable[[], _T]) -> _T: ...
 def add_float_argument() -> Tensor: ...

@@ -10,6 +10,7 @@ mod gpu;
 mod guards;
 mod indexing;
 mod ops;
+mod outline;
 mod profile;
 mod settings;
 mod tensor;
@@ -32,6 +33,7 @@ mod _core {
             Generator, cast, conv_transpose2d, conv2d, convert, cross_entropy, elementwise, full,
             linear, matmul, matmul_batch, max_pool2d, mean, power, reduce, softmax,
         },
+        outline::outline,
         profile::{call_in_phase, start_profile, stop_profile},
         settings::{
             after_fork, before_fork, get_default_dtype, get_num_threads, instruction_set,

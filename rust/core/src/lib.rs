@@ -51,6 +51,8 @@ pub use autodiff::{
 };
 pub use backend::{Backend, cpu, default_backend, gpu};
 pub use capture::{Argument, Slice, add_float_argument, compile};
+#[doc(hidden)]
+pub use capture::{Given, Outline, OutlineNode, outline};
 pub use error::{Error, Result, RuleError};
 pub use graph::recorder::{is_tracing, untraced};
 pub use replay::{Executable, PlanStats, Results, Workspace};

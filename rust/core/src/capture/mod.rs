@@ -7,6 +7,7 @@
 mod argument;
 mod effects;
 mod interface;
+mod outline;
 mod session;
 mod uploads;
 
@@ -14,6 +15,7 @@ use rustc_hash::FxHashSet;
 
 pub use argument::{Argument, Slice};
 pub(crate) use interface::{Effect, Interface, NewGrad, Source};
+pub use outline::{Given, Outline, OutlineNode, outline};
 pub use session::add_float_argument;
 pub(crate) use session::{grad_of, twin_of};
 

@@ -11,7 +11,7 @@ mod memory;
 pub(crate) mod pipeline;
 mod program;
 mod schedule;
-mod simplify;
+pub(crate) mod simplify;
 mod stages;
 
 use std::cell::Cell;

@@ -14,9 +14,14 @@ use crate::tensor::{Array, Device, Scalar, Shape, Type};
 const FOLD_BUDGET: usize = 64 << 20;
 
 pub(super) fn run(graph: &Graph) -> Result<Graph> {
+    within(graph, FOLD_BUDGET)
+}
+
+/// Simplifies, and folds constants of at most `budget` bytes in all.
+pub(crate) fn within(graph: &Graph, budget: usize) -> Result<Graph> {
     let mut rewrite = Rewrite::new(graph);
     let (known, phase, device) = Default::default();
-    let mut pass = Simplifier { known, budget: FOLD_BUDGET, phase, device };
+    let mut pass = Simplifier { known, budget, phase, device };
     for node in &graph.nodes {
         (pass.phase, pass.device) = (node.phase, node.device);
         let inputs = rewrite.get_all(&node.inputs);

@@ -78,6 +78,10 @@ impl Graph {
         self.values.len()
     }
 
+    pub fn value_ids(&self) -> impl Iterator<Item = ValueId> {
+        (0..self.values.len() as u32).map(ValueId)
+    }
+
     pub fn ty(&self, value: ValueId) -> &Type {
         &self.values[value.index()].0
     }

@@ -1,0 +1,137 @@
+"""The ONNX forms of the primitives that combine elements: reductions, products and windows."""
+
+import math
+
+from ._builder import Builder, Form
+from ._graph import Node, Windows
+
+
+def _is_float(node: Node) -> bool:
+    return node.dtype.startswith("float")
+
+
+def _ordered(b: Builder, node: Node, x: str) -> str:
+    """ONNX orders only numbers."""
+    return b.cast(x, "int64") if node.inputs[0].dtype == "bool" else x
+
+
+def _nans(b: Builder, x: str) -> str:
+    """1 for NaN, and else 0. ONNX leaves open how NaN compares, and for us it wins."""
+    return b.cast(b("IsNaN", x), "float32")
+
+
+def _reduce(b: Builder, op: str, x: str, axes: list[int]) -> str:
+    return b(op, x, b.number(axes)) if axes else x
+
+
+def _extreme(op: str) -> Form:
+    def form(b: Builder, node: Node, x: str) -> str:
+        result = _reduce(b, op, _ordered(b, node, x), node.settings)
+        if not _is_float(node):
+            return b.cast(result, node.dtype)
+        has_nan = b.cast(_reduce(b, "ReduceMax", _nans(b, x), node.settings), "bool")
+        return b("Where", has_nan, b.number(math.nan, node.dtype), result)
+
+    return form
+
+
+def _position(op: str) -> Form:
+    def form(b: Builder, node: Node, x: str) -> str:
+        if not node.settings:
+            return b("Expand", b.number(0), b.sizes(node.shape))
+        result = b(op, _ordered(b, node, x), axis=node.settings[0])
+        if not _is_float(node.inputs[0]):
+            return result
+        has_nan = b.cast(_reduce(b, "ReduceMax", _nans(b, x), node.settings), "bool")
+        return b("Where", has_nan, b("ArgMax", _nans(b, x), axis=node.settings[0]), result)
+
+    return form
+
+
+def _argsort(b: Builder, node: Node, x: str) -> str:
+    axis, largest = node.settings
+
+    def order(keys: str) -> str:
+        return b.several(2, "TopK", keys, b.sizes([node.shape[axis]]), axis=axis, largest=largest)[
+            1
+        ]
+
+    if not _is_float(node.inputs[0]):
+        return order(_ordered(b, node, x))
+    # TopK is stable, so a second pass moves the NaNs to their end and keeps the rest in order.
+    first = order(b("Where", b("IsNaN", x), b.number(0, node.inputs[0].dtype), x))
+    second = order(b("GatherElements", _nans(b, x), first, axis=axis))
+    return b("GatherElements", first, second, axis=axis)
+
+
+def _conv(b: Builder, node: Node, x: str, weight: str) -> str:
+    w = Windows.of(node)
+    pads = w.before + w.after
+    return b("Conv", x, weight, strides=w.stride, pads=pads, dilations=w.dilation, group=w.groups)
+
+
+def _conv_transpose(b: Builder, node: Node, x: str, weight: str) -> str:
+    w = Windows.of(node)
+    options = {"strides": w.stride, "dilations": w.dilation, "group": w.groups}
+    if min(w.beyond) >= 0:
+        return b("ConvTranspose", x, weight, pads=w.before + w.beyond, **options)
+    # The result goes on past the last window. Negative padding crops.
+    pads = [0, 0, *(-n for n in w.before), 0, 0, *(-n for n in w.beyond)]
+    return b("Pad", b("ConvTranspose", x, weight, **options), b.number(pads))
+
+
+def _max_pool(b: Builder, node: Node, x: str) -> str:
+    w, source = Windows.of(node), node.inputs[0]
+    (height, width), pads, (top, left) = node.fixed(source.shape[2:]), w.before + w.after, (0, 0)
+    columns = width
+    if any(pad >= taps for pad, taps in zip(pads, w.taps * 2, strict=True)):
+        # ONNX Runtime takes no padding as wide as the window's taps, which dilation can ask for.
+        lowest = b.number(-math.inf, source.dtype)
+        x = b("Pad", x, b.number([0, 0, *w.before, 0, 0, *w.after]), lowest)
+        (top, left), pads = w.before, [0] * 4
+        height, columns = height + top + w.after[0], width + left + w.after[1]
+    options = {"kernel_shape": w.taps, "strides": w.stride, "pads": pads, "dilations": w.dilation}
+    if node.op == "max_pool2d":
+        return b("MaxPool", x, **options)
+    # ONNX counts positions through the whole padded tensor, and we through one bare plane.
+    place = b("Mod", b.several(2, "MaxPool", x, **options)[1], b.number(height * columns))
+    rows = b("Mul", b("Div", place, b.number(columns)), b.number(width))
+    within = b("Add", rows, b("Mod", place, b.number(columns)))
+    return b("Sub", within, b.number(top * width + left))
+
+
+def _cross_entropy(b: Builder, node: Node, logits: str, target: str) -> str:
+    logs, zero = b("LogSoftmax", logits, axis=1), b.number(0, node.dtype)
+    if not node.settings:
+        return b("Neg", _reduce(b, "ReduceSum", b("Mul", logs, target), [1]))
+    labels = b.reshape(target, node.shape)
+    is_ignored = b("Equal", labels, b.number(node.settings[0]))
+    # A negative label must fail, as one that is too large does.
+    labels = b("Where", b("Less", labels, b.number(0)), b.size(node.inputs[0].shape[1]), labels)
+    chosen = b("GatherElements", logs, b("Where", is_ignored, b.number(0), labels), axis=1)
+    return b("Where", is_ignored, zero, b("Neg", chosen))
+
+
+def _count_labels(b: Builder, node: Node, labels: str) -> str:
+    counts = b("Not", b("Equal", labels, b.number(node.settings[0])))
+    return b("ReduceSum", b.cast(counts, node.dtype), keepdims=0)
+
+
+FORMS: dict[str, Form] = {
+    "sum": lambda b, node, x: _reduce(b, "ReduceSum", x, node.settings),
+    "amax": _extreme("ReduceMax"),
+    "amin": _extreme("ReduceMin"),
+    "argmax": _position("ArgMax"),
+    "argmin": _position("ArgMin"),
+    "cumsum": lambda b, node, x: b("CumSum", x, b.size(node.settings[0]), reverse=node.settings[1]),
+    "argsort": _argsort,
+    "softmax": lambda b, node, x: b("Softmax", x, axis=node.settings[0]),
+    "log_softmax": lambda b, node, x: b("LogSoftmax", x, axis=node.settings[0]),
+    "matmul": lambda b, _, x, y: b("MatMul", x, y),
+    "conv2d": _conv,
+    "conv2d_backward_data": _conv_transpose,
+    "max_pool2d": _max_pool,
+    "max_pool2d_positions": _max_pool,
+    "cross_entropy": _cross_entropy,
+    "count_labels": _count_labels,
+}

@@ -1,0 +1,117 @@
+"""The ONNX forms of the elementwise primitives."""
+
+from ._builder import Builder, Form
+from ._graph import Node
+
+
+def _direct(op: str, for_bools: str | None = None) -> Form:
+    return lambda b, node, *x: b(for_bools if for_bools and node.dtype == "bool" else op, *x)
+
+
+def _rounding(op: str) -> Form:
+    return lambda b, node, x: x if node.dtype == "int64" else b(op, x)
+
+
+def _ordering(op: str) -> Form:
+    def form(b: Builder, node: Node, *x: str) -> str:
+        is_bool = node.inputs[0].dtype == "bool"
+        return b(op, *(b.cast(value, "int64") if is_bool else value for value in x))
+
+    return form
+
+
+def _extreme(op: str, comparison: str, for_bools: str) -> Form:
+    def form(b: Builder, node: Node, x: str, y: str) -> str:
+        if node.dtype == "int64":
+            return b("Where", b(comparison, x, y), x, y)
+        return b(for_bools if node.dtype == "bool" else op, x, y)
+
+    return form
+
+
+def _relu(b: Builder, node: Node, x: str) -> str:
+    if node.dtype == "int64":
+        return b("Where", b("Less", x, b.number(0)), b.number(0), x)
+    return b("Relu", x)
+
+
+def _sign(b: Builder, node: Node, x: str) -> str:
+    """Unlike ONNX's, it gives 0 for NaN."""
+    zero = b.number(0, node.dtype)
+    return b("Sub", *(b.cast(b(op, x, zero), node.dtype) for op in ("Greater", "Less")))
+
+
+def _expm1(b: Builder, node: Node, x: str) -> str:
+    """Near 0 it is 2t / (1 - t) for t = tanh(x / 2), in which nothing cancels."""
+    one, half = b.number(1, node.dtype), b.number(0.5, node.dtype)
+    t = b("Tanh", b("Mul", x, half))
+    near = b("Div", b("Add", t, t), b("Sub", one, t))
+    return b("Where", b("Less", b("Abs", x), half), near, b("Sub", b("Exp", x), one))
+
+
+def _log1p(b: Builder, node: Node, x: str) -> str:
+    """Scales the logarithm by the share of x that survives the rounding of 1 + x."""
+    one = b.number(1, node.dtype)
+    total = b("Add", x, one)
+    scale = b("Where", b("Greater", x, one), one, b("Div", x, b("Sub", total, one)))
+    return b("Where", b("Equal", total, one), x, b("Mul", b("Log", total), scale))
+
+
+def _remainder(b: Builder, node: Node, x: str, y: str) -> str:
+    """It has the sign of the divisor, which ONNX offers only for integers."""
+    if node.dtype == "int64":
+        return b("Mod", x, y)
+    rest, zero = b("Mod", x, y, fmod=1), b.number(0, node.dtype)
+    opposed = b("Xor", b("Less", rest, zero), b("Less", y, zero))
+    wraps = b("And", opposed, b("Not", b("Equal", rest, zero)))
+    return b("Where", wraps, b("Add", rest, y), rest)
+
+
+def _floor_divide(b: Builder, node: Node, x: str, y: str) -> str:
+    exact = b("Div", b("Sub", x, _remainder(b, node, x, y)), y)
+    if node.dtype == "int64":
+        return exact
+    is_extreme = b("Or", b("IsNaN", exact), b("IsInf", y))
+    return b("Where", is_extreme, b("Floor", b("Div", x, y)), b("Round", exact))
+
+
+def _gate(b: Builder, node: Node, value: str, gate: str) -> str:
+    zero = b.number(0, node.dtype)
+    return b("Where", b("LessOrEqual", gate, zero), zero, value)
+
+
+def _where(b: Builder, node: Node, condition: str, yes: str, no: str) -> str:
+    if node.dtype == "bool":
+        # ONNX Runtime has no Where for bools.
+        return b("Or", b("And", condition, yes), b("And", b("Not", condition), no))
+    return b("Where", condition, yes, no)
+
+
+_SAME_NAME = "neg", "abs", "exp", "log", "sqrt", "sin", "cos", "tanh", "sigmoid", "erf"
+
+FORMS: dict[str, Form] = {
+    **{name: _direct(name.title()) for name in (*_SAME_NAME, "sub", "div", "pow")},
+    "add": _direct("Add", "Or"),
+    "mul": _direct("Mul", "And"),
+    "bitwise_not": _direct("BitwiseNot", "Not"),
+    "bitwise_and": _direct("BitwiseAnd", "And"),
+    "bitwise_or": _direct("BitwiseOr", "Or"),
+    "bitwise_xor": _direct("BitwiseXor", "Xor"),
+    "floor": _rounding("Floor"),
+    "round": _rounding("Round"),
+    "eq": lambda b, _, x, y: b("Equal", x, y),
+    "ne": lambda b, _, x, y: b("Not", b("Equal", x, y)),
+    "lt": _ordering("Less"),
+    "le": _ordering("LessOrEqual"),
+    "maximum": _extreme("Max", "Greater", "Or"),
+    "minimum": _extreme("Min", "Less", "And"),
+    "cast": lambda b, node, x: b.cast(x, node.dtype),
+    "relu": _relu,
+    "sign": _sign,
+    "expm1": _expm1,
+    "log1p": _log1p,
+    "remainder": _remainder,
+    "floor_divide": _floor_divide,
+    "gate": _gate,
+    "where": _where,
+}

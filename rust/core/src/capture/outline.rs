@@ -1,0 +1,109 @@
+//! A traced function as plain data, from which other formats are written.
+
+use super::Source;
+use super::argument::{Argument, Owner};
+use crate::compiler::simplify;
+use crate::error::{Error, Result};
+use crate::graph::{Graph, ValueId};
+use crate::ops::{ConvShape, Op, Span, Targets, Update, View};
+use crate::tensor::{Array, Layout, Tensor, Type};
+
+/// What is known of a value before the nodes run.
+pub enum Given {
+    /// The argument at this position.
+    Argument(usize),
+    /// The whole storage of a tensor from outside.
+    Captured(Tensor),
+    /// Numbers that broadcast to the value's shape.
+    Constant(Array),
+}
+
+/// An op's name and attributes, and its inputs and outputs as places in [`Outline::values`].
+pub type OutlineNode = (&'static str, Vec<i64>, Vec<usize>, Vec<usize>);
+
+/// The simplified graph of a function, before fusion. Dead nodes are still in it.
+pub struct Outline {
+    /// The type of each value, and its source unless a node computes it.
+    pub values: Vec<(Type, Option<Given>)>,
+    /// In an order in which they can run.
+    pub nodes: Vec<OutlineNode>,
+    /// The value of each result.
+    pub results: Vec<usize>,
+    /// The captured values that the function writes into.
+    pub written: Vec<usize>,
+}
+
+/// Traces `function` as [`compile`](super::compile) does, and describes it instead of compiling it.
+pub fn outline<E: From<Error>>(
+    arguments: &[Argument<'_>],
+    mut function: impl FnMut(&[Tensor]) -> std::result::Result<Vec<Tensor>, E>,
+) -> std::result::Result<Outline, E> {
+    let (graph, interface) = super::trace(arguments, &mut function, &[])?;
+    // A folded constant would hide how it depends on the shapes of the arguments.
+    let graph = simplify::within(&graph, 0)?;
+    let mut values = constants(&graph)?;
+    for (source, input) in interface.sources.iter().zip(&graph.inputs) {
+        if let &Source::Passed(Owner::Argument(index)) = source {
+            values[input.value.index()].1 = Some(Given::Argument(index));
+        }
+    }
+    let mut written = Vec::new();
+    for captured in &interface.captured {
+        let (value, storage) = (graph.inputs[captured.input].value.index(), &captured.storage);
+        let logical = Layout::row_major(&storage.layout.shape);
+        let whole = Tensor::assemble(storage.clone(), Vec::new(), logical);
+        values[value].1 = Some(Given::Captured(whole));
+        written.extend(captured.output.map(|_| value));
+    }
+    let places = |values: &[ValueId]| values.iter().map(|value| value.index()).collect();
+    let nodes = graph.nodes.iter().map(|node| {
+        let name = node.op.primitive().name();
+        (name, attributes(&node.op), places(&node.inputs), places(&node.outputs))
+    });
+    let results = interface.results.iter().map(|result| graph.outputs[result.0].value.index());
+    Ok(Outline { values, nodes: nodes.collect(), results: results.collect(), written })
+}
+
+/// Every value's type, and the numbers of the constants without their repeats.
+fn constants(graph: &Graph) -> Result<Vec<(Type, Option<Given>)>> {
+    let narrow = |array: &Array| {
+        let span = |(len, stride): (usize, usize)| match stride {
+            0 => Span::run(0, len.min(1)),
+            _ => Span::run(0, len),
+        };
+        array.view(&View::Slice(array.layout().axes().map(span).collect())).map(Given::Constant)
+    };
+    let describe =
+        |value| Ok((graph.ty(value).clone(), graph.constant(value).map(narrow).transpose()?));
+    graph.value_ids().map(describe).collect()
+}
+
+/// The settings that an op's name and types do not show.
+fn attributes(op: &Op) -> Vec<i64> {
+    let windows = |shape: &ConvShape| {
+        let axes = shape.axes.iter().flat_map(|it| [it.taps, it.stride, it.padding, it.dilation]);
+        axes.chain([shape.groups]).collect()
+    };
+    let sizes: Vec<usize> = match op {
+        Op::View(View::Permute(axes)) => axes.to_vec(),
+        Op::View(View::Slice(spans)) | Op::Update(Update { region: View::Slice(spans) }) => {
+            spans.iter().flat_map(|span| [span.start, span.step]).collect()
+        }
+        Op::Concat(op) => vec![op.axis],
+        Op::Gather(op) => vec![op.axis],
+        Op::Scatter(op) => vec![op.axis],
+        Op::Softmax(op) => vec![op.axis],
+        Op::Scan(op) => vec![op.axis, op.reverse.into()],
+        Op::Reduce(op) => (0..u32::BITS as usize).filter(|&axis| op.covers(axis)).collect(),
+        Op::Conv(op) => windows(&op.shape),
+        Op::MaxPool(op) => windows(&op.shape),
+        Op::CheckIndex(op) => vec![op.extent, op.wraps.into()],
+        Op::CountLabels(op) => return vec![op.ignore],
+        Op::CrossEntropy(op) => match op.targets {
+            Targets::Labels { ignore } => return vec![ignore],
+            Targets::Probabilities => Vec::new(),
+        },
+        _ => Vec::new(),
+    };
+    sizes.into_iter().map(|size| size as i64).collect()
+}
