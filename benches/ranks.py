@@ -79,7 +79,11 @@ def measure(name: str, batch_size: int, rounds: int, round_seconds: float) -> Ro
     """Checks that the ranks train as one process does, and times both by turns."""
     workload = dataclasses.replace(NAMED[name], batch_size=batch_size, batch_count=4)
     single, parts = (runner_replaygrad.build_step(workload) for _ in range(2))
-    shared = DataParallelStep(parts.model, parts.loss_fn, parts.optimizer)
+    # The loss of a sequence model is wrapped in a lambda, and has no padding.
+    is_wrapped = parts.loss_fn is not getattr(rg.nn.functional, workload.loss)
+    shared = DataParallelStep(
+        parts.model, parts.loss_fn, parts.optimizer, denominator="rows" if is_wrapped else None
+    )
     alone = trainer(single, workload, slice(None))
     together = trainer(shared, workload, slice(COMM.rank, None, COMM.size))
     for tolerance in TOLERANCES[workload.dtype]:
@@ -97,13 +101,15 @@ def measure(name: str, batch_size: int, rounds: int, round_seconds: float) -> Ro
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="one short round of one small case")
+    parser.add_argument("--quick", action="store_true", help="one short round of two small cases")
     options = parser.parse_args()
     if COMM.size < 2:
         parser.error("start it on two ranks or more: mpiexec -n 2 python benches/ranks.py")
     rg.set_num_threads(1)
     cases = [(name, size) for name, sizes in BATCH_SIZES.items() for size in sizes]
-    cases, rounds, seconds = (cases[:1], 1, 0.001) if options.quick else (cases, 5, 0.15)
+    rounds, seconds = 5, 0.15
+    if options.quick:
+        cases, rounds, seconds = [("regression", 32), ("transformer", 2)], 1, 0.001
     rows = [measure(name, size, rounds, seconds) for name, size in cases]
     if COMM.rank:
         return

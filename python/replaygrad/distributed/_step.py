@@ -1,10 +1,12 @@
 """`DataParallelStep`: what the ranks say to each other around the two halves of a step."""
 
+import functools
 import threading
 from collections.abc import Callable, Collection
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _core
 from .._compile.function import Stats
@@ -124,7 +126,7 @@ class DataParallelStep(StepParts):
         """
         message, ranks = self._message, self._ranks
         control = message.control
-        control[:] = 0
+        control.fill(0)
         error: BaseException | None = None
         written: Collection[str] = ()
         try:
@@ -168,7 +170,8 @@ class DataParallelStep(StepParts):
         return loss
 
 
-def _bits(number: int) -> Any:
+@functools.lru_cache(maxsize=8)
+def _bits(number: int) -> NDArray[np.uint8]:
     """Returns the low bits of a hash. The ranks agree on it if each bit adds up to 0 or to all."""
     octets = np.frombuffer(number.to_bytes(8, "little", signed=True), np.uint8)
     return np.unpackbits(octets, count=HASH_BITS)
