@@ -6,7 +6,7 @@ PIP := $(VENV)/bin/python -m pip --disable-pip-version-check --quiet
 SOURCES := Cargo.toml Cargo.lock pyproject.toml $(shell find rust python \
 	-name '*.rs' -o -name '*.wgsl' -o -name '*.toml' -o -name '*.py' -o -name '*.pyi')
 
-.PHONY: demo test bench lint clean
+.PHONY: demo test bench lint wheel release-check clean
 
 # It leaves the GPU out, which halves the build.
 demo: $(VENV)/.installed-cpu
@@ -32,6 +32,14 @@ lint: $(VENV)/.installed
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
+	$(VENV)/bin/python -m mypy.stubtest --concise --allowlist .ci/stubtest-allowlist replaygrad._core
+
+wheel: $(VENV)/.installed
+	rm -f dist/*.tar.gz
+	$(VENV)/bin/maturin sdist --out dist
+
+release-check: wheel
+	.ci/release-check
 
 clean:
 	rm -rf $(VENV) dist target

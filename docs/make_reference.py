@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import replaygrad as rg
+from replaygrad import sklearn
 
 MODULES = {
     "rg": rg,
@@ -19,6 +20,9 @@ MODULES = {
     "rg.distributions": rg.distributions,
     "rg.linalg": rg.linalg,
     "rg.utils.data": rg.utils.data,
+    "rg.onnx": rg.onnx,
+    "replaygrad.distributed": rg.distributed,
+    "replaygrad.sklearn": sklearn,
     "rg.cpu": rg.cpu,
     "rg.gpu": rg.gpu,
     "rg.cuda": rg.cuda,

@@ -159,6 +159,10 @@ def case_elementwise_losses_equal_one_process():
 def case_own_losses_equal_one_process():
     for loss, denominator, target in [
         (lambda out, y: (out - y).abs().mean(), "rows", CHANCES),
+        (lambda out, y: (out - y).abs().mean(), None, CHANCES),
+        (lambda out, y: 2 * F.cross_entropy(out, y) + 1, None, LABELS),
+        (lambda out, y: F.cross_entropy(input=out * 2, target=y), None, PADDED),
+        (lambda out, y: nn.NLLLoss(WEIGHT)(out.log_softmax(1), y), None, LABELS),
         (lambda out, y: (out - y).abs().sum(), "none", CHANCES),
         (masked_error, lambda out, y: (y > 0).sum(), LABELS),
     ]:
@@ -166,13 +170,18 @@ def case_own_losses_equal_one_process():
 
 
 def case_an_unknown_denominator_is_refused():
-    class Doubled(nn.MSELoss):
-        def forward(self, output, target):
-            return 2 * super().forward(output, target)
-
-    for loss in masked_error, Doubled():
-        with pytest.raises(TypeError, match="pass denominator="):
-            make(mlp(), loss)
+    for loss, target in [
+        (masked_error, LABELS),
+        (lambda out, y: (out - y).abs().sum(), CHANCES),
+        (lambda out, y: 2 * F.cross_entropy(out, y), PADDED),
+    ]:
+        step = make(mlp(), loss)
+        before = bits(step)
+        with pytest.raises(ValueError, match="pass denominator="):
+            step(*own(X, target))
+        assert bits(step) == before
+    with pytest.raises(ValueError, match="pass denominator="):
+        make(mlp(), lambda out, y: (out - y).abs().sum())(X[:1], CHANCES[:1])
     with pytest.raises(ValueError, match="'rows', 'none' or a function"):
         make(mlp(), masked_error, denominator="mean")
     with pytest.raises(ValueError, match="leave out denominator"):

@@ -20,7 +20,9 @@ from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set
 from .cpu import get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
-    from . import distributions, onnx, utils
+    from . import distributed as distributed
+    from . import distributions, utils
+    from . import onnx as onnx
     from ._batches import batches
     from ._checkpoint import load, save
     from ._fit import fit
@@ -37,6 +39,7 @@ _lazy.defer(
         "_profile": ["profile"],
         "_reports.gradients": ["gradient_report"],
         "_reports.summary": ["summary"],
+        "distributed": ["distributed"],
         "distributions": ["distributions"],
         "onnx": ["onnx"],
         "utils": ["utils"],
@@ -45,6 +48,7 @@ _lazy.defer(
 
 __version__: str = _core.VERSION
 
+# The packages for other libraries stay out: `onnx` and `sklearn` would hide those very libraries.
 __all__ = [
     "DeviceError",
     "Generator",
@@ -82,7 +86,6 @@ __all__ = [
     "manual_seed",
     "nn",
     "no_grad",
-    "onnx",
     "optim",
     "profile",
     "save",

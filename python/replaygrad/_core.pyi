@@ -1,9 +1,10 @@
 """The native module. A dtype or a device is passed as its code, and axes count from the start."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar, final
 
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 from ._tensor import Tensor, TensorLike
 
@@ -24,6 +25,7 @@ VERSION: str
 class TraceError(RuntimeError): ...
 class DeviceError(RuntimeError): ...
 
+@disjoint_base
 class TensorBase:
     requires_grad: bool
     grad: Tensor | None
@@ -66,6 +68,7 @@ class TensorBase:
     def _expand(self, shape: _Ints) -> Tensor: ...
     def _slice(self, spans: Sequence[tuple[int, int, int]]) -> Tensor: ...
 
+@final
 class Generator:
     def __new__(cls, seed: int) -> Self: ...
     def seed(self, seed: int) -> None: ...
@@ -74,12 +77,14 @@ class Generator:
     def integers(self, shape: _Ints, below: int | None, device: int | None) -> Tensor: ...
     def normal(self, shape: _Ints, dtype: int, device: int | None) -> Tensor: ...
 
+@final
 class Plan:
     def stats(self) -> tuple[dict[str, int], list[int]]: ...
     def flops(self) -> int: ...
     def explain(self) -> str: ...
     def is_equivalent(self, other: Plan) -> bool: ...
 
+@final
 class Entry:
     def __new__(
         cls,
@@ -100,6 +105,7 @@ class Entry:
         self, structure: object, leaves: Sequence[object]
     ) -> tuple[str, int, str | None] | None: ...
 
+@disjoint_base
 class Dispatcher:
     def __new__(cls, *_args: Any, **_kwargs: Any) -> Self: ...
     @property

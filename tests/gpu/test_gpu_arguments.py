@@ -60,7 +60,8 @@ def test_an_interrupt_in_the_second_trace_is_not_lost(after_a_device_error):
     def function(x):
         if x.device.type == "gpu":
             if after_a_device_error:
-                pytest.raises(rg.DeviceError, rg.ones(3).mul, x)
+                with pytest.raises(rg.DeviceError):
+                    rg.ones(3).mul(x)
             raise KeyboardInterrupt
         return weight * x
 

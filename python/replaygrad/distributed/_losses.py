@@ -2,19 +2,23 @@
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .. import _core, nn
-from .._compile.structure import flatten
+from .._compile.structure import flatten, unflatten
 from .._compile.train_step import checked_loss
 from .._convert import operand
+from .._ops import cat
 from .._ops.conversion import converted
 from .._tensor import Tensor, TensorLike
+from ..autograd import no_grad
 from ..nn import functional as F
 from ..nn._modules import loss as loss_modules
 from ..nn.functional import _loss as loss_functions
+from ..nn.functional._loss.calls import watching
 from ..nn.functional._loss.classes import _against_labels, _class_axis
 
 Denominator: TypeAlias = Literal["rows", "none"] | Callable[[Any, Any], TensorLike] | None
@@ -22,6 +26,8 @@ Denominator: TypeAlias = Literal["rows", "none"] | Callable[[Any, Any], TensorLi
 _FUNCTIONS = [getattr(loss_functions, name) for name in loss_functions.__all__]
 _MODULES = [getattr(loss_modules, name) for name in loss_modules.__all__]
 _CLASSIFYING = F.cross_entropy, F.nll_loss, nn.CrossEntropyLoss, nn.NLLLoss
+# How near a mean must come to that of its parts: far above float32's rounding.
+_AGREEMENT = 1e-3
 
 
 class Share(NamedTuple):
@@ -42,20 +48,17 @@ def unwrapped(loss_fn: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     return inner, args + loss_fn.args, keywords | loss_fn.keywords
 
 
-def check_denominator(loss_fn: Any, denominator: Denominator) -> None:
-    """Refuses a loss whose denominator is neither known nor given."""
+def _is_the_librarys(loss_fn: Any) -> bool:
     inner = unwrapped(loss_fn)[0]
     is_plain = type(inner) in _MODULES and not any(map(vars(inner).get, ("_hooks", "forward")))
-    if is_plain or any(inner is function for function in _FUNCTIONS):
-        if denominator is not None:
-            raise ValueError(f"the denominator of {title(loss_fn)} is known; leave out denominator")
-    elif denominator is None:
-        raise TypeError(
-            f"DataParallelStep cannot tell what the loss {title(loss_fn)} divides by, which it "
-            "needs to weigh the ranks; pass denominator='rows' for a mean in which all rows count "
-            "alike, 'none' for a sum, or a function of (output, target) that returns it"
-        )
-    elif not callable(denominator) and denominator not in ("rows", "none"):
+    return is_plain or any(inner is function for function in _FUNCTIONS)
+
+
+def check_denominator(loss_fn: Any, denominator: Denominator) -> None:
+    """Refuses a denominator that means nothing, or is given for a loss whose own is known."""
+    if denominator is not None and _is_the_librarys(loss_fn):
+        raise ValueError(f"the denominator of {title(loss_fn)} is known; leave out denominator")
+    if not callable(denominator) and denominator not in (None, "rows", "none"):
         raise ValueError(f"denominator must be 'rows', 'none' or a function, not {denominator!r}")
 
 
@@ -80,9 +83,15 @@ def rows_of(target: object) -> int:
 def share_of(loss_fn: Any, denominator: Denominator, output: Any, target: Any) -> Share:
     """Returns the share of these rows in the loss of the joined batch."""
     check_denominator(loss_fn, denominator)
+    if _is_the_librarys(loss_fn):
+        inner, args, keywords = unwrapped(loss_fn)
+        return _library_share(inner, (*args, output, target), keywords)
+    loss, calls = watching(lambda: checked_loss(loss_fn(output, target)))
     if denominator is None:
-        return _library_share(loss_fn, output, target)
-    loss = checked_loss(loss_fn(output, target))
+        if calls and calls[-1].result is loss and not loss._version:
+            return _library_share(*calls[-1][:3])
+        _require_mean_over_rows(loss_fn, loss, output, target)
+        denominator = "rows"
     if denominator == "none":
         return Share(loss, None)
     if denominator == "rows":
@@ -95,14 +104,39 @@ def share_of(loss_fn: Any, denominator: Denominator, output: Any, target: Any) -
     return Share(loss * count, count, count != 0)
 
 
-def _library_share(loss_fn: Any, output: Any, target: Any) -> Share:
+@no_grad()
+def _require_mean_over_rows(loss_fn: Any, loss: Tensor, output: Any, target: Any) -> None:
+    """Has each step check the loss against that of two parts of the rows, or of one row twice."""
+    refusal = (
+        f"DataParallelStep cannot tell what the loss {title(loss_fn)} divides by, which it needs "
+        "to weigh the ranks; pass denominator='none' for a sum, 'rows' for a mean in which all "
+        "rows count alike, or a function of (output, target) that returns it"
+    )
+    leaves: list[Any] = []
+    structure, rows = flatten((output, target), leaves), rows_of(target)
+    has_rows = [isinstance(leaf, Tensor) and leaf.ndim > 0 for leaf in leaves]
+    if any(len(leaf) != rows for leaf in itertools.compress(leaves, has_rows)):
+        raise ValueError(refusal)
+
+    def loss_of(choose: Callable[[Tensor], Tensor]) -> Tensor:
+        chosen = (choose(x) if has else x for x, has in zip(leaves, has_rows, strict=True))
+        return checked_loss(loss_fn(*unflatten(structure, chosen)))
+
+    if cut := (rows + 1) // 3:
+        parts = loss_of(lambda x: x[:cut]) * cut, loss_of(lambda x: x[cut:]) * (rows - cut)
+    else:
+        parts = (loss_of(lambda x: cat([x, x])) / 2,) * 2
+    allowed = _AGREEMENT * (parts[0].abs() + parts[1].abs() + rows * _AGREEMENT)
+    agrees = (parts[0] + parts[1] - loss * rows).abs() <= allowed
+    _core.require(agrees | ~loss.isfinite(), refusal)
+
+
+def _library_share(inner: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Share:
     """Asks the loss for its sum, since the mean of a shard may be 0 / 0."""
-    inner, args, keywords = unwrapped(loss_fn)
-    args = (*args, output, target)
     kind: object
     if isinstance(inner, nn.Module):
         inner._report_use()
-        kind, settings = type(inner), vars(inner)
+        kind, settings, given = type(inner), vars(inner), args
 
         def reduced(reduction: str) -> Any:
             twin: Any = SimpleNamespace(**{**settings, "reduction": reduction})
@@ -111,18 +145,18 @@ def _library_share(loss_fn: Any, output: Any, target: Any) -> Share:
     else:
         bound = inspect.signature(inner).bind(*args, **keywords)
         bound.apply_defaults()
-        kind, settings = inner, bound.arguments
+        kind, settings, given = inner, bound.arguments, bound.args
 
         def reduced(reduction: str) -> Any:
             return inner(**{**settings, "reduction": reduction})
 
     reduction, weight = settings["reduction"], settings.get("weight")
     if reduction == "batchmean" and kind in (F.kl_div, nn.KLDivLoss):
-        return Share(reduced("sum"), rows_of(target))
+        return Share(reduced("sum"), rows_of(operand(given[0])))
     if reduction != "mean":
         return Share(checked_loss(reduced(reduction)), None)
     if kind in _CLASSIFYING:
-        total, scores, labels = reduced("sum"), operand(args[0]), operand(args[1])
+        total, scores, labels = reduced("sum"), operand(given[0]), operand(given[1])
         if labels._shape == scores._shape:
             return Share(total, scores.numel() // scores._shape[_class_axis("the loss", scores)])
         weight = None if weight is None else _fixed(weight, total)

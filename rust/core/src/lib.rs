@@ -39,6 +39,7 @@ pub mod internals;
 pub mod ops;
 pub mod profile;
 mod replay;
+mod stats;
 mod sync;
 mod tensor;
 #[cfg(test)]
@@ -55,7 +56,8 @@ pub use capture::{Argument, Slice, add_float_argument, compile};
 pub use capture::{Given, Outline, OutlineNode, outline};
 pub use error::{Error, Result, RuleError};
 pub use graph::recorder::{is_tracing, untraced};
-pub use replay::{Executable, PlanStats, Results, Workspace};
+pub use replay::{Executable, Results, Workspace};
+pub use stats::PlanStats;
 pub use sync::{after_fork, before_fork};
 pub use tensor::{
     Array, DType, Device, Dims, Element, MAX_ELEMENTS, MAX_RANK, PoolStats, Scalar, Shape, Tensor,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use crate::backend::cpu::Operand;
+use crate::backend::Operand;
 use crate::error::{Error, Result, ensure};
 use crate::graph::describe;
 use crate::ops::Op;

@@ -11,9 +11,11 @@ use crate::{Array, DType, Dims, Value};
 #[derive(Clone)]
 pub struct Rng(fastrand::Rng);
 
-/// Runs a property on `count` seeds, and names the one on which it fails.
+/// Runs a property on `count` seeds, and names the one on which it fails. Under an emulator,
+/// `REPLAYGRAD_TEST_SEEDS` gives the most seeds to take.
 pub fn for_seeds(count: u64, property: impl Fn(&mut Rng)) {
-    for seed in 0..count {
+    let most = std::env::var("REPLAYGRAD_TEST_SEEDS").map_or(count, |most| most.parse().unwrap());
+    for seed in 0..count.min(most) {
         let mut rng = Rng(fastrand::Rng::with_seed(seed));
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| property(&mut rng))) {
             eprintln!("the property failed on seed {seed}");

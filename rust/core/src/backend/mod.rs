@@ -6,5 +6,7 @@ pub(crate) mod eager;
 #[cfg_attr(not(feature = "gpu"), allow(unused, clippy::drop_non_drop))]
 pub mod gpu;
 mod interface;
+mod operand;
 
 pub use interface::{Backend, default_backend};
+pub(crate) use operand::Operand;

@@ -4,7 +4,8 @@
 use rustc_hash::FxHashMap;
 
 use super::program::{Home, Located, Program};
-use crate::backend::cpu::{Operand, Request, Target, select};
+use crate::backend::Operand;
+use crate::backend::cpu::{Request, Target, select};
 use crate::error::Result;
 use crate::graph::{Graph, Node, Output, ValueId};
 use crate::ops::Op;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::memory::Arena;
-use crate::backend::cpu::{Address, Kernel, Operand, Target, copy_kernel};
+use crate::backend::Operand;
+use crate::backend::cpu::{Address, Kernel, Target, copy_kernel};
 use crate::ops::Op;
 use crate::profile::{Phase, Work};
 use crate::replay::{Action, Delivery, Instruction, Place, Plan};

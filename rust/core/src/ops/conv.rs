@@ -8,7 +8,7 @@ use smallvec::smallvec;
 use super::{Epilogue, Gradients, Op, Primitive, Saves, Types, expect_floats};
 use crate::autodiff::Backward;
 use crate::error::{Result, bail, ensure};
-use crate::tensor::{MAX_ELEMENTS, Tuple, Type, Value};
+use crate::tensor::{Layout, MAX_ELEMENTS, Tuple, Type, Value};
 
 /// The settings of a convolution, height first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -145,6 +145,12 @@ impl ConvShape {
             Role::Weight => [self.groups * self.outputs, self.inputs, y.taps, x.taps],
             Role::Output => [self.batch, self.groups * self.outputs, y.output, x.output],
         }
+    }
+
+    /// The layout in which every device's kernels like a tensor: channels last.
+    pub fn layout(&self, role: Role) -> Layout {
+        let order = if role == Role::Weight { [2, 3, 1, 0] } else { [0, 2, 3, 1] };
+        Layout::ordered(&self.dims(role), order.into_iter())
     }
 
     /// The multiply-adds of any one direction, padding included.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, RwLockReadGuard, RwLockWriteGuard};
 use smallvec::SmallVec;
 
 use super::Stages;
-use super::plan::{Delivery, Frame, Plan, PlanStats};
+use super::plan::{Delivery, Frame, Plan};
 use crate::autodiff::{Barrier, Edge};
 use crate::backend::cpu::{Address, thread_count};
 use crate::backend::gpu;
@@ -14,6 +14,7 @@ use crate::capture::{Argument, Effect, Interface, NewGrad, Source};
 use crate::compiler;
 use crate::error::{Result, ensure};
 use crate::graph::{Graph, recorder};
+use crate::stats::PlanStats;
 use crate::sync::{ForkBarrier, lock};
 use crate::tensor::{Array, Buffer, Content, History, Storage, Tensor, Tracking};
 

@@ -9,6 +9,5 @@ mod stages;
 pub(crate) use executable::Code;
 pub use executable::{Executable, Results, Workspace};
 pub(crate) use pipeline::{Advance, Locals, Pipeline};
-pub use plan::PlanStats;
 pub(crate) use plan::{Action, ArenaUsage, Delivery, Instruction, Place, Plan};
 pub(crate) use stages::{Body, Stage, Stages};

@@ -9,6 +9,7 @@ use super::{Locals, Pipeline};
 use crate::backend::cpu::{Address, FlushSubnormals, Kernel, thread_count};
 use crate::error::Result;
 use crate::profile::{self, Phase, Work};
+use crate::stats::PlanStats;
 use crate::tensor::{Array, Buffer, DType, Layout};
 
 /// Where an operand is, with offsets in bytes.
@@ -96,37 +97,6 @@ pub(crate) struct Frame {
     pub inputs: Vec<Address>,
     pub outputs: Vec<Address>,
     operands: Vec<Address>,
-}
-
-/// The size of a plan.
-#[derive(Debug, Clone, PartialEq, Eq, Default)]
-#[non_exhaustive]
-pub struct PlanStats {
-    /// The count of instructions of each kind.
-    pub instructions: BTreeMap<&'static str, usize>,
-    /// The temporaries of one replay.
-    pub allocations: usize,
-    /// The distinct places in the arena at which they start, or on the GPU their buffers.
-    pub buffers: usize,
-    /// The bytes that they would take if none shared memory.
-    pub unpooled_bytes: usize,
-    /// The bytes that they take on one thread. Each further one adds those of one slab.
-    pub arena_bytes: usize,
-    /// The bytes of the constants that the plan holds.
-    pub constant_bytes: usize,
-}
-
-impl PlanStats {
-    pub(super) fn add(&mut self, other: Self) {
-        for (kind, count) in other.instructions {
-            *self.instructions.entry(kind).or_default() += count;
-        }
-        self.allocations += other.allocations;
-        self.buffers += other.buffers;
-        self.unpooled_bytes += other.unpooled_bytes;
-        self.arena_bytes += other.arena_bytes;
-        self.constant_bytes += other.constant_bytes;
-    }
 }
 
 impl Plan {

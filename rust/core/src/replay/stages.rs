@@ -4,10 +4,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Delivery, Plan, PlanStats};
+use super::{Delivery, Plan};
 use crate::backend::gpu::{Memory, Mode, Resident, Routine};
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::stats::PlanStats;
 use crate::tensor::{Array, Buffer, Device};
 
 pub(crate) enum Body {

@@ -6,9 +6,9 @@ from .... import _core, _ops
 from ...._convert import operand
 from ...._dtypes import int64
 from ...._ops.conversion import converted
-from ...._phases import in_phase
 from ...._shapes import integer
 from ...._tensor import Tensor, TensorLike
+from .calls import loss_function
 from .terms import (
     REDUCTIONS,
     check_reduction,
@@ -66,7 +66,7 @@ def _against_labels(
     return classes, counts, _ops.where(counts, shares, 0)
 
 
-@in_phase("loss")
+@loss_function
 def nll_loss(
     input: TensorLike,
     target: TensorLike,
@@ -94,7 +94,7 @@ def nll_loss(
     return reduced(op, _ops.where(counts, -picked, 0) * shares, reduction, shares)
 
 
-@in_phase("loss")
+@loss_function
 def cross_entropy(
     input: TensorLike,
     target: TensorLike,
@@ -155,7 +155,7 @@ def _floored_logs(chance: Tensor) -> tuple[Tensor, Tensor]:
     return log_yes.clamp(min=_LEAST_LOG), log_no
 
 
-@in_phase("loss")
+@loss_function
 def binary_cross_entropy(
     input: TensorLike,
     target: TensorLike,
@@ -194,7 +194,7 @@ def binary_cross_entropy(
     return reduced(op, weighed(op, terms, weight), reduction)
 
 
-@in_phase("loss")
+@loss_function
 def binary_cross_entropy_with_logits(
     input: TensorLike,
     target: TensorLike,
@@ -221,7 +221,7 @@ def binary_cross_entropy_with_logits(
     return reduced(op, weighed(op, terms, weight), reduction)
 
 
-@in_phase("loss")
+@loss_function
 def kl_div(
     input: TensorLike,
     target: TensorLike,

@@ -4,8 +4,8 @@ import math
 
 from .... import _core, _ops
 from ...._ops.conversion import converted
-from ...._phases import in_phase
 from ...._tensor import Tensor, TensorLike
+from .calls import loss_function
 from .terms import check_reduction, paired, reduced, spread, weighed
 
 
@@ -16,7 +16,7 @@ def _weighted_mean(op: str, terms: Tensor, weight: TensorLike | None, reduction:
     return reduced(op, terms * shares, reduction, shares)
 
 
-@in_phase("loss")
+@loss_function
 def mse_loss(
     input: TensorLike,
     target: TensorLike,
@@ -34,7 +34,7 @@ def mse_loss(
     return _weighted_mean("mse_loss", (prediction - target).square(), weight, reduction)
 
 
-@in_phase("loss")
+@loss_function
 def l1_loss(
     input: TensorLike,
     target: TensorLike,
@@ -57,7 +57,7 @@ def _huber(error: Tensor, delta: float) -> Tensor:
     return slope * (error - slope / 2)
 
 
-@in_phase("loss")
+@loss_function
 def huber_loss(
     input: TensorLike,
     target: TensorLike,
@@ -77,7 +77,7 @@ def huber_loss(
     return reduced("huber_loss", terms, reduction)
 
 
-@in_phase("loss")
+@loss_function
 def smooth_l1_loss(
     input: TensorLike,
     target: TensorLike,
@@ -95,7 +95,7 @@ def smooth_l1_loss(
     return reduced("smooth_l1_loss", _huber(error, beta) / beta if beta else error.abs(), reduction)
 
 
-@in_phase("loss")
+@loss_function
 def gaussian_nll_loss(
     input: TensorLike,
     target: TensorLike,
@@ -123,7 +123,7 @@ def gaussian_nll_loss(
     return reduced(op, terms + math.log(math.tau) / 2 if full else terms, reduction)
 
 
-@in_phase("loss")
+@loss_function
 def poisson_nll_loss(
     input: TensorLike,
     target: TensorLike,

@@ -7,9 +7,10 @@ use super::{
     Target, adam, check, conv, copy, elementwise, index, loss, matmul, pool, random, reduce, scan,
     softmax,
 };
+use crate::backend::Operand;
 use crate::error::Result;
 use crate::ops::{Fused, Op};
-use crate::tensor::{DType, Layout, Type};
+use crate::tensor::{Layout, Type};
 
 /// Where an operand's first element is.
 #[derive(Clone, Copy)]
@@ -68,25 +69,6 @@ pub(crate) trait Kernel: Send + Sync {
     /// How it works, for a plan's listing.
     fn method(&self) -> String {
         String::new()
-    }
-}
-
-/// An input or output of a kernel. The offset of its layout is 0.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Operand {
-    pub dtype: DType,
-    pub layout: Layout,
-}
-
-impl Operand {
-    pub fn ty(&self) -> Type {
-        Type { dtype: self.dtype, shape: self.layout.shape.clone() }
-    }
-
-    /// The bytes of its distinct elements.
-    pub fn bytes(&self) -> usize {
-        let extents = self.layout.axes().map(|(n, stride)| if stride == 0 { n.min(1) } else { n });
-        extents.product::<usize>() * self.dtype.size()
     }
 }
 

@@ -29,8 +29,9 @@ pub(crate) mod threads;
 mod tile;
 mod views;
 
+use super::Operand;
 pub(crate) use batch::run_products;
-pub(crate) use kernel::{Address, Kernel, Operand, Request, copy_kernel, select};
+pub(crate) use kernel::{Address, Kernel, Request, copy_kernel, select};
 pub use peak::measure_peak;
 pub(crate) use subnormals::FlushSubnormals;
 pub use target::{Isa, Path, Target};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::shader::{Pass, Shader};
 use super::{Gpu, kernels};
-use crate::backend::cpu;
+use crate::backend;
 use crate::error::Result;
 use crate::ops::{Op, View};
 use crate::profile::{Phase, Work};
@@ -204,7 +204,7 @@ impl Program {
     ) -> Result<()> {
         let [inputs, outputs] = operands.map(|operands| {
             let plain =
-                |it: &Operand| cpu::Operand { dtype: it.dtype, layout: it.layout.rebased() };
+                |it: &Operand| backend::Operand { dtype: it.dtype, layout: it.layout.rebased() };
             operands.iter().map(plain).collect::<Vec<_>>()
         });
         let (work, first) = (Arc::new(Work::of(op, &inputs, &outputs)), self.passes.len());

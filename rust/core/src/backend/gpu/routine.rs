@@ -13,7 +13,7 @@ use super::program::{Home, NUMBERS, Operand, Program, STATUS};
 use super::{Resident, settings, transfer};
 use crate::error::Result;
 use crate::profile::{self, Phase};
-use crate::replay::PlanStats;
+use crate::stats::PlanStats;
 use crate::sync::lock;
 use crate::tensor::{Array, Buffer};
 

@@ -12,15 +12,8 @@ use super::tile::Tiles;
 use super::{Kernel, Path, Request, Target, finish};
 use crate::error::Result;
 use crate::ops::{Conv, ConvShape, Role};
-use crate::tensor::Layout;
 
 impl ConvShape {
-    /// The layout in which the kernels like a tensor.
-    pub(crate) fn layout(&self, role: Role) -> Layout {
-        let order = if role == Role::Weight { [2, 3, 1, 0] } else { [0, 2, 3, 1] };
-        Layout::ordered(&self.dims(role), order.into_iter())
-    }
-
     fn is_depthwise(&self) -> bool {
         self.groups > 1 && self.inputs == 1 && self.outputs == 1
     }
