@@ -12,7 +12,9 @@ from ._reports.table import table
 from ._shapes import integer
 
 _PHASES = ("forward", "loss", "backward", "optimizer")
+# The characters of an instruction's label, and those of its name that long types cannot take.
 _LONGEST_NAME = 72
+_SHORTEST_NAME = 24
 
 
 class Timing(NamedTuple):
@@ -55,7 +57,7 @@ def _sum(timings: Iterable[Timing]) -> Timing:
 def _label(instruction: Instruction) -> str:
     factors = instruction.kind == "matmul" or not instruction.outputs
     types = " ".join(instruction.inputs[:2] if factors else instruction.outputs[:1])
-    room = max(_LONGEST_NAME - len(types), 24)
+    room = max(_LONGEST_NAME - len(types), _SHORTEST_NAME)
     name = instruction.name
     return f"{name if len(name) <= room else name[: room - 3] + '...'} {types}"
 

@@ -17,6 +17,7 @@ from .._tensor import Tensor
 from ..nn import Parameter
 from .container import DTYPE_CODES, METADATA, Arrays, Unreadable, damaged
 
+# Far below Python's recursion limit, so that a cycle gets an error of ours.
 _MAX_DEPTH = 64
 # Every reader of JSON keeps integers up to this size exact.
 _MAX_PLAIN_INT = 1 << 53

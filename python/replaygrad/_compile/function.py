@@ -19,6 +19,7 @@ from .context import Watched
 from .recording import record
 from .structure import Structure, flatten
 
+# What one function keeps, so that ever new shapes or arguments cannot use up the memory.
 MAX_PLANS = 128
 MAX_CONSTANT_BYTES = 256 << 20
 # A function warns once it has been traced this often, if at least one call in ten was a trace.

@@ -10,6 +10,7 @@ from ..optim.lr_scheduler import ReduceLROnPlateau
 from . import feeds
 from .epoch import Evaluator, Metric, in_mode, train_epoch
 from .history import History
+from .last_batch import check_last_batch
 from .progress import Progress
 from .run import Run, Stopping
 
@@ -95,7 +96,7 @@ def fit(
 
     display = Progress(progress, epochs)
     with in_mode(step, training=True):
-        feeds.check_last_batch(step, training)
+        check_last_batch(step, training)
         while run.history.epochs < epochs and not run.history.stopped_early:
             epoch = run.history.epochs + 1
             figures = {"lr": float(step.optimizer.param_groups[0].get("lr", "nan"))}

@@ -12,6 +12,7 @@ import numpy as np
 from .._compile.function import Compiled
 from .._compile.train_step import TrainStep
 from .._convert import operand
+from .._modes import modes_kept
 from .._tensor import Tensor
 from ..autograd import no_grad
 from ..nn import Module
@@ -22,25 +23,12 @@ Metric: TypeAlias = Callable[[Any, Any], SupportsFloat]
 
 
 @contextlib.contextmanager
-def _modes_kept(model: Module) -> Iterator[None]:
-    modes = [(module, module.training) for module in model.modules()]
-    try:
-        yield
-    finally:
-        if any(module.training != mode for module, mode in modes):
-            # A model may override `train`, and must hear of the change.
-            model.train(modes[0][1])
-            for module, mode in modes:
-                module.training = mode
-
-
-@contextlib.contextmanager
 def in_mode(step: TrainStep, training: bool) -> Iterator[None]:
     """Puts the model and the loss in a mode for a while. If one is in training mode already, any
     layer of it that was put in eval mode, such as a frozen batch norm, stays so."""
     with contextlib.ExitStack() as stack:
         for module in modules_of(step):
-            stack.enter_context(_modes_kept(module))
+            stack.enter_context(modes_kept(module))
             if not training:
                 module.eval()
             elif not module.training:

@@ -11,7 +11,8 @@ import numpy as np
 from .._device import GPU
 from .._tensor import Tensor
 from ..nn import Module
-from .table import module_of, table
+from .subject import module_of
+from .table import table
 
 
 class LayerGradient(NamedTuple):

@@ -13,7 +13,8 @@ from .._random import get_rng_state, set_rng_state
 from .._tensor import Tensor
 from ..autograd import no_grad
 from ..nn import Module
-from .table import module_of, table
+from .subject import module_of
+from .table import table
 
 
 class Layer(NamedTuple):

@@ -1,16 +1,6 @@
-"""What the reports share: the model that they are given, and their layout as text."""
+"""The layout of a report as text."""
 
 from collections.abc import Sequence
-
-from ..nn import Module
-
-
-def module_of(op: str, model: object) -> Module:
-    """Returns a module as it is, and that of a compiled one."""
-    module = getattr(model, "_compiled_module", model)
-    if not isinstance(module, Module):
-        raise TypeError(f"{op} takes an nn.Module, not {type(model).__name__}")
-    return module
 
 
 def table(heads: Sequence[str], alignments: str, rows: Sequence[Sequence[str]], foot: str) -> str:

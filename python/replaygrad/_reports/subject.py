@@ -1,0 +1,11 @@
+"""The model that a report is about."""
+
+from ..nn import Module
+
+
+def module_of(op: str, model: object) -> Module:
+    """Returns a module as it is, and that of a compiled one."""
+    module = getattr(model, "_compiled_module", model)
+    if not isinstance(module, Module):
+        raise TypeError(f"{op} takes an nn.Module, not {type(model).__name__}")
+    return module
