@@ -21,15 +21,10 @@ from replaygrad.nn import functional as F
 X = np.random.default_rng(0).standard_normal((256, 64)).astype(np.float32)
 Y = np.arange(256) % 4
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-
-
-@pytest.fixture(autouse=True)
-def two_threads():
-    before = rg.get_num_threads()
-    rg.set_num_threads(2)
-    yield
-    rg.set_num_threads(before)
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning"),
+    pytest.mark.usefixtures("two_threads"),
+]
 
 
 def make_step(dropout=0.0, loss_fn=F.cross_entropy):

@@ -71,13 +71,7 @@ MODELS = {
     "curvature": (Curvature, (3,), 1500),
     "recurrent": (Recurrent, (30, 5), 512),
 }
-
-
-@pytest.fixture(autouse=True)
-def _restored_threads():
-    threads = rg.get_num_threads()
-    yield
-    rg.set_num_threads(threads)
+pytestmark = pytest.mark.usefixtures("restored_threads")
 
 
 def gradients_of(model):

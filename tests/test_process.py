@@ -15,14 +15,7 @@ from replaygrad.nn import functional as F
 
 X = np.random.default_rng(0).standard_normal((32, 3, 12, 12)).astype(np.float32)
 Y = np.arange(32) % 4
-
-
-@pytest.fixture(autouse=True)
-def several_threads():
-    before = rg.get_num_threads()
-    rg.set_num_threads(2)
-    yield
-    rg.set_num_threads(before)
+pytestmark = pytest.mark.usefixtures("two_threads")
 
 
 def make_step():
