@@ -160,7 +160,9 @@ def case_own_losses_equal_one_process():
     for loss, denominator, target in [
         (lambda out, y: (out - y).abs().mean(), "rows", CHANCES),
         (lambda out, y: (out - y).abs().mean(), None, CHANCES),
-        (lambda out, y: 2 * F.cross_entropy(out, y) + 1, None, LABELS),
+        (lambda out, y: 2 * F.cross_entropy(out, y) + 1, "rows", LABELS),
+        (lambda out, y: (out - y).square().sum(1).mean(), None, CHANCES),
+        (lambda out, y: (F.cross_entropy(out, y), F.mse_loss(out, out))[0], None, PADDED),
         (lambda out, y: F.cross_entropy(input=out * 2, target=y), None, PADDED),
         (lambda out, y: nn.NLLLoss(WEIGHT)(out.log_softmax(1), y), None, LABELS),
         (lambda out, y: (out - y).abs().sum(), "none", CHANCES),
@@ -174,14 +176,15 @@ def case_an_unknown_denominator_is_refused():
         (masked_error, LABELS),
         (lambda out, y: (out - y).abs().sum(), CHANCES),
         (lambda out, y: 2 * F.cross_entropy(out, y), PADDED),
+        (lambda out, y: F.cross_entropy(out, y).mean(), PADDED),
+        (lambda out, y: F.cross_entropy(out, y).mul_(2), PADDED),
+        (lambda out, y: (out - y).sum(0).mean(), CHANCES),
     ]:
         step = make(mlp(), loss)
         before = bits(step)
         with pytest.raises(ValueError, match="pass denominator="):
             step(*own(X, target))
         assert bits(step) == before
-    with pytest.raises(ValueError, match="pass denominator="):
-        make(mlp(), lambda out, y: (out - y).abs().sum())(X[:1], CHANCES[:1])
     with pytest.raises(ValueError, match="'rows', 'none' or a function"):
         make(mlp(), masked_error, denominator="mean")
     with pytest.raises(ValueError, match="leave out denominator"):

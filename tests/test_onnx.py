@@ -323,3 +323,11 @@ except ImportError as error:
     print(error)
 """
     assert b"pip install onnx" in subprocess.check_output([sys.executable, "-c", script, path])
+
+
+def test_batch_inputs_of_different_lengths_fail_in_the_runtime(path):
+    rg.onnx.export(lambda x, w: x + w.mean(), (floats(4, 3), floats(4)), path)
+    session = session_of(path)
+    assert_agrees(session, lambda x, w: x + w.mean(), floats(6, 3), floats(6))
+    with pytest.raises(Exception, match="out of data bounds"):
+        run(session, floats(6, 3), floats(4))

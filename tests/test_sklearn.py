@@ -186,3 +186,9 @@ def test_without_scikit_learn_the_import_names_the_mend():
     code = "import sys; sys.modules['sklearn'] = None; import replaygrad.sklearn"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install -U scikit-learn" in run.stderr
+
+
+def test_class_weights_go_by_labels_that_look_like_numbers():
+    y = np.arange(len(X)) % 3
+    by_text = MLPClassifier(class_weight={"0": 3}, **SMALL).fit(X, y.astype(str))
+    assert by_text.loss_curve_ == MLPClassifier(class_weight={0: 3}, **SMALL).fit(X, y).loss_curve_

@@ -10,7 +10,7 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-def in_phase(phase: Literal["optimizer"]) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+def in_phase(phase: Literal["loss", "optimizer"]) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     """Returns a decorator."""
 
     def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:

@@ -44,7 +44,7 @@ def save(obj: object, path: Path | IO[bytes]) -> None:
     name = None if hasattr(path, "write") else _checked_path("save", path, "save(obj, path)")
     pieces = container.pack(*structure.take_apart(obj))
     if name is not None:
-        atomic.write(name, pieces)
+        atomic.write("save", name, pieces)
     elif not isinstance(path, str | os.PathLike):
         for piece in pieces:
             _write_whole(path, memoryview(piece))

@@ -7,8 +7,8 @@ import stat
 from collections.abc import Iterable
 
 
-def write(path: str, pieces: Iterable[bytes | memoryview]) -> None:
-    """Writes the pieces to the file that `path` leads to. An error names `path`."""
+def write(op: str, path: str, pieces: Iterable[bytes | memoryview]) -> None:
+    """Writes the pieces to the file that `path` leads to. An error names `op` and `path`."""
     try:
         mode = os.stat(path).st_mode if os.path.exists(path) else None
         if mode is not None and not stat.S_ISREG(mode):
@@ -24,7 +24,7 @@ def write(path: str, pieces: Iterable[bytes | memoryview]) -> None:
         else:
             _replace(os.path.realpath(path), pieces, None if mode is None else stat.S_IMODE(mode))
     except OSError as error:
-        raise OSError(error.errno, f"save: {error.strerror or error}", path) from None
+        raise OSError(error.errno, f"{op}: {error.strerror or error}", path) from None
 
 
 def _replace(target: str, pieces: Iterable[bytes | memoryview], mode: int | None) -> None:

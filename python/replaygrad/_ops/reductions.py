@@ -9,6 +9,7 @@ from .. import _core
 from .._convert import operand
 from .._dtypes import DTypeLike
 from .._shapes import Dims, axes, axis, integer
+from .._watching import noted
 from .conversion import as_bool, floating, in_dtype
 from .elementwise import where
 
@@ -32,7 +33,7 @@ def mean(
 ) -> Tensor:
     """Returns the mean over `dim`, or over all dimensions."""
     tensor = in_dtype(input, dtype)
-    return _core.mean(tensor, axes("mean", dim, tensor.ndim), keepdim)
+    return noted(mean, (tensor,), {}, _core.mean(tensor, axes("mean", dim, tensor.ndim), keepdim))
 
 
 def amax(input: TensorLike, dim: Dims = (), keepdim: bool = False) -> Tensor:

@@ -2,32 +2,29 @@
 
 import functools
 import inspect
-import itertools
+import math
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .. import _core, nn
-from .._compile.structure import flatten, unflatten
+from .._compile.structure import flatten
 from .._compile.train_step import checked_loss
 from .._convert import operand
-from .._ops import cat
 from .._ops.conversion import converted
+from .._ops.reductions import mean
 from .._tensor import Tensor, TensorLike
-from ..autograd import no_grad
+from .._watching import Call, watching
 from ..nn import functional as F
 from ..nn._modules import loss as loss_modules
 from ..nn.functional import _loss as loss_functions
-from ..nn.functional._loss.calls import watching
-from ..nn.functional._loss.classes import _against_labels, _class_axis
+from ..nn.functional._loss.classes import against_labels, class_axis_of
 
 Denominator: TypeAlias = Literal["rows", "none"] | Callable[[Any, Any], TensorLike] | None
 
 _FUNCTIONS = [getattr(loss_functions, name) for name in loss_functions.__all__]
 _MODULES = [getattr(loss_modules, name) for name in loss_modules.__all__]
 _CLASSIFYING = F.cross_entropy, F.nll_loss, nn.CrossEntropyLoss, nn.NLLLoss
-# How near a mean must come to that of its parts: far above float32's rounding.
-_AGREEMENT = 1e-3
 
 
 class Share(NamedTuple):
@@ -86,12 +83,9 @@ def share_of(loss_fn: Any, denominator: Denominator, output: Any, target: Any) -
     if _is_the_librarys(loss_fn):
         inner, args, keywords = unwrapped(loss_fn)
         return _library_share(inner, (*args, output, target), keywords)
-    loss, calls = watching(lambda: checked_loss(loss_fn(output, target)))
+    loss, source = watching(lambda: checked_loss(loss_fn(output, target)))
     if denominator is None:
-        if calls and calls[-1].result is loss and not loss._version:
-            return _library_share(*calls[-1][:3])
-        _require_mean_over_rows(loss_fn, loss, output, target)
-        denominator = "rows"
+        return _inferred_share(loss_fn, loss, source, target)
     if denominator == "none":
         return Share(loss, None)
     if denominator == "rows":
@@ -104,31 +98,20 @@ def share_of(loss_fn: Any, denominator: Denominator, output: Any, target: Any) -
     return Share(loss * count, count, count != 0)
 
 
-@no_grad()
-def _require_mean_over_rows(loss_fn: Any, loss: Tensor, output: Any, target: Any) -> None:
-    """Has each step check the loss against that of two parts of the rows, or of one row twice."""
-    refusal = (
+def _inferred_share(loss_fn: Any, loss: Tensor, source: Call | None, target: Any) -> Share:
+    """The share of a user's loss that is what a library loss gave, or a mean of the rows' terms."""
+    if source is not None and not loss._version:
+        if source.function is not mean:
+            return _library_share(source.function, source.args, source.keywords)
+        terms, shape = source.args[0], first_shape(target)
+        if terms.ndim and shape and (len(terms) == shape[0] or terms.numel() == math.prod(shape)):
+            # This grows with the batch on whichever axis that lies.
+            return Share(loss * math.prod(shape), math.prod(shape))
+    raise ValueError(
         f"DataParallelStep cannot tell what the loss {title(loss_fn)} divides by, which it needs "
-        "to weigh the ranks; pass denominator='none' for a sum, 'rows' for a mean in which all "
-        "rows count alike, or a function of (output, target) that returns it"
+        "to weigh the ranks; pass denominator='rows' for a mean in which all rows count alike, "
+        "'none' for a sum, or a function of (output, target) that returns it"
     )
-    leaves: list[Any] = []
-    structure, rows = flatten((output, target), leaves), rows_of(target)
-    has_rows = [isinstance(leaf, Tensor) and leaf.ndim > 0 for leaf in leaves]
-    if any(len(leaf) != rows for leaf in itertools.compress(leaves, has_rows)):
-        raise ValueError(refusal)
-
-    def loss_of(choose: Callable[[Tensor], Tensor]) -> Tensor:
-        chosen = (choose(x) if has else x for x, has in zip(leaves, has_rows, strict=True))
-        return checked_loss(loss_fn(*unflatten(structure, chosen)))
-
-    if cut := (rows + 1) // 3:
-        parts = loss_of(lambda x: x[:cut]) * cut, loss_of(lambda x: x[cut:]) * (rows - cut)
-    else:
-        parts = (loss_of(lambda x: cat([x, x])) / 2,) * 2
-    allowed = _AGREEMENT * (parts[0].abs() + parts[1].abs() + rows * _AGREEMENT)
-    agrees = (parts[0] + parts[1] - loss * rows).abs() <= allowed
-    _core.require(agrees | ~loss.isfinite(), refusal)
 
 
 def _library_share(inner: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Share:
@@ -158,9 +141,9 @@ def _library_share(inner: Any, args: tuple[Any, ...], keywords: dict[str, Any]) 
     if kind in _CLASSIFYING:
         total, scores, labels = reduced("sum"), operand(given[0]), operand(given[1])
         if labels._shape == scores._shape:
-            return Share(total, scores.numel() // scores._shape[_class_axis("the loss", scores)])
+            return Share(total, scores.numel() // scores._shape[class_axis_of("the loss", scores)])
         weight = None if weight is None else _fixed(weight, total)
-        shares = _against_labels(title(inner), scores, labels, weight, settings["ignore_index"])[2]
+        shares = against_labels(title(inner), scores, labels, weight, settings["ignore_index"])[2]
         return Share(total, shares.sum())
     terms = reduced("none")
     if weight is not None and kind in (F.mse_loss, F.l1_loss):

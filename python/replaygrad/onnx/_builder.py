@@ -12,13 +12,15 @@ from ._graph import Array, Extent, Node, terms
 class Builder:
     """Each method returns the name of a value, and makes it only if the graph lacks it."""
 
-    def __init__(self, taken: Sequence[str], batch_axis: tuple[str, int], narrows: bool) -> None:
+    def __init__(
+        self, taken: Sequence[str], batch_axes: list[tuple[str, int]], narrows: bool
+    ) -> None:
         self.nodes: list[Any] = []
         self.constants: dict[str, Array] = {}
         # The name of each node of the exported graph that has been written.
         self.names: dict[Node, str] = {}
         self._taken = set(taken)
-        self._batch_axis = batch_axis
+        self._batch_axes = batch_axes
         self._narrows = narrows
         self._known: dict[object, Any] = {}
 
@@ -69,8 +71,10 @@ class Builder:
         slopes, offsets = ([terms(extent)[i] for extent in extents] for i in range(2))
         if not any(slopes):
             return self.number(offsets)
-        source, axis = self._batch_axis
-        batch = self("Shape", source, start=axis, end=axis + 1)
+        batch, *others = (self("Shape", x, start=at, end=at + 1) for x, at in self._batch_axes)
+        for other in others:
+            # Runtimes do not compare sizes of one name. If they differ, this is out of range.
+            batch = self("Gather", batch, self("Abs", self("Sub", other, batch)))
         return self("Add", self("Mul", batch, self.number(slopes)), self.number(offsets))
 
     def size(self, extent: Extent) -> str:

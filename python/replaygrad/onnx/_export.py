@@ -2,11 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._checkpoint import atomic
 from .._dtypes import DTypeLike, float32, resolve_dtype
+from .._modes import modes_kept
 from ..autograd import no_grad
 from ..nn import Module
 from . import _names
@@ -52,7 +53,10 @@ def export(
         raise ValueError(f"onnx.export: dtype must be float32 or None, not {dtype}")
     call = Call(model, args if isinstance(args, tuple) else (args,))
     inputs = _names.completed("input", input_names, len(call.examples))
-    with _evaluating(model), no_grad():
+    with contextlib.ExitStack() as stack, no_grad():
+        if isinstance(model, Module):
+            stack.enter_context(modes_kept(model))
+            model.eval()
         graph = fixed_graph(call)
         outputs = _names.completed("output", output_names, len(graph.outputs))
         _names.check_distinct([*inputs, *outputs])
@@ -60,25 +64,4 @@ def export(
         if axes:
             graph = free_graph(call, axes)
     contents = serialize(graph, inputs, outputs, batch, narrows=dtype is not None)
-    try:
-        atomic.write(os.fspath(path), [contents])
-    except OSError as error:
-        reason = str(error.strerror).removeprefix("save: ")
-        raise OSError(error.errno, f"onnx.export: {reason}", error.filename) from None
-
-
-@contextlib.contextmanager
-def _evaluating(model: object) -> Iterator[None]:
-    """Puts a module in eval mode, and afterwards each of its parts back in the mode that it had."""
-    if not isinstance(model, Module):
-        yield
-        return
-    modes = [(module, module.training) for module in model.modules()]
-    try:
-        model.eval()
-        yield
-    finally:
-        # A module may do more in its `train` than set the flags.
-        model.train(modes[0][1])
-        for module, training in modes:
-            module.training = training
+    atomic.write("onnx.export", os.fspath(path), [contents])

@@ -21,12 +21,12 @@ def serialize(
     graph: Graph, inputs: list[str], outputs: list[str], batch: str, narrows: bool
 ) -> bytes:
     """`batch` names the free size. If it `narrows`, float64 becomes float32."""
-    free = (
+    free = [
         (name, node.shape.index(Affine(1)))
         for name, node in zip(inputs, graph.inputs, strict=True)
         if Affine(1) in node.shape
-    )
-    builder = Builder([*inputs, *outputs], next(free, ("", 0)), narrows)
+    ]
+    builder = Builder([*inputs, *outputs], free, narrows)
     names = builder.names
     names.update(zip(graph.inputs, inputs, strict=True))
     for node in graph.nodes[len(inputs) :]:

@@ -80,7 +80,7 @@ def _counterparts(traces: Sequence[Trace]) -> list[tuple[int, ...]]:
         found.add(places)
         steps = [trace.steps[place] for trace, place in zip(traces, places, strict=True)]
         if len({(step.op, step.dtype, len(step.inputs), step.name) for step in steps}) > 1:
-            kinds = dict.fromkeys(f"{s.name or s.op} of {len(s.inputs)} inputs" for s in steps)
+            kinds = dict.fromkeys(s.name or s.op for s in steps)
             raise MismatchError(f"the ops change with the batch ({', or '.join(kinds)})")
         pending += zip(*(step.inputs for step in steps), strict=True)
     return sorted(found)

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils._param_validation import StrOptions
-from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
@@ -114,10 +114,21 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
             raise ValueError("a list of class weights is for multilabel targets; pass one dict")
         places = np.searchsorted(self.classes_, y)
         if self.class_weight != "balanced":
-            return compute_class_weight(self.class_weight, classes=self.classes_, y=y)[places]
+            return self._listed_weights()[places]
         totals = np.bincount(places, weights)
         even = totals.sum() / np.count_nonzero(totals)
         return np.divide(even, totals, out=np.zeros_like(totals), where=totals != 0)[places]
+
+    def _listed_weights(self) -> Array:
+        """Returns the weight of each class, from a dict by label."""
+        listed: Any = self.class_weight
+        labels = self.classes_.tolist()
+        if (unknown := listed.keys() - set(labels)) and not set(labels) <= listed.keys():
+            raise ValueError(
+                f"class_weight names {sorted(unknown, key=str)}, but the classes are {labels}; "
+                "give weights by label"
+            )
+        return np.array([listed.get(label, 1) for label in labels], np.float64)
 
     def _strata(self, y: Array) -> Array | None:
         return y[:, 0] if y.shape[1] == 1 else None

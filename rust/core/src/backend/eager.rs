@@ -17,6 +17,11 @@ pub(crate) fn run(op: &Op, inputs: &[&Array], device: Device) -> Result<SmallVec
     }
 }
 
+/// Runs a matmul op on each pair of factors on the host, with small ones sharing one dispatch.
+pub(crate) fn run_products(op: &Op, pairs: &[[&Array; 2]]) -> Result<Vec<Array>> {
+    cpu::run_products(op, pairs)
+}
+
 /// Copies an array into a new buffer beside it, in a dense layout.
 pub(crate) fn copy(source: &Array, layout: &Layout) -> Result<Array> {
     if source.is_on_gpu() {

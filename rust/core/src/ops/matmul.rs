@@ -6,7 +6,7 @@ use super::elementwise::promote;
 use super::transfer::narrowed;
 use super::{Epilogue, Gradients, Op, Primitive, Saves, Types, expect_floats};
 use crate::autodiff::{self, Backward};
-use crate::backend::cpu;
+use crate::backend::eager;
 use crate::error::{Result, bail, ensure};
 use crate::graph::recorder;
 use crate::tensor::{Array, DType, Shape, Tuple, Type, Value, broadcast_shapes};
@@ -123,7 +123,7 @@ pub fn matmul_batch(pairs: &[(Value, Value)]) -> Result<Vec<Value>> {
     let factors = pairs.iter().map(|(a, b)| Factors::new(a, b)).collect::<Result<Vec<_>>>()?;
     let arrays = factors.iter().map(|pair| Ok([pair.a.array()?, pair.b.array()?]));
     let op = Op::Matmul(Matmul::default());
-    let products = cpu::run_products(&op, &arrays.collect::<Result<Vec<_>>>()?)?;
+    let products = eager::run_products(&op, &arrays.collect::<Result<Vec<_>>>()?)?;
     let finish = |(pair, product): (&Factors, Array)| {
         let mut product = Value { device: op.device(&[&pair.a, &pair.b])?, ..product.into() };
         autodiff::record(op.clone(), &[&pair.a, &pair.b], std::slice::from_mut(&mut product));

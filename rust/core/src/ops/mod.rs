@@ -2,6 +2,7 @@
 //! [`Value`] that build on them.
 
 mod check;
+mod concat;
 mod conv;
 mod custom;
 mod elementwise;
@@ -24,13 +25,14 @@ use smallvec::SmallVec;
 
 pub use check::check_finite;
 pub(crate) use check::{CheckFinite, CheckIndex, Require};
+pub(crate) use concat::Concat;
 pub use conv::ConvOptions;
 pub(crate) use conv::{Conv, ConvAxis, ConvShape, Role};
 pub(crate) use custom::Custom;
 pub use custom::{Kept, Rule, attach_rule};
 pub use elementwise::Map;
 pub(crate) use fused::{Activation, Epilogue, Fused, Step, SumOfProducts};
-pub(crate) use index::{Concat, Gather, Scatter};
+pub(crate) use index::{Gather, Scatter};
 pub(crate) use loss::{CountLabels, CrossEntropy, Targets};
 pub use loss::{Reduction, cross_entropy};
 pub(crate) use matmul::Matmul;

@@ -161,6 +161,7 @@ impl View {
     /// `first` on may be rewritten. They stay few however often a tensor is viewed again, because
     /// neighbours merge and a detour that comes back to an earlier layout is cut out.
     pub(crate) fn append_to(self, chain: &mut Vec<Self>, first: usize, shape: &[usize]) {
+        /// A chain of this length is not worth searching for detours.
         const SHORT: usize = 4;
         match chain[first..].last().and_then(|last| last.followed_by(&self)) {
             Some(merged) => *chain.last_mut().expect("it was just read") = merged,

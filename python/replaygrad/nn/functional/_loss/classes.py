@@ -6,9 +6,10 @@ from .... import _core, _ops
 from ...._convert import operand
 from ...._dtypes import int64
 from ...._ops.conversion import converted
+from ...._phases import in_phase
 from ...._shapes import integer
 from ...._tensor import Tensor, TensorLike
-from .calls import loss_function
+from ...._watching import watched
 from .terms import (
     REDUCTIONS,
     check_reduction,
@@ -24,7 +25,7 @@ from .terms import (
 _LEAST_LOG, _LEAST_VARIANCE = -100.0, float(np.float32(1e-12))
 
 
-def _class_axis(op: str, scores: Tensor) -> int:
+def class_axis_of(op: str, scores: Tensor) -> int:
     axis = int(scores.ndim > 1)
     if not scores.ndim or not scores._shape[axis]:
         raise ValueError(f"{op}: the input must be (N, classes, ...), not {scores._shape}")
@@ -33,7 +34,7 @@ def _class_axis(op: str, scores: Tensor) -> int:
 
 def _class_weights(op: str, weight: TensorLike, scores: Tensor) -> Tensor:
     """Returns one weight for each class, in a shape that broadcasts to that of `scores`."""
-    axis, weight = _class_axis(op, scores), converted(weight, scores.dtype)
+    axis, weight = class_axis_of(op, scores), converted(weight, scores.dtype)
     if weight._shape != scores._shape[axis : axis + 1]:
         raise ValueError(
             f"{op}: weight has shape {weight._shape}, but the input has {scores._shape[axis]} "
@@ -42,11 +43,11 @@ def _class_weights(op: str, weight: TensorLike, scores: Tensor) -> Tensor:
     return weight.reshape([-1] + [1] * (scores.ndim - axis - 1))
 
 
-def _against_labels(
+def against_labels(
     op: str, scores: Tensor, labels: Tensor, weight: Tensor | None, ignored: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns, for each row, its class, whether it counts, and its weight, which is 0 if not."""
-    axis = _class_axis(op, scores)
+    axis = class_axis_of(op, scores)
     rows = scores._shape[:axis] + scores._shape[axis + 1 :]
     if labels._shape != rows:
         raise ValueError(
@@ -66,7 +67,8 @@ def _against_labels(
     return classes, counts, _ops.where(counts, shares, 0)
 
 
-@loss_function
+@watched
+@in_phase("loss")
 def nll_loss(
     input: TensorLike,
     target: TensorLike,
@@ -88,13 +90,14 @@ def nll_loss(
         integer(op, "ignore_index", ignore_index),
     )
     weight = None if weight is None else _class_weights(op, weight, scores)
-    classes, counts, shares = _against_labels(op, scores, operand(target), weight, ignored)
-    axis = _class_axis(op, scores)
+    classes, counts, shares = against_labels(op, scores, operand(target), weight, ignored)
+    axis = class_axis_of(op, scores)
     picked = _core.gather(scores, axis, classes.unsqueeze(axis)).squeeze(axis)
     return reduced(op, _ops.where(counts, -picked, 0) * shares, reduction, shares)
 
 
-@loss_function
+@watched
+@in_phase("loss")
 def cross_entropy(
     input: TensorLike,
     target: TensorLike,
@@ -122,7 +125,7 @@ def cross_entropy(
         return _core.cross_entropy(logits, target, ignored, reduction)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"{op}: label_smoothing must be from 0 to 1, not {label_smoothing}")
-    axis, labels = _class_axis(op, logits), operand(target)
+    axis, labels = class_axis_of(op, logits), operand(target)
     even = label_smoothing / logits._shape[axis]
     weight = None if weight is None else _class_weights(op, weight, logits)
 
@@ -138,7 +141,7 @@ def cross_entropy(
     if weight is None and not label_smoothing:
         return _core.cross_entropy(logits, labels, ignored, reduction)
 
-    _, counts, shares = _against_labels(op, logits, labels, weight, ignored)
+    _, counts, shares = against_labels(op, logits, labels, weight, ignored)
     terms = _core.cross_entropy(logits, labels, ignored, "none") * shares
     if label_smoothing:
         logs = logits.log_softmax(axis)
@@ -155,7 +158,8 @@ def _floored_logs(chance: Tensor) -> tuple[Tensor, Tensor]:
     return log_yes.clamp(min=_LEAST_LOG), log_no
 
 
-@loss_function
+@watched
+@in_phase("loss")
 def binary_cross_entropy(
     input: TensorLike,
     target: TensorLike,
@@ -194,7 +198,8 @@ def binary_cross_entropy(
     return reduced(op, weighed(op, terms, weight), reduction)
 
 
-@loss_function
+@watched
+@in_phase("loss")
 def binary_cross_entropy_with_logits(
     input: TensorLike,
     target: TensorLike,
@@ -221,7 +226,8 @@ def binary_cross_entropy_with_logits(
     return reduced(op, weighed(op, terms, weight), reduction)
 
 
-@loss_function
+@watched
+@in_phase("loss")
 def kl_div(
     input: TensorLike,
     target: TensorLike,

@@ -1,16 +1,18 @@
 """Losses that ask for a margin between scores, or between the distances of embeddings."""
 
 from .... import _ops
+from ...._phases import in_phase
 from ...._tensor import Tensor, TensorLike
+from ...._watching import watched
 from .._distance import pairwise_distance
-from .calls import loss_function
 from .terms import check_reduction, paired, reduced, spread
 
 # Added to each squared norm, as in PyTorch, so that a vector of zeros has a cosine.
 _LEAST_SQUARE = 1e-12
 
 
-@loss_function
+@watched
+@in_phase("loss")
 def margin_ranking_loss(
     input1: TensorLike,
     input2: TensorLike,
@@ -31,7 +33,8 @@ def margin_ranking_loss(
     return reduced(op, (margin - sign * (first - second)).clamp(min=0), reduction)
 
 
-@loss_function
+@watched
+@in_phase("loss")
 def cosine_embedding_loss(
     input1: TensorLike,
     input2: TensorLike,
@@ -57,7 +60,8 @@ def cosine_embedding_loss(
     return reduced(op, _ops.where(sign == 1, 1 - cosine, apart), reduction)
 
 
-@loss_function
+@watched
+@in_phase("loss")
 def triplet_margin_loss(
     anchor: TensorLike,
     positive: TensorLike,

@@ -4,8 +4,9 @@ import math
 
 from .... import _core, _ops
 from ...._ops.conversion import converted
+from ...._phases import in_phase
 from ...._tensor import Tensor, TensorLike
-from .calls import loss_function
+from ...._watching import watched
 from .terms import check_reduction, paired, reduced, spread, weighed
 
 
@@ -16,7 +17,8 @@ def _weighted_mean(op: str, terms: Tensor, weight: TensorLike | None, reduction:
     return reduced(op, terms * shares, reduction, shares)
 
 
-@loss_function
+@watched
+@in_phase("loss")
 def mse_loss(
     input: TensorLike,
     target: TensorLike,
@@ -34,7 +36,8 @@ def mse_loss(
     return _weighted_mean("mse_loss", (prediction - target).square(), weight, reduction)
 
 
-@loss_function
+@watched
+@in_phase("loss")
 def l1_loss(
     input: TensorLike,
     target: TensorLike,
@@ -57,7 +60,8 @@ def _huber(error: Tensor, delta: float) -> Tensor:
     return slope * (error - slope / 2)
 
 
-@loss_function
+@watched
+@in_phase("loss")
 def huber_loss(
     input: TensorLike,
     target: TensorLike,
@@ -77,7 +81,8 @@ def huber_loss(
     return reduced("huber_loss", terms, reduction)
 
 
-@loss_function
+@watched
+@in_phase("loss")
 def smooth_l1_loss(
     input: TensorLike,
     target: TensorLike,
@@ -95,7 +100,8 @@ def smooth_l1_loss(
     return reduced("smooth_l1_loss", _huber(error, beta) / beta if beta else error.abs(), reduction)
 
 
-@loss_function
+@watched
+@in_phase("loss")
 def gaussian_nll_loss(
     input: TensorLike,
     target: TensorLike,
@@ -123,7 +129,8 @@ def gaussian_nll_loss(
     return reduced(op, terms + math.log(math.tau) / 2 if full else terms, reduction)
 
 
-@loss_function
+@watched
+@in_phase("loss")
 def poisson_nll_loss(
     input: TensorLike,
     target: TensorLike,

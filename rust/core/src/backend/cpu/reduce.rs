@@ -112,11 +112,12 @@ folding!(Min<u8>, u8, 1, |a, b| a.min(b));
 
 #[inline(always)]
 fn fold_run<F: Folding + ?Sized>(run: &[F::Item]) -> F::Total {
-    const N: usize = 8;
-    let (chunks, rest) = run.as_chunks::<N>();
-    let mut lanes = [F::START; N];
+    /// Totals that do not wait for each other, which lets the loop vectorise.
+    const LANES: usize = 8;
+    let (chunks, rest) = run.as_chunks::<LANES>();
+    let mut lanes = [F::START; LANES];
     for chunk in chunks {
-        for i in 0..N {
+        for i in 0..LANES {
             lanes[i] = F::step(lanes[i], chunk[i]);
         }
     }
