@@ -16,7 +16,7 @@ demo: $(VENV)/.installed-cpu
 test bench: export REPLAYGRAD_GPU_SOFTWARE ?= 1
 
 test: $(VENV)/.installed
-	$(PIP) install "$$(echo dist/*.whl)[test]"
+	$(PIP) install --no-compile "$$(echo dist/*.whl)[test]"
 	cargo test --locked --features gpu
 	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --ignore tests/parity
 
