@@ -8,7 +8,7 @@ SOURCES := Cargo.toml Cargo.lock pyproject.toml $(shell find rust python \
 
 .PHONY: demo test bench lint wheel release-check clean
 
-# It leaves the GPU out, which halves the build.
+# It leaves the GPU out, which shortens the build.
 demo: $(VENV)/.installed-cpu
 	$(VENV)/bin/python examples/cnn.py
 
