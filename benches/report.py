@@ -48,7 +48,7 @@ def conditions(bench: Bench, *facts: str, timed: bool = True) -> str:
         f"A time is the median of {settings.rounds} alternating rounds of "
         f"{settings.round_seconds:.2g} s, ± half their range."
     )
-    machine = f"{_cpu_name()}; threads: {settings.threads}; {', '.join(bench.versions)}."
+    machine = f"{cpu_name()}; threads: {settings.threads}; {', '.join(bench.versions)}."
     return paragraph(machine, rounds if timed else "", *facts, *bench.left_out)
 
 
@@ -93,7 +93,8 @@ def replace_section(page: str, suite: str, text: str) -> str:
     return page
 
 
-def _cpu_name() -> str:
+def cpu_name() -> str:
+    """Returns the model of this machine's CPU."""
     cpuinfo = Path("/proc/cpuinfo")
     for line in cpuinfo.read_text().splitlines() if cpuinfo.exists() else []:
         if line.startswith("model name"):

@@ -37,7 +37,7 @@ class Stopwatch:
 
     def __init__(self, framework: str, threads: int) -> None:
         self._runner = importlib.import_module(f"runner_{framework}")
-        self._threads = threads
+        self._framework, self._threads = framework, threads
         self._mode = ExitStack()
         self._trains = False
         self._steps_a_call = 1
@@ -67,6 +67,11 @@ class Stopwatch:
     def runner(self, function: str, *arguments: object) -> object:
         """Calls a function of the framework's runner."""
         return getattr(self._runner, function)(*arguments)
+
+    def measure_op(self, *arguments: Any) -> object:
+        """Measures a row of the op benchmark, given the other arguments of `op_timing.measure`."""
+        # Imported here, to stay out of the memory that other suites report.
+        return importlib.import_module("op_timing").measure(self._framework, *arguments)
 
     def start(self, steps: int) -> tuple[float, list[float]]:
         """Returns the seconds of the first call, and the losses of the first steps. What does not

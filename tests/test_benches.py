@@ -1,6 +1,8 @@
 """The benchmarks count, compare and report correctly. Nothing here depends on a time."""
 
+import ast
 import dataclasses
+import inspect
 import math
 import subprocess
 import sys
@@ -10,17 +12,30 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+import replaygrad as rg
+import replaygrad.nn.functional as F
+
 BENCHES = Path(__file__).parents[1] / "benches"
 sys.path.append(str(BENCHES))
 
 import chart  # noqa: E402
 import layers  # noqa: E402
+import op_timing  # noqa: E402
+import ops  # noqa: E402
 import report  # noqa: E402
 import runner_replaygrad  # noqa: E402
 from contenders import JAX, JAX_SCAN, OURS, TORCH, Entry  # noqa: E402
 from measurement import STEPS, DisagreementError, Timing, check_agreement  # noqa: E402
+from op_rows import ROWS, UNTIMED, Row, inputs  # noqa: E402
 from products import PRODUCTS  # noqa: E402
 from workloads import SWEEP, WORKLOADS  # noqa: E402
+
+OPERATORS = {
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod"},
+    **{ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.MatMult: "matmul", ast.USub: "neg"},
+    **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor", ast.Invert: "invert"},
+}
+CLASS_MACHINERY = "__new__", "__init_subclass__", "__subclasshook__"
 
 
 def timings(**seconds):
@@ -124,3 +139,85 @@ def test_a_page_without_markers_is_refused_before_measuring(tmp_path):
     run = peers("--suites", "import", "--write", page)
     assert (run.returncode, run.stdout) == (2, "")
     assert "needs one <!-- benches:import -->" in run.stderr
+
+
+def public_ops():
+    """Each function of the ops and of `nn.functional`, and each attribute of `Tensor`, by name."""
+    functions = [(rg, rg._ops.__all__), (rg.linalg, rg.linalg.__all__), (F, F.__all__)]
+    found = {(owner, name): getattr(owner, name) for owner, names in functions for name in names}
+    found = {key: op for key, op in found.items() if callable(op)}
+    for name in dir(rg.Tensor):
+        attribute = getattr(rg.Tensor, name)
+        is_operator = name.endswith("__") and callable(attribute) and name != "__class__"
+        is_own = attribute is not getattr(object, name, None) and name not in CLASS_MACHINERY
+        if not name.startswith("_") or (is_operator and is_own):
+            found[rg.Tensor, name] = attribute
+    return {key: inspect.unwrap(op) for key, op in found.items()}
+
+
+def names_in(row):
+    """The public names that a row calls, with the methods behind its operators."""
+    owners = {"lib": rg, "F": F, "lib.linalg": rg.linalg}
+    for node in ast.walk(ast.parse(row.code)):
+        match node:
+            case ast.Attribute():
+                yield owners.get(ast.unparse(node.value), rg.Tensor), node.attr
+            case ast.BinOp() | ast.UnaryOp():
+                yield rg.Tensor, f"__{OPERATORS[type(node.op)]}__"
+            case ast.AugAssign():
+                yield rg.Tensor, f"__i{OPERATORS[type(node.op)]}__"
+            case ast.Subscript():
+                yield rg.Tensor, "__setitem__" if type(node.ctx) is ast.Store else "__getitem__"
+            case ast.In():
+                yield rg.Tensor, "__contains__"
+            case ast.Call(func=ast.Name("list")):
+                yield rg.Tensor, "__iter__"
+
+
+def test_every_public_op_has_a_row_or_a_reason():
+    public = public_ops()
+    excused = {name for names in UNTIMED.values() for name in names.split()}
+    covered = [public[key] for row in ROWS for key in names_in(row) if key in public]
+    covered += [op for (_, name), op in public.items() if name in excused]
+    assert [f"{key[0].__name__}.{key[1]}" for key, op in public.items() if op not in covered] == []
+    assert len({row.code for row in ROWS}) == len(ROWS)
+
+
+def test_a_trial_gives_the_results_and_gradients_of_its_row():
+    row, side = Row("x_[order] = y"), 128
+    trial = op_timing.Trial(row, rg, side, op_timing.Trial(row, rg, side, []).seeds())
+    for _ in range(2):
+        (result,) = trial.call(trial.operands())
+    order, y, noise = (inputs.array(name, side) for name in ("order", "y", "noise"))
+    by_x, by_y = (gradient.numpy() for gradient in trial.gradients())
+    np.testing.assert_array_equal(result.numpy()[order], y)
+    np.testing.assert_array_equal(by_y, noise[: side * side].reshape(side, side)[order])
+    assert not by_x.any()
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "elements"),
+    [((2,), "float32", [1, 2.1]), ((2,), "float32", [1, math.nan]), ((1, 2), "float32", [1, 2])],
+)
+def test_ops_whose_results_differ_are_refused(shape, dtype, elements):
+    right = [op_timing.Sample((2,), "float32", [1, 2])]
+    assert not ops.difference([op_timing.Sample((2,), "float32", [1, 2.0001])], right, False)
+    assert ops.difference([op_timing.Sample(shape, dtype, elements)], right, False)
+
+
+def test_the_summary_of_ops_lists_what_reaches_a_bound():
+    def pair(ours, peer, peak=0):
+        return ops.Pair(*(op_timing.Measurement(*it, [], []) for it in ((ours, peak), (peer, 0))))
+
+    text, table = ops.summary(
+        {
+            Row("slow"): [pair(2, 1)],
+            Row("fast"): [pair(1, 8)],
+            Row("large"): [pair(1, 2, peak=1 << 30)],
+            Row("view"): [pair(9e-6, 1e-6)],
+            Row("norm", exempt=True): [pair(9, 1)],
+        }
+    )
+    assert "Over 3 rows forward" in text
+    assert "is 0.50, and 1 take" in text.replace("\n", " ")
+    assert [line.split("`")[1] for line in table.splitlines()[2:]] == ["slow", "large"]
