@@ -96,6 +96,7 @@ class Entry:
         guards: tuple[Sequence[_Guard], Sequence[_Guard]],
         rebuild: Callable[[list[Tensor]], object] | None,
         notes: object,
+        typed: _Ints = ...,
     ) -> Self: ...
     @property
     def plan(self) -> Plan: ...

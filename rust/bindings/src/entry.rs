@@ -22,7 +22,8 @@ pub type Arguments<'a> = SmallVec<[Argument<'a>; 8]>;
 pub enum Leaf<'a> {
     Tensor(&'a TensorBase),
     Array(Ready<'a>),
-    Float(f64),
+    /// A number, and whether its type is a subclass of `float`, as NumPy's `float64` is.
+    Float(f64, bool),
     /// The same tensor or array as the leaf at this place.
     Repeat(usize),
     /// Anything else selects a plan.
@@ -36,9 +37,9 @@ impl<'a> Leaf<'a> {
                 (Some(ready), _) => Self::Array(ready),
                 (_, Ok(base)) => Self::Tensor(base.get()),
                 _ => {
-                    return leaf
-                        .cast::<PyFloat>()
-                        .map_or(Self::Static(leaf), |x| Self::Float(x.value()));
+                    return leaf.cast::<PyFloat>().map_or(Self::Static(leaf), |x| {
+                        Self::Float(x.value(), !x.is_exact_instance_of::<PyFloat>())
+                    });
                 }
             };
             leaves[..index].iter().position(|earlier| earlier.is(leaf)).map_or(data, Self::Repeat)
@@ -50,9 +51,14 @@ impl<'a> Leaf<'a> {
         match self {
             Self::Tensor(base) => Some(Argument::Tensor(base.tensor.clone())),
             Self::Array(ready) => Some(Argument::Slice(ready.slice())),
-            Self::Float(number) => Some(Argument::Float(*number)),
+            Self::Float(number, _) => Some(Argument::Float(*number)),
             Self::Repeat(_) | Self::Static(_) => None,
         }
+    }
+
+    /// Tells an array from a tensor, and NumPy's float from Python's.
+    fn is_numpy(&self) -> bool {
+        matches!(self, Self::Array(_) | Self::Float(_, true))
     }
 }
 
@@ -68,7 +74,7 @@ impl Key {
     fn of(leaf: &Leaf<'_>) -> Self {
         match leaf {
             Leaf::Tensor(_) | Leaf::Array(_) => Self::Data,
-            Leaf::Float(_) => Self::Float,
+            Leaf::Float(..) => Self::Float,
             Leaf::Repeat(place) => Self::Repeat(*place),
             Leaf::Static(object) => Self::Static((*object).clone().unbind()),
         }
@@ -76,7 +82,7 @@ impl Key {
 
     fn fits(&self, leaf: &Leaf<'_>) -> bool {
         match (self, leaf) {
-            (Self::Data, Leaf::Tensor(_) | Leaf::Array(_)) | (Self::Float, Leaf::Float(_)) => true,
+            (Self::Data, Leaf::Tensor(_) | Leaf::Array(_)) | (Self::Float, Leaf::Float(..)) => true,
             (Self::Repeat(a), Leaf::Repeat(b)) => a == b,
             (Self::Static(expected), Leaf::Static(found)) => same(found, expected.bind(found.py())),
             _ => false,
@@ -180,6 +186,8 @@ pub struct Entry {
     pub plan: Py<Plan>,
     structure: Py<PyAny>,
     keys: Vec<Key>,
+    /// The places where it matters whether the leaf is NumPy's, and whether it was.
+    typed: Vec<(usize, bool)>,
     grad_enabled: bool,
     default_dtype: DType,
     hyperparameters: Vec<Hyperparameter>,
@@ -230,6 +238,9 @@ impl Entry {
         for (place, (key, leaf)) in self.keys.iter().zip(leaves).enumerate() {
             require(key.fits(leaf), Miss::Leaf(place))?;
         }
+        for &(place, is_numpy) in &self.typed {
+            require(leaves[place].is_numpy() == is_numpy, Miss::Leaf(place))?;
+        }
         for hyperparameter in &self.hyperparameters {
             arguments.push(Argument::Float(
                 read_hyperparameter(py, hyperparameter).ok_or(Miss::Hyperparameter)?,
@@ -266,8 +277,10 @@ impl Entry {
 #[pymethods]
 impl Entry {
     /// `call` is the structure and the leaves; `floats` the hyperparameters and the reads; `guards`
-    /// the ordinary ones and the quiet ones.
+    /// the ordinary ones and the quiet ones. At the places `typed`, an array and a tensor may not
+    /// stand for each other, nor may NumPy's float and Python's.
     #[new]
+    #[pyo3(signature = (plan, call, floats, guards, rebuild, notes, typed=Vec::new()))]
     fn new<'py>(
         plan: Py<Plan>,
         call: (Py<PyAny>, Vec<Object<'py>>),
@@ -275,12 +288,15 @@ impl Entry {
         guards: (Vec<GuardSpec<'py>>, Vec<GuardSpec<'py>>),
         rebuild: Option<Py<PyAny>>,
         notes: Py<PyAny>,
+        typed: Vec<usize>,
     ) -> PyResult<Self> {
-        let keys = Leaf::classify(&call.1).iter().map(Key::of).collect();
+        let leaves = Leaf::classify(&call.1);
+        let kinds = leaves.iter().map(Leaf::is_numpy).enumerate();
         Ok(Self {
             plan,
             structure: call.0,
-            keys,
+            keys: leaves.iter().map(Key::of).collect(),
+            typed: kinds.filter(|(place, _)| typed.contains(place)).collect(),
             grad_enabled: replaygrad::is_grad_enabled(),
             default_dtype: DType::default_float(),
             hyperparameters: floats.0,
