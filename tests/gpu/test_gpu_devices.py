@@ -279,3 +279,33 @@ def test_multinomial_never_draws_a_weight_of_zero():
     shares = np.random.default_rng(0).random(70_000, np.float32) * 1e38
     shares[::2] = shares[-9:] = 0
     assert shares[read(gpu(shares).multinomial(100_000, replacement=True))].all()
+
+
+def test_multinomial_reaches_each_of_millions_of_categories_alike():
+    count, draws = 2**22, 100_000
+    rg.manual_seed(0)
+    found = read(rg.ones(count, device="gpu").multinomial(draws, replacement=True))
+    for bit in range(22):
+        assert abs((found >> bit & 1).mean() - 0.5) < 2.5 / draws**0.5
+    rg.manual_seed(0)
+    assert abs(found - rg.ones(count).multinomial(draws, replacement=True).numpy()).max() <= 1
+
+
+def test_multinomial_reaches_weights_that_a_float32_total_would_absorb():
+    shares, draws = np.full(2**20 + 3, 1e-8, np.float32), 200_000
+    shares[0], shares[1::2] = 1, 3e-8
+    found = read(gpu(shares).multinomial(draws, replacement=True))
+    small = found[found > 0]
+    assert_allclose(len(small) / draws, 1 - 1 / shares.sum(dtype=float), rtol=0.07)
+    assert_allclose((small % 2).mean(), 0.75, atol=0.03)
+
+
+def test_the_least_exponential_draws_do_not_tie():
+    least = np.sort(read(rg.empty(2**22, device="gpu").exponential_()))[:200]
+    assert len(set(least)) == 200 and least[0] > 0
+
+
+def test_a_quotient_of_equals_is_one_however_it_is_rounded():
+    numbers = gpu(np.arange(1, 2000, dtype=np.float32))
+    for mode in None, "trunc", "floor":
+        assert (read(rg.div(numbers, numbers.clone(), rounding_mode=mode)) == 1).all()

@@ -14,14 +14,17 @@ from .._random import Generator, stream
 from .._shapes import broadcast, integer, integers, plain
 from .conversion import is_on_gpu
 from .creation import Options, chosen_device, chosen_dtype, finished, inheriting, new_shape
+from .elementwise import where
 from .ordering import searchsorted
 
 if TYPE_CHECKING:
     from .._dtypes import dtype
     from .._tensor import Tensor, TensorLike
 
-# Half the step between the uniform numbers of float32.
-_LEAST_DRAW = 2.0**-25
+# A uniform float32 is one of this many numbers, evenly spaced. They are its ticks.
+_TICKS = 2**24
+# Below this probability, a float32 draw would be off by over one part in 4096.
+_RARE = 2.0**-12
 
 
 def _float_code(op: str, kind: dtype) -> int:
@@ -132,13 +135,16 @@ def randint_like(
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """Returns the integers from 0 up to `n`, in random order."""
     shape, draw = [integer("randperm", "n", n, 0)], stream(generator).integers
+    kind = chosen_dtype("randperm", options, int64)
+    if kind is float32 and shape[0] > _TICKS + 1:
+        raise ValueError(f"randperm: float32 cannot hold each integer below {n}; use int64")
     if chosen_device(options) is GPU:
         # One key of 31 bits would often tie in a long list, and a stable sort keeps ties in order.
         first = draw(shape, 1 << 31, GPU._code).argsort()
         order = first.gather(0, draw(shape, 1 << 31, GPU._code).argsort())
     else:
         order = draw(shape, None, None).argsort()
-    return finished(order.to(chosen_dtype("randperm", options, int64)), options)
+    return finished(order.to(kind), options)
 
 
 def normal(
@@ -161,19 +167,26 @@ def normal(
     return finished((noise * std + mean).detach().to(kind), {**options, "device": place})
 
 
+def _gpu_words(shape: Sequence[int], generator: Generator | None) -> tuple[Tensor, Tensor]:
+    """Returns two uniform float32 numbers for each float64 that the CPU would draw. The first has
+    its leading bits."""
+    words = rand(math.prod(shape), 2, dtype=float32, device=GPU, generator=generator)
+    return words[:, 1].reshape(shape), words[:, 0].reshape(shape)
+
+
 def _fine_draws(shape: Sequence[int], like: Tensor, generator: Generator | None) -> Tensor:
-    """Returns uniform float64 numbers on the device of `like`; on the GPU, their first 24 bits."""
+    """Returns uniform float64 numbers on the device of `like`. On the GPU they are float32 from 48
+    random bits, so small ones still differ, and are never 0."""
     if not is_on_gpu(like):
         return rand(shape, dtype=float64, device=like.device, generator=generator)
-    # A float64 is made of two words of the stream, and the second holds its leading bits.
-    words = rand(math.prod(shape), 2, dtype=float32, device=GPU, generator=generator)
-    return words[:, 1].reshape(shape)
+    high, low = _gpu_words(shape, generator)
+    return (high + low / _TICKS).clamp(0.5 / _TICKS**2, 1 - 1 / _TICKS)
 
 
 def _trials(op: str, like: Tensor, p: TensorLike, generator: Generator | None) -> Tensor:
     chance = operand(p)
     _core.require((chance >= 0) & (chance <= 1), f"{op}: probabilities must lie in [0, 1]")
-    if like.is_floating_point():
+    if like.is_floating_point() and not (isinstance(p, float) and 0 < p < _RARE):
         return (rand_like(like, generator=generator) < p).to(like.dtype)
     return (_fine_draws(like._shape, like, generator) < p).to(like.dtype)
 
@@ -198,7 +211,6 @@ def exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None 
     _core.require(operand(lambd) > 0, "exponential_: lambd must be positive")
     # Callers take logarithms, so no draw may be 0. Double precision makes that all but impossible.
     draws = _fine_draws(self._shape, self, generator)
-    draws = draws.clamp(min=_LEAST_DRAW) if is_on_gpu(self) else draws
     return self.copy_((-draws).log1p() / -lambd)
 
 
@@ -210,15 +222,34 @@ def random_(self: Tensor, *bounds: int, generator: Generator | None = None) -> T
     return self.copy_(randint_like(self, low, high, dtype=int64, generator=generator))
 
 
-def _shares_in_float32(weights: Tensor, draws: Tensor) -> Tensor:
-    """Returns the index of the weight in whose share of [0, 1) each draw lies."""
-    totals = (weights / weights.amax(-1, True)).cumsum(-1)
-    found = searchsorted(totals, draws * totals[..., -1:], right=True)
-    # Sums taken in parallel round differently, which can leave a sliver to a weight of 0, or past
-    # the end. It goes to the positive weight before it.
-    ranks = (weights > 0).cumsum(-1)
-    rank = _core.gather(ranks, ranks.ndim - 1, found.clamp(max=ranks._shape[-1] - 1))
-    return searchsorted(ranks, rank.clamp(min=1))
+def _tick_bounds(weights: Tensor) -> Tensor:
+    """Shares the ticks out among weights (..., n), and returns where each share ends. The running
+    sum is in integers, so it never falls, and gives nothing to a weight of 0."""
+    shares = weights / weights.sum(-1, True).clamp(min=1e-30)
+    totals = (shares * 2**30).round().long().cumsum(-1).float()
+    return (totals / totals[..., -1:].clamp(min=1) * _TICKS).round()
+
+
+def _choices_in_float32(weights: Tensor, high: Tensor, low: Tensor) -> Tensor:
+    """Returns the index of the weight in whose share of [0, 1) each draw lies.
+
+    One float32 has too few ticks for millions of weights. So `high` picks one of about √n blocks,
+    and its place within that block's ticks, refined by `low`, picks a weight of the block."""
+    *rows, count = weights._shape
+    axis, bits = len(rows), count.bit_length() // 2
+    padding = weights.new_zeros(*rows, -count % (1 << bits))
+    padded = _core.cat([weights / weights.amax(-1, True), padding], axis)
+    blocks = padded.reshape(*rows, padded._shape[-1] >> bits, 1 << bits)
+    ends, tick = _tick_bounds(blocks.sum(-1)), high * _TICKS
+    block = searchsorted(ends, tick, right=True)
+    start = where(block > 0, _core.gather(ends, axis, block - 1), 0)
+    place = (tick - start + low) / (_core.gather(ends, axis, block) - start)
+    ends, tick = _tick_bounds(blocks).flatten(-2), (place * _TICKS).clamp(max=_TICKS - 1)
+    found = block * (1 << bits)
+    for bit in reversed(range(bits)):
+        further = found + (1 << bit)
+        found = where(_core.gather(ends, axis, further - 1) <= tick, further, found)
+    return found
 
 
 def multinomial(
@@ -247,8 +278,9 @@ def multinomial(
         # The order in which exponential clocks of these rates ring.
         times = exponential_(weights.clone(), generator=generator).log() - weights.log()
         return times.topk(count, largest=False).indices
-    draws = _fine_draws((*weights._shape[:-1], count), weights, generator)
+    shape = (*weights._shape[:-1], count)
     if is_on_gpu(weights):
-        return _shares_in_float32(weights, draws)
+        return _choices_in_float32(weights, *_gpu_words(shape, generator))
+    draws = _fine_draws(shape, weights, generator)
     totals = weights.cumsum(-1)
     return searchsorted(totals / totals[..., -1:], draws, right=True)

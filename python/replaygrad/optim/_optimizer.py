@@ -1,6 +1,7 @@
 """The base class of optimizers: parameter groups, state, and saving both."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType
 from typing import Any, SupportsFloat, TypeAlias
@@ -13,7 +14,6 @@ from .._convert import operand
 from .._core import TraceError
 from .._device import CPU, GPU
 from .._dtypes import float64
-from .._phases import in_phase
 from .._tensor import Tensor, TensorLike
 from ..autograd import enable_grad, no_grad
 from ..autograd._leaves import clear_grad
@@ -22,14 +22,26 @@ from ._groups import ParamGroup, States
 Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
 
 
+def _as_update(step: Callable[..., Any]) -> Callable[..., Any]:
+    """Marks a function as an update: a profile counts it so, and the arithmetic that it does under
+    `no_grad` takes subnormals for zero."""
+
+    @functools.wraps(step)
+    def marked(*args: Any, **kwargs: Any) -> Any:
+        return _core.call_as_update(step, *args, **kwargs)
+
+    return marked
+
+
 class Optimizer(context.Watched):
     """The base of optimizers. A subclass defines `step` in tensor ops, and can be compiled if it
-    makes its state, as tensors, in `__init__`."""
+    makes its state, as tensors, in `__init__`. Its arithmetic under `no_grad` takes subnormal
+    numbers for zero."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if isinstance(step := vars(cls).get("step"), FunctionType):
-            cls.step = in_phase("optimizer")(step)  # type: ignore[method-assign]
+            cls.step = _as_update(step)  # type: ignore[method-assign]
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         if _core.is_tracing():
@@ -108,7 +120,7 @@ class Optimizer(context.Watched):
             self._update_groups()
         return loss
 
-    @in_phase("optimizer")
+    @_as_update
     def _update_groups(self) -> None:
         with no_grad():
             for group in self.param_groups:
@@ -159,6 +171,9 @@ class Optimizer(context.Watched):
             elif key not in state:
                 is_data = isinstance(value, Tensor | np.ndarray)
                 state[key] = beside(parameter, value, key) if is_data else copy.deepcopy(value)
+        if parameter.device == GPU:
+            # State that the GPU failed to write must not be kept.
+            _core.gpu_synchronize()
         return state
 
     def _adopt(self, parameter: Tensor, state: dict[str, Any]) -> None:

@@ -15,8 +15,13 @@ mod profile;
 mod settings;
 mod tensor;
 mod training;
+mod update;
 
 use pyo3::prelude::*;
+use replaygrad::ReservingAllocator;
+
+#[global_allocator]
+static ALLOCATOR: ReservingAllocator = ReservingAllocator;
 
 #[pymodule(gil_used = true)]
 mod _core {
@@ -43,8 +48,14 @@ mod _core {
         training::{
             adam_step, attach_rule, backward, check_finite, grad, is_grad_enabled, set_grad_enabled,
         },
+        update::call_as_update,
     };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        Ok(super::ReservingAllocator::start().map_err(super::errors::Failure::from)?)
+    }
 }

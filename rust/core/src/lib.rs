@@ -33,6 +33,7 @@ mod capture;
 mod compiler;
 mod error;
 mod graph;
+mod headroom;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
@@ -56,6 +57,8 @@ pub use capture::{Argument, Slice, add_float_argument, compile};
 pub use capture::{Given, Outline, OutlineNode, outline};
 pub use error::{Error, Result, RuleError};
 pub use graph::recorder::{is_tracing, untraced};
+#[doc(hidden)]
+pub use headroom::ReservingAllocator;
 pub use replay::{Executable, Results, Workspace};
 pub use stats::PlanStats;
 pub use sync::{after_fork, before_fork};

@@ -1,6 +1,7 @@
 //! Locking that survives a panic on another thread, and a `fork` in the middle of a replay.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{self, SeqCst};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Locks a mutex. Everything we guard is valid between any two statements, so poison is ignored.
@@ -8,13 +9,28 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-static BUSY: AtomicUsize = AtomicUsize::new(0);
+/// Replaces a number with what `change` makes of it, if anything, and then returns the old one. The
+/// standard library's name for this differs between the versions of Rust that we build with.
+#[inline]
+pub(crate) fn update(
+    number: &AtomicU64,
+    [write, read]: [Ordering; 2],
+    change: impl Fn(u64) -> Option<u64>,
+) -> Option<u64> {
+    let mut old = number.load(read);
+    while let Err(found) = number.compare_exchange_weak(old, change(old)?, write, read) {
+        old = found;
+    }
+    Some(old)
+}
+
+static BUSY: AtomicU64 = AtomicU64::new(0);
 /// A count, because several threads may be about to fork.
-static FORKING: AtomicUsize = AtomicUsize::new(0);
+static FORKING: AtomicU64 = AtomicU64::new(0);
 
 /// Stops at zero, where the child of a `fork` starts.
-fn decrement(count: &AtomicUsize) {
-    let _ = count.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+fn decrement(count: &AtomicU64) {
+    update(count, [SeqCst; 2], |count| count.checked_sub(1));
 }
 
 /// Holds off [`before_fork`] while it lives. A child that inherited a replay's locks, without the

@@ -1,4 +1,4 @@
-//! Joins elementwise ops of one shape into chains.
+//! Joins elementwise ops of one shape, which treat subnormals alike, into chains.
 //!
 //! A chain stays open while nothing outside it has read its values. An op joins the open chains that
 //! it reads, and any other reader closes them. So no chain can depend on itself, and the pass takes
@@ -21,6 +21,10 @@ impl Chain {
     }
 }
 
+fn flushes(node: &Node) -> bool {
+    matches!(node.op, Op::Flushed(_))
+}
+
 struct Fuser<'a> {
     graph: &'a Graph,
     uses: Vec<u32>,
@@ -41,7 +45,7 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
         chain_of: vec![None; count],
     };
     for (index, node) in graph.nodes.iter().enumerate() {
-        if matches!(node.op, Op::Map(_)) {
+        if node.op.elementwise().is_some() {
             fuser.join(index, node)?;
             continue;
         }
@@ -72,7 +76,9 @@ impl Fuser<'_> {
                         - node.inputs.len()
                         - joined.size().min(Fused::MAX_VALUES - 3);
                     let fits = |chain: &mut Chain| {
-                        self.graph.ty(input).shape() == shape && chain.size() <= room
+                        self.graph.ty(input).shape() == shape
+                            && chain.size() <= room
+                            && flushes(&self.graph.nodes[place]) == flushes(node)
                     };
                     if let Some(chain) = self.chains[place].take_if(fits) {
                         chain.nodes.iter().for_each(|&member| self.chain_of[member] = Some(index));
@@ -104,9 +110,9 @@ impl Fuser<'_> {
         let number = |value: &ValueId| {
             values.iter().position(|known| known == value).expect("the chain has it")
         };
-        let steps = members.iter().map(|node| match node.op {
-            Op::Map(map) => Step { map, inputs: node.inputs.iter().map(number).collect() },
-            _ => unreachable!("only elementwise ops join chains"),
+        let steps = members.iter().map(|node| match node.op.elementwise() {
+            Some((map, _)) => Step { map, inputs: node.inputs.iter().map(number).collect() },
+            None => unreachable!("only elementwise ops join chains"),
         });
         let leaves = |value: &ValueId| {
             let reads =
@@ -114,7 +120,11 @@ impl Fuser<'_> {
             self.uses[value.index()] as usize > reads.count()
         };
         let outputs: ValueIds = values[inputs.len()..].iter().copied().filter(leaves).collect();
-        let fused = Fused { steps: steps.collect(), outputs: outputs.iter().map(number).collect() };
+        let fused = Fused {
+            steps: steps.collect(),
+            outputs: outputs.iter().map(number).collect(),
+            flushes: flushes(members[0]),
+        };
         self.rewrite.emit(&Node {
             op: Op::Fused(fused),
             inputs,

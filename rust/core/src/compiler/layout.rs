@@ -33,7 +33,7 @@ pub(super) fn preferences(graph: &Graph) -> Vec<Option<Layout>> {
                 (Op::Update(_) | Op::Concat(_), Some(result)) => {
                     Some(Layout::ordered(shape, result.order().into_iter()))
                 }
-                (Op::Map(_) | Op::Fused(_), _) => result.clone(),
+                (Op::Map(_) | Op::Flushed(_) | Op::Fused(_), _) => result.clone(),
                 (Op::Conv(conv), _) => {
                     let role = conv.result.factors().get(position).copied().unwrap_or(conv.result);
                     (role != Role::Weight).then(|| conv.shape.layout(role))

@@ -8,6 +8,7 @@ use crate::backend::Operand;
 use crate::backend::cpu::{Request, Target, select};
 use crate::error::Result;
 use crate::graph::{Graph, Node, Output, ValueId};
+use crate::headroom;
 use crate::ops::Op;
 use crate::profile::Phase;
 use crate::tensor::Layout;
@@ -37,6 +38,7 @@ pub(super) fn run(
             Some(lowering.program.allocate(Home::Input(index), &operand));
     }
     for node in &graph.nodes {
+        headroom::check()?;
         let preferred = node.outputs.iter().find_map(|output| preferences[output.index()].clone());
         lowering.node(node, preferred)?;
     }

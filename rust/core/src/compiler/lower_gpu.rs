@@ -1,9 +1,10 @@
 //! Lowers a graph to the passes of a GPU program. Views become layouts and vanish, and a copy
 //! appears only where a reshape or an output needs one.
 
-use crate::backend::gpu::{Operand, Program, Routine, transfer};
+use crate::backend::gpu::{Operand, Program, Routine, synchronize, transfer};
 use crate::error::Result;
 use crate::graph::{Graph, ValueId};
+use crate::headroom;
 use crate::ops::Op;
 use crate::profile::Phase;
 use crate::tensor::{Array, Device, Layout};
@@ -26,6 +27,7 @@ pub(super) fn run(graph: &Graph, preferences: &[Option<Layout>]) -> Result<(Rout
     }
     let mut phase = Phase::default();
     for node in &graph.nodes {
+        headroom::check()?;
         phase = node.phase;
         let inputs =
             node.inputs.iter().map(|&input| this.locate(input)).collect::<Result<Vec<_>>>()?;
@@ -51,7 +53,10 @@ pub(super) fn run(graph: &Graph, preferences: &[Option<Layout>]) -> Result<(Rout
         let value = this.locate(output.value)?;
         this.program.deliver(&value, output.layout.as_ref(), phase)?;
     }
-    Ok((Routine::new(this.program)?, this.constants))
+    let routine = Routine::new(this.program)?;
+    // Its constants and parameters go up only once, so a plan is kept only if they have arrived.
+    synchronize()?;
+    Ok((routine, this.constants))
 }
 
 impl Lowering<'_> {

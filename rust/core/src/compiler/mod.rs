@@ -19,6 +19,7 @@ use std::cell::Cell;
 use crate::backend::cpu::Target;
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::headroom;
 use crate::replay::{Code, Plan};
 
 type Pass = fn(&Graph) -> Result<Graph>;
@@ -76,5 +77,6 @@ fn compile_cpu(graph: Graph) -> Result<(Graph, Plan)> {
     }
     in_place::run(&mut program, &graph.outputs);
     let arena = memory::plan(&program);
+    headroom::check()?;
     Ok((graph, program.into_plan(&arena)))
 }

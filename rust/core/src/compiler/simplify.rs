@@ -1,4 +1,7 @@
 //! Constant folding, algebraic identities and common subexpressions.
+//!
+//! Each rule gives the bits that eager mode gives, for zeros of either sign, subnormals and
+//! infinities too. Only the sign and payload of a NaN may differ.
 
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
@@ -27,9 +30,9 @@ pub(crate) fn within(graph: &Graph, budget: usize) -> Result<Graph> {
         let inputs = rewrite.get_all(&node.inputs);
         let outputs = match &node.op {
             Op::View(view) => smallvec![pass.view(&mut rewrite.new, view, inputs[0])?],
-            &Op::Map(map) => {
+            op @ (Op::Map(_) | Op::Flushed(_)) => {
                 let result = graph.ty(node.outputs[0]);
-                smallvec![pass.map(&mut rewrite.new, map, &inputs, result)?]
+                smallvec![pass.map(&mut rewrite.new, op, &inputs, result)?]
             }
             op @ Op::Reduce(Reduce { fold: Fold::Sum, .. })
                 if negated(&rewrite.new, inputs[0]).is_some() =>
@@ -132,7 +135,7 @@ impl Simplifier {
     fn map(
         &mut self,
         graph: &mut Graph,
-        map: Map,
+        op: &Op,
         inputs: &[ValueId],
         result: &Type,
     ) -> Result<ValueId> {
@@ -149,34 +152,40 @@ impl Simplifier {
         let is = |index: usize, number: f64| {
             uniform(graph, narrow[index]).is_some_and(|found| found.to_f64() == number)
         };
+        // A float zero must have this sign: `-0.0 + 0.0` is `0.0`, so only `-0.0` adds nothing.
+        let is_zero = |index: usize, zero: f64| match uniform(graph, narrow[index]) {
+            Some(Scalar::Float(found)) => found.to_bits() == zero.to_bits(),
+            _ => is(index, 0.0),
+        };
         let positive = narrow.iter().map(|&input| negated(graph, input)).collect::<Vec<_>>();
-        let value = match (map, &positive[..]) {
-            (Map::Add, &[_, Some(b)]) => {
+        let value = match (op, &positive[..]) {
+            (Op::Map(Map::Add), &[_, Some(b)]) => {
                 self.node(graph, Op::Map(Map::Sub), smallvec![narrow[0], b])?[0]
             }
-            (Map::Add, &[Some(a), _]) => {
+            (Op::Map(Map::Add), &[Some(a), _]) => {
                 self.node(graph, Op::Map(Map::Sub), smallvec![narrow[1], a])?[0]
             }
             // The sign moves to a factor that is only one number.
-            (Map::Mul, &[Some(a), _]) if uniform(graph, narrow[1]).is_some() => {
+            (Op::Map(Map::Mul), &[Some(a), _]) if uniform(graph, narrow[1]).is_some() => {
                 let factor = self.node(graph, Op::Map(Map::Neg), smallvec![narrow[1]])?[0];
                 self.node(graph, Op::Map(Map::Mul), smallvec![a, factor])?[0]
             }
             // Or it moves past the product, to where one of these rules may take it.
-            (Map::Mul, &[Some(a), None]) => {
+            (Op::Map(Map::Mul), &[Some(a), None]) => {
                 let product = self.node(graph, Op::Map(Map::Mul), smallvec![a, narrow[1]])?;
                 self.node(graph, Op::Map(Map::Neg), product)?[0]
             }
-            (Map::Mul | Map::Div, _) if is(1, 1.0) => narrow[0],
-            (Map::Mul, _) if is(0, 1.0) => narrow[1],
-            (Map::Add | Map::Sub, _) if is(1, 0.0) => narrow[0],
-            (Map::Add, _) if is(0, 0.0) => narrow[1],
+            (Op::Map(Map::Mul | Map::Div), _) if is(1, 1.0) => narrow[0],
+            (Op::Map(Map::Mul), _) if is(0, 1.0) => narrow[1],
+            (Op::Map(Map::Sub), _) if is_zero(1, 0.0) => narrow[0],
+            (Op::Map(Map::Add), _) if is_zero(1, -0.0) => narrow[0],
+            (Op::Map(Map::Add), _) if is_zero(0, -0.0) => narrow[1],
             _ => match before_reshape(graph, &narrow) {
                 Some((sources, shape)) => {
-                    let value = self.node(graph, Op::Map(map), sources)?[0];
+                    let value = self.node(graph, op.clone(), sources)?[0];
                     self.view(graph, &View::Reshape(shape), value)?
                 }
-                None => self.node(graph, Op::Map(map), narrow)?[0],
+                None => self.node(graph, op.clone(), narrow)?[0],
             },
         };
         self.view(graph, &View::Expand(result.shape.clone()), value)

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 pub(crate) use print::describe;
 
 use crate::error::Result;
+use crate::headroom;
 use crate::ops::Op;
 use crate::profile::Phase;
 use crate::tensor::{Array, DType, Device, Layout, Scalar, Type};
@@ -137,6 +138,7 @@ impl Graph {
         phase: Phase,
         device: Device,
     ) -> Result<ValueIds> {
+        headroom::check()?;
         let (types, origin) = (op.primitive().infer(&self.types(&inputs))?, self.nodes.len());
         let outputs: ValueIds =
             types.into_iter().map(|ty| self.add_value(ty, Origin::Node(origin))).collect();

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Graph, ValueId, ValueIds};
 use crate::error::{Error, Result, ensure};
+use crate::headroom;
 use crate::ops::{Op, Values};
 use crate::profile::Phase;
 use crate::tensor::{DType, Data, Device, Layout, Type, Value};
@@ -54,6 +55,7 @@ pub fn untraced<R>(body: impl FnOnce() -> R) -> R {
 pub(crate) fn begin() -> Result<()> {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     ensure!(OPEN.with_borrow(Option::is_none), Trace, "this thread is already tracing a function");
+    headroom::check_afresh()?;
     let id = TraceId(NEXT.fetch_add(1, Relaxed));
     OPEN.set(Some((id, Graph::default())));
     CURRENT.set(Some(id));
@@ -67,6 +69,7 @@ pub(crate) fn end() -> Option<Graph> {
 }
 
 fn with_graph<R>(body: impl FnOnce(TraceId, &mut Graph) -> Result<R>) -> Result<R> {
+    headroom::check()?;
     OPEN.with_borrow_mut(|open| {
         let (trace, graph) = open.as_mut().ok_or_else(escaped)?;
         body(*trace, graph)

@@ -22,6 +22,8 @@ pub(crate) struct Fused {
     pub steps: Shared<Step>,
     /// The distinct steps whose results leave the chain, by value number.
     pub outputs: Shared<usize>,
+    /// Its steps are [`super::Flushed`].
+    pub flushes: bool,
 }
 
 impl Fused {
@@ -29,7 +31,8 @@ impl Fused {
     pub const MAX_VALUES: usize = 40;
 
     pub fn single(map: Map, arity: usize) -> Self {
-        Self { steps: [Step { map, inputs: (0..arity).collect() }].into(), outputs: [arity].into() }
+        let step = Step { map, inputs: (0..arity).collect() };
+        Self { steps: [step].into(), outputs: [arity].into(), flushes: false }
     }
 
     /// Adds two or more inputs, in their order.
@@ -38,7 +41,11 @@ impl Fused {
             let so_far = if index == 1 { 0 } else { count + index - 2 };
             Step { map: Map::Add, inputs: [so_far, index].into_iter().collect() }
         };
-        Self { steps: (1..count).map(add).collect(), outputs: [2 * count - 2].into() }
+        Self {
+            steps: (1..count).map(add).collect(),
+            outputs: [2 * count - 2].into(),
+            flushes: false,
+        }
     }
 
     /// Whether a value is an output, or is read by a step from `from` on.

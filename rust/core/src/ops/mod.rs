@@ -6,6 +6,7 @@ mod concat;
 mod conv;
 mod custom;
 mod elementwise;
+mod flushed;
 mod fused;
 mod index;
 mod loss;
@@ -31,6 +32,8 @@ pub(crate) use conv::{Conv, ConvAxis, ConvShape, Role};
 pub(crate) use custom::Custom;
 pub use custom::{Kept, Rule, attach_rule};
 pub use elementwise::Map;
+pub(crate) use flushed::Flushed;
+pub use flushed::as_update;
 pub(crate) use fused::{Activation, Epilogue, Fused, Step, SumOfProducts};
 pub(crate) use index::{Gather, Scatter};
 pub(crate) use loss::{CountLabels, CrossEntropy, Targets};
@@ -53,6 +56,7 @@ use crate::autodiff::{self, Backward};
 use crate::backend::eager;
 use crate::error::{Result, bail};
 use crate::graph::recorder;
+use crate::headroom;
 use crate::tensor::{Array, Data, Type, Value};
 
 pub(crate) type Types = SmallVec<[Type; 1]>;
@@ -140,6 +144,7 @@ define_ops! {
     Scatter(Scatter),
     Scan(Scan),
     Map(Map),
+    Flushed(Flushed),
     Fused(Fused),
     Reduce(Reduce),
     SumOfProducts(SumOfProducts),
@@ -165,21 +170,23 @@ pub(crate) type Shared<T> = Arc<[T]>;
 impl Op {
     /// The name under which its instructions are counted.
     pub fn kind(&self) -> &'static str {
-        if matches!(self, Self::Map(_)) { "elementwise" } else { self.primitive().name() }
+        if self.elementwise().is_some() { "elementwise" } else { self.primitive().name() }
     }
 
     /// Runs the op, or appends it to the graph under trace, and notes it on the tape.
     pub fn apply(self, inputs: &[&Value]) -> Result<Values> {
-        let device = self.device(inputs)?;
+        let op = self.in_scope(inputs);
+        let device = op.device(inputs)?;
         let mut outputs: Values = if recorder::is_tracing() {
-            recorder::append(&self, inputs, device)?
+            recorder::append(&op, inputs, device)?
         } else {
+            headroom::check()?;
             let arrays = inputs.iter().map(|input| input.array());
             let arrays = arrays.collect::<Result<SmallVec<[&Array; 4]>>>()?;
-            let outputs = eager::run(&self, &arrays, device.unwrap_or_default())?;
+            let outputs = eager::run(&op, &arrays, device.unwrap_or_default())?;
             outputs.into_iter().map(|array| Value::on(Data::Concrete(array), device)).collect()
         };
-        autodiff::record(self, inputs, &mut outputs);
+        autodiff::record(op, inputs, &mut outputs);
         Ok(outputs)
     }
 

@@ -143,6 +143,6 @@ impl Adam {
         let v = of(Add, &[of(Mul, &[of(Mul, &[g, rate2]), g]), of(Mul, &[v, beta2])]);
         let denominator = of(Add, &[of(Mul, &[of(Sqrt, &[v]), unbias]), eps]);
         let p = of(Sub, &[p, of(Div, &[of(Mul, &[step, m]), denominator])]);
-        Fused { steps: steps.into_inner().into(), outputs: [p, m, v].into() }
+        Fused { steps: steps.into_inner().into(), outputs: [p, m, v].into(), flushes: false }
     }
 }

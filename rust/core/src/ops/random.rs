@@ -8,6 +8,9 @@ use crate::error::{Result, ensure};
 use crate::graph::recorder;
 use crate::tensor::{Array, DType, Device, Scalar, Tensor, Type, Value};
 
+/// Up to this bound, 63 bits modulo the bound favour no integer by more than one part in 2^23.
+const ONE_DRAW_BELOW: u64 = 1 << 40;
+
 /// From a state `[seed, counter]`: numbers of type `ty`, in row-major order, and the next state.
 /// Floats are uniform in `[0, 1)`, and integers in `[0, 2^63)`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -104,8 +107,7 @@ impl Generator {
         ensure!(below > 0, Value, "random integers need a positive bound, not {below}");
         let ty = Type::new(DType::I64, shape)?;
         if device != Some(Device::Gpu) {
-            let bound = Value::number(Scalar::Int(below))?;
-            return Map::Remainder.of(&[&self.uniform(&ty)?, &bound])?.placed(device);
+            return self.integers(&ty, below.cast_unsigned())?.placed(device);
         }
         ensure!(
             below <= 1 << 31,
@@ -113,6 +115,20 @@ impl Generator {
             "the GPU holds int64 in 32 bits, so it cannot draw from {below} integers; draw on the CPU"
         );
         self.draw(Draw { ty: ty.clone(), below: below as usize }, ty.numel())
+    }
+
+    /// Integers uniform in `[0, below)`, on the CPU.
+    fn integers(&self, ty: &Type, below: u64) -> Result<Value> {
+        let number = |integer: u64| Value::number(Scalar::Int(integer.cast_signed()));
+        let wide = if below <= ONE_DRAW_BELOW || below.is_power_of_two() {
+            self.uniform(ty)?
+        } else {
+            // Two digits, which together pass the bound by under 2^-31 of it.
+            let base = 1 << (below.ilog2() - 31);
+            let high = self.integers(ty, below.div_ceil(base))?;
+            high.mul(&number(base)?)?.add(&self.integers(ty, base)?)?
+        };
+        Map::Remainder.of(&[&wide, &number(below)?])
     }
 
     /// Draws on the GPU, and moves the state on by as many counters as the CPU would use.

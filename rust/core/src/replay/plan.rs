@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Locals, Pipeline};
-use crate::backend::cpu::{Address, FlushSubnormals, Kernel, thread_count};
+use crate::backend::cpu::{Address, Kernel, thread_count};
 use crate::error::Result;
+use crate::headroom;
 use crate::profile::{self, Phase, Work};
 use crate::stats::PlanStats;
 use crate::tensor::{Array, Buffer, DType, Layout};
@@ -122,10 +123,10 @@ impl Plan {
     /// output must be aligned, distinct, and of the plan's size and layout. Only inputs that no
     /// output replaces may overlap, or be used by others meanwhile.
     pub unsafe fn run(&self, memory: &Buffer, threads: usize, frame: &mut Frame) -> Result<()> {
+        headroom::check()?;
         let arena = Address(memory.start());
         let start = Address(arena.0.wrapping_add(self.arena.bytes));
         let locals = Locals { start, threads, bytes: self.local_bytes };
-        let _flush = FlushSubnormals::begin();
         let Frame { inputs, outputs, operands } = frame;
         let shifted = |base: Address, offset| Address(base.0.wrapping_add(offset));
         let is_profiled = profile::is_on();

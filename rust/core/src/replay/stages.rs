@@ -1,5 +1,5 @@
 //! A plan that uses the GPU: stages that hand arrays on to each other. None writes an input, so
-//! until the commit swaps the outputs in, a failed check or a lost device has changed nothing.
+//! until the commit swaps the outputs in, a failed check or lost work has changed nothing.
 
 use std::fmt;
 use std::sync::Arc;

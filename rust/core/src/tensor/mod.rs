@@ -26,8 +26,8 @@ pub use handle::Tensor;
 pub(crate) use handle::{History, Tracking, WeakTensor};
 pub(crate) use layout::Layout;
 #[cfg(feature = "gpu")]
-pub(crate) use pool::size_class;
 pub use pool::{PoolStats, pool_stats};
+pub(crate) use pool::{free_idle_blocks, size_class};
 pub use shape::{Dims, MAX_ELEMENTS, MAX_RANK, Shape, Type, resolve_axis};
 pub(crate) use shape::{Tuple, broadcast_shapes};
 pub(crate) use storage::{Content, Stamp, Storage};

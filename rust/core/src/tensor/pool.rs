@@ -99,12 +99,17 @@ pub(super) fn take(bytes: usize) -> Result<Block> {
         Some(Block { start, layout })
     };
     let block = allocate().or_else(|| {
-        lock(&POOL).clear();
+        free_idle_blocks();
         allocate()
     });
     block.ok_or_else(|| {
         Error::Memory(format!("cannot allocate {bytes} bytes; use a smaller batch or shape"))
     })
+}
+
+/// Gives the idle blocks back to the system.
+pub(crate) fn free_idle_blocks() {
+    lock(&POOL).clear();
 }
 
 /// Keeps a block for reuse. A full pool starts afresh, so that sizes no longer in use make way.

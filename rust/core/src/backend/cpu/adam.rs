@@ -3,10 +3,12 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use super::simd::{Level, Real, Vector, token, with_level, with_real};
+use super::subnormals::Mode;
 use super::tasks::{Cuts, passing_over};
-use super::{Address, FlushSubnormals, Kernel, Request};
+use super::{Address, Kernel, Request};
 use crate::error::Result;
 use crate::ops::Adam;
 
@@ -43,7 +45,6 @@ fn biases(key @ [beta1, beta2, steps]: [f64; 3]) -> [f64; 2] {
 
 impl<T: Real, L: Level> Kernel for Update<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
-        let _flush = FlushSubnormals::begin();
         // SAFETY: these inputs are single numbers, and so is the last output.
         let [steps, lr, beta1, beta2, eps, decay] = unsafe {
             let numbers = [3, 5, 6, 7, 8, 9].map(|index| *operands[index].at::<f64>(0));
@@ -66,7 +67,7 @@ impl<T: Real, L: Level> Kernel for Update<T, L> {
         ];
         let constants = constants.map(T::from_f64);
         let (from, to) = ([0, 1, 2, 4].map(|i| operands[i]), [10, 11, 12].map(|i| operands[i]));
-        self.tasks.run(|run| {
+        let update = |run: Range<usize>| {
             let level = self.level;
             level.enter(
                 #[inline(always)]
@@ -106,7 +107,8 @@ impl<T: Real, L: Level> Kernel for Update<T, L> {
                     }
                 },
             );
-        });
+        };
+        self.tasks.run(|run| Mode::FLUSH.run(|| update(run)));
         Ok(())
     }
 

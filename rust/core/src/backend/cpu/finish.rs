@@ -25,6 +25,18 @@ pub(super) fn add_into<T: Real>(sums: &mut [T], part: &[T]) {
     }
 }
 
+/// `gate <= 0`, from the bits, so that a subnormal gate is open in any floating-point mode.
+#[inline(always)]
+fn is_closed<T: Real>(gate: T) -> bool {
+    macro_rules! test {
+        ($Float:ty, $Bits:ty) => {{
+            let bits: $Bits = bytemuck::pod_read_unaligned(bytemuck::bytes_of(&gate));
+            (bits == 0) | (bits <= <$Float>::NEG_INFINITY.to_bits().cast_signed())
+        }};
+    }
+    if size_of::<T>() == 4 { test!(f32, i32) } else { test!(f64, i64) }
+}
+
 /// `activation(product + bias + addend)`. An absent part is null. The addend and the gate are laid
 /// out as the result is, and the bias runs along its columns.
 #[derive(Clone, Copy)]
@@ -45,6 +57,7 @@ impl<T: Real> Finish<T> {
     };
 
     /// From the operands of a product. It also returns the result and the scratch, which follow.
+    /// If the epilogue's inputs are null, all of it is left out.
     #[inline]
     pub fn bind(epilogue: Epilogue, operands: &[Address]) -> (Self, Address, Address) {
         let mut next = 2;
@@ -54,7 +67,8 @@ impl<T: Real> Finish<T> {
         };
         let parts = [epilogue.bias, epilogue.addend, epilogue.activation == Activation::Gate];
         let [bias, addend, gate] = parts.map(|present| take(present).at::<T>(0).cast_const());
-        let relu = epilogue.activation == Activation::Relu;
+        let is_left_out = (epilogue.bias || epilogue.addend) && operands[2].0.is_null();
+        let relu = epilogue.activation == Activation::Relu && !is_left_out;
         (Self { bias, addend, gate, relu }, take(true), take(true))
     }
 
@@ -129,7 +143,7 @@ impl<T: Real> Finish<T> {
             each!(|x, i| if x <= T::ZERO { T::ZERO } else { x });
         }
         if !self.gate.is_null() {
-            each!(|x, i| if *self.gate.add(i * step) <= T::ZERO { T::ZERO } else { x });
+            each!(|x, i| if is_closed(*self.gate.add(i * step)) { T::ZERO } else { x });
         }
     }
 }

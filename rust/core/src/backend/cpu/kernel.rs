@@ -3,9 +3,10 @@
 
 use smallvec::SmallVec;
 
+use super::subnormals::Flushing;
 use super::{
-    Target, adam, check, conv, copy, elementwise, index, loss, matmul, pool, random, reduce, scan,
-    softmax,
+    Target, adam, check, conv, copy, elementwise, flushed_product, index, loss, matmul, pool,
+    random, reduce, scan, softmax,
 };
 use crate::backend::Operand;
 use crate::error::Result;
@@ -153,11 +154,18 @@ pub(crate) fn select(op: &Op, request: &mut Request) -> Result<Box<dyn Kernel>> 
         Op::Require(op) => check::select_require(op, request),
         Op::Update(update) => copy::select_update(update, request),
         Op::Map(map) => elementwise::select(&Fused::single(*map, request.inputs.len()), request)?,
+        Op::Flushed(op) => Box::new(Flushing(select(&Op::Map(op.0), request)?)),
+        Op::Fused(fused) if fused.flushes => {
+            Box::new(Flushing(elementwise::select(fused, request)?))
+        }
         Op::Fused(fused) => elementwise::select(fused, request)?,
         Op::Reduce(op) => reduce::select(*op, request),
         Op::SumOfProducts(op) => reduce::select_products(op.sum(), request),
-        Op::Matmul(op) => matmul::select(*op, request),
-        Op::Conv(op) => conv::select(op, request)?,
+        Op::Matmul(op) => {
+            let channel = request.output().rank() - 1;
+            flushed_product::wrap(matmul::select(*op, request), op.epilogue, channel, request)
+        }
+        Op::Conv(op) => flushed_product::wrap(conv::select(op, request)?, op.epilogue, 1, request),
         Op::Softmax(op) => softmax::select(*op, request),
         Op::CrossEntropy(op) => loss::select(*op, request),
         Op::CountLabels(op) => check::select_labels(*op, request),

@@ -35,7 +35,8 @@ fn fold<T: Real, L: Level, const PRODUCTS: bool>(level: L, run: &[T], other: &[T
                 let x = T::Vector::<L>::load(level, run.as_ptr().add($at), $mask);
                 (x, T::Vector::<L>::load(level, other.as_ptr().add($at), $mask))
             };
-            $sum = if PRODUCTS { x.mul_add(y, $sum) } else { $sum + x };
+            // A product is rounded, and may overflow, as it would if it were stored.
+            $sum = $sum + if PRODUCTS { x * y } else { x };
         }};
     }
     let (lanes, mut total, mut at) = (T::Vector::<L>::LANES, 0.0, 0);

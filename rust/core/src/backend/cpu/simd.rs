@@ -155,6 +155,8 @@ pub(super) trait Vector<T, L>:
     fn sqrt(self) -> Self;
     /// Zero where `gate <= 0`. A NaN in either passes.
     fn gated(self, gate: Self) -> Self;
+    /// [`Vector::gated`], for which a subnormal gate is not zero in any floating-point mode.
+    fn gated_by_bits(self, gate: Self) -> Self;
     /// Zero where it is negative. NaN stays.
     fn relu(self) -> Self;
     /// The larger of each pair. With a NaN, it is either.
@@ -205,7 +207,8 @@ macro_rules! operator {
 macro_rules! real {
     ($T:ty, $Vector:ident, $register:ident, $mask:ident, $splat:ident, $between:ident,
      $load:ident, $store:ident, $add:ident, $sub:ident, $mul:ident, $div:ident, $mul_add:ident,
-     $sqrt:ident, $at_most:ident, $select:ident, $sum:ident, $max:ident, $largest:ident, $equal:ident, $above:ident) => {
+     $sqrt:ident, $at_most:ident, $select:ident, $sum:ident, $max:ident, $largest:ident, $equal:ident, $above:ident,
+     $above_as_signed:ident, $equal_as_bits:ident, $splat_signed:ident) => {
         impl Real for $T {
             const ZERO: Self = 0.0;
             const ONE: Self = 1.0;
@@ -288,6 +291,18 @@ macro_rules! real {
                 Self(self.0, self.0.$select(self.0.$at_most(gate.1, zero), zero, self.1))
             }
             #[inline(always)]
+            fn gated_by_bits(self, gate: Self) -> Self {
+                use bytemuck::cast;
+                let (level, zero) = (self.0, self.0.$splat(0.0));
+                // As signed integers, the floats from -0 to -inf are the lowest, and NaNs follow.
+                let nans = level.$splat_signed(<$T>::NEG_INFINITY.to_bits().cast_signed() + 1);
+                let open = level.$select(level.$above_as_signed(nans, cast(gate.1)), zero, self.1);
+                Self(
+                    level,
+                    level.$select(level.$equal_as_bits(cast(gate.1), cast(zero)), zero, open),
+                )
+            }
+            #[inline(always)]
             fn relu(self) -> Self {
                 self.gated(self)
             }
@@ -317,9 +332,9 @@ macro_rules! real {
 real!(f32, Singles, f32s, m32s, splat_f32s, mask_between_m32s, mask_load_ptr_f32s,
     mask_store_ptr_f32s, add_f32s, sub_f32s, mul_f32s, div_f32s, mul_add_f32s, sqrt_f32s,
     less_than_or_equal_f32s, select_f32s, reduce_sum_f32s, max_f32s, reduce_max_f32s,
-    equal_f32s, greater_than_f32s);
+    equal_f32s, greater_than_f32s, greater_than_i32s, equal_u32s, splat_i32s);
 #[rustfmt::skip]
 real!(f64, Doubles, f64s, m64s, splat_f64s, mask_between_m64s, mask_load_ptr_f64s,
     mask_store_ptr_f64s, add_f64s, sub_f64s, mul_f64s, div_f64s, mul_add_f64s, sqrt_f64s,
     less_than_or_equal_f64s, select_f64s, reduce_sum_f64s, max_f64s, reduce_max_f64s,
-    equal_f64s, greater_than_f64s);
+    equal_f64s, greater_than_f64s, greater_than_i64s, equal_u64s, splat_i64s);

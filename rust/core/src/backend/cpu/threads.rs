@@ -9,12 +9,14 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Barrier, Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::subnormals;
+use super::subnormals::Mode;
 use crate::error::{Error, Result, ensure};
+use crate::headroom;
+use crate::sync::update;
 
 /// The most threads that [`set_thread_count`] takes.
 pub const MAX_THREADS: usize = 256;
@@ -25,11 +27,12 @@ const DEFAULT_LIMIT: usize = 16;
 const STAY_AWAKE: Duration = Duration::from_micros(300);
 /// Spins between offers of the core to other processes, about 5 µs.
 const SPINS: usize = 200;
+/// The stack of a worker, which is Rust's default.
+const STACK_BYTES: usize = 2 << 20;
 
 struct Job<'a> {
     task: &'a (dyn Fn(usize) + Sync),
     lanes: usize,
-    flush: bool,
     unfinished: AtomicUsize,
     panicked: AtomicBool,
 }
@@ -55,7 +58,7 @@ impl Lane {
             let (next, end) = bounds(tasks);
             (next < end).then(|| if from_front { tasks + (1 << 32) } else { tasks - 1 })
         };
-        let (next, end) = bounds(self.tasks.fetch_update(AcqRel, Acquire, shrink).ok()?);
+        let (next, end) = bounds(update(&self.tasks, [AcqRel, Acquire], shrink)?);
         Some(if from_front { next } else { end - 1 })
     }
 }
@@ -146,7 +149,12 @@ pub(crate) fn run_on(threads: usize, count: usize, task: &(dyn Fn(usize) + Sync)
         // While the pool works for another thread, this one has its own core to use.
         && let Ok(mut workers) = pool().workers.try_lock()
     {
-        let completed = pool().run(&mut workers, threads.min(count), count, task);
+        let mut run = |task| pool().run(&mut workers, threads.min(count), count, task);
+        // Each task has the caller's floating-point mode, and the pool itself has the default one.
+        let mode = Mode::current();
+        let in_mode = |index: usize| mode.run(|| task(index));
+        let completed =
+            if mode == Mode::KEEP { run(task) } else { Mode::KEEP.run(|| run(&in_mode)) };
         drop(workers);
         assert!(completed, "a kernel panicked");
     } else {
@@ -163,14 +171,12 @@ impl Pool {
         task: &(dyn Fn(usize) + Sync),
     ) -> bool {
         while workers.len() + 1 < lanes {
-            let lane = workers.len() + 1;
-            let builder = thread::Builder::new().name(format!("replaygrad-{lane}"));
             // If the system refuses a thread, the others take the tasks of its lane.
-            let Ok(worker) = builder.spawn(move || self.serve(lane)) else { break };
-            workers.push(worker.thread().clone());
+            let Some(worker) = self.start_worker(workers.len() + 1) else { break };
+            workers.push(worker);
         }
         let (unfinished, panicked) = (AtomicUsize::new(count), AtomicBool::new(false));
-        let job = Job { task, lanes, flush: subnormals::is_flushing(), unfinished, panicked };
+        let job = Job { task, lanes, unfinished, panicked };
         for (index, lane) in self.lanes[..lanes].iter().enumerate().rev() {
             let bound = |index: usize| (index * count / lanes) as u64;
             lane.job.store((&raw const job).cast_mut().cast(), Relaxed);
@@ -184,6 +190,22 @@ impl Pool {
             thread::yield_now();
         }
         !job.panicked.into_inner()
+    }
+
+    /// It returns once the thread runs, so that nothing else takes the memory that it starts with.
+    fn start_worker(&'static self, lane: usize) -> Option<Thread> {
+        if !headroom::has_room_for_thread(STACK_BYTES) {
+            return None;
+        }
+        let started = Arc::new(Barrier::new(2));
+        let (builder, theirs) = (thread::Builder::new().stack_size(STACK_BYTES), started.clone());
+        let serve = move || {
+            theirs.wait();
+            self.serve(lane)
+        };
+        let worker = builder.name(format!("replaygrad-{lane}")).spawn(serve).ok()?;
+        started.wait();
+        Some(worker.thread().clone())
     }
 
     /// Runs tasks until none is left to claim, and reports how many it ran.
@@ -226,8 +248,6 @@ impl Pool {
             }
             if let Some(index) = lane.claim(true) {
                 let job = lane.job.load(Relaxed);
-                // SAFETY: the claim keeps the job alive.
-                subnormals::set_flushing(unsafe { (*job).flush });
                 self.work(job, own, Some(index));
             }
         }

@@ -306,7 +306,7 @@ unsafe fn tile<T: Real, L: Level, const MR: usize, const NV: usize, const LANEWI
             each!(|i, j| sums[i][j] = sums[i][j].relu());
         }
         if !gate.is_null() {
-            each!(|i, j| sums[i][j] = sums[i][j].gated(load!(gate.add(in_c[i]), j)));
+            each!(|i, j| sums[i][j] = sums[i][j].gated_by_bits(load!(gate.add(in_c[i]), j)));
         }
         let c = panel.c;
         each!(|i, j| sums[i][j].store(c.add(in_c[i] + column!(j)), mask));

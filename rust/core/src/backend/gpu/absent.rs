@@ -11,6 +11,8 @@ pub(crate) enum Allocation {}
 pub(crate) enum Dispatch {}
 pub(crate) enum Readback {}
 pub(crate) enum Batch {}
+#[derive(Clone, Copy)]
+pub(crate) enum Provenance {}
 
 /// Methods that cannot be called.
 macro_rules! uncallable {
@@ -50,6 +52,10 @@ uncallable! {
         fn prepare(&Pass) -> Result<Dispatch>;
         fn readback(usize) -> Result<Readback>;
         fn batch() -> Batch;
+        fn epoch() -> u64;
+        fn is_lost(Provenance) -> bool;
+        fn refuse_lost(Provenance) -> Result<()>;
+        fn confirm(Provenance) -> Result<()>;
     }
     Allocation {
         fn words() -> usize;
@@ -61,7 +67,8 @@ uncallable! {
     Batch {
         fn dispatches() -> usize;
         fn is_heavy() -> bool;
-        fn write(&Allocation, &[u32]) -> Result<()>;
+        fn write(&Allocation, &[u32]) -> Result<Provenance>;
+        fn work_since(u64) -> Provenance;
         fn clear(&Allocation);
         fn copy(&Allocation, &Allocation, usize);
         fn dispatch(&Dispatch, &[&Allocation]) -> Result<()>;

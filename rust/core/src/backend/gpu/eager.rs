@@ -30,13 +30,13 @@ static ROUTINES: Mutex<FxHashMap<(Task, Given), Arc<Routine>>> =
 
 fn routine(task: Task, inputs: &[&Array]) -> Result<Arc<Routine>> {
     // This also keeps the child of a fork from a lock that one of its parent's threads held.
-    Gpu::get()?;
+    let gpu = Gpu::get()?;
     let describe = |input: &&Array| match input.is_on_gpu() {
         true => (input.dtype(), input.layout().clone(), true),
         false => (input.dtype(), input.layout().rebased(), false),
     };
     let key = (task, inputs.iter().map(describe).collect::<Given>());
-    if let Some(known) = lock(&ROUTINES).get(&key) {
+    if let Some(known) = lock(&ROUTINES).get(&key).filter(|known| !known.is_lost(gpu)) {
         return Ok(known.clone());
     }
     let (mut program, phase) = (Program::new()?, Phase::current());

@@ -54,11 +54,12 @@ pub struct Limits {
     /// The bytes of a tensor that one dispatch can see. Products, copies and elementwise ops take
     /// larger ones in pieces.
     pub binding_bytes: usize,
-    /// The buffers of one dispatch.
+    /// The buffers that the operands of one dispatch may lie in.
     pub storage_buffers: usize,
     /// The workgroups along one dimension of a dispatch.
     pub workgroups_per_dimension: usize,
 }
 
-/// What WebGPU promises of every adapter. Keeping to it gives all adapters the same shaders.
+/// The most buffers of a dispatch's operands, which Adam's chain fills. The ledger takes one more, so
+/// an adapter with only the 8 that WebGPU promises runs long chains in shorter parts.
 pub(super) const STORAGE_BUFFERS: usize = 8;

@@ -44,7 +44,8 @@ pub(crate) fn lose() -> Result<()> {
     Gpu::get().map(Gpu::lose)
 }
 
-/// Submits what is queued, and waits until the GPU has done it. It does not start the GPU.
+/// Submits what is queued, and waits until the GPU has done it. It fails if the GPU has dropped
+/// work, unless another call has failed for that. It does not start the GPU.
 pub fn synchronize() -> Result<()> {
     if Gpu::is_started() { Gpu::get()?.synchronize() } else { Ok(()) }
 }

@@ -81,6 +81,8 @@ pub(super) struct Check {
 pub(crate) struct Program {
     /// The most words of a binding.
     pub(super) limit: usize,
+    /// The most buffers of a pass.
+    pub(super) buffers: usize,
     pub(super) slots: Vec<Slot>,
     pub(super) passes: Vec<Pass>,
     pub(super) instructions: Vec<Instruction>,
@@ -96,14 +98,26 @@ pub(crate) struct Program {
 impl Program {
     /// An empty program for the GPU in use.
     pub fn new() -> Result<Self> {
-        Ok(Self::with_limit(Gpu::get()?.info().limits.binding_bytes / 4))
+        let limits = Gpu::get()?.info().limits;
+        Ok(Self::with_limits(limits.binding_bytes / 4, limits.storage_buffers))
     }
 
-    pub(super) fn with_limit(limit: usize) -> Self {
+    pub(super) fn with_limits(limit: usize, buffers: usize) -> Self {
         let slots = [Home::Numbers, Home::Status].map(|home| Slot { home, words: 0 }).into();
         let (passes, instructions, checks, numbers, outputs, input_count, name) =
             Default::default();
-        Self { limit, slots, passes, instructions, checks, numbers, outputs, input_count, name }
+        Self {
+            limit,
+            buffers,
+            slots,
+            passes,
+            instructions,
+            checks,
+            numbers,
+            outputs,
+            input_count,
+            name,
+        }
     }
 
     /// Whether a host input in this layout goes up together with the others of its kind.

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use smallvec::SmallVec;
 
-use super::driver::{Allocation, Batch, Dispatch, Gpu, Readback};
+use super::driver::{Allocation, Batch, Dispatch, Gpu, Provenance, Readback};
 use super::info::STORAGE_BUFFERS;
 use super::program::{Home, NUMBERS, Operand, Program, STATUS};
 use super::{Resident, settings, transfer};
@@ -26,7 +26,15 @@ pub(crate) struct Routine {
     /// The words of each such place, and whether it is uploaded to.
     needs: Vec<(usize, bool)>,
     /// The small inputs of the latest run, which need not go up again while they stay the same.
-    numbers: Mutex<(Vec<u32>, Option<Allocation>)>,
+    numbers: Mutex<Option<Numbers>>,
+    /// That of the parameters of the dispatches.
+    prepared: Provenance,
+}
+
+struct Numbers {
+    words: Vec<u32>,
+    buffer: Allocation,
+    provenance: Provenance,
 }
 
 /// The buffers that routines work in. Runs that are given the same ones reuse their bind groups.
@@ -40,7 +48,8 @@ pub(crate) enum Mode<'a> {
     Eager,
     /// When the caller reads the results, as it is about to.
     Batched,
-    /// At once. The listed outputs have one element, and are sent ahead of a read.
+    /// At once, and the run ends with proof that it ran. The listed outputs have one element, and
+    /// are sent ahead of a read.
     Plan(&'a [usize]),
 }
 
@@ -81,11 +90,18 @@ fn assign(program: &Program) -> (Vec<usize>, Vec<(usize, bool)>) {
 impl Routine {
     pub fn new(mut program: Program) -> Result<Self> {
         let gpu = Gpu::get()?;
+        let first = gpu.epoch();
         let dispatches =
             program.passes.iter().map(|pass| gpu.prepare(pass)).collect::<Result<_>>()?;
         program.passes.iter_mut().for_each(|pass| pass.source = String::new());
         let (places, needs) = assign(&program);
-        Ok(Self { program, dispatches, places, needs, numbers: Mutex::default() })
+        let prepared = gpu.batch().work_since(first);
+        Ok(Self { program, dispatches, places, needs, numbers: Mutex::default(), prepared })
+    }
+
+    /// Whether the GPU has dropped the uploads that made it ready.
+    pub(super) fn is_lost(&self, gpu: &Gpu) -> bool {
+        gpu.is_lost(self.prepared)
     }
 
     pub fn outputs(&self) -> &[Operand] {
@@ -107,13 +123,15 @@ impl Routine {
             Mode::Batched => (caps.plan, &[][..]),
             Mode::Plan(ahead) => (caps.plan, ahead),
         };
+        let first = gpu.epoch();
+        self.refuse_lost(gpu, inputs, outputs)?;
         self.provide(gpu, memory)?;
         let numbers = &mut *lock(&self.numbers);
         self.upload(gpu, inputs, memory, numbers)?;
         let buffer = |slot: usize| match program.slots[slot].home {
             Home::Resident(index) => &Resident::of(inputs[index].buffer()).allocation,
             Home::Output(index) => &Resident::of(outputs[index]).allocation,
-            Home::Numbers => numbers.1.as_ref().expect("a program that binds it has numbers"),
+            Home::Numbers => &numbers.as_ref().expect("a program that binds it has numbers").buffer,
             Home::Status | Home::Uploaded(_) | Home::Temporary => &memory.0[self.places[slot]],
         };
         outputs.iter().for_each(|output| drop(lock(&Resident::of(output).ahead).take()));
@@ -137,11 +155,26 @@ impl Routine {
             }
         }
         let is_due = batch.dispatches() >= cap || (matches!(mode, Mode::Eager) && batch.is_heavy());
-        if is_due || findings > 0 || matches!(mode, Mode::Plan(_)) {
+        let (waits, work) =
+            (findings > 0 || matches!(mode, Mode::Plan(_)), batch.work_since(first));
+        outputs.iter().for_each(|output| *lock(&Resident::of(output).provenance) = Some(work));
+        if is_due || waits {
             batch.submit()?;
         }
         drop(batch);
+        if waits {
+            gpu.confirm(work)?;
+        }
         readback.map_or(Ok(()), |readback| self.judge(&readback))
+    }
+
+    /// Fails if a run would build on lost data: an input, or an output that it only partly writes.
+    fn refuse_lost(&self, gpu: &Gpu, inputs: &[&Array], outputs: &[&Buffer]) -> Result<()> {
+        gpu.refuse_lost(self.prepared)?;
+        let read = inputs.iter().filter_map(|input| input.buffer().resident());
+        let written = outputs.iter().map(|output| Resident::of(output)).zip(self.outputs());
+        let kept = written.filter(|(whole, part)| part.layout.numel() < whole.elements());
+        read.chain(kept.map(|pair| pair.0)).try_for_each(|resident| resident.refuse_lost(gpu))
     }
 
     /// Gives `memory` all the buffers that a run needs.
@@ -161,17 +194,19 @@ impl Routine {
         gpu: &'static Gpu,
         inputs: &[&Array],
         memory: &Memory,
-        (latest, buffer): &mut (Vec<u32>, Option<Allocation>),
+        latest: &mut Option<Numbers>,
     ) -> Result<()> {
-        let mut numbers = Vec::with_capacity(self.program.slots[NUMBERS].words);
+        let mut words = Vec::with_capacity(self.program.slots[NUMBERS].words);
         for &index in &self.program.numbers {
-            numbers.extend_from_slice(&transfer::encode(inputs[index])?);
+            words.extend_from_slice(&transfer::encode(inputs[index])?);
         }
-        if !self.program.numbers.is_empty() && (buffer.is_none() || numbers != *latest) {
-            let idle = buffer.take().filter(|buffer| !buffer.is_queued());
-            let idle = idle.map_or_else(|| gpu.allocate_idle(numbers.len()), Ok)?;
-            gpu.batch().write(&idle, &numbers)?;
-            (*latest, *buffer) = (numbers, Some(idle));
+        let is_there =
+            latest.as_ref().is_some_and(|it| it.words == words && !gpu.is_lost(it.provenance));
+        if !self.program.numbers.is_empty() && !is_there {
+            let idle = latest.take().map(|it| it.buffer).filter(|buffer| !buffer.is_queued());
+            let buffer = idle.map_or_else(|| gpu.allocate_idle(words.len()), Ok)?;
+            let provenance = gpu.batch().write(&buffer, &words)?;
+            *latest = Some(Numbers { words, buffer, provenance });
         }
         for (slot, &place) in self.program.slots.iter().zip(&self.places) {
             if let Home::Uploaded(index) = slot.home {

@@ -170,10 +170,11 @@ impl Shader {
         let fields: String =
             self.parameters.iter().map(|field| format!("{}: u32, ", field.0)).collect();
         let mut source = format!(
-            "struct Parameters {{ {fields}}}\n@group(0) @binding(0) var<uniform> p: Parameters;\n"
+            "struct Parameters {{ {fields}}}\n@group(0) @binding(0) var<uniform> p: Parameters;\n\
+             @group(0) @binding(1) var<storage, read_write> ledger: array<atomic<u32>, 2>;\n"
         );
         for (index, binding) in self.bindings.iter().enumerate() {
-            let (slot, access) = (index + 1, if binding.writes { "read_write" } else { "read" });
+            let (slot, access) = (index + 2, if binding.writes { "read_write" } else { "read" });
             _ = writeln!(
                 source,
                 "@group(0) @binding({slot}) var<storage, {access}> b{index}: array<u32>;"

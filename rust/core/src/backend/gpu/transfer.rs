@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::{Arc, Mutex};
 
-use super::driver::{Allocation, Gpu, Readback};
+use super::driver::{Allocation, Gpu, Provenance, Readback};
 use crate::error::{Error, Result, bail};
 use crate::sync::lock;
 use crate::tensor::{Array, Buffer, DType, Layout};
@@ -13,16 +13,21 @@ pub(crate) struct Resident {
     pub(super) allocation: Allocation,
     /// Where its only word has been sent ahead of a read, which then takes no submission.
     pub(super) ahead: Mutex<Option<(Arc<Readback>, usize)>>,
+    /// That of the latest write, if there has been one.
+    pub(super) provenance: Mutex<Option<Provenance>>,
 }
 
 impl Resident {
-    fn buffer(allocation: Allocation, bytes: usize) -> Arc<Buffer> {
-        Buffer::on_gpu(Self { allocation, ahead: Mutex::default() }, bytes)
+    fn buffer(allocation: Allocation, bytes: usize, provenance: Option<Provenance>) -> Arc<Buffer> {
+        Buffer::on_gpu(
+            Self { allocation, ahead: Mutex::default(), provenance: provenance.into() },
+            bytes,
+        )
     }
 
     /// A buffer for a shader to fill.
     pub fn unfilled(dtype: DType, elements: usize) -> Result<Arc<Buffer>> {
-        Ok(Self::buffer(Gpu::get()?.allocate(elements)?, elements * dtype.size()))
+        Ok(Self::buffer(Gpu::get()?.allocate(elements)?, elements * dtype.size(), None))
     }
 
     pub fn elements(&self) -> usize {
@@ -33,8 +38,16 @@ impl Resident {
     pub fn duplicate(&self, bytes: usize) -> Result<Arc<Buffer>> {
         let gpu = Gpu::get()?;
         let copy = gpu.allocate(self.elements())?;
-        gpu.batch().copy(&self.allocation, &copy, self.elements());
-        Ok(Self::buffer(copy, bytes))
+        let first = gpu.epoch();
+        self.refuse_lost(gpu)?;
+        let mut batch = gpu.batch();
+        batch.copy(&self.allocation, &copy, self.elements());
+        Ok(Self::buffer(copy, bytes, Some(batch.work_since(first))))
+    }
+
+    /// Fails if the work that wrote it is known not to have run.
+    pub(super) fn refuse_lost(&self, gpu: &Gpu) -> Result<()> {
+        lock(&self.provenance).map_or(Ok(()), |provenance| gpu.refuse_lost(provenance))
     }
 
     pub(super) fn of(buffer: &Buffer) -> &Self {
@@ -89,8 +102,8 @@ pub(super) fn upload_unsubmitted(array: &Array) -> Result<Array> {
     let (gpu, array) = (Gpu::get()?, tight(array)?);
     let words = encode(&array)?;
     let allocation = gpu.allocate_idle(words.len())?;
-    gpu.batch().write(&allocation, &words)?;
-    let buffer = Resident::buffer(allocation, words.len() * array.dtype().size());
+    let provenance = gpu.batch().write(&allocation, &words)?;
+    let buffer = Resident::buffer(allocation, words.len() * array.dtype().size(), Some(provenance));
     Ok(Array::new(buffer, array.dtype(), array.layout().rebased()))
 }
 
@@ -106,8 +119,10 @@ pub(crate) fn download(array: &Array) -> Result<Array> {
 /// [`download`] of each array, in one submission.
 pub(super) fn download_all(arrays: &[Array]) -> Result<Vec<Array>> {
     let gpu = Gpu::get()?;
+    let first = gpu.epoch();
     let prepare = |array| {
         let array = tight(array)?;
+        Resident::of(array.buffer()).refuse_lost(gpu)?;
         Ok((gpu.readback(array.layout().rebased().end())?, array))
     };
     let pending = arrays.iter().map(prepare).collect::<Result<Vec<_>>>()?;
@@ -116,8 +131,10 @@ pub(super) fn download_all(arrays: &[Array]) -> Result<Vec<Array>> {
         let range = array.layout().offset..array.layout().end();
         batch.fetch(&Resident::of(array.buffer()).allocation, range, readback, 0);
     }
+    let work = batch.work_since(first);
     batch.submit()?;
     drop(batch);
+    gpu.confirm(work)?;
     pending.iter().map(|(readback, array)| decode(readback.words()?, array)).collect()
 }
 

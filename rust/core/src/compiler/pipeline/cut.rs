@@ -58,7 +58,7 @@ fn by_rows(call: &Call) -> Option<Cut> {
     let mut cut = along(call, axis);
     let (rank, is_all_cut) = (call.outputs[0].layout.rank(), !cut.inputs.contains(&None));
     match call.op.as_ref() {
-        None | Some(Op::Map(_) | Op::Fused(_)) => {}
+        None | Some(Op::Map(_) | Op::Flushed(_) | Op::Fused(_)) => {}
         Some(Op::Reduce(_) | Op::SumOfProducts(_)) if outermost(&call.inputs[0]) == Some(axis) => {}
         Some(Op::Softmax(op)) if op.axis != axis => {}
         Some(Op::Scan(op)) if op.axis != axis => {}

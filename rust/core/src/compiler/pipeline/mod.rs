@@ -18,6 +18,7 @@ use super::program::{Call, Home, Located, Program};
 use crate::backend::cpu::{Path, Target};
 use crate::error::Result;
 use crate::graph::Output;
+use crate::headroom;
 use crate::replay::Pipeline;
 
 /// The most calls of one pipeline, which keeps the planning of its memory quick.
@@ -75,6 +76,7 @@ pub(super) fn run(program: &mut Program, outputs: &[Output], target: Target) -> 
         (0..program.buffers.len()).filter(|&i| replaces(&program.buffers[i].home)).collect();
     let mut grouping = Grouping { program, target, reads, open: Open::default() };
     for call in calls {
+        headroom::check()?;
         // An update stays behind every check and every read of the old state, to be made in place.
         let is_update = call.outputs.iter().any(|output| state.contains(&output.buffer));
         grouping.place(call, is_update)?;

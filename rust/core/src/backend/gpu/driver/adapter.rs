@@ -42,17 +42,18 @@ pub(super) fn open() -> Result<(wgpu::Device, wgpu::Queue, Info)> {
             found.name
         );
     }
+    let buffers = offered.max_storage_buffers_per_shader_stage.clamp(8, STORAGE_BUFFERS as u32 + 1);
     let required_limits = wgpu::Limits {
         max_buffer_size: offered.max_buffer_size,
         max_storage_buffer_binding_size: offered.max_storage_buffer_binding_size,
-        max_storage_buffers_per_shader_stage: STORAGE_BUFFERS as u32,
+        max_storage_buffers_per_shader_stage: buffers,
         ..wgpu::Limits::downlevel_defaults()
     };
     let bytes = |limit: u64| usize::try_from(limit.min(MAX_BYTES)).unwrap_or(usize::MAX) & !3;
     let limits = Limits {
         buffer_bytes: bytes(offered.max_buffer_size),
         binding_bytes: bytes(offered.max_storage_buffer_binding_size.min(offered.max_buffer_size)),
-        storage_buffers: STORAGE_BUFFERS,
+        storage_buffers: buffers as usize - 1,
         workgroups_per_dimension: required_limits.max_compute_workgroups_per_dimension as usize,
     };
     let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };

@@ -5,6 +5,7 @@ mod memory;
 mod pipelines;
 mod queue;
 mod readback;
+mod receipts;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
@@ -14,6 +15,7 @@ pub(crate) use memory::Allocation;
 pub(crate) use pipelines::Dispatch;
 pub(crate) use queue::Batch;
 pub(crate) use readback::Readback;
+pub(crate) use receipts::Provenance;
 
 use super::{Info, settings};
 use crate::error::{Error, Result, ensure};
@@ -31,6 +33,7 @@ pub(crate) struct Gpu {
     commands: Mutex<queue::Commands>,
     pipelines: Mutex<pipelines::Cache>,
     pool: Mutex<memory::Pool>,
+    receipts: receipts::Receipts,
 }
 
 /// The process that loaded the driver, or 0.
@@ -86,7 +89,8 @@ impl Gpu {
             on_error.get_or_init(|| error.to_string());
         }));
         let (commands, pipelines, pool) = Default::default();
-        Ok(Self { device, queue, info, failure, epoch: 1.into(), commands, pipelines, pool })
+        let (epoch, receipts) = (1.into(), receipts::Receipts::new(&device));
+        Ok(Self { device, queue, info, failure, epoch, commands, pipelines, pool, receipts })
     }
 
     pub fn info(&self) -> &Info {
@@ -132,9 +136,12 @@ impl Gpu {
         self.check()
     }
 
+    /// Fails if work was lost, and no other call has said so.
     pub fn synchronize(&'static self) -> Result<()> {
         self.batch().submit()?;
-        self.wait(None)
+        self.wait(None)?;
+        self.batch().settle(u64::MAX)?;
+        self.receipts.report()
     }
 
     /// Loses the device, as a fault of the driver would.

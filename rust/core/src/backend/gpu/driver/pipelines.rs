@@ -99,11 +99,13 @@ impl Gpu {
             ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
             count: None,
         };
-        let entries: Vec<_> = std::iter::once(BufferBindingType::Uniform)
-            .chain(storage)
-            .zip(0..)
-            .map(entry)
-            .collect();
+        let entries: Vec<_> =
+            [BufferBindingType::Uniform, BufferBindingType::Storage { read_only: false }]
+                .into_iter()
+                .chain(storage)
+                .zip(0..)
+                .map(entry)
+                .collect();
         let device = &self.device;
         let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
             label: None,
@@ -140,18 +142,20 @@ impl Dispatch {
     ) -> Result<(wgpu::ComputePipeline, wgpu::BindGroup)> {
         let Parts { pipeline, parameters, groups } =
             self.parts.as_ref().expect("it is not dropped");
-        let all = || std::iter::once(parameters).chain(buffers.iter().copied());
-        all().for_each(|buffer| _ = buffer.enlist());
+        buffers.iter().chain([&parameters]).for_each(|buffer| _ = buffer.enlist());
         let (ids, groups): (Ids, _) =
             (buffers.iter().map(|it| it.id()).collect(), &mut *lock(groups));
         if let Some((_, group)) = groups.iter().find(|known| known.0 == ids) {
             return Ok((pipeline.pipeline.clone(), group.clone()));
         }
-        let windows = std::iter::once((0, None)).chain(self.windows.iter().copied());
-        let entries = all().zip(windows).zip(0..).map(|((buffer, (offset, size)), binding)| {
-            let window = wgpu::BufferBinding { buffer: buffer.buffer(), offset, size };
-            wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(window) }
-        });
+        let whole = [parameters.buffer(), &gpu.receipts.ledger].map(|buffer| (buffer, (0, None)));
+        let operands = buffers.iter().map(|it| it.buffer()).zip(self.windows.iter().copied());
+        let entries = whole.into_iter().chain(operands).zip(0..).map(
+            |((buffer, (offset, size)), binding)| {
+                let window = wgpu::BufferBinding { buffer, offset, size };
+                wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(window) }
+            },
+        );
         let (entries, layout) = (&entries.collect::<Vec<_>>(), &pipeline.layout);
         let descriptor = wgpu::BindGroupDescriptor { label: None, layout, entries };
         let group = gpu.call(|| gpu.device.create_bind_group(&descriptor))?;

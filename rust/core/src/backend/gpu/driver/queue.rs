@@ -3,16 +3,17 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::MutexGuard;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::memory::out_of_memory;
-use super::{Allocation, Dispatch, Gpu, Readback};
+use super::receipts::Submission;
+use super::{Allocation, Dispatch, Gpu, Provenance, Readback};
 use crate::backend::gpu::counters::count;
 use crate::error::Result;
 use crate::sync::lock;
 
 /// The most submissions that the CPU runs ahead by. Each holds the memory of its uploads.
-const IN_FLIGHT: usize = 8;
+pub(super) const IN_FLIGHT: usize = 8;
 /// The driver keeps a copy of each upload until its submission is done. This many bytes of them, or
 /// this many uploads, are worth a submission of their own.
 const HEAVY: [usize; 2] = [256 << 20, 4096];
@@ -39,7 +40,7 @@ pub(super) struct Commands {
     dispatches: usize,
     /// The bytes and the number of the writes that the next submission starts with.
     written: [usize; 2],
-    in_flight: VecDeque<wgpu::SubmissionIndex>,
+    in_flight: VecDeque<Submission>,
 }
 
 /// The queue, for as long as no other thread may add to it.
@@ -53,8 +54,9 @@ impl Gpu {
         Batch { gpu: self, commands: lock(&self.commands) }
     }
 
-    pub(super) fn epoch(&self) -> u64 {
-        self.epoch.load(Relaxed)
+    /// The number of the submission that commands now gather for.
+    pub fn epoch(&self) -> u64 {
+        self.epoch.load(SeqCst)
     }
 }
 
@@ -64,19 +66,29 @@ impl Batch {
         self.commands.dispatches
     }
 
+    fn is_empty(&self) -> bool {
+        self.commands.queued.is_empty() && self.commands.written[1] == 0
+    }
+
+    /// Stands for all that has been queued since the epoch `first`. That must have been read before
+    /// the inputs of the work were found not to be lost.
+    pub fn work_since(&self, first: u64) -> Provenance {
+        Provenance::Work(first, self.gpu.epoch() - u64::from(self.is_empty()))
+    }
+
     /// Whether the queued uploads hold so much memory that they should be submitted.
     pub fn is_heavy(&self) -> bool {
         self.commands.written.iter().zip(HEAVY).any(|(&written, limit)| written >= limit)
     }
 
     /// Uploads to the start of a buffer.
-    pub fn write(&mut self, to: &Allocation, words: &[u32]) -> Result<()> {
+    pub fn write(&mut self, to: &Allocation, words: &[u32]) -> Result<Provenance> {
         self.fill(to, words)?;
         count(|counters| {
             counters.uploads += 1;
             counters.uploaded_bytes += size_of_val(words) as u64;
         });
-        Ok(())
+        Ok(Provenance::Upload(self.gpu.epoch()))
     }
 
     /// [`Batch::write`], for what is no tensor's data.
@@ -124,21 +136,58 @@ impl Batch {
 
     /// Hands all that is queued to the driver, if there is anything.
     pub fn submit(&mut self) -> Result<()> {
-        let (gpu, commands) = (self.gpu, &mut *self.commands);
-        if commands.queued.is_empty() && commands.written[1] == 0 {
+        if self.is_empty() {
             return Ok(());
         }
+        self.send()?;
+        self.settle(self.gpu.epoch().saturating_sub(IN_FLIGHT as u64 + 1))
+    }
+
+    fn send(&mut self) -> Result<()> {
+        let (gpu, commands) = (self.gpu, &mut *self.commands);
         let submitted = gpu.call(|| gpu.queue.submit([encode(gpu, &commands.queued)]));
         commands.queued.clear();
-        (commands.dispatches, commands.written) = (0, [0; 2]);
-        let epoch = gpu.epoch.fetch_add(1, Relaxed) + 1;
-        commands.in_flight.extend(submitted?);
+        commands.written = [0; 2];
+        let dispatches = std::mem::take(&mut commands.dispatches);
+        let epoch = gpu.epoch.fetch_add(1, SeqCst);
+        let Some(index) = submitted? else {
+            gpu.failure.get_or_init(|| "a submission was refused".into());
+            return gpu.check();
+        };
+        commands.in_flight.push_back(Submission { index, epoch, dispatches });
         count(|counters| counters.submissions += 1);
-        lock(&gpu.pool).bury(epoch);
-        if commands.in_flight.len() > IN_FLIGHT {
-            gpu.wait(commands.in_flight.pop_front())?;
+        lock(&gpu.pool).bury(epoch + 1);
+        Ok(())
+    }
+
+    /// Waits for the submissions up to an epoch, and reads their receipts.
+    pub(super) fn settle(&mut self, last: u64) -> Result<()> {
+        while let Some(epoch) = self.commands.in_flight.front().map(|it| it.epoch)
+            && epoch <= last
+        {
+            if !self.read_oldest_receipt()? {
+                return self.write_off(epoch);
+            }
         }
         Ok(())
+    }
+
+    /// Loses all work from an epoch on, and starts an epoch with nothing in flight. Uploads read
+    /// nothing, so each is lost only if its own receipt says so.
+    fn write_off(&mut self, first: u64) -> Result<()> {
+        if !self.is_empty() {
+            self.send()?;
+        }
+        while !self.commands.in_flight.is_empty() {
+            self.read_oldest_receipt()?;
+        }
+        self.gpu.receipts.lose(first..=self.gpu.epoch());
+        self.gpu.epoch.fetch_add(1, SeqCst);
+        Ok(())
+    }
+
+    fn read_oldest_receipt(&mut self) -> Result<bool> {
+        self.gpu.read_receipt(self.commands.in_flight.pop_front().expect("one is in flight"))
     }
 }
 
@@ -170,5 +219,6 @@ fn encode(gpu: &Gpu, commands: &[Command]) -> wgpu::CommandBuffer {
             }
         }
     }
+    gpu.receipts.request(gpu.epoch(), &gpu.queue, &mut encoder);
     encoder.finish()
 }

@@ -30,20 +30,35 @@ impl Readback {
     /// Waits for the words, whose copies must have been submitted.
     pub fn words(&self) -> Result<&[u32]> {
         let gpu = Gpu::get()?;
-        self.words.get_or_init(|| self.download(gpu)).as_deref().map_err(Error::clone)
+        let download = || {
+            let words = gpu.read(self.buffer.buffer(), self.buffer.words(), None)?;
+            count(|counters| {
+                counters.downloads += 1;
+                counters.downloaded_bytes += 4 * words.len() as u64;
+            });
+            Ok(words)
+        };
+        self.words.get_or_init(download).as_deref().map_err(Error::clone)
     }
+}
 
-    fn download(&self, gpu: &Gpu) -> Result<Vec<u32>> {
-        let (buffer, len) = (self.buffer.buffer(), self.buffer.words());
+impl Gpu {
+    /// The first `len` words of a buffer, once a submission is done, or once all are.
+    pub(super) fn read(
+        &self,
+        buffer: &wgpu::Buffer,
+        len: usize,
+        after: Option<wgpu::SubmissionIndex>,
+    ) -> Result<Vec<u32>> {
         let mut words = Vec::new();
         words.try_reserve_exact(len).map_err(|_| {
             Error::Memory(format!("cannot allocate {} bytes for a download; read a slice", 4 * len))
         })?;
         let (sender, receiver) = mpsc::channel();
-        gpu.call(|| buffer.map_async(wgpu::MapMode::Read, .., move |done| _ = sender.send(done)))?;
+        self.call(|| buffer.map_async(wgpu::MapMode::Read, .., move |done| _ = sender.send(done)))?;
         // It may be another thread's wait that calls back, a moment after ours has ended.
         let mapped = loop {
-            gpu.wait(None)?;
+            self.wait(after.clone())?;
             match receiver.recv_timeout(Duration::from_millis(10)) {
                 Err(mpsc::RecvTimeoutError::Timeout) => {}
                 answer => break answer.is_ok_and(|done| done.is_ok()),
@@ -56,14 +71,10 @@ impl Readback {
             buffer.unmap();
             Some(())
         };
-        if !mapped || gpu.call(copy)?.is_none() {
-            gpu.failure.get_or_init(|| "a buffer could not be read".into());
+        if !mapped || self.call(copy)?.is_none() {
+            self.failure.get_or_init(|| "a buffer could not be read".into());
         }
-        gpu.check()?;
-        count(|counters| {
-            counters.downloads += 1;
-            counters.downloaded_bytes += 4 * len as u64;
-        });
+        self.check()?;
         Ok(words)
     }
 }

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use super::{EXP, INTEGERS, Overflow, each, pieces};
-use crate::backend::gpu::info::STORAGE_BUFFERS;
+use super::{DIVIDE, EXP, INTEGERS, Overflow, each, pieces};
 use crate::backend::gpu::shader::{Shader, scalar};
 use crate::backend::gpu::{Operand, Program};
 use crate::error::Result;
@@ -88,7 +87,7 @@ pub(super) fn chain(
             let others = values.len() - buffers.len() + usize::from(may_overflow);
             buffers.sort_unstable();
             buffers.dedup();
-            buffers.len() + others <= STORAGE_BUFFERS
+            buffers.len() + others <= program.buffers
         };
         let end = (start + 1..=fused.steps.len()).rev().find(fits).expect("one step fits");
         let [read, kept] = traffic(fused, inputs.len(), start..end);
@@ -168,15 +167,15 @@ fn expression(map: Map, dtype: DType, x: &[String], libraries: &mut Vec<&'static
         (Map::Abs | Map::Floor | Map::Round, _) => call(&[], map.name()),
         (Map::Sign, _) => format!("select(sign({a}), 0.0, is_nan({a}))"),
         (Map::Relu | Map::Gate, _) => format!("gate({a}, {b})"),
-        (Map::Sqrt, _) => format!("select(sqrt({a}), from_bits(NAN), {a} < 0.0)"),
+        (Map::Sqrt, _) => call(&[include_str!("wgsl/root.wgsl")], &named),
         (Map::Add, _) => format!("{a} + {b}"),
         // A compiler would fold `x - x` to zero.
         (Map::Sub, _) if a == b => format!("select(from_bits(NAN), 0.0, is_finite({a}))"),
         (Map::Sub, _) => format!("{a} - {b}"),
         (Map::Mul, _) => format!("{a} * {b}"),
-        (Map::Div, _) => format!("{a} / {b}"),
+        (Map::Div, _) => call(&[DIVIDE], &named),
         (Map::Sin | Map::Cos | Map::Remainder | Map::FloorDiv, _) => {
-            call(&[INTEGERS, include_str!("wgsl/periodic.wgsl")], &named)
+            call(&[DIVIDE, INTEGERS, include_str!("wgsl/periodic.wgsl")], &named)
         }
         (
             Map::Exp

@@ -20,7 +20,7 @@ mod tree;
 use super::shader::Shader;
 use super::{Operand, Program};
 use crate::error::{Result, ensure};
-use crate::ops::{Fused, Op, Role};
+use crate::ops::{Flushed, Fused, Op, Role};
 use crate::tensor::{DType, Layout};
 
 /// The dtype of an operand that holds plain words.
@@ -28,6 +28,7 @@ pub(super) const WORD: DType = DType::Bool;
 /// The threads of a workgroup, in `each.wgsl` and `reduce.wgsl`.
 const THREADS: usize = 256;
 
+const DIVIDE: &str = include_str!("wgsl/divide.wgsl");
 const EXP: &str = include_str!("wgsl/exp.wgsl");
 const INTEGERS: &str = include_str!("wgsl/integers.wgsl");
 
@@ -56,7 +57,7 @@ pub(super) fn add(
     match op {
         Op::View(_) | Op::Transfer(_) | Op::Custom(_) => unreachable!("{op:?} runs nothing"),
         Op::Adam(_) | Op::Random(_) => unreachable!("{op:?} has another form on the GPU"),
-        Op::Map(map) => {
+        Op::Map(map) | Op::Flushed(Flushed(map)) => {
             elementwise::chain(program, &Fused::single(*map, inputs.len()), inputs, outputs)
         }
         Op::Fused(fused) => elementwise::chain(program, fused, inputs, outputs),

@@ -57,6 +57,33 @@ fn elementary_functions_are_within_a_few_units_in_the_last_place() {
 }
 
 #[test]
+fn quotients_are_the_cpus_however_rough_the_gpus_own_division() {
+    let whole = (1..400).map(|i| i as f32);
+    let spread = (0..200).map(|i| -f32::from_bits(0x3400_0000 + i * 1_000_003));
+    let values = vector(&whole.chain(spread).collect::<Vec<f32>>());
+    for (map, error) in
+        [Map::Div, Map::Remainder].into_iter().flat_map(|map| [(map, -3), (map, 0), (map, 3)])
+    {
+        let case = Case::new(Op::Map(map), &[values.clone(), values.unsqueeze(1).unwrap()]);
+        let rough = format!("return bitcast<f32>(bitcast<i32>(a / b) + i32(a != 0.0) * {error});");
+        Case { patch: Some(["return a / b;".into(), rough]), ..case }.check(0.0);
+    }
+}
+
+#[test]
+fn roots_are_the_cpus_however_rough_the_gpus_own() {
+    let squares = (1..4000).map(|i| (i * i) as f32);
+    let spread = (0x0080_0000..0x7f80_0000).step_by(100_003).map(f32::from_bits);
+    let edges = [0x3f7f_fffe, 0x3fff_fffe].into_iter().flat_map(|bits| bits..bits + 4);
+    let values: Vec<f32> = squares.chain(spread).chain(edges.map(f32::from_bits)).collect();
+    for error in [-5, 0, 5] {
+        let case = Case::new(Op::Map(Map::Sqrt), &[vector(&values)]);
+        let rough = format!("return bitcast<f32>(bitcast<i32>(sqrt(x)) + {error});");
+        Case { patch: Some(["return sqrt(x);".into(), rough]), ..case }.check(0.0);
+    }
+}
+
+#[test]
 fn integer_and_bool_ops_are_exact() {
     for values in [vector(&[0i64, 1, -1, 2, -2, 3, -3, 7, -9]), vector(&[0u8, 1])] {
         tables(&values).for_each(|(_, case)| case.check(0.0));
@@ -114,7 +141,7 @@ fn chains_of_many_operands_run_in_parts_and_large_ones_in_pieces() {
         let steps = (0..count).map(step).collect();
         let outputs =
             (count..2 * count).filter(|&value| value + 1 == 2 * count || rng.one_in(2)).collect();
-        let case = Case::new(Op::Fused(Fused { steps, outputs }), &inputs);
+        let case = Case::new(Op::Fused(Fused { steps, outputs, flushes: false }), &inputs);
         Case { limit: rng.pick(&[super::LIMIT, 512]), ..case }
             .check_with(|x| 1e-5 * x.abs().max(1.0));
     });

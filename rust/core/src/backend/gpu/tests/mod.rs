@@ -59,22 +59,30 @@ struct Case {
     inputs: Vec<Array>,
     /// The words of a binding.
     limit: usize,
+    /// Code that the shaders have, and what to run in its place.
+    patch: Option<[String; 2]>,
 }
 
 impl Case {
     fn new(op: Op, inputs: &[Value]) -> Self {
         let inputs = inputs.iter().map(|input| input.array().unwrap().clone()).collect();
-        Self { op, inputs, limit: LIMIT }
+        Self { op, inputs, limit: LIMIT, patch: None }
     }
 
     fn program(&self) -> Result<Program> {
-        let mut program = Program::with_limit(self.limit);
+        let mut program = Program::with_limits(self.limit, super::info::STORAGE_BUFFERS);
         let input = |array: &Array| program.input(array.dtype(), array.layout(), true);
         let inputs: Vec<Operand> = self.inputs.iter().map(input).collect();
         for output in program.op(&self.op, &inputs, None, Phase::Forward)? {
             program.deliver(&output, None, Phase::Forward)?;
         }
-        program.passes.iter().for_each(|pass| translate(&pass.source));
+        for pass in &mut program.passes {
+            if let Some([old, new]) = &self.patch {
+                assert!(pass.source.contains(old));
+                pass.source = pass.source.replace(old, new);
+            }
+            translate(&pass.source);
+        }
         Ok(program)
     }
 

@@ -20,15 +20,15 @@ fn remainder_f32(a: f32, b: f32) -> f32 {
         for (var shift = exponent_of(a) - exponent_of(b); shift > 0u; shift -= min(shift, 8u)) {
             whole = (whole << min(shift, 8u)) % significand_of(b);
         }
-        let size = f32(whole) / 8388608.0 * from_bits(exponent_of(b) << 23u);
+        let size = f32(whole) * 0x1p-23f * from_bits(exponent_of(b) << 23u);
         rest = select(size, -size, a < 0.0);
     }
     return select(rest, rest + b, rest != 0.0 && (rest < 0.0) != (b < 0.0));
 }
 
 fn floor_divide_f32(a: f32, b: f32) -> f32 {
-    let exact = round((a - remainder_f32(a, b)) / b);
-    return select(exact, floor(a / b), is_nan(exact) || !is_finite(b));
+    let exact = round(div_f32(a - remainder_f32(a, b), b));
+    return select(exact, floor(div_f32(a, b)), is_nan(exact) || !is_finite(b));
 }
 
 // The bits of 1 / 2π, after a word of zeros.

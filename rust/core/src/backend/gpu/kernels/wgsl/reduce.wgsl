@@ -6,6 +6,7 @@ var<workgroup> parts: array<Total, 256>;
 
 @compute @workgroup_size(256)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread_index: u32) {
+    count_dispatch(id, thread_index);
     let group = min(group_index(id), p.groups);
     let height = 256u / p.lanes;
     let lane = thread_index / p.lane_step % p.lanes;

@@ -23,6 +23,7 @@ fn four_rights(matrix: u32, k: u32, first: u32) -> vec4<f32> {
 
 @compute @workgroup_size(DOWN * ACROSS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    count_dispatch(id, lane);
     let group = group_index(id);
     if group >= p.groups {
         return;
