@@ -38,15 +38,16 @@ wheel: $(VENV)/.installed
 	rm -f dist/*.tar.gz
 	$(VENV)/bin/maturin sdist --out dist
 
+# `make release-check ONLY=floors` runs that check alone.
 release-check: wheel
-	.ci/release-check
+	.ci/release-check $(ONLY)
 
 clean:
 	rm -rf $(VENV) dist target
 
 $(VENV)/bin/maturin:
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) install "maturin>=1.9,<2"
+	$(PIP) install "maturin>=1.9.4,<2"
 
 define install
 	rm -f dist/*.whl $(VENV)/.installed*

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 import idx
 import line_images
 import replaygrad as rg
+import training
 
 # Images, (N, 1, 28, 28), and their labels, (N,).
 Split = tuple[NDArray[np.float32], NDArray[np.int64]]
@@ -44,7 +45,7 @@ def load(folder: Path | None, seed: int) -> Dataset:
     except idx.IdxError as error:
         sys.exit(f"error: {error}")
     print(
-        f"{folder or 'line images'}: {len(data.train[0]):,} to train on, "
+        f"{training.printable(folder or 'line images')}: {len(data.train[0]):,} to train on, "
         f"{len(data.test[0]):,} to test on, {len(data.class_names)} classes"
     )
     return data

@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import sys
 import time
 from typing import Any
 
@@ -91,6 +92,12 @@ def train(
             scheduler.step()
         print(f"{title}: loss {statistics.fmean(losses):.5f}", flush=True)
     return seconds
+
+
+def printable(text: object) -> str:
+    """Returns the user's text or path, with escapes for the characters that the console lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return str(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def print_step_time(seconds: list[float]) -> None:

@@ -12,20 +12,19 @@ import training
 from replaygrad import nn, optim
 from replaygrad.nn import functional as F
 
-# Newline and printable ASCII. Any other character is read as a space.
-ALPHABET = "\n" + "".join(map(chr, range(32, 127)))
 CONTEXT = 64
 WIDTH = 64
 # The last tenth is held out, and has to fill a window with its targets.
 MIN_CHARACTERS = 10 * (CONTEXT + 1)
+SAVE_AS_UTF8 = "if it is in UTF-16 or another encoding, save it as UTF-8"
 
 
 class Transformer(nn.Module):
-    """From characters, (N, 64), to the logits of the character after each, (N, 64, 96)."""
+    """From characters, (N, 64), to the logits of the character after each, (N, 64, alphabet)."""
 
-    def __init__(self) -> None:
+    def __init__(self, alphabet: int = 96) -> None:
         super().__init__()
-        self.characters = nn.Embedding(len(ALPHABET), WIDTH)
+        self.characters = nn.Embedding(alphabet, WIDTH)
         # Small embeddings, which Adam's steps can reshape within a short run.
         nn.init.normal_(self.characters.weight, std=0.1)
         self.positions = nn.Parameter(0.1 * rg.randn(CONTEXT, WIDTH))
@@ -35,7 +34,7 @@ class Transformer(nn.Module):
             )
             for _ in range(2)
         )
-        self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, len(ALPHABET)))
+        self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, alphabet))
 
     def forward(self, codes: rg.Tensor) -> rg.Tensor:
         future = rg.ones(CONTEXT, CONTEXT, dtype=rg.bool, device=self.positions.device).triu(1)
@@ -62,11 +61,16 @@ def generate_text(rng: np.random.Generator) -> str:
 
 
 def read_text(path: Path) -> str:
-    """Reads a file. One that is unreadable or too short ends the program."""
+    """Reads a UTF-8 file. One that is unreadable or too short ends the program."""
     try:
-        text = path.read_text(encoding="utf-8", errors="replace")
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         sys.exit(f"error: {path}: cannot be read: {error.strerror}")
+    except UnicodeDecodeError as error:
+        byte = error.object[error.start]
+        sys.exit(f"error: {path}: not UTF-8: it has the byte {byte:#x}; {SAVE_AS_UTF8}")
+    if "\0" in text:
+        sys.exit(f"error: {path}: not plain text: it has NUL characters; {SAVE_AS_UTF8}")
     if len(text) < MIN_CHARACTERS:
         sys.exit(f"error: {path}: too short: {len(text)} characters, expected {MIN_CHARACTERS}")
     return text
@@ -78,7 +82,7 @@ def windows(codes: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int
     return codes[:end].reshape(-1, CONTEXT), codes[1 : end + 1].reshape(-1, CONTEXT)
 
 
-def sample(model: nn.Module, prompt: NDArray[np.int64], length: int) -> str:
+def sample(model: nn.Module, alphabet: list[str], prompt: NDArray[np.int64], length: int) -> str:
     """Continues a prompt of 64 characters, one draw at a time."""
 
     @rg.compile
@@ -89,7 +93,7 @@ def sample(model: nn.Module, prompt: NDArray[np.int64], length: int) -> str:
     window, text = rg.tensor(prompt[np.newaxis], device=model.positions.device), ""
     for _ in range(length):
         window = advance(window)
-        text += ALPHABET[int(window[0, -1])]
+        text += alphabet[int(window[0, -1])]
     return text
 
 
@@ -104,11 +108,13 @@ def main() -> None:
 
     rng = np.random.default_rng(options.seed)
     text = read_text(options.text) if options.text else generate_text(rng)
-    codes = np.array([ALPHABET.index(c if c in ALPHABET else " ") for c in text], dtype=np.int64)
+    alphabet = sorted(set(text))
+    code_of = {character: code for code, character in enumerate(alphabet)}
+    codes = np.array([code_of[character] for character in text], dtype=np.int64)
     train, test = (windows(part) for part in np.split(codes, [len(codes) * 9 // 10]))
 
     rg.manual_seed(options.seed)
-    model = Transformer().to(options.device)
+    model = Transformer(len(alphabet)).to(options.device)
     step = rg.TrainStep(model, next_character_loss, optim.Adam(model.parameters(), lr=5e-3))
     seconds = training.train(step, train, epochs=options.epochs, seed=options.seed, batch_size=16)
 
@@ -117,7 +123,7 @@ def main() -> None:
         batches = rg.batches(*test, batch_size=64)
         total = sum(len(x) * next_character_loss(model(x), y).item() for x, y in batches)
         print(f"\ntest loss: {total / len(test[0]):.3f} nats a character")
-        print(f"sample:\n{sample(model, test[0][0], 400)}")
+        print(f"sample:\n{training.printable(sample(model, alphabet, test[0][0], 400))}")
     training.print_step_time(seconds)
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import errno
+import gzip
 import io
 import json
 import math
@@ -12,6 +13,7 @@ import stat
 import struct
 import subprocess
 import sys
+import tarfile
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -173,11 +175,26 @@ def test_every_cut_is_noticed():
             loaded(content[:size])
 
 
-def zipped():
+def zipped(*names):
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr("archive/data.pkl", pickle.dumps({}))
+        for name in names:
+            archive.writestr(name, bytes(20))
     return file.getvalue()
+
+
+def written(write):
+    file = io.BytesIO()
+    write(file)
+    return file.getvalue()
+
+
+def tarred(file):
+    with tarfile.open(fileobj=file, mode="w") as archive:
+        archive.addfile(tarfile.TarInfo("model.safetensors"))
+
+
+INDEX = {"metadata": {}, "weight_map": {"a": "one.safetensors", "b": "two.safetensors"}}
 
 
 def one_entry(dtype, shape, size, data=b""):
@@ -192,7 +209,20 @@ def one_entry(dtype, shape, size, data=b""):
         (lambda: saved(1) + b"\n", "should have"),
         (lambda: pickle.dumps({"w": [0.5] * 9}), "pickle file.*save_file"),
         (lambda: pickle.dumps({}, 2), "pickle file.*save_file"),
-        (zipped, "zip archive.*save_file"),
+        (lambda: zipped("archive/data.pkl"), "zip archive.*torch.load"),
+        (lambda: zipped("m/data.pkl", "m/constants.pkl"), "TorchScript.*torch.jit.load"),
+        (lambda: zipped("config.json", "model.weights.h5"), "a Keras model"),
+        (lambda: zipped("model.safetensors"), "zip archive; unpack it"),
+        (lambda: zipped("archive/data.pkl")[:60], "zip archive that is cut short"),
+        (lambda: written(lambda file: np.savez(file, w=[1])), r"\.npz archive.*numpy\.load"),
+        (lambda: written(lambda file: np.save(file, [1])), r"NumPy file.*numpy\.load"),
+        (lambda: written(tarred), "tar archive"),
+        (lambda: gzip.compress(saved(1)), "gzip"),
+        (lambda: json.dumps(INDEX).encode(), "index.*2 shards.*one.safetensors, two.safetensors"),
+        (lambda: json.dumps(INDEX, indent=2).encode("utf-8-sig"), "index.*2 shards"),
+        # Its ninth byte is a brace, as that of a safetensors file is.
+        (lambda: b'{"meta":{"layers":2}}', "JSON text"),
+        (lambda: b"\x89HDF\r\n\x1a\n" + bytes(40), "HDF5"),
         (lambda: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (lambda: b"<!DOCTYPE html><html>", "not a safetensors file"),
         (lambda: bytes(4096), "damaged"),

@@ -53,6 +53,11 @@ def test_pandas_trains_as_its_numbers_in_their_order(table, kind):
     assert doubled.stats().traces == 2
 
 
+def test_the_values_of_a_mixed_table_train_as_its_numbers():
+    assert fitted((MIXED.values, Y.astype(object)), batch_size=8) == fitted((X, Y), batch_size=8)
+    assert next(iter(DataLoader(list(MIXED.values), 22))).tolist() == X.tolist()
+
+
 def test_the_rows_of_a_mixed_table_collate():
     (batch,) = DataLoader([MIXED.iloc[row] for row in range(22)], 22)
     assert batch.tolist() == X.tolist()

@@ -1,6 +1,7 @@
 """The examples, run as a user runs them, reach their accuracy and explain bad input."""
 
 import gzip
+import os
 import re
 import struct
 import subprocess
@@ -16,7 +17,9 @@ FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 def run(script: str, *options: object) -> subprocess.CompletedProcess[str]:
     command = [sys.executable, str(EXAMPLES / script), *map(str, options)]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+    # On the poorest console, which raises for anything but ASCII.
+    console = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    return subprocess.run(command, capture_output=True, text=True, check=False, env=console)
 
 
 def output_of(script: str, *options: object) -> str:
@@ -24,6 +27,10 @@ def output_of(script: str, *options: object) -> str:
     # Nothing on stderr: no warning, and no progress bar without a terminal.
     assert (finished.returncode, finished.stderr) == (0, "")
     return finished.stdout
+
+
+def escaped(text: object) -> str:
+    return str(text).encode("ascii", "backslashreplace").decode()
 
 
 def number_after(label: str, output: str) -> float:
@@ -45,13 +52,15 @@ def write_idx(path: Path, array: np.ndarray) -> None:
 @pytest.fixture
 def idx_folder(tmp_path: Path) -> Path:
     """Ten classes, each a bright band at a height of its own."""
+    folder = tmp_path / "données"
+    folder.mkdir()
     for split, count in (("train", 330), ("t10k", 30)):
         labels = np.arange(count) % 10
         images = np.random.default_rng(count).integers(32, size=(count, 28, 28))
         images[np.arange(28) // 3 == labels[:, np.newaxis]] = 255
-        write_idx(tmp_path / f"{split}-images-idx3-ubyte.gz", images)
-        write_idx(tmp_path / f"{split}-labels-idx1-ubyte.gz", labels)
-    return tmp_path
+        write_idx(folder / f"{split}-images-idx3-ubyte.gz", images)
+        write_idx(folder / f"{split}-labels-idx1-ubyte.gz", labels)
+    return folder
 
 
 def test_cnn_classifies_line_images():
@@ -69,6 +78,7 @@ def test_cnn_classifies_line_images():
 
 def test_cnn_learns_from_a_folder_of_idx_files(idx_folder):
     output = output_of("cnn.py", "--data", idx_folder, "--epochs", 4)
+    assert "donn\\xe9es: 330 to train on" in output
     np.testing.assert_array_equal(confusion_matrix(output), 3 * np.eye(10))
 
 
@@ -92,7 +102,7 @@ def test_cnn_names_a_damaged_file_in_one_line(idx_folder, name, damage, cause):
     finished = run("cnn.py", "--data", idx_folder)
     assert (finished.returncode, finished.stdout) == (1, "")
     (line,) = finished.stderr.splitlines()
-    assert line.startswith(f"error: {idx_folder / name}")
+    assert line.startswith(f"error: {escaped(idx_folder / name)}")
     assert f": {cause}" in line
 
 
@@ -131,16 +141,34 @@ def test_transformer_learns_the_generated_sentences():
     assert len(re.findall(r"^(The|One) (old|quiet|hungry|small|clever|brown) ", output, re.M)) >= 4
 
 
-def test_transformer_learns_a_file_with_characters_outside_its_alphabet(tmp_path):
-    (tmp_path / "text").write_bytes("a café\tin the rain\n".encode() * 300 + b"\xff")
-    output = output_of("transformer.py", "--text", tmp_path / "text", "--epochs", 30)
-    assert output.count("a caf  in the rain\n") >= 10
+VERSE = "в кафе\tшумит вода\n"
 
 
-@pytest.mark.parametrize(("text", "cause"), [(None, "cannot be read"), ("brief", "too short")])
-def test_transformer_names_a_useless_file_in_one_line(tmp_path, text, cause):
-    if text:
-        (tmp_path / "text").write_text(text)
+def test_transformer_learns_the_alphabet_of_a_file_however_it_was_saved(tmp_path):
+    def learned_from(content):
+        (tmp_path / "text").write_bytes(content)
+        output = output_of("transformer.py", "--text", tmp_path / "text", "--epochs", 30)
+        return output.partition("step time")[0]
+
+    output = learned_from(VERSE.encode() * 300)
+    assert output.count(escaped(VERSE)) >= 10
+    assert learned_from((VERSE.replace("\n", "\r\n") * 300).encode("utf-8-sig")) == output
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "cannot be read"),
+        (b"brief", "too short"),
+        ((VERSE * 99).encode("utf-16"), "not UTF-8: it has the byte 0xff; if it is in UTF-16"),
+        ((VERSE * 99).encode("cp1251"), "not UTF-8"),
+        ((VERSE * 99).encode("utf-16-le"), "not plain text"),
+    ],
+    ids=["absent", "short", "utf-16", "cp1251", "utf-16 with no mark"],
+)
+def test_transformer_names_a_useless_file_in_one_line(tmp_path, content, cause):
+    if content:
+        (tmp_path / "text").write_bytes(content)
     finished = run("transformer.py", "--text", tmp_path / "text")
     assert finished.returncode == 1
     (line,) = finished.stderr.splitlines()

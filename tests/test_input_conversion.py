@@ -1,5 +1,8 @@
 """Arrays of any kind are read as their contiguous copy would be, or refused."""
 
+from decimal import Decimal
+from fractions import Fraction
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -35,11 +38,13 @@ LAYOUTS = {
     "field": np.array([(1, 2.5), (3, 4.5)], [("a", "i1"), ("b", "f4")])["b"],
     "0-d": np.array(2.5, ">f8"),
     "empty": BASE[:0, ::2],
+    "objects": np.array([[0.5, True], [1.5, False]], object).T,
 }
 READERS = {
     "tensor": rg.tensor,
     "as_tensor": rg.as_tensor,
     "from_numpy": rg.from_numpy,
+    "from_dlpack": rg.from_dlpack,
     "op": lambda x: rg.add(x, 0),
     "compiled": lambda x: rg.compile(lambda t: t + 0)(x),
 }
@@ -76,6 +81,9 @@ def test_memory_mapped_array_is_read(tmp_path, mode, reader):
         (np.ones(2, "int8"), rg.int64),
         (np.ones(2, "uint64"), rg.int64),
         (ArrayLike(np.ones(2)), rg.float64),
+        (np.array([1, True], object), rg.int64),
+        (np.array([np.True_, False], object), rg.bool),
+        (np.array([1, np.float32(2)], object), rg.float64),
     ],
 )
 @pytest.mark.parametrize("convert", [rg.tensor, rg.as_tensor, rg.clone, rg.zeros_like])
@@ -114,6 +122,42 @@ def test_every_form_of_labels_gives_the_same_loss(wrap, target):
     loss = wrap(F.cross_entropy)(logits, target)
     assert loss.dtype is rg.float32
     assert loss.item() == pytest.approx(expected, rel=1e-6)
+
+
+def test_objects_that_are_numbers_convert_without_loss():
+    cells = np.array([Decimal("1.5"), Fraction(1, 4), np.True_, pd.NA], object)
+    np.testing.assert_array_equal(rg.tensor(cells).numpy(), [1.5, 0.25, 1, np.nan])
+    assert rg.tensor(np.array([2**62 + 1, True], object)).tolist() == [2**62 + 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [
+        ("7", r"str '7' at \[1, 0\]"),
+        (None, r"None at \[1, 0\]; write NaN"),
+        (1j, "complex"),
+        (np.timedelta64(1, "D"), "timedelta64"),
+        (pd.NaT, "NaT"),
+        (np.ones(2), "numpy.stack"),
+        (2**70, "does not fit int64"),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("reader", READERS)
+def test_an_object_that_is_no_number_is_named(reader, cell, cause):
+    cells = np.ones((2, 2), object)
+    cells[1, 0] = cell
+    with pytest.raises(TypeError, match=cause):
+        READERS[reader](cells)
+
+
+def test_a_change_of_a_captured_array_of_objects_counts():
+    cells = np.array([0.5, True], object)
+    scaled = rg.compile(lambda x: x * cells)
+    for step in range(9):
+        cells[0] += 1
+        cells[0] += 1
+        assert scaled(rg.ones(2)).tolist() == [2.5 + 2 * step, 1]
 
 
 def test_images_are_channels_first_even_if_the_width_could_be_the_channels():

@@ -39,7 +39,9 @@ def test_products_match_numpy(mode, dtype, tolerance):
     products = mode(lambda *given: rg.matmul_batch(paired(given)))(*factors)
     assert type(products) is list
     for product, (a, b) in zip(products, paired(factors), strict=True):
-        np.testing.assert_allclose(product.numpy(), a @ b, atol=tolerance, strict=True)
+        found, expected = product.numpy(), a @ b
+        assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(found, expected, atol=tolerance)
 
 
 def test_products_have_the_bits_of_separate_calls():

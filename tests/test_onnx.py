@@ -98,6 +98,14 @@ def test_each_example_model_runs_at_other_batch_sizes(name, example, path, monke
 
 # These draw random numbers, but for one: ONNX Runtime adds integers as float64.
 UNFIT_ROWS = "Dropout1d(1.0", "Dropout2d(1.0", "dropout-all", "dot-large-int"
+# These meet an older runtime's own faults with NaN and infinity, by a version that is without them.
+SOUND_FROM = {
+    (1, 19): ("clamp-nan-min", "clamp-nan-max", "maximum-nan", "minimum-nan"),
+    (1, 21): ("sqrt-nonfinite", "rsqrt-edges"),
+    (1, 32): ("erf-edges",),
+}
+RUNTIME = tuple(map(int, ort.__version__.split(".")[:2]))
+UNFIT_ROWS += tuple(row for sound, rows in SOUND_FROM.items() if sound > RUNTIME for row in rows)
 
 
 def rows_of(family):
@@ -111,6 +119,12 @@ def test_every_op_keeps_its_meaning(family, path):
         function = functools.partial(row.function, rg)
         rg.onnx.export(function, tuple(row.arrays("float32", seed=1)), path, dynamic_axes={})
         assert_agrees(session_of(path), function, *row.arrays("float32"))
+
+
+def test_each_node_has_a_name_of_its_own(path):
+    rg.onnx.export(nn.LSTM(3, 4, batch_first=True), floats(2, 5, 3), path, dynamic_axes={})
+    names = [node.name for node in onnx.load(path).graph.node]
+    assert len(set(names) - {""}) == len(names)
 
 
 def gradient(x):

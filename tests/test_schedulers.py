@@ -73,6 +73,53 @@ def test_plain_state_resumes_bit_for_bit(schedule, stop):
     assert second.train(range(stop, 40)) == expected
 
 
+@each_schedule
+@pytest.mark.parametrize("stop", [0, 3, 20])
+@pytest.mark.parametrize("kind", ["SGD", "Adam"])
+@pytest.mark.parametrize(
+    "order", ["optimizer make scheduler", "make scheduler optimizer", "optimizer make both"]
+)
+def test_state_resumes_in_any_order_of_making_and_loading(schedule, stop, kind, order):
+    first, second = ScheduledRun(rg, schedule, kind), ScheduledRun(rg, "plateau", kind)
+    first.train(range(stop))
+    # The scheduler's state does not know of a rate that was set by hand.
+    first.optimizer.param_groups[1]["lr"] *= 0.7
+    for weight, source in zip(second.weights, first.weights, strict=True):
+        weight.data.copy_(source.detach())
+    for action in order.split():
+        if action == "make":
+            second.scheduler = SCHEDULES[schedule](lib, second.optimizer)
+        for part in {"make": [], "both": ["optimizer", "scheduler"]}.get(action, [action]):
+            getattr(second, part).load_state_dict(getattr(first, part).state_dict())
+    assert second.train(range(stop, 30)) == first.train(range(stop, 30))
+
+
+@pytest.mark.parametrize("kind", [float, rg.tensor])
+@pytest.mark.parametrize("direction", [iter, reversed])
+def test_two_schedulers_resume_on_an_optimizer_that_was_loaded_first(kind, direction):
+    def pair(o):
+        return [lib.LinearLR(o, 0.25, total_iters=3), lib.ConstantLR(o, 0.5, 1)]
+
+    old, new = optimizer(kind(1.0)), optimizer(kind(1.0))
+    saved = pair(old)
+    for scheduler in saved:
+        scheduler.step()
+    new.load_state_dict(old.state_dict())
+    for scheduler, source in direction(list(zip(pair(new), saved, strict=True))):
+        scheduler.load_state_dict(source.state_dict())
+    assert float(new.param_groups[0]["lr"]) == 0.5
+
+
+@pytest.mark.parametrize("is_set_first", [True, False])
+def test_loading_a_scheduler_keeps_a_rate_that_was_set_by_hand(is_set_first):
+    old, new = lib.LinearLR(optimizer(), 0.1), optimizer()
+    new.load_state_dict(old.optimizer.state_dict())
+    scheduler = None if is_set_first else lib.LinearLR(new, 0.1)
+    new.param_groups[0]["lr"] = 3.0
+    (scheduler or lib.LinearLR(new, 0.1)).load_state_dict(old.state_dict())
+    assert new.param_groups[0]["lr"] == 3
+
+
 def test_a_pickle_carries_on_alike():
     scheduler = sequence_of_halves(optimizer())
     scheduler.step()

@@ -4,6 +4,7 @@ import inspect
 
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import neural_network
@@ -53,6 +54,11 @@ def pair(target, **settings):
     return [getattr(m, name)(**settings) for m in (replaygrad.sklearn, neural_network)], y
 
 
+def assert_alike(found, expected, **tolerances):
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    assert_allclose(found, expected, **tolerances)
+
+
 def assert_same(ours, theirs, tolerance=1e-8):
     names = {name for name in vars(theirs) if name.endswith("_")}
     assert {name for name in vars(ours) if name.endswith("_")} == names
@@ -60,7 +66,7 @@ def assert_same(ours, theirs, tolerance=1e-8):
         got, expected = getattr(ours, name), getattr(theirs, name)
         if name in ("coefs_", "intercepts_"):
             for own, other in zip(got, expected, strict=True):
-                assert_allclose(own, other, atol=tolerance, rtol=0, strict=True)
+                assert_alike(own, other, atol=tolerance, rtol=0)
         elif np.asarray(expected).dtype.kind == "f":
             assert_allclose(got, expected, atol=tolerance, rtol=0, err_msg=name)
         else:
@@ -69,7 +75,7 @@ def assert_same(ours, theirs, tolerance=1e-8):
         assert_array_equal(ours.predict(X), theirs.predict(X), strict=True)
         assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=tolerance)
     else:
-        assert_allclose(ours.predict(X), theirs.predict(X), atol=tolerance, strict=True)
+        assert_alike(ours.predict(X), theirs.predict(X), atol=tolerance)
 
 
 @pytest.mark.parametrize("name", ["MLPClassifier", "MLPRegressor"])
@@ -104,6 +110,8 @@ def test_each_setting_means_what_it_does_in_scikit_learn(settings):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("form", "weights"), [(sparse.csr_matrix, None), (np.asarray, WEIGHTS)])
 def test_early_stopping_splits_scores_and_restores_alike(target, form, weights):
+    if target == "strings" and sklearn.__version__.startswith("1.7."):
+        pytest.skip("scikit-learn 1.7 cannot stop early on string labels")
     models, y = pair(target, early_stopping=True, validation_fraction=0.3, tol=0.02)
     for model in models:
         model.set_params(max_iter=99, n_iter_no_change=2).fit(form(X), y, weights)

@@ -24,7 +24,8 @@ def _print_info() -> None:
     print(f"instruction set: {cpu.instruction_set()}")
     # Flushed, so that these lines are out even if a driver then fails as it loads.
     print(f"threads: {cpu.get_num_threads()}", flush=True)
-    print(f"GPU: {_describe_gpu()}")
+    # A driver's name may hold a sign, such as that of a trademark, which the console lacks.
+    print(f"GPU: {_describe_gpu()}".encode("ascii", "backslashreplace").decode())
 
 
 def _main() -> None:

@@ -62,8 +62,9 @@ def _take(array: Any, rows: NDArray[Any]) -> Any:
 def _source(array: Any) -> Any:
     if isinstance(array, Tensor):
         return array.detach() if array.device == GPU else array.numpy()
+    array = readable(array)
     if not isinstance(array, list | tuple):
-        return np.asanyarray(readable(array))
+        return np.asanyarray(array)
     try:
         return np.asanyarray(array)
     except ValueError:

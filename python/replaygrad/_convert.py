@@ -13,6 +13,7 @@ from ._compile import context
 from ._compile.floats import TracedFloat
 from ._dtypes import widened
 from ._foreign import readable
+from ._foreign.cells import objection, unboxed
 
 if TYPE_CHECKING:
     from ._tensor import Tensor, TensorLike
@@ -24,13 +25,22 @@ def _has_mask(data: object) -> bool:
     return isinstance(data, np.ma.MaskedArray)
 
 
+def _refusal(data: object, array: NDArray[Any]) -> str:
+    if array.dtype.names:
+        return "records; pick a field, or use numpy.lib.recfunctions.structured_to_unstructured"
+    if array.dtype.hasobject and array.ndim:
+        return f"object data: {objection(array)}"
+    held = type(data).__name__ if array.ndim == 0 else f"{array.dtype.name} data"
+    return f"{held}; pass real numbers or bools"
+
+
 def plain_array(data: object) -> NDArray[Any]:
     """Returns a contiguous, aligned, native array of one of our dtypes, copying only if it must."""
     if "numpy.ma" in sys.modules and _has_mask(data):
         raise TypeError("a masked array would lose its mask; pass array.filled(value)")
     data = readable(data)
     try:
-        array = np.asarray(data)
+        array = unboxed(np.asarray(data))
     except ValueError as error:
         raise ValueError(
             f"cannot make a tensor of this {type(data).__name__}: {error} "
@@ -38,8 +48,7 @@ def plain_array(data: object) -> NDArray[Any]:
         ) from None
     kind = widened(array.dtype)
     if kind is None:
-        held = type(data).__name__ if array.ndim == 0 else f"{array.dtype.name} data"
-        raise TypeError(f"cannot make a tensor of {held}; pass real numbers or bools")
+        raise TypeError(f"cannot make a tensor of {_refusal(data, array)}")
     if array.dtype.kind == "u" and array.itemsize == 8 and array.size and array.max() >= 1 << 63:
         raise ValueError(f"the uint64 value {array.max()} does not fit int64; convert it to float")
     return np.require(array, kind._name, ("C", "A"))

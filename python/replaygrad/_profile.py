@@ -157,7 +157,7 @@ class profile:
                 ]
                 for names, timing in rows
             ]
-            columns = ["calls", "µs", "share", "µs a call", "GFLOP/s", "GB/s"]
+            columns = ["calls", "us", "share", "us a call", "GFLOP/s", "GB/s"]
             return table([*heads, *columns], "<" * len(heads) + ">" * 6, lines, foot)
 
         slowest = sorted(self.instructions, key=lambda found: -found.timing.seconds)[:row_limit]
@@ -165,8 +165,8 @@ class profile:
             section(
                 ["phase"],
                 (([name], timing) for name, timing in self.phases.items()),
-                f"{total.seconds * 1e6:,.1f} µs in kernels, and "
-                f"{(self.seconds - total.seconds) * 1e6:,.1f} µs outside them",
+                f"{total.seconds * 1e6:,.1f} us in kernels, and "
+                f"{(self.seconds - total.seconds) * 1e6:,.1f} us outside them",
             ),
             section(
                 ["kind"],

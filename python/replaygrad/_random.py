@@ -57,7 +57,10 @@ default_generator = Generator().manual_seed(int.from_bytes(os.urandom(8)))
 def stream(generator: Generator | None) -> _core.Generator:
     """Returns the stream that a `generator` argument names."""
     if generator is not None and not isinstance(generator, Generator):
-        raise TypeError(f"generator must be a replaygrad.Generator, not {type(generator).__name__}")
+        kind = type(generator)
+        raise TypeError(
+            f"generator must be a replaygrad.Generator, not {kind.__module__}.{kind.__name__}"
+        )
     return (generator or default_generator)._stream
 
 

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _convert, _core, _dtypes, _ops, _shapes
 from ._device import CPU, DEVICES
 from ._device import device as Device
+from ._foreign.pytorch import refuse_call
 from ._ops import (
     conversion,
     creation,
@@ -67,6 +68,7 @@ class Tensor(_core.TensorBase):
 
     # Makes `array * tensor` call the tensor's operator.
     __array_priority__ = 1000
+    __torch_function__ = staticmethod(refuse_call)
 
     def __new__(cls, *data: Any) -> Self:
         return super().__new__(

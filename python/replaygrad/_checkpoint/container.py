@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from . import other_kinds
+
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 FORMAT_VERSION = 1
@@ -29,17 +31,6 @@ _BLANK_SUM = "00000000"
 _MAX_HEADER_BYTES = 100_000_000
 
 _RESTORE = "restore it from a copy, or save it again"
-_CONVERT = (
-    "replaygrad never unpickles, because that can run code. Convert it where PyTorch is installed: "
-    "safetensors.torch.save_file(torch.load(old, weights_only=True), new)"
-)
-_OTHER_KINDS = {
-    b"PK\x03\x04": f"a zip archive, as torch.save and numpy.savez write. {_CONVERT}",
-    **{bytes([0x80, protocol]): f"a pickle file. {_CONVERT}" for protocol in range(2, 6)},
-    b"\x93NUMPY": "a NumPy file; read it with numpy.load",
-    b"\x1f\x8b": "compressed with gzip; unpack it first",
-    b"version https://git-lfs": "a Git LFS pointer; fetch the file itself with git lfs pull",
-}
 
 
 class Unreadable(Exception):
@@ -133,6 +124,8 @@ def _read_header(content: bytes) -> tuple[bytes, dict[str, Any]]:
     """Returns the bytes before the data, and the header in them."""
     end = 8 + int.from_bytes(content[:8], "little")
     fits = end <= min(len(content), 8 + _MAX_HEADER_BYTES)
+    if not fits and len(content) <= _MAX_HEADER_BYTES and (kind := other_kinds.as_json(content)):
+        raise Unreadable(f"is {kind}")
     if len(content) <= 8 and not content.startswith(b"\x80"):
         raise Unreadable(f"is cut short: it has only {len(content)} bytes; {_RESTORE}")
     if not fits and content[8:9] == b"{":
@@ -142,8 +135,8 @@ def _read_header(content: bytes) -> tuple[bytes, dict[str, Any]]:
         )
     if not fits:
         # Only now, since the length of a sound header can start with the same bytes.
-        kinds = (kind for magic, kind in _OTHER_KINDS.items() if content.startswith(magic))
-        raise Unreadable(f"is {next(kinds, 'not a safetensors file, or is damaged at its start')}")
+        kind = other_kinds.by_signature(content)
+        raise Unreadable(f"is {kind or 'not a safetensors file, or is damaged at its start'}")
     header = _parsed(content[8:end])
     if not isinstance(header, dict):
         raise damaged("its header is not a JSON object")

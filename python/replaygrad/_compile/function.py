@@ -15,6 +15,7 @@ import numpy as np
 from .. import _core
 from .._convert import plain_array
 from .._core import TraceError
+from .._foreign.pytorch import refuse_pytorch
 from .context import Watched
 from .recording import record
 from .structure import Structure, flatten
@@ -225,6 +226,7 @@ def compile(function: Callable[..., Any] | None = None, /, *, check: bool = Fals
     """
     if function is None:
         return functools.partial(compile, check=check)
+    refuse_pytorch("compile", function)
     if not callable(function):
         raise TypeError(f"compile takes a function or a module, not {type(function).__name__}")
     if isinstance(function, Watched):

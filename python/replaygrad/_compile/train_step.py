@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import _core
 from .._convert import is_bare, plain_array
+from .._foreign.pytorch import refuse_pytorch
 from .._ops import tensor
 from .._phases import in_phase
 from .._tensor import Tensor
@@ -43,6 +44,7 @@ def check_batch(step: str, batch: tuple[Any, ...]) -> None:
 def checked_loss(loss: object) -> Tensor:
     """Returns what a loss function gave, which must be a tensor of one number."""
     if not isinstance(loss, Tensor):
+        refuse_pytorch("as its loss, the step", loss)
         raise TypeError(f"the loss function must return a tensor, not {type(loss).__name__}")
     if loss.numel() != 1:
         raise ValueError(f"the loss must be one number, not of shape {loss._shape}; take its mean")
@@ -114,6 +116,7 @@ class StepParts:
         clip_norm: float | None,
         on_nonfinite: str,
     ) -> None:
+        refuse_pytorch(step, model, loss_fn, optimizer)
         module = getattr(model, "_compiled_module", model)
         if not (
             isinstance(module, Module) and callable(loss_fn) and isinstance(optimizer, Optimizer)

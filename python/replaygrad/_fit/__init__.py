@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from .._compile.train_step import TrainStep
+from .._foreign.pytorch import refuse_pytorch
 from .._shapes import integer
 from ..optim.lr_scheduler import ReduceLROnPlateau
 from . import feeds
@@ -62,6 +63,7 @@ def fit(
     A progress bar shows on a terminal, unless `progress` decides. Ctrl-C raises between two steps.
     Each layer ends in the mode, training or eval, that it came in.
     """
+    refuse_pytorch("fit", step, scheduler)
     if not isinstance(step, TrainStep):
         raise TypeError(
             f"fit takes a TrainStep, not {type(step).__name__}; pass "

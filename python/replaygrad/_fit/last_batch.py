@@ -10,7 +10,7 @@ from .._convert import operand
 from .._core import TraceError
 from .._random import default_generator
 from ..utils.data import DataLoader
-from ..utils.data._datasets import is_stream
+from ..utils.data._datasets import fetch, is_stream
 from .feeds import count_of
 from .placement import placed_for
 
@@ -47,7 +47,7 @@ def _objection(step: TrainStep, feed: Any, rows: list[int]) -> Exception | None:
         if isinstance(feed, Batches):
             batch = [array[rows] for array in feed._arrays]
         else:
-            batch = feed.collate_fn([feed.dataset[row] for row in rows])
+            batch = feed.collate_fn(fetch(feed.dataset, rows))
         (batch,) = placed_for(step.model, [batch])
         *inputs, target = map(operand, batch)
         model, loss_fn = step.model, step.loss_fn

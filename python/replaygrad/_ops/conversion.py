@@ -9,6 +9,7 @@ from .._convert import operand
 from .._device import CPU, DEVICES, GPU, DeviceLike, resolve_device
 from .._device import device as Device
 from .._dtypes import DTypeLike, resolve_dtype
+from .._foreign import is_from
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
@@ -23,6 +24,8 @@ def requested(
             dtype, device = _dtypes.DTYPES[arg._dtype], DEVICES[arg._device]
         elif isinstance(arg, Device) or (isinstance(arg, str) and not _names_dtype(arg)):
             device = arg
+        elif is_from("torch", "device", arg):
+            device = str(arg)
         elif arg is not None:
             dtype = arg
     place = None if device is None else resolve_device(device)

@@ -13,6 +13,7 @@ from .. import _core
 from .._convert import operand
 from .._device import CPU, GPU, DeviceLike, device, resolve_device
 from .._dtypes import DTYPES, DTypeLike, dtype, resolve_dtype
+from .._foreign import is_from
 from .._shapes import integers
 from .conversion import converted, is_on_gpu, placed, to
 
@@ -200,7 +201,11 @@ def new_ones(
 
 
 def from_dlpack(ext_tensor: Any) -> Tensor:
-    """Returns a tensor of any CPU object with `__dlpack__`, sharing memory as `from_numpy` does."""
+    """Returns a tensor of any CPU object with `__dlpack__`, sharing memory as `from_numpy` does.
+
+    That holds for NumPy's arrays and PyTorch's tensors. Any other object is shared only if NumPy
+    knows that it is writable, which takes DLPack 1.0 and NumPy 2.2.5, and is else copied.
+    """
     if isinstance(ext_tensor, _core.TensorBase):
         return ext_tensor.detach()
     if not hasattr(ext_tensor, "__dlpack__"):
@@ -208,4 +213,8 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
             f"from_dlpack takes an object with __dlpack__, not {type(ext_tensor).__name__}; pass "
             "the array or tensor itself"
         )
-    return as_tensor(np.from_dlpack(ext_tensor))
+    if isinstance(ext_tensor, np.ndarray):
+        return as_tensor(ext_tensor)
+    array = np.from_dlpack(ext_tensor)
+    # An older NumPy marks all that it gets from DLPack as read-only.
+    return as_tensor(ext_tensor.numpy() if is_from("torch", "Tensor", ext_tensor) else array)

@@ -6,6 +6,7 @@ import numpy as np
 
 from .. import _ops
 from .._dtypes import float64
+from .._foreign.pytorch import refuse_pytorch
 from .._random import Generator
 from .._shapes import integer, plain
 from .._tensor import Tensor
@@ -41,6 +42,7 @@ _GAINS = {
 
 def _filled(op: str, tensor: Tensor) -> Tensor:
     if not isinstance(tensor, Tensor):
+        refuse_pytorch(op, tensor)
         raise TypeError(
             f"{op} fills a tensor in place, not a {type(tensor).__name__}; pass one such as "
             "layer.weight"

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from .. import _core
 from .._convert import operand
+from .._foreign.pytorch import refuse_pytorch
 from .._ops import add, maximum, tensor
 from .._phases import in_phase
 from .._tensor import Tensor, TensorLike
@@ -22,6 +23,7 @@ def _listed(op: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     )
     for each in tensors:
         if not isinstance(each, Tensor):
+            refuse_pytorch(op, each)
             raise TypeError(
                 f"{op} takes tensors, not a {type(each).__name__}; pass model.parameters()"
             )

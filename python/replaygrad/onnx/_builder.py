@@ -43,8 +43,14 @@ class Builder:
         key = count, op, inputs, repr(attributes)
         if key not in self._known:
             self._known[key] = [self._fresh(op) for _ in range(count)]
-            self.nodes.append(onnx.helper.make_node(op, inputs, self._known[key], **attributes))
+            self.add(op, inputs, self._known[key], **attributes)
         return list(self._known[key])
+
+    def add(self, op: str, inputs: Sequence[str], outputs: list[str], **attributes: Any) -> None:
+        """Adds a node under a name of its own. ONNX Runtime up to 1.20 derives the names of the
+        nodes that it fuses from these, and refuses its own graph if two are alike."""
+        name = f"{op}_node_{len(self.nodes)}"
+        self.nodes.append(onnx.helper.make_node(op, inputs, outputs, name, **attributes))
 
     def __call__(self, op: str, *inputs: str, **attributes: Any) -> str:
         return self.several(1, op, *inputs, **attributes)[0]

@@ -37,19 +37,31 @@ def _extreme(op: str) -> Form:
 
 def _position(op: str) -> Form:
     def form(b: Builder, node: Node, x: str) -> str:
-        if not node.settings:
+        if not node.settings or 0 in node.shape:
             return b("Expand", b.number(0), b.sizes(node.shape))
-        result = b(op, _ordered(b, node, x), axis=node.settings[0])
         if not _is_float(node.inputs[0]):
-            return result
+            # ONNX Runtime 1.18 has neither op for int64. TopK takes the first of equals too.
+            best = {"axis": node.settings[0], "largest": int(op == "ArgMax")}
+            return b.several(2, "TopK", _ordered(b, node, x), b.number([1]), **best)[1]
+        result = b(op, x, axis=node.settings[0])
         has_nan = b.cast(_reduce(b, "ReduceMax", _nans(b, x), node.settings), "bool")
         return b("Where", has_nan, b("ArgMax", _nans(b, x), axis=node.settings[0]), result)
 
     return form
 
 
+def _matmul(b: Builder, node: Node, x: str, y: str) -> str:
+    if node.inputs[0].shape[-1] == 0:
+        # ONNX Runtime 1.18 leaves the result of an empty sum unwritten.
+        return b("Expand", b.number(0, node.dtype), b.sizes(node.shape))
+    return b("MatMul", x, y)
+
+
 def _argsort(b: Builder, node: Node, x: str) -> str:
     axis, largest = node.settings
+    if 0 in node.shape:
+        # TopK of nothing crashes ONNX Runtime 1.18 to 1.20.
+        return b("Expand", b.number(0), b.sizes(node.shape))
 
     def order(keys: str) -> str:
         return b.several(2, "TopK", keys, b.sizes([node.shape[axis]]), axis=axis, largest=largest)[
@@ -127,7 +139,7 @@ FORMS: dict[str, Form] = {
     "argsort": _argsort,
     "softmax": lambda b, node, x: b("Softmax", x, axis=node.settings[0]),
     "log_softmax": lambda b, node, x: b("LogSoftmax", x, axis=node.settings[0]),
-    "matmul": lambda b, _, x, y: b("MatMul", x, y),
+    "matmul": _matmul,
     "conv2d": _conv,
     "conv2d_backward_data": _conv_transpose,
     "max_pool2d": _max_pool,

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._checkpoint import atomic
 from .._dtypes import DTypeLike, float32, resolve_dtype
+from .._foreign.pytorch import refuse_pytorch
 from .._modes import modes_kept
 from ..autograd import no_grad
 from ..nn import Module
@@ -37,6 +38,7 @@ def export(
     Raises `ExportError` if no file would compute what the model does. An existing file is replaced
     only by a whole new one.
     """
+    refuse_pytorch("onnx.export", model)
     try:
         import onnx  # noqa: F401
     except ImportError as error:

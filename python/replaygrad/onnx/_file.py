@@ -34,7 +34,7 @@ def serialize(
             raise no_form(node)
         names[node] = _FORMS[node.op](builder, node, *(names[read] for read in node.inputs))
     for node, name in zip(graph.outputs, outputs, strict=True):
-        builder.nodes.append(onnx.helper.make_node("Identity", [names[node]], [name]))
+        builder.add("Identity", [names[node]], [name])
 
     def declare(name: str, node: Node) -> Any:
         shape = [_dimension(extent, batch) for extent in node.shape]

@@ -20,6 +20,8 @@ class ParamGroup(WatchedDict):
     plan, so a scheduler causes no new trace."""
 
     _guards_itself = True
+    # The settings that new schedulers found, until anything but their constructors sets the rate.
+    _before_schedulers: dict[str, Any] | None = None
 
     def __getitem__(self, key: str) -> Any:
         value = dict.__getitem__(self, key)
@@ -45,6 +47,8 @@ class ParamGroup(WatchedDict):
         if _core.is_tracing() or not (_are_floats(old) and _are_floats(value)):
             self._changed()
         dict.__setitem__(self, key, value)
+        if key == "lr":
+            self._before_schedulers = None
 
     def update(self, *args: Any, **kwargs: Any) -> None:
         for key, value in dict(*args, **kwargs).items():

@@ -14,6 +14,7 @@ from .._convert import operand
 from .._core import TraceError
 from .._device import CPU, GPU
 from .._dtypes import float64
+from .._foreign.pytorch import refuse_pytorch
 from .._tensor import Tensor, TensorLike
 from ..autograd import enable_grad, no_grad
 from ..autograd._leaves import clear_grad
@@ -49,6 +50,7 @@ class Optimizer(context.Watched):
                 "the function makes an optimizer, which a replay would not make anew; make it "
                 "outside the function"
             )
+        refuse_pytorch(type(self).__name__, params)
         if isinstance(params, Tensor | set | frozenset) or not isinstance(params, Iterable):
             raise TypeError(
                 "an optimizer takes a list of tensors or of dicts, such as model.parameters(), "
@@ -90,6 +92,7 @@ class Optimizer(context.Watched):
         known = {id(p) for group in self._groups for p in group["params"]}
         for parameter in params:
             if not isinstance(parameter, Tensor):
+                refuse_pytorch(type(self).__name__, parameter)
                 raise TypeError(f"an optimizer trains tensors, not {type(parameter).__name__}")
             if not parameter.is_leaf:
                 raise ValueError("an optimizer trains leaf tensors; wrap this one in nn.Parameter")

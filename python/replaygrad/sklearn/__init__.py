@@ -4,7 +4,7 @@ try:
     from sklearn.utils.validation import validate_data as _  # noqa: F401
 except ImportError as error:
     raise ImportError(
-        "replaygrad.sklearn needs scikit-learn 1.6 or later; run `pip install -U scikit-learn`"
+        "replaygrad.sklearn needs scikit-learn 1.7 or later; run `pip install -U scikit-learn`"
     ) from error
 
 from ._classifier import MLPClassifier

@@ -16,6 +16,7 @@ from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
+from .._foreign.tables import check_columns
 from ._descent import Descent, Rule
 from ._epochs import Epochs
 from ._lbfgs import minimised
@@ -147,6 +148,7 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
     def _samples(
         self, X: Matrix, y: Matrix, weights: Any, is_new: bool, is_partial: bool
     ) -> tuple[Samples, str]:
+        check_columns(X)
         X, y = validate_data(self, X, y, multi_output=True, reset=is_new, **_FEATURES)
         if not isinstance(y, np.ndarray):
             y = y.toarray()
@@ -255,6 +257,7 @@ class Perceptron(BaseEstimator, ABC):  # type: ignore[misc]
     def _outputs(self, X: Matrix) -> Array:
         """Returns the outputs (N, outputs), in the wider of the features' and weights' dtypes."""
         check_is_fitted(self, "coefs_")
+        check_columns(X)
         X = validate_data(self, X, reset=False, **_FEATURES)
         dtype = np.result_type(X.dtype, self.coefs_[0])
         return Network(self._design(), self._parameters(dtype)).predict(X.astype(dtype, copy=False))

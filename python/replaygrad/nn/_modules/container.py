@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
+from ..._foreign.pytorch import refuse_pytorch
 from ..._shapes import integer
 from ..._tensor import TensorLike
 from .._parameter import Parameter
@@ -89,6 +90,7 @@ class _List(_Container):
     def extend(self, items: Iterable[Any], /) -> Self:
         """Adds items at the end."""
         if not isinstance(items, Iterable):
+            refuse_pytorch(type(self).__name__, items)
             raise TypeError(
                 f"{type(self).__name__} takes a list, not {type(items).__name__}; put it in one"
             )

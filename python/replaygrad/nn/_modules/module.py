@@ -5,18 +5,20 @@ from __future__ import annotations
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from ... import _core
 from ..._compile import context
 from ..._convert import operand
 from ..._device import CPU, DeviceLike
 from ..._dtypes import DTypeLike, float32, float64
+from ..._foreign.pytorch import check_attribute, refuse_pytorch
 from ..._ops.conversion import placed, requested
 from ..._tensor import Tensor, TensorLike
 from ...autograd import no_grad
 from ...autograd._leaves import clear_grad
 from .._parameter import Parameter
+from . import state_keys
 from .hooks import Hooked
 
 # The kinds of member. A transient buffer is left out of the state dict.
@@ -36,6 +38,8 @@ class Module(Hooked):
     training: bool
     # Members are ordinary attributes. This holds their kinds, in the order of registration.
     _kinds: dict[str, str]
+    # The members that a state dict may lack. They then keep their values.
+    _optional_state: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self) -> None:
         if _core.is_tracing():
@@ -66,6 +70,7 @@ class Module(Hooked):
         elif isinstance(getattr(value, "_compiled_module", value), Module):
             kind = _MODULE
         if kind is None:
+            check_attribute(type(self).__name__, name, value)
             super().__setattr__(name, value)
         else:
             self._register(name, value, kind)
@@ -87,14 +92,15 @@ class Module(Hooked):
             value._mark_as_state()
         wanted = {_PARAMETER: Parameter, _MODULE: Module}.get(kind, Tensor)
         if value is not None and not isinstance(getattr(value, "_compiled_module", value), wanted):
-            mend = (
+            refuse_pytorch(f"as its {kind} {name!r}, {type(self).__name__}", value)
+            fix = (
                 "pass one instance at a time, such as nn.ReLU()"
                 if kind == _MODULE
                 else "wrap it, or write into the old one with copy_()"
             )
             raise TypeError(
                 f"the {kind} {name!r} must be a {wanted.__name__} or None, not "
-                f"{type(value).__name__}; {mend}"
+                f"{type(value).__name__}; {fix}"
             )
         self._kinds[name] = kind
         super().__setattr__(name, value)
@@ -212,7 +218,8 @@ class Module(Hooked):
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict takes a dict, not {type(state_dict).__name__}")
         own = dict(self._tensors("", True, _PARAMETER, _BUFFER))
-        missing = [name for name in own if name not in state_dict]
+        optional = {_joined(at, name) for at, m in self._tree("") for name in m._optional_state}
+        missing = [name for name in own if name not in state_dict and name not in optional]
         unexpected = [name for name in state_dict if name not in own]
         problems = [
             f"{what} keys {names}"
@@ -226,6 +233,9 @@ class Module(Hooked):
                 value = _core.convert(state_dict[name], own[name]._dtype, own[name]._device)
             except (TypeError, ValueError, _core.DeviceError) as error:
                 raise type(error)(f"load_state_dict: {name}: {error}") from None
+            # Some writers give every array a dimension, as numpy.ascontiguousarray does.
+            if value._shape == (1,) and not own[name]._shape:
+                value = value._reshape([])
             if value._shape == own[name]._shape:
                 loaded[name] = _core.to_tensor(value, own[name]._order)
             else:
@@ -233,9 +243,11 @@ class Module(Hooked):
         if problems:
             files = sorted({x._file for x in state_dict.values() if hasattr(x, "_file")})
             source = " and ".join(files) or "the state"
+            advice = state_keys.advice(state_dict, missing, unexpected) if strict else None
             raise ValueError(
                 f"load_state_dict: {source} does not fit this {type(self).__name__}: "
-                f"{'; '.join(sorted(problems))}. Build the model as it was when it was saved"
+                f"{'; '.join(sorted(problems))}. "
+                f"{advice or 'Build the model as it was when it was saved'}"
             )
         _write_all([(own[name], value) for name, value in loaded.items()])
         return IncompatibleKeys(missing, unexpected)

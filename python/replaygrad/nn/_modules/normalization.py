@@ -50,6 +50,8 @@ class _ChannelNorm(_Norm):
 
     # The shapes that it takes, by their number of dimensions.
     _inputs: ClassVar[dict[int, str]]
+    # Older checkpoints, and many converted ones, lack the count.
+    _optional_state = ("num_batches_tracked",)
 
     def __init__(
         self,

@@ -9,7 +9,9 @@ import numpy as np
 from ... import _core
 from ..._compile import context
 from ..._core import TraceError
+from ..._foreign.pytorch import refuse_pytorch
 from ..._tensor import Tensor
+from .._groups import ParamGroup
 from .._optimizer import Optimizer
 
 
@@ -17,7 +19,8 @@ class LRScheduler:
     """The base of schedulers. A subclass sets its attributes, calls this `__init__`, and defines
     `get_lr` in terms of `last_epoch` and `base_lrs`.
 
-    To resume, make the optimizer and the scheduler as before, and then load the state of both.
+    To resume, make the optimizer and the scheduler as before, and load the state of both, in any
+    order.
     """
 
     # True while the constructor takes the step that sets the first rates.
@@ -40,11 +43,15 @@ class LRScheduler:
     def _attach(self, optimizer: Optimizer) -> None:
         self._refuse_trace()
         if not isinstance(optimizer, Optimizer):
+            refuse_pytorch(type(self).__name__, optimizer)
             raise TypeError(
                 f"{type(self).__name__} takes an optimizer, not a {type(optimizer).__name__}"
             )
         self.optimizer = optimizer
         self._last_lr = self._rates()
+        for group in optimizer.param_groups:
+            if isinstance(group, ParamGroup) and group._before_schedulers is None:
+                group._before_schedulers = _resumed_settings(group)
 
     def _initial_step(self) -> None:
         self._step_count, self._is_initial = 0, True
@@ -63,7 +70,7 @@ class LRScheduler:
     def _rates(self) -> list[float]:
         return [float(group["lr"]) for group in self.optimizer.param_groups]
 
-    def _set_rates(self, rates: Iterable[float]) -> None:
+    def _set_rates(self, rates: Iterable[float], is_initial: bool = False) -> None:
         groups, rates = self.optimizer.param_groups, [float(rate) for rate in rates]
         if len(rates) != len(groups):
             raise ValueError(
@@ -71,10 +78,10 @@ class LRScheduler:
                 "groups; give one for each, and make the scheduler after adding the groups"
             )
         for group, rate in zip(groups, rates, strict=True):
-            if isinstance(group["lr"], Tensor):
-                group["lr"].fill_(rate)
-            else:
-                group["lr"] = rate
+            before = getattr(group, "_before_schedulers", None)
+            _set(group, "lr", rate)
+            if isinstance(group, ParamGroup):
+                group._before_schedulers = before if is_initial or self._is_initial else None
         self._last_lr = self._rates()
 
     def _per_group(self, name: str, value: Any) -> list[Any]:
@@ -138,9 +145,13 @@ class LRScheduler:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Restores what `state_dict` returned; if it fails, nothing changes. The present rates
-        belong to the optimizer's state, so load that too."""
+        belong to the optimizer's state, so load that too. If that was loaded before this scheduler
+        was made, the constructor's change of the rates is taken back."""
         self._check_state(state_dict)
         self._load(plain(dict(state_dict)))
+        for group in self.optimizer.param_groups:
+            for key, value in (getattr(group, "_before_schedulers", None) or {}).items():
+                _set(group, key, value)
 
     def _check_state(self, state: Mapping[str, Any]) -> None:
         self._refuse_trace()
@@ -160,6 +171,21 @@ class LRScheduler:
 
     def _load(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+
+
+def _resumed_settings(group: dict[str, Any]) -> dict[str, Any]:
+    """Returns what a schedule can change in a group that has been under one, and else nothing."""
+    if "initial_lr" not in group:
+        return {}
+    found = {key: group[key] for key in ("lr", "momentum", "betas") if key in group}
+    return {key: x.item() if isinstance(x, Tensor) else x for key, x in found.items()}
+
+
+def _set(group: dict[str, Any], key: str, value: Any) -> None:
+    if isinstance(group[key], Tensor):
+        group[key].fill_(value)
+    else:
+        group[key] = value
 
 
 def plain(value: Any) -> Any:

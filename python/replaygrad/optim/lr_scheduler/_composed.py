@@ -4,6 +4,7 @@ import bisect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..._foreign.pytorch import refuse_pytorch
 from .._optimizer import Optimizer
 from ._base import LRScheduler
 from ._plateau import ReduceLROnPlateau
@@ -16,6 +17,7 @@ class _Composed(LRScheduler):
             raise ValueError(f"{name} got no schedulers; give it at least one")
         for part in self._schedulers:
             if not isinstance(part, LRScheduler):
+                refuse_pytorch(name, part)
                 raise TypeError(f"{name} takes schedulers, not a {type(part).__name__}")
             if isinstance(part, ReduceLROnPlateau):
                 raise ValueError(f"{name} has no metric for ReduceLROnPlateau; step that by itself")
@@ -71,7 +73,8 @@ class SequentialLR(_Composed):
             )
         self.last_epoch = last_epoch
         # Each part has applied its first factor, and only that of the first must count.
-        self._set_rates(group["initial_lr"] for group in self.optimizer.param_groups)
+        first = [group["initial_lr"] for group in self.optimizer.param_groups]
+        self._set_rates(first, is_initial=True)
         for part in self._schedulers:
             _rewind(part)
         self._initial_step()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import inspect
 import itertools
 import math
 import numbers
@@ -22,7 +23,10 @@ Item = TypeVar("Item", covariant=True)
 
 
 class Dataset(Generic[Item]):
-    """Samples by index. Subclass it, and define `__getitem__` and `__len__`."""
+    """Samples by index. Subclass it, and define `__getitem__` and `__len__`.
+
+    If it has `__getitems__(indices)` too, a loader calls that once for each batch.
+    """
 
     def __getitem__(self, index: Any) -> Item:
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
@@ -42,6 +46,19 @@ def is_stream(dataset: object) -> bool:
     """Whether it is an `IterableDataset`, ours or PyTorch's."""
     is_ours = isinstance(dataset, IterableDataset)
     return is_ours or is_from("torch.utils.data", "IterableDataset", dataset)
+
+
+def fetches_batches(dataset: object) -> bool:
+    """Whether it has `__getitems__`. One that a wrapper's `__getattr__` would find does not count,
+    as it would skip the wrapper's own `__getitem__`."""
+    return inspect.getattr_static(dataset, "__getitems__", None) is not None
+
+
+def fetch(dataset: Any, indices: Iterable[Any]) -> Any:
+    """Returns the samples of one batch."""
+    if fetches_batches(dataset):
+        return dataset.__getitems__(indices)
+    return [dataset[index] for index in indices]
 
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):
@@ -73,6 +90,13 @@ class Subset(Dataset[Item]):
         if isinstance(index, list):
             return self.dataset[[self.indices[place] for place in index]]
         return self.dataset[self.indices[index]]
+
+    def __getitems__(self, indices: Iterable[int]) -> Any:
+        # A subclass that changes the samples in `__getitem__` alone must see each.
+        kind = type(self)
+        if kind.__getitem__ is not Subset.__getitem__ and kind.__getitems__ is Subset.__getitems__:
+            return [self[index] for index in indices]
+        return fetch(self.dataset, [self.indices[index] for index in indices])
 
     def __len__(self) -> int:
         return len(self.indices)

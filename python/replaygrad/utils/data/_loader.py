@@ -12,7 +12,7 @@ from ..._random import Generator, stream
 from ..._shapes import integer
 from ..._tensor import Tensor
 from ._collate import converted, default_collate
-from ._datasets import Item, Subset, TensorDataset, is_stream, size_of
+from ._datasets import Item, Subset, TensorDataset, fetch, fetches_batches, is_stream, size_of
 from ._samplers import BatchSampler, RandomSampler, SequentialSampler, count_groups, grouped
 
 
@@ -41,7 +41,7 @@ class DataLoader(Generic[Item]):
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
     ) -> None:
-        if not hasattr(type(dataset), "__getitem__"):
+        if not (hasattr(type(dataset), "__getitem__") or fetches_batches(dataset)):
             raise TypeError(
                 f"DataLoader cannot index a {type(dataset).__name__}; pass a Dataset or a list, or "
                 "subclass IterableDataset"
@@ -89,15 +89,16 @@ class DataLoader(Generic[Item]):
         table = _as_table(dataset) if collate is default_collate else None
         if table is not None:
             return (_rows_of(dataset, *table, indices) for indices in self.batch_sampler)
-        return (collate([dataset[index] for index in indices]) for indices in self.batch_sampler)
+        return (collate(fetch(dataset, indices)) for indices in self.batch_sampler)
 
 
 def _as_table(dataset: Any) -> tuple[tuple[Tensor, ...], NDArray[Any] | None] | None:
     """If the samples are plain rows of tensors, returns these, and the rows of a subset."""
-    lookup: object = type(dataset).__getitem__
-    if lookup is TensorDataset.__getitem__:
+    lookups = [getattr(type(dataset), name, None) for name in ("__getitem__", "__getitems__")]
+    if lookups == [TensorDataset.__getitem__, None]:
         return dataset.tensors, None
-    if lookup is Subset.__getitem__ and (table := _as_table(dataset.dataset)) is not None:
+    is_subset = lookups == [Subset.__getitem__, Subset.__getitems__]
+    if is_subset and (table := _as_table(dataset.dataset)) is not None:
         rows = np.asarray(dataset.indices)
         if rows.dtype.kind in "iu" and rows.ndim == 1:
             return table[0], rows if table[1] is None else table[1][rows]

@@ -1,16 +1,19 @@
 """The orders in which a loader can visit a dataset."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 from ... import _ops
-from ..._random import Generator
+from ..._random import Generator, default_generator
 from ..._shapes import integer
-from ..._tensor import TensorLike
+from ..._tensor import Tensor, TensorLike
 from ._datasets import Item, size_of
 
 _T = TypeVar("_T")
+
+# How many indices are drawn at once. It bounds the memory, at 3 MB, and changes no index.
+_DRAWS = 1 << 16
 
 
 class Sampler(Generic[Item]):
@@ -66,7 +69,11 @@ class RandomSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         size, count = self._size(), self.num_samples
         if self.replacement:
-            return map(int, _ops.randint(0, size, (count,), generator=self.generator).tolist())
+            return _drawn_lazily(
+                lambda n, source: _ops.randint(0, size, (n,), generator=source),
+                count,
+                self.generator,
+            )
         rounds = (_ops.randperm(size, generator=self.generator) for _ in range(0, count, size))
         indices = itertools.chain.from_iterable(order.tolist() for order in rounds)
         return itertools.islice(indices, count)
@@ -110,10 +117,16 @@ class WeightedRandomSampler(Sampler[int]):
         self.generator = generator
 
     def __iter__(self) -> Iterator[int]:
-        drawn = _ops.multinomial(
-            self.weights, self.num_samples, self.replacement, generator=self.generator
+        weights, count = self.weights.clone(), self.num_samples
+        if not self.replacement:
+            return map(int, _ops.multinomial(weights, count, generator=self.generator).tolist())
+        return _drawn_lazily(
+            lambda n, source: _ops.multinomial(weights, n, True, generator=source),
+            count,
+            self.generator,
+            # Each draw sums all the weights.
+            max(_DRAWS, len(weights)),
         )
-        return map(int, drawn.tolist())
 
     def __len__(self) -> int:
         return self.num_samples
@@ -132,6 +145,28 @@ class BatchSampler(Sampler[list[int]]):
 
     def __len__(self) -> int:
         return count_groups(self.sampler, self.batch_size, self.drop_last)
+
+
+def _drawn_lazily(
+    draw: Callable[[int, Generator | None], Tensor],
+    count: int,
+    generator: Generator | None,
+    part: int = _DRAWS,
+) -> Iterator[int]:
+    """Gives the indices of `draw(count, generator)`, `part` at a time.
+
+    The generator moves past all of them at once, by one counter for each, so that what else draws
+    from it during the epoch neither changes the order nor is changed by it.
+    """
+    first: list[int] = draw(min(count, part), generator).tolist()
+    if count <= part:
+        return iter(first)
+    shared = generator or default_generator
+    state = shared.get_state()
+    own = Generator().set_state(state)
+    shared.set_state(state + [0, count - part])  # noqa: RUF005
+    rest = (draw(min(part, count - done), own).tolist() for done in range(part, count, part))
+    return itertools.chain(first, itertools.chain.from_iterable(rest))
 
 
 def grouped(items: Iterable[_T], size: int, drop_last: bool) -> Iterator[list[_T]]:
