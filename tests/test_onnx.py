@@ -134,6 +134,12 @@ def gradient(x):
         return rg.autograd.grad(pooled.relu().flatten(1).cumsum(1).square().sum(), x)[0]
 
 
+def scan_gradient(x):
+    with rg.enable_grad():
+        x = x.requires_grad_()
+        return rg.autograd.grad(rg.cdist(x.cumprod(1), x).sum(), x)[0]
+
+
 def overwritten(x):
     x[-1:, ::2] = 3
     return x.relu_()
@@ -154,6 +160,12 @@ BATCH_USES = {
     "flip": lambda x: x.flip(0),
     "slices": lambda x: (x[1:], x[-1], rg.cat([x, x])[1::2]),
     "sort": lambda x: x.sort(0).values,
+    "topk": lambda x: (x.topk(2).values, x.median(1).values, x.topk(1, 0).values),
+    "spread": lambda x: (*rg.std_mean(x, 0, correction=0), x.norm(), x.norm(3, 0), x.var(1)),
+    "distances": lambda x: (rg.cdist(x, x), F.cosine_similarity(x[:, None], x, -1)),
+    "search": lambda x: rg.bucketize(x, [-1.0, 0, 1]),
+    "einsum": lambda x: rg.einsum("bi,ij,jk->bk", x, floats(7, 30), floats(30, 7)),
+    "scan-gradient": scan_gradient,
     "loss": lambda x: F.cross_entropy(x, x.argmin(1)),
     "same-extent": lambda x: x[:1].expand(7, 7) @ x.T,
     "writes": overwritten,

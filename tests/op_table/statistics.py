@@ -24,6 +24,17 @@ def linalg(name, *args, **kwargs):
     return lambda lib, x: getattr(lib.linalg, name)(x, *args, **kwargs)
 
 
+def cdist(p):
+    """PyTorch's has no second derivative, so its side takes the norms of the differences."""
+
+    def function(lib, a, b):
+        if lib.__name__ == "torch":
+            return (a.unsqueeze(-2) - b.unsqueeze(-3)).norm(p, -1)
+        return lib.cdist(a, b, p)
+
+    return function
+
+
 ROWS = [
     *(
         row
@@ -67,7 +78,20 @@ ROWS = [
     Row("linalg-norm-rows", linalg("norm", 3, dim=1, keepdim=True), CUBE),
     Row("vector_norm", linalg("vector_norm", 1), CUBE),
     Row("dist", call("dist"), (3, 4), (4,)),
-    Row("cdist", lambda lib, a, b: lib.cdist(a, b).detach(), (2, 3, 4), (5, 4)),
+    *(Row(f"cdist-{p}", cdist(p), (2, 3, 4), (5, 4)) for p in (0.5, 1, 2, 3, inf)),
+    Row("cdist-0", lambda lib, a: lib.cdist(a, a.flip(1), 0).detach(), TIES),
+    Row("norm-ties", call("norm", inf, 1), TIES, smooth=False),
+    *(
+        Row(f"{op}-columns", joined(op, (0, 2), keepdim=True), CUBE)
+        for op in ("var_mean", "std_mean")
+    ),
+    Row("var_mean-mean", lambda lib, x: lib.var_mean(x, 0)[1], CUBE),
+    Row(
+        "searchsorted-mixed",
+        lambda lib, a, b: lib.searchsorted(a.cumsum(0), b),
+        labels(3, 6),
+        (2, 5),
+    ),
     *(
         row
         for op in ("max", "min", "sort", "median")

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._convert import operand
+from . import contraction_order
 from .products import matmul
 
 if TYPE_CHECKING:
@@ -85,12 +86,23 @@ def _contracted(first: _Term, second: _Term, needed: set[str]) -> _Term:
     return _Term(product._reshape(shape), batch + rows + columns)
 
 
+def _product(terms: list[_Term], wanted: frozenset[str]) -> _Term:
+    sizes = {x: n for term in terms for x, n in zip(term.labels, term.tensor._shape, strict=True)}
+    order = contraction_order.choose(tuple(frozenset(t.labels) for t in terms), wanted, sizes)
+    left = dict(enumerate(terms))
+    for number, pair in enumerate(order, len(terms)):
+        first, second = map(left.pop, pair)
+        needed = {*wanted}.union(*(term.labels for term in left.values()))
+        left[number] = _contracted(first, second, needed)
+    return left.popitem()[1]
+
+
 def einsum(equation: str, *operands: TensorLike) -> Tensor:
     """Multiplies the operands and sums over labels, as in `einsum("bij,bjk->bik", a, b)`.
 
     A label that one operand repeats takes a diagonal, and "..." stands for dimensions that
     broadcast. Without "->", the result has those, and then the labels used once, in sorted order.
-    Operands are multiplied from left to right.
+    Operands are multiplied in the order that costs least, or for more than 8 in a greedy one.
     """
     if not isinstance(equation, str):
         raise TypeError(f"einsum takes an equation first, not a {type(equation).__name__}")
@@ -113,8 +125,5 @@ def einsum(equation: str, *operands: TensorLike) -> Tensor:
         raise ValueError(
             f"einsum: the result {output!r} must name labels of the operands, once each"
         )
-    result, *rest = _without_broadcasts(terms)
-    while rest:
-        term, *rest = rest
-        result = _contracted(result, term, {*wanted}.union(*(later.labels for later in rest)))
+    result = _product(_without_broadcasts(terms), frozenset(wanted))
     return result.summed({*wanted}).arranged(*([label] for label in wanted))

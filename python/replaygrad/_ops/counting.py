@@ -17,20 +17,22 @@ if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
 
 
-def _distinct_on_host(input: TensorLike) -> list[Tensor]:
+def _distinct_on_host(input: TensorLike, inverts: bool) -> list[Tensor]:
     elements = known_elements("unique", input, "call it outside").ravel()
-    found = np.unique(elements, return_inverse=True, return_counts=True, equal_nan=False)
-    return list(map(constant, found))
+    if inverts:
+        return list(map(constant, np.unique(elements, False, True, True, equal_nan=False)))
+    values, counts = np.unique(elements, return_counts=True, equal_nan=False)
+    return [constant(values), constant(counts)]
 
 
-def _distinct_by_sorting(tensor: Tensor) -> list[Tensor]:
+def _distinct_by_sorting(tensor: Tensor, inverts: bool) -> list[Tensor]:
     """Only where each run of equal elements starts is read, as that gives the shapes."""
     values, order = tensor.detach().flatten().sort()
     is_first = _core.cat([order[:1] >= 0, values[1:] != values[:-1]], 0)
     (starts,) = true_places("unique", is_first)
-    inverse = placed(order, 0, order, is_first.cumsum(0) - 1, False)
+    inverse = [placed(order, 0, order, is_first.cumsum(0) - 1, False)] if inverts else []
     counts = _core.cat([starts, starts.new_full([1], len(values))], 0).diff()
-    return [taken(values, 0, starts), inverse, counts]
+    return [taken(values, 0, starts), *inverse, counts]
 
 
 def unique(
@@ -42,11 +44,12 @@ def unique(
     """Returns a vector of the distinct elements, always sorted. If asked, it returns a tuple that
     adds each element's place in that vector, in the input's shape, and the count of each."""
     tensor = operand(input)
-    sorts = is_on_gpu(tensor) and not _core.is_tracing()
-    values, inverse, counts = _distinct_by_sorting(tensor) if sorts else _distinct_on_host(input)
-    results = [values.to(tensor.dtype)]
-    if return_inverse:
-        results.append(inverse.reshape(tensor._shape))
+    # NumPy sorts bare values faster than the engine does, and values with their places slower.
+    if (return_inverse or is_on_gpu(tensor)) and not _core.is_tracing():
+        values, *inverse, counts = _distinct_by_sorting(tensor, return_inverse)
+    else:
+        values, *inverse, counts = _distinct_on_host(input, return_inverse)
+    results = [values.to(tensor.dtype), *(places.reshape(tensor._shape) for places in inverse)]
     if return_counts:
         results.append(counts)
     return tuple(results) if len(results) > 1 else results[0]
@@ -55,11 +58,13 @@ def unique(
 def bincount(input: TensorLike, weights: TensorLike | None = None, minlength: int = 0) -> Tensor:
     """Returns how often each integer from 0 up occurs in a vector, or the sum of its `weights`."""
     bins = known_elements("bincount", input, "use zeros(count).index_add(0, input, weights)")
-    if bins.ndim != 1 or bins.dtype.kind != "i" or (bins < 0).any():
+    if bins.ndim != 1 or bins.dtype.kind != "i" or bins.min(initial=0) < 0:
         raise ValueError(
             f"bincount takes a vector of integers, none negative, not {bins.dtype} of shape "
             f"{bins.shape}"
         )
     count = max(int(bins.max(initial=-1)) + 1, integer("bincount", "minlength", minlength, 0))
+    if weights is None and not is_on_gpu(input):
+        return constant(np.bincount(bins, minlength=count))
     amounts = beside(operand(1 if weights is None else weights), input)
     return amounts.new_zeros(count).index_add(0, input, amounts)

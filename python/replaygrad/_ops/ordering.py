@@ -65,10 +65,12 @@ def min(
     return _extreme("min", input, dim, keepdim, other)
 
 
-def _order(tensor: Tensor, along: int, descending: bool) -> Tensor:
+def _order(tensor: Tensor, along: int, descending: bool, ranks: range | None = None) -> Tensor:
+    """Returns the indices that sort a dimension, or only those at some of its `ranks`."""
     if not tensor.ndim:
         return _core.full([], 0, int64._code, tensor._device)
-    return _core.argsort(tensor, along, bool(descending))
+    ranks = range(tensor._shape[along]) if ranks is None else ranks
+    return _core.argsort(tensor, along, bool(descending), ranks.start, ranks.stop)
 
 
 def argsort(
@@ -95,10 +97,10 @@ def topk(
     tensor = operand(input)
     along = axis("topk", dim, tensor.ndim)
     extent = tensor._shape[along] if tensor.ndim else 1
-    if integer("topk", "k", k, 0) > extent:
+    count = integer("topk", "k", k, 0)
+    if count > extent:
         raise ValueError(f"topk: k is {k}, but dimension {along} has only {extent} elements")
-    order = _order(tensor, along, largest)
-    return _selection(tensor, along, order.narrow(along, 0, k).clone() if tensor.ndim else order)
+    return _selection(tensor, along, _order(tensor, along, largest, range(count)))
 
 
 @overload
@@ -122,8 +124,11 @@ def median(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> 
         return sort(tensor)
     if not tensor._shape[along]:
         raise IndexError(f"median: dimension {along} of shape {tensor._shape} is empty")
-    middle = _order(tensor, along, False).narrow(along, (tensor._shape[along] - 1) // 2, 1)
-    indices = where(tensor.isnan().any(along, True), tensor.argmax(along, True), middle)
+    middle = (tensor._shape[along] - 1) // 2
+    indices = _order(tensor, along, False, range(middle, middle + 1))
+    if tensor.is_floating_point():
+        largest = _selection(tensor.detach(), along, _order(tensor, along, True, range(1)))
+        indices = where(largest.values.isnan(), largest.indices, indices)
     return _selection(tensor, along, indices, keepdim)
 
 
@@ -138,13 +143,7 @@ def searchsorted(sorted_sequence: TensorLike, input: TensorLike, *, right: bool 
             f"{values._shape}"
         )
     sought = values.flatten() if rows.ndim == 1 else values
-    count, passed = rows._shape[-1], _core.full(sought._shape, 0, int64._code, sought._device)
-    for bit in reversed(range(count.bit_length())):
-        further = passed + (1 << bit)
-        last = _core.gather(rows, rows.ndim - 1, further - 1)
-        stops = (further > count) | (last > sought if right else last >= sought)
-        passed = where(stops, passed, further)
-    return passed.reshape(values._shape)
+    return _core.searchsorted(rows, sought, bool(right)).reshape(values._shape)
 
 
 def bucketize(input: TensorLike, boundaries: TensorLike, *, right: bool = False) -> Tensor:

@@ -155,15 +155,10 @@ def cumsum(input: TensorLike, dim: int, *, dtype: DTypeLike | None = None) -> Te
 
 def cumprod(input: TensorLike, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
     """Returns the running products along `dim`, in the input's shape."""
-    tensor = _factors(input, dtype).clone()
+    tensor = _factors(input, dtype)
     along = axis("cumprod", dim, tensor.ndim)
-    count, reach = tensor._shape[along] if tensor.ndim else 1, 1
-    # Each pass doubles the run of factors that an element covers.
-    while reach < count:
-        head, tail = tensor.split([reach, count - reach], along)
-        tensor = _core.cat([head, tail * tensor.narrow(along, 0, count - reach)], along)
-        reach *= 2
-    return tensor
+    # The engine keeps its result for backward, and the caller may write into this one.
+    return (_core.cumprod(tensor, along) if tensor.ndim else tensor).clone()
 
 
 def diff(input: TensorLike, n: int = 1, dim: int = -1) -> Tensor:

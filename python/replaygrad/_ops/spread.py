@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from .. import _core
 from .._dtypes import DTypeLike
 from .._shapes import Dims, axes
 from .conversion import in_dtype
-from .elementwise import where
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
+
+_COMPUTE_MODES = (
+    "use_mm_for_euclid_dist_if_necessary",
+    "use_mm_for_euclid_dist",
+    "donot_use_mm_for_euclid_dist",
+)
 
 
 def _floats(op: str, input: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
@@ -21,10 +27,17 @@ def _floats(op: str, input: TensorLike, dtype: DTypeLike | None = None) -> Tenso
     return tensor
 
 
-def _power(base: Tensor, exponent: float) -> Tensor:
-    """Returns a positive power whose derivatives are 0 at 0, and not infinite."""
-    is_zero = base.eq(0)
-    return where(is_zero, 0, where(is_zero, 1, base) ** exponent)
+def _order(op: str, p: float | str | None) -> float:
+    if isinstance(p, str) and p != "fro":
+        raise ValueError(f"{op}: p must be a number or 'fro', not {p!r}")
+    return 2.0 if p is None or isinstance(p, str) else float(p)
+
+
+def _result(kept: Tensor, named: Sequence[int], keepdim: bool) -> Tensor:
+    """Returns a result of the engine in its final shape. It is a clone, which shares memory until
+    it is written, because backward reads the engine's own."""
+    shape = [size for i, size in enumerate(kept._shape) if keepdim or i not in named]
+    return kept._reshape(shape).clone()
 
 
 def _variance(
@@ -43,10 +56,8 @@ def _variance(
         raise TypeError(f"{op} got both unbiased and correction; give one of them")
     tensor = _floats(op, input)
     named = axes(op, dim, tensor.ndim)
-    count = math.prod(size for i, size in enumerate(tensor._shape) if i in named)
-    mean = tensor.mean(named, True)
-    variance = (tensor - mean).square().sum(named, keepdim) / max(count - float(correction), 0)
-    return variance, mean.reshape(variance._shape)
+    spread, mean = _core.variance(tensor, named, float(correction), op.startswith("std"))
+    return _result(spread, named, keepdim), _result(mean, named, keepdim)
 
 
 def var(
@@ -71,7 +82,7 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """Returns the square root of `var`. Its gradient is 0 where it is 0."""
-    return _power(_variance("std", input, dim, unbiased, keepdim, correction)[0], 0.5)
+    return _variance("std", input, dim, unbiased, keepdim, correction)[0]
 
 
 def var_mean(
@@ -95,8 +106,7 @@ def std_mean(
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Returns `std` and `mean`, both of one shape."""
-    variance, mean = _variance("std_mean", input, dim, unbiased, keepdim, correction)
-    return _power(variance, 0.5), mean
+    return _variance("std_mean", input, dim, unbiased, keepdim, correction)
 
 
 def norm(
@@ -107,25 +117,12 @@ def norm(
     *,
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """Returns the vector `p`-norm over `dim`, or over all dimensions. "fro" means 2. Its gradient
-    is 0 at zero."""
-    if isinstance(p, str) and p != "fro":
-        raise ValueError(f"norm: p must be a number or 'fro', not {p!r}")
-    order = 2.0 if p is None or isinstance(p, str) else float(p)
+    """Returns the vector `p`-norm over `dim`, or over all dimensions. "fro" means 2. The powers
+    of the elements neither overflow nor underflow, and its gradient is 0 at zero."""
+    order = _order("norm", p)
     tensor = _floats("norm", input, dtype)
     named = axes("norm", dim, tensor.ndim)
-    if order == 2:
-        return _power(tensor.square().sum(named, keepdim), 0.5)
-    if order == 0:
-        return tensor.ne(0).sum(named, keepdim, dtype=tensor.dtype)
-    sizes = tensor.abs()
-    if order == 1:
-        return sizes.sum(named, keepdim)
-    if math.isinf(order):
-        return sizes.amax(named, keepdim) if order > 0 else sizes.amin(named, keepdim)
-    if order < 0:
-        return (sizes**order).sum(named, keepdim) ** (1 / order)
-    return _power(_power(sizes, order).sum(named, keepdim), 1 / order)
+    return _result(_core.norm(tensor, order, named), named, keepdim)
 
 
 def dist(input: TensorLike, other: TensorLike, p: float = 2) -> Tensor:
@@ -133,12 +130,19 @@ def dist(input: TensorLike, other: TensorLike, p: float = 2) -> Tensor:
     return norm(_floats("dist", input) - other, p)
 
 
-def cdist(x1: TensorLike, x2: TensorLike, p: float = 2) -> Tensor:
-    """Returns the distances (..., m, n) between the rows of (..., m, d) and of (..., n, d)."""
-    first, second = _floats("cdist", x1), _floats("cdist", x2)
-    if min(first.ndim, second.ndim) < 2 or first._shape[-1] != second._shape[-1]:
+def cdist(
+    x1: TensorLike,
+    x2: TensorLike,
+    p: float = 2,
+    compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
+) -> Tensor:
+    """Returns the distances (..., m, n) between the rows of (..., m, d) and of (..., n, d).
+
+    Every `compute_mode` has the accuracy of "donot_use_mm_for_euclid_dist": equal rows are at
+    distance 0, with gradient 0.
+    """
+    if compute_mode not in _COMPUTE_MODES:
         raise ValueError(
-            f"cdist takes shapes (..., m, d) and (..., n, d), not {first._shape} and "
-            f"{second._shape}"
+            f"cdist: compute_mode must be one of {', '.join(_COMPUTE_MODES)}, not {compute_mode!r}"
         )
-    return norm(first.unsqueeze(-2) - second.unsqueeze(-3), p, -1)
+    return _core.cdist(_floats("cdist", x1), _floats("cdist", x2), _order("cdist", p)).clone()

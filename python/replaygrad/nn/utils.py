@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from .. import _core
 from .._convert import operand
 from .._foreign.pytorch import refuse_pytorch
-from .._ops import add, maximum, tensor
+from .._ops import add, maximum, tensor, where
 from .._phases import in_phase
 from .._tensor import Tensor, TensorLike
 from ..autograd import no_grad
@@ -34,6 +34,17 @@ def _gradients(op: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [grad for grad in (each.grad for each in _listed(op, parameters)) if grad is not None]
 
 
+def _joint_norm(tensors: list[Tensor], p: float) -> Tensor:
+    """Returns the norm of all their elements. Their own norms meet in elementwise ops, which
+    compile to a few kernels, and which take numbers from both devices."""
+    norms = [_core.norm(each, p, range(each.ndim))._reshape([]) for each in tensors]
+    largest = functools.reduce(maximum, norms)
+    if p == math.inf:
+        return largest
+    scale = where((largest > 0) & (largest < math.inf), largest, 1)
+    return functools.reduce(add, [(norm / scale) ** p for norm in norms]) ** (1 / p) * scale
+
+
 @in_phase("optimizer")
 @no_grad()
 def clip_grad_norm_(
@@ -50,11 +61,7 @@ def clip_grad_norm_(
         raise ValueError(f"clip_grad_norm_: norm_type must be positive, not {norm_type}")
     if not grads:
         return tensor(0.0)
-    if power == math.inf:
-        norm = functools.reduce(maximum, [grad.abs().amax() for grad in grads])
-    else:
-        sums = [(grad.square() if power == 2 else grad.abs() ** power).sum() for grad in grads]
-        norm = functools.reduce(add, sums) ** (1 / power)
+    norm = _joint_norm(grads, power)
     if error_if_nonfinite:
         _core.check_finite([("the norm of the gradients", norm)], False)
     scale = (max_norm / (norm + 1e-6)).clamp(max=1.0)

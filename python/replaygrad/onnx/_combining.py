@@ -6,31 +6,35 @@ from ._builder import Builder, Form
 from ._graph import Node, Windows
 
 
-def _is_float(node: Node) -> bool:
+def is_float(node: Node) -> bool:
     return node.dtype.startswith("float")
 
 
-def _ordered(b: Builder, node: Node, x: str) -> str:
+def ordered(b: Builder, node: Node, x: str) -> str:
     """ONNX orders only numbers."""
     return b.cast(x, "int64") if node.inputs[0].dtype == "bool" else x
 
 
-def _nans(b: Builder, x: str) -> str:
+def nans(b: Builder, x: str) -> str:
     """1 for NaN, and else 0. ONNX leaves open how NaN compares, and for us it wins."""
     return b.cast(b("IsNaN", x), "float32")
 
 
-def _reduce(b: Builder, op: str, x: str, axes: list[int]) -> str:
+def reduce(b: Builder, op: str, x: str, axes: list[int]) -> str:
     return b(op, x, b.number(axes)) if axes else x
+
+
+def extreme(b: Builder, op: str, x: str, dtype: str, axes: list[int]) -> str:
+    """The largest or the smallest of some floats, or NaN if there is one."""
+    has_nan = b.cast(reduce(b, "ReduceMax", nans(b, x), axes), "bool")
+    return b("Where", has_nan, b.number(math.nan, dtype), reduce(b, op, x, axes))
 
 
 def _extreme(op: str) -> Form:
     def form(b: Builder, node: Node, x: str) -> str:
-        result = _reduce(b, op, _ordered(b, node, x), node.settings)
-        if not _is_float(node):
-            return b.cast(result, node.dtype)
-        has_nan = b.cast(_reduce(b, "ReduceMax", _nans(b, x), node.settings), "bool")
-        return b("Where", has_nan, b.number(math.nan, node.dtype), result)
+        if is_float(node):
+            return extreme(b, op, x, node.dtype, node.settings)
+        return b.cast(reduce(b, op, ordered(b, node, x), node.settings), node.dtype)
 
     return form
 
@@ -39,13 +43,13 @@ def _position(op: str) -> Form:
     def form(b: Builder, node: Node, x: str) -> str:
         if not node.settings or 0 in node.shape:
             return b("Expand", b.number(0), b.sizes(node.shape))
-        if not _is_float(node.inputs[0]):
+        if not is_float(node.inputs[0]):
             # ONNX Runtime 1.18 has neither op for int64. TopK takes the first of equals too.
             best = {"axis": node.settings[0], "largest": int(op == "ArgMax")}
-            return b.several(2, "TopK", _ordered(b, node, x), b.number([1]), **best)[1]
+            return b.several(2, "TopK", ordered(b, node, x), b.number([1]), **best)[1]
         result = b(op, x, axis=node.settings[0])
-        has_nan = b.cast(_reduce(b, "ReduceMax", _nans(b, x), node.settings), "bool")
-        return b("Where", has_nan, b("ArgMax", _nans(b, x), axis=node.settings[0]), result)
+        has_nan = b.cast(reduce(b, "ReduceMax", nans(b, x), node.settings), "bool")
+        return b("Where", has_nan, b("ArgMax", nans(b, x), axis=node.settings[0]), result)
 
     return form
 
@@ -55,25 +59,6 @@ def _matmul(b: Builder, node: Node, x: str, y: str) -> str:
         # ONNX Runtime 1.18 leaves the result of an empty sum unwritten.
         return b("Expand", b.number(0, node.dtype), b.sizes(node.shape))
     return b("MatMul", x, y)
-
-
-def _argsort(b: Builder, node: Node, x: str) -> str:
-    axis, largest = node.settings
-    if 0 in node.shape:
-        # TopK of nothing crashes ONNX Runtime 1.18 to 1.20.
-        return b("Expand", b.number(0), b.sizes(node.shape))
-
-    def order(keys: str) -> str:
-        return b.several(2, "TopK", keys, b.sizes([node.shape[axis]]), axis=axis, largest=largest)[
-            1
-        ]
-
-    if not _is_float(node.inputs[0]):
-        return order(_ordered(b, node, x))
-    # TopK is stable, so a second pass moves the NaNs to their end and keeps the rest in order.
-    first = order(b("Where", b("IsNaN", x), b.number(0, node.inputs[0].dtype), x))
-    second = order(b("GatherElements", _nans(b, x), first, axis=axis))
-    return b("GatherElements", first, second, axis=axis)
 
 
 def _conv(b: Builder, node: Node, x: str, weight: str) -> str:
@@ -115,7 +100,7 @@ def _max_pool(b: Builder, node: Node, x: str) -> str:
 def _cross_entropy(b: Builder, node: Node, logits: str, target: str) -> str:
     logs, zero = b("LogSoftmax", logits, axis=1), b.number(0, node.dtype)
     if not node.settings:
-        return b("Neg", _reduce(b, "ReduceSum", b("Mul", logs, target), [1]))
+        return b("Neg", reduce(b, "ReduceSum", b("Mul", logs, target), [1]))
     labels = b.reshape(target, node.shape)
     is_ignored = b("Equal", labels, b.number(node.settings[0]))
     # A negative label must fail, as one that is too large does.
@@ -130,13 +115,11 @@ def _count_labels(b: Builder, node: Node, labels: str) -> str:
 
 
 FORMS: dict[str, Form] = {
-    "sum": lambda b, node, x: _reduce(b, "ReduceSum", x, node.settings),
+    "sum": lambda b, node, x: reduce(b, "ReduceSum", x, node.settings),
     "amax": _extreme("ReduceMax"),
     "amin": _extreme("ReduceMin"),
     "argmax": _position("ArgMax"),
     "argmin": _position("ArgMin"),
-    "cumsum": lambda b, node, x: b("CumSum", x, b.size(node.settings[0]), reverse=node.settings[1]),
-    "argsort": _argsort,
     "softmax": lambda b, node, x: b("Softmax", x, axis=node.settings[0]),
     "log_softmax": lambda b, node, x: b("LogSoftmax", x, axis=node.settings[0]),
     "matmul": _matmul,

@@ -1,6 +1,7 @@
 """The graph that is exported: the engine's primitives, with sizes that may follow the batch."""
 
 import dataclasses
+import struct
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
@@ -43,6 +44,11 @@ def affine(slope: int, offset: int) -> Extent:
 def at(extent: Extent, batch: int) -> int:
     slope, offset = terms(extent)
     return slope * batch + offset
+
+
+def as_float(bits: int) -> float:
+    """Returns the number that an attribute gives by its bits."""
+    return float(struct.unpack("d", struct.pack("q", bits))[0])
 
 
 @dataclasses.dataclass(eq=False, repr=False)

@@ -27,6 +27,8 @@ def free_graph(call: Call, axes: Axes) -> Graph:
     reasons: list[MismatchError] = []
     # A set of sizes may fail because the model treats them differently, so they are tried too.
     tried = [example, 1, 2, 3]
+    # What suits an example of one row may not suit a batch.
+    call.orders.clear()
     for sizes in _SIZES:
         try:
             traces = {size: _trace_at(call, axes, size) for size in sizes}

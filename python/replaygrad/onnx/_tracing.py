@@ -10,6 +10,7 @@ from .. import _core
 from .._compile.recording import Recording
 from .._compile.structure import Structure, flatten, unflatten
 from .._convert import operand
+from .._ops import contraction_order
 from .._tensor import Tensor
 from ..nn import Module
 from ._graph import Array, ExportError
@@ -19,6 +20,8 @@ _LATER_OUTPUTS = {
     "max_pool2d": ["max_pool2d_positions"],
     "cross_entropy": ["cross_entropy_backward"] * 2,
     "random": ["random"],
+    "var": ["mean"],
+    "std": ["mean"],
 }
 
 
@@ -100,14 +103,17 @@ class Call:
         if isinstance(model, Module):
             self._weights += [*model.named_parameters(), *model.named_buffers()]
         self._arrays: dict[str, Array] = {}
+        # Every trace multiplies the operands of an einsum as the first one did.
+        self.orders: contraction_order.Orders = {}
 
     def trace(self, inputs: list[Tensor]) -> Trace:
         """Computes nothing and changes nothing."""
-        values, nodes, results, written = _core.outline(
-            inputs,
-            lambda given: Recording().run(self.run, None, list(inputs), given),
-            [tensor for _, tensor in self._weights],
-        )
+        with contraction_order.repeating(self.orders):
+            values, nodes, results, written = _core.outline(
+                inputs,
+                lambda given: Recording().run(self.run, None, list(inputs), given),
+                [tensor for _, tensor in self._weights],
+            )
         steps = [self._source(*value) for value in values]
         for op, attributes, operands, outputs in nodes:
             for place, name in zip(outputs, [op, *_LATER_OUTPUTS.get(op, [])], strict=False):

@@ -11,7 +11,7 @@ from .. import _core
 from .._dtypes import resolve_dtype
 from .._random import get_rng_state, set_rng_state
 from .._tensor import Tensor
-from ._graph import Array, Axes, Graph, MismatchError, Node, Windows, at, no_form
+from ._graph import Array, Axes, Graph, MismatchError, Node, Windows, as_float, at, no_form
 from ._tracing import Call
 
 # Relative to the largest element. The model may have run on the GPU, which rounds differently.
@@ -116,7 +116,23 @@ def _compute(node: Node, x: list[Tensor], batch: int) -> Tensor:
             flipped = settings[:1] if settings[1] else []
             return _core.cumsum(x[0].flip(flipped), settings[0]).flip(flipped)
         case "argsort":
-            return _core.argsort(x[0], settings[0], bool(settings[1]))
+            axis, descending, start = settings
+            return _core.argsort(x[0], axis, bool(descending), start, start + shape[axis])
+        case "cumprod":
+            return _core.cumprod(x[0], settings[0])
+        case "recurrence":
+            return _core.recurrence(x[0], x[1], settings[0], bool(settings[1]))
+        case "searchsorted":
+            return _core.searchsorted(x[0], x[1], bool(settings[0]))
+        case "norm":
+            return _core.norm(x[0], as_float(settings[0]), settings[1:])
+        case "var" | "std" | "mean":
+            both = _core.variance(x[0], settings[1:], as_float(settings[0]), node.op == "std")
+            return both[node.op == "mean"]
+        case "cdist":
+            return _core.cdist(x[0], x[1], as_float(settings[0]))
+        case "cdist_backward":
+            return _core.cdist_backward(x[0], x[1], x[2], x[3], as_float(settings[0]))
         case "sum" | "amax" | "amin" | "argmax" | "argmin":
             return _core.reduce(node.op, x[0], settings, True)
         case "softmax" | "log_softmax":

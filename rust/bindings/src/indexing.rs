@@ -28,16 +28,6 @@ pub fn cat<'py>(py: Python<'py>, parts: Vec<Object<'py>>, axis: usize) -> Outcom
 }
 
 #[pyfunction]
-pub fn cumsum<'py>(input: &Object<'py>, axis: usize) -> Outcome<Object<'py>> {
-    wrap_value(input.py(), &value(input)?.cumsum(axis)?)
-}
-
-#[pyfunction]
-pub fn argsort<'py>(input: &Object<'py>, axis: usize, descending: bool) -> Outcome<Object<'py>> {
-    wrap_value(input.py(), &value(input)?.argsort(axis, descending)?)
-}
-
-#[pyfunction]
 pub fn checked_index<'py>(
     user: &str,
     index: &Object<'py>,

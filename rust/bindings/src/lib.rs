@@ -10,9 +10,11 @@ mod gpu;
 mod guards;
 mod indexing;
 mod ops;
+mod ordering;
 mod outline;
 mod profile;
 mod settings;
+mod spread;
 mod tensor;
 mod training;
 mod update;
@@ -33,17 +35,19 @@ mod _core {
         errors::{DeviceError, TraceError},
         gpu::{gpu_counters, gpu_info, gpu_synchronize},
         guards::{note_change, same},
-        indexing::{argsort, cat, checked_index, cumsum, gather, require, scatter},
+        indexing::{cat, checked_index, gather, require, scatter},
         ops::{
             Generator, cast, conv_transpose2d, conv2d, convert, cross_entropy, elementwise, full,
             linear, matmul, matmul_batch, max_pool2d, mean, power, reduce, softmax,
         },
+        ordering::{argsort, cumprod, cumsum, recurrence, searchsorted},
         outline::outline,
         profile::{call_in_phase, start_profile, stop_profile},
         settings::{
             after_fork, before_fork, get_default_dtype, get_num_threads, instruction_set,
             measure_peak, pool_stats, set_default_dtype, set_num_threads,
         },
+        spread::{cdist, cdist_backward, norm, variance},
         tensor::TensorBase,
         training::{
             adam_step, attach_rule, backward, check_finite, grad, is_grad_enabled, set_grad_enabled,

@@ -1,6 +1,10 @@
 """How near vectors are to each other."""
 
+import string
+from collections.abc import Sequence
+
 from ... import _ops
+from ..._shapes import axis, broadcast
 from ..._tensor import Tensor, TensorLike
 from ._input import floats
 from ._normalization import normalize
@@ -8,11 +12,23 @@ from ._normalization import normalize
 __all__ = ["cosine_similarity", "pairwise_distance"]
 
 
+def _with_whole_axis(x: Tensor, shape: Sequence[int], along: int) -> Tensor:
+    """Gives `x` the rank of `shape`, and broadcasts it along one axis alone."""
+    sizes = (1,) * (len(shape) - x.ndim) + x._shape
+    return x._expand([shape[i] if i == along else size for i, size in enumerate(sizes)])
+
+
 def cosine_similarity(x1: TensorLike, x2: TensorLike, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """Returns the cosine between vectors along `dim`, which goes. The two inputs broadcast."""
     pair = [floats("cosine_similarity", x) for x in (x1, x2)]
-    first, second = (normalize(x, 2, dim, eps) for x in _ops.broadcast_tensors(*pair))
-    return (first * second).sum(dim)
+    shape = broadcast("cosine_similarity", [x._shape for x in pair])
+    along = axis("cosine_similarity", dim, len(shape))
+    first, second = (normalize(_with_whole_axis(x, shape, along), 2, dim, eps) for x in pair)
+    if first._shape == second._shape:
+        return (first * second).sum(dim)
+    # As a matrix product, all pairs of (m, 1, d) and (1, n, d) take no (m, n, d) tensor.
+    labels = string.ascii_letters[: len(shape)]
+    return _ops.einsum(f"{labels},{labels}->{labels.replace(labels[along], '')}", first, second)
 
 
 def pairwise_distance(

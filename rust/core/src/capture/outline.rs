@@ -5,7 +5,7 @@ use super::argument::{Argument, Owner};
 use crate::compiler::simplify;
 use crate::error::{Error, Result};
 use crate::graph::{Graph, ValueId};
-use crate::ops::{ConvShape, Op, Span, Targets, Update, View};
+use crate::ops::{ConvShape, Op, Reduce, Span, Targets, Update, View};
 use crate::tensor::{Array, Layout, Tensor, Type};
 
 /// What is known of a value before the nodes run.
@@ -78,11 +78,15 @@ fn constants(graph: &Graph) -> Result<Vec<(Type, Option<Given>)>> {
     graph.value_ids().map(describe).collect()
 }
 
-/// The settings that an op's name and types do not show.
+/// The settings that an op's name and types do not show. A float is given by its bits.
 fn attributes(op: &Op) -> Vec<i64> {
     let windows = |shape: &ConvShape| {
         let axes = shape.axes.iter().flat_map(|it| [it.taps, it.stride, it.padding, it.dilation]);
         axes.chain([shape.groups]).collect()
+    };
+    let axes = |op: Reduce| (0..u32::BITS as usize).filter(move |&axis| op.covers(axis));
+    let float_and_axes = |bits: u64, over: Reduce| {
+        [bits as i64].into_iter().chain(axes(over).map(|axis| axis as i64)).collect()
     };
     let sizes: Vec<usize> = match op {
         Op::View(View::Permute(axes)) => axes.to_vec(),
@@ -94,7 +98,13 @@ fn attributes(op: &Op) -> Vec<i64> {
         Op::Scatter(op) => vec![op.axis],
         Op::Softmax(op) => vec![op.axis],
         Op::Scan(op) => vec![op.axis, op.reverse.into()],
-        Op::Reduce(op) => (0..u32::BITS as usize).filter(|&axis| op.covers(axis)).collect(),
+        Op::Argsort(op) => vec![op.axis, op.descending.into(), op.first],
+        Op::SearchSorted(op) => vec![op.right.into()],
+        Op::Reduce(op) => axes(*op).collect(),
+        Op::Norm(op) => return float_and_axes(op.order.p().to_bits(), op.over),
+        Op::Variance(op) => return float_and_axes(op.correction, op.over),
+        Op::Distances(op) => return vec![op.order.p().to_bits() as i64],
+        Op::DistancesBackward(op) => return vec![op.order.p().to_bits() as i64],
         Op::Conv(op) => windows(&op.shape),
         Op::MaxPool(op) => windows(&op.shape),
         Op::CheckIndex(op) => vec![op.extent, op.wraps.into()],

@@ -5,6 +5,7 @@ mod check;
 mod concat;
 mod conv;
 mod custom;
+mod distances;
 mod elementwise;
 mod flushed;
 mod fused;
@@ -17,6 +18,8 @@ mod random;
 mod reduce;
 mod scan;
 mod softmax;
+mod sort;
+mod spread;
 mod transfer;
 mod view;
 
@@ -31,6 +34,7 @@ pub use conv::ConvOptions;
 pub(crate) use conv::{Conv, ConvAxis, ConvShape, Role};
 pub(crate) use custom::Custom;
 pub use custom::{Kept, Rule, attach_rule};
+pub(crate) use distances::{Distances, DistancesBackward};
 pub use elementwise::Map;
 pub(crate) use flushed::Flushed;
 pub use flushed::as_update;
@@ -46,8 +50,10 @@ pub use random::Generator;
 pub(crate) use random::{Draw, Random};
 pub use reduce::Fold;
 pub(crate) use reduce::Reduce;
-pub(crate) use scan::Scan;
+pub(crate) use scan::{Running, Scan};
 pub(crate) use softmax::Softmax;
+pub(crate) use sort::{Argsort, SearchSorted};
+pub(crate) use spread::{Norm, Order, Variance};
 pub(crate) use transfer::Transfer;
 pub(crate) use view::Update;
 pub use view::{Span, View};
@@ -143,11 +149,17 @@ define_ops! {
     Gather(Gather),
     Scatter(Scatter),
     Scan(Scan),
+    Argsort(Argsort),
+    SearchSorted(SearchSorted),
     Map(Map),
     Flushed(Flushed),
     Fused(Fused),
     Reduce(Reduce),
     SumOfProducts(SumOfProducts),
+    Norm(Norm),
+    Variance(Variance),
+    Distances(Distances),
+    DistancesBackward(DistancesBackward),
     Matmul(Matmul),
     Conv(Conv),
     Softmax(Softmax),

@@ -1,51 +1,113 @@
-//! Ops that run along one axis and keep its length: running sums and sorting.
+//! Ops in which each element along an axis follows from the one before.
 
 use smallvec::smallvec;
 
-use super::{Gradients, Op, Primitive, Types};
+use super::{Gradients, Op, Primitive, Saves, Span, Types, View, expect_floats};
 use crate::autodiff::Backward;
 use crate::error::{Result, ensure};
-use crate::tensor::{DType, Type, Value};
+use crate::tensor::{DType, Scalar, Type, Value};
+
+/// How a result `y[i]` follows from `y[i - 1]`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Running {
+    /// `x[i] + y[i - 1]`.
+    Sum,
+    /// `x[i] · y[i - 1]`. It is never reversed.
+    Product,
+    /// `x[i] + links[i] · y[i - 1]`, a linear recurrence. In either direction `links[i]` joins
+    /// `i - 1` and `i`, so the reverse is the transpose, and `links[0]` is not read.
+    Linked,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Scan {
+    pub running: Running,
     pub axis: usize,
-    /// Give the positions that would sort the axis, and not its running sums.
-    pub sorts: bool,
-    /// Sum from the end, or sort from the largest.
+    /// Start from the end.
     pub reverse: bool,
+}
+
+impl Scan {
+    /// Moves each element one place up the axis, and puts `first` in the gap.
+    fn delayed(self, value: &Value, first: i64) -> Result<Value> {
+        let len = value.shape()[self.axis];
+        let part = |len| value.view(&View::along(value.shape(), self.axis, Span::run(0, len)));
+        let gap = Value::full(&part(len.min(1))?.ty(), Scalar::Int(first))?;
+        Value::concat(&[gap, part(len.saturating_sub(1))?], self.axis)
+    }
 }
 
 impl Primitive for Scan {
     fn name(&self) -> &'static str {
-        if self.sorts { "argsort" } else { "cumsum" }
+        match self.running {
+            Running::Sum => "cumsum",
+            Running::Product => "cumprod",
+            Running::Linked => "recurrence",
+        }
     }
 
     fn flops(&self, inputs: &[Type], _outputs: &[Type]) -> usize {
-        inputs[0].numel()
+        inputs.len() * inputs[0].numel()
     }
 
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         let (name, input, axis) = (self.name(), &inputs[0], self.axis);
         ensure!(axis < input.shape.len(), Index, "{name}: there is no dimension {axis}");
-        ensure!(self.sorts || input.dtype != DType::Bool, Type, "cumsum takes numbers");
-        Ok(smallvec![Type::new(if self.sorts { DType::I64 } else { input.dtype }, &input.shape)?])
+        ensure!(input.dtype != DType::Bool, Type, "{name} takes numbers");
+        if let [_, links] = inputs {
+            expect_floats(name, inputs)?;
+            ensure!(links == input, Value, "{name}: the links {links} do not fit {input}");
+        }
+        Ok(smallvec![input.clone()])
     }
 
+    fn saves(&self, _needed: &[bool]) -> Saves {
+        match self.running {
+            Running::Sum => Saves::NOTHING,
+            Running::Product => Saves::ALL,
+            Running::Linked => Saves { inputs: 0b10, outputs: 0b1 },
+        }
+    }
+
+    /// Nothing is divided, so the derivatives of a product are exact at zeros too.
     fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
-        cx.each(|_| Op::Scan(Self { reverse: !self.reverse, ..*self }).value(&[cx.grad()]))
+        let links = match self.running {
+            Running::Sum => {
+                let transposed = Op::Scan(Self { reverse: !self.reverse, ..*self });
+                return Ok(smallvec![Some(transposed.value(&[cx.grad()])?)]);
+            }
+            Running::Product => cx.input(0)?,
+            Running::Linked => cx.input(1)?,
+        };
+        let (carried, y) = (cx.grad().recurrence(&links, self.axis, !self.reverse)?, cx.output(0)?);
+        cx.each(|input| match (self.running, input) {
+            (Running::Product, _) => carried.mul(&self.delayed(&y, 1)?),
+            (_, 0) => Ok(carried.clone()),
+            _ if self.reverse => y.mul(&self.delayed(&carried, 0)?),
+            _ => carried.mul(&self.delayed(&y, 0)?),
+        })
     }
 }
 
 impl Value {
-    /// The running sums along `axis`. Bools are summed as integers.
-    pub fn cumsum(&self, axis: usize) -> Result<Self> {
+    fn scan(&self, running: Running, axis: usize) -> Result<Self> {
         let numbers = self.cast(self.dtype().max(DType::I64))?;
-        Op::Scan(Scan { axis, sorts: false, reverse: false }).value(&[&numbers])
+        Op::Scan(Scan { running, axis, reverse: false }).value(&[&numbers])
     }
 
-    /// The positions that sort `axis`. Equal elements keep their order, and NaN counts as largest.
-    pub fn argsort(&self, axis: usize, descending: bool) -> Result<Self> {
-        Op::Scan(Scan { axis, sorts: true, reverse: descending }).value(&[self])
+    /// The running sums along `axis`. Bools are summed as integers.
+    pub fn cumsum(&self, axis: usize) -> Result<Self> {
+        self.scan(Running::Sum, axis)
+    }
+
+    /// The running products along `axis`. Bools are multiplied as integers.
+    pub fn cumprod(&self, axis: usize) -> Result<Self> {
+        self.scan(Running::Product, axis)
+    }
+
+    /// `y[i] = self[i] + links[i] · y[i - 1]` along `axis`, or in `reverse`
+    /// `y[i] = self[i] + links[i + 1] · y[i + 1]`.
+    pub fn recurrence(&self, links: &Self, axis: usize, reverse: bool) -> Result<Self> {
+        Op::Scan(Scan { running: Running::Linked, axis, reverse }).value(&[self, links])
     }
 }

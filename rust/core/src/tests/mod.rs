@@ -3,3 +3,4 @@
 mod graphs;
 mod kernels;
 mod products;
+mod spread;

@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 
 use super::subnormals::Flushing;
 use super::{
-    Target, adam, check, conv, copy, elementwise, flushed_product, index, loss, matmul, pool,
-    random, reduce, scan, softmax,
+    Target, adam, check, conv, copy, distances, elementwise, flushed_product, index, loss, matmul, pool, random,
+    reduce, scan, search, softmax, sort, spread,
 };
 use crate::backend::Operand;
 use crate::error::Result;
@@ -149,6 +149,8 @@ pub(crate) fn select(op: &Op, request: &mut Request) -> Result<Box<dyn Kernel>> 
         Op::Gather(op) => index::select_gather(*op, request),
         Op::Scatter(op) => index::select_scatter(*op, request),
         Op::Scan(op) => scan::select(*op, request),
+        Op::Argsort(op) => sort::select(*op, request),
+        Op::SearchSorted(op) => search::select(*op, request),
         Op::MaxPool(op) => pool::select(op, request),
         Op::CheckIndex(op) => check::select_index(op, request),
         Op::Require(op) => check::select_require(op, request),
@@ -161,6 +163,10 @@ pub(crate) fn select(op: &Op, request: &mut Request) -> Result<Box<dyn Kernel>> 
         Op::Fused(fused) => elementwise::select(fused, request)?,
         Op::Reduce(op) => reduce::select(*op, request),
         Op::SumOfProducts(op) => reduce::select_products(op.sum(), request),
+        Op::Norm(op) => spread::select_norm(*op, request),
+        Op::Variance(op) => spread::select_variance(*op, request),
+        Op::Distances(op) => distances::select(*op, request),
+        Op::DistancesBackward(op) => distances::select_backward(*op, request),
         Op::Matmul(op) => {
             let channel = request.output().rank() - 1;
             flushed_product::wrap(matmul::select(*op, request), op.epilogue, channel, request)

@@ -170,14 +170,14 @@ fn fold_rows<F: Folding>(
 }
 
 #[derive(Clone, Copy)]
-struct Extents {
-    outer: usize,
-    reduced: usize,
-    inner: usize,
+pub(super) struct Extents {
+    pub outer: usize,
+    pub reduced: usize,
+    pub inner: usize,
 }
 
 /// Asks for the reduced axes to be neighbours in memory, and lays the output out to match.
-fn arrange(op: Reduce, request: &mut Request) -> Extents {
+pub(super) fn arrange(op: Reduce, request: &mut Request) -> Extents {
     let shape = request.input(0).shape.clone();
     let mut order = request.input(0).order();
     let is_reduced = |axis: &usize| op.covers(*axis) && shape[*axis] != 1;

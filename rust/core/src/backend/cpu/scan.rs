@@ -1,76 +1,101 @@
-//! Running sums and sorting, along rows that lie in order.
+//! Running sums, running products and linear recurrences, along rows that lie in order. Floats are
+//! carried in double precision.
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 
-use super::reduce::{Folding, Sum};
 use super::tasks::Cuts;
 use super::{Address, Kernel, Request};
 use crate::error::Result;
-use crate::ops::Scan;
-use crate::tensor::{Element, with_element};
+use crate::ops::{Running, Scan};
+use crate::tensor::{DType, Element};
 
-struct Rows<T> {
+/// The type in which a running total is carried.
+trait Total: Element {
+    fn plus(self, other: Self) -> Self;
+    fn times(self, other: Self) -> Self;
+}
+
+impl Total for f64 {
+    fn plus(self, other: Self) -> Self {
+        self + other
+    }
+    fn times(self, other: Self) -> Self {
+        self * other
+    }
+}
+
+impl Total for i64 {
+    fn plus(self, other: Self) -> Self {
+        self.wrapping_add(other)
+    }
+    fn times(self, other: Self) -> Self {
+        self.wrapping_mul(other)
+    }
+}
+
+struct Rows<T, W> {
     op: Scan,
     len: usize,
     tasks: Cuts,
-    _element: PhantomData<T>,
+    _types: PhantomData<(T, W)>,
 }
 
 pub(super) fn select(op: Scan, request: &mut Request) -> Box<dyn Kernel> {
     let [rows, len] = request.require_rows(op.axis);
-    let tasks = Cuts::for_work(rows, 1, rows * len * if op.sorts { 60 } else { 4 });
-    with_element!(request.inputs[0].dtype, T => Box::new(Rows::<T> { op, len, tasks, _element: PhantomData }))
-}
-
-fn running_sums<T: Element>(row: &[T], sums: &mut [T], reverse: bool)
-where
-    Sum<T>: Folding<Item = T>,
-{
-    let mut total = Sum::widen(Sum::START);
-    for index in (0..row.len()).map(|i| if reverse { row.len() - 1 - i } else { i }) {
-        total = Sum::merge(total, Sum::widen(row[index]));
-        sums[index] = T::from_scalar(total.to_scalar());
+    if op.running == Running::Linked {
+        request.require(1, &request.output().clone());
+    }
+    let tasks = Cuts::for_work(rows, 1, rows * len * 4);
+    match request.inputs[0].dtype {
+        DType::F32 => Box::new(Rows::<f32, f64> { op, len, tasks, _types: PhantomData }),
+        DType::F64 => Box::new(Rows::<f64, f64> { op, len, tasks, _types: PhantomData }),
+        _ => Box::new(Rows::<i64, i64> { op, len, tasks, _types: PhantomData }),
     }
 }
 
-fn sort<T: Element>(row: &[T], order: &mut [i64], descending: bool) {
-    order.iter_mut().enumerate().for_each(|(index, place)| *place = index as i64);
-    let is_nan = |x: T| x.partial_cmp(&x).is_none();
-    // Ties go by position, which makes the sort stable with no memory of its own.
-    order.sort_unstable_by(|a, b| {
-        let (x, y) = (row[*a as usize], row[*b as usize]);
-        let rising = x.partial_cmp(&y).unwrap_or_else(|| is_nan(x).cmp(&is_nan(y)));
-        if descending { rising.reverse() } else { rising }.then(a.cmp(b))
-    });
+fn convert<A: Element, B: Element>(x: A) -> B {
+    B::from_scalar(x.to_scalar())
 }
 
-impl<T: Element> Kernel for Rows<T>
-where
-    Sum<T>: Folding<Item = T>,
-{
+impl<T: Element, W: Total> Rows<T, W> {
+    /// `step` takes the total so far, the next element, and the link between them.
+    #[inline(always)]
+    fn scan(&self, [row, links]: [&[T]; 2], results: &mut [T], step: impl Fn(W, W, W) -> W) {
+        let (last, reverse) = (row.len() - 1, self.op.reverse);
+        let start = if reverse { last } else { 0 };
+        let mut total: W = convert(row[start]);
+        results[start] = row[start];
+        let advance = |((result, &x), &link): ((&mut T, &T), &T)| {
+            total = step(total, convert(x), convert(link));
+            *result = convert(total);
+        };
+        match reverse {
+            true => results[..last].iter_mut().zip(row).zip(&links[1..]).rev().for_each(advance),
+            false => results[1..].iter_mut().zip(&row[1..]).zip(&links[1..]).for_each(advance),
+        }
+    }
+}
+
+impl<T: Element, W: Total> Kernel for Rows<T, W> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
-        let len = self.len;
+        let &[.., last, output, _] = operands else { unreachable!("there is an input") };
         self.tasks.run(|rows| {
-            for start in rows.map(|row| row * len) {
-                // SAFETY: all three are dense, and no other task has this row.
-                unsafe {
-                    let row = operands[0].slice::<T>(start, len);
-                    if self.op.sorts {
-                        // A sort needs keys that stand still, and another thread may write an input.
-                        let keys = operands[2].slice_mut(start, len);
-                        keys.copy_from_slice(row);
-                        sort(keys, operands[1].slice_mut(start, len), self.op.reverse);
-                    } else {
-                        running_sums(row, operands[1].slice_mut(start, len), self.op.reverse);
+            for start in rows.map(|row| row * self.len) {
+                // SAFETY: all are dense, and no other task has this row.
+                let (inputs, results) = unsafe {
+                    let inputs = [operands[0], last].map(|input| input.slice(start, self.len));
+                    (inputs, output.slice_mut(start, self.len))
+                };
+                match self.op.running {
+                    Running::Sum => self.scan(inputs, results, |total, x, _| total.plus(x)),
+                    Running::Product => self.scan(inputs, results, |total, x, _| total.times(x)),
+                    Running::Linked => {
+                        self.scan(inputs, results, |total, x, link| total.times(link).plus(x))
                     }
                 }
             }
         });
         Ok(())
-    }
-
-    fn scratch_bytes(&self) -> usize {
-        if self.op.sorts { self.tasks.extent() * self.len * size_of::<T>() } else { 0 }
     }
 }

@@ -59,9 +59,11 @@ fn by_rows(call: &Call) -> Option<Cut> {
     let (rank, is_all_cut) = (call.outputs[0].layout.rank(), !cut.inputs.contains(&None));
     match call.op.as_ref() {
         None | Some(Op::Map(_) | Op::Flushed(_) | Op::Fused(_)) => {}
-        Some(Op::Reduce(_) | Op::SumOfProducts(_)) if outermost(&call.inputs[0]) == Some(axis) => {}
+        Some(Op::Reduce(_) | Op::SumOfProducts(_) | Op::Norm(_) | Op::Variance(_))
+            if outermost(&call.inputs[0]) == Some(axis) => {}
         Some(Op::Softmax(op)) if op.axis != axis => {}
         Some(Op::Scan(op)) if op.axis != axis => {}
+        Some(Op::Argsort(op)) if op.axis != axis => {}
         Some(Op::Concat(op)) if op.axis != axis => {}
         Some(Op::Scatter(op)) if op.axis != axis && is_all_cut => {}
         Some(Op::Gather(op)) if op.axis == axis => cut.inputs[0] = None,

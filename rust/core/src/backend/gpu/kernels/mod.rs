@@ -15,6 +15,8 @@ mod random;
 mod reduce;
 mod scan;
 mod softmax;
+mod sort;
+mod spread;
 mod tree;
 
 use super::shader::Shader;
@@ -65,9 +67,15 @@ pub(super) fn add(
         Op::Concat(op) => index::concat(program, *op, inputs, &outputs[0]),
         Op::Gather(op) => index::gather(program, *op, inputs, &outputs[0]),
         Op::Scatter(op) => index::scatter(program, *op, inputs, &outputs[0]),
-        Op::Scan(op) => scan::scan(program, *op, &inputs[0], &outputs[0]),
+        Op::Scan(op) => scan::scan(program, *op, inputs, &outputs[0]),
+        Op::Argsort(op) => sort::argsort(program, *op, &inputs[0], &outputs[0]),
+        Op::SearchSorted(op) => sort::search(program, *op, inputs, &outputs[0]),
         Op::Reduce(op) => reduce::reduce(program, *op, inputs, &outputs[0]),
         Op::SumOfProducts(op) => reduce::reduce(program, op.sum(), inputs, &outputs[0]),
+        Op::Norm(op) => spread::norm(program, *op, &inputs[0], &outputs[0]),
+        Op::Variance(op) => spread::variance(program, *op, &inputs[0], outputs),
+        Op::Distances(op) => spread::distances(program, *op, inputs, &outputs[0]),
+        Op::DistancesBackward(op) => spread::distances_backward(program, *op, inputs, &outputs[0]),
         Op::Matmul(op) => matmul::matmul(program, *op, inputs, &outputs[0]),
         Op::Conv(op) => conv::conv(program, op, inputs, &outputs[0]),
         Op::MaxPool(op) => conv::max_pool(program, op, &inputs[0], outputs),

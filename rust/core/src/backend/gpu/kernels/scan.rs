@@ -1,11 +1,11 @@
-//! Running sums and sorting, along the last axis of a stack of lines.
+//! Running sums, running products and linear recurrences, along the last axis of a stack of lines.
 
 use super::index::declare_sum;
 use super::{Overflow, each};
 use crate::backend::gpu::shader::scalar;
 use crate::backend::gpu::{Operand, Program};
 use crate::error::Result;
-use crate::ops::Scan;
+use crate::ops::{Running, Scan};
 use crate::tensor::{DType, Dims};
 
 /// The terms that one thread sums in order.
@@ -14,21 +14,26 @@ const BLOCK: usize = 128;
 pub(super) fn scan(
     program: &mut Program,
     op: Scan,
-    input: &Operand,
+    inputs: &[Operand],
     output: &Operand,
 ) -> Result<()> {
-    let others = input.layout.order().into_iter().filter(|&axis| axis != op.axis);
-    let order: Dims = others.chain([op.axis]).collect();
-    let [input, output] = [input, output].map(|operand| operand.permute(&order));
-    if op.sorts {
-        return argsort(program, &input, &output, op.reverse);
+    let order = axis_last(&inputs[0], op.axis);
+    let [terms, links, output] =
+        [&inputs[0], &inputs[inputs.len() - 1], output].map(|operand| operand.permute(&order));
+    let overflow = Overflow::new(program, terms.dtype == DType::I64);
+    match op.running {
+        Running::Sum => cumsum(program, [&terms, &output], op.reverse, &overflow),
+        _ => by_doubling(program, op, [terms, links], &output, &overflow),
     }
-    let overflow = Overflow::new(program, input.dtype == DType::I64);
-    cumsum(program, [&input, &output], op.reverse, &overflow)
+}
+
+/// The axes in the order of memory, but with this one last.
+pub(super) fn axis_last(operand: &Operand, last: usize) -> Dims {
+    operand.layout.order().into_iter().filter(|&axis| axis != last).chain([last]).collect()
 }
 
 /// The groups of axes that give a line and a position in it, and the count of each.
-fn lines(operand: &Operand) -> ([usize; 2], [usize; 2]) {
+pub(super) fn lines(operand: &Operand) -> ([usize; 2], [usize; 2]) {
     let (len, stack) = operand.shape().split_last().expect("it has the axis");
     ([stack.len(), 1], [stack.iter().product(), *len])
 }
@@ -79,34 +84,47 @@ fn cumsum(
     each(program, shader, count * blocks)
 }
 
-fn argsort(
+/// Products and recurrences, in a round for each bit of the length.
+fn by_doubling(
     program: &mut Program,
-    keys: &Operand,
+    op: Scan,
+    [mut totals, mut links]: [Operand; 2],
     output: &Operand,
-    descending: bool,
+    overflow: &Overflow,
 ) -> Result<()> {
-    let (groups, [count, len]) = lines(keys);
-    let (rounds, mut order) = (len.next_power_of_two().ilog2().max(1), None::<Operand>);
+    let ((groups, [count, len]), dtype) = (lines(output), output.dtype);
+    let rounds = len.next_power_of_two().ilog2().max(1);
     for round in 0..rounds {
         let is_last = round + 1 == rounds;
-        let merged =
-            if is_last { output.clone() } else { program.scratch(DType::I64, keys.shape()) };
+        let joined = if is_last { output.clone() } else { program.scratch(dtype, output.shape()) };
         let mut shader = program.shader();
-        shader.include(include_str!("wgsl/merge.wgsl"));
-        shader.define(&[("len", len), ("run", 1 << round)]);
-        shader.read("keys", keys, &groups);
-        shader.write("merged", &merged, &groups);
-        match &order {
-            Some(order) => shader.read("order", order, &groups),
-            None => shader.add("fn order(line: u32, at: u32) -> i32 { return i32(at); }"),
-        }
+        shader.include(include_str!("wgsl/doubling.wgsl"));
+        shader.define(&[("len", len), ("reach", 1 << round), ("reverse", op.reverse.into())]);
+        shader.read("totals", &totals, &groups);
+        shader.write("joined", &joined, &groups);
+        overflow.declare(&mut shader);
+        let join = if op.running == Running::Linked {
+            // Going down, the link that leads to a position is at first stored with the next.
+            shader.define(&[("ahead", usize::from(op.reverse && round == 0))]);
+            shader.read("links", &links, &groups);
+            links = program.scratch(dtype, output.shape());
+            shader.write("chained", &links, &groups);
+            "let link = links(line, at + p.ahead);
+             set_joined(line, at, totals(line, at) + link * totals(line, earlier));
+             if select(earlier, p.len - 1u - earlier, p.reverse == 1u) >= p.reach {
+                 set_chained(line, at, link * links(line, earlier + p.ahead));
+             }"
+        } else if dtype == DType::I64 {
+            "set_joined(line, at, mul_i32(totals(line, at), totals(line, earlier)));"
+        } else {
+            "set_joined(line, at, totals(line, at) * totals(line, earlier));"
+        };
         shader.add(format!(
-            "fn key(line: u32, at: i32) -> u32 {{ return {}rising_{}(keys(line, u32(at))); }}",
-            if descending { "~" } else { "" },
-            scalar(keys.dtype)
+            "fn keep(line: u32, at: u32) {{ set_joined(line, at, totals(line, at)); }}
+             fn join(line: u32, at: u32, earlier: u32) {{ {join} }}"
         ));
         each(program, shader, count * len)?;
-        order = Some(merged);
+        totals = joined;
     }
     Ok(())
 }

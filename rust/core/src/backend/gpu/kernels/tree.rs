@@ -26,6 +26,9 @@ pub(super) enum Total {
     Best,
     /// The largest of some logits, and the sum of their exponentials once that is subtracted.
     Normaliser,
+    /// The size of the highest `rank(size)`, and the sum of each size's `share(size, that)`. With
+    /// no sizes, both are 0.
+    Scaled,
 }
 
 impl Total {
@@ -48,6 +51,13 @@ impl Total {
                     let low = select(b, a, is_second);
                     let scale = select(exp_f32(low.x - high.x), 0.0, !is_finite(high.x));
                     return Total(high.x, fma(low.y, scale, high.y));";
+                ("f32", 2, combine)
+            }
+            Self::Scaled => {
+                let combine = "let is_second = a.y == 0.0 || (b.y != 0.0 && rank(b.x) > rank(a.x));
+                    let high = select(a, b, is_second);
+                    let low = select(b, a, is_second);
+                    return Total(high.x, fma(low.y, share(low.x, high.x), high.y));";
                 ("f32", 2, combine)
             }
         };
@@ -95,6 +105,17 @@ impl Tree {
         term: &dyn Fn(&mut Shader),
         finish: &dyn Fn(&mut Shader),
     ) -> Result<()> {
+        self.add_with(program, &|_| {}, term, finish)
+    }
+
+    /// As [`Tree::add`], where `declare` gives every pass the functions that its total calls.
+    pub fn add_with(
+        self,
+        program: &mut Program,
+        declare: &dyn Fn(&mut Shader),
+        term: &dyn Fn(&mut Shader),
+        finish: &dyn Fn(&mut Shader),
+    ) -> Result<()> {
         let Self { total, rows, len, along } = self;
         let room =
             if along { THREADS } else { THREADS / rows.next_power_of_two().min(SIDE_BY_SIDE) };
@@ -113,6 +134,7 @@ impl Tree {
             ("chunk_len", chunk_len),
         ]);
         shader.define(&[("lanes", lanes), ("lane_step", lane_step), ("row_step", row_step)]);
+        declare(&mut shader);
         term(&mut shader);
         let groups = rows.div_ceil(height).saturating_mul(chunks);
         if chunks == 1 {
@@ -137,7 +159,7 @@ impl Tree {
             shader.read("earlier", &totals, &[1; 3]);
             define_term(shader, &format!("Total({loads})"));
         };
-        Self { len: chunks, along: true, ..self }.add(program, &term, finish)
+        Self { len: chunks, along: true, ..self }.add_with(program, declare, &term, finish)
     }
 }
 

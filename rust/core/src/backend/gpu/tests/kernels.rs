@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::{Case, has_adapter, vector};
 use crate::ops::{
-    CheckFinite, CheckIndex, Concat, ConvShape, CountLabels, CrossEntropy, Draw, Fold, Gather,
-    Generator, Map, MaxPool, Op, Reduce, Require, Role, Scan, Scatter, Softmax, Span,
-    SumOfProducts, Targets, Update, View,
+    Argsort, CheckFinite, CheckIndex, Concat, ConvShape, CountLabels, CrossEntropy, Draw, Fold,
+    Gather, Generator, Map, MaxPool, Op, Reduce, Require, Role, Running, Scan, Scatter, Softmax,
+    Span, SumOfProducts, Targets, Update, View,
 };
 use crate::testing::{Rng, for_seeds, numbers, rounding};
 use crate::{DType, Device, Error, Type, Value};
@@ -65,7 +65,7 @@ fn integer_sums_are_refused_only_if_the_result_does_not_fit() {
     for case in [
         Case::new(sum, std::slice::from_ref(&terms)),
         Case::new(
-            Op::Scan(Scan { axis: 0, sorts: false, reverse: false }),
+            Op::Scan(Scan { running: Running::Sum, axis: 0, reverse: false }),
             std::slice::from_ref(&terms),
         ),
         Case::new(Op::Scatter(Scatter { axis: 0, add: true }), &[places.clone(), places, terms]),
@@ -81,7 +81,11 @@ fn extremes_and_sorts_treat_ties_and_nan_as_the_cpu_does() {
         let (axis, x) = (rng.below(shape.len()), [coarse(rng, dtype, &shape)]);
         let fold = rng.pick(&[Fold::Max, Fold::Min, Fold::ArgMax, Fold::ArgMin]);
         Case::new(Op::Reduce(Reduce { fold, axes: 1 << axis }), &x).check(0.0);
-        Case::new(Op::Scan(Scan { axis, sorts: true, reverse: rng.one_in(2) }), &x).check(0.0);
+        let (descending, first) = (rng.one_in(2), rng.below(shape[axis]));
+        let some = Argsort { axis, descending, first, count: 1 + rng.below(shape[axis] - first) };
+        for op in [some, Argsort { first: 0, count: shape[axis], ..some }] {
+            Case::new(Op::Argsort(op), &x).check(0.0);
+        }
     });
 }
 
@@ -89,7 +93,8 @@ fn extremes_and_sorts_treat_ties_and_nan_as_the_cpu_does() {
 fn running_sums_of_whole_numbers_are_exact() {
     for_seeds(30, |rng| {
         let (shape, dtype) = (shape(rng), rng.pick(&DTYPES[..3]));
-        let op = Scan { axis: rng.below(shape.len()), sorts: false, reverse: rng.one_in(2) };
+        let (axis, reverse) = (rng.below(shape.len()), rng.one_in(2));
+        let op = Scan { running: Running::Sum, axis, reverse };
         Case::new(Op::Scan(op), &[coarse(rng, dtype, &shape)]).check(0.0);
     });
 }

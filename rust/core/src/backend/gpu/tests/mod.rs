@@ -4,6 +4,7 @@
 mod elementwise;
 mod kernels;
 mod products;
+mod spread;
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;

@@ -1,5 +1,6 @@
 // One round of a stable merge sort: sorted runs of `p.run` positions, from `order`, become runs of
-// twice that length. Each position finds its place by a binary search of the other run.
+// twice that length. Each position finds its place by a binary search of the other run. Only
+// `p.kept` places are written, from `p.first` on.
 
 fn each(i: u32) {
     let line = i / p.len;
@@ -19,5 +20,8 @@ fn each(i: u32) {
             high = middle;
         }
     }
-    set_merged(line, (at & ~p.run) + low - other, position);
+    let place = (at & ~p.run) + low - other;
+    if place >= p.first && place - p.first < p.kept {
+        set_merged(line, place - p.first, position);
+    }
 }

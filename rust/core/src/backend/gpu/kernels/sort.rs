@@ -1,0 +1,65 @@
+//! Sorting and searching, along the last axis of a stack of lines.
+
+use super::each;
+use super::scan::{axis_last, lines};
+use crate::backend::gpu::shader::scalar;
+use crate::backend::gpu::{Operand, Program};
+use crate::error::Result;
+use crate::ops::{Argsort, SearchSorted};
+use crate::tensor::DType;
+
+/// A merge sort of whole lines, whose last round writes only the wanted ranks.
+pub(super) fn argsort(
+    program: &mut Program,
+    op: Argsort,
+    input: &Operand,
+    output: &Operand,
+) -> Result<()> {
+    let order = axis_last(input, op.axis);
+    let [keys, output] = [input, output].map(|operand| operand.permute(&order));
+    let (groups, [count, len]) = lines(&keys);
+    let (rounds, mut order) = (len.next_power_of_two().ilog2().max(1), None::<Operand>);
+    for round in 0..rounds {
+        let (merged, first, kept) = match round + 1 == rounds {
+            true => (output.clone(), op.first, op.count),
+            false => (program.scratch(DType::I64, keys.shape()), 0, len),
+        };
+        let mut shader = program.shader();
+        shader.include(include_str!("wgsl/merge.wgsl"));
+        shader.define(&[("len", len), ("run", 1 << round), ("first", first), ("kept", kept)]);
+        shader.read("keys", &keys, &groups);
+        shader.write("merged", &merged, &groups);
+        match &order {
+            Some(order) => shader.read("order", order, &groups),
+            None => shader.add("fn order(line: u32, at: u32) -> i32 { return i32(at); }"),
+        }
+        shader.add(format!(
+            "fn key(line: u32, at: i32) -> u32 {{ return {}rising_{}(keys(line, u32(at))); }}",
+            if op.descending { "~" } else { "" },
+            scalar(keys.dtype)
+        ));
+        each(program, shader, count * len)?;
+        order = Some(merged);
+    }
+    Ok(())
+}
+
+pub(super) fn search(
+    program: &mut Program,
+    op: SearchSorted,
+    inputs: &[Operand],
+    output: &Operand,
+) -> Result<()> {
+    let ((groups, [count, len]), (_, [_, sought])) = (lines(&inputs[0]), lines(output));
+    let mut shader = program.shader();
+    shader.include(include_str!("wgsl/search.wgsl"));
+    let highest_bit = len.checked_ilog2().map_or(0, |bit| 1 << bit);
+    shader.define(&[("len", len), ("sought", sought), ("highest_bit", highest_bit)]);
+    shader.read("rows", &inputs[0], &groups);
+    shader.read("values", &inputs[1], &groups);
+    shader.write("places", output, &groups);
+    let (ty, operator) = (scalar(inputs[0].dtype), if op.right { ">" } else { ">=" });
+    let ordered = if inputs[0].dtype.is_float() { "!is_nan(a) && !is_nan(b) && " } else { "" };
+    shader.add(format!("fn stops(a: {ty}, b: {ty}) -> bool {{ return {ordered}a {operator} b; }}"));
+    each(program, shader, count * sought)
+}
