@@ -191,6 +191,97 @@ def case_an_unknown_denominator_is_refused():
         make(mlp(), denominator="rows")
 
 
+# Shards of as many rows as the output has columns, of one row, and of neither.
+SQUARE = {2: [(3, 3), (1, 1), (1, 3), (2, 4)], 3: [(3, 3, 3), (1, 1, 1), (1, 3, 2)]}[SIZE]
+ROWS_9, CHANCES_9 = np.vstack([X, X[:1] + 1]), np.vstack([CHANCES, CHANCES[:1]])
+
+
+class Transposed(nn.Linear):
+    def forward(self, x):
+        return super().forward(x).T
+
+
+class BuiltForOneSize(nn.Linear):
+    def forward(self, x):
+        return super().forward(x.view(self.rows, 5))
+
+
+def case_sizes_that_equal_the_rows_are_not_taken_for_them():
+    for model, loss in [
+        (mlp, lambda out, y: (out - y).square().sum(0).mean()),
+        (mlp, lambda out, y: (out - y).T.square().sum(1).mean()),
+        (mlp, lambda out, y: (out - y).reshape(3, -1).square().sum(1).mean()),
+        (mlp, lambda out, y: (out.T @ y).mean()),
+        (mlp, lambda out, y: (out - y).square().sum() / 3),
+        (mlp, lambda out, y: (out - y).square().amax(0).mean()),
+        (mlp, lambda out, y: (out - y)[:1].mean()),
+        (mlp, lambda out, y: (out - y).flatten().topk(3).values.mean()),
+        (mlp, lambda out, y: F.mse_loss(out.sum(0), y.sum(0))),
+        (mlp, lambda out, y: F.mse_loss(out.mean(0), y.mean(0), reduction="sum")),
+        (mlp, lambda out, y: F.cross_entropy(out.T, y.T)),
+        (mlp, lambda out, y: F.kl_div(out.T, y.T, reduction="batchmean")),
+        (mlp, lambda out, y: nn.KLDivLoss(reduction="batchmean")(out.T, y.T)),
+        (lambda: Transposed(5, 3), lambda out, y: out.square().sum(1).mean()),
+    ]:
+        for split in SQUARE:
+            batch = own(ROWS_9, CHANCES_9, split=split)
+            assert_refused(make(model(), loss), batch, ValueError, "pass denominator=")
+
+
+def case_rows_are_found_on_any_axis_of_the_terms():
+    for model, loss in [
+        (mlp, lambda out, y: (out - y).T.square().mean()),
+        (mlp, lambda out, y: (out - y).T.square().sum(0).mean()),
+        (mlp, lambda out, y: (out - y).reshape(-1).square().mean()),
+        (mlp, lambda out, y: (out[:, :1].squeeze() - y[:, 0].squeeze()).square().mean()),
+        (mlp, lambda out, y: out.square().sum(1).mean()),
+        (mlp, lambda out, y: F.mse_loss(out.T, y.T)),
+        (mlp, lambda out, y: F.l1_loss(out.sum(1), y[:, 0])),
+        (mlp, lambda out, y: F.cross_entropy(out, y, reduction="none").mean()),
+        (mlp, lambda out, y: F.kl_div(out, y, reduction="batchmean")),
+        (lambda: Transposed(5, 3).double(), lambda out, y: (out - y.T).square().sum(0).mean()),
+    ]:
+        for split in SQUARE:
+            step, batch = make(model(), loss), (ROWS_9[: sum(split)], CHANCES_9[: sum(split)])
+            assert_follows(step, alone(step), *batch, splits=[split])
+
+
+def case_a_model_that_is_built_for_one_size_has_its_loss_inferred():
+    step = make(BuiltForOneSize(5, 3).double(), lambda out, y: (out - y).square().sum(1).mean())
+    reference = alone(step)
+    step.model.rows, reference.model.rows = SPLITS[0][RANK], ROWS
+    assert_follows(step, reference, X, CHANCES, splits=SPLITS[:1])
+
+
+def case_ranks_may_pad_their_sequences_to_other_lengths():
+    model = nn.Conv1d(5, 1, 1).double()
+    step = make(model, lambda out, y: (out[:, 0] * y).square().sum(1).mean())
+    reference, mask = alone(step), (TOKENS >= 0) * (np.arange(ROWS)[:, None] > 1) * 1.0
+    mask[:2, 0] = 1
+    x, y = own(SEQUENCES, mask)
+    length = 1 if RANK == 0 else 4
+    loss = step(x[..., :length], y[:, :length]).item()
+    assert loss == pytest.approx(reference(SEQUENCES, mask).item(), rel=1e-12)
+
+
+def case_a_loss_on_pairs_of_rows_is_weighed_by_rows():
+    def loss(out, y):
+        return (out @ out.T).square().mean()
+
+    step = make(mlp(), loss)
+    x, y = own(X, LABELS)
+    expected = COMM.allreduce(loss(step.model(x), y).item() * len(x)) / ROWS
+    assert step(x, y).item() == pytest.approx(expected, rel=1e-12)
+
+
+def case_lists_of_rows_are_batches():
+    step = make(mlp(), lambda out, y: (out - y).square().mean())
+    reference = alone(step)
+    for split in SPLITS:
+        loss = step(*map(list, own(X, CHANCES, split=split))).item()
+        assert loss == pytest.approx(reference(X, CHANCES).item(), rel=1e-12)
+
+
 def case_float32_with_clipping_and_a_schedule_equals_one_process():
     def sgd(model):
         return optim.SGD(model.parameters(), lr=0.1, momentum=0.9)

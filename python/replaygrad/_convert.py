@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._compile import context
-from ._compile.floats import TracedFloat
+from ._compile.lists import TracedList, holds_tensor, stacked
+from ._compile.stand_ins import StandIn
 from ._dtypes import widened
 from ._foreign import readable
 from ._foreign.cells import objection, unboxed
@@ -58,14 +59,18 @@ def is_bare(data: object) -> bool:
     """Whether it is made of Python numbers, which have no precision of their own."""
     while isinstance(data, list | tuple) and data:
         data = data[0]
+    if type(data) is TracedList:
+        return data.is_bare
     is_number = isinstance(data, int | float | list | tuple | range)
     return is_number and not isinstance(data, np.generic)
 
 
 def prepare(data: Any) -> object:
     """Converts an operand that the engine cannot read as it is."""
-    if type(data) is TracedFloat:
-        return data.operand()
+    if isinstance(data, StandIn):
+        return data._as_operand()
+    if _core.is_tracing() and holds_tensor(data):
+        return _core.weakened(stacked(data)) if is_bare(data) else stacked(data)
     if isinstance(data, np.bool_ | np.integer | np.float16 | np.float32):
         return data.item()
     array = plain_array(data)
@@ -78,6 +83,8 @@ def prepare(data: Any) -> object:
 
 def operand(data: TensorLike) -> Tensor:
     """Returns a tensor as it is, and anything else as a new tensor."""
+    if isinstance(data, StandIn):
+        return data._as_tensor()
     if isinstance(data, _core.TensorBase):
         return data
     tensor = _core.to_tensor(np.asarray(data) if isinstance(data, np.generic) else data)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import _core
+from .._dtypes import resolve_dtype
+from .stand_ins import StandIn, runs_in
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -22,15 +25,19 @@ class FloatInput:
         self.label = label
         self.is_read = False
         self.is_tested_for_zero = False
+        self.is_type_read = False
 
 
-class TracedFloat:
+class TracedFloat(StandIn):
     """Arithmetic on it goes into the graph. Anything else reads its value, and then that value
-    selects the plan. It is no subclass of float, because C code would read it unseen."""
+    selects the plan. It is no subclass of float, because C code would read it unseen.
+
+    It may stand for one of NumPy's floats, and then its value has that type. Its tensor is float64.
+    """
 
     __slots__ = ("_inputs", "_is_input", "_value", "tensor")
 
-    def __init__(self, value: float, tensor: Tensor, inputs: set[FloatInput], is_input: bool):
+    def __init__(self, value: Any, tensor: Tensor, inputs: set[FloatInput], is_input: bool):
         self._value = value
         self.tensor = tensor
         self._inputs = inputs
@@ -38,18 +45,34 @@ class TracedFloat:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return float
+        return float if runs_in(sys._getframe(1), "replaygrad") else type(self._typed())
 
-    def operand(self) -> Tensor:
-        """Returns it as a tensor that promotes as a Python float does."""
+    @property
+    def _is_scalar(self) -> bool:
+        return True
+
+    def _as_operand(self) -> Tensor:
         return _core.weakened(self.tensor)
+
+    def _as_tensor(self, shares: bool = False) -> Tensor:
+        kind = resolve_dtype(getattr(self._typed(), "dtype", None))
+        return _core.cast(self._as_operand(), kind._code)
+
+    def _typed(self) -> Any:
+        """Returns the value, of which the caller must use only the type."""
+        for source in self._inputs:
+            source.is_type_read = True
+        return self._value
+
+    def _read(self) -> Any:
+        return type(self._typed())(float(self))
 
     def __float__(self) -> float:
         if not _core.is_tracing():
             self.tensor.item()  # Raises the error for an escaped tensor.
         for source in self._inputs:
             source.is_read = True
-        return self._value
+        return float(self._value)
 
     def __bool__(self) -> bool:
         if not self._is_input or not _core.is_tracing():
@@ -61,12 +84,12 @@ class TracedFloat:
     def __eq__(self, other: object) -> Any:
         if type(other) in (int, float) and other == 0:
             return not self
-        return float(self) == other
+        return self._read() == other
 
     def __ne__(self, other: object) -> Any:
         if type(other) in (int, float) and other == 0:
             return bool(self)
-        return float(self) != other
+        return self._read() != other
 
     def __hash__(self) -> int:
         return hash(float(self))
@@ -78,11 +101,12 @@ class TracedFloat:
         return self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(float(self), dtype)
+        return np.array(self._read(), dtype)
 
     def __getattr__(self, name: str) -> Any:
-        getattr(0.0, name)  # A probe for an attribute that floats lack must not count as a read.
-        return getattr(float(self), name)
+        # A probe for an attribute that it lacks, or that its type fixes, is no read of its value.
+        found = getattr(self._typed(), name)
+        return found if name in ("dtype", "shape", "ndim", "size") else getattr(self._read(), name)
 
     def __neg__(self) -> TracedFloat:
         return TracedFloat(-self._value, -self.tensor, self._inputs, False)
@@ -99,10 +123,15 @@ def _arithmetic(op: Callable[[Any, Any], Any], reflected: bool) -> Callable[...,
         traced = [x for x in pair if type(x) is TracedFloat]
         if type(other) in (bool, int, float, TracedFloat):
             value = op(*(x._value if type(x) is TracedFloat else x for x in pair))
-            if type(value) is float:
+            if type(value) in (float, np.float64, np.float32):
                 tensor = op(*(x.tensor if type(x) is TracedFloat else float(x) for x in pair))
-                return TracedFloat(value, tensor, traced[0]._inputs | traced[-1]._inputs, False)
-        return op(*(float(x) if type(x) is TracedFloat else x for x in pair))
+                inputs = traced[0]._inputs | traced[-1]._inputs
+                if any(type(x._value) is np.float32 for x in traced):
+                    for source in inputs:
+                        source.is_type_read = True
+                tensor = tensor.float().double() if type(value) is np.float32 else tensor
+                return TracedFloat(value, tensor, inputs, False)
+        return op(*(x._read() if type(x) is TracedFloat else x for x in pair))
 
     return method
 
@@ -111,8 +140,8 @@ def _reading(name: str) -> Callable[..., Any]:
     def method(self: TracedFloat, *args: Any) -> Any:
         if args and isinstance(args[0], _core.TensorBase):
             return NotImplemented
-        others = (float(x) if type(x) is TracedFloat else x for x in args)
-        return getattr(float(self), name)(*others)
+        others = (x._read() if type(x) is TracedFloat else x for x in args)
+        return getattr(self._read(), name)(*others)
 
     return method
 

@@ -10,15 +10,15 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any, NamedTuple, overload
 
-import numpy as np
-
 from .. import _core
-from .._convert import plain_array
 from .._core import TraceError
 from .._foreign.pytorch import refuse_pytorch
-from .context import Watched
-from .recording import record
-from .structure import Structure, flatten
+from .arguments import Arguments, take_apart
+from .arrays import call_nested
+from .context import Watched, current
+from .lists import ListsOpened
+from .recording import Tracer
+from .structure import Path
 
 # What one function keeps, so that ever new shapes or arguments cannot use up the memory.
 MAX_PLANS = 128
@@ -27,7 +27,10 @@ MAX_CONSTANT_BYTES = 256 << 20
 _TRACES_TO_WARN = 16
 # What a compiled module keeps for itself, and does not pass on to the module.
 _OWN_ATTRIBUTES = frozenset(
-    ("_function", "_check", "_plans", "_traces", "_reasons", "_has_warned", "_locks")
+    (
+        *("_function", "_check", "_keeps_arrays", "_plans", "_opened"),
+        *("_traces", "_reasons", "_has_warned", "_locks"),
+    )
 )
 
 
@@ -43,16 +46,20 @@ class Stats(NamedTuple):
     arena_bytes: int
 
 
-def _as_leaf(value: Any) -> Any:
-    if isinstance(value, _core.TensorBase | np.generic | type):
-        return float(value) if isinstance(value, np.floating) else value
-    return plain_array(value) if hasattr(type(value), "__array__") else value
-
-
 class Compiled(_core.Dispatcher):
-    """A function that is traced once for each kind of call, and replayed from then on."""
+    """A function that is traced once for each kind of call, and replayed from then on.
 
-    def __init__(self, function: Callable[..., Any], check: bool = False) -> None:
+    With `keeps_arrays`, an array argument means inside it what it means to NumPy. The library's own
+    functions take theirs as tensors.
+    """
+
+    # For those that were pickled without it.
+    _keeps_arrays = True
+
+    def __init__(
+        self, function: Callable[..., Any], check: bool = False, keeps_arrays: bool = False
+    ) -> None:
+        self._keeps_arrays = keeps_arrays
         self._function = function
         self._check = check
         self._start()
@@ -60,6 +67,8 @@ class Compiled(_core.Dispatcher):
     def _start(self) -> None:
         # The plans of a checked function are kept from the native fast path.
         self._plans = [] if self._check else self._entries
+        # Where the lists are that the function uses item by item.
+        self._opened: frozenset[Path] = frozenset()
         self._traces = 0
         self._reasons: deque[str] = deque(maxlen=32)
         self._has_warned = False
@@ -104,39 +113,46 @@ class Compiled(_core.Dispatcher):
 
     def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
         if _core.is_tracing():
-            return self._function(*args, **(kwargs or {}))
-        structure, leaves = self._flatten(self._prepare(args), kwargs or {})
-        result = None if self._check else self._replay(self._plans, structure, leaves)
+            return call_nested(
+                self._function, (args, kwargs or {}), current().arrays, self._keeps_arrays
+            )
+        args, opened = self._prepare(args), self._opened
+        while True:
+            try:
+                result = self._call(take_apart(args, kwargs or {}, opened, self._keeps_arrays))
+            except ListsOpened as more:
+                opened = opened.union(more.paths)
+            else:
+                self._opened = opened
+                return result
+
+    def _call(self, arguments: Arguments) -> Any:
+        call = arguments.outline, arguments.leaves
+        result = None if self._check else self._replay(self._plans, *call)
         if result is None:
             # One trace at a time: another would take the optimizer state that this one makes for
             # a side effect of its own, and undo it.
             with self._locks.setdefault(os.getpid(), threading.RLock()):
                 if self._check:
-                    self._compare_with_new_trace(structure, leaves)
-                result = self._replay(self._plans, structure, leaves) or self._replay(
-                    [self._trace(structure, leaves)], structure, leaves
+                    self._compare_with_new_trace(arguments)
+                result = self._replay(self._plans, *call) or self._replay(
+                    [self._trace(arguments)], *call
                 )
         if result is None:
-            reason = self._objection(self._plans[0], structure, leaves)
+            reason = self._objection(self._plans[0], arguments)
             raise TraceError(
                 f"the function's plan was out of date as soon as it was traced, because {reason}; "
                 "keep that fixed during a call"
             )
         return result[0]
 
-    @staticmethod
-    def _flatten(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Structure, list[Any]]:
-        leaves: list[Any] = []
-        structure = flatten((args, kwargs), leaves)
-        # An object that is passed twice is converted once, so that it is still one object.
-        converted = {id(leaf): _as_leaf(leaf) for leaf in leaves}
-        is_flat = structure == (tuple, None, ((tuple, None, (None,) * len(args)), (dict, (), ())))
-        return None if is_flat else structure, [converted[id(leaf)] for leaf in leaves]
+    def _record(self, arguments: Arguments) -> _core.Entry:
+        return Tracer(self._function, arguments).entry()
 
-    def _trace(self, structure: Structure, leaves: list[Any]) -> _core.Entry:
+    def _trace(self, arguments: Arguments) -> _core.Entry:
         plans = self._plans
-        reason = self._objection(plans[0], structure, leaves) if plans else "the first call"
-        entry = record(self._function, structure, leaves)
+        reason = self._objection(plans[0], arguments) if plans else "the first call"
+        entry = self._record(arguments)
         self._traces += 1
         self._reasons.append(f"  {self._traces:3} {reason}")
         is_frequent = self._traces >= max(_TRACES_TO_WARN, self._replays // 10)
@@ -146,7 +162,7 @@ class Compiled(_core.Dispatcher):
                 f"a compiled function has been traced {self._traces} times, most recently because "
                 f"{reason}; pass changing numbers as float or tensor arguments, and keep shapes "
                 "few. See its explain()",
-                stacklevel=3,
+                stacklevel=4,
             )
         plans.insert(0, entry)
         del plans[MAX_PLANS:]
@@ -155,27 +171,27 @@ class Compiled(_core.Dispatcher):
         return entry
 
     @staticmethod
-    def _objection(entry: _core.Entry, structure: Structure, leaves: list[Any]) -> str:
-        kind, place, words = entry.objection(structure, leaves) or ("", 0, None)
+    def _objection(entry: _core.Entry, arguments: Arguments) -> str:
+        kind, place, words = entry.objection(arguments.outline, arguments.leaves) or ("", 0, None)
         if kind == "guard":
             return f"{entry.notes.guard_labels[place]} changed"
         if kind == "float":
             return f"{entry.notes.float_labels[place]}, which Python reads, changed"
         if kind == "leaf":
-            value = leaves[place]
+            value = arguments.leaves[place]
             shown = repr(value) if isinstance(value, int | str | None) else type(value).__name__
             return f"argument {place} is now {shown}"
         return words or {
-            "structure": "the number or nesting of the arguments changed",
+            "structure": "the number, nesting or types of the arguments changed",
             "grad mode": "gradient tracking was turned on or off",
             "default dtype": "the default dtype changed",
             "hyperparameter": "a hyperparameter is no longer a number",
         }.get(kind, "another thread changed its state")
 
-    def _compare_with_new_trace(self, structure: Structure, leaves: list[Any]) -> None:
+    def _compare_with_new_trace(self, arguments: Arguments) -> None:
         for old in self._plans:
-            if old.objection(structure, leaves) is None:
-                new = record(self._function, structure, leaves)
+            if old.objection(arguments.outline, arguments.leaves) is None:
+                new = self._record(arguments)
                 self._traces += 1
                 if new.plan.is_equivalent(old.plan) and _core.same(
                     new.notes.results, old.notes.results
@@ -230,5 +246,6 @@ def compile(function: Callable[..., Any] | None = None, /, *, check: bool = Fals
     if not callable(function):
         raise TypeError(f"compile takes a function or a module, not {type(function).__name__}")
     if isinstance(function, Watched):
-        return CompiledModule(function, check)
-    return functools.update_wrapper(Compiled(function, check), function, updated=())
+        return CompiledModule(function, check, keeps_arrays=True)
+    compiled = Compiled(function, check, keeps_arrays=True)
+    return functools.update_wrapper(compiled, function, updated=())

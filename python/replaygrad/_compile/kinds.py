@@ -9,7 +9,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from .. import _core
-from .floats import TracedFloat
+from .stand_ins import StandIn
 
 
 def is_library(module: str) -> bool:
@@ -62,4 +62,4 @@ def is_of_trace(value: object) -> bool:
     """Whether it holds a stand-in, which means nothing once the trace has ended."""
     if type(value) is tuple:
         return any(map(is_of_trace, value))
-    return type(value) is TracedFloat or (isinstance(value, _core.TensorBase) and value._is_traced)
+    return isinstance(value, StandIn) or (isinstance(value, _core.TensorBase) and value._is_traced)

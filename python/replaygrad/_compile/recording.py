@@ -16,10 +16,13 @@ from .._core import TraceError
 from .._device import device
 from .._dtypes import dtype
 from . import context
+from .arguments import Arguments, Forms, ListForm
+from .arrays import ArrayArguments, Form, name_of, stand_in_class
 from .floats import FloatInput, TracedFloat
 from .frames import Frames
 from .guards import ATOMS, Guard, Site
 from .kinds import is_installed, is_users
+from .lists import ListsOpened, TracedList
 from .structure import Structure, flatten, unflatten
 from .watcher import Watcher
 
@@ -74,7 +77,10 @@ def _restore(broken: list[Guard]) -> None:
 class Recording:
     """All that Python learns during one run of the traced function."""
 
-    def __init__(self) -> None:
+    def __init__(self, forms: Forms = (), keeps_arrays: bool = False) -> None:
+        self._forms, self._keeps_arrays = dict(forms), keeps_arrays
+        self.arrays = ArrayArguments()
+        self._lists: list[TracedList] = []
         self.watcher = Watcher()
         self.frames = Frames(self.watcher)
         self._floats: list[FloatInput] = []
@@ -83,9 +89,9 @@ class Recording:
         self._guards: list[Guard] = []
         self._modes: tuple[tuple[Any, bool], ...] = ()
 
-    def _float(self, value: float, tensor: Tensor, label: str) -> TracedFloat:
+    def _float(self, value: float, tensor: Tensor, label: str, kind: type = float) -> TracedFloat:
         self._floats.append(FloatInput(float(value), label))
-        return TracedFloat(float(value), tensor, {self._floats[-1]}, True)
+        return TracedFloat(kind(value), tensor, {self._floats[-1]}, True)
 
     def hyperparameter(self, group: object, key: str, place: int | None, value: float) -> Any:
         """Makes `group[key]`, or its item at `place`, an input that each call reads anew."""
@@ -93,6 +99,22 @@ class Recording:
             traced = self._float(value, _core.add_float_argument(), f"the hyperparameter {key!r}")
             self._hyperparameters[id(group), key, place] = group, traced
         return self._hyperparameters[id(group), key, place][1]
+
+    def _stand_in(self, place: int, leaf: object, tensor: Any) -> object:
+        """Returns what the function gets for a leaf, for which the engine gave `tensor`."""
+        form = self._forms.get(place)
+        if isinstance(form, ListForm):
+            self._lists.append(TracedList(tensor, *form))
+            return self._lists[-1]
+        if isinstance(leaf, float):
+            kind = form.type if form else np.float64 if type(leaf) is np.float64 else float
+            label = f"the float in argument {place}"
+            return self._float(leaf, tensor, label, kind if self._keeps_arrays else float)
+        if self._keeps_arrays and isinstance(leaf, np.ndarray):
+            form = form or Form(np.ndarray, name_of(leaf.dtype))
+            if cls := stand_in_class(form):
+                return cls(tensor, form, self.arrays)
+        return tensor
 
     def run(
         self,
@@ -102,9 +124,11 @@ class Recording:
         given: list[Any],
     ) -> list[Tensor]:
         """Calls the function on the stand-ins `given` for `leaves`, and returns its tensors."""
+        made: dict[int, object] = {}
         for place, leaf in enumerate(leaves):
-            if isinstance(leaf, float):
-                given[place] = self._float(leaf, given[place], f"the float in argument {place}")
+            if isinstance(leaf, float) or id(leaf) not in made:
+                made[id(leaf)] = self._stand_in(place, leaf, given[place])
+            given[place] = made[id(leaf)]
             self.watcher.mark_lasting(leaf)
         self.watcher.mark_lasting(function)
         args, kwargs = (given, {}) if structure is None else unflatten(structure, iter(given))
@@ -119,6 +143,8 @@ class Recording:
             context.active.recording = self
             result = self.frames.follow(lambda: function(*args, **kwargs))
             keeps_grad_mode = _core.is_grad_enabled() == grad_mode
+            if self.arrays.refusal:
+                raise self.arrays.refusal
         except TraceError as error:
             import traceback  # Slow to import, and only errors need it.
 
@@ -132,6 +158,11 @@ class Recording:
         finally:
             context.active.recording = None
             _core.set_grad_enabled(grad_mode)
+            self.arrays.finish()
+        for each in self._lists:
+            # No stand-in can see `type(x) is list`.
+            if each.is_opened or "type" in self.frames.names:
+                each.open()
         self._refuse_side_effects()
         if not keeps_grad_mode:
             message = (
@@ -196,7 +227,9 @@ class Recording:
         tensors: list[Tensor] = []
         kinds: list[tuple[str, Any]] = []
         for leaf in leaves:
-            if type(leaf) is TracedFloat:
+            if type(leaf) is TracedList:
+                leaf.open()
+            elif type(leaf) is TracedFloat:
                 kinds.append(("float", len(tensors)))
                 tensors.append(leaf.tensor)
             elif isinstance(leaf, _core.TensorBase):
@@ -213,7 +246,19 @@ class Recording:
         self._results = Results(structure, tuple(kinds), self._modes)
         return tensors
 
-    def entry(self, plan: _core.Plan, structure: Structure, leaves: list[Any]) -> _core.Entry:
+    def _typed(self, leaves: list[Any]) -> list[int]:
+        """Returns the places where the plan is wrong for another type of data, or of float."""
+        floats = (place for place, leaf in enumerate(leaves) if isinstance(leaf, float))
+        pairs = zip(floats, self._floats, strict=False)
+        typed = [place for place, source in pairs if source.is_type_read]
+        arrays = [place for place, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray)]
+        # If one array made tensors of them all, the others would stay arrays beside a tensor.
+        are_tensors = self.arrays.are_tensors or not self._keeps_arrays
+        if self.arrays.is_committed or (are_tensors and len(arrays) > 1):
+            typed += arrays
+        return typed + [p for p, leaf in enumerate(leaves) if isinstance(leaf, _core.TensorBase)]
+
+    def entry(self, plan: _core.Plan, arguments: Arguments) -> _core.Entry:
         """Returns the entry for the plan of this recording."""
         guards = sorted(self._guards, key=lambda guard: guard.is_quiet)
         native = [[g.native() for g in guards if g.is_quiet == quiet] for quiet in (False, True)]
@@ -233,29 +278,73 @@ class Recording:
         )
         is_one_tensor = self._results.structure is None and self._results.leaves[0][0] == "tensor"
         rebuild = None if is_one_tensor and not self._modes else self._results.rebuild
+        call = arguments.outline, arguments.leaves
+        typed = self._typed(arguments.leaves) if arguments.keeps_arrays else []
         return _core.Entry(
-            plan, (structure, leaves), (sources, reads), (native[0], native[1]), rebuild, notes
+            plan, call, (sources, reads), (native[0], native[1]), rebuild, notes, typed
         )
+
+
+class Tracer:
+    """Traces a function for one call, as often as it takes."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
+        self._function, self._arguments = function, arguments
+        self._finished: list[Recording] = []
+        self._failed: list[Recording] = []
+
+    def undo_failure(self) -> None:
+        """Leaves Python's state as if the run that failed had never begun."""
+        if self._failed:
+            _restore(self._failed.pop().frames.finish()[1])
+
+    def _run(self, keeps_arrays: bool, given: list[Any]) -> list[Tensor]:
+        # The engine may run the function again with its arrays on the GPU. Either run may fail,
+        # and then the other stands.
+        self.undo_failure()
+        structure, leaves, forms, _ = self._arguments
+        self._failed.append(Recording(forms, keeps_arrays))
+        tensors = self._failed[-1].run(self._function, structure, leaves, given)
+        self._finished.append(self._failed.pop())
+        return tensors
+
+    def _trace(self, keeps_arrays: bool) -> _core.Plan:
+        return _core.trace(self._arguments.leaves, functools.partial(self._run, keeps_arrays))
+
+    def plan(self) -> _core.Plan:
+        """Traces and compiles. If the function raises on arrays, it is given tensors."""
+        try:
+            return self._trace(self._arguments.keeps_arrays)
+        except TraceError:
+            raise
+        except Exception as error:
+            if not self._failed or not self._failed[-1].arrays.may_fail_as_arrays:
+                raise
+            on_arrays, wants_tensors = error, self._failed[-1].arrays.wants_tensors
+        try:
+            return self._trace(False)
+        except Exception as error:
+            if wants_tensors or isinstance(error, TraceError):
+                raise
+        # It works on neither, and nothing says that it is written for tensors.
+        raise on_arrays
+
+    def entry(self) -> _core.Entry:
+        """Returns the compiled function's entry, or raises `ListsOpened`."""
+        try:
+            plan = self.plan()
+        except ListsOpened:
+            self.undo_failure()
+            raise
+        except Exception as error:
+            if not self._arguments.lists:
+                raise
+            self.undo_failure()
+            raise ListsOpened(*self._arguments.lists) from error
+        self.undo_failure()
+        return self._finished[-1].entry(plan, self._arguments)
 
 
 def record(function: Callable[..., Any], structure: Structure, leaves: list[Any]) -> _core.Entry:
     """Traces and compiles `function` for a call. A flat call has no structure."""
-    # The engine may run the function again with its arrays on the GPU. Either run may fail, and
-    # then the other stands, as if the failed one had never begun.
-    finished: list[Recording] = []
-    failed: list[Recording] = []
-
-    def undo_failure() -> None:
-        if failed:
-            _restore(failed.pop().frames.finish()[1])
-
-    def run(given: list[Any]) -> list[Tensor]:
-        undo_failure()
-        failed.append(Recording())
-        tensors = failed[-1].run(function, structure, leaves, given)
-        finished.append(failed.pop())
-        return tensors
-
-    plan = _core.trace(leaves, run)
-    undo_failure()
-    return finished[-1].entry(plan, structure, leaves)
+    return Tracer(function, Arguments(structure, leaves)).entry()

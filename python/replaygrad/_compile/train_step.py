@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..nn import Module
 from ..nn.utils import clip_grad_norm_
 from ..optim import Optimizer
 from . import context
+from .arguments import take_apart
 from .function import Compiled
 
 Versions: TypeAlias = list[tuple[str, Tensor, int]]
@@ -33,6 +34,18 @@ def _is_batch(arg: object) -> bool:
 def prepared(batch: tuple[Any, ...]) -> tuple[Any, ...]:
     """Returns the arguments of a step, with each list of numbers as an array."""
     return tuple(plain_array(arg) if _is_batch(arg) else arg for arg in batch)
+
+
+def listed_rows(step: Compiled, batch: Sequence[Any]) -> int:
+    """Returns the length of a target that is a list of rows, and 0 for any other. Only a call shows
+    whether a list of arrays is that, or several targets."""
+    *inputs, target = batch
+    if type(target) is not list:
+        return 0
+    if _is_batch(target):
+        return len(target)
+    lists = take_apart((*[None] * len(inputs), target), {}, step._opened, False).lists
+    return len(target) if (0, len(inputs)) in lists else 0
 
 
 def check_batch(step: str, batch: tuple[Any, ...]) -> None:
@@ -171,7 +184,10 @@ class TrainStep(StepParts, Compiled):
     the model. `clip_norm` limits the norm of the gradients. A loss, a gradient, a squared gradient
     norm or a running statistic that is NaN or infinite raises `FloatingPointError` with nothing
     changed; with `on_nonfinite="skip"` the step returns NaN instead, and is counted in `skipped`.
+    The model and the loss get the arrays of a batch as tensors.
     """
+
+    _keeps_arrays = False
 
     def __init__(
         self,

@@ -13,10 +13,10 @@ import numpy as np
 from .. import _core
 from .context import Watched, WatchedDict
 from .draws import Draws
-from .floats import TracedFloat
 from .guards import ABSENT, ATOMS, Guard, Site, holds_array, is_stored
 from .kinds import dict_of, is_library_part, is_of_trace, is_opaque_iterator, is_plain_item
 from .probes import probe_of
+from .stand_ins import StandIn
 
 # How far below an object that is used whole its parts are guarded.
 _DEPTH = 3
@@ -28,7 +28,7 @@ _PROBING = _REFLECTION | {"hasattr", "dir", "AttributeError"}
 _WRITE_ONLY = frozenset(("append", "appendleft", "extend", "add"))
 # These cost no depth.
 _NO_LEVEL = (Watched, functools.partial)
-_OPAQUE = (*ATOMS, _core.TensorBase, TracedFloat)
+_OPAQUE = (*ATOMS, _core.TensorBase, StandIn)
 
 
 class Watcher:

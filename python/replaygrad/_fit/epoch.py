@@ -10,7 +10,7 @@ from typing import Any, SupportsFloat, TypeAlias
 import numpy as np
 
 from .._compile.function import Compiled
-from .._compile.train_step import TrainStep
+from .._compile.train_step import TrainStep, listed_rows
 from .._convert import operand
 from .._modes import modes_kept
 from .._tensor import Tensor
@@ -99,6 +99,7 @@ def train_epoch(step: TrainStep, feed: Iterable[Any], scheduler: Any, epoch: int
             count = _rows(batch)
             interrupts.is_held = True
             loss = float(step(*batch))
+            count = listed_rows(step, batch) or count
             # A skipped step returns NaN.
             if loss == loss:
                 total += loss * count
@@ -151,6 +152,7 @@ class Evaluator:
             for given in placed_for(self._step.model, feed):
                 count, batch = _rows(given), self._step._prepare(tuple(given))
                 loss, output = self._forward(*batch)
+                count = listed_rows(self._forward, given) or count
                 totals["loss"] += float(loss) * count
                 rows += count
                 for name, metric in self.metrics.items():

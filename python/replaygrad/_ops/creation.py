@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
+from .._compile.stand_ins import StandIn
 from .._convert import operand
 from .._device import CPU, GPU, DeviceLike, device, resolve_device
 from .._dtypes import DTYPES, DTypeLike, dtype, resolve_dtype
@@ -51,6 +52,10 @@ def finished(tensor: Tensor, options: Options) -> Tensor:
     return tensor.requires_grad_() if options.get("requires_grad") else tensor
 
 
+def _is_tensor(data: object) -> bool:
+    return isinstance(data, _core.TensorBase) and not isinstance(data, StandIn)
+
+
 def _stacked(items: Sequence[Any], options: Options) -> Tensor:
     """Joins a list that holds tensors. One of a single element counts as a number."""
     kind = chosen_dtype("tensor", options, DTYPES[max(operand(item)._dtype for item in items)])
@@ -64,7 +69,7 @@ def _stacked(items: Sequence[Any], options: Options) -> Tensor:
 
 def tensor(data: TensorLike, **options: Unpack[Options]) -> Tensor:
     """Returns a copy of `data` with no history. Python floats take the default dtype."""
-    if isinstance(data, list | tuple) and any(isinstance(x, _core.TensorBase) for x in data):
+    if isinstance(data, list | tuple) and any(map(_is_tensor, data)):
         data = _stacked(data, options)
     source = operand(data) if options.get("dtype") is None else data
     kind = chosen_dtype("tensor", options, getattr(source, "dtype", None))
@@ -79,6 +84,8 @@ def as_tensor(
     """Converts `data`, and shares its memory and its history where it can."""
     if isinstance(data, np.ndarray) and not _core.is_tracing():
         data = from_numpy(data)
+    if isinstance(data, StandIn) and isinstance(data, _core.TensorBase):
+        data = data._as_tensor(shares=True)
     if not isinstance(data, _core.TensorBase):
         return tensor(data, dtype=dtype, device=device)
     return to(data, dtype=dtype, device=device)
@@ -88,8 +95,8 @@ def from_numpy(array: NDArray[Any]) -> Tensor:
     """Returns a tensor on the array's own memory, if that is dense, writable, and of one of our
     dtypes. Any other array is copied, and the copy of one with gaps refuses writes."""
     if isinstance(array, _core.TensorBase) and _core.is_tracing():
-        # An array that was passed to a compiled function is a tensor there already.
-        return operand(array)
+        # It stands for an array that was passed to a compiled function.
+        return as_tensor(array)
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy takes a NumPy array, not {type(array).__name__}; use tensor()")
     plain = np.asarray(array) if type(array) is np.memmap else array
@@ -111,7 +118,10 @@ def full(size: Sequence[int], fill_value: TensorLike, **options: Unpack[Options]
     fill = operand(fill_value.item() if isinstance(fill_value, np.generic) else fill_value)
     if fill.ndim:
         raise ValueError(f"full: fill_value must be one number, not of shape {tuple(fill.shape)}")
-    kind = chosen_dtype("full", options, fill.dtype)
+    is_float = (
+        isinstance(fill_value, StandIn) and fill_value._is_scalar and fill.is_floating_point()
+    )
+    kind = chosen_dtype("full", options, None if is_float else fill.dtype)
     return _filled(integers("full", "a size", [size], 0), fill_value, kind, options)
 
 

@@ -10,14 +10,17 @@ from typing import Any
 
 from .. import _core
 from .._compile import train_step
+from .._compile.arguments import Arguments
 from .._compile.function import Compiled
+from .._compile.recording import Tracer
 from .._ops import stack, tensor, where
 from .._ops.conversion import converted
 from .._tensor import Tensor
 from ..autograd import enable_grad, grad, no_grad
 from ..nn import Module
 from ..optim import Optimizer
-from ._losses import Denominator, first_shape, rows_of, share_of
+from ._growth import grown_terms
+from ._losses import Denominator, Shape, first_shape, is_inferred, rows_of, share_of
 from ._message import OutdatedError, Places
 from ._replica import Replica
 
@@ -29,6 +32,7 @@ def _send(
     optimizer: Optimizer,
     denominator: Denominator,
     places: Places,
+    grown: Shape | None,
     /,
     *batch: Any,
 ) -> None:
@@ -46,7 +50,7 @@ def _send(
     versions = {name: each._version for name, each in tensors.items()}
     before = {name: slot.tensor.detach().clone() for name, slot in places.buffers.items()}
     output, target = model(*batch[:-1]), batch[-1]
-    share = _core.call_in_phase("loss", share_of, loss_fn, denominator, output, target)
+    share = _core.call_in_phase("loss", share_of, loss_fn, denominator, output, target, grown)
     grads = grad(share.total, [slot.tensor for slot in places.gradients], allow_unused=True)
     written = {name for name, each in tensors.items() if each._version != versions[name]}
     if weights := written - replica.buffers().keys():
@@ -118,6 +122,13 @@ class Sender(Compiled):
 
     def __init__(self, replica: Replica, denominator: Denominator, places: Places) -> None:
         super().__init__(functools.partial(_send, *replica, denominator, places))
+        self._replica, self._denominator = replica, denominator
+
+    def _record(self, arguments: Arguments) -> _core.Entry:
+        model, loss_fn, _ = self._replica
+        is_needed = is_inferred(loss_fn, self._denominator)
+        grown = grown_terms(model, loss_fn, arguments) if is_needed else None
+        return Tracer(functools.partial(self._function, grown), arguments).entry()
 
     def _prepare(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         return train_step.prepared(args)
@@ -134,4 +145,4 @@ class Receiver(Compiled):
         for entry in self._plans:
             if entry.objection(None, [sent]) is None:
                 return
-        self._trace(None, [sent])
+        self._trace(Arguments(None, [sent]))

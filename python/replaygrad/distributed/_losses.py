@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .. import _core, nn
+from .._compile.lists import TracedList
 from .._compile.structure import flatten
 from .._compile.train_step import checked_loss
 from .._convert import operand
@@ -21,6 +22,10 @@ from ..nn.functional import _loss as loss_functions
 from ..nn.functional._loss.classes import against_labels, class_axis_of
 
 Denominator: TypeAlias = Literal["rows", "none"] | Callable[[Any, Any], TensorLike] | None
+Shape: TypeAlias = tuple[int, ...]
+
+# How many times the rows of a batch are repeated, to see which sizes follow them.
+GROWTH = 4
 
 _FUNCTIONS = [getattr(loss_functions, name) for name in loss_functions.__all__]
 _MODULES = [getattr(loss_modules, name) for name in loss_modules.__all__]
@@ -69,7 +74,8 @@ def first_shape(argument: object) -> tuple[int, ...]:
     """Returns the shape of the first tensor in an argument, which may be nested."""
     leaves: list[Any] = []
     flatten(argument, leaves)
-    return next((leaf._shape for leaf in leaves if isinstance(leaf, Tensor)), ())
+    tensors = (leaf.tensor if type(leaf) is TracedList else leaf for leaf in leaves)
+    return next((each._shape for each in tensors if isinstance(each, Tensor)), ())
 
 
 def rows_of(target: object) -> int:
@@ -77,15 +83,37 @@ def rows_of(target: object) -> int:
     return (*first_shape(target), 1)[0]
 
 
-def share_of(loss_fn: Any, denominator: Denominator, output: Any, target: Any) -> Share:
-    """Returns the share of these rows in the loss of the joined batch."""
+def is_inferred(loss_fn: Any, denominator: Denominator) -> bool:
+    """Whether the denominator must be found from what the loss does."""
+    return denominator is None and not _is_the_librarys(loss_fn)
+
+
+def terms_of(loss_fn: Any, output: Any, target: Any) -> Shape | None:
+    """Returns the shape of the terms that a user's loss reduces at its end, if that is known."""
+    return _terms(*watching(lambda: checked_loss(loss_fn(output, target))))
+
+
+def _terms(loss: Tensor, source: Call | None) -> Shape | None:
+    if source is None or loss._version:
+        return None
+    if source.function is mean:
+        return tuple(source.args[0]._shape)
+    bound = inspect.signature(source.function).bind(*source.args, **source.keywords)
+    return tuple(source.function(**{**bound.arguments, "reduction": "none"})._shape)
+
+
+def share_of(
+    loss_fn: Any, denominator: Denominator, output: Any, target: Any, grown: Shape | None
+) -> Share:
+    """Returns the share of these rows in the loss of the joined batch. `grown` is what `terms_of`
+    gives for a batch of `GROWTH` times the rows."""
     check_denominator(loss_fn, denominator)
     if _is_the_librarys(loss_fn):
         inner, args, keywords = unwrapped(loss_fn)
         return _library_share(inner, (*args, output, target), keywords)
     loss, source = watching(lambda: checked_loss(loss_fn(output, target)))
     if denominator is None:
-        return _inferred_share(loss_fn, loss, source, target)
+        return _inferred_share(loss_fn, loss, source, grown)
     if denominator == "none":
         return Share(loss, None)
     if denominator == "rows":
@@ -98,15 +126,25 @@ def share_of(loss_fn: Any, denominator: Denominator, output: Any, target: Any) -
     return Share(loss * count, count, count != 0)
 
 
-def _inferred_share(loss_fn: Any, loss: Tensor, source: Call | None, target: Any) -> Share:
-    """The share of a user's loss that is what a library loss gave, or a mean of the rows' terms."""
-    if source is not None and not loss._version:
-        if source.function is not mean:
+def _inferred_share(loss_fn: Any, loss: Tensor, source: Call | None, grown: Shape | None) -> Share:
+    """The share of a user's loss that is what a library loss gave, or a mean of the rows' terms.
+
+    The terms are the rows' own only if there are more of them for more rows.
+    """
+    terms = _terms(loss, source)
+    if source is not None and terms is not None and grown is not None:
+        count = math.prod(terms)
+        is_by_row = math.prod(grown) == GROWTH * count
+        # Terms for pairs of rows grow faster, and "batchmean" divides by the first size alone.
+        starts_with_rows = math.prod(grown[:1]) == GROWTH * math.prod(terms[:1])
+        if source.function is mean and (is_by_row or starts_with_rows):
+            count = count if is_by_row else terms[0]
+            return Share(loss * count, count)
+        is_batchmean = "batchmean" in [
+            x for x in (*source.args, *source.keywords.values()) if type(x) is str
+        ]
+        if starts_with_rows or (is_by_row and not is_batchmean):
             return _library_share(source.function, source.args, source.keywords)
-        terms, shape = source.args[0], first_shape(target)
-        if terms.ndim and shape and (len(terms) == shape[0] or terms.numel() == math.prod(shape)):
-            # This grows with the batch on whichever axis that lies.
-            return Share(loss * math.prod(shape), math.prod(shape))
     raise ValueError(
         f"DataParallelStep cannot tell what the loss {title(loss_fn)} divides by, which it needs "
         "to weigh the ranks; pass denominator='rows' for a mean in which all rows count alike, "

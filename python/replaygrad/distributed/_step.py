@@ -30,7 +30,7 @@ class DataParallelStep(StepParts):
     the joined batch. An error on one rank raises on all, with nothing changed.
 
     The library's losses, as functions, modules or partials, are weighed by what they divide by. So
-    is a function that returns one of them, or the `mean()` of its terms. For any other,
+    is a function that returns one of them, or the `mean()` of its rows' terms. For any other,
     `denominator` says what that is: "rows" for a mean in which each row of the target counts alike,
     "none" for a sum, or a function of (output, target) that returns it. `clip_norm` and
     `on_nonfinite` are those of `TrainStep`, and apply to the joined batch.

@@ -1,0 +1,101 @@
+"""A call's arguments as the engine takes them, and what each was before it was converted."""
+
+import contextlib
+import functools
+from collections.abc import Collection
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+from .._convert import is_bare, plain_array
+from .arrays import Form, form_of
+from .structure import Path, Structure, flatten
+
+# These may have `__array__`, and are passed as they are.
+_NO_ARRAYS: tuple[type, ...] = (_core.TensorBase, np.generic, type)
+
+
+class ListForm(NamedTuple):
+    """A list that has become one array."""
+
+    is_bare: bool
+    path: Path
+
+
+# The place and the form of each leaf that the function can tell from what it has become.
+Forms: TypeAlias = tuple[tuple[int, Form | ListForm], ...]
+
+
+class Arguments(NamedTuple):
+    """The arguments of one call."""
+
+    # None if they are all positional, and none is a container.
+    structure: Structure
+    leaves: list[Any]
+    forms: Forms = ()
+    # Whether an array is one inside the function too, and not a tensor.
+    keeps_arrays: bool = False
+
+    @property
+    def outline(self) -> object:
+        """What a plan requires of a call, beside its leaves."""
+        return (self.structure, self.forms) if self.forms else self.structure
+
+    @property
+    def lists(self) -> list[Path]:
+        """Where the lists are that have become arrays."""
+        return [form.path for _, form in self.forms if isinstance(form, ListForm)]
+
+
+class _Batch(NamedTuple):
+    array: NDArray[Any]
+    form: ListForm
+
+
+def _starts_as_data(items: Any) -> bool:
+    while type(items) in (list, tuple) and items:
+        items = items[0]
+    is_array = hasattr(type(items), "__array__") and not isinstance(items, _core.TensorBase)
+    return is_array or isinstance(items, int | float)
+
+
+def _as_leaf(value: Any) -> Any:
+    if isinstance(value, _NO_ARRAYS):
+        is_narrow = isinstance(value, np.floating) and not isinstance(value, float)
+        return float(value) if is_narrow else value
+    return plain_array(value) if hasattr(type(value), "__array__") else value
+
+
+def _is_batch(
+    opened: Collection[Path], batches: dict[int, _Batch], items: list[Any], path: Path
+) -> bool:
+    """Whether a list can be one array, which then goes into `batches`."""
+    if id(items) not in batches and path not in opened and _starts_as_data(items):
+        with contextlib.suppress(TypeError, ValueError, RuntimeError):
+            batches[id(items)] = _Batch(plain_array(items), ListForm(is_bare(items), path))
+    return id(items) in batches
+
+
+def take_apart(
+    args: tuple[Any, ...], kwargs: dict[str, Any], opened: Collection[Path], keeps_arrays: bool
+) -> Arguments:
+    """Converts a call. The lists at `opened` are known to be used item by item."""
+    leaves: list[Any] = []
+    batches: dict[int, _Batch] = {}
+    structure = flatten((args, kwargs), leaves, functools.partial(_is_batch, opened, batches))
+    is_flat = structure == (tuple, None, ((tuple, None, (None,) * len(args)), (dict, (), ())))
+    # An object that is passed twice is converted once, so that it is still one object.
+    converted: dict[int, Any] = {}
+    forms: list[tuple[int, Form | ListForm]] = []
+    labels: list[Any] = []
+    for place, value in enumerate(leaves):
+        if type(value) is list:
+            leaves[place], form = batches[id(value)]
+            forms.append((place, form))
+        elif (leaf := _as_leaf(value)) is not value:
+            leaves[place] = converted.setdefault(id(value), leaf)
+            if keeps_arrays and (lost := form_of(value, leaf, labels)):
+                forms.append((place, lost))
+    return Arguments(None if is_flat else structure, leaves, tuple(forms), keeps_arrays)

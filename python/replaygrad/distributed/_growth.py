@@ -1,0 +1,78 @@
+"""Finds which sizes of a loss follow the batch, by tracing it on more rows. Nothing is computed."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from .._compile.arguments import Arguments
+from .._compile.lists import TracedList
+from .._compile.recording import Tracer
+from .._compile.structure import flatten, unflatten
+from .._convert import operand
+from .._ops import cat
+from .._tensor import Tensor
+from ..autograd import enable_grad
+from ..nn import Module
+from ._losses import GROWTH, Shape, rows_of, terms_of
+
+
+class _Found(BaseException):
+    """Ends a trace before it is compiled."""
+
+    def __init__(self, terms: Shape | None) -> None:
+        self.terms = terms
+
+
+def _repeated(tree: Any, rows: int) -> Any:
+    """Repeats along axis 0 each tensor that can hold that many rows there."""
+
+    def grow(leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor | TracedList):
+            return leaf
+        tensor = operand(leaf)
+        return cat([tensor] * GROWTH) if tensor.ndim and len(tensor) % rows == 0 else leaf
+
+    leaves: list[Any] = []
+    structure = flatten(tree, leaves)
+    return unflatten(structure, map(grow, leaves))
+
+
+def _shapes(tree: Any) -> list[Shape]:
+    leaves: list[Any] = []
+    flatten(tree, leaves)
+    return [leaf._shape for leaf in leaves if isinstance(leaf, Tensor)]
+
+
+@enable_grad()
+def _with_more_inputs(model: Module, loss_fn: Callable[..., Tensor], /, *batch: Any) -> None:
+    *inputs, target = _repeated(batch, rows_of(batch[-1]))
+    if _shapes(inputs) == _shapes(batch[:-1]):
+        raise ValueError("no input has the rows along axis 0")
+    raise _Found(terms_of(loss_fn, model(*inputs), target))
+
+
+@enable_grad()
+def _with_more_outputs(model: Module, loss_fn: Callable[..., Tensor], /, *batch: Any) -> None:
+    output, target = _repeated((model(*batch[:-1]), batch[-1]), rows_of(batch[-1]))
+    raise _Found(terms_of(loss_fn, output, target))
+
+
+def grown_terms(model: Module, loss_fn: Callable[..., Tensor], batch: Arguments) -> Shape | None:
+    """Returns what `terms_of` gives for `GROWTH` times the rows, or None if that fails.
+
+    The rows are along axis 0 of the target. Where the others have theirs is put to the test, as a
+    wrong guess makes shapes that do not fit: first in the inputs, and for a model that is built for
+    one size, or takes its rows along another axis, in the outputs.
+    """
+    for probe in _with_more_inputs, _with_more_outputs:
+        tracer = Tracer(functools.partial(probe, model, loss_fn), batch)
+        try:
+            # An error that the batch as it is has too is raised by the step's own trace.
+            with contextlib.suppress(Exception):
+                tracer.plan()
+        except _Found as found:
+            return found.terms
+        finally:
+            tracer.undo_failure()
+    return None
