@@ -12,13 +12,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _convert, _core, _dtypes, _ops, _shapes
+from ._copying import deep_copy
 from ._device import CPU, DEVICES
 from ._device import device as Device
 from ._foreign.pytorch import refuse_call
+from ._handles import TensorHandle
 from ._ops import (
     conversion,
     creation,
     elementwise,
+    gathering,
     indexing,
     joining,
     logic,
@@ -97,8 +100,9 @@ class Tensor(_core.TensorBase):
 
     @property
     def data(self) -> Tensor:
-        """The same elements, outside autograd. Assigning to it replaces this tensor's storage."""
-        return self.detach()
+        """The same elements, outside autograd, which does not notice a write into them. Assigning
+        to it replaces this tensor's storage."""
+        return self._data()
 
     @data.setter
     def data(self, value: TensorLike) -> None:
@@ -158,7 +162,15 @@ class Tensor(_core.TensorBase):
 
             return backward([self], [gradient], retain_graph, create_graph, inputs=inputs)
         retain = create_graph if retain_graph is None else retain_graph
-        _core.backward(self, gradient, retain, create_graph)
+        _core.backward([(self, gradient)], None, retain, create_graph)
+
+    def register_hook(self, hook: Callable[[Tensor], TensorLike | None]) -> TensorHandle:
+        """Calls `hook(grad)` with this tensor's gradient in each backward pass. It may return
+        another gradient, of the same shape and dtype. In a compiled function a hook is traced with
+        the rest, so its Python side effects happen only then."""
+        if not callable(hook):
+            raise TypeError(f"a hook must be a function, not {type(hook).__name__}")
+        return TensorHandle(self._register_hook(hook))
 
     def numpy(self) -> NDArray[Any]:
         """Returns a copy of the elements, from either device. That of a parameter, a buffer or a
@@ -191,9 +203,8 @@ class Tensor(_core.TensorBase):
         """Sets the diagonal of a matrix to one number. Returns this tensor."""
         if self.ndim != 2:
             raise ValueError(f"fill_diagonal_ takes a matrix, not shape {self._shape}")
-        self.masked_fill_(
-            _ops.eye(*self._shape, dtype=_dtypes.bool_, device=self.device), fill_value
-        )
+        places = _ops.arange(min(self._shape), device=self.device)
+        self[places, places] = gathering.one_number("fill_diagonal_", fill_value, self)
         return self
 
     def where(self, condition: TensorLike, other: TensorLike) -> Tensor:
@@ -267,6 +278,9 @@ class Tensor(_core.TensorBase):
     def __reduce__(self) -> tuple[object, ...]:
         flags = self.requires_grad, self._is_state, self._device
         return _restore, (type(self), self._numpy(), self._order, *flags), vars(self)
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        return deep_copy(self, memo, with_grad=True)
 
     __repr__ = describe
     nelement, ndimension = numel, dim
@@ -383,9 +397,10 @@ class Tensor(_core.TensorBase):
     lerp_, addmm_ = _in_place(_ops.lerp), _in_place(_ops.addmm)
     nan_to_num_, tril_ = _in_place(_ops.nan_to_num), _in_place(_ops.tril)
     triu_, cumsum_ = _in_place(_ops.triu), _in_place(_ops.cumsum)
-    masked_fill_, scatter_ = _in_place(_ops.masked_fill), _in_place(_ops.scatter)
-    scatter_add_, index_add_ = _in_place(_ops.scatter_add), _in_place(_ops.index_add)
-    index_copy_, index_fill_ = _in_place(_ops.index_copy), _in_place(_ops.index_fill)
+    masked_fill_ = _in_place(_ops.masked_fill)
+    scatter_, scatter_add_ = gathering.scatter_, gathering.scatter_add_
+    index_add_, index_copy_ = gathering.index_add_, gathering.index_copy_
+    index_fill_ = gathering.index_fill_
     logical_not_, logical_and_ = _in_place(_ops.logical_not), _in_place(_ops.logical_and)
     logical_or_ = _in_place(_ops.logical_or)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, overload
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,20 +20,37 @@ if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
 
 
-def _spread(tensor: Tensor, along: int, index: Tensor) -> Tensor:
-    """Expands a vector of indices along every other dimension of `tensor`."""
-    shape = [index.numel() if i == along else size for i, size in enumerate(tensor._shape)]
-    return index._reshape([index.numel()] + [1] * (len(shape) - along - 1))._expand(shape)
+def spread(shape: Sequence[int], along: int, index: Tensor) -> Tensor:
+    """Expands a vector of indices along every other dimension of `shape`."""
+    sizes = [index.numel() if i == along else size for i, size in enumerate(shape)]
+    return index._reshape([index.numel()] + [1] * (len(shape) - along - 1))._expand(sizes)
 
 
 def taken(tensor: Tensor, along: int, index: Tensor) -> Tensor:
     """Returns the slices at indices that are known to be in range."""
-    return _core.gather(beside(tensor, index), along, _spread(tensor, along, index))
+    return _core.gather(beside(tensor, index), along, spread(tensor._shape, along, index))
 
 
 def placed(tensor: Tensor, along: int, index: Tensor, source: Tensor, add: bool) -> Tensor:
     """Returns `tensor` with `source` written or added where `taken` would read."""
-    return _core.scatter(tensor, along, _spread(tensor, along, index), source, add)
+    return _core.scatter(tensor, along, spread(tensor._shape, along, index), source, add)
+
+
+class _Scatter(NamedTuple):
+    """A checked write into a tensor of at least one dimension. The index has the source's shape."""
+
+    along: int
+    places: Tensor
+    source: Tensor
+    add: bool
+
+    def copy_of(self, tensor: Tensor) -> Tensor:
+        result = _core.scatter(_at_least_vector(tensor), *self)
+        return result if tensor.ndim else result._view(())._as_result()
+
+    def into(self, tensor: Tensor) -> Tensor:
+        _at_least_vector(tensor)._scatter(self.along, 1, self.places, self.source, self.add)
+        return tensor
 
 
 def _at_least_vector(input: TensorLike) -> Tensor:
@@ -48,7 +66,8 @@ def _checked(op: str, data: Tensor, dim: int, index: TensorLike) -> tuple[int, T
 def gather(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
     """Reads along `dim` at `index`, which has the input's rank and gives the result its shape."""
     data, places = _at_least_vector(beside(operand(input), index)), operand(index)
-    return _core.gather(data, *_checked("gather", data, dim, places)).reshape(places._shape)
+    found = _core.gather(data, *_checked("gather", data, dim, places))
+    return found if places.ndim else found._view(())._as_result()
 
 
 def take_along_dim(input: TensorLike, indices: TensorLike, dim: int | None = None) -> Tensor:
@@ -65,10 +84,9 @@ def take_along_dim(input: TensorLike, indices: TensorLike, dim: int | None = Non
     return gather(data.expand(shape), along, places.expand(shape))
 
 
-def _scatter(
-    op: str, input: TensorLike, dim: int, index: TensorLike, src: TensorLike, add: bool
-) -> Tensor:
-    tensor = beside(operand(input), index, src)
+def _elements(
+    op: str, tensor: Tensor, dim: int, index: TensorLike, src: TensorLike, add: bool
+) -> _Scatter:
     data, source = _at_least_vector(tensor), converted(src, tensor.dtype)
     along, places = _checked(op, data, dim, index)
     if not source.ndim:
@@ -76,7 +94,14 @@ def _scatter(
     elif source.ndim != places.ndim or any(map(int.__gt__, places._shape, source._shape)):
         raise ValueError(f"{op}: src {source._shape} does not cover the index {places._shape}")
     source = source._slice([(0, size, 1) for size in places._shape])
-    return _core.scatter(data, along, places, source, add).reshape(tensor._shape)
+    return _Scatter(along, places, source, add)
+
+
+def _source(src: TensorLike | None, value: float | None) -> TensorLike:
+    source = value if src is None else src
+    if source is None or (src is not None and value is not None):
+        raise TypeError("scatter takes either src or value")
+    return source
 
 
 def scatter(
@@ -88,15 +113,32 @@ def scatter(
     value: float | None = None,
 ) -> Tensor:
     """Returns a copy with `src`, or one `value`, written where `gather` would read."""
-    source = value if src is None else src
-    if source is None or (src is not None and value is not None):
-        raise TypeError("scatter takes either src or value")
-    return _scatter("scatter", input, dim, index, source, False)
+    tensor = beside(operand(input), index, src, value)
+    return _elements("scatter", tensor, dim, index, _source(src, value), False).copy_of(tensor)
+
+
+def scatter_(
+    self: Tensor,
+    /,
+    dim: int,
+    index: TensorLike,
+    src: TensorLike | None = None,
+    *,
+    value: float | None = None,
+) -> Tensor:
+    """The in-place form of `scatter`. Returns this tensor."""
+    return _elements("scatter", self, dim, index, _source(src, value), False).into(self)
 
 
 def scatter_add(input: TensorLike, dim: int, index: TensorLike, src: TensorLike) -> Tensor:
     """Returns a copy with `src` added where `gather` would read. Repeated places add up."""
-    return _scatter("scatter_add", input, dim, index, src, True)
+    tensor = beside(operand(input), index, src)
+    return _elements("scatter_add", tensor, dim, index, src, True).copy_of(tensor)
+
+
+def scatter_add_(self: Tensor, /, dim: int, index: TensorLike, src: TensorLike) -> Tensor:
+    """The in-place form of `scatter_add`. Returns this tensor."""
+    return _elements("scatter_add", self, dim, index, src, True).into(self)
 
 
 def _checked_vector(op: str, data: Tensor, dim: int, index: TensorLike) -> tuple[int, Tensor]:
@@ -112,32 +154,52 @@ def index_select(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
     return taken(data, *_checked_vector("index_select", data, dim, index))
 
 
-def _put_slices(
-    op: str, input: TensorLike, dim: int, index: TensorLike, source: TensorLike, add: bool
-) -> Tensor:
-    data = beside(operand(input), index, source)
-    along, places = _checked_vector(op, data, dim, index)
-    values, shape = converted(source, data.dtype), _spread(data, along, places)._shape
-    if values._shape not in (shape, ()):
-        raise ValueError(f"{op}: the source must have shape {shape}, not {values._shape}")
-    return placed(data, along, places, beside(values, data)._expand(shape), add)
+def _slices(
+    op: str, data: Tensor, dim: int, index: TensorLike, source: TensorLike, add: bool
+) -> _Scatter:
+    along, vector = _checked_vector(op, data, dim, index)
+    values, places = converted(source, data.dtype), spread(data._shape, along, vector)
+    if values._shape not in (places._shape, ()):
+        raise ValueError(f"{op}: the source must have shape {places._shape}, not {values._shape}")
+    return _Scatter(along, places, beside(values, data)._expand(places._shape), add)
 
 
 def index_add(
     input: TensorLike, dim: int, index: TensorLike, source: TensorLike, *, alpha: float = 1
 ) -> Tensor:
     """Returns a copy with `alpha * source` added where `index_select` would read."""
-    return _put_slices("index_add", input, dim, index, elementwise.scaled(source, alpha), True)
+    data, scaled = beside(operand(input), index, source), elementwise.scaled(source, alpha)
+    return _slices("index_add", data, dim, index, scaled, True).copy_of(data)
+
+
+def index_add_(
+    self: Tensor, /, dim: int, index: TensorLike, source: TensorLike, *, alpha: float = 1
+) -> Tensor:
+    """The in-place form of `index_add`. Returns this tensor."""
+    scaled = elementwise.scaled(source, alpha)
+    return _slices("index_add", self, dim, index, scaled, True).into(self)
 
 
 def index_copy(input: TensorLike, dim: int, index: TensorLike, source: TensorLike) -> Tensor:
     """Returns a copy with `source` written where `index_select` would read."""
-    return _put_slices("index_copy", input, dim, index, source, False)
+    data = beside(operand(input), index, source)
+    return _slices("index_copy", data, dim, index, source, False).copy_of(data)
+
+
+def index_copy_(self: Tensor, /, dim: int, index: TensorLike, source: TensorLike) -> Tensor:
+    """The in-place form of `index_copy`. Returns this tensor."""
+    return _slices("index_copy", self, dim, index, source, False).into(self)
 
 
 def index_fill(input: TensorLike, dim: int, index: TensorLike, value: TensorLike) -> Tensor:
     """Returns a copy with one number written where `index_select` would read."""
-    return _put_slices("index_fill", input, dim, index, value, False)
+    data = beside(operand(input), index, value)
+    return _slices("index_fill", data, dim, index, value, False).copy_of(data)
+
+
+def index_fill_(self: Tensor, /, dim: int, index: TensorLike, value: TensorLike) -> Tensor:
+    """The in-place form of `index_fill`. Returns this tensor."""
+    return _slices("index_fill", self, dim, index, value, False).into(self)
 
 
 def _mask(op: str, mask: TensorLike) -> Tensor:
@@ -147,14 +209,20 @@ def _mask(op: str, mask: TensorLike) -> Tensor:
     return truths
 
 
+def one_number(op: str, value: TensorLike, tensor: Tensor) -> Tensor:
+    """Returns the number with which `op` fills a part of `tensor`, in that tensor's dtype."""
+    if isinstance(value, float) and not tensor.is_floating_point() and not np.isfinite(value):
+        raise ValueError(f"{op}: {tensor.dtype} cannot hold {value}; use float() first")
+    fill = converted(value, tensor.dtype)
+    if fill.ndim:
+        raise ValueError(f"{op} takes one number, not shape {fill._shape}; use where")
+    return fill
+
+
 def masked_fill(input: TensorLike, mask: TensorLike, value: TensorLike) -> Tensor:
     """Returns a copy with one number where the bool `mask`, which broadcasts, is true."""
     tensor, truths = beside(operand(input), mask, value), _mask("masked_fill", mask)
-    if isinstance(value, float) and not tensor.is_floating_point() and not np.isfinite(value):
-        raise ValueError(f"masked_fill: {tensor.dtype} cannot hold {value}; use float() first")
-    fill = converted(value, tensor.dtype)
-    if fill.ndim:
-        raise ValueError(f"masked_fill takes one number, not shape {fill._shape}; use where")
+    fill = one_number("masked_fill", value, tensor)
     broadcast("masked_fill", [tensor._shape, truths._shape])
     return elementwise.where(truths, fill, tensor)
 

@@ -17,7 +17,7 @@ from .._dtypes import bool_
 from .._shapes import broadcast
 from .conversion import beside, converted, is_on_gpu, to
 from .elementwise import where
-from .gathering import placed, taken, true_places
+from .gathering import spread, true_places
 from .linking import linked
 
 if TYPE_CHECKING:
@@ -144,26 +144,25 @@ class _Places:
         self.order = [*others[: self.along], *indices, *others[self.along :]]
         before = [shape[dim] for dim in others[: self.along]]
         after = [shape[dim] for dim in others[self.along :]]
-        self.merged = [*before, math.prod(shape[dim] for dim in indices), *after]
+        self.count = len(indices)
         self.slices = [*before, math.prod(block), *after]
         self.shape = [*before, *block, *after]
         (_, self.index), *rest = indices.items()
         for dim, index in rest:
             self.index = self.index * shape[dim] + index
 
+    def _spread(self) -> Tensor:
+        return spread(self.slices, self.along, self.index)
+
     def read(self, view: Tensor) -> Tensor:
-        merged = view._permute(self.order)._reshape(self.merged)
-        return taken(merged, self.along, self.index)._reshape(self.shape)
+        data = beside(view, self.index)._permute(self.order)
+        found = data._gather(self.along, self.count, self._spread())
+        return found._reshape(self.shape)._as_result()
 
     def write(self, view: Tensor, value: Tensor) -> None:
         _check_fit(value, self.shape)
         source = value._expand(self.shape)._reshape(self.slices)
-
-        def change(old: Tensor) -> Tensor:
-            new = placed(old._reshape(self.merged), self.along, self.index, source, False)
-            return new._reshape(old._shape)
-
-        view._permute(self.order)._update(change)
+        view._permute(self.order)._scatter(self.along, self.count, self._spread(), source, False)
 
 
 def _check_fit(value: Tensor, shape: list[int]) -> None:

@@ -13,8 +13,8 @@ from .. import _core
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
-_WRITES = ("_write", "_update")
-_VIEWS = ("_view", "_reshape", "_permute", "_slice", "detach")
+_WRITES = ("_write", "_update", "_scatter")
+_VIEWS = ("_view", "_reshape", "_permute", "_slice", "detach", "_data")
 
 
 def _followed(tensor: Tensor, after_write: Callable[[bool], None], is_detached: bool) -> Tensor:
@@ -24,7 +24,7 @@ def _followed(tensor: Tensor, after_write: Callable[[bool], None], is_detached: 
         def method(*args: Any) -> Tensor | None:
             result = getattr(_core.TensorBase, name)(tensor, *args)
             if name in _VIEWS:
-                return _followed(result, after_write, is_detached or name == "detach")
+                return _followed(result, after_write, is_detached or name in ("detach", "_data"))
             after_write(is_detached)
             return None
 

@@ -5,7 +5,6 @@ from typing import Any, TypeAlias
 
 from .. import _core
 from .._tensor import Tensor, TensorLike
-from ._mode import enable_grad, set_grad_enabled
 
 Tensors: TypeAlias = Tensor | Iterable[Tensor]
 Seeds: TypeAlias = TensorLike | Sequence[TensorLike | None] | None
@@ -51,7 +50,7 @@ def grad(
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """Returns the gradient of `outputs` with respect to each of `inputs`, in that input's shape.
-    No `grad` attribute changes.
+    No `grad` attribute changes, but that of a tensor on the way which retains its gradient.
 
     An output of more than one element needs one of `grad_outputs`, of its own shape. With
     `create_graph` the results can be differentiated in turn. An input that the outputs do not
@@ -93,32 +92,5 @@ def backward(
     """
     roots = _roots("backward", _listed("backward", "tensors", tensors), grad_tensors)
     retain = bool(create_graph if retain_graph is None else retain_graph)
-    if inputs is None:
-        _core.backward(_joined(roots), None, retain, bool(create_graph))
-        return
-    targets = list(dict.fromkeys(_listed("backward", "inputs", inputs)))
-    found = _core.grad(roots, targets, retain, bool(create_graph))
-    with set_grad_enabled(bool(create_graph)):
-        for target, gradient in zip(targets, found, strict=True):
-            if gradient is not None:
-                target.grad = gradient.clone() if target.grad is None else target.grad + gradient
-
-
-@enable_grad()
-def _joined(roots: list[tuple[Tensor, Any]]) -> Tensor:
-    """Returns a scalar whose gradient hands each root its seed, so that one pass serves all."""
-    for root, seed in roots:
-        if seed is None and root.numel() != 1:
-            raise RuntimeError(
-                f"backward: a tensor of shape {root._shape} needs a gradient to start from; pass "
-                "one, or reduce the tensor with sum() or mean()"
-            )
-        if seed is not None and (shape := _core.to_tensor(seed)._shape) != root._shape:
-            raise ValueError(
-                f"backward: the gradient has shape {shape}, but the tensor has shape {root._shape}"
-            )
-    seeds = [
-        _core.full(r._shape, 1, r._dtype, r._device) if seed is None else seed for r, seed in roots
-    ]
-    scalar = _core.full((), 0, roots[0][0]._dtype, roots[0][0]._device)
-    return _core.attach_rule(lambda *_: seeds, [root for root, _ in roots], [scalar], [])[0]
+    targets = None if inputs is None else _listed("backward", "inputs", inputs)
+    _core.backward(roots, targets, retain, bool(create_graph))

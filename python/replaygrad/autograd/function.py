@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -60,6 +61,10 @@ def _place(tensor: object, among: list[Any] | tuple[Any, ...]) -> int | None:
     return next((place for place, other in enumerate(among) if other is tensor), None)
 
 
+def _held(tensor: Tensor | None) -> Callable[[], Tensor | None]:
+    return lambda: tensor
+
+
 class _Rule:
     """Calls the user's `backward`. The tape owns it where Python's collector cannot look, so it
     must hold no tensor that leads back to the tape: the tape itself keeps what was saved."""
@@ -85,8 +90,8 @@ class _Rule:
             and result.is_floating_point()
             and _place(result, ctx._constant) is None
         ]
-        # For each saved tensor: whether the tape's copy carries a gradient, or what replaces it.
-        self._saved: list[bool | Tensor | None] = []
+        # For each saved tensor, the way to that very object. Without it, the tape's own serves.
+        self._saved: list[Callable[[], Tensor | None] | None] = []
 
     def attach(self, args: tuple[Any, ...], results: list[Any]) -> None:
         """Replaces the results that carry gradients by tensors on the tape."""
@@ -99,16 +104,16 @@ class _Rule:
                 continue
             if source is not None and _place(tensor, ctx._dirty) is None:
                 kept.append((False, source))
+                self._saved.append(_held(tensor) if tensor.is_leaf else weakref.ref(tensor))
             elif output is not None and (source is not None or not tensor.requires_grad):
                 kept.append((True, output))
+                self._saved.append(_held(None))
             else:
                 # As one more input, it is checked for writes and freed like the others. One with
                 # a history of its own, which `backward` may want to walk, is held as it is.
                 kept.append((False, len(inputs)))
                 inputs.append(tensor.detach())
-                self._saved.append(tensor if tensor.requires_grad else False)
-                continue
-            self._saved.append(True)
+                self._saved.append(_held(tensor) if tensor.requires_grad else weakref.ref(tensor))
         attached = _core.attach_rule(self, inputs, outputs, kept)
         for place, tracked in zip(self._outputs, attached, strict=True):
             is_dirty = _place(results[place], ctx._dirty) is not None
@@ -136,12 +141,9 @@ class _Rule:
     def _restore(self, kept: list[Tensor]) -> tuple[Tensor | None, ...]:
         copies = iter(kept)
         restored: list[Tensor | None] = []
-        for how in self._saved:
-            copy = None if how is None else next(copies)
-            if copy is not None and how is True and not copy.requires_grad:
-                # So that `backward` can differentiate through it under `enable_grad`.
-                copy.requires_grad = True
-            restored.append(how if isinstance(how, Tensor) else copy)
+        for find in self._saved:
+            copy, original = (None, None) if find is None else (next(copies), find())
+            restored.append(copy if original is None else original)
         return tuple(restored)
 
     def _checked(self, grads: list[Any]) -> list[Any]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 from .. import _core
 from .._convert import operand
+from .._copying import deep_copy
 from .._device import CPU, DeviceLike, resolve_device
 from .._dtypes import DTypeLike
 from .._ops.conversion import placed
@@ -24,6 +25,9 @@ class Parameter(Tensor):
         self = _core.TensorBase.__new__(cls, tensor.clone() if tensor._is_snapshot else tensor)
         self._mark_as_state()
         return self.requires_grad_(requires_grad)
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        return deep_copy(self, memo, with_grad=False)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

@@ -72,6 +72,12 @@ pub fn share(object: &Bound<'_, PyAny>) -> Outcome<Option<Array>> {
     Ok(Some(unsafe { Array::from_foreign(&ty, start, keeper) }))
 }
 
+/// Notes that the function under trace may have read the memory of a NumPy array by now.
+#[pyfunction]
+pub fn note_array_read(start: usize, end: usize) -> Outcome<()> {
+    Ok(replaygrad::note_array_read(start..end)?)
+}
+
 /// Copies an array's numbers into a new NumPy array, from `numpy.empty`, so that NumPy reports a
 /// lack of memory.
 pub fn to_numpy<'py>(py: Python<'py>, array: &Array) -> Outcome<Bound<'py, PyAny>> {

@@ -4,7 +4,7 @@ use pyo3::exceptions::{
     PyFloatingPointError, PyIndexError, PyMemoryError, PyRuntimeError, PyTypeError, PyValueError,
 };
 use pyo3::{PyErr, create_exception};
-use replaygrad::Error;
+use replaygrad::{Error, RuleError};
 
 create_exception!(
     replaygrad,
@@ -24,6 +24,13 @@ create_exception!(
 pub struct Failure(PyErr);
 
 pub type Outcome<T> = Result<T, Failure>;
+
+impl Failure {
+    /// The error that carries it through a backward pass.
+    pub fn into_rule_error(self) -> Error {
+        Error::Rule(RuleError(std::sync::Arc::new(self.0)))
+    }
+}
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {

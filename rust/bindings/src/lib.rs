@@ -8,6 +8,7 @@ mod entry;
 mod errors;
 mod gpu;
 mod guards;
+mod hooks;
 mod indexing;
 mod ops;
 mod ordering;
@@ -29,12 +30,14 @@ static ALLOCATOR: ReservingAllocator = ReservingAllocator;
 mod _core {
     #[pymodule_export]
     use super::{
+        arrays::note_array_read,
         convert::{from_numpy, register, to_tensor, weakened},
         dispatcher::Dispatcher,
         entry::{Entry, Plan, add_float_argument, is_tracing, trace, untraced},
         errors::{DeviceError, TraceError},
         gpu::{gpu_counters, gpu_info, gpu_synchronize},
         guards::{note_change, same},
+        hooks::HookHandle,
         indexing::{cat, checked_index, gather, require, scatter},
         ops::{
             Generator, cast, conv_transpose2d, conv2d, convert, cross_entropy, elementwise, full,

@@ -1,14 +1,17 @@
 //! The native base class of `replaygrad.Tensor`.
 
-use pyo3::IntoPyObjectExt;
+use std::sync::Arc;
+
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 use replaygrad::ops::{Span, View};
 use replaygrad::{Device, Scalar, Tensor, untraced};
 
 use crate::arrays::to_numpy;
 use crate::convert::{Object, value, wrap, wrap_value};
 use crate::errors::Outcome;
+use crate::hooks::{self, HookHandle, PythonHook};
 
 #[pyclass(frozen, subclass, module = "replaygrad._core")]
 pub struct TensorBase {
@@ -119,6 +122,71 @@ impl TensorBase {
         wrap(py, self.tensor.detach()?)
     }
 
+    fn _data<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
+        wrap(py, self.tensor.data()?)
+    }
+
+    /// Makes a tensor that is not a leaf gather its gradient in `grad`, as a leaf does.
+    fn retain_grad(&self) -> Outcome<()> {
+        Ok(self.tensor.retain_grad()?)
+    }
+
+    /// Whether it is not a leaf, and gathers its gradient in `grad`.
+    #[getter]
+    fn retains_grad(&self) -> Outcome<bool> {
+        Ok(self.tensor.retains_grad()?)
+    }
+
+    fn _register_hook(&self, hook: Py<PyAny>) -> Outcome<HookHandle> {
+        Ok(HookHandle(self.tensor.register_hook(Arc::new(PythonHook(hook)))?))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        hooks::traverse(&self.tensor, &visit)
+    }
+
+    /// Makes a view of a temporary the base of its own views, and returns it.
+    fn _as_result(this: Bound<'_, Self>) -> Outcome<Bound<'_, Self>> {
+        this.get().tensor.leave_base()?;
+        Ok(this)
+    }
+
+    /// Whether its history follows that of a base.
+    fn _is_view(&self) -> bool {
+        self.tensor.is_view()
+    }
+
+    #[getter]
+    fn _storage_id(&self) -> usize {
+        self.tensor.storage_id()
+    }
+
+    fn _whole<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
+        wrap(py, self.tensor.whole()?)
+    }
+
+    fn _same_part_of<'py>(&self, py: Python<'py>, whole: &Self) -> Outcome<Object<'py>> {
+        wrap(py, self.tensor.same_part_of(&whole.tensor)?)
+    }
+
+    /// Reads at `index` along the one dimension into which `count` from `axis` on merge.
+    fn _gather<'py>(&self, axis: usize, count: usize, index: &Object<'py>) -> Outcome<Object<'py>> {
+        wrap_value(index.py(), &self.tensor.gather(axis..axis + count, &value(index)?)?)
+    }
+
+    /// Writes or adds `source` where `_gather` would read.
+    fn _scatter(
+        &self,
+        axis: usize,
+        count: usize,
+        index: &Object<'_>,
+        source: &Object<'_>,
+        add: bool,
+    ) -> Outcome<()> {
+        let [index, source] = [index, source].map(|it| Outcome::Ok(self.tensor.apart(value(it)?)?));
+        Ok(self.tensor.scatter(axis..axis + count, &index?, &source?, add)?)
+    }
+
     /// The only element, as a Python number.
     fn item<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
         Ok(match self.tensor.array()?.item()? {
@@ -156,7 +224,7 @@ impl TensorBase {
     }
 
     fn _write(&self, data: &Object<'_>) -> Outcome<()> {
-        Ok(self.tensor.write(&value(data)?)?)
+        Ok(self.tensor.write(&self.tensor.apart(value(data)?)?)?)
     }
 
     /// Writes `change(old)`, where `old` is a copy that the write does not count as changing.

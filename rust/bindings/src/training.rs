@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use replaygrad::ops::{self, Adam, AdamState, AdamTuning, Kept};
-use replaygrad::{Error, Options, Root, RuleError, Value, gradients, with_grad};
+use replaygrad::{Options, Root, Tensor, Value, backward_to, gradients, with_grad};
 
-use crate::convert::{Object, optional_value, value, values, wrap_value};
-use crate::errors::Outcome;
+use crate::convert::{Object, optional_value, value, values, wrap, wrap_value};
+use crate::errors::{Failure, Outcome};
 use crate::tensor::TensorBase;
 
 #[pyfunction]
@@ -20,30 +20,40 @@ pub fn set_grad_enabled(enabled: bool) -> bool {
     replaygrad::set_grad_enabled(enabled)
 }
 
+/// Each a tensor and its seed.
+type Roots<'py> = Vec<(Object<'py>, Option<Object<'py>>)>;
+
+fn roots_of(roots: &Roots<'_>) -> Outcome<Vec<Root>> {
+    let root = |(root, seed): &(Object<'_>, Option<Object<'_>>)| {
+        Ok(Root::new(&value(root)?, optional_value(seed.as_ref())?.as_ref())?)
+    };
+    roots.iter().map(root).collect()
+}
+
+/// Adds the gradient of `roots` to the `grad` of `inputs`, or else of every leaf.
 #[pyfunction]
-pub fn backward(
-    root: &TensorBase,
-    seed: Option<&Object<'_>>,
+pub fn backward<'py>(
+    roots: Roots<'py>,
+    inputs: Option<Vec<Bound<'py, TensorBase>>>,
     retain_graph: bool,
     create_graph: bool,
 ) -> Outcome<()> {
-    let options = Options { retain_graph, create_graph };
-    Ok(root.tensor.backward(optional_value(seed)?.as_ref(), options)?)
+    let (roots, options) = (roots_of(&roots)?, Options { retain_graph, create_graph });
+    let Some(inputs) = inputs else { return Ok(replaygrad::backward(&roots, options)?) };
+    let inputs: Vec<Tensor> = inputs.iter().map(|input| input.get().tensor.clone()).collect();
+    Ok(backward_to(&roots, &inputs, options)?)
 }
 
-/// The gradient of `roots`, each a tensor and its seed, with respect to each input.
+/// The gradient of `roots` with respect to each input.
 #[pyfunction]
 pub fn grad<'py>(
     py: Python<'py>,
-    roots: Vec<(Object<'py>, Option<Object<'py>>)>,
+    roots: Roots<'py>,
     inputs: Vec<Object<'py>>,
     retain_graph: bool,
     create_graph: bool,
 ) -> Outcome<Vec<Option<Object<'py>>>> {
-    let root = |(root, seed): &(Object<'_>, Option<Object<'_>>)| {
-        Ok(Root::new(&value(root)?, optional_value(seed.as_ref())?.as_ref())?)
-    };
-    let roots = roots.iter().map(root).collect::<Outcome<Vec<_>>>()?;
+    let roots = roots_of(&roots)?;
     let grads = gradients(&roots, &values(&inputs)?, Options { retain_graph, create_graph })?;
     with_grad(create_graph, || wrap_optional(py, &grads))
 }
@@ -69,14 +79,16 @@ pub fn attach_rule<'py>(
 ) -> Outcome<Vec<Object<'py>>> {
     let (py, rule) = (rule.py(), rule.unbind());
     let call = move |py: Python<'_>, grads: &[Option<Value>], kept: &[Value]| {
-        let kept = kept.iter().map(|value| wrap_value(py, value)).collect::<Outcome<Vec<_>>>()?;
+        let kept = kept
+            .iter()
+            .map(|value| wrap(py, Tensor::of_kept(value)?))
+            .collect::<Outcome<Vec<_>>>()?;
         let results: Vec<Option<Object<'_>>> =
             rule.bind(py).call1((wrap_optional(py, grads)?, kept))?.extract()?;
         results.iter().map(|result| optional_value(result.as_ref())).collect::<Outcome<Vec<_>>>()
     };
     let rule = move |grads: &[Option<Value>], kept: &[Value]| {
-        let raised = |failure| Error::Rule(RuleError(Arc::new(PyErr::from(failure))));
-        Python::attach(|py| call(py, grads, kept).map_err(raised))
+        Python::attach(|py| call(py, grads, kept).map_err(Failure::into_rule_error))
     };
     let place = |&(is_output, index): &(bool, usize)| {
         if is_output { Kept::Output(index) } else { Kept::Input(index) }

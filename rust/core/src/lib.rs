@@ -49,12 +49,13 @@ mod testing;
 mod tests;
 
 pub use autodiff::{
-    Options, Root, backward, gradients, is_grad_enabled, set_grad_enabled, with_grad,
+    Hook, Options, Root, backward, backward_to, gradients, is_grad_enabled, set_grad_enabled,
+    with_grad,
 };
 pub use backend::{Backend, cpu, default_backend, gpu};
 pub use capture::{Argument, Slice, add_float_argument, compile};
 #[doc(hidden)]
-pub use capture::{Given, Outline, OutlineNode, outline};
+pub use capture::{Given, Outline, OutlineNode, note_array_read, outline};
 pub use error::{Error, Result, RuleError};
 pub use graph::recorder::{is_tracing, untraced};
 #[doc(hidden)]
@@ -63,6 +64,6 @@ pub use replay::{Executable, Results, Workspace};
 pub use stats::PlanStats;
 pub use sync::{after_fork, before_fork};
 pub use tensor::{
-    Array, DType, Device, Dims, Element, MAX_ELEMENTS, MAX_RANK, PoolStats, Scalar, Shape, Tensor,
-    Type, Value, pool_stats, resolve_axis,
+    Array, DType, Device, Dims, Element, HookHandle, MAX_ELEMENTS, MAX_RANK, PoolStats, Scalar,
+    Shape, Tensor, Type, Value, pool_stats, resolve_axis,
 };

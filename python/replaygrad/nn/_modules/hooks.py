@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 from ..._compile import context
+from ..._handles import Handle
 
 
 class _Hook:
@@ -18,7 +19,7 @@ class _Hook:
         self.function, self.is_before, self.with_kwargs = function, is_before, with_kwargs
 
 
-class RemovableHandle:
+class RemovableHandle(Handle):
     """Removes a hook, by `remove()` or at the end of a `with` block."""
 
     def __init__(self, owner: Hooked | None, hook: _Hook) -> None:
@@ -30,12 +31,6 @@ class RemovableHandle:
         owner = self._owner()
         if owner is not None:
             owner._hooks = tuple(hook for hook in owner._hooks if hook is not self._hook)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
 
     def __reduce__(self) -> tuple[object, ...]:
         # A handle that is copied along with its model must remove the copy's hook.

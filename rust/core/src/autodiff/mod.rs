@@ -1,14 +1,18 @@
 //! Reverse-mode differentiation: a tape of ops, and the walk back over it.
 
+mod hooks;
+mod passes;
 mod sum;
 mod tape;
 mod walk;
 
 use std::cell::Cell;
 
+pub use hooks::Hook;
+pub(crate) use hooks::{Observer, Ticket};
+pub use passes::{Options, Root, backward, backward_to, gradients};
 pub(crate) use tape::{Barrier, Edge, record, record_views};
 pub(crate) use walk::Backward;
-pub use walk::{Options, Root, backward, gradients};
 
 thread_local! {
     static ENABLED: Cell<bool> = const { Cell::new(true) };

@@ -1,10 +1,11 @@
 //! The tape: one entry for each op whose result needs a gradient, linked from results to inputs.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use smallvec::SmallVec;
 
+use super::hooks::Observers;
 use crate::error::{Error, Result};
 use crate::ops::{Op, View};
 use crate::tensor::{Device, Stamp, Tensor, Type, Value, WeakTensor};
@@ -50,6 +51,11 @@ pub(super) enum Kind {
         devices: SmallVec<[Option<Device>; 8]>,
         saved: Mutex<Option<Arc<Saved>>>,
     },
+    /// Its gradient goes to its first input as it is. A second input is a value that the first has
+    /// overwritten, and gets zeros.
+    Copy,
+    /// As `Copy`, for a view that was taken outside the trace.
+    OutsideView,
     Leaf(WeakTensor),
     Barrier(Barrier),
 }
@@ -59,12 +65,18 @@ pub(super) struct Entry {
     pub sequence: u64,
     pub kind: Kind,
     pub inputs: SmallVec<[Option<Edge>; 2]>,
+    pub observers: OnceLock<Arc<Observers>>,
 }
 
 impl Entry {
     fn new(kind: Kind, inputs: SmallVec<[Option<Edge>; 2]>) -> Arc<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        Arc::new(Self { sequence: NEXT.fetch_add(1, Relaxed), kind, inputs })
+        Arc::new(Self {
+            sequence: NEXT.fetch_add(1, Relaxed),
+            kind,
+            inputs,
+            observers: OnceLock::new(),
+        })
     }
 }
 
@@ -88,19 +100,54 @@ pub(crate) struct Edge {
 }
 
 impl Edge {
+    fn new(kind: Kind, inputs: impl IntoIterator<Item = Option<Self>>) -> Self {
+        Self { entry: Entry::new(kind, inputs.into_iter().collect()), output: 0 }
+    }
+
     pub fn leaf(tensor: &Tensor) -> Self {
-        Self { entry: Entry::new(Kind::Leaf(tensor.downgrade()), SmallVec::new()), output: 0 }
+        Self::new(Kind::Leaf(tensor.downgrade()), [])
     }
 
     pub fn barrier(why: Barrier) -> Self {
-        Self { entry: Entry::new(Kind::Barrier(why), SmallVec::new()), output: 0 }
+        Self::new(Kind::Barrier(why), [])
     }
 
     /// A new edge that passes its gradient on to this one. A copy needs it, or the gradient with
     /// respect to the copy would include every other use of the original.
-    pub fn alias(self, ty: Type) -> Result<Self> {
-        let identity = View::Reshape(ty.shape.clone());
-        record_views(self, ty, &[identity])
+    pub fn copy(self) -> Self {
+        if self.is_barrier() { self } else { Self::new(Kind::Copy, [Some(self)]) }
+    }
+
+    /// The edge of a tensor in which the value of `new` has taken the place of that of `old`.
+    pub fn overwrite(new: Option<Self>, old: Option<Self>) -> Option<Self> {
+        match old {
+            Some(_) if !new.as_ref().is_some_and(Self::is_barrier) => {
+                Some(Self::new(Kind::Copy, [new, old]))
+            }
+            _ => new.map(Self::copy),
+        }
+    }
+
+    /// The edge that stands, in a trace, for a view of this one that was taken outside.
+    pub fn outside_view(self) -> Self {
+        Self::new(Kind::OutsideView, [Some(self)])
+    }
+
+    /// If this is the edge of a view: that of its input, the input's type, and the view.
+    pub fn as_view(&self) -> Option<(&Self, &Type, &View)> {
+        let Kind::Op { op: Op::View(view), input_types, .. } = &self.entry.kind else {
+            return None;
+        };
+        Some((self.entry.inputs[0].as_ref()?, &input_types[0], view))
+    }
+
+    /// A number that no other entry has.
+    pub fn entry_id(&self) -> u64 {
+        self.entry.sequence
+    }
+
+    pub fn is_any_barrier(&self) -> bool {
+        matches!(self.entry.kind, Kind::Barrier(_))
     }
 
     pub fn is(&self, other: &Self) -> bool {
@@ -157,13 +204,19 @@ pub(crate) fn record_views(mut edge: Edge, mut ty: Type, views: &[View]) -> Resu
     if edge.is_barrier() {
         return Ok(edge);
     }
-    for view in views {
+    let identity = views.is_empty().then(|| View::Reshape(ty.shape.clone()));
+    for view in views.iter().chain(&identity) {
+        // The gradient of a slice of everything needs no padding.
+        let view = if view.is_identity(&ty.shape) {
+            View::Reshape(ty.shape.clone())
+        } else {
+            view.clone()
+        };
         let next = view.output_type(&ty)?;
         let input_types = SmallVec::from_elem(std::mem::replace(&mut ty, next), 1);
         let saved = Mutex::new(Some(Arc::default()));
-        let kind =
-            Kind::Op { op: Op::View(view.clone()), input_types, devices: SmallVec::new(), saved };
-        edge = Edge { entry: Entry::new(kind, SmallVec::from_elem(Some(edge), 1)), output: 0 };
+        let kind = Kind::Op { op: Op::View(view), input_types, devices: SmallVec::new(), saved };
+        edge = Edge::new(kind, [Some(edge)]);
     }
     Ok(edge)
 }

@@ -6,62 +6,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::sum::Sum;
-use super::tape::{Barrier, Edge, Entry, Kind, Saved};
-use crate::error::{Error, Result, bail, ensure};
+use super::tape::{Edge, Entry, Kind, Saved};
+use super::{Options, Root};
+use crate::error::{Result, bail, ensure};
 use crate::ops::{Gradients, Op, View};
-use crate::profile::Phase;
 use crate::sync::lock;
-use crate::tensor::{Scalar, Tuple, Type, Value};
-
-/// What a backward pass leaves behind.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Options {
-    /// Keep the saved values, so that another pass can follow.
-    pub retain_graph: bool,
-    /// Note the pass itself on the tape, so that its gradients can be differentiated.
-    pub create_graph: bool,
-}
-
-/// A value to differentiate, and the gradient that it starts with.
-pub struct Root {
-    edge: Edge,
-    seed: Value,
-}
-
-impl Root {
-    /// Without a `seed`, the value must have one element, and starts with 1.
-    pub fn new(value: &Value, seed: Option<&Value>) -> Result<Self> {
-        let Some(edge) = value.edge.clone() else {
-            bail!(
-                Autograd,
-                "backward: this tensor does not require grad; compute it from a tensor with \
-                 requires_grad=True, outside no_grad()"
-            );
-        };
-        let shape = Tuple(value.shape());
-        let seed = match seed {
-            Some(seed) => {
-                ensure!(
-                    seed.shape() == value.shape(),
-                    Value,
-                    "backward: the gradient has shape {}, but the tensor has shape {shape}",
-                    Tuple(seed.shape())
-                );
-                seed.converted(value.dtype(), value.device)?
-            }
-            None => {
-                ensure!(
-                    value.numel() == 1,
-                    Autograd,
-                    "backward: a tensor of shape {shape} needs a gradient to start from; \
-                     pass one, or reduce the tensor with sum() or mean()"
-                );
-                Value::full(&value.ty(), Scalar::Int(1))?.placed(value.device)?
-            }
-        };
-        Ok(Self { edge, seed })
-    }
-}
+use crate::tensor::{Stamp, Tensor, Type, Value};
 
 /// What a gradient rule can see of its op's forward run.
 pub(crate) struct Backward<'a> {
@@ -115,7 +65,7 @@ impl Backward<'_> {
             value.ty(),
             self.op.primitive().name()
         );
-        Ok(Value { edge: edge.filter(|_| value.dtype().is_float()), ..value.clone() })
+        Ok(Value { edge: edge.filter(|_| value.dtype().is_float()), ..value.reread()? })
     }
 
     /// Runs `rule` for each input whose gradient is needed. It may give a gradient in any shape
@@ -126,83 +76,66 @@ impl Backward<'_> {
     }
 }
 
-/// Adds the gradient of the roots to the `grad` of every leaf that they depend on.
-pub fn backward(roots: &[Root], options: Options) -> Result<()> {
-    differentiate(options, || {
-        let entries = reachable(roots);
-        for entry in &entries {
-            if let Kind::Barrier(why) = entry.kind {
-                return Err(why.error());
+/// Every entry that the roots lead to, oldest first. The zeros of an overwritten value are not worth
+/// an error, so its history is left out if a pass could not get through it.
+pub(super) fn reachable(roots: &[Root]) -> Vec<&Arc<Entry>> {
+    let entries = search(roots, &FxHashSet::default());
+    if !entries.iter().any(|entry| matches!((&entry.kind, &entry.inputs[..]), (Kind::Copy, [_, _])))
+    {
+        return entries;
+    }
+    let mut blocked = FxHashSet::default();
+    for entry in entries {
+        let is_stale = |value: &Value| !value.stamp.as_ref().is_none_or(Stamp::is_current);
+        let (needed, is_blocked) = match &entry.kind {
+            Kind::Op { saved, .. } => {
+                let has_stale = |saved: &Saved| {
+                    saved.inputs.iter().chain(&saved.outputs).flatten().any(is_stale)
+                };
+                (&entry.inputs[..], lock(saved).as_deref().is_none_or(has_stale))
             }
-        }
-        let is_target = |entry: &Entry| matches!(entry.kind, Kind::Leaf(_));
-        let mut grads = walk(roots, &entries, is_target, options)?;
-        let mut changes = Vec::new();
-        for entry in &entries {
-            let Some([Some(grad)]) = grads.get_mut(&entry.sequence).map(|found| &mut found[..])
-            else {
-                continue;
-            };
-            if let Kind::Leaf(leaf) = &entry.kind
-                && let Some(leaf) = leaf.upgrade()
-                && leaf.requires_grad()?
-            {
-                changes.push((leaf.gathered(grad)?, leaf));
-            }
-        }
-        changes.into_iter().try_for_each(|(change, leaf)| change.commit(&leaf))
-    })
-}
-
-/// The gradient of the roots with respect to each of `inputs`; `None` for one that they do not
-/// depend on. No `grad` changes.
-pub fn gradients(roots: &[Root], inputs: &[Value], options: Options) -> Result<Vec<Option<Value>>> {
-    let edges: Option<Vec<&Edge>> = inputs.iter().map(|input| input.edge.as_ref()).collect();
-    let edges = edges.ok_or_else(|| {
-        Error::Autograd("grad: an input does not require grad; call requires_grad_() on it".into())
-    })?;
-    let entries = reachable(roots);
-    let targets: FxHashSet<u64> = edges.iter().map(|edge| edge.entry.sequence).collect();
-    for entry in &entries {
-        let Kind::Barrier(why) = entry.kind else { continue };
-        let may_hide = |edge: &&Edge| match why {
-            Barrier::Compiled => edge.entry.sequence <= entry.sequence,
-            Barrier::Outside => edge.entry.inputs.is_empty() && !Arc::ptr_eq(&edge.entry, entry),
+            Kind::Copy | Kind::OutsideView => (&entry.inputs[..1], false),
+            kind => (&[][..], matches!(kind, Kind::Barrier(_))),
         };
-        // A gradient that left out the paths behind a barrier would be silently wrong.
-        if edges.iter().any(may_hide) {
-            return Err(why.error());
+        if is_blocked || needed.iter().flatten().any(|edge| blocked.contains(&edge.entry.sequence))
+        {
+            blocked.insert(entry.sequence);
         }
     }
-    let is_target = |entry: &Entry| targets.contains(&entry.sequence);
-    let grads = differentiate(options, || walk(roots, &entries, is_target, options))?;
-    let found = |edge: &&Edge| grads.get(&edge.entry.sequence)?.get(edge.output)?.clone();
-    Ok(edges.iter().map(found).collect())
+    search(roots, &blocked)
 }
 
-fn differentiate<R>(options: Options, body: impl FnOnce() -> R) -> R {
-    Phase::Backward.scope(|| super::with_grad(options.create_graph, body))
-}
-
-/// Every entry that the roots lead to, oldest first.
-fn reachable(roots: &[Root]) -> Vec<&Arc<Entry>> {
+/// As [`reachable`], given the entries that an overwrite is not to lead to.
+fn search<'a>(roots: &'a [Root], blocked: &FxHashSet<u64>) -> Vec<&'a Arc<Entry>> {
     let mut seen = FxHashSet::default();
     let mut entries = Vec::new();
     let mut pending: Vec<&Arc<Entry>> = roots.iter().map(|root| &root.edge.entry).collect();
     while let Some(entry) = pending.pop() {
         if seen.insert(entry.sequence) {
             entries.push(entry);
-            pending.extend(entry.inputs.iter().flatten().map(|edge| &edge.entry));
+            let inputs = match (&entry.kind, &entry.inputs[..]) {
+                (Kind::Copy, [_, Some(old)]) if blocked.contains(&old.entry.sequence) => {
+                    &entry.inputs[..1]
+                }
+                (_, inputs) => inputs,
+            };
+            pending.extend(inputs.iter().flatten().map(|edge| &edge.entry));
         }
     }
     entries.sort_unstable_by_key(|entry| entry.sequence);
     entries
 }
 
-/// The gradients of each entry's outputs, by the entry's sequence number.
-type Found = FxHashMap<u64, SmallVec<[Option<Value>; 1]>>;
+/// What a walk has computed.
+#[derive(Default)]
+pub(super) struct Found {
+    /// The gradients of each target's outputs, by the entry's sequence number.
+    pub targets: FxHashMap<u64, SmallVec<[Option<Value>; 1]>>,
+    /// The gradients that tensors retain.
+    pub retained: Vec<(Tensor, Value)>,
+}
 
-/// As [`Found`], for the entries that the walk has not yet reached.
+/// The gradients of the outputs of each entry that the walk has not yet reached.
 #[derive(Default)]
 struct Pending(FxHashMap<u64, SmallVec<[Sum; 1]>>);
 
@@ -215,7 +148,7 @@ impl Pending {
 }
 
 /// Runs the rules that lie between the roots and the targets, and returns the targets' gradients.
-fn walk(
+pub(super) fn walk(
     roots: &[Root],
     entries: &[&Arc<Entry>],
     is_target: impl Fn(&Entry) -> bool,
@@ -236,17 +169,39 @@ fn walk(
     }
     for &entry in entries.iter().rev() {
         let Some(sums) = pending.0.remove(&entry.sequence) else { continue };
-        let grads: SmallVec<[_; 1]> = sums.into_iter().map(Sum::total).collect::<Result<_>>()?;
-        if is_target(entry) {
-            found.insert(entry.sequence, grads.clone());
-        }
+        let mut grads: SmallVec<[_; 1]> =
+            sums.into_iter().map(Sum::total).collect::<Result<_>>()?;
         let needed: SmallVec<[bool; 8]> =
             entry.inputs.iter().map(|edge| leads_on(&wanted, edge)).collect();
-        let (Kind::Op { op, input_types, devices, saved }, true) =
-            (&entry.kind, needed.contains(&true))
-        else {
+        // As in PyTorch, a target's gradient goes through its hooks only if the pass ends there.
+        let goes_on = needed.contains(&true);
+        if is_target(entry) && goes_on {
+            found.targets.insert(entry.sequence, grads.clone());
+        }
+        if entry.observers.get().is_some() && wanted.contains(&entry.sequence) {
+            for (output, slot) in grads.iter_mut().enumerate() {
+                let (edge, Some(grad)) = (Edge { entry: entry.clone(), output }, slot.take())
+                else {
+                    continue;
+                };
+                let grad = slot.insert(edge.hooked(grad)?);
+                found.retained.extend(edge.retainers().map(|tensor| (tensor, grad.clone())));
+            }
+        }
+        if !goes_on {
+            if is_target(entry) {
+                found.targets.insert(entry.sequence, grads);
+            }
             continue;
-        };
+        }
+        if let (Kind::Copy | Kind::OutsideView, [Some(grad)]) = (&entry.kind, &grads[..]) {
+            for (index, edge) in entry.inputs.iter().enumerate() {
+                let Some(edge) = edge.as_ref().filter(|_| needed[index]) else { continue };
+                let zeros = || Value::zeros(&grad.ty())?.placed(grad.device);
+                pending.of(edge).add(if index == 0 { grad.clone() } else { zeros()? })?;
+            }
+        }
+        let Kind::Op { op, input_types, devices, saved } = &entry.kind else { continue };
         if let (Op::View(View::Slice(spans)), [Some(edge)], [Some(grad)]) =
             (op, &entry.inputs[..], &grads[..])
         {

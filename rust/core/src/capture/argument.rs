@@ -1,6 +1,7 @@
 //! What a compiled function is called with, and the way from there to each outside tensor.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use crate::backend::eager;
 use crate::error::{Error, Result, ensure};
@@ -26,6 +27,10 @@ impl<'a> Slice<'a> {
             bytes.len()
         );
         Ok(Self { dtype, shape, bytes })
+    }
+
+    pub(super) fn addresses(&self) -> Range<usize> {
+        self.bytes.as_ptr().addr()..self.bytes.as_ptr().addr() + self.bytes.len()
     }
 
     /// A copy.
@@ -73,7 +78,9 @@ impl<'a> Argument<'a> {
     pub(super) fn is_like(&self, ty: &Type, tracking: Tracking) -> bool {
         let is = |dtype, shape| (dtype, shape, tracking) == (ty.dtype, ty.shape(), Tracking::Off);
         match self {
-            Self::Tensor(tensor) => tensor.ty() == *ty && tensor.tracking() == tracking,
+            Self::Tensor(tensor) => {
+                tensor.ty() == *ty && tensor.tracking() == tracking && !tensor.is_observed()
+            }
             Self::Slice(slice) => is(slice.dtype, slice.shape),
             Self::Float(_) => is(DType::F64, &[]),
         }

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::argument::{Argument, Owner, Whereabouts};
+use super::overlap::Accesses;
 use crate::error::{Result, ensure};
-use crate::tensor::{Device, Storage, Tensor, Tracking, Type};
+use crate::ops::View;
+use crate::tensor::{Counter, Device, Layout, Storage, Tensor, Tracking, Type};
 
 pub(crate) enum Source {
     /// See [`Interface::captured`].
@@ -21,6 +23,8 @@ pub(crate) struct CapturedStorage {
     pub input: usize,
     /// Its new contents, if the function writes it.
     pub output: Option<usize>,
+    /// The version counters through which the function writes it.
+    pub counters: Vec<Counter>,
     /// The function changes it, or something about a tensor on it.
     pub(super) is_changed: bool,
 }
@@ -35,11 +39,36 @@ pub(crate) enum NewGrad {
     Nothing,
     Captured(Tensor),
     Computed { output: usize, tracked: bool },
+    Shared(Box<Sharing>),
+}
+
+/// A new gradient that lies in the memory of something else: `views` of the whole of that.
+pub(crate) struct Sharing {
+    /// The tensor from outside whose memory it is.
+    pub owner: Option<Owner>,
+    /// The whole, if no tensor has it. Several gradients may name one output.
+    pub output: Option<usize>,
+    pub views: Vec<View>,
+    pub logical: Layout,
+    pub tracked: bool,
+}
+
+/// Something that is passed by value.
+pub(super) struct Passed {
+    pub owner: Owner,
+    /// It must be a tensor of its own.
+    pub is_changed: bool,
+    /// The function writes it, and its strides have decided what is a view of it.
+    pub must_be_contiguous: bool,
 }
 
 pub(crate) enum Effect {
-    /// New contents for a tensor that was passed by value.
-    Write(usize),
+    /// New contents for a tensor that was passed by value. Autograd does not count a write that went
+    /// through `.data`.
+    Write {
+        output: usize,
+        is_counted: bool,
+    },
     Track(Tracking),
     SetGrad(NewGrad),
 }
@@ -61,8 +90,10 @@ pub(crate) struct Interface {
     pub(super) floats: Vec<usize>,
     pub(super) signatures: Vec<(Tensor, u64)>,
     pub(super) expectations: Vec<(Owner, Expected)>,
-    /// All that is passed by value, and whether it matters that it is a tensor of its own.
-    pub(super) passed: Vec<(Owner, bool)>,
+    /// Captured views whose place on the tape holds only until their storage is written.
+    pub(super) versions: Vec<(Tensor, u64)>,
+    pub(super) passed: Vec<Passed>,
+    pub(super) accesses: Accesses,
 }
 
 /// A guard that does not hold.
@@ -83,7 +114,10 @@ impl Broken<'_> {
                 "an input shares memory with a tensor that the function changes".into()
             }
             Self::Signature(tensor) => {
-                format!("a captured {} tensor changed its requires_grad or its .data", tensor.ty())
+                format!(
+                    "a captured {} tensor changed its requires_grad, its hooks or its .data",
+                    tensor.ty()
+                )
             }
             Self::Expectation(owner) => {
                 let found = owner.find(arguments);
@@ -137,7 +171,15 @@ impl Interface {
         {
             return Err(Broken::Signature(tensor));
         }
-        if self.check_writes(arguments).is_err() || !self.shared_storages(arguments).is_empty() {
+        if let Some((tensor, _)) =
+            self.versions.iter().find(|(it, seen)| it.counted_writes() != *seen)
+        {
+            return Err(Broken::Signature(tensor));
+        }
+        if self.check_writes(arguments).is_err()
+            || !self.shared_storages(arguments).is_empty()
+            || self.accesses.check(arguments).is_err()
+        {
             return Err(Broken::Sharing);
         }
         Ok(())
@@ -145,10 +187,17 @@ impl Interface {
 
     /// Refuses to write into an argument that cannot take it.
     pub(super) fn check_writes(&self, arguments: &[Argument<'_>]) -> Result<()> {
-        // Writes are the first effects.
-        for (owner, _) in self.effects.iter().take_while(|pair| matches!(pair.1, Effect::Write(_)))
+        // Writes and changes of history are the first effects.
+        for (owner, effect) in
+            self.effects.iter().take_while(|it| !matches!(it.1, Effect::SetGrad(_)))
         {
             let tensor = owner.tensor(arguments);
+            if let Effect::Track(tracking) = effect {
+                // The trace could not know that the tensor is a view.
+                let view = tensor.filter(|it| *tracking != Tracking::Leaf && it.is_view());
+                view.map(|view| view.check_not_leaf()).transpose()?;
+                continue;
+            }
             ensure!(
                 tensor.is_some(),
                 Trace,
@@ -160,10 +209,18 @@ impl Interface {
         Ok(())
     }
 
-    /// The storages that the trace took to be apart, that are not, and that the function changes.
+    /// The storages that the function changes, and that are not as the trace took them to be: apart
+    /// from all others, and seen in row-major order.
     pub(super) fn shared_storages(&self, arguments: &[Argument<'_>]) -> SmallVec<[usize; 4]> {
-        let storage = |(owner, matters): &(Owner, bool)| {
-            Some((address_of(&owner.tensor(arguments)?.state().storage), *matters))
+        let mut strided = SmallVec::<[usize; 4]>::new();
+        let storage = |passed: &Passed| {
+            let tensor = passed.owner.tensor(arguments)?;
+            let state = tensor.state();
+            let address = address_of(&state.storage);
+            strided.extend(
+                (passed.must_be_contiguous && !state.logical.is_row_major()).then_some(address),
+            );
+            Some((address, passed.is_changed))
         };
         let mut passed: SmallVec<[(usize, bool); 32]> =
             self.passed.iter().filter_map(storage).collect();
@@ -175,6 +232,11 @@ impl Interface {
                 Err(_) => matters && group.len() > 1,
             }
         };
-        passed.chunk_by(|a, b| a.0 == b.0).filter(clashes).map(|group| group[0].0).collect()
+        passed
+            .chunk_by(|a, b| a.0 == b.0)
+            .filter(clashes)
+            .map(|group| group[0].0)
+            .chain(strided)
+            .collect()
     }
 }

@@ -8,15 +8,17 @@ mod argument;
 mod effects;
 mod interface;
 mod outline;
+mod overlap;
 mod session;
+mod twins;
 mod uploads;
 
 use rustc_hash::FxHashSet;
 
 pub use argument::{Argument, Slice};
-pub(crate) use interface::{Effect, Interface, NewGrad, Source};
+pub(crate) use interface::{Effect, Interface, NewGrad, Sharing, Source};
 pub use outline::{Given, Outline, OutlineNode, outline};
-pub use session::add_float_argument;
+pub use session::{add_float_argument, note_array_read};
 pub(crate) use session::{grad_of, twin_of};
 
 use crate::error::Error;
@@ -69,6 +71,7 @@ fn trace<E: From<Error>>(
         let known = pinned.len();
         pinned.extend(interface.shared_storages(arguments));
         if pinned.len() == known {
+            interface.accesses.check(arguments)?;
             return Ok((graph, interface));
         }
     }

@@ -3,10 +3,10 @@
 use super::Source;
 use super::argument::{Argument, Owner};
 use crate::compiler::simplify;
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::graph::{Graph, ValueId};
-use crate::ops::{ConvShape, Op, Reduce, Span, Targets, Update, View};
-use crate::tensor::{Array, Layout, Tensor, Type};
+use crate::ops::{ConvShape, Op, Reduce, Targets, Update, View};
+use crate::tensor::{Array, Tensor, Type};
 
 /// What is known of a value before the nodes run.
 pub enum Given {
@@ -41,7 +41,7 @@ pub fn outline<E: From<Error>>(
     let (graph, interface) = super::trace(arguments, &mut function, &[])?;
     // A folded constant would hide how it depends on the shapes of the arguments.
     let graph = simplify::within(&graph, 0)?;
-    let mut values = constants(&graph)?;
+    let mut values = constants(&graph);
     for (source, input) in interface.sources.iter().zip(&graph.inputs) {
         if let &Source::Passed(Owner::Argument(index)) = source {
             values[input.value.index()].1 = Some(Given::Argument(index));
@@ -50,9 +50,7 @@ pub fn outline<E: From<Error>>(
     let mut written = Vec::new();
     for captured in &interface.captured {
         let (value, storage) = (graph.inputs[captured.input].value.index(), &captured.storage);
-        let logical = Layout::row_major(&storage.layout.shape);
-        let whole = Tensor::assemble(storage.clone(), Vec::new(), logical);
-        values[value].1 = Some(Given::Captured(whole));
+        values[value].1 = Some(Given::Captured(Tensor::on_all_of(storage.clone())));
         written.extend(captured.output.map(|_| value));
     }
     let places = |values: &[ValueId]| values.iter().map(|value| value.index()).collect();
@@ -65,17 +63,9 @@ pub fn outline<E: From<Error>>(
 }
 
 /// Every value's type, and the numbers of the constants without their repeats.
-fn constants(graph: &Graph) -> Result<Vec<(Type, Option<Given>)>> {
-    let narrow = |array: &Array| {
-        let span = |(len, stride): (usize, usize)| match stride {
-            0 => Span::run(0, len.min(1)),
-            _ => Span::run(0, len),
-        };
-        array.view(&View::Slice(array.layout().axes().map(span).collect())).map(Given::Constant)
-    };
-    let describe =
-        |value| Ok((graph.ty(value).clone(), graph.constant(value).map(narrow).transpose()?));
-    graph.value_ids().map(describe).collect()
+fn constants(graph: &Graph) -> Vec<(Type, Option<Given>)> {
+    let constant = |value| graph.constant(value).map(|array| Given::Constant(array.distinct()));
+    graph.value_ids().map(|value| (graph.ty(value).clone(), constant(value))).collect()
 }
 
 /// The settings that an op's name and types do not show. A float is given by its bits.

@@ -2,28 +2,31 @@
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::argument::{Argument, Owner};
-use super::interface::{Expected, Interface, Source, address_of};
+use super::interface::{Expected, Interface, Source};
 use crate::autodiff::{Barrier, Edge};
 use crate::error::{Result, ensure};
 use crate::graph::Graph;
 use crate::graph::recorder::{self, untraced};
 use crate::tensor::{
-    Content, DType, Device, GradSlot, History, Layout, Storage, Tensor, Tracking, Value,
+    Content, Counter, DType, Device, GradSlot, History, Layout, Storage, Tensor, Tracking, Value,
 };
 
 /// Something from outside, and the tensor that stands for it.
 pub(super) struct Outsider {
     pub owner: Owner,
     /// `None` for an array or a float.
-    real: Option<Tensor>,
+    pub real: Option<Tensor>,
     pub stand_in: Tensor,
     /// The stand-in's history at the start.
     pub history: History,
+    /// How many hooks it had then, and whether it retained its gradient.
+    pub observers: (usize, bool),
     /// If the trace has asked for the gradient, the answer.
     pub grad: Option<Option<Tensor>>,
 }
@@ -33,6 +36,8 @@ pub(super) struct TwinStorage {
     pub real: Arc<Storage>,
     pub twin: Arc<Storage>,
     pub input: usize,
+    /// The version counters of its captured tensors, each with the twin's.
+    pub counters: Vec<[Counter; 2]>,
 }
 
 #[derive(Default)]
@@ -46,6 +51,8 @@ pub(super) struct Session {
     /// Places in `outsiders`, by the id of a stand-in and by that of a captured tensor.
     pub places: FxHashMap<usize, usize>,
     pub storages: FxHashMap<usize, TwinStorage>,
+    /// The edges that stand for those of views from outside, by the id of the real entry.
+    pub edges: FxHashMap<u64, Edge>,
 }
 
 thread_local! {
@@ -121,8 +128,17 @@ pub fn add_float_argument() -> Result<Tensor> {
     add_argument(&Argument::Float(0.0))
 }
 
+/// Notes that the function under trace may have read a NumPy array at these addresses by now.
+#[doc(hidden)]
+pub fn note_array_read(addresses: Range<usize>) -> Result<()> {
+    with_session(|session| {
+        session.interface.accesses.add_array(addresses);
+        Ok(())
+    })
+}
+
 impl Session {
-    fn add_input(
+    pub fn add_input(
         &mut self,
         source: Source,
         dtype: DType,
@@ -133,8 +149,10 @@ impl Session {
         recorder::add_input(dtype, layout.clone(), device)
     }
 
-    fn enrol(&mut self, owner: Owner, real: Option<Tensor>, stand_in: &Tensor, history: History) {
-        stand_in.set_history(history.clone());
+    /// Takes in a stand-in that has its history.
+    pub fn enrol(&mut self, owner: Owner, real: Option<Tensor>, stand_in: &Tensor) {
+        let history = stand_in.state().history.clone();
+        let retains_grad = stand_in.state().retains_grad;
         stand_in.state().grad = GradSlot::Outside;
         self.places.insert(stand_in.id(), self.outsiders.len());
         self.outsiders.push(Outsider {
@@ -142,45 +160,9 @@ impl Session {
             real,
             stand_in: stand_in.clone(),
             history,
+            observers: (stand_in.hooks().len(), retains_grad),
             grad: None,
         });
-    }
-
-    fn capture(&mut self, real: &Tensor) -> Result<Tensor> {
-        if let Some(&place) = self.places.get(&real.id()) {
-            return Ok(self.outsiders[place].stand_in.clone());
-        }
-        let signature = real.signature();
-        let (storage, views, logical, history) = {
-            let state = real.state();
-            (
-                state.storage.clone(),
-                state.views.clone(),
-                state.logical.clone(),
-                state.history.clone(),
-            )
-        };
-        let address = address_of(&storage);
-        if !self.storages.contains_key(&address) {
-            let input = self.interface.sources.len();
-            let value =
-                self.add_input(Source::Captured, storage.dtype, &storage.layout, storage.device)?;
-            let mut twin = holding(value, storage.layout.clone());
-            twin.read_only = storage.read_only;
-            self.storages
-                .insert(address, TwinStorage { real: storage, twin: Arc::new(twin), input });
-        }
-        let twin = Tensor::assemble(self.storages[&address].twin.clone(), views, logical);
-        let history = match history {
-            History::View { base, first, .. } => {
-                History::View { base: self.capture(&base)?, first, derived: None }
-            }
-            _ => start_history(&twin, real.tracking()),
-        };
-        self.interface.signatures.push((real.clone(), signature));
-        self.places.insert(real.id(), self.outsiders.len());
-        self.enrol(Owner::Captured(real.clone()), Some(real.clone()), &twin, history);
-        Ok(twin)
     }
 
     /// The stand-in for something that each call provides anew.
@@ -190,7 +172,7 @@ impl Session {
             return Err(recorder::escaped());
         }
         if let Some(real) =
-            real.filter(|real| self.pinned.contains(&address_of(&real.state().storage)))
+            real.filter(|real| real.is_observed() || self.pinned.contains(&real.storage_id()))
         {
             self.interface.expectations.push((owner, Expected::This(real.clone())));
             return self.capture(real);
@@ -211,19 +193,22 @@ impl Session {
                 .expectations
                 .push((owner.clone(), Expected::Like(ty, tracking, place))),
         }
-        self.enrol(owner, real.cloned(), &stand_in, start_history(&stand_in, tracking));
+        start_history(&stand_in, tracking);
+        self.enrol(owner, real.cloned(), &stand_in);
         Ok(stand_in)
     }
 }
 
-fn holding(value: Value, layout: Layout) -> Storage {
+pub(super) fn holding(value: Value, layout: Layout) -> Storage {
     Storage::of(value.dtype(), value.device, layout, Content::Symbolic(value.data))
 }
 
-fn start_history(stand_in: &Tensor, tracking: Tracking) -> History {
+pub(super) fn start_history(stand_in: &Tensor, tracking: Tracking) {
     match tracking {
-        Tracking::Off => History::None,
-        Tracking::Leaf => History::Leaf(Edge::leaf(stand_in)),
-        Tracking::Computed => History::Computed(Edge::barrier(Barrier::Outside)),
+        Tracking::Off => {}
+        Tracking::Leaf => stand_in.make_leaf(),
+        Tracking::Computed => {
+            stand_in.set_history(History::Computed(Edge::barrier(Barrier::Outside)))
+        }
     }
 }

@@ -22,6 +22,7 @@ mod sort;
 mod spread;
 mod transfer;
 mod view;
+mod view_chain;
 
 use std::sync::Arc;
 
@@ -200,6 +201,16 @@ impl Op {
         };
         autodiff::record(op, inputs, &mut outputs);
         Ok(outputs)
+    }
+
+    /// Notes an op of one output on the tape, and gives a placeholder for its result.
+    pub fn record_only(self, inputs: &[&Value]) -> Result<Value> {
+        let types: SmallVec<[Type; 4]> = inputs.iter().map(|input| input.ty()).collect();
+        let ty = self.primitive().infer(&types)?.swap_remove(0);
+        let mut outputs = [Value::placeholder_of(&ty, inputs[0].device, None)?];
+        autodiff::record(self, inputs, &mut outputs);
+        let [output] = outputs;
+        Ok(output)
     }
 
     /// [`Op::apply`] for an op of which only the first output is wanted.

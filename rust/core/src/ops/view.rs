@@ -24,7 +24,7 @@ impl Span {
         Self { start, len, step: 1 }
     }
 
-    fn fits(self, extent: usize) -> bool {
+    pub(super) fn fits(self, extent: usize) -> bool {
         let reach = self.len.saturating_sub(1).saturating_mul(self.step);
         let end = self.start.saturating_add(reach).saturating_add(self.len.min(1));
         (1..=extent.max(1)).contains(&self.step) && end <= extent
@@ -157,34 +157,6 @@ impl View {
         }
     }
 
-    /// Appends this view to a chain that starts from row-major `shape`, of which the views from
-    /// `first` on may be rewritten. They stay few however often a tensor is viewed again, because
-    /// neighbours merge and a detour that comes back to an earlier layout is cut out.
-    pub(crate) fn append_to(self, chain: &mut Vec<Self>, first: usize, shape: &[usize]) {
-        /// A chain of this length is not worth searching for detours.
-        const SHORT: usize = 4;
-        match chain[first..].last().and_then(|last| last.followed_by(&self)) {
-            Some(merged) => *chain.last_mut().expect("it was just read") = merged,
-            None => chain.push(self),
-        }
-        if chain.len() - first <= SHORT {
-            return;
-        }
-        let after = |layout: &mut Layout, view: &Self| {
-            *layout = view.apply(layout)?;
-            Some(layout.clone())
-        };
-        let layouts: Vec<Layout> = chain.iter().scan(Layout::row_major(shape), after).collect();
-        let (end, mut index) = (&layouts[layouts.len() - 1], first);
-        while !(layouts[index].same_strides(end) && layouts[index].offset == end.offset) {
-            index += 1;
-        }
-        // An expansion stays, because it is what makes the tensor refuse writes.
-        if !chain[index + 1..].iter().any(|view| matches!(view, Self::Expand(_))) {
-            chain.truncate(index + 1);
-        }
-    }
-
     /// `whole`, changed so that this view of it is `part`. An expansion must add no elements.
     pub(crate) fn invert(&self, whole: &Value, part: &Value) -> Result<Value> {
         match self {
@@ -272,7 +244,7 @@ impl Value {
                 result
             }
         };
-        result.stamp = self.stamp.as_ref().map(|stamp| stamp.watcher());
+        result.stamp = self.stamp.as_ref().map(|stamp| stamp.viewed(view));
         Ok(result)
     }
 

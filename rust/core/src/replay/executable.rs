@@ -7,25 +7,24 @@ use smallvec::SmallVec;
 
 use super::Stages;
 use super::plan::{Delivery, Frame, Plan};
-use crate::autodiff::{Barrier, Edge};
 use crate::backend::cpu::{Address, thread_count};
 use crate::backend::gpu;
-use crate::capture::{Argument, Effect, Interface, NewGrad, Source};
+use crate::capture::{Argument, Effect, Interface, Source};
 use crate::compiler;
 use crate::error::{Result, ensure};
 use crate::graph::{Graph, recorder};
 use crate::stats::PlanStats;
 use crate::sync::{ForkBarrier, lock};
-use crate::tensor::{Array, Buffer, Content, History, Storage, Tensor, Tracking};
+use crate::tensor::{Array, Buffer, Content, Storage, Tensor};
 
 /// The tensors that a call returns.
 pub type Results = SmallVec<[Tensor; 2]>;
 
 /// A traced function, compiled for arguments of certain types.
 pub struct Executable {
-    graph: Graph,
-    code: Code,
-    interface: Interface,
+    pub(super) graph: Graph,
+    pub(super) code: Code,
+    pub(super) interface: Interface,
 }
 
 /// What computes a graph.
@@ -35,7 +34,7 @@ pub(crate) enum Code {
 }
 
 impl Code {
-    fn outputs(&self) -> &[Delivery] {
+    pub(super) fn outputs(&self) -> &[Delivery] {
         match self {
             Self::Cpu(plan) => &plan.outputs,
             Self::Staged(stages) => &stages.outputs,
@@ -190,7 +189,7 @@ impl Executable {
             memory.frame.outputs.push(spare.map_or(Address::NULL, |spare| Address(spare.start())));
         }
         for (owner, effect) in &self.interface.effects {
-            let &Effect::Write(output) = effect else { break };
+            let &Effect::Write { output, .. } = effect else { break };
             let layout = &plan.outputs[output].layout;
             for bytes in
                 owner.tensor(arguments).iter().flat_map(|tensor| tensor.copies_to_store(layout))
@@ -279,60 +278,9 @@ impl Executable {
                     memory.spares[output].as_mut().expect("it was bound"),
                 );
             }
-            state.storage.bump();
+            state.storage.note_write();
+            state.counters.iter().for_each(|counter| counter.bump(&state.storage));
         }
         memory.locks = recycle(locks);
-    }
-
-    /// Makes the changes to tensors that are not captured contents, and the results.
-    fn publish(
-        &self,
-        spares: &mut [Option<Arc<Buffer>>],
-        arguments: &[Argument<'_>],
-    ) -> Result<Results> {
-        let sealed = || History::Computed(Edge::barrier(Barrier::Compiled));
-        let take = |spares: &mut [Option<Arc<Buffer>>], output: usize, tracked: bool| {
-            let (delivery, device) =
-                (&self.code.outputs()[output], self.graph.outputs[output].device);
-            let content = Content::Memory(spares[output].take().expect("it was bound"));
-            let tensor = Tensor::of_storage(Storage::of(
-                delivery.dtype,
-                device,
-                delivery.layout.clone(),
-                content,
-            ));
-            if tracked {
-                tensor.set_history(sealed());
-            }
-            tensor
-        };
-        for (owner, effect) in &self.interface.effects {
-            // An array has no gradient or history to change, and the guards refuse to write one.
-            let Some(tensor) = owner.tensor(arguments) else { continue };
-            match effect {
-                &Effect::Write(output) => tensor.store(&take(spares, output, false).read()?)?,
-                Effect::Track(Tracking::Off) => tensor.set_history(History::None),
-                Effect::Track(Tracking::Leaf) => {
-                    tensor.set_history(History::Leaf(Edge::leaf(&tensor)))
-                }
-                Effect::Track(Tracking::Computed) => tensor.set_history(sealed()),
-                Effect::SetGrad(NewGrad::Nothing) => tensor.put_grad(None),
-                Effect::SetGrad(NewGrad::Captured(grad)) => tensor.put_grad(Some(grad.clone())),
-                &Effect::SetGrad(NewGrad::Computed { output, tracked }) => {
-                    let (delivery, spare) = (&self.code.outputs()[output], spares[output].as_mut());
-                    let refill =
-                        |spare| tensor.refill_grad(delivery.dtype, &delivery.layout, spare);
-                    if tracked || !spare.is_some_and(refill) {
-                        tensor.put_grad(Some(take(spares, output, tracked)));
-                    }
-                }
-            }
-        }
-        Ok(self
-            .interface
-            .results
-            .iter()
-            .map(|&(output, tracked)| take(spares, output, tracked))
-            .collect())
     }
 }

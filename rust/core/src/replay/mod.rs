@@ -4,6 +4,7 @@ mod executable;
 mod pipeline;
 mod plan;
 mod print;
+mod publish;
 mod stages;
 
 pub(crate) use executable::Code;

@@ -130,6 +130,22 @@ impl Array {
         }
     }
 
+    /// Applies `change`, which keeps a shape, to the elements without their repeats along broadcast
+    /// axes, and broadcasts its result.
+    pub(crate) fn map_distinct(&self, change: impl FnOnce(&Self) -> Result<Self>) -> Result<Self> {
+        change(&self.distinct())?.view(&View::Expand(self.layout.shape.clone()))
+    }
+
+    /// The elements without their repeats along broadcast axes.
+    pub(crate) fn distinct(&self) -> Self {
+        let narrow =
+            |(extent, stride): (usize, usize)| if stride == 0 { extent.min(1) } else { extent };
+        self.with_layout(Layout {
+            shape: self.layout.axes().map(narrow).collect(),
+            ..self.layout.clone()
+        })
+    }
+
     /// The number that every element repeats, if they all share one position on the host.
     pub(crate) fn uniform(&self) -> Option<Scalar> {
         let repeats = self.layout.axes().all(|(extent, step)| extent == 1 || step == 0);

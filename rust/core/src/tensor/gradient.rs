@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Buffer, DType, History, Layout, Tensor, Tracking, Tuple, Value};
-use crate::autodiff::{self, Edge, Options};
+use crate::autodiff::{self, Options};
 use crate::capture;
 use crate::error::{Result, ensure};
 
@@ -16,16 +16,6 @@ pub(crate) enum GradSlot {
 }
 
 impl Tensor {
-    pub(crate) fn tracking(&self) -> Tracking {
-        let base = match &self.state().history {
-            History::None => return Tracking::Off,
-            History::Leaf(_) => return Tracking::Leaf,
-            History::Computed(_) => return Tracking::Computed,
-            History::View { base, .. } => base.clone(),
-        };
-        if base.tracking() == Tracking::Off { Tracking::Off } else { Tracking::Computed }
-    }
-
     /// Whether a gradient flows back through it.
     pub fn requires_grad(&self) -> Result<bool> {
         Ok(self.local()?.tracking() != Tracking::Off)
@@ -52,7 +42,7 @@ impl Tensor {
                     Type,
                     "only float tensors can require grad, and this one is {dtype}; use float()"
                 );
-                this.set_history(History::Leaf(Edge::leaf(&this)));
+                this.make_leaf();
             }
             (Tracking::Leaf, false) => this.set_history(History::None),
             (tracking, _) => {
@@ -137,11 +127,11 @@ impl Tensor {
     }
 
     /// What `grad` is to become once `addend` is added: a new tensor, or a new value for the old.
-    pub(crate) fn gathered(&self, addend: &Value) -> Result<Gathered> {
+    fn gathered(&self, addend: &Value) -> Result<Gathered> {
         ensure!(
             addend.ty() == self.ty(),
             Autograd,
-            "a leaf of shape {} changed its type after the forward pass; run that again",
+            "a tensor of shape {} changed its type after the forward pass; run that again",
             Tuple(addend.shape())
         );
         let addend = &addend.placed(self.device())?;
@@ -160,18 +150,32 @@ impl Tensor {
     }
 }
 
-/// A change to a leaf's `grad` that is computed and not yet made.
-pub(crate) enum Gathered {
+/// A change to a `grad` that is computed and not yet made.
+enum Gathered {
     New(Tensor),
     Sum(Tensor, Value),
 }
 
-impl Gathered {
-    pub fn commit(self, leaf: &Tensor) -> Result<()> {
-        match self {
-            Self::New(grad) => leaf.put_grad(Some(grad)),
-            Self::Sum(grad, sum) => grad.store(&sum)?,
+/// Adds each value to the `grad` of its tensor. All is computed before any `grad` changes.
+pub(crate) fn accumulate(addends: &[(Tensor, Value)]) -> Result<()> {
+    // What tells whether an earlier addition has changed a `grad`, as it does to one that is shared.
+    let mark = |tensor: &Tensor| {
+        let describe = |grad: Tensor| {
+            let storage = grad.state().storage.clone();
+            (grad.id(), storage.writes(), storage.foreign.is_some())
+        };
+        Result::Ok(tensor.grad()?.map(describe))
+    };
+    let changes =
+        addends.iter().map(|(tensor, addend)| Ok((tensor.gathered(addend)?, mark(tensor)?)));
+    for ((change, before), (tensor, addend)) in
+        changes.collect::<Result<Vec<_>>>()?.into_iter().zip(addends)
+    {
+        let stands = before == mark(tensor)? && !before.is_some_and(|(.., is_foreign)| is_foreign);
+        match if stands { change } else { tensor.gathered(addend)? } {
+            Gathered::New(grad) => tensor.put_grad(Some(grad)),
+            Gathered::Sum(grad, sum) => grad.store(&sum)?,
         }
-        Ok(())
     }
+    Ok(())
 }

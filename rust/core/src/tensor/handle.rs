@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use super::{
-    Array, Content, DType, Data, Device, GradSlot, Layout, Shape, Stamp, Storage, Tuple, Type,
-    Value,
+    Array, Content, Counter, DType, Data, Device, GradSlot, History, Layout, Shape, Stamp, Storage,
+    Tuple, Type, Value,
 };
 use crate::autodiff::{self, Edge};
 use crate::capture;
@@ -15,43 +15,31 @@ use crate::graph::recorder::{self, TraceId};
 use crate::ops::View;
 use crate::sync::lock;
 
-/// How a tensor's gradient flows.
-#[derive(Clone)]
-pub(crate) enum History {
-    None,
-    /// It gathers its gradient in its own `grad`.
-    Leaf(Edge),
-    Computed(Edge),
-    /// It is `base` seen through the views from index `first` on. `derived` holds the edge that was
-    /// last made for it, beside the edge of the base that it was made from.
-    View {
-        base: Tensor,
-        first: usize,
-        derived: Option<(Edge, Edge)>,
-    },
-}
-
-/// What a plan needs to know of a history.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Tracking {
-    Off,
-    Leaf,
-    Computed,
-}
+/// The parts of a signature: the kind of history, whether the gradient has ever had an observer, and
+/// above those the count of other changes that a plan must notice.
+const KIND: u64 = 0b11;
+const OBSERVED: u64 = 0b100;
+const CHANGE: u64 = 0b1000;
 
 pub(crate) struct State {
     pub storage: Arc<Storage>,
     pub views: Vec<View>,
     /// The strides that PyTorch would give this tensor if the storage were row-major.
     pub logical: Layout,
+    pub counter: Counter,
     pub history: History,
+    /// Its edge as a leaf, which it keeps while `requires_grad` is off.
+    pub accumulator: Option<Edge>,
     pub grad: GradSlot,
+    pub retains_grad: bool,
+    /// How often a value with a history has been wholly overwritten in it.
+    pub overwrites: u8,
 }
 
 struct Inner {
     /// The trace that made it. Outside that trace it is unusable.
     birth: Option<TraceId>,
-    /// The count of rebindings, above two bits for the kind of history. Plans guard on it.
+    /// Plans guard on it.
     signature: AtomicU64,
     state: Mutex<State>,
 }
@@ -62,6 +50,7 @@ struct Inner {
 pub struct Tensor(Arc<Inner>);
 
 /// A handle that does not keep its tensor alive.
+#[derive(Clone)]
 pub(crate) struct WeakTensor(Weak<Inner>);
 
 impl WeakTensor {
@@ -72,23 +61,38 @@ impl WeakTensor {
 
 impl Tensor {
     pub(crate) fn assemble(storage: Arc<Storage>, views: Vec<View>, logical: Layout) -> Self {
-        let state =
-            State { storage, views, logical, history: History::None, grad: GradSlot::Empty };
+        let state = State {
+            storage,
+            views,
+            logical,
+            counter: Counter::default(),
+            history: History::None,
+            accumulator: None,
+            grad: GradSlot::Empty,
+            retains_grad: false,
+            overwrites: 0,
+        };
         let (birth, signature) = (recorder::current(), AtomicU64::new(0));
         Self(Arc::new(Inner { birth, signature, state: Mutex::new(state) }))
     }
 
     pub(crate) fn of_storage(storage: Storage) -> Self {
+        Self::on_all_of(Arc::new(storage))
+    }
+
+    pub(crate) fn on_all_of(storage: Arc<Storage>) -> Self {
         let logical = Layout::row_major(&storage.layout.shape);
-        Self::assemble(Arc::new(storage), Vec::new(), logical)
+        Self::assemble(storage, Vec::new(), logical)
     }
 
     pub(crate) fn with_layout(value: &Value, layout: Option<&Layout>) -> Result<Self> {
         let tensor = Self::of_storage(Storage::new(value, layout)?);
-        if let Some(edge) = value.edge.as_ref().filter(|_| autodiff::is_grad_enabled()) {
+        if let Some(stamp) = &value.stamp {
+            stamp.claim(&tensor.state().storage);
+        }
+        if let Some(edge) = value.edge.clone().filter(|_| autodiff::is_grad_enabled()) {
             let is_copy = value.stamp.as_ref().is_some_and(|stamp| !stamp.is_unclaimed());
-            let edge = if is_copy { edge.clone().alias(value.ty())? } else { edge.clone() };
-            tensor.set_history(History::Computed(edge));
+            tensor.set_history(History::Computed(if is_copy { edge.copy() } else { edge }));
         }
         Ok(tensor)
     }
@@ -120,6 +124,28 @@ impl Tensor {
         }))
     }
 
+    /// The tensor that a gradient rule sees for a value that was kept for it: it shares the memory
+    /// that the value was read from, and has the value's own place on the tape.
+    pub fn of_kept(value: &Value) -> Result<Self> {
+        let on_storage = |stamp: &Stamp| {
+            let (storage, views) = (stamp.storage()?.clone(), stamp.views());
+            let logical = View::trace_layout(&views, &Layout::row_major(&storage.layout.shape));
+            let logical = logical.filter(|it| &it.shape[..] == value.shape())?;
+            Some(Self::assemble(storage, views, logical).counting_by(stamp.counter.clone()))
+        };
+        let tensor = match value.stamp.as_ref().and_then(on_storage) {
+            Some(tensor) => tensor,
+            None => Self::new(&value.detach())?,
+        };
+        tensor.set_history(value.edge.clone().map_or(History::None, History::Computed));
+        Ok(tensor)
+    }
+
+    pub(crate) fn counting_by(self, counter: Counter) -> Self {
+        self.state().counter = counter;
+        self
+    }
+
     /// A copy, off the tape, that refuses writes and offers `mend` instead.
     pub fn snapshot(&self, mend: &'static str) -> Result<Self> {
         let mut storage = Storage::new(&self.read_detached()?, None)?;
@@ -130,6 +156,10 @@ impl Tensor {
     /// The state. No storage may be locked, nor any other tensor, while it is held.
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.0.state)
+    }
+
+    pub(super) fn try_state(&self) -> Option<MutexGuard<'_, State>> {
+        self.0.state.try_lock().ok()
     }
 
     pub(crate) fn downgrade(&self) -> WeakTensor {
@@ -144,18 +174,27 @@ impl Tensor {
         self.0.signature.load(Relaxed)
     }
 
-    pub(crate) fn set_history(&self, history: History) {
+    /// Brings the signature up to date with a history that is about to be set, under the lock.
+    pub(super) fn note_history(&self, history: &History) {
         let kind = match history {
             History::None => 0,
             History::Leaf(_) => 1,
             History::Computed(_) => 2,
             History::View { .. } => 3,
         };
-        let mut state = self.state();
-        self.0.signature.store(self.signature() & !3 | kind, Relaxed);
-        let old = std::mem::replace(&mut state.history, history);
-        drop(state);
-        drop(old);
+        // A result's hooks stay with its old edge.
+        let change = if self.was_observed() && kind == 2 { CHANGE } else { 0 };
+        self.0.signature.store((self.signature() & !KIND | kind) + change, Relaxed);
+    }
+
+    /// Notes that the observers of its gradient, or of that of a view of it, have changed.
+    pub(super) fn note_observers(&self) {
+        let _state = self.state();
+        self.0.signature.store((self.signature() | OBSERVED) + CHANGE, Relaxed);
+    }
+
+    pub(super) fn was_observed(&self) -> bool {
+        self.signature() & OBSERVED != 0
     }
 
     /// The tensor that stands for this one here: under a trace, an outside tensor has a twin, which
@@ -196,15 +235,15 @@ impl Tensor {
 
     /// The count of writes to the storage. Under a trace it counts from the start of the trace.
     pub fn version(&self) -> Result<u64> {
-        Ok(self.local()?.state().storage.version())
+        Ok(self.local()?.state().storage.writes())
     }
 
     /// Notes that this traced tensor is a copy where eager mode has a view of `source`. It cannot be
     /// read once `source` has changed, because the two modes would then differ.
     pub fn mirror(&self, source: &Self) -> Result<()> {
-        let stamp = source.local()?.state().storage.stamp();
+        let stamp = Stamp::of(source.local()?.state().storage.clone(), Counter::default());
         let storage = self.local()?.state().storage.clone();
-        *lock(&storage.mirrored) = Some(stamp);
+        *lock(&storage.mirrored) = Some(Box::new(stamp));
         Ok(())
     }
 
@@ -250,7 +289,14 @@ impl Tensor {
 
     /// Whether the views that lead to it keep row-major order, whatever the layout in memory.
     pub fn is_contiguous(&self) -> bool {
+        self.local().as_deref().unwrap_or(self).note_strides();
         self.state().logical.is_row_major()
+    }
+
+    fn note_strides(&self) {
+        if self.is_traced() {
+            self.state().storage.uses.strides_matter.store(true, Relaxed);
+        }
     }
 
     /// Whether a write through one can be seen through the other.
@@ -262,17 +308,17 @@ impl Tensor {
     /// The present value, cut off from the tape.
     pub fn read_detached(&self) -> Result<Value> {
         let this = self.local()?;
-        let (storage, views) = {
+        let (storage, views, counter) = {
             let state = this.state();
-            (state.storage.clone(), state.views.clone())
+            (state.storage.clone(), state.views.clone(), state.counter.clone())
         };
         ensure!(
-            !this.is_traced() || lock(&storage.mirrored).as_ref().is_none_or(Stamp::is_current),
+            !this.is_traced() || lock(&storage.mirrored).as_deref().is_none_or(Stamp::is_untouched),
             Trace,
             "this tensor was selected by a tensor index, and its source has changed since; clone() \
              it to keep the old values, or index the source again"
         );
-        let stamp = Some(storage.stamp());
+        let stamp = Some(Stamp::of(storage.clone(), counter));
         let whole = Value { stamp, ..storage.load() };
         views.iter().try_fold(whole, |value, view| value.view(view))
     }
@@ -288,24 +334,6 @@ impl Tensor {
         self.read_detached()?.array().cloned()
     }
 
-    /// Where the gradient of this local tensor flows now.
-    pub(crate) fn edge(&self) -> Result<Option<Edge>> {
-        let history = self.state().history.clone();
-        let (base, first, derived) = match history {
-            History::None => return Ok(None),
-            History::Leaf(edge) | History::Computed(edge) => return Ok(Some(edge)),
-            History::View { base, first, derived } => (base, first, derived),
-        };
-        let Some(source) = base.edge()? else { return Ok(None) };
-        if let Some((_, edge)) = derived.filter(|(from, _)| from.is(&source)) {
-            return Ok(Some(edge));
-        }
-        let views = self.state().views[first..].to_vec();
-        let edge = autodiff::record_views(source.clone(), base.ty(), &views)?;
-        self.set_history(History::View { base, first, derived: Some((source, edge.clone())) });
-        Ok(Some(edge))
-    }
-
     /// A tensor that shares this one's storage, and sees it through `view`.
     pub fn view(&self, view: View) -> Result<Self> {
         let this = self.local()?;
@@ -318,17 +346,13 @@ impl Tensor {
                 Tuple(&state.logical.shape)
             ))
         })?;
-        let (base, first) = match &state.history {
-            History::View { base, first, .. } => (base.clone(), *first),
-            _ => (Self::clone(&this), state.views.len()),
-        };
-        let (storage, mut views) = (state.storage.clone(), state.views.clone());
+        let (storage, mut views, counter) =
+            (state.storage.clone(), state.views.clone(), state.counter.clone());
         drop(state);
-        view.append_to(&mut views, first, &storage.layout.shape);
-        let tensor = Self::assemble(storage, views, logical);
-        if autodiff::is_grad_enabled() || !base.requires_grad()? {
-            tensor.set_history(History::View { base, first, derived: None });
-        }
+        let history = this.history_of_view(&view)?;
+        view.append_to(&mut views, &storage.layout.shape);
+        let tensor = Self::assemble(storage, views, logical).counting_by(counter);
+        tensor.set_history(history);
         Ok(tensor)
     }
 
@@ -336,6 +360,7 @@ impl Tensor {
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         let view = View::Reshape(Shape::from_slice(shape));
         view.output_type(&self.ty())?;
+        self.local()?.note_strides();
         let is_view = self.state().logical.reshape(shape).is_some();
         if is_view { self.view(view) } else { Self::new(&self.read()?.view(&view)?) }
     }
@@ -344,15 +369,64 @@ impl Tensor {
     pub fn detach(&self) -> Result<Self> {
         let this = self.local()?;
         let state = this.state();
-        Ok(Self::assemble(state.storage.clone(), state.views.clone(), state.logical.clone()))
+        let tensor =
+            Self::assemble(state.storage.clone(), state.views.clone(), state.logical.clone());
+        Ok(tensor.counting_by(state.counter.clone()))
+    }
+
+    /// As [`Tensor::detach`], but autograd does not know of writes through it, as with PyTorch's
+    /// `.data`. A backward pass then reads the new numbers.
+    pub fn data(&self) -> Result<Self> {
+        Ok(self.detach()?.counting_by(Counter::separate()))
+    }
+
+    /// All of its storage, with no history.
+    #[doc(hidden)]
+    pub fn whole(&self) -> Result<Self> {
+        let storage = self.local()?.state().storage.clone();
+        Ok(Self::on_all_of(storage))
+    }
+
+    /// A number that only the tensors on its storage have, while any of them lives.
+    #[doc(hidden)]
+    pub fn storage_id(&self) -> usize {
+        Arc::as_ptr(&self.state().storage).addr()
+    }
+
+    /// The part of `whole` that this tensor is of [`Tensor::whole`], with no history.
+    #[doc(hidden)]
+    pub fn same_part_of(&self, whole: &Self) -> Result<Self> {
+        let this = self.local()?;
+        ensure!(whole.ty() == this.whole()?.ty(), Value, "{} is not like the storage", whole.ty());
+        let (views, logical) = {
+            let state = this.state();
+            (state.views.clone(), state.logical.clone())
+        };
+        whole.detached_part(&views, logical)
+    }
+
+    /// A tensor with no history that sees this one through `views`, which must fit it.
+    pub(crate) fn detached_part(&self, views: &[View], logical: Layout) -> Result<Self> {
+        let part = self.detach()?;
+        let mut state = part.state();
+        let shape = state.storage.layout.shape.clone();
+        views.iter().for_each(|view| view.clone().append_to(&mut state.views, &shape));
+        state.logical = logical;
+        drop(state);
+        Ok(part)
     }
 
     /// Makes this tensor share the storage of `other`, as assigning to PyTorch's `.data` does.
     pub fn rebind(&self, other: &Self) -> Result<()> {
         let (this, other) = (self.local()?, other.local()?);
-        let (storage, views, logical) = {
+        let (storage, views, logical, counter) = {
             let state = other.state();
-            (state.storage.clone(), state.views.clone(), state.logical.clone())
+            (
+                state.storage.clone(),
+                state.views.clone(),
+                state.logical.clone(),
+                state.counter.clone(),
+            )
         };
         let same_views = this.state().views == views;
         if same_views && this.shares_storage(&other) {
@@ -371,10 +445,7 @@ impl Tensor {
             storage.dtype
         );
         let retyped = this.ty() != other.ty() || this.device() != other.device();
-        let is_view = matches!(this.state().history, History::View { .. });
-        if is_view {
-            this.set_history(this.edge()?.map_or(History::None, History::Computed));
-        }
+        this.leave_base()?;
         // A snapshot stays as it is: the tensor takes its numbers and not its refusal of writes.
         let storage = match (storage.read_only, storage.load()) {
             (Some(_), value @ Value { data: Data::Concrete(_), .. }) => {
@@ -385,11 +456,17 @@ impl Tensor {
         storage.is_state.fetch_or(this.is_state(), Relaxed);
         let mut state = this.state();
         (state.storage, state.views, state.logical) = (storage, views, logical);
-        this.0.signature.fetch_add(4, Relaxed);
+        state.counter = counter;
+        this.0.signature.fetch_add(CHANGE, Relaxed);
+        // A tape that was made for the old type must not meet a view of the new one.
+        let old = state.accumulator.take_if(|_| retyped);
+        if let Some(old) = &old {
+            state.accumulator.insert(Edge::leaf(&this)).inherit_observers(old);
+        }
         let is_leaf = matches!(state.history, History::Leaf(_));
         drop(state);
-        if retyped && is_leaf {
-            this.set_history(History::Leaf(Edge::leaf(&this)));
+        if is_leaf {
+            this.make_leaf();
         }
         Ok(())
     }

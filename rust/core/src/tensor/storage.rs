@@ -1,38 +1,28 @@
 //! The mutable, versioned cell that a tensor and all its views share.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use super::{Array, Buffer, DType, Data, Device, Layout, Value};
+use super::{Array, Buffer, DType, Data, Device, Layout, Stamp, Value};
 use crate::error::Result;
 use crate::graph::recorder;
 
-/// The version of a storage at the time when a value was read from it.
-#[derive(Clone)]
-pub(crate) struct Stamp {
-    counter: Arc<AtomicU64>,
-    seen: u64,
-    /// No storage has the counter yet: the tensor that is made of the value will take it.
-    unclaimed: bool,
+/// How a trace has used a storage. Its plan needs that to tell which sharing of memory would matter.
+#[derive(Default)]
+pub(crate) struct Uses {
+    /// Times from [`Uses::now`], or 0 for never.
+    pub last_read: AtomicU64,
+    pub first_write: AtomicU64,
+    /// Strides have decided something, such as whether a reshape is a view or a copy.
+    pub strides_matter: AtomicBool,
 }
 
-impl Stamp {
-    /// The stamp of an op's result that the tape saves.
-    pub fn unclaimed() -> Self {
-        Self { counter: Arc::default(), seen: 0, unclaimed: true }
-    }
-
-    /// The same version, for a copy that no tensor is to take the counter from.
-    pub fn watcher(&self) -> Self {
-        Self { unclaimed: false, ..self.clone() }
-    }
-
-    pub fn is_unclaimed(&self) -> bool {
-        self.unclaimed
-    }
-
-    pub fn is_current(&self) -> bool {
-        self.counter.load(Relaxed) == self.seen
+impl Uses {
+    /// A number above all that it has given.
+    pub fn now() -> u64 {
+        static CLOCK: AtomicU64 = AtomicU64::new(1);
+        CLOCK.fetch_add(1, Relaxed)
     }
 }
 
@@ -66,8 +56,13 @@ pub(crate) struct Storage {
     /// See [`super::Tensor::mark_as_state`].
     pub is_state: AtomicBool,
     /// See [`super::Tensor::mirror`].
-    pub mirrored: Mutex<Option<Stamp>>,
-    version: Arc<AtomicU64>,
+    pub mirrored: Mutex<Option<Box<Stamp>>>,
+    /// The addresses of its memory, if that is shared with an outside owner.
+    pub foreign: Option<Range<usize>>,
+    pub uses: Uses,
+    /// The usual [`super::Counter`] of its tensors.
+    pub(super) version: AtomicU64,
+    writes: AtomicU64,
     content: RwLock<Content>,
 }
 
@@ -84,15 +79,16 @@ impl Storage {
         } else {
             Content::Memory(value.array()?.owned_as(&layout)?.into_buffer())
         };
-        let mut storage = Self::of(value.dtype(), value.device, layout, content);
-        if let Some(stamp) = value.stamp.as_ref().filter(|stamp| stamp.unclaimed) {
-            storage.version = stamp.counter.clone();
-        }
-        Ok(storage)
+        Ok(Self::of(value.dtype(), value.device, layout, content))
     }
 
     pub fn of(dtype: DType, device: Option<Device>, layout: Layout, content: Content) -> Self {
-        let content = RwLock::new(content);
+        let foreign = match &content {
+            Content::Memory(buffer) if buffer.is_foreign() => {
+                Some(buffer.start().addr()..buffer.start().addr() + buffer.len())
+            }
+            _ => None,
+        };
         Self {
             dtype,
             device,
@@ -100,22 +96,28 @@ impl Storage {
             read_only: None,
             is_state: false.into(),
             mirrored: Mutex::default(),
-            version: Arc::default(),
-            content,
+            foreign,
+            uses: Uses::default(),
+            version: 0.into(),
+            writes: 0.into(),
+            content: RwLock::new(content),
         }
     }
 
-    pub fn version(&self) -> u64 {
-        self.version.load(Relaxed)
+    /// The count of all writes, whether autograd knows of them or not.
+    pub fn writes(&self) -> u64 {
+        self.writes.load(Relaxed)
     }
 
-    pub fn stamp(&self) -> Stamp {
-        Stamp { counter: self.version.clone(), seen: self.version(), unclaimed: false }
+    /// The caller holds the write lock, so a plain store is enough.
+    pub fn note_write(&self) {
+        self.writes.store(self.writes() + 1, Relaxed);
     }
 
-    /// Notes a write. The caller holds the write lock, so a plain store is enough.
-    pub fn bump(&self) {
-        self.version.store(self.version() + 1, Relaxed);
+    pub fn note_read(&self) {
+        if recorder::is_tracing() {
+            self.uses.last_read.store(Uses::now(), Relaxed);
+        }
     }
 
     pub fn shared(&self) -> RwLockReadGuard<'_, Content> {
@@ -131,14 +133,12 @@ impl Storage {
             Content::Memory(buffer) => {
                 Data::Concrete(Array::new(buffer.clone(), self.dtype, self.layout.clone()))
             }
-            Content::Symbolic(data) => data.clone(),
+            Content::Symbolic(data) => {
+                self.note_read();
+                data.clone()
+            }
         };
         Value::on(data, self.device)
-    }
-
-    /// Whether the memory is shared with its outside owner.
-    pub fn is_foreign(&self) -> bool {
-        matches!(&*self.shared(), Content::Memory(buffer) if buffer.is_foreign())
     }
 
     /// Swaps buffers, if this is an ordinary storage of that dtype and layout, beside the buffer.
@@ -156,13 +156,19 @@ impl Storage {
 
     /// Replaces the whole contents by a value of the same type and device.
     pub fn replace(&self, value: &Value) -> Result<()> {
-        match &mut *self.exclusive() {
-            Content::Symbolic(data) => *data = value.data.clone(),
+        let content = &mut *self.exclusive();
+        match content {
+            Content::Symbolic(data) => {
+                *data = value.data.clone();
+                if self.writes() == 0 {
+                    self.uses.first_write.store(Uses::now(), Relaxed);
+                }
+            }
             Content::Memory(buffer) => {
                 Buffer::exchange(buffer, &mut value.array()?.owned_as(&self.layout)?.into_buffer());
             }
         }
-        self.bump();
+        self.note_write();
         Ok(())
     }
 }

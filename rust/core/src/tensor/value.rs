@@ -28,7 +28,7 @@ pub struct Value {
     pub(crate) data: Data,
     /// Where its gradient flows, if it needs one.
     pub(crate) edge: Option<Edge>,
-    /// The version of the storage that it was read from.
+    /// Where it was read from, and when.
     pub(crate) stamp: Option<Stamp>,
     /// A bare number, which takes on the dtype of a tensor of its category.
     pub(crate) weak: bool,
@@ -66,6 +66,21 @@ impl Value {
     /// Zero in every element.
     pub fn zeros(ty: &Type) -> Result<Self> {
         Self::full(ty, Scalar::Int(0))
+    }
+
+    /// A value whose numbers nothing reads. Views of it, and `Op::record_only`, write the tape at no
+    /// cost, for an op that gets its numbers in another way.
+    pub(crate) fn placeholder_of(
+        ty: &Type,
+        device: Option<Device>,
+        edge: Option<Edge>,
+    ) -> Result<Self> {
+        Ok(Self { edge, device, ..Self::zeros(ty)? })
+    }
+
+    /// [`Value::placeholder_of`] this value.
+    pub(crate) fn placeholder(&self) -> Result<Self> {
+        Self::placeholder_of(&self.ty(), self.device, self.edge.clone())
     }
 
     /// The type of the elements.

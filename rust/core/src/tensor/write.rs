@@ -1,47 +1,97 @@
-//! In-place writes. A write makes a new value of the base, which its views then derive from.
+//! In-place writes. A write changes the part of the storage that the tensor sees, and gives the
+//! tensor's base a history that holds the write.
 
-use super::{Buffer, Content, Data, Device, History, Layout, Storage, Tensor, Tuple, Value};
-use crate::autodiff;
+use std::sync::Arc;
+
+use super::{Array, Buffer, Content, Data, Device, History, Layout, Storage, Tensor, Tuple, Value};
+use crate::autodiff::{self, Edge};
 use crate::backend::eager;
 use crate::error::{Error, Result, bail, ensure};
 use crate::graph::recorder::misplaced;
-use crate::ops::View;
+use crate::ops::{Op, Update, View};
+
+/// PyTorch keeps the history of a value that is wholly overwritten, and sends zeros back along it.
+/// A tensor does so this many times. After that it is a buffer, which would keep every step's tape.
+const LINKED_OVERWRITES: u8 = 4;
 
 impl Tensor {
     /// Overwrites every element. `value` is broadcast and converted to this tensor's type and device,
     /// and its gradient flows through the tensor from now on.
     pub fn write(&self, value: &Value) -> Result<()> {
-        let this = self.local()?;
-        let ty = this.ty();
+        self.local()?.write_local(value, true)
+    }
+
+    fn write_local(&self, value: &Value, replaces: bool) -> Result<()> {
+        let ty = self.ty();
         let value =
-            value.converted(ty.dtype, this.device())?.broadcast_to(&ty.shape).map_err(|_| {
+            value.converted(ty.dtype, self.device())?.broadcast_to(&ty.shape).map_err(|_| {
                 Error::Value(format!(
                     "cannot write a value of shape {} into a tensor of shape {}; reshape the value",
                     Tuple(value.shape()),
                     Tuple(&ty.shape)
                 ))
             })?;
-        this.check_writable()?;
-        let (base, first) = match &this.state().history {
-            History::View { base, first, .. } => (base.clone(), Some(*first)),
-            _ => (Self::clone(&this), None),
-        };
-        if !autodiff::is_grad_enabled() || !(value.requires_grad() || base.requires_grad()?) {
-            return this.store(&value.detach());
+        self.write_by(&value, replaces, || self.store(&value.detach()))
+    }
+
+    /// Runs `store`, which gives this local tensor the numbers of `new`, and notes that on the tape.
+    /// If `replaces`, then `new` does not derive from the old value.
+    pub(super) fn write_by(
+        &self,
+        new: &Value,
+        replaces: bool,
+        store: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        self.check_writable()?;
+        let base = self.base();
+        if !autodiff::is_grad_enabled() || !(new.requires_grad() || base.requires_grad()?) {
+            return store();
         }
-        if matches!(base.state().history, History::Leaf(_)) {
-            bail!(
-                Autograd,
-                "a leaf tensor that requires grad, or a view of one, cannot be changed in place; \
-                 do it under no_grad(), or on a clone()"
-            );
-        }
-        let views = first.map_or_else(Vec::new, |first| this.state().views[first..].to_vec());
-        let whole = if views.is_empty() { value } else { embed(base.read()?, &views, value)? };
-        base.store(&whole.detach())?;
-        let edge = whole.edge.map(|edge| edge.alias(base.ty())).transpose()?;
+        self.check_not_leaf()?;
+        let (views, old) = (self.views_of_base(), base.placeholder()?);
+        let is_whole = !views.iter().any(|view| matches!(view, View::Slice(_)));
+        let written = embed(old.clone(), &views, new.placeholder()?, |region, whole, part| {
+            Op::Update(Update { region: region.clone() }).record_only(&[whole, part])
+        })?;
+        store()?;
+        let replaced = old.edge.filter(|edge| {
+            is_whole && (replaces || !new.requires_grad()) && !edge.is_any_barrier() && {
+                let count = &mut base.state().overwrites;
+                *count = count.saturating_add(1);
+                *count <= LINKED_OVERWRITES
+            }
+        });
+        let edge = Edge::overwrite(written.edge, replaced);
         base.set_history(edge.map_or(History::None, History::Computed));
+        // A view that retains its gradient moves to its new edge at once.
+        self.edge().map(drop)
+    }
+
+    pub(crate) fn check_not_leaf(&self) -> Result<()> {
+        ensure!(
+            !matches!(self.base().state().history, History::Leaf(_)),
+            Autograd,
+            "a leaf tensor that requires grad, or a view of one, cannot be changed in place; \
+             do it under no_grad(), or on a clone()"
+        );
         Ok(())
+    }
+
+    /// The edge through which an in-place op reads this local tensor. As in PyTorch, that of a view
+    /// leads straight to the base.
+    fn edge_for_update(&self) -> Result<Option<Edge>> {
+        let (base, views) = (self.base(), self.views_of_base());
+        match base.edge()? {
+            Some(edge) if !views.is_empty() => {
+                autodiff::record_views(edge, base.ty(), &views).map(Some)
+            }
+            edge => Ok(edge),
+        }
+    }
+
+    /// What an in-place op reads of this local tensor, without the numbers.
+    pub(super) fn placeholder(&self) -> Result<Value> {
+        Value::placeholder_of(&self.ty(), self.device(), self.edge_for_update()?)
     }
 
     /// Replaces the value by `change` of it, as PyTorch's methods with a trailing underscore do.
@@ -49,13 +99,14 @@ impl Tensor {
         &self,
         change: impl FnOnce(&Value) -> std::result::Result<Value, E>,
     ) -> std::result::Result<(), E> {
-        let new = change(&self.read_for_update()?)?;
-        Ok(self.write_update(&new)?)
+        let this = self.local()?;
+        let new = change(&this.read_for_update()?)?;
+        Ok(this.write_update(&new)?)
     }
 
     fn read_for_update(&self) -> Result<Value> {
         // The tape may save the old value, which must not count as changed by this very write.
-        let mut old = Value { stamp: None, ..self.read()? };
+        let mut old = Value { stamp: None, edge: self.edge_for_update()?, ..self.read_detached()? };
         if let Data::Concrete(array) = &mut old.data
             && array.buffer().is_foreign()
             && autodiff::is_grad_enabled()
@@ -87,7 +138,7 @@ impl Tensor {
                  move that with to('gpu'), or use the out-of-place op"
             )));
         }
-        self.write(new)
+        self.write_local(new, false)
     }
 
     pub(crate) fn check_writable(&self) -> Result<()> {
@@ -128,36 +179,70 @@ impl Tensor {
             (state.storage.clone(), state.views.clone())
         };
         if views.is_empty() {
-            return storage.replace(value);
+            storage.replace(value)?;
+        } else {
+            let region = View::trace_layout(&views, &storage.layout);
+            if !region.map_or(Ok(false), |region| store_region(&storage, &region, value))? {
+                storage.replace(&embed(storage.load(), &views, value.clone(), View::invert)?)?;
+            }
         }
-        if let Some(region) = View::trace_layout(&views, &storage.layout)
-            && store_region(&storage, &region, value)?
+        self.count_write();
+        Ok(())
+    }
+
+    pub(super) fn count_write(&self) {
+        let state = self.state();
+        state.counter.bump(&state.storage);
+    }
+
+    /// `value`, as a copy if it is a part of this tensor's memory. A value is a snapshot, so while it
+    /// lives a write has to copy all of that memory.
+    #[doc(hidden)]
+    pub fn apart(&self, mut value: Value) -> Result<Value> {
+        let storage = self.state().storage.clone();
+        if let (Data::Concrete(array), Content::Memory(buffer)) =
+            (&mut value.data, &*storage.shared())
+            && Arc::ptr_eq(array.buffer(), buffer)
         {
-            return Ok(());
+            *array = apart_from(array, buffer)?;
         }
-        storage.replace(&embed(storage.load(), &views, value.clone())?)
+        Ok(value)
     }
 }
 
 /// Writes into memory without touching the rest of it. Returns false if the storage has no memory.
 fn store_region(storage: &Storage, region: &Layout, value: &Value) -> Result<bool> {
     let Content::Memory(buffer) = &mut *storage.exclusive() else { return Ok(false) };
-    let mut source = value.array()?.clone();
-    if source.buffer().is_foreign() {
-        // It may overlap the region.
-        source = source.owned_as(&source.layout().compact())?;
-    }
+    let source = apart_from(value.array()?, buffer)?;
     Buffer::unshare(buffer)?;
     eager::copy_into(&source, buffer, region)?;
-    storage.bump();
+    storage.note_write();
     Ok(true)
 }
 
-/// `whole`, with the part that `views` show replaced by `part`.
-fn embed(whole: Value, views: &[View], part: Value) -> Result<Value> {
+/// The numbers of `source`, in memory that cannot overlap `buffer`.
+pub(super) fn apart_from(source: &Array, buffer: &Arc<Buffer>) -> Result<Array> {
+    let may_overlap = source.buffer().is_foreign() && buffer.is_foreign();
+    if may_overlap || Arc::ptr_eq(source.buffer(), buffer) {
+        source.map_distinct(|distinct| eager::copy(distinct, &distinct.layout().compact()))
+    } else {
+        Ok(source.clone())
+    }
+}
+
+/// `whole`, with the part that `views` show replaced by `part`. `update` does that for one slice.
+fn embed(
+    whole: Value,
+    views: &[View],
+    part: Value,
+    update: impl Fn(&View, &Value, &Value) -> Result<Value>,
+) -> Result<Value> {
     let mut outer = vec![whole];
-    for view in &views[..views.len() - 1] {
+    for view in &views[..views.len().saturating_sub(1)] {
         outer.push(outer[outer.len() - 1].view(view)?);
     }
-    views.iter().zip(&outer).rev().try_fold(part, |part, (view, outer)| view.invert(outer, &part))
+    views.iter().zip(&outer).rev().try_fold(part, |part, (view, outer)| match view {
+        View::Slice(_) => update(view, outer, &part),
+        _ => view.invert(outer, &part),
+    })
 }

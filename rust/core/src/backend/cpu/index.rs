@@ -2,14 +2,17 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Instant;
 
 use super::copy::{self, Stack, coalesce};
 use super::reduce::{Folding, Sum};
 use super::tasks::Cuts;
-use super::{Address, Kernel, Request};
+use super::{Address, Kernel, Operand, Request};
 use crate::error::Result;
-use crate::ops::{Gather, Scatter};
-use crate::tensor::{Element, Layout, with_element};
+use crate::ops::{Gather, Op, Primitive, Scatter};
+use crate::profile::{self, Phase, Work};
+use crate::tensor::{Array, Buffer, Element, Layout, with_element};
 
 /// A walk over the elements of an index, of the values that go with them, and of the places in the
 /// data that they name.
@@ -122,8 +125,44 @@ impl<T: Element> Kernel for Walk<T> {
 
 struct Scatterer<T> {
     copy: Box<dyn Kernel>,
+    scatter: InPlace<T>,
+}
+
+/// Scatters into the data where it lies. Its operands are the index, the values and the data.
+struct InPlace<T> {
     walk: Walk<T>,
     add: bool,
+}
+
+/// Scatters into a region of a buffer that nobody else is using, and that neither array overlaps.
+pub(crate) fn scatter_into(
+    op: Scatter,
+    index: &Array,
+    values: &Array,
+    buffer: &Buffer,
+    region: &Layout,
+) -> Result<()> {
+    let [index_at, values_at] =
+        [index, values].map(|it| Operand { dtype: it.dtype(), layout: it.layout().rebased() });
+    let operands =
+        [Operand { dtype: values.dtype(), layout: region.rebased() }, index_at, values_at];
+    op.infer(&operands.each_ref().map(Operand::ty))?;
+    let size = values.dtype().size();
+    assert!(region.end() * size <= buffer.len() && !region.is_broadcast());
+    let addresses =
+        [index.start(), values.start(), buffer.start().wrapping_add(region.offset * size)]
+            .map(Address);
+    let start = profile::is_on().then(Instant::now);
+    with_element!(values.dtype(), T => {
+        let walk = Walk::<T>::new(&operands[2].layout, &operands[1].layout, &operands[0].layout, op.axis, true);
+        // SAFETY: the types fit the op, and each layout lies inside its buffer.
+        unsafe { InPlace { walk, add: op.add }.run(&addresses)? }
+    });
+    if let Some(start) = start {
+        let work = Work::of(Some(&Op::Scatter(op)), &operands, &operands[..1]);
+        profile::note(&Arc::new(work), Phase::current(), [start, Instant::now()]);
+    }
+    Ok(())
 }
 
 pub(super) fn select_scatter(op: Scatter, request: &mut Request) -> Box<dyn Kernel> {
@@ -132,8 +171,25 @@ pub(super) fn select_scatter(op: Scatter, request: &mut Request) -> Box<dyn Kern
     request.outputs[0].layout = layout;
     with_element!(request.inputs[0].dtype, T => {
         let walk = Walk::<T>::new(request.input(2), request.input(1), request.output(), op.axis, true);
-        Box::new(Scatterer { copy, walk, add: op.add })
+        Box::new(Scatterer { copy, scatter: InPlace { walk, add: op.add } })
     })
+}
+
+impl<T: Element> Kernel for InPlace<T>
+where
+    Sum<T>: Folding<Item = T>,
+{
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        let walked = [operands[1], operands[0], operands[2]];
+        // SAFETY: the caller's contract, and each place belongs to one task.
+        unsafe {
+            match self.add {
+                true => self.walk.run(walked, |value, place| *place = Sum::step(*place, *value)),
+                false => self.walk.run(walked, |value, place| *place = *value),
+            }
+        }
+        Ok(())
+    }
 }
 
 impl<T: Element> Kernel for Scatterer<T>
@@ -142,19 +198,13 @@ where
 {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         let [data, index, values, result] = [0, 1, 2, 3].map(|i| operands[i]);
-        // SAFETY: the caller's contract, and each place belongs to one task.
+        // SAFETY: the caller's contract.
         unsafe {
             if data.0 != result.0 {
                 self.copy.run(&[data, result])?;
             }
-            match self.add {
-                true => self.walk.run([values, index, result], |value, place| {
-                    *place = Sum::step(*place, *value)
-                }),
-                false => self.walk.run([values, index, result], |value, place| *place = *value),
-            }
+            self.scatter.run(&[index, values, result])
         }
-        Ok(())
     }
 
     fn may_overwrite(&self, input: usize, _output: usize) -> bool {

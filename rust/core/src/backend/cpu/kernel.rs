@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 
 use super::subnormals::Flushing;
 use super::{
-    Target, adam, check, conv, copy, distances, elementwise, flushed_product, index, loss, matmul, pool, random,
-    reduce, scan, search, softmax, sort, spread,
+    Target, adam, check, conv, copy, distances, elementwise, flushed_product, index, loss, matmul,
+    pool, random, reduce, scan, search, softmax, sort, spread,
 };
 use crate::backend::Operand;
 use crate::error::Result;

@@ -37,6 +37,7 @@ mod views;
 
 use super::Operand;
 pub(crate) use batch::run_products;
+pub(crate) use index::scatter_into;
 pub(crate) use kernel::{Address, Kernel, Request, copy_kernel, select};
 pub use peak::measure_peak;
 pub use target::{Isa, Path, Target};

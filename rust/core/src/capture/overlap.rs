@@ -1,0 +1,97 @@
+//! Memory that several tensors or arrays reach through one NumPy array.
+//!
+//! A plan reads its inputs as they were before the call, and writes shared memory when it commits.
+//! That is what eager mode does, unless the function writes through one tensor and then reads, or also
+//! writes, the same memory through another. Such a call is refused.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::argument::{Argument, Owner};
+use crate::error::{Result, ensure};
+use crate::ops::View;
+use crate::tensor::{Storage, Uses};
+
+/// How a call finds the addresses of something that it uses.
+pub(super) enum Memory {
+    Fixed(Range<usize>, &'static str),
+    Passed(Owner),
+}
+
+impl Memory {
+    /// `None` for the engine's own memory, which only tensors of one storage share.
+    fn addresses(&self, arguments: &[Argument<'_>]) -> Option<Range<usize>> {
+        let owner = match self {
+            Self::Fixed(range, _) => return Some(range.clone()),
+            Self::Passed(owner) => owner.find(arguments)?,
+        };
+        match &*owner {
+            Argument::Float(_) => None,
+            Argument::Slice(slice) => Some(slice.addresses()),
+            Argument::Tensor(tensor) => {
+                let state = tensor.state();
+                let (all, size) = (state.storage.foreign.clone()?, state.storage.dtype.size());
+                let part = View::trace_layout(&state.views, &state.storage.layout);
+                Some(part.map_or(all.clone(), |it| {
+                    all.start + it.offset * size..all.start + it.end() * size
+                }))
+            }
+        }
+    }
+
+    fn describe(&self) -> String {
+        match self {
+            Self::Fixed(_, name) => (*name).into(),
+            Self::Passed(owner) => owner.to_string(),
+        }
+    }
+}
+
+struct Access {
+    memory: Memory,
+    /// Times from [`Uses::now`], or 0 for never.
+    last_read: u64,
+    first_write: u64,
+}
+
+/// All that a function uses which may lie in shared memory. What it writes comes first.
+#[derive(Default)]
+pub(super) struct Accesses(VecDeque<Access>);
+
+impl Accesses {
+    /// Notes the memory for which `twin` stood in the trace.
+    pub fn add(&mut self, memory: Memory, twin: &Storage) {
+        let Uses { last_read, first_write, .. } = &twin.uses;
+        let (last_read, first_write) = (last_read.load(Relaxed), first_write.load(Relaxed));
+        let place = if first_write > 0 { 0 } else { self.0.len() };
+        self.0.insert(place, Access { memory, last_read, first_write });
+    }
+
+    /// Notes an array that the function may have read by now.
+    pub fn add_array(&mut self, addresses: Range<usize>) {
+        let memory = Memory::Fixed(addresses, "a captured NumPy array");
+        self.0.push_back(Access { memory, last_read: Uses::now(), first_write: 0 });
+    }
+
+    pub fn check(&self, arguments: &[Argument<'_>]) -> Result<()> {
+        for (place, writer) in self.0.iter().enumerate().take_while(|it| it.1.first_write > 0) {
+            let Some(written) = writer.memory.addresses(arguments) else { continue };
+            for other in self.0.range(place + 1..) {
+                let overlaps =
+                    |it: Range<usize>| it.start.max(written.start) < it.end.min(written.end);
+                let sees_write = other.first_write > 0 || other.last_read > writer.first_write;
+                ensure!(
+                    !(sees_write && other.memory.addresses(arguments).is_some_and(overlaps)),
+                    Trace,
+                    "the function writes into {}, and also uses {}, which lies in the same NumPy \
+                     memory, so a replay would not see the write; call from_numpy once and use views \
+                     of that tensor, or copy one of them",
+                    writer.memory.describe(),
+                    other.memory.describe()
+                );
+            }
+        }
+        Ok(())
+    }
+}

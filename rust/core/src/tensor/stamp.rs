@@ -1,0 +1,134 @@
+//! Where a value was read from, and when. With that, a backward pass refuses a saved value that has
+//! been changed in place, and sees one that has been changed through `.data`, as PyTorch does.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use super::{Storage, Value};
+use crate::error::Result;
+use crate::ops::View;
+
+/// A version counter: the count of the writes that autograd knows of. A tensor shares its storage's
+/// with its views and with `detach()`. `.data` has one of its own.
+#[derive(Clone, Default)]
+pub(crate) struct Counter(Option<Arc<AtomicU64>>);
+
+impl Counter {
+    pub fn separate() -> Self {
+        Self(Some(Arc::default()))
+    }
+
+    /// What tells a separate counter from the others.
+    pub fn id(&self) -> Option<usize> {
+        self.0.as_ref().map(|count| Arc::as_ptr(count).addr())
+    }
+
+    pub fn get(&self, storage: &Storage) -> u64 {
+        self.0.as_deref().unwrap_or(&storage.version).load(Relaxed)
+    }
+
+    pub fn bump(&self, storage: &Storage) {
+        self.0.as_deref().unwrap_or(&storage.version).fetch_add(1, Relaxed);
+    }
+}
+
+#[derive(Clone)]
+enum Source {
+    Read(Arc<Storage>),
+    /// An op's result. Its storage is that of the tensor which is made of it, if one ever is.
+    Result(Arc<OnceLock<Arc<Storage>>>),
+}
+
+/// The last of the views that lead from a storage to a value.
+struct Step {
+    view: View,
+    before: Option<Arc<Step>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Stamp {
+    source: Source,
+    path: Option<Arc<Step>>,
+    pub counter: Counter,
+    version: u64,
+    writes: u64,
+    /// The value is the result itself, so the tensor that is made of it is to claim the stamp.
+    unclaimed: bool,
+}
+
+impl Stamp {
+    /// The stamp of all that `storage` holds now.
+    pub fn of(storage: Arc<Storage>, counter: Counter) -> Self {
+        let (version, writes) = (counter.get(&storage), storage.writes());
+        let source = Source::Read(storage);
+        Self { source, path: None, counter, version, writes, unclaimed: false }
+    }
+
+    /// The stamp of an op's result that the tape saves.
+    pub fn unclaimed() -> Self {
+        let (source, counter) = (Source::Result(Arc::default()), Counter::default());
+        Self { source, path: None, counter, version: 0, writes: 0, unclaimed: true }
+    }
+
+    pub fn is_unclaimed(&self) -> bool {
+        self.unclaimed
+    }
+
+    /// Names the new storage that holds the value, if that is an op's result.
+    pub fn claim(&self, storage: &Arc<Storage>) {
+        if let (Source::Result(slot), true) = (&self.source, self.unclaimed) {
+            slot.get_or_init(|| storage.clone());
+        }
+    }
+
+    /// The same stamp, for a copy that is not to claim it.
+    pub fn watcher(&self) -> Self {
+        Self { unclaimed: false, ..self.clone() }
+    }
+
+    /// The stamp of a view of the value.
+    pub fn viewed(&self, view: &View) -> Self {
+        let step = Step { view: view.clone(), before: self.path.clone() };
+        Self { path: Some(Arc::new(step)), ..self.watcher() }
+    }
+
+    pub fn storage(&self) -> Option<&Arc<Storage>> {
+        match &self.source {
+            Source::Read(storage) => Some(storage),
+            Source::Result(slot) => slot.get(),
+        }
+    }
+
+    /// The views that lead from the storage to the value.
+    pub fn views(&self) -> Vec<View> {
+        let steps = std::iter::successors(self.path.as_deref(), |step| step.before.as_deref());
+        let mut views: Vec<View> = steps.map(|step| step.view.clone()).collect();
+        views.reverse();
+        views
+    }
+
+    /// Whether no write that autograd knows of has come since.
+    pub fn is_current(&self) -> bool {
+        self.storage().is_none_or(|storage| self.counter.get(storage) == self.version)
+    }
+
+    /// Whether no write at all has come since.
+    pub fn is_untouched(&self) -> bool {
+        self.storage().is_none_or(|storage| storage.writes() == self.writes)
+    }
+}
+
+impl Value {
+    /// What is now in the place that this value was read from.
+    pub(crate) fn reread(&self) -> Result<Self> {
+        let found = self.stamp.as_ref().and_then(|stamp| Some((stamp, stamp.storage()?)));
+        let Some((stamp, storage)) = found else { return Ok(self.clone()) };
+        if stamp.is_untouched() {
+            storage.note_read();
+            return Ok(self.clone());
+        }
+        let now = stamp.views().iter().try_fold(storage.load(), |value, view| value.view(view))?;
+        // A reduction saves its result with the axes that its tensor has dropped.
+        Ok(Self { data: now.reshape(self.shape())?.data, ..self.clone() })
+    }
+}
