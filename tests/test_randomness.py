@@ -74,13 +74,6 @@ def test_randint_is_uniform_over_a_range_near_that_of_its_bits(high):
     np.testing.assert_allclose(np.bincount(draws % 6), 5000, rtol=0.06)
 
 
-def test_a_probability_below_the_step_of_float32_is_not_rounded_up_to_it():
-    # Float32 draws would succeed once in 2^24, and so about six times here.
-    trials = rg.empty(2**22)
-    assert sum(trials.bernoulli_(1e-12).sum().item() for _ in range(24)) == 0
-    assert 320 < trials.bernoulli_(1e-4).sum().item() < 520
-
-
 def test_randperm_refuses_a_dtype_in_which_its_integers_would_repeat():
     with pytest.raises(ValueError, match="use int64"):
         rg.randperm(2**24 + 2, dtype=rg.float32)

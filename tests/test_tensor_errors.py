@@ -84,7 +84,6 @@ CASES = {
     "scatter-source": (lambda: ones(3).scatter(0, [0, 1], ones(1)), ValueError, "scatter"),
     "masked_fill-mask": (lambda: ones(2).masked_fill(ones(2), 0), TypeError, "bool"),
     "masked_fill-infinity": (lambda: rg.arange(1).masked_fill([True], rg.inf), ValueError, "float"),
-    "diagonal-copy": (lambda: ones(3, 3).T.diagonal().zero_(), ValueError, "clone"),
     "unfold-copy": (lambda: ones(3).unfold(0, 2, 1).zero_(), ValueError, "clone"),
     "out": (lambda: rg.add(ones(1), 1, out=ones(1)), TypeError, "add.*copy_"),
     "numpy-function": (lambda: np.max(ones(2, 2), axis=1), TypeError, r"numpy\(\)"),

@@ -1,4 +1,4 @@
-"""What must hold when the driver drops work. `test_gpu_lost_work.py` runs these on such a driver."""
+"""What must hold when the driver drops work. `test_gpu_lost_work.py` runs these on a lossy one."""
 
 import contextlib
 import ctypes

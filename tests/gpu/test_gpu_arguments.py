@@ -18,7 +18,8 @@ def test_slices_of_resident_data_train_as_on_the_cpu_in_one_submission_each():
         rows, labels = rg.tensor(x, device=device), rg.tensor(y, device=device)
         before = rg.gpu.counters()
         losses[device] = [step(rows[at : at + 8], labels[at : at + 8]).item() for at in (0, 8, 16)]
-    assert (rg.gpu.counters() - before).submissions == 3
+    # The compile takes one more, to see that the plan's constants have arrived.
+    assert (rg.gpu.counters() - before).submissions == 3 + 1
     np.testing.assert_allclose(losses["gpu"], losses["cpu"], 1e-5)
 
 

@@ -1,6 +1,7 @@
-"""Random programs of views, in-place writes, layers, hooks and custom functions, for either library.
+"""Random programs of views, in-place writes, layers, hooks and custom functions.
 
-A program is a list of steps. Each takes tensors that the program holds, and may give one more.
+A program is a list of steps, which either library can run. Each takes tensors that the program
+holds, and may give one more.
 """
 
 import functools
@@ -80,8 +81,15 @@ def recomputed(lib, a, b, n):
     return functions(lib)[2].apply(own, lambda: own.contiguous().sin())
 
 
+def renewed(a):
+    """PyTorch takes a view for a leaf, or crashes, until it is asked for the `grad_fn` that a write
+    into its base gave it."""
+    getattr(a, "grad_fn", None)
+    return a
+
+
 def hook(lib, a, b, n):
-    a.register_hook(lambda grad: None if grad is None else grad * (n + 2))
+    renewed(a).register_hook(lambda grad: None if grad is None else grad * (n + 2))
 
 
 def rows(lib, a, n):
@@ -103,6 +111,8 @@ VIEWS = {
     "pairs": lambda lib, a, b, n: a.view(2, -1),
     "unsqueeze": lambda lib, a, b, n: a.unsqueeze(n % 2),
     "expand": lambda lib, a, b, n: a.expand(2, *a.shape),
+    "diagonal": lambda lib, a, b, n: a.diagonal(n % 3 - 1, 0, -1),
+    "windows": lambda lib, a, b, n: a.unfold(0, 2, 2),
     "contiguous": lambda lib, a, b, n: a.contiguous(),
     "detach": lambda lib, a, b, n: a.detach(),
     "data": lambda lib, a, b, n: a.data,
@@ -138,7 +148,7 @@ WRITES = {
     "through data": lambda lib, a, b, n: a.data.add_(0.125),
     "row of data": lambda lib, a, b, n: a.data.__setitem__(0, 1.0),
 }
-WATCHES = {"hook": hook, "retain": lambda lib, a, b, n: a.retain_grad()}
+WATCHES = {"hook": hook, "retain": lambda lib, a, b, n: renewed(a).retain_grad()}
 STEPS = VIEWS | RESULTS | WRITES | WATCHES
 
 
@@ -181,13 +191,15 @@ def generate(lib, seed):
         # Later tensors are chosen more often, which gives views of views.
         first = max(rng.integers(count, size=2).tolist())
         step = name, first, int(rng.integers(count)), int(rng.integers(SIDE))
+        # We refuse a write into any part of an expanded tensor, and PyTorch only into some.
+        if family is WRITES and first in expanded(program):
+            continue
         try:
             tensors = run(lib, [*program, step], inputs(lib, seed))
             observe(lib, tensors)
         except (RuntimeError, IndexError, TypeError, ValueError, ZeroDivisionError):
             continue
-        # We refuse a write into any part of an expanded tensor, and PyTorch only into some.
-        if tensors[-1].numel() and not (family is WRITES and first in expanded(program)):
+        if tensors[-1].numel():
             program, count = [*program, step], len(tensors)
     return program
 

@@ -63,8 +63,9 @@ def _starts_as_data(items: Any) -> bool:
 
 def _as_leaf(value: Any) -> Any:
     if isinstance(value, _NO_ARRAYS):
-        is_narrow = isinstance(value, np.floating) and not isinstance(value, float)
-        return float(value) if is_narrow else value
+        if isinstance(value, np.floating) and not isinstance(value, float):
+            return float(value)
+        return value
     return plain_array(value) if hasattr(type(value), "__array__") else value
 
 

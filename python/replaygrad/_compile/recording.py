@@ -20,7 +20,7 @@ from .arguments import Arguments, Forms, ListForm
 from .arrays import ArrayArguments, Form, name_of, stand_in_class
 from .floats import FloatInput, TracedFloat
 from .frames import Frames
-from .guards import ATOMS, Guard, Site
+from .guards import ATOMS, Guard, Site, address_ranges
 from .kinds import is_installed, is_users
 from .lists import ListsOpened, TracedList
 from .structure import Structure, flatten, unflatten
@@ -164,6 +164,10 @@ class Recording:
             if each.is_opened or "type" in self.frames.names:
                 each.open()
         self._refuse_side_effects()
+        # NumPy does not say when it reads an array, so the read counts as the function's last act.
+        for guard in self._guards:
+            for start, end in address_ranges(guard.value):
+                _core.note_array_read(start, end)
         if not keeps_grad_mode:
             message = (
                 "the function leaves gradient tracking switched, which a replay would not do; use "

@@ -126,4 +126,5 @@ def einsum(equation: str, *operands: TensorLike) -> Tensor:
             f"einsum: the result {output!r} must name labels of the operands, once each"
         )
     result = _product(_without_broadcasts(terms), frozenset(wanted))
-    return result.summed({*wanted}).arranged(*([label] for label in wanted))
+    arranged = result.summed({*wanted}).arranged(*([label] for label in wanted))
+    return arranged if arranged._storage_id == tensors[0]._storage_id else arranged._as_result()

@@ -78,7 +78,7 @@ def repeat(self: Tensor, *repeats: int | Sequence[int]) -> Tensor:
     # Sizes of 1 are left out, to stay within the largest rank.
     spread = [(1, n) if i == 0 else (n, n) for pair in pairs for i, n in enumerate(pair) if n != 1]
     tiles = self.reshape([old for old, _ in spread])._expand([new for _, new in spread])
-    return tiles.clone().reshape([count * size for count, size in pairs])
+    return tiles.clone().reshape([count * size for count, size in pairs])._as_result()
 
 
 def tile(input: TensorLike, *dims: int | Sequence[int]) -> Tensor:
@@ -95,7 +95,7 @@ def repeat_interleave(input: TensorLike, repeats: TensorLike, dim: int | None = 
     if isinstance(repeats, int):
         count = integer(op, "repeats", repeats, 0)
         copies = tensor.unsqueeze(along + 1).expand(*shape[: along + 1], count, *shape[along + 1 :])
-        return copies.clone().flatten(along, along + 1)
+        return copies.clone().flatten(along, along + 1)._as_result()
     counts = known_elements(op, repeats, "pass an int or a list")
     if counts.dtype.kind != "i" or counts.shape not in ((), (1,), (extent,)) or (counts < 0).any():
         raise ValueError(f"{op}: repeats must be one integer or {extent}, and none negative")

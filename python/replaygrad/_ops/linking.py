@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 _WRITES = ("_write", "_update", "_scatter")
-_VIEWS = ("_view", "_reshape", "_permute", "_slice", "detach", "_data")
+_VIEWS = ("_view", "_reshape", "_permute", "_slice", "_diagonal", "detach", "_data")
 
 
 def _followed(tensor: Tensor, after_write: Callable[[bool], None], is_detached: bool) -> Tensor:

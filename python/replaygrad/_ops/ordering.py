@@ -26,7 +26,7 @@ def _selection(tensor: Tensor, along: int, indices: Tensor, keepdim: bool = True
     values = _core.gather(tensor, along, indices) if tensor.ndim else tensor.clone()
     if keepdim:
         return Selection(values, indices)
-    return Selection(values.squeeze(along), indices.squeeze(along))
+    return Selection(values.squeeze(along)._as_result(), indices.squeeze(along)._as_result())
 
 
 def _extreme(op: str, input: TensorLike, dim: Any, keepdim: bool, other: Any) -> Tensor | Selection:
@@ -143,7 +143,7 @@ def searchsorted(sorted_sequence: TensorLike, input: TensorLike, *, right: bool 
             f"{values._shape}"
         )
     sought = values.flatten() if rows.ndim == 1 else values
-    return _core.searchsorted(rows, sought, bool(right)).reshape(values._shape)
+    return _core.searchsorted(rows, sought, bool(right)).reshape(values._shape)._as_result()
 
 
 def bucketize(input: TensorLike, boundaries: TensorLike, *, right: bool = False) -> Tensor:

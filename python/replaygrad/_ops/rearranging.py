@@ -11,7 +11,6 @@ from .._shapes import axis, existing_axis, integer, integers
 from .elementwise import where
 from .gathering import taken
 from .ranges import positions
-from .views import unwritable
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
@@ -39,7 +38,7 @@ def roll(
     pass the end come back at the start."""
     tensor = operand(input)
     if dims is None:
-        return roll(tensor.flatten(), shifts, 0).reshape(tensor._shape)
+        return roll(tensor.flatten(), shifts, 0).reshape(tensor._shape)._as_result()
     steps, named = integers("roll", "a shift", [shifts]), integers("roll", "a dimension", [dims])
     if len(steps) != len(named) or not steps:
         raise ValueError(f"roll needs one shift for each dimension, not {steps} for {named}")
@@ -99,11 +98,21 @@ def trace(input: TensorLike) -> Tensor:
 
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """Returns the windows of `size` elements, `step` apart, along `dimension`, which comes to count
-    them. A new last dimension runs through each. The result is a copy that cannot be written."""
+    them. A new last dimension runs through each. It is a view if the windows just touch. Otherwise
+    it is a copy that cannot be written, nor read once this tensor has changed."""
     along = existing_axis("unfold", dimension, self._shape)
     room = self._shape[along] - integer("unfold", "size", size, 0)
     if room < 0:
         raise ValueError(f"unfold: a window of {size} does not fit in size {self._shape[along]}")
-    starts = positions(room // integer("unfold", "step", step, 1) + 1) * step
-    windows = taken(self, along, starts.unsqueeze(1) + positions(size))
-    return unwritable(windows.unflatten(along, (len(starts), size)).movedim(along + 1, -1))
+    count = room // integer("unfold", "step", step, 1) + 1
+    if step == size or count == 1:
+        return (
+            self.narrow(along, 0, count * size)
+            .unflatten(along, (count, size))
+            .movedim(along + 1, -1)
+        )
+    windows = taken(self, along, (positions(count) * step).unsqueeze(1) + positions(size))
+    windows._mirror(self)
+    # A write would be lost. Any part of an expanded tensor refuses one.
+    guarded = windows._expand([2, *windows._shape])[0]
+    return guarded.unflatten(along, (count, size)).movedim(along + 1, -1)

@@ -50,7 +50,7 @@ def _locate(op: str, tensor: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     if dim is not None:
         return _core.reduce(op, tensor, [axis(op, dim, tensor.ndim)], keepdim)
     position = _core.reduce(op, tensor.flatten(), [0], False)
-    return position.reshape([1] * tensor.ndim) if keepdim else position
+    return position.reshape([1] * tensor.ndim)._as_result() if keepdim else position
 
 
 def argmax(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> Tensor:
@@ -134,7 +134,7 @@ def prod(
     """Returns the product along `dim`, or of all elements."""
     tensor = _factors(input, dtype)
     if dim is None:
-        return prod(tensor.flatten(), 0).reshape([1] * tensor.ndim if keepdim else [])
+        return prod(tensor.flatten(), 0).reshape([1] * tensor.ndim if keepdim else [])._as_result()
     along = axis("prod", dim, tensor.ndim)
     if not tensor.ndim or tensor._shape[along] < 2:
         return sum(tensor, along, keepdim) + int(tensor.ndim and not tensor._shape[along])
@@ -143,7 +143,7 @@ def prod(
         half = count // 2
         pairs = tensor.narrow(along, 0, half) * tensor.narrow(along, half, half)
         tensor = _core.cat([pairs, tensor.narrow(along, -1, 1)], along) if count % 2 else pairs
-    return tensor if keepdim else tensor.squeeze(along)
+    return tensor if keepdim else tensor.squeeze(along)._as_result()
 
 
 def cumsum(input: TensorLike, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:

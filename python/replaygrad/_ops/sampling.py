@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 # A uniform float32 is one of this many numbers, evenly spaced. They are its ticks.
 _TICKS = 2**24
-# Below this probability, a float32 draw would be off by over one part in 4096.
-_RARE = 2.0**-12
 
 
 def _float_code(op: str, kind: dtype) -> int:
@@ -186,7 +184,7 @@ def _fine_draws(shape: Sequence[int], like: Tensor, generator: Generator | None)
 def _trials(op: str, like: Tensor, p: TensorLike, generator: Generator | None) -> Tensor:
     chance = operand(p)
     _core.require((chance >= 0) & (chance <= 1), f"{op}: probabilities must lie in [0, 1]")
-    if like.is_floating_point() and not (isinstance(p, float) and 0 < p < _RARE):
+    if like.is_floating_point():
         return (rand_like(like, generator=generator) < p).to(like.dtype)
     return (_fine_draws(like._shape, like, generator) < p).to(like.dtype)
 

@@ -44,6 +44,8 @@ def flatten(input: TensorLike, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     first, last = axis("flatten", start_dim, len(shape)), axis("flatten", end_dim, len(shape))
     if first > last:
         raise ValueError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
+    if shape and first == last:
+        return tensor
     return tensor._reshape([*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]])
 
 
@@ -133,7 +135,7 @@ def numel(input: TensorLike) -> int:
 
 def ravel(input: TensorLike) -> Tensor:
     """Returns the elements in one dimension."""
-    return flatten(input)
+    return reshape(input, -1)
 
 
 def unflatten(input: TensorLike, dim: int, sizes: Sequence[int]) -> Tensor:
@@ -217,15 +219,8 @@ def chunk(input: TensorLike, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(tensor, -(-extent // count) or [0] * _pieces("chunk", count), dim)
 
 
-def unwritable(copy: Tensor) -> Tensor:
-    """Guards a copy that stands in for a view, as a write into it would be lost. It stays
-    differentiable, and refuses writes as any part of an expanded tensor does."""
-    return copy._expand([2, *copy._shape])[0]
-
-
 def diagonal(input: TensorLike, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    """Returns the diagonal of `dim1` and `dim2` as the last dimension, `offset` above the main one.
-    It is a view, and can be written, if the two dimensions can be viewed as one."""
+    """Returns a view with the diagonal of `dim1` and `dim2`, `offset` above the main one, last."""
     tensor, shift = operand(input), integer("diagonal", "offset", offset)
     first, second = (existing_axis("diagonal", dim, tensor._shape) for dim in (dim1, dim2))
     if first == second:
@@ -233,11 +228,6 @@ def diagonal(input: TensorLike, offset: int = 0, dim1: int = 0, dim2: int = 1) -
     if first > second:
         first, second, shift = second, first, -shift
     matrices = movedim(tensor, (first, second), (-2, -1))
-    *batch, rows, columns = matrices._shape
-    count = max(min(rows + min(shift, 0), columns - max(shift, 0)), 0)
-    start = max(shift, -shift * columns) if count else 0
-    spans = [*((0, size, 1) for size in batch), (start, count, columns + 1 if count > 1 else 1)]
-    try:
-        return matrices._view([*batch, rows * columns])._slice(spans)
-    except ValueError:
-        return unwritable(flatten(matrices, -2)._slice(spans))
+    rows, columns = matrices._shape[-2:]
+    row, column = min(max(-shift, 0), rows), min(max(shift, 0), columns)
+    return matrices._diagonal(row, column)

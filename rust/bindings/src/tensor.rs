@@ -248,6 +248,10 @@ impl TensorBase {
         wrap(py, self.tensor.view(View::Expand(shape.into()))?)
     }
 
+    fn _diagonal<'py>(&self, py: Python<'py>, row: usize, column: usize) -> Outcome<Object<'py>> {
+        wrap(py, self.tensor.diagonal(row, column)?)
+    }
+
     fn _slice<'py>(
         &self,
         py: Python<'py>,

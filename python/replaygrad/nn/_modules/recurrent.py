@@ -192,7 +192,7 @@ class _Layers(_Recurrence):
                 last.append(state)
             x = _ops.cat(outputs, -1) if self.bidirectional else outputs[0]
         final = self._packed([_ops.stack(parts) for parts in zip(*last, strict=True)])
-        return x.transpose(0, 1) if is_swapped else x, final
+        return x.transpose(0, 1)._as_result() if is_swapped else x, final
 
     def extra_repr(self) -> str:
         return self._described(

@@ -60,11 +60,11 @@ def embedding(
         rows = _core.gather(table.detach(), 0, places)
         norms = rows.norm(norm_type, 1, keepdim=True)
         rows = _ops.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
-        table.detach().copy_(_core.scatter(table.detach(), 0, places, rows, False))
+        table.detach()._scatter(0, 1, places, rows, False)
     rows = _core.gather(table, 0, places)
     if padding is not None:
         rows = _ops.where(column == padding, rows.detach(), rows)
-    return rows._reshape([*indices._shape, width])
+    return rows._reshape([*indices._shape, width])._as_result()
 
 
 def one_hot(tensor: TensorLike, num_classes: int = -1) -> Tensor:

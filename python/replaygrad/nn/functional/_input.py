@@ -45,5 +45,6 @@ def as_images(tensor: Tensor, dims: int) -> Tensor:
 
 
 def shaped_like(images: Tensor, original: Tensor, dims: int) -> Tensor:
-    """Undoes `as_images` on a result."""
-    return images._view([*original._shape[: -dims - 1], images._shape[1], *images._shape[-dims:]])
+    """Undoes `as_images` on a new result."""
+    shape = (*original._shape[: -dims - 1], images._shape[1], *images._shape[-dims:])
+    return (images if shape == images._shape else images._view(shape))._as_result()

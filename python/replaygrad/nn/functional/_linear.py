@@ -75,7 +75,8 @@ def bilinear(
         )
     stack, forms = a._shape[:-1], floats("bilinear", forms, a, b)
     a, b = (x._reshape([math.prod(stack), x._shape[-1]]) for x in (a, b))
-    product = _Contraction.apply(_BILINEAR, a, b, forms)._reshape([*stack, len(forms)])
+    rows: Tensor = _Contraction.apply(_BILINEAR, a, b, forms)
+    product = rows._reshape([*stack, len(forms)])
     if bias is None:
         return product
     shift = floats("bilinear", bias, product)

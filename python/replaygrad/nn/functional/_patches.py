@@ -38,7 +38,7 @@ def unfold(
     padded = pad(x, [across.padding] * 2 + [down.padding] * 2)
     patches = padded.flatten(-2).index_select(-1, _places([down, across]))
     rows = x._shape[-3] * down.taps * across.taps
-    return patches._reshape([*x._shape[:-3], rows, down.count * across.count])
+    return patches._reshape([*x._shape[:-3], rows, down.count * across.count])._as_result()
 
 
 def fold(
@@ -76,7 +76,7 @@ def pixel_shuffle(input: TensorLike, upscale_factor: int) -> Tensor:
     *batch, channels, height, width = x._shape
     planes = [*batch, channels // (r * r)]
     blocks = x._reshape([math.prod(planes), r, r, height, width]).permute(0, 3, 1, 4, 2)
-    return blocks.clone()._reshape([*planes, height * r, width * r])
+    return blocks.clone()._reshape([*planes, height * r, width * r])._as_result()
 
 
 def pixel_unshuffle(input: TensorLike, downscale_factor: int) -> Tensor:
@@ -87,4 +87,4 @@ def pixel_unshuffle(input: TensorLike, downscale_factor: int) -> Tensor:
     *batch, channels, height, width = x._shape
     blocks = x._reshape([math.prod(batch) * channels, height // r, r, width // r, r])
     shape = [*batch, channels * r * r, height // r, width // r]
-    return blocks.permute(0, 2, 4, 1, 3).clone()._reshape(shape)
+    return blocks.permute(0, 2, 4, 1, 3).clone()._reshape(shape)._as_result()

@@ -40,7 +40,7 @@ def _nearest(x: Tensor, dim: int, new: int, step: float, offset: float) -> Tenso
         return x.index_select(dim, places)
     # Plain repetition is a copy of a view, whose gradient is a sum and not a scatter.
     repeats = x.unsqueeze(dim + 1)._expand([*shape[: dim + 1], new // old, *shape[dim + 1 :]])
-    return repeats.clone().flatten(dim, dim + 1)
+    return repeats.clone().flatten(dim, dim + 1)._as_result()
 
 
 def _cubic_weight(distance: NDArray[Any]) -> NDArray[Any]:

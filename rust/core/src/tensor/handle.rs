@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use super::{
-    Array, Content, Counter, DType, Data, Device, GradSlot, History, Layout, Shape, Stamp, Storage,
-    Tuple, Type, Value,
+    Array, Content, Counter, DType, Data, Device, Dims, GradSlot, History, Layout, Shape, Stamp,
+    Storage, Tuple, Type, Value,
 };
 use crate::autodiff::{self, Edge};
 use crate::capture;
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, bail, ensure};
 use crate::graph::recorder::{self, TraceId};
-use crate::ops::View;
+use crate::ops::{Span, View};
 use crate::sync::lock;
 
 /// The parts of a signature: the kind of history, whether the gradient has ever had an observer, and
@@ -238,8 +238,8 @@ impl Tensor {
         Ok(self.local()?.state().storage.writes())
     }
 
-    /// Notes that this traced tensor is a copy where eager mode has a view of `source`. It cannot be
-    /// read once `source` has changed, because the two modes would then differ.
+    /// Notes that this tensor is a copy where PyTorch has a view of `source`. It cannot be read once
+    /// `source` has changed, because the two would then differ.
     pub fn mirror(&self, source: &Self) -> Result<()> {
         let stamp = Stamp::of(source.local()?.state().storage.clone(), Counter::default());
         let storage = self.local()?.state().storage.clone();
@@ -312,12 +312,14 @@ impl Tensor {
             let state = this.state();
             (state.storage.clone(), state.views.clone(), state.counter.clone())
         };
-        ensure!(
-            !this.is_traced() || lock(&storage.mirrored).as_deref().is_none_or(Stamp::is_untouched),
-            Trace,
-            "this tensor was selected by a tensor index, and its source has changed since; clone() \
-             it to keep the old values, or index the source again"
-        );
+        if !lock(&storage.mirrored).as_deref().is_none_or(Stamp::is_untouched) {
+            let kind = if this.is_traced() { Error::Trace } else { Error::Value };
+            return Err(kind(
+                "this tensor is a copy that a tensor index or unfold made, and its source has \
+                 changed since; clone() it to keep the old values, or take it from the source again"
+                    .into(),
+            ));
+        }
         let stamp = Some(Stamp::of(storage.clone(), counter));
         let whole = Value { stamp, ..storage.load() };
         views.iter().try_fold(whole, |value, view| value.view(view))
@@ -340,16 +342,48 @@ impl Tensor {
         let state = this.state();
         view.output_type(&Type { dtype: state.storage.dtype, shape: state.logical.shape.clone() })?;
         let logical = view.apply(&state.logical).ok_or_else(|| {
-            crate::Error::Value(format!(
+            Error::Value(format!(
                 "view: the elements of this {} tensor are not evenly spaced in the new shape; \
                  use reshape, which copies when it must",
                 Tuple(&state.logical.shape)
             ))
         })?;
-        let (storage, mut views, counter) =
-            (state.storage.clone(), state.views.clone(), state.counter.clone());
         drop(state);
-        let history = this.history_of_view(&view)?;
+        this.view_as(view, logical)
+    }
+
+    /// A view of the diagonals of the last two axes, from the element at `row` and `column`.
+    #[doc(hidden)]
+    pub fn diagonal(&self, row: usize, column: usize) -> Result<Self> {
+        let this = self.local()?;
+        let Layout { shape, strides, offset } = this.state().logical.clone();
+        let ([batch @ .., rows, columns], [outer @ .., down, across]) = (&shape[..], &strides[..])
+        else {
+            bail!(Value, "diagonal takes matrices, not shape {}", Tuple(&shape));
+        };
+        let span = match rows.saturating_sub(row).min(columns.saturating_sub(column)) {
+            0 => Span::run(0, 0),
+            1 => Span::run(row * columns + column, 1),
+            len => Span { start: row * columns + column, len, step: columns + 1 },
+        };
+        // The merged matrices may have no strides, though their diagonals do.
+        let merged = Shape::from_iter([batch, &[rows * columns]].concat());
+        let matrices = this.view_as(View::Reshape(merged.clone()), Layout::row_major(&merged))?;
+        let logical = Layout {
+            shape: Shape::from_iter([batch, &[span.len]].concat()),
+            strides: Dims::from_iter([outer, &[down + across]].concat()),
+            offset: offset + span.len.min(1) * (row * down + column * across),
+        };
+        matrices.view_as(View::along(&merged, batch.len(), span), logical)
+    }
+
+    /// Sees this local tensor through a checked view, which gives it the strides of `logical`.
+    fn view_as(&self, view: View, logical: Layout) -> Result<Self> {
+        let (storage, mut views, counter) = {
+            let state = self.state();
+            (state.storage.clone(), state.views.clone(), state.counter.clone())
+        };
+        let history = self.history_of_view(&view)?;
         view.append_to(&mut views, &storage.layout.shape);
         let tensor = Self::assemble(storage, views, logical).counting_by(counter);
         tensor.set_history(history);

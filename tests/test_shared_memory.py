@@ -1,0 +1,159 @@
+"""Memory that is shared stays shared, or the call raises."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import replaygrad as rg
+from replaygrad import nn
+
+modes = pytest.mark.parametrize("wrap", [lambda f: f, rg.compile], ids=["eager", "compiled"])
+
+
+def write_then_read(first, second):
+    first.mul_(5)
+    return second * 1
+
+
+def call(function, tensors, passed):
+    """Compiles with the first `passed` tensors as arguments, and the others captured."""
+    return rg.compile(lambda *given: function(*given, *tensors[passed:]))(*tensors[:passed])
+
+
+@pytest.mark.parametrize("passed", [0, 1, 2])
+@pytest.mark.parametrize("part", [slice(0, 2), slice(1, 3)], ids=["same", "overlapping"])
+@pytest.mark.parametrize("convert", [rg.from_numpy, rg.from_dlpack, lambda array: array])
+def test_a_read_after_a_write_of_one_array_is_refused(convert, part, passed):
+    array = np.ones(4)
+    with pytest.raises(rg.TraceError, match="same NumPy memory"):
+        call(write_then_read, [rg.from_numpy(array[:2]), convert(array[part])], passed)
+    assert array.tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("passed", [0, 1, 2])
+def test_parts_that_do_not_overlap_and_a_read_before_the_write_are_as_in_eager_mode(passed):
+    array = np.ones(4)
+    left, right, middle = (rg.from_numpy(array[at : at + 2]) for at in (0, 2, 1))
+    assert call(write_then_read, [left, right], passed).tolist() == [1, 1]
+    assert call(lambda a, b: (b * 1, a.mul_(2))[0], [left, middle], passed).tolist() == [5, 1]
+    assert array.tolist() == [10, 10, 1, 1]
+
+
+def test_a_plan_for_separate_arrays_is_not_replayed_on_one():
+    compiled, array = rg.compile(write_then_read), np.ones(2)
+    compiled(rg.from_numpy(np.ones(2)), rg.from_numpy(np.ones(2)))
+    with pytest.raises(rg.TraceError, match="same NumPy memory"):
+        compiled(rg.from_numpy(array), rg.from_numpy(array))
+    assert array.tolist() == [1, 1]
+
+
+def test_numpy_may_not_read_what_a_compiled_function_writes():
+    array = np.ones(4)
+    tensor, backwards = rg.from_numpy(array[:2]), array[::-1]
+    with pytest.raises(rg.TraceError, match="captured NumPy array"):
+        rg.compile(lambda: tensor.mul_(5) + float(backwards.sum()))()
+    assert array.tolist() == [1] * 4
+
+
+def test_an_eager_write_from_an_overlapping_part_reads_it_first():
+    array = np.arange(5.0)
+    rg.from_numpy(array[1:]).add_(rg.from_numpy(array[:-1]))
+    assert array.tolist() == [0, 1, 3, 5, 7]
+
+
+@modes
+def test_a_gradient_that_two_tensors_share_is_one_tensor(wrap):
+    p, q = rg.ones(2, requires_grad=True), rg.ones(1, requires_grad=True)
+
+    def share():
+        p.grad = None
+        p.sum().backward()
+        q.grad = p.grad[1:]
+
+    share = wrap(share)
+    for _ in range(2):
+        share()
+        p.grad.mul_(5)
+        assert q.grad.tolist() == [5]
+
+
+def test_deepcopy_keeps_views_with_their_base_and_apart_from_the_original():
+    base = rg.arange(6.0).reshape(2, 3)
+    column, whole, row = copy.deepcopy([base.T[1], base, base[1].detach()])
+    whole += 10
+    assert (column.tolist(), row.tolist()) == ([11, 14], [13, 14, 15])
+    assert base.tolist() == [[0, 1, 2], [3, 4, 5]]
+
+
+def test_deepcopy_keeps_weights_that_are_tied_through_a_transpose():
+    model = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 2))
+    model[1].weight = nn.Parameter(model[0].weight.T)
+    twin = copy.deepcopy(model)
+    nn.init.constant_(twin[0].weight, 4)
+    assert twin[1].weight.tolist() == [[4] * 3] * 2 and model[1].weight.max() < 1
+
+
+def test_deepcopy_keeps_the_gradient_of_a_tensor_and_not_that_of_a_parameter():
+    tensors = [rg.ones(1, requires_grad=True), nn.Parameter(rg.ones(1))]
+    sum(tensors).backward()
+    plain, parameter = copy.deepcopy(tensors)
+    assert plain.grad.tolist() == [1] and parameter.grad is None
+
+
+@modes
+@pytest.mark.parametrize("offset", [-4, -1, 0, 1])
+def test_the_diagonal_of_any_view_is_a_view(wrap, offset):
+    array = np.arange(60.0).reshape(3, 4, 5)
+    tensor = rg.tensor(array)
+    diagonal = tensor.permute(2, 0, 1)[1:, :, ::2].diagonal(offset, 0, 1)
+    wrap(lambda: diagonal.mul_(-1))()
+    tensor += 1
+    places = np.arange(60).reshape(3, 4, 5).transpose(2, 0, 1)[1:, :, ::2].diagonal(offset, 0, 1)
+    array.flat[places] *= -1
+    np.testing.assert_array_equal(tensor, array + 1)
+    np.testing.assert_array_equal(diagonal, array.flat[places] + 1)
+
+
+@modes
+def test_windows_that_just_touch_are_a_view_and_others_cannot_go_stale(wrap):
+    def after_write(x, step):
+        windows = x.unfold(0, 2, step)
+        x += 1
+        return windows * 1
+
+    assert wrap(after_write)(rg.zeros(5), 2).tolist() == [[1, 1], [1, 1]]
+    with pytest.raises((ValueError, rg.TraceError), match="source has changed"):
+        wrap(after_write)(rg.zeros(5), 1)
+
+
+WRITES = {
+    "rows": lambda x, at: x.__setitem__(at, -1),
+    "own rows": lambda x, at: x.__setitem__(at, x[:2]),
+    "two indices": lambda x, at: x.__setitem__((at, at - 1), x[at, at] * 2),
+    "through a transpose": lambda x, at: x.T.__setitem__((slice(1, None), at), -1),
+}
+
+
+@modes
+@pytest.mark.parametrize("name", WRITES)
+def test_an_indexed_write_reaches_views_and_the_array_but_no_earlier_result(wrap, name):
+    shared, expected = np.arange(16.0).reshape(4, 4), np.arange(16.0).reshape(4, 4)
+    tensor, at = rg.from_numpy(shared), np.array([1, 3])
+    view, earlier = tensor[1:].T, tensor.clone()
+    wrap(lambda at: WRITES[name](tensor, at))(rg.tensor(at))
+    np.testing.assert_array_equal(earlier, expected)
+    if name == "own rows":
+        expected[at] = expected[:2].copy()
+    else:
+        WRITES[name](expected, at)
+    np.testing.assert_array_equal(shared, expected)
+    np.testing.assert_array_equal(view, expected[1:].T)
+
+
+@modes
+def test_an_indexed_write_with_a_bad_index_changes_nothing(wrap):
+    tensor = rg.zeros(3)
+    with pytest.raises(IndexError):
+        wrap(lambda at: tensor.__setitem__(at, 1))(rg.tensor([0, 3]))
+    assert tensor.tolist() == [0, 0, 0]

@@ -1,0 +1,87 @@
+"""Gradients with respect to views and results, and after writes that autograd does not track."""
+
+import numpy as np
+import pytest
+
+import replaygrad as rg
+from replaygrad import autograd, nn
+
+modes = pytest.mark.parametrize("wrap", [lambda f: f, rg.compile], ids=["eager", "compiled"])
+
+LAYERS = {
+    "Embedding": lambda: nn.Embedding(5, 3)(rg.tensor([[0, 4], [1, 1]])),
+    "LSTM": lambda: nn.LSTM(3, 3, batch_first=True)(rg.randn(2, 2, 3))[0],
+    "Conv1d": lambda: nn.Conv1d(2, 2, 2)(rg.randn(2, 2, 4)),
+    "MaxPool1d": lambda: nn.MaxPool1d(2)(rg.randn(2, 2, 6, requires_grad=True)),
+    "view of a view": lambda: rg.randn(3, 4, 3, requires_grad=True)[1:].transpose(0, 1)[::2],
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@modes
+def test_a_gradient_has_the_paths_through_views(name, wrap):
+    def gradient(x):
+        return autograd.grad((x[0] * 2).sum() + (x[:, 1:][..., 0] * 3).sum() + x.sum(), x)[0]
+
+    expected = np.ones((2, 2, 3))
+    expected[0] += 2
+    expected[:, 1:, 0] += 3
+    np.testing.assert_array_equal(wrap(gradient)(LAYERS[name]()), expected)
+
+
+@modes
+def test_second_derivatives_with_respect_to_columns_of_one_leaf(wrap):
+    def laplacian(points):
+        points = points.detach().requires_grad_()
+        x, y = points[:, :1], points[:, 1:]
+        u = x[:, 0] ** 3 * y.reshape(-1) ** 2
+        firsts = autograd.grad(u.sum(), (x, y), create_graph=True)
+        pairs = zip(firsts, (x, y), strict=True)
+        return sum(autograd.grad(d.sum(), it, retain_graph=True)[0] for d, it in pairs)[:, 0]
+
+    x, y = points = np.array([[1.0, 2.0, -3.0], [0.5, -1.0, 2.0]])
+    np.testing.assert_allclose(wrap(laplacian)(rg.tensor(points.T)), 6 * x * y**2 + 2 * x**3)
+
+
+def test_a_sibling_view_is_no_path_to_a_view():
+    base = rg.ones(3, requires_grad=True)
+    first, second = base[:2], base[:2]
+    assert autograd.grad(second.sum(), first, allow_unused=True) == (None,)
+
+
+@modes
+def test_backward_reads_what_was_written_through_data(wrap):
+    def gradient(x, factors):
+        loss = (x * factors).sum()
+        factors.data[0] = 7
+        return autograd.grad(loss, x)[0]
+
+    assert wrap(gradient)(rg.ones(2, requires_grad=True), rg.ones(2)).tolist() == [7, 1]
+
+
+@modes
+def test_backward_refuses_what_was_written_through_detach(wrap):
+    def gradient(x, factors):
+        loss = (x * factors).sum()
+        factors.detach()[0] = 7
+        return autograd.grad(loss, x)[0]
+
+    with pytest.raises(RuntimeError, match="in.place"):
+        wrap(gradient)(rg.ones(2, requires_grad=True), rg.ones(2))
+
+
+def test_a_leaf_is_the_same_leaf_after_requires_grad_is_switched():
+    x = rg.ones(2, requires_grad=True)
+    loss = (x * 3).sum()
+    x.requires_grad_(False).requires_grad_(True)
+    assert autograd.grad(loss + x.sum(), x)[0].tolist() == [4, 4]
+
+
+def test_a_long_chain_of_views_is_differentiated_and_freed():
+    x = rg.ones(2, 3, requires_grad=True)
+    view = x
+    for _ in range(20_000):
+        view = view.T[:]
+    view[0].sum().backward()
+    del view
+    assert x.grad.tolist() == [[1, 1, 1], [0, 0, 0]]
