@@ -56,6 +56,50 @@ def test_numpy_may_not_read_what_a_compiled_function_writes():
     assert array.tolist() == [1] * 4
 
 
+@pytest.mark.parametrize("seed", range(100))
+def test_any_slice_of_an_array_sees_later_writes(seed):
+    rng = np.random.default_rng(seed)
+    shape = rng.integers(1, 7, rng.integers(1, 5))
+    whole = np.arange(float(shape.prod())).reshape(shape, order="CF"[seed % 2])
+    spans = [slice(rng.integers(n), None, rng.integers(1, 4)) for n in shape]
+    part = whole[tuple(spans)][..., : rng.integers(1, 7)].transpose(rng.permutation(len(shape)))
+    tensor = rg.from_numpy(part)
+    doubled = rg.compile(lambda x: x * 2 + tensor.reshape(-1).sum())
+    for _ in range(2):
+        rg.from_numpy(whole).mul_(3)
+        np.testing.assert_array_equal(tensor, part)
+        np.testing.assert_array_equal(doubled(tensor), part * 2 + part.sum())
+
+
+def test_a_parameter_that_is_made_of_an_array_with_gaps_is_trained_as_a_copy():
+    array = np.ones((2, 3), "float32")
+    layer = nn.Linear(2, 2)
+    layer.weight = nn.Parameter(rg.from_numpy(array[:, :2]))
+    layer.bias.data = rg.from_numpy(array[:, 2])
+    rg.TrainStep(layer, nn.L1Loss(), rg.optim.SGD(layer.parameters(), 1))(rg.ones(2), rg.zeros(2))
+    assert (layer.weight == 0.5).all() and (layer.bias == 0.5).all() and (array == 1).all()
+
+
+@pytest.mark.parametrize("passed", [0, 1, 2])
+def test_writes_into_separate_parts_of_one_array_all_arrive_or_are_refused(passed):
+    array = np.ones(4)
+    parts = [rg.from_numpy(array)[:2], rg.from_numpy(array)[2:]]
+    try:
+        call(lambda left, right: (left.mul_(2), right.mul_(3)), parts, passed)
+    except rg.TraceError:
+        assert array.tolist() == [1] * 4
+    else:
+        assert array.tolist() == [2, 2, 3, 3]
+
+
+def test_a_shallow_copy_shares_the_elements():
+    parameter = nn.Parameter(rg.ones(2))
+    twin = copy.copy(parameter)
+    nn.init.zeros_(parameter)
+    twin.sum().backward()
+    assert (type(twin), twin.tolist(), parameter.grad) == (nn.Parameter, [0, 0], None)
+
+
 def test_an_eager_write_from_an_overlapping_part_reads_it_first():
     array = np.arange(5.0)
     rg.from_numpy(array[1:]).add_(rg.from_numpy(array[:-1]))

@@ -66,7 +66,7 @@ def test_backward_refuses_what_was_written_through_detach(wrap):
         factors.detach()[0] = 7
         return autograd.grad(loss, x)[0]
 
-    with pytest.raises(RuntimeError, match="in.place"):
+    with pytest.raises(RuntimeError, match=r"in.place"):
         wrap(gradient)(rg.ones(2, requires_grad=True), rg.ones(2))
 
 

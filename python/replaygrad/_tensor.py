@@ -279,6 +279,11 @@ class Tensor(_core.TensorBase):
         flags = self.requires_grad, self._is_state, self._device
         return _restore, (type(self), self._numpy(), self._order, *flags), vars(self)
 
+    def __copy__(self) -> Self:
+        new = _core.TensorBase.__new__(type(self), self._data())
+        vars(new).update(vars(self))
+        return new.requires_grad_(self.requires_grad)
+
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
         return deep_copy(self, memo, with_grad=True)
 

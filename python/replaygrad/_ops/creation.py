@@ -17,6 +17,7 @@ from .._dtypes import DTYPES, DTypeLike, dtype, resolve_dtype
 from .._foreign import is_from
 from .._shapes import integers
 from .conversion import converted, is_on_gpu, placed, to
+from .strided import read_only_view
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
@@ -92,8 +93,8 @@ def as_tensor(
 
 
 def from_numpy(array: NDArray[Any]) -> Tensor:
-    """Returns a tensor on the array's own memory, if that is dense, writable, and of one of our
-    dtypes. Any other array is copied, and the copy of one with gaps refuses writes."""
+    """Returns a tensor on the array's own memory, if that is writable and of one of our dtypes.
+    Any other array is copied. The tensor of one with gaps, such as `a[:, 0]`, refuses writes."""
     if isinstance(array, _core.TensorBase) and _core.is_tracing():
         # It stands for an array that was passed to a compiled function.
         return as_tensor(array)
@@ -108,9 +109,11 @@ def from_numpy(array: NDArray[Any]) -> Tensor:
         and (shared := _core.from_numpy(plain.transpose(order))) is not None
     ):
         return shared._permute(np.argsort(order).tolist())
+    has_gaps = plain.flags.writeable and not plain.flags.forc
+    if has_gaps and type(plain) is np.ndarray and (shared := read_only_view(plain)) is not None:
+        return shared
     copy = placed(_core.to_tensor(array), CPU)
-    has_gaps = plain.flags.writeable and plain.dtype == copy.dtype._name and not plain.flags.forc
-    return copy._unshared() if has_gaps else copy
+    return copy._unshared() if has_gaps and plain.dtype == copy.dtype._name else copy
 
 
 def full(size: Sequence[int], fill_value: TensorLike, **options: Unpack[Options]) -> Tensor:

@@ -116,10 +116,17 @@ pub fn to_tensor<'py>(data: &Object<'py>, order: Option<Vec<usize>>) -> Outcome<
     wrap(data.py(), tensor?)
 }
 
+/// What the tensor of an array with gaps says to a write.
+pub const HAS_GAPS: &str = "it cannot write into an array with such strides; use tensor(array) for \
+                            a copy, slice from_numpy(whole), or pass np.ascontiguousarray(array)";
+
 /// A tensor on the memory of an array, or `None` if that cannot be shared.
 #[pyfunction]
-pub fn from_numpy<'py>(array: &Object<'py>) -> Outcome<Option<Object<'py>>> {
-    arrays::share(array)?.map(|shared| wrap(array.py(), Tensor::sharing(shared)?)).transpose()
+#[pyo3(signature = (array, read_only = false))]
+pub fn from_numpy<'py>(array: &Object<'py>, read_only: bool) -> Outcome<Option<Object<'py>>> {
+    let Some(shared) = arrays::share(array)? else { return Ok(None) };
+    let tensor = Tensor::sharing_unless(shared, read_only.then_some(HAS_GAPS))?;
+    wrap(array.py(), tensor).map(Some)
 }
 
 /// The same tensor, made to promote as a Python number does.

@@ -151,6 +151,10 @@ impl TensorBase {
         Ok(this)
     }
 
+    fn _as_contiguous<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
+        wrap(py, self.tensor.as_contiguous()?)
+    }
+
     /// Whether its history follows that of a base.
     fn _is_view(&self) -> bool {
         self.tensor.is_view()
@@ -210,9 +214,7 @@ impl TensorBase {
     }
 
     fn _unshared<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
-        let mend = "it cannot share an array with such strides, so a write would not reach that; \
-                    use tensor(array) for a copy, or pass np.ascontiguousarray(array)";
-        wrap(py, self.tensor.snapshot(mend)?)
+        wrap(py, self.tensor.snapshot(crate::convert::HAS_GAPS)?)
     }
 
     fn _mirror(&self, source: &Self) -> Outcome<()> {

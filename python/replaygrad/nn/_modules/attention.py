@@ -171,6 +171,7 @@ class MultiheadAttention(Module):
         output = self.out_proj(zeroed(weights @ v, hidden).permute(order).reshape(query._shape))
         if not need_weights:
             return output, None
-        weights = zeroed(weights, hidden)
+        # In PyTorch too they are a view, whose gradient leaves out the way through the output.
+        weights = zeroed(weights, hidden).view_as(weights)
         weights = weights.mean(1) if average_attn_weights else weights
         return output, weights if query.ndim == 3 else weights.squeeze(0)

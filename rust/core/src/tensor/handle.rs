@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use super::{
-    Array, Content, Counter, DType, Data, Device, Dims, GradSlot, History, Layout, Shape, Stamp,
-    Storage, Tuple, Type, Value,
+    Array, Content, Counter, DType, Data, Device, GradSlot, History, Layout, Shape, Stamp, Storage,
+    Type, Value,
 };
 use crate::autodiff::{self, Edge};
 use crate::capture;
-use crate::error::{Error, Result, bail, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::graph::recorder::{self, TraceId};
-use crate::ops::{Span, View};
+use crate::ops::View;
 use crate::sync::lock;
 
 /// The parts of a signature: the kind of history, whether the gradient has ever had an observer, and
@@ -112,6 +112,13 @@ impl Tensor {
     /// A tensor that reads and writes the memory of an array from [`Array::from_foreign`]. Any
     /// other array is held as [`Tensor::new`] holds it.
     pub fn sharing(array: Array) -> Result<Self> {
+        Self::sharing_unless(array, None)
+    }
+
+    /// As [`Tensor::sharing`]. With a `refusal`, it only reads shared memory, and offers that text
+    /// instead of a write.
+    #[doc(hidden)]
+    pub fn sharing_unless(array: Array, refusal: Option<&'static str>) -> Result<Self> {
         let whole = array.layout().is_row_major() && array.buffer().len() == array.ty().bytes();
         if !whole || array.is_on_gpu() {
             return Self::new(&array.into());
@@ -120,7 +127,9 @@ impl Tensor {
         let content = Content::Memory(array.into_buffer());
         // Shared memory outlives a trace, so a trace captures it as state.
         Ok(recorder::untraced(|| {
-            Self::of_storage(Storage::of(dtype, Some(Device::Cpu), layout, content))
+            let mut storage = Storage::of(dtype, Some(Device::Cpu), layout, content);
+            storage.read_only = refusal;
+            Self::of_storage(storage)
         }))
     }
 
@@ -293,7 +302,7 @@ impl Tensor {
         self.state().logical.is_row_major()
     }
 
-    fn note_strides(&self) {
+    pub(super) fn note_strides(&self) {
         if self.is_traced() {
             self.state().storage.uses.strides_matter.store(true, Relaxed);
         }
@@ -334,120 +343,6 @@ impl Tensor {
     /// The numbers. While tracing there are none to read, unless the trace itself gave them.
     pub fn array(&self) -> Result<Array> {
         self.read_detached()?.array().cloned()
-    }
-
-    /// A tensor that shares this one's storage, and sees it through `view`.
-    pub fn view(&self, view: View) -> Result<Self> {
-        let this = self.local()?;
-        let state = this.state();
-        view.output_type(&Type { dtype: state.storage.dtype, shape: state.logical.shape.clone() })?;
-        let logical = view.apply(&state.logical).ok_or_else(|| {
-            Error::Value(format!(
-                "view: the elements of this {} tensor are not evenly spaced in the new shape; \
-                 use reshape, which copies when it must",
-                Tuple(&state.logical.shape)
-            ))
-        })?;
-        drop(state);
-        this.view_as(view, logical)
-    }
-
-    /// A view of the diagonals of the last two axes, from the element at `row` and `column`.
-    #[doc(hidden)]
-    pub fn diagonal(&self, row: usize, column: usize) -> Result<Self> {
-        let this = self.local()?;
-        let Layout { shape, strides, offset } = this.state().logical.clone();
-        let ([batch @ .., rows, columns], [outer @ .., down, across]) = (&shape[..], &strides[..])
-        else {
-            bail!(Value, "diagonal takes matrices, not shape {}", Tuple(&shape));
-        };
-        let span = match rows.saturating_sub(row).min(columns.saturating_sub(column)) {
-            0 => Span::run(0, 0),
-            1 => Span::run(row * columns + column, 1),
-            len => Span { start: row * columns + column, len, step: columns + 1 },
-        };
-        // The merged matrices may have no strides, though their diagonals do.
-        let merged = Shape::from_iter([batch, &[rows * columns]].concat());
-        let matrices = this.view_as(View::Reshape(merged.clone()), Layout::row_major(&merged))?;
-        let logical = Layout {
-            shape: Shape::from_iter([batch, &[span.len]].concat()),
-            strides: Dims::from_iter([outer, &[down + across]].concat()),
-            offset: offset + span.len.min(1) * (row * down + column * across),
-        };
-        matrices.view_as(View::along(&merged, batch.len(), span), logical)
-    }
-
-    /// Sees this local tensor through a checked view, which gives it the strides of `logical`.
-    fn view_as(&self, view: View, logical: Layout) -> Result<Self> {
-        let (storage, mut views, counter) = {
-            let state = self.state();
-            (state.storage.clone(), state.views.clone(), state.counter.clone())
-        };
-        let history = self.history_of_view(&view)?;
-        view.append_to(&mut views, &storage.layout.shape);
-        let tensor = Self::assemble(storage, views, logical).counting_by(counter);
-        tensor.set_history(history);
-        Ok(tensor)
-    }
-
-    /// A view with another shape where PyTorch would give one, and a copy elsewhere.
-    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
-        let view = View::Reshape(Shape::from_slice(shape));
-        view.output_type(&self.ty())?;
-        self.local()?.note_strides();
-        let is_view = self.state().logical.reshape(shape).is_some();
-        if is_view { self.view(view) } else { Self::new(&self.read()?.view(&view)?) }
-    }
-
-    /// A tensor that shares this one's storage, and has no history.
-    pub fn detach(&self) -> Result<Self> {
-        let this = self.local()?;
-        let state = this.state();
-        let tensor =
-            Self::assemble(state.storage.clone(), state.views.clone(), state.logical.clone());
-        Ok(tensor.counting_by(state.counter.clone()))
-    }
-
-    /// As [`Tensor::detach`], but autograd does not know of writes through it, as with PyTorch's
-    /// `.data`. A backward pass then reads the new numbers.
-    pub fn data(&self) -> Result<Self> {
-        Ok(self.detach()?.counting_by(Counter::separate()))
-    }
-
-    /// All of its storage, with no history.
-    #[doc(hidden)]
-    pub fn whole(&self) -> Result<Self> {
-        let storage = self.local()?.state().storage.clone();
-        Ok(Self::on_all_of(storage))
-    }
-
-    /// A number that only the tensors on its storage have, while any of them lives.
-    #[doc(hidden)]
-    pub fn storage_id(&self) -> usize {
-        Arc::as_ptr(&self.state().storage).addr()
-    }
-
-    /// The part of `whole` that this tensor is of [`Tensor::whole`], with no history.
-    #[doc(hidden)]
-    pub fn same_part_of(&self, whole: &Self) -> Result<Self> {
-        let this = self.local()?;
-        ensure!(whole.ty() == this.whole()?.ty(), Value, "{} is not like the storage", whole.ty());
-        let (views, logical) = {
-            let state = this.state();
-            (state.views.clone(), state.logical.clone())
-        };
-        whole.detached_part(&views, logical)
-    }
-
-    /// A tensor with no history that sees this one through `views`, which must fit it.
-    pub(crate) fn detached_part(&self, views: &[View], logical: Layout) -> Result<Self> {
-        let part = self.detach()?;
-        let mut state = part.state();
-        let shape = state.storage.layout.shape.clone();
-        views.iter().for_each(|view| view.clone().append_to(&mut state.views, &shape));
-        state.logical = logical;
-        drop(state);
-        Ok(part)
     }
 
     /// Makes this tensor share the storage of `other`, as assigning to PyTorch's `.data` does.

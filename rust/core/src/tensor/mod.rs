@@ -1,6 +1,7 @@
 //! Data, in three levels: an [`Array`] is memory with a layout, a [`Value`] is an immutable and
 //! differentiable result, and a [`Tensor`] is the mutable handle that users hold.
 
+mod aliases;
 mod array;
 mod buffer;
 mod device;

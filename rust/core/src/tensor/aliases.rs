@@ -1,0 +1,129 @@
+//! Other tensors on a tensor's storage: its views, and those with no history.
+
+use std::sync::Arc;
+
+use super::{Counter, Dims, Layout, Shape, Tensor, Tuple, Type};
+use crate::error::{Error, Result, bail, ensure};
+use crate::ops::{Span, View};
+
+impl Tensor {
+    /// A tensor that shares this one's storage, and sees it through `view`.
+    pub fn view(&self, view: View) -> Result<Self> {
+        let this = self.local()?;
+        let state = this.state();
+        view.output_type(&Type { dtype: state.storage.dtype, shape: state.logical.shape.clone() })?;
+        let logical = view.apply(&state.logical).ok_or_else(|| {
+            Error::Value(format!(
+                "view: the elements of this {} tensor are not evenly spaced in the new shape; \
+                 use reshape, which copies when it must",
+                Tuple(&state.logical.shape)
+            ))
+        })?;
+        drop(state);
+        this.view_as(view, logical)
+    }
+
+    /// A view of the diagonals of the last two axes, from the element at `row` and `column`.
+    #[doc(hidden)]
+    pub fn diagonal(&self, row: usize, column: usize) -> Result<Self> {
+        let this = self.local()?;
+        let Layout { shape, strides, offset } = this.state().logical.clone();
+        let ([batch @ .., rows, columns], [outer @ .., down, across]) = (&shape[..], &strides[..])
+        else {
+            bail!(Value, "diagonal takes matrices, not shape {}", Tuple(&shape));
+        };
+        let span = match rows.saturating_sub(row).min(columns.saturating_sub(column)) {
+            0 => Span::run(0, 0),
+            1 => Span::run(row * columns + column, 1),
+            len => Span { start: row * columns + column, len, step: columns + 1 },
+        };
+        // The merged matrices may have no strides, though their diagonals do.
+        let merged = Shape::from_iter([batch, &[rows * columns]].concat());
+        let matrices = this.view_as(View::Reshape(merged.clone()), Layout::row_major(&merged))?;
+        let logical = Layout {
+            shape: Shape::from_iter([batch, &[span.len]].concat()),
+            strides: Dims::from_iter([outer, &[down + across]].concat()),
+            offset: offset + span.len.min(1) * (row * down + column * across),
+        };
+        matrices.view_as(View::along(&merged, batch.len(), span), logical)
+    }
+
+    /// The same elements, with no history, as a tensor that counts as contiguous.
+    #[doc(hidden)]
+    pub fn as_contiguous(&self) -> Result<Self> {
+        self.detached_part(&[], Layout::row_major(&self.shape()))
+    }
+
+    /// Sees this local tensor through a checked view, which gives it the strides of `logical`.
+    fn view_as(&self, view: View, logical: Layout) -> Result<Self> {
+        let (storage, mut views, counter) = {
+            let state = self.state();
+            (state.storage.clone(), state.views.clone(), state.counter.clone())
+        };
+        let history = self.history_of_view(&view)?;
+        view.append_to(&mut views, &storage.layout.shape);
+        let tensor = Self::assemble(storage, views, logical).counting_by(counter);
+        tensor.set_history(history);
+        Ok(tensor)
+    }
+
+    /// A view with another shape where PyTorch would give one, and a copy elsewhere.
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        let view = View::Reshape(Shape::from_slice(shape));
+        view.output_type(&self.ty())?;
+        self.local()?.note_strides();
+        let is_view = self.state().logical.reshape(shape).is_some();
+        if is_view { self.view(view) } else { Self::new(&self.read()?.view(&view)?) }
+    }
+
+    /// A tensor that shares this one's storage, and has no history.
+    pub fn detach(&self) -> Result<Self> {
+        let this = self.local()?;
+        let state = this.state();
+        let tensor =
+            Self::assemble(state.storage.clone(), state.views.clone(), state.logical.clone());
+        Ok(tensor.counting_by(state.counter.clone()))
+    }
+
+    /// As [`Tensor::detach`], but autograd does not know of writes through it, as with PyTorch's
+    /// `.data`. A backward pass then reads the new numbers.
+    pub fn data(&self) -> Result<Self> {
+        Ok(self.detach()?.counting_by(Counter::separate()))
+    }
+
+    /// All of its storage, with no history.
+    #[doc(hidden)]
+    pub fn whole(&self) -> Result<Self> {
+        let storage = self.local()?.state().storage.clone();
+        Ok(Self::on_all_of(storage))
+    }
+
+    /// A number that only the tensors on its storage have, while any of them lives.
+    #[doc(hidden)]
+    pub fn storage_id(&self) -> usize {
+        Arc::as_ptr(&self.state().storage).addr()
+    }
+
+    /// The part of `whole` that this tensor is of [`Tensor::whole`], with no history.
+    #[doc(hidden)]
+    pub fn same_part_of(&self, whole: &Self) -> Result<Self> {
+        let this = self.local()?;
+        ensure!(whole.ty() == this.whole()?.ty(), Value, "{} is not like the storage", whole.ty());
+        let (views, logical) = {
+            let state = this.state();
+            (state.views.clone(), state.logical.clone())
+        };
+        whole.detached_part(&views, logical)
+    }
+
+    /// A tensor with no history that sees this one through `views`, which must fit it.
+    pub(crate) fn detached_part(&self, views: &[View], logical: Layout) -> Result<Self> {
+        let part = self.detach()?;
+        let mut state = part.state();
+        let shape = state.storage.layout.shape.clone();
+        views.iter().for_each(|view| view.clone().append_to(&mut state.views, &shape));
+        state.logical = logical;
+        drop(state);
+        Ok(part)
+    }
+}
