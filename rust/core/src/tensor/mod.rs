@@ -33,8 +33,9 @@ pub(crate) use history::{Derived, History, Tracking};
 pub use hooks::HookHandle;
 pub(crate) use layout::Layout;
 #[cfg(feature = "gpu")]
+pub(crate) use pool::size_class;
 pub use pool::{PoolStats, pool_stats};
-pub(crate) use pool::{free_idle_blocks, size_class};
+pub(crate) use pool::free_idle_blocks;
 pub use shape::{Dims, MAX_ELEMENTS, MAX_RANK, Shape, Type, resolve_axis};
 pub(crate) use shape::{Tuple, broadcast_shapes};
 pub(crate) use stamp::{Counter, Stamp};
