@@ -141,7 +141,8 @@ def test_transformer_learns_the_generated_sentences():
     assert len(re.findall(r"^(The|One) (old|quiet|hungry|small|clever|brown) ", output, re.M)) >= 4
 
 
-VERSE = "в кафе\tшумит вода\n"  # noqa: RUF001
+# Its length is odd, so the windows of 64 start at each of its characters.
+VERSE = "в кафе\tшумела вода\n"  # noqa: RUF001
 
 
 def test_transformer_learns_the_alphabet_of_a_file_however_it_was_saved(tmp_path):

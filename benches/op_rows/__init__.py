@@ -22,5 +22,6 @@ UNTIMED = {
         __radd__ __rfloordiv__ __rmatmul__ __rmod__ __rmul__ __rpow__ __rsub__ __rtruediv__""",
     "an alias of eq or ne": "__eq__ __ne__",
     "numpy() behind another protocol": "__array__ __dlpack__ __reduce__",
+    "detach() and clone() behind the protocols of the copy module": "__copy__ __deepcopy__",
     "PyTorch leaves the memory unwritten, and zeros() is timed": "empty empty_like new_empty",
 }
