@@ -325,7 +325,8 @@ impl Tensor {
             let kind = if this.is_traced() { Error::Trace } else { Error::Value };
             return Err(kind(
                 "this tensor is a copy that a tensor index or unfold made, and its source has \
-                 changed since; clone() it to keep the old values, or take it from the source again"
+                 changed since; clone() it to keep the old values, or \
+                 unfold or index the source again"
                     .into(),
             ));
         }

@@ -32,10 +32,10 @@ pub(crate) use handle::WeakTensor;
 pub(crate) use history::{Derived, History, Tracking};
 pub use hooks::HookHandle;
 pub(crate) use layout::Layout;
+pub(crate) use pool::free_idle_blocks;
 #[cfg(feature = "gpu")]
 pub(crate) use pool::size_class;
 pub use pool::{PoolStats, pool_stats};
-pub(crate) use pool::free_idle_blocks;
 pub use shape::{Dims, MAX_ELEMENTS, MAX_RANK, Shape, Type, resolve_axis};
 pub(crate) use shape::{Tuple, broadcast_shapes};
 pub(crate) use stamp::{Counter, Stamp};
