@@ -110,6 +110,14 @@ def test_two_schedulers_resume_on_an_optimizer_that_was_loaded_first(kind, direc
     assert float(new.param_groups[0]["lr"]) == 0.5
 
 
+def test_loading_a_scheduler_leaves_the_rate_of_an_optimizer_that_was_not_loaded():
+    used = optimizer(1.0)
+    lib.StepLR(used, 10).step()
+    scheduler = lib.LinearLR(used, 0.1)
+    scheduler.load_state_dict(scheduler.state_dict())
+    assert used.param_groups[0]["lr"] == 0.1
+
+
 @pytest.mark.parametrize("is_set_first", [True, False])
 def test_loading_a_scheduler_keeps_a_rate_that_was_set_by_hand(is_set_first):
     old, new = lib.LinearLR(optimizer(), 0.1), optimizer()

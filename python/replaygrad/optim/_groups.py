@@ -20,6 +20,8 @@ class ParamGroup(WatchedDict):
     plan, so a scheduler causes no new trace."""
 
     _guards_itself = True
+    # Whether it has been loaded, and no scheduler has stepped since.
+    _is_resumed = False
     # The settings that new schedulers found, until anything but their constructors sets the rate.
     _before_schedulers: dict[str, Any] | None = None
 

@@ -250,6 +250,8 @@ class Optimizer(context.Watched):
                         )
         for own, new in zip(self._groups, settings, strict=True):
             own.update(new)
+            if isinstance(own, ParamGroup):
+                own._is_resumed = True
         for parameter, state in states.items():
             self._adopt(parameter, state)
 

@@ -50,7 +50,7 @@ class LRScheduler:
         self.optimizer = optimizer
         self._last_lr = self._rates()
         for group in optimizer.param_groups:
-            if isinstance(group, ParamGroup) and group._before_schedulers is None:
+            if isinstance(group, ParamGroup) and group._is_resumed and not group._before_schedulers:
                 group._before_schedulers = _resumed_settings(group)
 
     def _initial_step(self) -> None:
@@ -81,7 +81,8 @@ class LRScheduler:
             before = getattr(group, "_before_schedulers", None)
             _set(group, "lr", rate)
             if isinstance(group, ParamGroup):
-                group._before_schedulers = before if is_initial or self._is_initial else None
+                group._is_resumed &= is_initial or self._is_initial
+                group._before_schedulers = before if group._is_resumed else None
         self._last_lr = self._rates()
 
     def _per_group(self, name: str, value: Any) -> list[Any]:
