@@ -48,6 +48,27 @@ def test_a_chain_of_100000_ops_builds_differentiates_and_is_dropped(chain, compi
     np.testing.assert_allclose(on_a_small_stack(run), np.full((2, 2), expected), rtol=1e-10)
 
 
+def test_a_given_gradient_goes_back_through_100000_views():
+    def run():
+        view = start = rg.ones(2, 3, requires_grad=True)
+        for _ in range(LENGTH):
+            view = view.T
+        view.backward(rg.ones(2, 3) * 2)
+        return start.grad.sum().item()
+
+    assert on_a_small_stack(run) == 12
+
+
+def test_windows_do_not_keep_what_they_were_cut_from():
+    def run():
+        series = rg.ones(3)
+        for _ in range(LENGTH // 10):
+            series = series.unfold(0, 2, 1).reshape(-1)[:3]
+        return series.sum().item()
+
+    assert on_a_small_stack(run) == 3
+
+
 def test_the_rank_may_be_16_and_no_more():
     assert (rg.ones([1] * 15 + [2]) * 2).sum().item() == 4
     with pytest.raises(ValueError, match="at most 16 dimensions"):

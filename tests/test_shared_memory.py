@@ -71,6 +71,51 @@ def test_any_slice_of_an_array_sees_later_writes(seed):
         np.testing.assert_array_equal(doubled(tensor), part * 2 + part.sum())
 
 
+def test_the_tensor_of_an_array_with_gaps_is_copied_where_pytorch_copies_it():
+    array = np.zeros((2, 3))
+    tensor = rg.from_numpy(array[:, :2])
+    copies, view = [tensor.contiguous(), tensor.flatten()], tensor.view(4)
+    array += 1
+    assert [it.add_(2).sum().item() for it in copies] == [8, 8] and view.sum() == 4
+    assert rg.compile(lambda x: x.view(4) + tensor.view(4))(tensor).tolist() == [2] * 4
+
+
+@pytest.mark.parametrize("part", [np.transpose, lambda array: array[:, 0], np.flipud])
+def test_an_array_argument_that_is_converted_counts_as_the_memory_that_it_came_from(part):
+    array = np.zeros((2, 2))
+    compiled = rg.compile(write_then_read)
+    compiled(rg.from_numpy(array), part(np.ones((2, 2))))
+    with pytest.raises(rg.TraceError, match="same NumPy memory"):
+        compiled(rg.from_numpy(array), part(array))
+
+
+@modes
+def test_a_captured_tensor_is_known_to_share_memory_with_its_views(wrap):
+    matrix, vector = rg.zeros(2, 2), rg.zeros(3)
+
+    def copies():
+        whole, part = copy.deepcopy([vector, vector[:2]])
+        whole.add_(1)
+        return part
+
+    def gradient(x):
+        rg.einsum("ii->i", matrix).add_(x * 2)
+        return rg.autograd.grad(matrix.sum() + x.sum(), x)[0]
+
+    assert wrap(copies)().tolist() == [1, 1]
+    assert wrap(gradient)(rg.ones(2, requires_grad=True)).tolist() == [3, 3]
+
+
+def test_a_plan_does_not_read_captured_windows_that_have_gone_stale():
+    series = rg.zeros(5)
+    windows = series.unfold(0, 3, 1)
+    total = rg.compile(lambda: windows.sum())
+    assert total() == 0
+    series += 1
+    with pytest.raises(rg.TraceError, match="source has changed"):
+        total()
+
+
 def test_a_parameter_that_is_made_of_an_array_with_gaps_is_trained_as_a_copy():
     array = np.ones((2, 3), "float32")
     layer = nn.Linear(2, 2)

@@ -100,6 +100,29 @@ def test_a_plan_follows_a_number_that_a_hook_reads():
     assert step().tolist() == [7, 7]
 
 
+def test_a_compiled_function_refuses_a_hook_that_changes_what_it_reads():
+    class Ramp:
+        count = 0
+
+        def scale(self, grad):
+            self.count += 1
+            return grad * self.count
+
+    x, ramp = leaf(), Ramp()
+    x.register_hook(ramp.scale)
+    with pytest.raises(rg.TraceError, match="count"):
+        rg.compile(lambda: x.sum().backward())()
+    assert ramp.count == 0
+
+
+def test_a_gradient_is_retained_once_after_the_data_is_replaced():
+    view = (leaf() * 1).view(2, 1)
+    view.retain_grad()
+    view.data = view.data.clone()
+    view.sum().backward()
+    assert view.grad.tolist() == [[1], [1]]
+
+
 def test_a_gradient_that_a_traced_hook_collects_cannot_be_read():
     x, seen = leaf(), []
     x.register_hook(seen.append)

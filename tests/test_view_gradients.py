@@ -77,11 +77,37 @@ def test_a_leaf_is_the_same_leaf_after_requires_grad_is_switched():
     assert autograd.grad(loss + x.sum(), x)[0].tolist() == [4, 4]
 
 
-def test_a_long_chain_of_views_is_differentiated_and_freed():
-    x = rg.ones(2, 3, requires_grad=True)
-    view = x
-    for _ in range(20_000):
-        view = view.T[:]
-    view[0].sum().backward()
-    del view
-    assert x.grad.tolist() == [[1, 1, 1], [0, 0, 0]]
+@modes
+def test_a_view_from_no_grad_refuses_a_write_that_backward_would_miss(wrap):
+    def step(x):
+        y = x * 2
+        with rg.no_grad():
+            view = y[:1]
+        view[0].mul_(3)
+
+    with pytest.raises(RuntimeError, match="taken under no_grad"):
+        wrap(step)(rg.ones(2, requires_grad=True))
+
+
+def test_tensors_that_are_moved_into_one_buffer_do_not_count_the_writes_of_one_another():
+    flat, first, second = rg.ones(4), rg.zeros(2, requires_grad=True), rg.zeros(2)
+    first.data, second.data = flat.split(2)
+    loss = (first * first).sum()
+    second += 1
+    assert autograd.grad(loss, first, retain_graph=True)[0].tolist() == [2, 2]
+    nn.init.zeros_(first)
+    with pytest.raises(RuntimeError, match=r"in.place"):
+        loss.backward()
+
+
+@modes
+@pytest.mark.parametrize("op", [rg.std, rg.var, lambda x: x.cumprod(0), lambda x: rg.cdist(x, x)])
+def test_statistics_keep_the_numbers_that_a_later_write_replaces(wrap, op):
+    def gradient(x, in_place):
+        y = x * 1
+        found = op(y)
+        y, found = (y.mul_(2), found.add_(1)) if in_place else (y * 2, found + 1)
+        return autograd.grad((found * found).sum() + y.sum(), x)[0]
+
+    x = rg.randn(3, 2, dtype=rg.float64, requires_grad=True)
+    np.testing.assert_allclose(wrap(gradient)(x, True), gradient(x, False), 1e-12)

@@ -11,8 +11,7 @@ ROWS = [*elementwise.ROWS, *reducing.ROWS, *moving.ROWS, *functional.ROWS]
 UNTIMED = {
     "a query, which reads no element": """
         device dim dtype element_size finfo grad iinfo is_contiguous is_floating_point is_leaf
-        ndim numel requires_grad shape size __dlpack_device__ __hash__ __len__
-        __torch_function__""",
+        ndim numel requires_grad shape size __dlpack_device__ __hash__ __len__""",
     "it takes one element": "item __bool__ __float__ __format__ __index__ __int__",
     "it prints a few elements": "__repr__",
     "part of autograd, not an op": "backward register_hook requires_grad_ retain_grad retains_grad",

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _convert, _core, _dtypes, _ops, _shapes
+from ._compile.context import lasting
 from ._copying import deep_copy
 from ._device import CPU, DEVICES
 from ._device import device as Device
-from ._foreign.pytorch import refuse_call
 from ._handles import TensorHandle
 from ._ops import (
     conversion,
@@ -71,7 +71,6 @@ class Tensor(_core.TensorBase):
 
     # Makes `array * tensor` call the tensor's operator.
     __array_priority__ = 1000
-    __torch_function__ = staticmethod(refuse_call)
 
     def __new__(cls, *data: Any) -> Self:
         return super().__new__(
@@ -170,7 +169,7 @@ class Tensor(_core.TensorBase):
         the rest, so its Python side effects happen only then."""
         if not callable(hook):
             raise TypeError(f"a hook must be a function, not {type(hook).__name__}")
-        return TensorHandle(self._register_hook(hook))
+        return TensorHandle(self._register_hook(hook if _core.is_tracing() else lasting(hook)))
 
     def numpy(self) -> NDArray[Any]:
         """Returns a copy of the elements, from either device. That of a parameter, a buffer or a

@@ -12,7 +12,7 @@ from . import values
 
 # These serve `object` itself, pickle and the like, and take no user's data.
 _PLUMBING = values.words("class new init init_subclass subclasshook class_getitem reduce setstate")
-_PLUMBING += values.words("enter exit delattr copy deepcopy torch_function")
+_PLUMBING += values.words("enter exit delattr copy deepcopy")
 _SKIPPED = {f"__{name}__" for name in _PLUMBING}
 _VARIADIC, _KEYWORDS = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 _SMALL = 10_000

@@ -57,13 +57,11 @@ ROUTES = {
     "step's loss": lambda: step_with(loss_fn=torch.nn.MSELoss()),
     "step's loss function": lambda: step_with(loss_fn=torch.nn.functional.mse_loss),
     "step's optimizer": lambda: step_with(optimizer=their_optimizer()),
-    "inside a loss": lambda: step_with(loss_fn=lambda a, b: torch.mean(a - b))(X, X),
     "from a loss": lambda: step_with(loss_fn=lambda a, b: torch.zeros(()))(X, X),
     "fit": lambda: rg.fit(
         step_with(), [(X, X)], epochs=1, scheduler=theirs.StepLR(their_optimizer(), 1)
     ),
     "compile": lambda: rg.compile(layer()),
-    "call": lambda: layer()(X),
     "export": lambda: rg.onnx.export(layer(), X, "never.onnx"),
     "summary": lambda: rg.summary(layer(), X),
     "clipping": lambda: nn.utils.clip_grad_norm_(layer().parameters(), 1),
@@ -75,6 +73,12 @@ ROUTES = {
 def test_what_is_pytorchs_is_refused_as_such(route):
     with pytest.raises(TypeError, match=r"PyTorch's \w+.*use replaygrad's nn"):
         ROUTES[route]()
+
+
+def test_pytorch_still_reads_our_tensors_as_sequences_and_sizes():
+    # A `__torch_function__` on our tensors would improve PyTorch's errors, but it breaks these.
+    assert torch.Tensor(rg.ones(2)).tolist() == [1, 1]
+    assert torch.zeros(rg.tensor(3)).shape == (3,)
 
 
 @pytest.mark.parametrize("part", [layer().requires_grad_(False), torch.nn.Dropout()])

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from .. import _core
 from .._convert import is_bare, plain_array
 from .arrays import Form, form_of
+from .guards import address_ranges
 from .structure import Path, Structure, flatten
 
 # These may have `__array__`, and are passed as they are.
@@ -37,6 +38,8 @@ class Arguments(NamedTuple):
     forms: Forms = ()
     # Whether an array is one inside the function too, and not a tensor.
     keeps_arrays: bool = False
+    # The place of each array that was converted, and where its own memory starts and ends.
+    origins: tuple[tuple[int, int, int], ...] = ()
 
     @property
     def outline(self) -> object:
@@ -91,12 +94,15 @@ def take_apart(
     converted: dict[int, Any] = {}
     forms: list[tuple[int, Form | ListForm]] = []
     labels: list[Any] = []
+    origins: list[tuple[int, int, int]] = []
     for place, value in enumerate(leaves):
         if type(value) is list:
             leaves[place], form = batches[id(value)]
             forms.append((place, form))
         elif (leaf := _as_leaf(value)) is not value:
             leaves[place] = converted.setdefault(id(value), leaf)
+            origins += [(place, *ends) for ends in address_ranges(value)]
             if keeps_arrays and (lost := form_of(value, leaf, labels)):
                 forms.append((place, lost))
-    return Arguments(None if is_flat else structure, leaves, tuple(forms), keeps_arrays)
+    structure = None if is_flat else structure
+    return Arguments(structure, leaves, tuple(forms), keeps_arrays, tuple(origins))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from .. import _core
 
+_A = TypeVar("_A")
 _T = TypeVar("_T")
 
 if TYPE_CHECKING:
@@ -30,6 +31,18 @@ def current() -> Recording:
 def unfollowed(call: Callable[[], _T]) -> _T:
     """Makes a call that runs none of the user's code, without the cost of following it."""
     return current().frames.unfollowed(call) if _core.is_tracing() else call()
+
+
+def lasting(function: Callable[[_A], _T]) -> Callable[[_A], _T]:
+    """Wraps a function that only the engine holds, so that a trace which reaches it knows that its
+    state is from outside."""
+
+    def call(argument: _A) -> _T:
+        if _core.is_tracing():
+            current().watcher.mark_lasting(function)
+        return function(argument)
+
+    return call
 
 
 class Watched:

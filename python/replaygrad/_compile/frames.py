@@ -39,6 +39,8 @@ class Frames:
     def __init__(self, watcher: Watcher) -> None:
         self._watcher = watcher
         self.names: set[str] = set()
+        # Those of the names that are globals or built-ins, and not attributes.
+        self.globals: set[str] = set()
         # Where each name is assigned, and where the first of the user's functions starts.
         self.stores: dict[object, Site] = {}
         self.first: Site | None = None
@@ -126,6 +128,7 @@ class Frames:
         self._seen[key] = code, objects
 
         self.names |= reads.names
+        self.globals.update(name for is_global, name, _, _ in reads.paths if is_global)
         self.stores |= {name: Site(code.co_filename, line) for name, line in reads.stores.items()}
         self.first = self.first or Site(code.co_filename, code.co_firstlineno)
         self._inner.update(id(inner) for inner in code.co_consts if isinstance(inner, CodeType))

@@ -127,7 +127,7 @@ class Compiled(_core.Dispatcher):
                 return result
 
     def _call(self, arguments: Arguments) -> Any:
-        call = arguments.outline, arguments.leaves
+        call = arguments.outline, arguments.leaves, arguments.origins
         result = None if self._check else self._replay(self._plans, *call)
         if result is None:
             # One trace at a time: another would take the optimizer state that this one makes for

@@ -161,7 +161,7 @@ class Recording:
             self.arrays.finish()
         for each in self._lists:
             # No stand-in can see `type(x) is list`.
-            if each.is_opened or "type" in self.frames.names:
+            if each.is_opened or "type" in self.frames.globals:
                 each.open()
         self._refuse_side_effects()
         # NumPy does not say when it reads an array, so the read counts as the function's last act.
@@ -306,14 +306,15 @@ class Tracer:
         # The engine may run the function again with its arrays on the GPU. Either run may fail,
         # and then the other stands.
         self.undo_failure()
-        structure, leaves, forms, _ = self._arguments
+        structure, leaves, forms, *_ = self._arguments
         self._failed.append(Recording(forms, keeps_arrays))
         tensors = self._failed[-1].run(self._function, structure, leaves, given)
         self._finished.append(self._failed.pop())
         return tensors
 
     def _trace(self, keeps_arrays: bool) -> _core.Plan:
-        return _core.trace(self._arguments.leaves, functools.partial(self._run, keeps_arrays))
+        run = functools.partial(self._run, keeps_arrays)
+        return _core.trace(self._arguments.leaves, self._arguments.origins, run)
 
     def plan(self) -> _core.Plan:
         """Traces and compiles. If the function raises on arrays, it is given tensors."""

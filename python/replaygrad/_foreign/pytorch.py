@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -46,14 +46,6 @@ def refuse_pytorch(op: str, *given: object) -> None:
     names = [_name(value) for value in given if "torch" in sys.modules and _is_pytorchs(value)]
     if names:
         raise TypeError(f"{op} got PyTorch's {', '.join(names)}, not replaygrad's; {_PORT}")
-
-
-def refuse_call(function: Any, types: Any, args: Any = (), kwargs: Any = None) -> NoReturn:
-    """Answers a function of PyTorch that got one of our tensors, as `__torch_function__`."""
-    raise TypeError(
-        f"PyTorch's {_name(function)} got a replaygrad tensor; {_PORT}. To hand over only the "
-        "values, use torch.from_numpy(tensor.numpy())"
-    )
 
 
 def check_attribute(owner: str, name: str, value: Any) -> None:

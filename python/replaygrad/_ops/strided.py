@@ -70,4 +70,4 @@ def read_only_view(array: NDArray[Any]) -> Tensor | None:
     flat = _core.from_numpy(owner, True)
     if flat is None or (found := _sliced(flat, offset // item, axes)) is None:
         return None
-    return found._permute(np.argsort(dims[::-1]).tolist())._view(array.shape)._as_contiguous()
+    return found._permute(np.argsort(dims[::-1]).tolist())._view(array.shape)

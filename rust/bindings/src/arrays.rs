@@ -2,6 +2,7 @@
 //! unless the user opts out of NumPy's own safety with `resize(refcheck=False)`.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use numpy::npyffi::NPY_ARRAY_WRITEABLE;
@@ -31,6 +32,8 @@ pub struct Ready<'a> {
     /// A copy, because another thread may reshape the array.
     shape: Shape,
     bytes: &'a [u8],
+    /// The addresses of the array that Python made this one from.
+    pub origin: Option<Range<usize>>,
 }
 
 impl<'a> Ready<'a> {
@@ -48,11 +51,18 @@ impl<'a> Ready<'a> {
         let bytes = bytes_of(array)?;
         let is_plain = descriptor.is_native_byteorder() != Some(false)
             && bytes.as_ptr().addr().is_multiple_of(dtype.size());
-        is_plain.then(|| Self { dtype, shape: Shape::from_slice(array.shape()), bytes })
+        is_plain.then(|| Self {
+            dtype,
+            shape: Shape::from_slice(array.shape()),
+            bytes,
+            origin: None,
+        })
     }
 
     pub fn slice(&self) -> Slice<'_> {
-        Slice::new(self.dtype, &self.shape, self.bytes).expect("its size and alignment are checked")
+        let slice = Slice::new(self.dtype, &self.shape, self.bytes);
+        let slice = slice.expect("its size and alignment are checked");
+        self.origin.clone().map_or(slice, |origin| slice.copied_from(origin))
     }
 }
 

@@ -9,7 +9,7 @@ use replaygrad::{Error, Workspace};
 use smallvec::SmallVec;
 
 use crate::convert::{Object, wrap};
-use crate::entry::{Arguments, Entry, Leaf, Miss};
+use crate::entry::{Arguments, Entry, Leaf, Miss, Origin};
 use crate::errors::{Failure, Outcome};
 
 /// The base of Python's compiled function, which supplies `_call_slowly` and `_on_nonfinite`.
@@ -46,7 +46,7 @@ impl Dispatcher {
         if kwargs.is_none_or(|kwargs| kwargs.is_empty()) && !replaygrad::is_tracing() {
             let leaves: SmallVec<[Object<'py>; 4]> = args.iter().collect();
             if let Some(result) =
-                replay(this, this.get().entries.bind(py), py.None().bind(py), &leaves)?
+                replay(this, this.get().entries.bind(py), py.None().bind(py), &leaves, &[])?
             {
                 return Ok(result);
             }
@@ -60,8 +60,9 @@ impl Dispatcher {
         entries: &Bound<'py, PyList>,
         structure: &Object<'py>,
         leaves: Vec<Object<'py>>,
+        origins: Vec<Origin>,
     ) -> Outcome<Option<(Object<'py>,)>> {
-        Ok(replay(this, entries, structure, &leaves)?.map(|result| (result,)))
+        Ok(replay(this, entries, structure, &leaves, &origins)?.map(|result| (result,)))
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
@@ -74,8 +75,9 @@ fn replay<'py>(
     entries: &Bound<'py, PyList>,
     structure: &Object<'py>,
     leaves: &[Object<'py>],
+    origins: &[Origin],
 ) -> Outcome<Option<Object<'py>>> {
-    let (py, leaves) = (this.py(), Leaf::classify(leaves));
+    let (py, leaves) = (this.py(), Leaf::converted(leaves, origins));
     let mut arguments: Arguments<'_> = leaves.iter().filter_map(Leaf::argument).collect();
     let given = arguments.len();
     for (place, object) in entries.iter().enumerate() {

@@ -18,6 +18,9 @@ use crate::tensor::TensorBase;
 
 pub type Arguments<'a> = SmallVec<[Argument<'a>; 8]>;
 
+/// The place of a leaf that is a converted array, and where the original's memory starts and ends.
+pub type Origin = (usize, usize, usize);
+
 /// One leaf of a call's arguments.
 pub enum Leaf<'a> {
     Tensor(&'a TensorBase),
@@ -45,6 +48,17 @@ impl<'a> Leaf<'a> {
             leaves[..index].iter().position(|earlier| earlier.is(leaf)).map_or(data, Self::Repeat)
         };
         leaves.iter().enumerate().map(classify).collect()
+    }
+
+    /// As [`Leaf::classify`], for leaves that Python has converted.
+    pub fn converted(leaves: &'a [Object<'a>], origins: &[Origin]) -> SmallVec<[Self; 4]> {
+        let mut kinds = Self::classify(leaves);
+        for &(place, start, end) in origins {
+            if let Some(Self::Array(ready)) = kinds.get_mut(place) {
+                ready.origin = Some(start..end);
+            }
+        }
+        kinds
     }
 
     pub fn argument(&self) -> Option<Argument<'_>> {
@@ -120,8 +134,12 @@ impl Plan {
 /// Traces `function`, which takes the leaves, with stand-ins for tensors, arrays and floats, and
 /// returns a list of tensors. It may be called more than once.
 #[pyfunction]
-pub fn trace<'py>(leaves: Vec<Object<'py>>, function: &Object<'py>) -> Outcome<Plan> {
-    let (py, kinds) = (function.py(), Leaf::classify(&leaves));
+pub fn trace<'py>(
+    leaves: Vec<Object<'py>>,
+    origins: Vec<Origin>,
+    function: &Object<'py>,
+) -> Outcome<Plan> {
+    let (py, kinds) = (function.py(), Leaf::converted(&leaves, &origins));
     let arguments: Arguments<'_> = kinds.iter().filter_map(Leaf::argument).collect();
     // The engine may answer an error by another trace, which must not lose a Ctrl-C.
     let mut interrupt: Option<PyErr> = None;

@@ -151,18 +151,14 @@ impl TensorBase {
         Ok(this)
     }
 
-    fn _as_contiguous<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
-        wrap(py, self.tensor.as_contiguous()?)
-    }
-
     /// Whether its history follows that of a base.
     fn _is_view(&self) -> bool {
         self.tensor.is_view()
     }
 
     #[getter]
-    fn _storage_id(&self) -> usize {
-        self.tensor.storage_id()
+    fn _storage_id(&self) -> Outcome<usize> {
+        Ok(self.tensor.local_storage_id()?)
     }
 
     fn _whole<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {

@@ -14,6 +14,8 @@ pub struct Slice<'a> {
     dtype: DType,
     shape: &'a [usize],
     bytes: &'a [u8],
+    /// Where the memory starts and ends that the numbers were copied from.
+    origin: Option<[usize; 2]>,
 }
 
 impl<'a> Slice<'a> {
@@ -26,11 +28,20 @@ impl<'a> Slice<'a> {
             "{} bytes are not aligned {dtype} data of shape {shape:?}",
             bytes.len()
         );
-        Ok(Self { dtype, shape, bytes })
+        Ok(Self { dtype, shape, bytes, origin: None })
+    }
+
+    /// Notes that it is a copy of the memory at `addresses`, which the function may write.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn copied_from(self, addresses: Range<usize>) -> Self {
+        Self { origin: Some([addresses.start, addresses.end]), ..self }
     }
 
     pub(super) fn addresses(&self) -> Range<usize> {
-        self.bytes.as_ptr().addr()..self.bytes.as_ptr().addr() + self.bytes.len()
+        let own = self.bytes.as_ptr_range();
+        let [start, end] = self.origin.unwrap_or([own.start.addr(), own.end.addr()]);
+        start..end
     }
 
     /// A copy.

@@ -92,6 +92,8 @@ pub(crate) struct Interface {
     pub(super) expectations: Vec<(Owner, Expected)>,
     /// Captured views whose place on the tape holds only until their storage is written.
     pub(super) versions: Vec<(Tensor, u64)>,
+    /// Captured copies that stand in for views, with their storages.
+    pub(super) mirrors: Vec<(Tensor, Arc<Storage>)>,
     pub(super) passed: Vec<Passed>,
     pub(super) accesses: Accesses,
 }
@@ -174,6 +176,9 @@ impl Interface {
         if let Some((tensor, _)) =
             self.versions.iter().find(|(it, seen)| it.counted_writes() != *seen)
         {
+            return Err(Broken::Signature(tensor));
+        }
+        if let Some((tensor, _)) = self.mirrors.iter().find(|it| it.1.check_mirror().is_err()) {
             return Err(Broken::Signature(tensor));
         }
         if self.check_writes(arguments).is_err()

@@ -4,7 +4,6 @@
 //! That is what eager mode does, unless the function writes through one tensor and then reads, or also
 //! writes, the same memory through another. Such a call is refused.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -55,41 +54,53 @@ struct Access {
     first_write: u64,
 }
 
-/// All that a function uses which may lie in shared memory. What it writes comes first.
+impl Access {
+    /// Fails if this is a write that `other`, in the same memory, would see or undo.
+    fn check_unseen_by(&self, other: &Self) -> Result<()> {
+        ensure!(
+            self.first_write == 0
+                || (other.first_write == 0 && other.last_read <= self.first_write),
+            Trace,
+            "the function writes into {}, and also uses {}, which lies in the same NumPy memory, so \
+             a replay would not see the write; call from_numpy once and use views of that tensor, \
+             or copy one of them",
+            self.memory.describe(),
+            other.memory.describe()
+        );
+        Ok(())
+    }
+}
+
+/// All that a function uses which may lie in shared memory.
 #[derive(Default)]
-pub(super) struct Accesses(VecDeque<Access>);
+pub(super) struct Accesses(Vec<Access>);
 
 impl Accesses {
     /// Notes the memory for which `twin` stood in the trace.
     pub fn add(&mut self, memory: Memory, twin: &Storage) {
         let Uses { last_read, first_write, .. } = &twin.uses;
         let (last_read, first_write) = (last_read.load(Relaxed), first_write.load(Relaxed));
-        let place = if first_write > 0 { 0 } else { self.0.len() };
-        self.0.insert(place, Access { memory, last_read, first_write });
+        self.0.push(Access { memory, last_read, first_write });
     }
 
     /// Notes an array that the function may have read by now.
     pub fn add_array(&mut self, addresses: Range<usize>) {
         let memory = Memory::Fixed(addresses, "a captured NumPy array");
-        self.0.push_back(Access { memory, last_read: Uses::now(), first_write: 0 });
+        self.0.push(Access { memory, last_read: Uses::now(), first_write: 0 });
     }
 
     pub fn check(&self, arguments: &[Argument<'_>]) -> Result<()> {
-        for (place, writer) in self.0.iter().enumerate().take_while(|it| it.1.first_write > 0) {
-            let Some(written) = writer.memory.addresses(arguments) else { continue };
-            for other in self.0.range(place + 1..) {
-                let overlaps =
-                    |it: Range<usize>| it.start.max(written.start) < it.end.min(written.end);
-                let sees_write = other.first_write > 0 || other.last_read > writer.first_write;
-                ensure!(
-                    !(sees_write && other.memory.addresses(arguments).is_some_and(overlaps)),
-                    Trace,
-                    "the function writes into {}, and also uses {}, which lies in the same NumPy \
-                     memory, so a replay would not see the write; call from_numpy once and use views \
-                     of that tensor, or copy one of them",
-                    writer.memory.describe(),
-                    other.memory.describe()
-                );
+        let is_shared = |it: &Access| it.memory.addresses(arguments).is_some();
+        if !self.0.iter().any(|it| it.first_write > 0 && is_shared(it)) {
+            return Ok(());
+        }
+        let located = self.0.iter().filter_map(|it| Some((it.memory.addresses(arguments)?, it)));
+        let mut located: Vec<_> = located.filter(|it| !it.0.is_empty()).collect();
+        located.sort_by_key(|it| it.0.start);
+        for (place, (range, first)) in located.iter().enumerate() {
+            for (_, second) in located[place + 1..].iter().take_while(|it| it.0.start < range.end) {
+                first.check_unseen_by(second)?;
+                second.check_unseen_by(first)?;
             }
         }
         Ok(())

@@ -8,6 +8,7 @@ use super::session::{Session, TwinStorage, holding, start_history};
 use crate::autodiff::{self, Edge, Observer};
 use crate::error::Result;
 use crate::graph::recorder::untraced;
+use crate::sync::lock;
 use crate::tensor::{Counter, Derived, History, Tensor};
 
 impl Session {
@@ -17,6 +18,11 @@ impl Session {
         }
         let signature = real.signature();
         let twin = self.on_twin_storage(real)?;
+        let storage = real.state().storage.clone();
+        if lock(&storage.mirrored).is_some() {
+            storage.check_mirror()?;
+            self.interface.mirrors.push((real.clone(), storage));
+        }
         let (base, mut retainers) = (real.base(), Vec::new());
         if !real.is_view() {
             start_history(&twin, real.tracking());

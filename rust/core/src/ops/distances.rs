@@ -51,6 +51,10 @@ impl Primitive for Distances {
         Saves::ALL
     }
 
+    fn guards_saves(&self) -> bool {
+        false
+    }
+
     fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
         let (a, b, grad, distances) = (cx.input(0)?, cx.input(1)?, cx.grad(), cx.output(0)?);
         let p = self.order.p();

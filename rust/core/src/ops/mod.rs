@@ -93,6 +93,12 @@ pub(crate) trait Primitive {
         Saves::NOTHING
     }
 
+    /// Whether backward refuses a saved value whose tensor has been written since. If not, it reads
+    /// the old numbers, which the write then has to copy.
+    fn guards_saves(&self) -> bool {
+        true
+    }
+
     fn gradients(&self, _context: &Backward<'_>) -> Result<Gradients> {
         bail!(Autograd, "{} has no gradient; run it under no_grad()", self.name())
     }

@@ -69,6 +69,10 @@ impl Primitive for Scan {
         }
     }
 
+    fn guards_saves(&self) -> bool {
+        false
+    }
+
     /// Nothing is divided, so the derivatives of a product are exact at zeros too.
     fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
         let links = match self.running {

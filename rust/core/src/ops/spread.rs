@@ -183,6 +183,10 @@ impl Primitive for Variance {
         Saves::ALL
     }
 
+    fn guards_saves(&self) -> bool {
+        false
+    }
+
     fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
         let x = cx.input(0)?;
         let count = count(self.over, x.shape());

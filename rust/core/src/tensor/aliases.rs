@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Counter, Dims, Layout, Shape, Tensor, Tuple, Type};
+use super::{Counter, Dims, History, Layout, Shape, Tensor, Tracking, Tuple, Type};
 use crate::error::{Error, Result, bail, ensure};
 use crate::ops::{Span, View};
 
@@ -12,7 +12,12 @@ impl Tensor {
         let this = self.local()?;
         let state = this.state();
         view.output_type(&Type { dtype: state.storage.dtype, shape: state.logical.shape.clone() })?;
-        let logical = view.apply(&state.logical).ok_or_else(|| {
+        // The tensor of a NumPy array with gaps is read-only, and takes any shape as a copy would.
+        let any_shape = || {
+            let shape = view.output_shape(&state.logical.shape);
+            state.storage.read_only.map(|_| Layout::row_major(&shape))
+        };
+        let logical = view.apply(&state.logical).or_else(any_shape).ok_or_else(|| {
             Error::Value(format!(
                 "view: the elements of this {} tensor are not evenly spaced in the new shape; \
                  use reshape, which copies when it must",
@@ -48,12 +53,6 @@ impl Tensor {
         matrices.view_as(View::along(&merged, batch.len(), span), logical)
     }
 
-    /// The same elements, with no history, as a tensor that counts as contiguous.
-    #[doc(hidden)]
-    pub fn as_contiguous(&self) -> Result<Self> {
-        self.detached_part(&[], Layout::row_major(&self.shape()))
-    }
-
     /// Sees this local tensor through a checked view, which gives it the strides of `logical`.
     fn view_as(&self, view: View, logical: Layout) -> Result<Self> {
         let (storage, mut views, counter) = {
@@ -63,6 +62,9 @@ impl Tensor {
         let history = self.history_of_view(&view)?;
         view.append_to(&mut views, &storage.layout.shape);
         let tensor = Self::assemble(storage, views, logical).counting_by(counter);
+        let is_cut = matches!(history, History::None);
+        tensor.state().hides_history = self.base().state().hides_history
+            || (is_cut && self.base().tracking() == Tracking::Computed);
         tensor.set_history(history);
         Ok(tensor)
     }
@@ -99,9 +101,14 @@ impl Tensor {
     }
 
     /// A number that only the tensors on its storage have, while any of them lives.
-    #[doc(hidden)]
-    pub fn storage_id(&self) -> usize {
+    pub(crate) fn storage_id(&self) -> usize {
         Arc::as_ptr(&self.state().storage).addr()
+    }
+
+    /// As `storage_id`, and under a trace the same for a captured tensor as for its new views.
+    #[doc(hidden)]
+    pub fn local_storage_id(&self) -> Result<usize> {
+        Ok(self.local()?.storage_id())
     }
 
     /// The part of `whole` that this tensor is of [`Tensor::whole`], with no history.

@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use super::{
     Array, Content, Counter, DType, Data, Device, GradSlot, History, Layout, Shape, Stamp, Storage,
-    Type, Value,
+    Type, Value, Watch,
 };
 use crate::autodiff::{self, Edge};
 use crate::capture;
-use crate::error::{Error, Result, ensure};
+use crate::error::{Result, ensure};
 use crate::graph::recorder::{self, TraceId};
 use crate::ops::View;
 use crate::sync::lock;
@@ -32,6 +32,8 @@ pub(crate) struct State {
     pub accumulator: Option<Edge>,
     pub grad: GradSlot,
     pub retains_grad: bool,
+    /// It was taken under `no_grad` from a result with a history, which its writes cannot reach.
+    pub hides_history: bool,
     /// How often a value with a history has been wholly overwritten in it.
     pub overwrites: u8,
 }
@@ -70,6 +72,7 @@ impl Tensor {
             accumulator: None,
             grad: GradSlot::Empty,
             retains_grad: false,
+            hides_history: false,
             overwrites: 0,
         };
         let (birth, signature) = (recorder::current(), AtomicU64::new(0));
@@ -250,9 +253,9 @@ impl Tensor {
     /// Notes that this tensor is a copy where PyTorch has a view of `source`. It cannot be read once
     /// `source` has changed, because the two would then differ.
     pub fn mirror(&self, source: &Self) -> Result<()> {
-        let stamp = Stamp::of(source.local()?.state().storage.clone(), Counter::default());
+        let watch = Watch::on(&source.local()?.state().storage);
         let storage = self.local()?.state().storage.clone();
-        *lock(&storage.mirrored) = Some(Box::new(stamp));
+        *lock(&storage.mirrored) = Some(watch);
         Ok(())
     }
 
@@ -321,15 +324,7 @@ impl Tensor {
             let state = this.state();
             (state.storage.clone(), state.views.clone(), state.counter.clone())
         };
-        if !lock(&storage.mirrored).as_deref().is_none_or(Stamp::is_untouched) {
-            let kind = if this.is_traced() { Error::Trace } else { Error::Value };
-            return Err(kind(
-                "this tensor is a copy that a tensor index or unfold made, and its source has \
-                 changed since; clone() it to keep the old values, or \
-                 unfold or index the source again"
-                    .into(),
-            ));
-        }
+        storage.check_mirror()?;
         let stamp = Some(Stamp::of(storage.clone(), counter));
         let whole = Value { stamp, ..storage.load() };
         views.iter().try_fold(whole, |value, view| value.view(view))
@@ -349,14 +344,9 @@ impl Tensor {
     /// Makes this tensor share the storage of `other`, as assigning to PyTorch's `.data` does.
     pub fn rebind(&self, other: &Self) -> Result<()> {
         let (this, other) = (self.local()?, other.local()?);
-        let (storage, views, logical, counter) = {
+        let (storage, views, logical) = {
             let state = other.state();
-            (
-                state.storage.clone(),
-                state.views.clone(),
-                state.logical.clone(),
-                state.counter.clone(),
-            )
+            (state.storage.clone(), state.views.clone(), state.logical.clone())
         };
         let same_views = this.state().views == views;
         if same_views && this.shares_storage(&other) {
@@ -386,7 +376,8 @@ impl Tensor {
         storage.is_state.fetch_or(this.is_state(), Relaxed);
         let mut state = this.state();
         (state.storage, state.views, state.logical) = (storage, views, logical);
-        state.counter = counter;
+        // Parameters that are moved into one flat buffer must not count each other's writes.
+        state.counter = Counter::separate();
         this.0.signature.fetch_add(CHANGE, Relaxed);
         // A tape that was made for the old type must not meet a view of the new one.
         let old = state.accumulator.take_if(|_| retyped);

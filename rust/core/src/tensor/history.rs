@@ -54,7 +54,8 @@ impl Tensor {
     pub(crate) fn set_history(&self, history: History) {
         let mut state = self.state();
         self.note_history(&history);
-        let retained = history.last_edge().filter(|_| state.retains_grad).cloned();
+        let is_new = |edge: &&Edge| !state.history.last_edge().is_some_and(|old| old.is(edge));
+        let retained = history.last_edge().filter(|_| state.retains_grad).filter(is_new).cloned();
         let old = std::mem::replace(&mut state.history, history);
         drop(state);
         drop(old);

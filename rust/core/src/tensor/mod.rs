@@ -38,7 +38,7 @@ pub(crate) use pool::size_class;
 pub use pool::{PoolStats, pool_stats};
 pub use shape::{Dims, MAX_ELEMENTS, MAX_RANK, Shape, Type, resolve_axis};
 pub(crate) use shape::{Tuple, broadcast_shapes};
-pub(crate) use stamp::{Counter, Stamp};
+pub(crate) use stamp::{Counter, Stamp, Watch};
 pub(crate) use storage::{Content, Storage, Uses};
 pub(crate) use value::Data;
 pub use value::Value;

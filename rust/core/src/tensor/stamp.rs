@@ -45,6 +45,33 @@ struct Step {
     before: Option<Arc<Step>>,
 }
 
+impl Drop for Step {
+    /// A loop, as a long path would overflow the stack.
+    fn drop(&mut self) {
+        let mut before = self.before.take();
+        while let Some(mut step) = before.and_then(Arc::into_inner) {
+            before = step.before.take();
+        }
+    }
+}
+
+/// Tells whether a storage has been written since a moment, and does not keep it alive.
+pub(crate) struct Watch {
+    writes: Arc<AtomicU64>,
+    seen: u64,
+}
+
+impl Watch {
+    pub fn on(storage: &Storage) -> Self {
+        let writes = storage.watched_writes.get_or_init(Arc::default).clone();
+        Self { seen: writes.load(Relaxed), writes }
+    }
+
+    pub fn is_untouched(&self) -> bool {
+        self.writes.load(Relaxed) == self.seen
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Stamp {
     source: Source,

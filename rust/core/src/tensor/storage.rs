@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use super::{Array, Buffer, DType, Data, Device, Layout, Stamp, Value};
-use crate::error::Result;
+use super::{Array, Buffer, DType, Data, Device, Layout, Value, Watch};
+use crate::error::{Error, Result};
 use crate::graph::recorder;
+use crate::sync::lock;
 
 /// How a trace has used a storage. Its plan needs that to tell which sharing of memory would matter.
 #[derive(Default)]
@@ -56,7 +57,9 @@ pub(crate) struct Storage {
     /// See [`super::Tensor::mark_as_state`].
     pub is_state: AtomicBool,
     /// See [`super::Tensor::mirror`].
-    pub mirrored: Mutex<Option<Box<Stamp>>>,
+    pub mirrored: Mutex<Option<Watch>>,
+    /// Counts writes from the first [`Watch`] on.
+    pub(super) watched_writes: OnceLock<Arc<AtomicU64>>,
     /// The addresses of its memory, if that is shared with an outside owner.
     pub foreign: Option<Range<usize>>,
     pub uses: Uses,
@@ -96,6 +99,7 @@ impl Storage {
             read_only: None,
             is_state: false.into(),
             mirrored: Mutex::default(),
+            watched_writes: OnceLock::new(),
             foreign,
             uses: Uses::default(),
             version: 0.into(),
@@ -112,6 +116,22 @@ impl Storage {
     /// The caller holds the write lock, so a plain store is enough.
     pub fn note_write(&self) {
         self.writes.store(self.writes() + 1, Relaxed);
+        if let Some(watched) = self.watched_writes.get() {
+            watched.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Fails if it stands in for a view of another storage, and that has been written.
+    pub fn check_mirror(&self) -> Result<()> {
+        if lock(&self.mirrored).as_ref().is_none_or(Watch::is_untouched) {
+            return Ok(());
+        }
+        let kind = if recorder::is_tracing() { Error::Trace } else { Error::Value };
+        Err(kind(
+            "this tensor is a copy that a tensor index or unfold made, and its source has changed \
+             since; clone() it to keep the old values, or unfold or index the source again"
+                .into(),
+        ))
     }
 
     pub fn note_read(&self) {

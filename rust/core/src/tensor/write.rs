@@ -44,6 +44,12 @@ impl Tensor {
     ) -> Result<()> {
         self.check_writable()?;
         let base = self.base();
+        ensure!(
+            !(autodiff::is_grad_enabled() && base.state().hides_history),
+            Autograd,
+            "this view was taken under no_grad() from a tensor that requires grad, so backward would \
+             miss a write into it; take the view and write it both inside no_grad(), or both outside"
+        );
         if !autodiff::is_grad_enabled() || !(new.requires_grad() || base.requires_grad()?) {
             return store();
         }
