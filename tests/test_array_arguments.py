@@ -133,7 +133,8 @@ rg.tensor(1.0) * a.mean(), rg.arange(3) * a.mean(), rg.tensor(a.mean()), rg.full
 rg.tensor([a[0, :1], a[1, :1]]), rg.tensor([0.5, a.mean()]), rg.ones(4) + [a[0], a[1]]
 b = a * 1.0; c = b * 2; F.relu(b, inplace=True); rg.as_tensor(c).relu_(); b, c
 b = a * 1.0; c = b; b += rg.ones(4); b, c
-rg.zeros(2, dtype=a.dtype), rg.ones(2, device=a.device), rg.zeros(a.shape), rg.zeros_like(a)
+rg.zeros(2, dtype=a.dtype), rg.zeros(a.shape), rg.zeros_like(a)
+rg.ones(2, device=getattr(a, "device", "cpu")) + a[0, :2]
 a.dot(rg.ones(4)).std(), a[rg.tensor([2, 0])].std()
 """.strip().splitlines(),
 ]
@@ -302,7 +303,7 @@ def test_float16_rounds_as_numpy_does():
 
 def test_a_negative_uint64_raises():
     with pytest.raises(ValueError, match="uint64"):
-        rg.compile(lambda a: a.sum() - 10_000)(data("uint8"))
+        rg.compile(lambda a: a.sum() - np.uint64(10_000))(data("uint8"))
 
 
 @pytest.mark.parametrize(
