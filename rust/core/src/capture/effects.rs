@@ -80,7 +80,7 @@ pub(super) fn collect(trace: Trace, results: &[Tensor]) -> Result<(Graph, Interf
     let mut storages: Vec<_> = session.storages.into_values().collect();
     storages.sort_by_key(|storage| storage.input);
     for storage in storages {
-        // Foreign memory may overlap an argument, so it is written only by the commit.
+        // Foreign memory may overlap an argument, so it is replaced only once it is known not to.
         let replaces = storage.real.foreign.is_none().then_some(storage.input);
         let add = || outputs.add(&storage.twin.load(), Some(storage.real.layout.clone()), replaces);
         let output = (storage.twin.writes() > 0).then(add).transpose()?;

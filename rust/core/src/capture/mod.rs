@@ -66,12 +66,19 @@ fn trace<E: From<Error>>(
         let trace = session::Trace::begin(pinned.clone(), uploads.to_vec())?;
         let stand_ins = arguments.iter().map(session::add_argument);
         let results = function(&stand_ins.collect::<Result<Vec<_>, _>>()?)?;
-        let (graph, interface) = effects::collect(trace, &results)?;
+        let (mut graph, mut interface) = effects::collect(trace, &results)?;
         interface.check_writes(arguments)?;
         let known = pinned.len();
         pinned.extend(interface.shared_storages(arguments));
         if pinned.len() == known {
             interface.accesses.check(arguments)?;
+            for state in &interface.captured {
+                if let (Some(output), Some(range)) = (state.output, &state.storage.foreign)
+                    && interface.accesses.reserve(range, arguments)
+                {
+                    graph.outputs[output].replaces = Some(state.input);
+                }
+            }
             return Ok((graph, interface));
         }
     }

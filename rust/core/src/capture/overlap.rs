@@ -2,7 +2,8 @@
 //!
 //! A plan reads its inputs as they were before the call, and writes shared memory when it commits.
 //! That is what eager mode does, unless the function writes through one tensor and then reads, or also
-//! writes, the same memory through another. Such a call is refused.
+//! writes, the same memory through another. Such a call is refused. Memory that nothing else uses is
+//! written in place, and a later call in which something does gets another plan.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -52,14 +53,16 @@ struct Access {
     /// Times from [`Uses::now`], or 0 for never.
     last_read: u64,
     first_write: u64,
+    /// The plan writes it in place, so nothing else may even read it beforehand.
+    is_exclusive: bool,
 }
 
 impl Access {
     /// Fails if this is a write that `other`, in the same memory, would see or undo.
     fn check_unseen_by(&self, other: &Self) -> Result<()> {
+        let is_earlier = other.first_write == 0 && other.last_read <= self.first_write;
         ensure!(
-            self.first_write == 0
-                || (other.first_write == 0 && other.last_read <= self.first_write),
+            self.first_write == 0 || (is_earlier && !self.is_exclusive),
             Trace,
             "the function writes into {}, and also uses {}, which lies in the same NumPy memory, so \
              a replay would not see the write; call from_numpy once and use views of that tensor, \
@@ -80,13 +83,23 @@ impl Accesses {
     pub fn add(&mut self, memory: Memory, twin: &Storage) {
         let Uses { last_read, first_write, .. } = &twin.uses;
         let (last_read, first_write) = (last_read.load(Relaxed), first_write.load(Relaxed));
-        self.0.push(Access { memory, last_read, first_write });
+        self.0.push(Access { memory, last_read, first_write, is_exclusive: false });
     }
 
     /// Notes an array that the function may have read by now.
     pub fn add_array(&mut self, addresses: Range<usize>) {
         let memory = Memory::Fixed(addresses, "a captured NumPy array");
-        self.0.push(Access { memory, last_read: Uses::now(), first_write: 0 });
+        self.0.push(Access { memory, last_read: Uses::now(), first_write: 0, is_exclusive: false });
+    }
+
+    /// Reserves the memory of a captured tensor, if nothing else that this call uses lies in it.
+    pub fn reserve(&mut self, range: &Range<usize>, arguments: &[Argument<'_>]) -> bool {
+        let overlaps = |it: Range<usize>| it.start.max(range.start) < it.end.min(range.end);
+        let mut users =
+            self.0.iter_mut().filter(|it| it.memory.addresses(arguments).is_some_and(overlaps));
+        let (Some(only), None) = (users.next(), users.next()) else { return false };
+        only.is_exclusive = true;
+        true
     }
 
     pub fn check(&self, arguments: &[Argument<'_>]) -> Result<()> {

@@ -200,7 +200,10 @@ impl Session {
 }
 
 pub(super) fn holding(value: Value, layout: Layout) -> Storage {
-    Storage::of(value.dtype(), value.device, layout, Content::Symbolic(value.data))
+    let mut storage =
+        Storage::of(value.dtype(), value.device, layout, Content::Symbolic(value.data));
+    storage.is_twin = true;
+    storage
 }
 
 pub(super) fn start_history(stand_in: &Tensor, tracking: Tracking) {

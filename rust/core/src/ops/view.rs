@@ -163,6 +163,7 @@ impl View {
             Self::Expand(_) if part.numel() == 0 => Ok(whole.clone()),
             Self::Reshape(_) | Self::Expand(_) => part.reshape(whole.shape()),
             Self::Permute(axes) => part.permute(&Self::inverse(axes)),
+            Self::Slice(_) if self.is_identity(whole.shape()) => Ok(part.clone()),
             Self::Slice(spans) => whole.with_region(spans, part),
         }
     }

@@ -7,6 +7,7 @@
 
 use std::ops::Range;
 
+use super::positions::positions;
 use super::write::apart_from;
 use super::{Array, Buffer, Content, DType, Data, Layout, Shape, Tensor, Tuple, Type, Value};
 use crate::autodiff;
@@ -20,6 +21,14 @@ impl Tensor {
     pub fn gather(&self, axes: Range<usize>, index: &Value) -> Result<Value> {
         let (data, op) = (self.read()?, Gather { axis: axes.start });
         let merged = merged(data.shape(), &axes)?;
+        let this = self.local()?;
+        if let Some(region) = this.sparse_region(index).filter(|it| it.reshape(&merged).is_none()) {
+            let input = data.placeholder()?.reshape(&merged)?;
+            op.infer(&[input.ty(), index.ty()])?;
+            let storage = this.state().storage.clone();
+            let found = storage.load_flat()?.gather(0, &positions(&region, &axes, index)?)?;
+            return Ok(as_gathered(op, [&input, index], found.reshape(index.shape())?));
+        }
         let is_copied = |array: &&Array| array.layout().reshape(&merged).is_none();
         let Some(array) = on_host(&data).filter(is_copied).filter(|_| on_host(index).is_some())
         else {
@@ -29,12 +38,8 @@ impl Tensor {
         op.infer(&[input.ty(), index.ty()])?;
         let (layout, distances) = as_distances(array.layout(), &axes, index.array()?)?;
         let spanned = Value::on(Data::Concrete(array.with_layout(layout)), data.device);
-        let mut result =
-            [spanned
-                .gather(op.axis, &Value { data: Data::Concrete(distances), ..index.clone() })?];
-        autodiff::record(Op::Gather(op), &[&input, index], &mut result);
-        let [result] = result;
-        Ok(result)
+        let distances = Value { data: Data::Concrete(distances), ..index.clone() };
+        Ok(as_gathered(op, [&input, index], spanned.gather(op.axis, &distances)?))
     }
 
     /// [`Value::scatter`] in place, along the one axis into which `axes` merge.
@@ -48,6 +53,21 @@ impl Tensor {
         let (this, op) = (self.local()?, Scatter { axis: axes.start, add });
         let (shape, storage) = (this.shape(), this.state().storage.clone());
         let merged = merged(&shape, &axes)?;
+        let changed = || {
+            let old = this.placeholder()?.reshape(&merged)?;
+            Op::Scatter(op).record_only(&[&old, index, values])?.reshape(&shape)
+        };
+        let is_plain = |it: &Layout| it.is_row_major() && it.numel() == storage.layout.numel();
+        let sparse = this.sparse_region(index).filter(|it| !is_plain(it) && !values.is_on_gpu());
+        if let Some(region) = sparse {
+            return this.write_by(&changed()?, false, || {
+                let places = positions(&region, &axes, index)?;
+                let sources = values.detach().reshape(places.shape())?;
+                storage.replace_flat(&storage.load_flat()?.scatter(0, &places, &sources, add)?)?;
+                this.count_write();
+                Ok(())
+            });
+        }
         let region = View::trace_layout(&this.state().views, &storage.layout);
         let is_on_host = on_host(&storage.load()).is_some();
         let (Some(region), Some(places), Some(sources), true) =
@@ -57,9 +77,7 @@ impl Tensor {
                 old.reshape(&merged)?.scatter(op.axis, index, values, add)?.reshape(&shape)
             });
         };
-        let old = this.placeholder()?.reshape(&merged)?;
-        let new = Op::Scatter(op).record_only(&[&old, index, values])?.reshape(&shape)?;
-        this.write_by(&new, false, || {
+        this.write_by(&changed()?, false, || {
             let (region, places) = match region.reshape(&merged) {
                 Some(region) => (region, places.clone()),
                 None => as_distances(&region, &axes, places)?,
@@ -75,6 +93,14 @@ impl Tensor {
             Ok(())
         })
     }
+}
+
+/// `found`, with the place on the tape of a gather from these inputs.
+fn as_gathered(op: Gather, inputs: [&Value; 2], found: Value) -> Value {
+    let mut result = [found];
+    autodiff::record(Op::Gather(op), &inputs, &mut result);
+    let [result] = result;
+    result
 }
 
 /// The numbers, if an eager op would read them on the CPU.

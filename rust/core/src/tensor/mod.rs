@@ -15,6 +15,7 @@ mod hooks;
 mod indexed;
 mod layout;
 mod pool;
+mod positions;
 mod shape;
 mod stamp;
 mod storage;

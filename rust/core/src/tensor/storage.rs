@@ -62,6 +62,8 @@ pub(crate) struct Storage {
     pub(super) watched_writes: OnceLock<Arc<AtomicU64>>,
     /// The addresses of its memory, if that is shared with an outside owner.
     pub foreign: Option<Range<usize>>,
+    /// It stands for an outside storage during a trace.
+    pub is_twin: bool,
     pub uses: Uses,
     /// The usual [`super::Counter`] of its tensors.
     pub(super) version: AtomicU64,
@@ -101,6 +103,7 @@ impl Storage {
             mirrored: Mutex::default(),
             watched_writes: OnceLock::new(),
             foreign,
+            is_twin: false,
             uses: Uses::default(),
             version: 0.into(),
             writes: 0.into(),
