@@ -209,3 +209,10 @@ def test_limits_are_those_of_numpy():
 def test_ops_and_their_results_pickle():
     assert pickle.loads(pickle.dumps([rg.tanh, rg.clip])) == [rg.tanh, rg.clip]
     assert pickle.loads(pickle.dumps(rg.max(ARRAY, 0))).indices.tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize("shape", [(2000,), (7, 300), (300, 2, 8), (6, 7, 8, 9)])
+def test_a_large_tensor_prints_the_ends_that_numpy_prints(shape):
+    array = np.arange(math.prod(shape)).reshape(shape)
+    expected = np.array2string(array, separator=", ", prefix="tensor(")
+    assert repr(rg.tensor(array)) == f"tensor({expected})"

@@ -43,6 +43,34 @@ def test_second_derivatives_with_respect_to_columns_of_one_leaf(wrap):
     np.testing.assert_allclose(wrap(laplacian)(rg.tensor(points.T)), 6 * x * y**2 + 2 * x**3)
 
 
+@modes
+def test_a_row_at_a_traced_index_leads_to_its_base_after_a_write(wrap):
+    def gradient(x, place):
+        base = x * 1
+        row = base[place].mul_(3)
+        return autograd.grad(row.sum(), (base, x))
+
+    found = wrap(gradient)(rg.ones(2, 2, requires_grad=True), rg.tensor(1))
+    assert [grad.tolist() for grad in found] == [[[0, 0], [1, 1]], [[0, 0], [3, 3]]]
+
+
+def test_a_saved_row_of_a_buffer_is_read_there_by_backward():
+    buffer, weight = rg.ones(1000, 50), rg.ones(50, requires_grad=True)
+    products = [buffer[row] @ weight for row in range(2)]
+    buffer.data[1] = 3
+    assert [autograd.grad(it, weight, retain_graph=True)[0][0] for it in products] == [1, 3]
+    buffer[5] = 0
+    with pytest.raises(RuntimeError, match=r"in.place"):
+        products[0].backward()
+
+
+def test_the_private_name_of_grad_is_grad():
+    x = rg.ones(2, requires_grad=True)
+    x._grad = rg.full((2,), 3.0)
+    x.sum().backward()
+    assert x.grad.tolist() == x._grad.tolist() == [4, 4]
+
+
 def test_a_sibling_view_is_no_path_to_a_view():
     base = rg.ones(3, requires_grad=True)
     first, second = base[:2], base[:2]

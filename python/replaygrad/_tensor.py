@@ -107,6 +107,9 @@ class Tensor(_core.TensorBase):
     def data(self, value: TensorLike) -> None:
         self._rebind(_convert.operand(value))
 
+    # PyTorch's other name for it, which would else be an attribute with no effect.
+    _grad = _core.TensorBase.grad
+
     @property
     def T(self) -> Tensor:
         """A view with the dimensions reversed."""

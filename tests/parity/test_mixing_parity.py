@@ -1,5 +1,7 @@
 """PyTorch's objects among ours are named as PyTorch's, and never silently left untrained."""
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.optim import lr_scheduler as theirs
@@ -41,6 +43,7 @@ ROUTES = {
     "subclass": lambda: holding(Net(layer())),
     "parameter": lambda: holding(layer().weight),
     "list": lambda: holding([nn.ReLU(), layer()]),
+    "nested": lambda: holding({"a": [[layer()]]}),
     "dict": lambda: holding({"a": layer()}),
     "in place of a module": lambda: setattr(holding(nn.ReLU()), "part", layer()),
     "in place of a parameter": lambda: setattr(nn.Linear(2, 2), "weight", layer().weight),
@@ -73,6 +76,16 @@ ROUTES = {
 def test_what_is_pytorchs_is_refused_as_such(route):
     with pytest.raises(TypeError, match=r"PyTorch's \w+.*use replaygrad's nn"):
         ROUTES[route]()
+
+
+@pytest.mark.parametrize(
+    "column", [lambda a: torch.from_numpy(a)[:, 0], lambda a: pd.Series(a[:, 0], copy=False)]
+)
+def test_a_column_with_gaps_counts_as_the_memory_that_it_lies_in(column):
+    array = np.zeros((3, 2))
+    shared = rg.from_numpy(array)
+    with pytest.raises(rg.TraceError, match="same NumPy memory"):
+        rg.compile(lambda given: shared.add_(1)[:, 1] * given)(column(array))
 
 
 def test_pytorch_still_reads_our_tensors_as_sequences_and_sizes():

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from .. import _core
 from .._convert import is_bare, plain_array
+from .._foreign import is_from
 from .arrays import Form, form_of
 from .guards import address_ranges
 from .structure import Path, Structure, flatten
@@ -72,6 +73,16 @@ def _as_leaf(value: Any) -> Any:
     return plain_array(value) if hasattr(type(value), "__array__") else value
 
 
+def _memory_of(value: Any) -> Any:
+    """Returns an array on the memory of a PyTorch tensor or a pandas column, or else `value`."""
+    if is_from("pandas", "Series", value):
+        return value.values
+    if is_from("torch", "Tensor", value) and not value.is_contiguous():
+        with contextlib.suppress(TypeError, RuntimeError):
+            return value.detach().numpy()
+    return value
+
+
 def _is_batch(
     opened: Collection[Path], batches: dict[int, _Batch], items: list[Any], path: Path
 ) -> bool:
@@ -101,7 +112,7 @@ def take_apart(
             forms.append((place, form))
         elif (leaf := _as_leaf(value)) is not value:
             leaves[place] = converted.setdefault(id(value), leaf)
-            origins += [(place, *ends) for ends in address_ranges(value)]
+            origins += [(place, *ends) for ends in address_ranges(_memory_of(value))]
             if keeps_arrays and (lost := form_of(value, leaf, labels)):
                 forms.append((place, lost))
     structure = None if is_flat else structure

@@ -48,16 +48,27 @@ def refuse_pytorch(op: str, *given: object) -> None:
         raise TypeError(f"{op} got PyTorch's {', '.join(names)}, not replaygrad's; {_PORT}")
 
 
+def _items(value: Any, depth: int = 4) -> list[Any]:
+    """Returns what is in plain lists, tuples and dicts, which may hold themselves."""
+    if type(value) not in (list, tuple, dict) or not depth:
+        return [value]
+    parts = value.values() if type(value) is dict else value
+    return [
+        item
+        for part in parts
+        if not isinstance(part, int | float | str)
+        for item in _items(part, depth - 1)
+    ]
+
+
 def check_attribute(owner: str, name: str, value: Any) -> None:
     """Refuses PyTorch's modules and parameters as an attribute of one of our modules, alone or in
-    a plain list or dict, and warns of those that have nothing to train."""
+    plain lists and dicts, and warns of those that have nothing to train."""
     nn = sys.modules.get("torch.nn")
     if not hasattr(nn, "Module"):
         return
-    items = value if type(value) in (list, tuple) else [value]
-    items = value.values() if type(value) is dict else items
     layer, parameter = vars(nn)["Module"], vars(nn)["Parameter"]
-    found = [item for item in items if issubclass(type(item), (layer, parameter))]
+    found = [item for item in _items(value) if issubclass(type(item), (layer, parameter))]
     if not found:
         return
     held = f"{owner}.{name} holds PyTorch's {_name(found[0])}"

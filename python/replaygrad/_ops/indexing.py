@@ -204,7 +204,7 @@ def get_item(self: Tensor, index: Any) -> Tensor:
         return view
     places = _Places(view._shape, arrays)
     if all(array.is_number for array in arrays.values()):
-        return linked(places.read(view), view, lambda changed: places.write(view, changed))
+        return linked(view, lambda: places.read(view), lambda new: places.write(view, new))
     return places.read(view)
 
 

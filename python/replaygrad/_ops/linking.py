@@ -34,14 +34,18 @@ def _followed(tensor: Tensor, after_write: Callable[[bool], None], is_detached: 
     return tensor
 
 
-def linked(copy: Tensor, source: Tensor, write_back: Callable[[Tensor], None]) -> Tensor:
-    """Returns `copy`, which was read from `source`, and calls `write_back` with it on a change."""
+def linked(source: Tensor, read: Callable[[], Tensor], write: Callable[[Tensor], None]) -> Tensor:
+    """Returns the copy that `read` takes from `source`, and calls `write` with it on a change."""
+    copy = read()
     copy._mirror(source)
 
     def after_write(is_detached: bool) -> None:
         was_enabled = _core.set_grad_enabled(_core.is_grad_enabled() and not is_detached)
         try:
-            write_back(copy)
+            write(copy)
+            if _core.is_grad_enabled() and source.requires_grad:
+                # The gradient of a view that has been written goes through its base.
+                _core.TensorBase._write(copy, read())
         finally:
             _core.set_grad_enabled(was_enabled)
         copy._mirror(source)

@@ -110,7 +110,9 @@ def broadcast_tensors(*tensors: TensorLike) -> tuple[Tensor, ...]:
     """Returns views of all the tensors, in the shape that they broadcast to."""
     parts = [operand(tensor) for tensor in tensors]
     shape = broadcast("broadcast_tensors", [part._shape for part in parts])
-    return tuple(part._expand(shape) for part in parts)
+    return tuple(
+        part if list(part._shape) == list(shape) else part._expand(shape) for part in parts
+    )
 
 
 def expand_as(self: Tensor, other: TensorLike) -> Tensor:

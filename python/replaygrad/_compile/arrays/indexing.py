@@ -53,7 +53,7 @@ def _mirrored(tensor: Tensor, dims: list[int]) -> Tensor:
     def write_back(copy: Tensor) -> None:
         tensor.copy_(_ops.flip(copy, dims))
 
-    return linked(_ops.flip(tensor, dims).clone(), tensor, write_back) if dims else tensor
+    return linked(tensor, lambda: _ops.flip(tensor, dims).clone(), write_back) if dims else tensor
 
 
 def get_item(tensor: Tensor, index: Any) -> Tensor:

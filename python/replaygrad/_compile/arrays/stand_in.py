@@ -188,6 +188,10 @@ class TracedArray(TensorBase, StandIn):
             return self._attribute(name)
         error = AttributeError(f"{self._form.type.__name__!r} object has no attribute {name!r}")
         if name.startswith("_") or not hasattr(Tensor, name):
+            if len(self._form.labels) == 2:
+                error.add_note(
+                    "A compiled function cannot select a column by name; pass the column."
+                )
             raise error
         if runs_in(asker, "replaygrad"):
             return getattr(self._tensor, name)

@@ -176,12 +176,7 @@ pub(crate) fn record(op: Op, inputs: &[&Value], outputs: &mut [Value]) {
         let saves = op.primitive().saves(&needed);
         // Saved values drop their edges, which the walk puts back: entries link only by `inputs`.
         let is_guarded = op.primitive().guards_saves();
-        let keep = |value: &Value| {
-            // A write into shared memory copies nothing, so there the old numbers are lost.
-            let is_shared = |stamp: &Stamp| stamp.storage().is_some_and(|it| it.foreign.is_some());
-            let stamp = value.stamp.as_ref().filter(|stamp| is_guarded || is_shared(stamp));
-            Value { stamp: stamp.map(Stamp::watcher), ..value.detach() }
-        };
+        let keep = |value: &Value| value.saved(is_guarded);
         let mut saved = Saved::default();
         for (index, input) in inputs.iter().enumerate() {
             saved.inputs.push(saves.input(index).then(|| keep(input)));

@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::{Storage, Value};
+use super::{Data, Storage, Value};
 use crate::error::Result;
 use crate::ops::View;
 
@@ -145,7 +145,36 @@ impl Stamp {
     }
 }
 
+/// A value is a small part of its storage below this share of it.
+const SMALL_SHARE: usize = 4;
+
 impl Value {
+    /// What the tape keeps of it. If not `is_guarded`, that is the numbers, whatever is written later.
+    ///
+    /// While a value lives, a write into its buffer has to copy all of that. So of a small part, such
+    /// as a row of a replay buffer, only the stamp is kept, and backward reads the storage.
+    pub(crate) fn saved(&self, is_guarded: bool) -> Self {
+        let mut saved = Self { stamp: self.stamp.as_ref().map(Stamp::watcher), ..self.detach() };
+        let Some((stamp, storage)) = saved.stamp.as_mut().and_then(|stamp| {
+            let storage = stamp.storage()?.clone();
+            Some((stamp, storage))
+        }) else {
+            saved.stamp.take_if(|_| !is_guarded);
+            return saved;
+        };
+        let is_small = is_guarded
+            && matches!(self.data, Data::Concrete(_))
+            && self.numel() < storage.layout.numel() / SMALL_SHARE;
+        if is_small && let Ok(placeholder) = self.placeholder() {
+            stamp.writes = u64::MAX;
+            saved.data = placeholder.data;
+        } else if !is_guarded && storage.foreign.is_none() {
+            // A write into shared memory copies nothing, so there the old numbers would be lost.
+            saved.stamp = None;
+        }
+        saved
+    }
+
     /// What is now in the place that this value was read from.
     pub(crate) fn reread(&self) -> Result<Self> {
         let found = self.stamp.as_ref().and_then(|stamp| Some((stamp, stamp.storage()?)));
