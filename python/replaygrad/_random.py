@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Self
 
 from . import _core
@@ -62,6 +63,19 @@ def stream(generator: Generator | None) -> _core.Generator:
             f"generator must be a replaygrad.Generator, not {kind.__module__}.{kind.__name__}"
         )
     return (generator or default_generator)._stream
+
+
+def windows(generator: Generator | None, starts: Iterable[int], total: int) -> Iterator[Generator]:
+    """Gives a generator for each part of some draws of `total` elements each, by its even start.
+    Together they draw what `generator` would, and move it on as far."""
+    source = stream(generator)
+    origin = source.window(0, total)
+    for index, start in enumerate(starts):
+        window = Generator()
+        window._stream = origin.window(start, total)
+        yield window
+        if not index:
+            source.state().copy_(window._stream.state())
 
 
 def manual_seed(seed: int) -> Generator:

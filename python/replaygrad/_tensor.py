@@ -21,11 +21,13 @@ from ._ops import (
     conversion,
     creation,
     elementwise,
+    fusion,
     gathering,
     indexing,
     joining,
     logic,
     products,
+    ranges,
     rearranging,
     sampling,
     typed,
@@ -41,7 +43,7 @@ def _in_place(
     op: Callable[Concatenate[Tensor, _P], Tensor],
 ) -> Callable[Concatenate[Tensor, _P], Tensor]:
     def method(self: Tensor, /, *args: _P.args, **kwargs: _P.kwargs) -> Tensor:
-        self._update(lambda old: op(old, *args, **kwargs))
+        fusion.update(self, op, *args, **kwargs)
         return self
 
     method.__name__ = f"{op.__name__}_"
@@ -205,8 +207,9 @@ class Tensor(_core.TensorBase):
         """Sets the diagonal of a matrix to one number. Returns this tensor."""
         if self.ndim != 2:
             raise ValueError(f"fill_diagonal_ takes a matrix, not shape {self._shape}")
-        places = _ops.arange(min(self._shape), device=self.device)
-        self[places, places] = gathering.one_number("fill_diagonal_", fill_value, self)
+        count, fill = min(self._shape), gathering.one_number("fill_diagonal_", fill_value, self)
+        places = ranges.positions(count)._view([1, count])
+        self._scatter(0, 1, places, conversion.beside(fill, self)._expand([1, count]), False)
         return self
 
     def where(self, condition: TensorLike, other: TensorLike) -> Tensor:
@@ -254,7 +257,7 @@ class Tensor(_core.TensorBase):
         return (self[index] for index in range(len(self)))
 
     def __contains__(self, element: TensorLike) -> builtins.bool:
-        return builtins.bool(self.eq(element).sum())
+        return builtins.bool(self.eq(element).any())
 
     def __pos__(self) -> Self:
         return self
@@ -402,8 +405,8 @@ class Tensor(_core.TensorBase):
     clamp_min_, clamp_max_ = _in_place(_ops.clamp_min), _in_place(_ops.clamp_max)
     addcmul_, addcdiv_ = _in_place(_ops.addcmul), _in_place(_ops.addcdiv)
     lerp_, addmm_ = _in_place(_ops.lerp), _in_place(_ops.addmm)
-    nan_to_num_, tril_ = _in_place(_ops.nan_to_num), _in_place(_ops.tril)
-    triu_, cumsum_ = _in_place(_ops.triu), _in_place(_ops.cumsum)
+    nan_to_num_, cumsum_ = _in_place(_ops.nan_to_num), _in_place(_ops.cumsum)
+    tril_, triu_ = rearranging.tril_, rearranging.triu_
     masked_fill_ = _in_place(_ops.masked_fill)
     scatter_, scatter_add_ = gathering.scatter_, gathering.scatter_add_
     index_add_, index_copy_ = gathering.index_add_, gathering.index_copy_

@@ -8,9 +8,10 @@ import numpy as np
 
 from .. import _core
 from .._convert import operand
+from .._dtypes import int64
 from .._shapes import integer
 from .conversion import beside, is_on_gpu
-from .gathering import known_elements, placed, taken, true_places
+from .gathering import known_elements, placed, taken, true_positions
 from .ranges import constant
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def _distinct_by_sorting(tensor: Tensor, inverts: bool) -> list[Tensor]:
     """Only where each run of equal elements starts is read, as that gives the shapes."""
     values, order = tensor.detach().flatten().sort()
     is_first = _core.cat([order[:1] >= 0, values[1:] != values[:-1]], 0)
-    (starts,) = true_places("unique", is_first)
+    starts = true_positions("unique", is_first)
     inverse = [placed(order, 0, order, is_first.cumsum(0) - 1, False)] if inverts else []
     counts = _core.cat([starts, starts.new_full([1], len(values))], 0).diff()
     return [taken(values, 0, starts), *inverse, counts]
@@ -57,14 +58,19 @@ def unique(
 
 def bincount(input: TensorLike, weights: TensorLike | None = None, minlength: int = 0) -> Tensor:
     """Returns how often each integer from 0 up occurs in a vector, or the sum of its `weights`."""
-    bins = known_elements("bincount", input, "use zeros(count).index_add(0, input, weights)")
-    if bins.ndim != 1 or bins.dtype.kind != "i" or bins.min(initial=0) < 0:
+    bins: Any = input
+    if not isinstance(input, _core.TensorBase) or _core.is_tracing():
+        bins = known_elements("bincount", input, "use zeros(count).index_add(0, input, weights)")
+    is_fit = bins.ndim == 1 and (bins.dtype is int64 or getattr(bins.dtype, "kind", "") == "i")
+    if not is_fit or (len(bins) and bins.min() < 0):
         raise ValueError(
             f"bincount takes a vector of integers, none negative, not {bins.dtype} of shape "
-            f"{bins.shape}"
+            f"{tuple(bins.shape)}"
         )
-    count = max(int(bins.max(initial=-1)) + 1, integer("bincount", "minlength", minlength, 0))
-    if weights is None and not is_on_gpu(input):
-        return constant(np.bincount(bins, minlength=count))
+    count = max(
+        int(bins.max()) + 1 if len(bins) else 0, integer("bincount", "minlength", minlength, 0)
+    )
     amounts = beside(operand(1 if weights is None else weights), input)
+    if weights is None and not isinstance(bins, np.ndarray):
+        return placed(amounts.new_zeros(count), 0, bins, amounts._expand(bins._shape), True)
     return amounts.new_zeros(count).index_add(0, input, amounts)

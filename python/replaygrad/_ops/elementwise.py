@@ -7,8 +7,10 @@ import sys
 from typing import TYPE_CHECKING
 
 from .. import _core
+from .._convert import operand
 from .._core import elementwise as _apply
 from .._shapes import integer, plain
+from .fusion import fused
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
@@ -21,14 +23,23 @@ def scaled(other: TensorLike, alpha: float) -> TensorLike:
     return plain(other) * plain(alpha) if isinstance(other, int | float) else mul(other, alpha)
 
 
+@fused
+def _with_scaled(op: str, input: TensorLike, other: TensorLike, alpha: float) -> Tensor:
+    return _apply(op, input, scaled(other, alpha))
+
+
 def add(input: TensorLike, other: TensorLike, *, alpha: float = 1) -> Tensor:
     """Returns `input + alpha * other`."""
-    return _apply("add", input, scaled(other, alpha))
+    if type(alpha) is int and alpha == 1:
+        return _apply("add", input, other)
+    return _with_scaled("add", input, other, alpha)
 
 
 def sub(input: TensorLike, other: TensorLike, *, alpha: float = 1) -> Tensor:
     """Returns `input - alpha * other`."""
-    return _apply("sub", input, scaled(other, alpha))
+    if type(alpha) is int and alpha == 1:
+        return _apply("sub", input, other)
+    return _with_scaled("sub", input, other, alpha)
 
 
 def pow(input: TensorLike, exponent: TensorLike) -> Tensor:
@@ -46,17 +57,20 @@ def where(condition: TensorLike, input: TensorLike, other: TensorLike) -> Tensor
     return _apply("where", condition, input, other)
 
 
+@fused
+def _between(input: TensorLike, min: TensorLike, max: TensorLike) -> Tensor:
+    return clamp_max(clamp_min(input, min), max)
+
+
 def clamp(
     input: TensorLike, min: TensorLike | None = None, max: TensorLike | None = None
 ) -> Tensor:
     """Limits each element to [min, max]. The gradient passes at the bounds too."""
-    # `where` gives a tie's whole gradient to the input; the extremum passes on a NaN bound.
-    if min is None:
-        if max is None:
-            raise ValueError("clamp needs min, max or both")
-        return where(le(input, max), input, minimum(input, max))
-    raised = where(ge(input, min), input, maximum(input, min))
-    return raised if max is None else clamp(raised, max=max)
+    if min is not None:
+        return clamp_min(input, min) if max is None else _between(input, min, max)
+    if max is None:
+        raise ValueError("clamp needs min, max or both")
+    return clamp_max(input, max)
 
 
 def gt(input: TensorLike, other: TensorLike) -> Tensor:
@@ -100,12 +114,15 @@ def div(input: TensorLike, other: TensorLike, *, rounding_mode: str | None = Non
         return _apply("div", input, other)
     if rounding_mode not in ("floor", "trunc"):
         raise ValueError(f"div: rounding_mode is None, 'floor' or 'trunc', not {rounding_mode!r}")
+    return (floor_divide if rounding_mode == "floor" else _truncated_quotient)(input, other)
+
+
+@fused
+def _truncated_quotient(input: TensorLike, other: TensorLike) -> Tensor:
     lower = floor_divide(input, other)
-    if rounding_mode == "floor":
-        return lower
     if lower.is_floating_point():
         return trunc(div(input, other))
-    return lower + (lt(lower, 0) & ne(remainder(input, other), 0))
+    return lower + (lt(lower, 0) & ne(mul(lower, other), input))
 
 
 def maximum(input: TensorLike, other: TensorLike) -> Tensor:
@@ -178,10 +195,16 @@ def remainder(input: TensorLike, other: TensorLike) -> Tensor:
     return _apply("remainder", input, other)
 
 
+@fused
 def fmod(input: TensorLike, other: TensorLike) -> Tensor:
     """Returns the remainder that has the sign of `input`."""
+    if not any(operand(part).is_floating_point() for part in (input, other)):
+        rest = remainder(input, other)
+        return where(ne(rest, 0) & ne(lt(input, 0), lt(rest, 0)), sub(rest, other), rest)
     divisor = builtins.abs(other) if isinstance(other, int | float) else abs(other)
-    return where(lt(input, 0), neg(remainder(neg(input), divisor)), remainder(input, divisor))
+    is_negative = lt(input, 0)
+    rest = remainder(where(is_negative, neg(input), input), divisor)
+    return where(is_negative, neg(rest), rest)
 
 
 def reciprocal(input: TensorLike) -> Tensor:
@@ -189,6 +212,7 @@ def reciprocal(input: TensorLike) -> Tensor:
     return _apply("div", 1, input)
 
 
+@fused
 def rsqrt(input: TensorLike) -> Tensor:
     """Returns `1 / sqrt(input)`."""
     return reciprocal(sqrt(input))
@@ -206,14 +230,15 @@ def floor(input: TensorLike) -> Tensor:
 
 def ceil(input: TensorLike) -> Tensor:
     """Rounds up."""
-    return neg(floor(neg(input)))
+    return _apply("ceil", input)
 
 
 def trunc(input: TensorLike) -> Tensor:
     """Rounds toward zero."""
-    return where(lt(input, 0), ceil(input), floor(input))
+    return _apply("trunc", input)
 
 
+@fused
 def frac(input: TensorLike) -> Tensor:
     """Returns the part after the point, with the sign of `input`."""
     return sub(input, trunc(input))
@@ -225,6 +250,11 @@ def round(input: TensorLike, *, decimals: int = 0) -> Tensor:
         return _apply("round", input)
     if builtins.abs(integer("round", "decimals", decimals)) > sys.float_info.max_10_exp:
         raise ValueError(f"round: no float has {decimals} decimal places")
+    return _rounded(input, decimals)
+
+
+@fused
+def _rounded(input: TensorLike, decimals: int) -> Tensor:
     scale = 10.0 ** builtins.abs(decimals)
     there, back = (mul, div) if decimals > 0 else (div, mul)
     return back(_apply("round", there(input, scale)), scale)
@@ -247,14 +277,15 @@ def erf(input: TensorLike) -> Tensor:
 
 def clamp_min(input: TensorLike, min: TensorLike) -> Tensor:
     """Raises each element to at least `min`."""
-    return clamp(input, min=min)
+    return _apply("clamp_min", input, min)
 
 
 def clamp_max(input: TensorLike, max: TensorLike) -> Tensor:
     """Lowers each element to at most `max`."""
-    return clamp(input, max=max)
+    return _apply("clamp_max", input, max)
 
 
+@fused
 def addcmul(
     input: TensorLike, tensor1: TensorLike, tensor2: TensorLike, *, value: float = 1
 ) -> Tensor:
@@ -262,6 +293,7 @@ def addcmul(
     return add(input, mul(scaled(tensor1, value), tensor2))
 
 
+@fused
 def addcdiv(
     input: TensorLike, tensor1: TensorLike, tensor2: TensorLike, *, value: float = 1
 ) -> Tensor:
@@ -269,6 +301,7 @@ def addcdiv(
     return add(input, div(scaled(tensor1, value), tensor2))
 
 
+@fused
 def lerp(input: TensorLike, end: TensorLike, weight: TensorLike) -> Tensor:
     """Returns `input + weight * (end - input)`, and exactly `end` at weight 1."""
     gap = sub(end, input)

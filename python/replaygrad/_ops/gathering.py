@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
 
 def spread(shape: Sequence[int], along: int, index: Tensor) -> Tensor:
     """Expands a vector of indices along every other dimension of `shape`."""
-    sizes = [index.numel() if i == along else size for i, size in enumerate(shape)]
-    return index._reshape([index.numel()] + [1] * (len(shape) - along - 1))._expand(sizes)
+    count, after = math.prod(index._shape), shape[along + 1 :]
+    return index._reshape([count] + [1] * len(after))._expand([*shape[:along], count, *after])
 
 
 def taken(tensor: Tensor, along: int, index: Tensor) -> Tensor:
@@ -55,7 +56,7 @@ class _Scatter(NamedTuple):
 
 def _at_least_vector(input: TensorLike) -> Tensor:
     tensor = operand(input)
-    return tensor if tensor.ndim else tensor.unsqueeze(0)
+    return tensor if tensor._shape else tensor.unsqueeze(0)
 
 
 def _checked(op: str, data: Tensor, dim: int, index: TensorLike) -> tuple[int, Tensor]:
@@ -142,8 +143,9 @@ def scatter_add_(self: Tensor, /, dim: int, index: TensorLike, src: TensorLike) 
 
 
 def _checked_vector(op: str, data: Tensor, dim: int, index: TensorLike) -> tuple[int, Tensor]:
-    along, places = _checked(op, data, existing_axis(op, dim, data._shape), index)
-    if places.ndim > 1:
+    along = existing_axis(op, dim, data._shape)
+    places = _core.checked_index(op, _at_least_vector(index), data._shape[along], False)
+    if len(places._shape) > 1:
         raise ValueError(f"{op}: the index must be a vector, not of shape {places._shape}")
     return along, places
 
@@ -240,11 +242,22 @@ def known_elements(op: str, data: TensorLike, mend: str) -> NDArray[Any]:
     return data._numpy()
 
 
-def true_places(op: str, mask: TensorLike) -> tuple[Tensor, ...]:
-    """Returns the indices of the elements that are not zero, as a vector for each dimension."""
-    mend = "use where(mask, x, other), masked_fill or a product with the mask"
-    places = np.atleast_1d(known_elements(op, mask, mend)).nonzero()
-    return tuple(beside(constant(place), mask) for place in places)
+def _true_indices(op: str, mask: TensorLike, is_flat: bool = False) -> Tensor:
+    """Returns the indices (count, rank) of the elements that are not zero. A 0-d mask counts as a
+    vector, and so does any other if it `is_flat`."""
+    if isinstance(mask, _core.TensorBase) and not _core.is_tracing():
+        truths = operand(mask)
+        indices = _core.nonzero(truths.flatten() if is_flat or not truths.ndim else truths)
+    else:
+        mend = "use where(mask, x, other), masked_fill or a product with the mask"
+        known = np.atleast_1d(known_elements(op, mask, mend))
+        indices = constant(np.ascontiguousarray(np.argwhere(known.ravel() if is_flat else known)))
+    return beside(indices, mask)
+
+
+def true_positions(op: str, mask: TensorLike) -> Tensor:
+    """Returns where in the flattened mask the elements are that are not zero."""
+    return _true_indices(op, mask, True).flatten()
 
 
 @overload
@@ -254,10 +267,10 @@ def nonzero(input: TensorLike, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]
 def nonzero(input: TensorLike, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
     """Returns the indices (count, rank) of the elements that are not zero, or with `as_tuple` a
     vector for each dimension. It cannot be compiled."""
-    places = true_places("nonzero", input)
+    indices = _true_indices("nonzero", input)
     if as_tuple:
-        return places
-    return _core.cat([place.unsqueeze(1) for place in places], 1)[:, : operand(input).ndim]
+        return indices.unbind(1)
+    return indices if operand(input).ndim else indices[:, :0].clone()
 
 
 def masked_select(input: TensorLike, mask: TensorLike) -> Tensor:
@@ -277,7 +290,7 @@ def where(
     """Returns `input` where the bool `condition` holds, and `other` elsewhere; all broadcast. With
     the condition alone, it is `nonzero(condition, as_tuple=True)`."""
     if input is None and other is None:
-        return true_places("where with one argument", condition)
+        return _true_indices("where with one argument", condition).unbind(1)
     if input is None or other is None:
         raise TypeError("where takes a condition and two values, or a condition alone")
     return elementwise.where(condition, input, other)

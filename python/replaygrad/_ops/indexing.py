@@ -13,11 +13,12 @@ import numpy as np
 from .. import _core
 from .._convert import operand
 from .._device import CPU, UNPLACED
-from .._dtypes import bool_
+from .._dtypes import bool_, int64
 from .._shapes import broadcast
 from .conversion import beside, converted, is_on_gpu, to
 from .elementwise import where
-from .gathering import spread, true_places
+from .fusion import fused, update
+from .gathering import spread, true_positions
 from .linking import linked
 
 if TYPE_CHECKING:
@@ -83,10 +84,17 @@ def _span(item: slice, extent: int) -> tuple[int, int, int]:
     return positions.start, len(positions), positions.step if len(positions) > 1 else 1
 
 
+def _is_positions(item: Any) -> bool:
+    is_tensor = isinstance(item, _core.TensorBase) and not _core.is_tracing()
+    return is_tensor and item._dtype == int64._code and bool(item._shape)
+
+
 def _basic(tensor: Tensor, index: Any) -> tuple[Tensor, dict[int, _Array]]:
     """Returns the view that the plain items select, and the arrays by their dimension in it."""
-    items = [_item(item) for item in index] if isinstance(index, tuple) else [_item(index)]
-    shape = tensor._shape
+    given, shape = index if isinstance(index, tuple) else (index,), tensor._shape
+    if 0 < len(given) <= len(shape) and all(map(_is_positions, given)) and not is_on_gpu(tensor):
+        return tensor, {dim: _Array(item, item) for dim, item in enumerate(given)}
+    items = [_item(item) for item in given]
     used = sum(map(_width, items))
     dots = [place for place, item in enumerate(items) if item is ...]
     if used > len(shape) or len(dots) > 1:
@@ -120,7 +128,15 @@ def _basic(tensor: Tensor, index: Any) -> tuple[Tensor, dict[int, _Array]]:
             raise IndexError(
                 f"index {item} is out of range for dimension {dim}, which has size {shape[dim]}"
             )
+    # Backward would take a write through a slice, even one of everything, for a write into a part.
+    if arrays and all(span[1] == size for span, size in zip(spans, shape, strict=True)):
+        return tensor._view(sizes), arrays
     return tensor._slice(spans)._view(sizes), arrays
+
+
+@fused
+def _merged(outer: Tensor, extent: int, inner: Tensor) -> Tensor:
+    return outer * extent + inner
 
 
 class _Places:
@@ -128,41 +144,61 @@ class _Places:
     dimensions that they index are merged."""
 
     def __init__(self, shape: tuple[int, ...], arrays: dict[int, _Array]) -> None:
+        if len(arrays) == 1 and (first := arrays.get(0)) and not first.is_mask:
+            self._by_rows(shape, first.tensor)
+            return
+        # Each index, and the dimensions that it counts through: a mask's count as one.
         indices: dict[int, Tensor] = {}
+        ends: dict[int, int] = {}
         for dim, array in arrays.items():
             if array.is_mask:
-                indices.update(enumerate(true_places("indexing with a mask", array.given), dim))
+                indices[dim] = true_positions("indexing with a mask", array.given)
+                ends[dim] = dim + max(array.tensor.ndim, 1)
             else:
                 indices[dim] = _core.checked_index("indexing", array.tensor, shape[dim], True)
-        block = broadcast("indexing", [index._shape for index in indices.values()], IndexError)
-        others = [dim for dim in range(len(shape)) if dim not in indices]
+                ends[dim] = dim + 1
+        shapes = [index._shape for index in indices.values()]
+        block = shapes[0] if len(set(shapes)) == 1 else broadcast("indexing", shapes, IndexError)
+        indexed = [dim for first, end in ends.items() for dim in range(first, end)]
+        others = [dim for dim in range(len(shape)) if dim not in indexed]
         # The block takes the place of neighbouring arrays, and else comes first. A 0-d index
         # counts as an integer does, and so has no say.
         deciding = [dim for dim, index in indices.items() if index.ndim] or [min(indices)]
         is_parted = any(deciding[0] < dim < deciding[-1] for dim in others)
         self.along = 0 if is_parted else sum(dim < deciding[0] for dim in others)
-        self.order = [*others[: self.along], *indices, *others[self.along :]]
+        self.order: list[int] | None = [*others[: self.along], *indexed, *others[self.along :]]
         before = [shape[dim] for dim in others[: self.along]]
         after = [shape[dim] for dim in others[self.along :]]
-        self.count = len(indices)
+        self.count = len(indexed)
         self.slices = [*before, math.prod(block), *after]
         self.shape = [*before, *block, *after]
         (_, self.index), *rest = indices.items()
         for dim, index in rest:
-            self.index = self.index * shape[dim] + index
+            self.index = _merged(self.index, math.prod(shape[dim : ends[dim]]), index)
+
+    def _by_rows(self, shape: tuple[int, ...], index: Tensor) -> None:
+        """The usual case, which is worth the microseconds that the general one would add."""
+        self.index = _core.checked_index("indexing", index, shape[0], True)
+        self.along, self.count, self.order = 0, 1, None
+        self.slices, self.shape = [math.prod(index._shape), *shape[1:]], [*index._shape, *shape[1:]]
+
+    def _ordered(self, view: Tensor) -> Tensor:
+        return view if self.order is None else view._permute(self.order)
 
     def _spread(self) -> Tensor:
         return spread(self.slices, self.along, self.index)
 
     def read(self, view: Tensor) -> Tensor:
-        data = beside(view, self.index)._permute(self.order)
+        data = self._ordered(beside(view, self.index))
         found = data._gather(self.along, self.count, self._spread())
         return found._reshape(self.shape)._as_result()
 
     def write(self, view: Tensor, value: Tensor) -> None:
-        _check_fit(value, self.shape)
-        source = value._expand(self.shape)._reshape(self.slices)
-        view._permute(self.order)._scatter(self.along, self.count, self._spread(), source, False)
+        source = value
+        if list(value._shape) != self.shape or self.shape != self.slices:
+            _check_fit(value, self.shape)
+            source = value._expand(self.shape)._reshape(self.slices)
+        self._ordered(view)._scatter(self.along, self.count, self._spread(), source, False)
 
 
 def _check_fit(value: Tensor, shape: list[int]) -> None:
@@ -181,6 +217,10 @@ def _without_leading_ones(value: Tensor) -> Tensor:
     return value if shape == value._shape else value._reshape(shape)
 
 
+def _filled(old: Tensor, mask: Tensor, value: Tensor) -> Tensor:
+    return where(mask, value, old)
+
+
 def _fill_by_mask(view: Tensor, dim: int, mask: Tensor, value: Tensor) -> bool:
     """Writes a value that is the same for each true element, which needs no count of them.
     Returns False for any other value."""
@@ -193,7 +233,7 @@ def _fill_by_mask(view: Tensor, dim: int, mask: Tensor, value: Tensor) -> bool:
     if split > 0:
         value = value._reshape([*value._shape[: split - 1], *[1] * width, *value._shape[split:]])
     mask = mask._reshape(mask._shape + (1,) * len(after))
-    view._update(lambda old: where(mask, value, old))
+    update(view, _filled, mask, value)
     return True
 
 

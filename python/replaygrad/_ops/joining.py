@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def _parts(op: str, tensors: Sequence[TensorLike]) -> list[Tensor]:
     if isinstance(tensors, _core.TensorBase) or not hasattr(tensors, "__iter__"):
         raise TypeError(f"{op} takes a list or tuple of tensors, not a {type(tensors).__name__}")
-    parts = [operand(tensor) for tensor in tensors]
+    parts = list(map(operand, tensors))
     if not parts:
         raise ValueError(f"{op} needs at least one tensor")
     return parts
@@ -40,12 +40,7 @@ def cat(tensors: Sequence[TensorLike], dim: int = 0) -> Tensor:
 def stack(tensors: Sequence[TensorLike], dim: int = 0) -> Tensor:
     """Joins tensors of one shape along a new dimension `dim`."""
     parts = _parts("stack", tensors)
-    shape = parts[0]._shape
-    for other in {part._shape for part in parts} - {shape}:
-        raise ValueError(f"stack takes tensors of one shape, not {shape} and {other}")
-    along = axis("stack", dim, len(shape) + 1)
-    sizes = [*shape[:along], 1, *shape[along:]]
-    return _core.cat([part._view(sizes) for part in parts], along)
+    return _core.stack(parts, axis("stack", dim, parts[0].ndim + 1))
 
 
 def _with_rank(tensor: Tensor, rank: int) -> Tensor:

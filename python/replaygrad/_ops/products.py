@@ -10,9 +10,15 @@ from .._convert import is_bare, operand
 from .._dtypes import int64
 from .._shapes import broadcast
 from .elementwise import add, scaled
+from .fusion import fused
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
+
+
+@fused
+def _summed_products(first: Tensor, second: Tensor) -> Tensor:
+    return (first * second).sum(-2)
 
 
 def _integer_product(first: Tensor, second: Tensor) -> Tensor:
@@ -25,7 +31,9 @@ def _integer_product(first: Tensor, second: Tensor) -> Tensor:
     if len(b) == 1:
         return (first * second).sum(-1)
     broadcast("matmul", [a[:-2], b[:-2]])
-    return (first.unsqueeze(-1) * (second.unsqueeze(-3) if len(a) > 1 else second)).sum(-2)
+    factors = first.unsqueeze(-1), second.unsqueeze(-3) if len(a) > 1 else second
+    shape = broadcast("matmul", [factor._shape for factor in factors])
+    return _summed_products(*(factor._expand(shape) for factor in factors))
 
 
 def _factor(given: TensorLike, converted: Tensor) -> TensorLike:
@@ -132,6 +140,7 @@ def outer(input: TensorLike, vec2: TensorLike) -> Tensor:
     return operand(input).unsqueeze(1) * vec2
 
 
+@fused
 def _blended(input: TensorLike, product: Tensor, beta: float, alpha: float) -> Tensor:
     # With beta 0 the input is ignored, NaN included.
     if beta == 0:

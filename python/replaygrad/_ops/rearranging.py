@@ -9,6 +9,7 @@ from .. import _core
 from .._convert import operand
 from .._shapes import axis, existing_axis, integer, integers
 from .elementwise import where
+from .fusion import fused, update
 from .gathering import taken
 from .ranges import positions
 
@@ -25,6 +26,8 @@ def flip(
     named = [axis("flip", dim, tensor.ndim) for dim in listed]
     if len(set(named)) < len(named):
         raise ValueError(f"flip: {listed} names a dimension twice")
+    if tensor.ndim and _core.takes_shortcuts(tensor):
+        return _core.flip(tensor, named)
     for along in named if tensor.ndim else ():
         extent = tensor._shape[along]
         tensor = taken(tensor, along, extent - 1 - positions(extent))
@@ -50,24 +53,46 @@ def roll(
     return tensor
 
 
-def _height(op: str, tensor: Tensor, diagonal: int) -> Tensor:
-    """Returns how far each element of the last two dimensions lies above a diagonal."""
+def _diagonal_sides(op: str, tensor: Tensor, diagonal: int = 0) -> tuple[Tensor, Tensor]:
+    """Returns each column, and the one in which each row meets a diagonal. They broadcast."""
     if tensor.ndim < 2:
         raise ValueError(f"{op} takes matrices (..., m, n), not shape {tensor._shape}")
-    rows, columns = tensor._shape[-2:]
-    return positions(columns) - (positions(rows) + integer(op, "diagonal", diagonal)).unsqueeze(1)
+    (rows, columns), shift = tensor._shape[-2:], integer(op, "diagonal", diagonal)
+    own, met = positions(columns), (positions(rows) + shift).unsqueeze(1)
+    # A comparison of floats that chooses between such floats needs no bools in between.
+    is_exact = max(columns, rows + abs(shift)) < 1 << 24
+    if is_exact and tensor.is_floating_point() and _core.is_worth_fusing((tensor,)):
+        return own.to(tensor.dtype), met.to(tensor.dtype)
+    return own, met
+
+
+@fused
+def _where_ordered(tensor: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    return where(low <= high, tensor, False)
 
 
 def tril(input: TensorLike, diagonal: int = 0) -> Tensor:
     """Zeroes the elements of (..., m, n) above a diagonal; 0 is the main one, 1 the next above."""
     tensor = operand(input)
-    return where(_height("tril", tensor, diagonal) <= 0, tensor, False)
+    return _where_ordered(tensor, *_diagonal_sides("tril", tensor, diagonal))
 
 
 def triu(input: TensorLike, diagonal: int = 0) -> Tensor:
     """Zeroes the elements of (..., m, n) below a diagonal; 0 is the main one, 1 the next above."""
     tensor = operand(input)
-    return where(_height("triu", tensor, diagonal) >= 0, tensor, False)
+    return _where_ordered(tensor, *reversed(_diagonal_sides("triu", tensor, diagonal)))
+
+
+def tril_(self: Tensor, /, *args: int, **kwargs: int) -> Tensor:
+    """The in-place form of `tril`. Returns this tensor."""
+    update(self, _where_ordered, *_diagonal_sides("tril", self, *args, **kwargs))
+    return self
+
+
+def triu_(self: Tensor, /, *args: int, **kwargs: int) -> Tensor:
+    """The in-place form of `triu`. Returns this tensor."""
+    update(self, _where_ordered, *reversed(_diagonal_sides("triu", self, *args, **kwargs)))
+    return self
 
 
 def diag_embed(input: TensorLike, offset: int = 0) -> Tensor:
@@ -111,8 +136,12 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
             .unflatten(along, (count, size))
             .movedim(along + 1, -1)
         )
-    windows = taken(self, along, (positions(count) * step).unsqueeze(1) + positions(size))
-    windows._mirror(self)
-    # A write would be lost. Any part of an expanded tensor refuses one.
-    guarded = windows._expand([2, *windows._shape])[0]
-    return guarded.unflatten(along, (count, size)).movedim(along + 1, -1)
+    if _core.takes_shortcuts(self):
+        windows = _core.windows(self, along, size, step)
+    else:
+        windows = taken(self, along, (positions(count) * step).unsqueeze(1) + positions(size))
+    # A write would be lost.
+    guarded = windows._as_overlapping()
+    guarded._mirror(self)
+    shape = [*self._shape[:along], count, size, *self._shape[along + 1 :]]
+    return guarded._view(shape).movedim(along + 1, -1)

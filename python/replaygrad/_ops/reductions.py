@@ -12,6 +12,7 @@ from .._shapes import Dims, axes, axis, integer
 from .._watching import noted
 from .conversion import as_bool, floating, in_dtype
 from .elementwise import where
+from .fusion import fused
 
 if TYPE_CHECKING:
     from .._tensor import Tensor, TensorLike
@@ -75,6 +76,7 @@ def log_softmax(input: TensorLike, dim: int, dtype: DTypeLike | None = None) -> 
     return _core.softmax(tensor, axis("log_softmax", dim, tensor.ndim), True)
 
 
+@fused
 def count_nonzero(input: TensorLike, dim: Dims = None) -> Tensor:
     """Counts the elements that are not zero over `dim`, or over all dimensions."""
     return sum(as_bool(input), dim)
@@ -96,15 +98,19 @@ def all(input: TensorLike, dim: Dims = None, keepdim: bool = False) -> Tensor:
 def nansum(input: TensorLike, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Returns the sum over `dim` of the elements that are not NaN."""
     tensor = operand(input)
+    if tensor.is_floating_point() and _core.takes_shortcuts(tensor):
+        return _reduce("nansum", tensor, dim, keepdim)
     return sum(where(tensor.isnan(), 0, tensor), dim, keepdim)
 
 
+@fused
 def nanmean(input: TensorLike, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Returns the mean over `dim` of the elements that are not NaN."""
     tensor = operand(input)
     return nansum(tensor, dim, keepdim) / sum(~tensor.isnan(), dim, keepdim)
 
 
+@fused
 def logsumexp(input: TensorLike, dim: Dims, keepdim: bool = False) -> Tensor:
     """Returns `log(sum(exp(input)))` over `dim`, without overflow. Where every term is -inf, so is
     the result, and its gradient is 0."""
@@ -138,6 +144,9 @@ def prod(
     along = axis("prod", dim, tensor.ndim)
     if not tensor.ndim or tensor._shape[along] < 2:
         return sum(tensor, along, keepdim) + int(tensor.ndim and not tensor._shape[along])
+    if _core.takes_shortcuts(tensor):
+        # The engine keeps its result for backward, and the caller may write into this one.
+        return _core.reduce("prod", tensor, [along], keepdim).clone()
     # Halves are multiplied, with no division, so that derivatives are exact at zeros too.
     while (count := tensor._shape[along]) > 1:
         half = count // 2

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from .. import _core
 from .._convert import operand
-from .._device import CPU, GPU
-from .._dtypes import float32, float64, int64
-from .._random import Generator, stream
+from .._device import CPU, GPU, device
+from .._dtypes import DTYPES, float32, float64, int64
+from .._random import Generator, stream, windows
 from .._shapes import broadcast, integer, integers, plain
 from .conversion import is_on_gpu
-from .creation import Options, chosen_device, chosen_dtype, finished, inheriting, new_shape
+from .creation import Options, chosen_device, chosen_dtype, finished, inheriting, new_shape, zeros
 from .elementwise import where
 from .ordering import searchsorted
+from .reductions import count_nonzero
+from .slabs import has_slabs, slabs
 
 if TYPE_CHECKING:
     from .._dtypes import dtype
@@ -23,12 +25,56 @@ if TYPE_CHECKING:
 
 # A uniform float32 is one of this many numbers, evenly spaced. They are its ticks.
 _TICKS = 2**24
+# A shorter permutation comes from a sort. That is slower, but a seed then shuffles the usual data
+# sets as it does in every release.
+_SHUFFLED_FROM = 1 << 16
 
 
 def _float_code(op: str, kind: dtype) -> int:
     if not kind.is_floating_point:
         raise TypeError(f"{op} draws floats, not {kind}; use float32 or float64")
     return kind._code
+
+
+def _fill(
+    tensor: Tensor, generator: Generator | None, draw: Callable[..., Tensor], *settings: Any
+) -> Tensor:
+    """Writes `draw(tensor, generator, *settings)` into the tensor, a large one slab by slab. Each
+    draw must have its shape, to which the tensors among the settings broadcast."""
+    shape = tensor._shape
+    if not has_slabs(shape):
+        return tensor.copy_(draw(tensor, generator, *settings))
+    is_plain = all(isinstance(it, int | float | _core.TensorBase) for it in settings)
+    is_tracked = _core.is_grad_enabled() and any(
+        getattr(it, "requires_grad", False) for it in (tensor, *settings)
+    )
+    if is_on_gpu(tensor) or is_tracked or not is_plain:
+        return tensor.copy_(draw(tensor, generator, *settings))
+    # A clone keeps its numbers while the tensor is written, and costs nothing if that is another.
+    kept = [it.clone() if getattr(it, "ndim", 0) else it for it in settings]
+    starts = (part.start * math.prod(shape[1:]) for part in slabs(shape))
+    for window, part in zip(windows(generator, starts, tensor.numel()), slabs(shape), strict=True):
+        own = (it.expand(shape)[part] if getattr(it, "ndim", 0) else it for it in kept)
+        tensor[part] = draw(tensor[part], window, *own)
+    return tensor
+
+
+def _is_drawn_in_slabs(shape: Sequence[int], place: device) -> bool:
+    return place is CPU and has_slabs(shape)
+
+
+def _normals(like: Tensor, generator: Generator | None) -> Tensor:
+    return stream(generator).normal(like._shape, _float_code("randn", like.dtype), like._device)
+
+
+def _uniforms_between(like: Tensor, generator: Generator | None, low: float, high: float) -> Tensor:
+    return rand_like(like, generator=generator) * (high - low) + low
+
+
+def _normals_about(
+    like: Tensor, generator: Generator | None, mean: TensorLike, std: TensorLike
+) -> Tensor:
+    return randn_like(like, generator=generator) * std + mean
 
 
 def rand(
@@ -51,8 +97,10 @@ def randn(
 ) -> Tensor:
     """Returns standard normal numbers of shape `size`."""
     code = _float_code("randn", chosen_dtype("randn", options))
-    shape, place = new_shape("randn", sizes, size), chosen_device(options)._code
-    return finished(stream(generator).normal(shape, code, place), options)
+    shape, place = new_shape("randn", sizes, size), chosen_device(options)
+    if _is_drawn_in_slabs(shape, place):
+        return finished(_fill(zeros(shape, dtype=DTYPES[code]), generator, _normals), options)
+    return finished(stream(generator).normal(shape, code, place._code), options)
 
 
 def uniform_(
@@ -62,7 +110,7 @@ def uniform_(
     low, high = plain(low), plain(high)
     if not low <= high:
         raise ValueError(f"uniform_: the lower bound {low} is above the upper bound {high}")
-    return self.copy_(rand_like(self, generator=generator) * (high - low) + low)
+    return _fill(self, generator, _uniforms_between, low, high)
 
 
 def normal_(
@@ -71,7 +119,7 @@ def normal_(
     """Fills the tensor with normal numbers, and returns it."""
     if not std >= 0:
         raise ValueError(f"normal_: std must not be negative, but is {std}")
-    return self.copy_(randn_like(self, generator=generator) * std + mean)
+    return _fill(self, generator, _normals_about, mean, std)
 
 
 def rand_like(
@@ -140,9 +188,16 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
         # One key of 31 bits would often tie in a long list, and a stable sort keeps ties in order.
         first = draw(shape, 1 << 31, GPU._code).argsort()
         order = first.gather(0, draw(shape, 1 << 31, GPU._code).argsort())
+    elif n >= _SHUFFLED_FROM:
+        order = stream(generator).permutation(n)
     else:
         order = draw(shape, None, None).argsort()
     return finished(order.to(kind), options)
+
+
+def _hollow(tensor: Tensor) -> Tensor:
+    """Returns a view that promotes as the tensor does, and has no elements unless that is 0-d."""
+    return tensor[(slice(0),) * tensor.ndim] if tensor.ndim else tensor
 
 
 def normal(
@@ -158,9 +213,12 @@ def normal(
     centre, spread = operand(mean), operand(std)
     _core.require(spread >= 0, "normal: std must not be negative")
     shape = broadcast("normal", [centre._shape, spread._shape]) if size is None else size
-    kind = chosen_dtype("normal", options, (centre * 1.0 + spread).dtype)
+    kind = chosen_dtype("normal", options, (_hollow(centre) * 1.0 + _hollow(spread)).dtype)
     is_given_on_gpu = is_on_gpu(centre) or is_on_gpu(spread)
     place = chosen_device(options, GPU if is_given_on_gpu else CPU)
+    if size is None and _is_drawn_in_slabs(shape, place) and not is_given_on_gpu:
+        given = (it.detach() if isinstance(it, _core.TensorBase) else it for it in (mean, std))
+        return finished(_fill(zeros(shape, dtype=kind), generator, _normals_about, *given), options)
     noise = randn(shape, dtype=kind, device=place, generator=generator)
     return finished((noise * std + mean).detach().to(kind), {**options, "device": place})
 
@@ -181,9 +239,12 @@ def _fine_draws(shape: Sequence[int], like: Tensor, generator: Generator | None)
     return (high + low / _TICKS).clamp(0.5 / _TICKS**2, 1 - 1 / _TICKS)
 
 
-def _trials(op: str, like: Tensor, p: TensorLike, generator: Generator | None) -> Tensor:
+def _check_chances(op: str, p: TensorLike) -> None:
     chance = operand(p)
     _core.require((chance >= 0) & (chance <= 1), f"{op}: probabilities must lie in [0, 1]")
+
+
+def _trials(like: Tensor, generator: Generator | None, p: TensorLike) -> Tensor:
     if like.is_floating_point():
         return (rand_like(like, generator=generator) < p).to(like.dtype)
     return (_fine_draws(like._shape, like, generator) < p).to(like.dtype)
@@ -195,21 +256,31 @@ def bernoulli(
     """Returns 1 with the probability in each element, or with `p`, and else 0, in the input's
     shape, dtype and device."""
     like = operand(input)
-    return _trials("bernoulli", like, like if p is None else p, generator)
+    chances = like if p is None else p
+    _check_chances("bernoulli", chances)
+    return _trials(like, generator, chances)
 
 
 def bernoulli_(self: Tensor, p: TensorLike = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fills the tensor with 1 at probability `p`, and else 0, and returns it."""
-    return self.copy_(_trials("bernoulli_", self, p, generator))
+    _check_chances("bernoulli_", p)
+    return _fill(self, generator, _trials, p)
+
+
+def _waiting_times(like: Tensor, generator: Generator | None, rate: float) -> Tensor:
+    # Callers take logarithms, so no draw may be 0. Double precision makes that all but impossible.
+    return (-_fine_draws(like._shape, like, generator)).log1p() / -rate
 
 
 def exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
     """Fills the tensor with exponential numbers of mean `1 / lambd`, and returns it."""
     _float_code("exponential_", self.dtype)
     _core.require(operand(lambd) > 0, "exponential_: lambd must be positive")
-    # Callers take logarithms, so no draw may be 0. Double precision makes that all but impossible.
-    draws = _fine_draws(self._shape, self, generator)
-    return self.copy_((-draws).log1p() / -lambd)
+    return _fill(self, generator, _waiting_times, lambd)
+
+
+def _integers_between(like: Tensor, generator: Generator | None, low: int, high: int) -> Tensor:
+    return randint_like(like, low, high, dtype=int64, generator=generator)
 
 
 def random_(self: Tensor, *bounds: int, generator: Generator | None = None) -> Tensor:
@@ -217,7 +288,7 @@ def random_(self: Tensor, *bounds: int, generator: Generator | None = None) -> T
     if len(bounds) not in (1, 2):
         raise TypeError("random_ takes (high) or (low, high)")
     low, high = (0, *bounds)[-2:]
-    return self.copy_(randint_like(self, low, high, dtype=int64, generator=generator))
+    return _fill(self, generator, _integers_between, low, high)
 
 
 def _tick_bounds(weights: Tensor) -> Tensor:
@@ -259,22 +330,34 @@ def multinomial(
 ) -> Tensor:
     """Draws indices (num_samples,) or (rows, num_samples) in proportion to the weights (n,) or
     (rows, n). An index of weight 0 is never drawn."""
-    weights = operand(input).detach().to(float32 if is_on_gpu(input) else float64)
+    weights = operand(input).detach()
     count = integer("multinomial", "num_samples", num_samples, 1)
     if weights.ndim not in (1, 2) or not weights._shape[-1]:
         raise ValueError(f"multinomial takes weights (n,) or (rows, n), not {weights._shape}")
     needed = 1 if replacement else count
     _core.require(
-        weights.isfinite() & (weights >= 0), "multinomial: weights must be finite and not negative"
+        (weights.amin(-1) >= 0) & weights.amax(-1).isfinite(),
+        "multinomial: weights must be finite and not negative",
     )
     _core.require(
-        (weights > 0).sum(-1) >= needed,
+        count_nonzero(weights, -1) >= needed,
         f"multinomial: each row needs at least {needed} positive weights"
         + ("; pass replacement=True to draw an index more than once" if needed > 1 else ""),
     )
-    if needed > 1:
+    if weights.ndim == 1 or not has_slabs(weights._shape) or is_on_gpu(weights):
+        return _choices(weights, count, needed > 1, generator)
+    parts = list(slabs(weights._shape))
+    per_row = weights._shape[1] if needed > 1 else count
+    sources = windows(generator, (part.start * per_row for part in parts), len(weights) * per_row)
+    pairs = zip(sources, parts, strict=True)
+    return _core.cat([_choices(weights[part], count, needed > 1, it) for it, part in pairs], 0)
+
+
+def _choices(given: Tensor, count: int, are_distinct: bool, generator: Generator | None) -> Tensor:
+    weights = given.to(float32 if is_on_gpu(given) else float64)
+    if are_distinct:
         # The order in which exponential clocks of these rates ring.
-        times = exponential_(weights.clone(), generator=generator).log() - weights.log()
+        times = _waiting_times(weights, generator, 1).log() - weights.log()
         return times.topk(count, largest=False).indices
     shape = (*weights._shape[:-1], count)
     if is_on_gpu(weights):

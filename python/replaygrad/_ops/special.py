@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._convert import operand
+from .._core import elementwise as _apply
+from .._core import takes_shortcuts
 from .._dtypes import finfo
 from .conversion import floating, is_on_gpu
-from .elementwise import maximum, minimum, where
+from .elementwise import where
+from .fusion import fused
 from .gathering import taken
 from .ranges import constant
 
@@ -31,6 +34,8 @@ def _logarithm_in_float32(x: Tensor, base: int) -> Tensor:
 
 def _logarithm(input: TensorLike, base: int) -> Tensor:
     x = floating(input)
+    if takes_shortcuts(x):
+        return _apply(f"log{base}", x)
     if is_on_gpu(x):
         return _logarithm_in_float32(x, base)
     # In double precision, so that a float32 power of the base gives a whole number.
@@ -49,15 +54,17 @@ def log10(input: TensorLike) -> Tensor:
 
 def exp2(input: TensorLike) -> Tensor:
     """Returns `2 ** input`."""
-    return 2 ** floating(input)
+    return _apply("exp2", floating(input))
 
 
+@fused
 def logit(input: TensorLike, eps: float | None = None) -> Tensor:
     """Returns the inverse of `sigmoid`, after clamping to [eps, 1 - eps] if `eps` is given."""
     x = floating(input) if eps is None else floating(input).clamp(eps, 1 - eps)
     return (x / (1 - x)).log()
 
 
+@fused
 def logaddexp(input: TensorLike, other: TensorLike) -> Tensor:
     """Returns `log(exp(input) + exp(other))`, without overflow."""
     first, second = floating(input), floating(other)
@@ -66,79 +73,66 @@ def logaddexp(input: TensorLike, other: TensorLike) -> Tensor:
     return high + where(high.isinf() & low.isinf(), -math.inf, low - high).exp().log1p()
 
 
+@fused
 def xlogy(input: TensorLike, other: TensorLike) -> Tensor:
     """Returns `input * log(other)`, and 0 where `input` is 0."""
     x, y = operand(input), floating(other)
     return x * where(x.eq(0) & ((y <= 0) | y.isinf()), 1, y).log()
 
 
+@fused
 def tan(input: TensorLike) -> Tensor:
     """Returns the tangent."""
     x = operand(input)
     return x.sin() / x.cos()
 
 
+@fused
 def sinh(input: TensorLike) -> Tensor:
     """Returns the hyperbolic sine."""
     x = floating(input)
     return (x.expm1() - (-x).expm1()) / 2
 
 
+@fused
 def cosh(input: TensorLike) -> Tensor:
     """Returns the hyperbolic cosine."""
     x = floating(input)
     return (x.exp() + (-x).exp()) / 2
 
 
+@fused
 def atanh(input: TensorLike) -> Tensor:
     """Returns the inverse of `tanh`."""
     x = floating(input)
     return (x.log1p() - (-x).log1p()) / 2
 
 
-def _rough_angle(y: Tensor, x: Tensor) -> Tensor:
-    """Returns `atan2(y, x)` within 0.005, and exactly on the axes and diagonals."""
-    rise, run = y.abs(), x.abs()
-    ratio = where(rise.eq(run), rise.sign(), minimum(rise, run) / maximum(rise, run))
-    angle = ratio * (math.pi / 4 + 0.273 * (1 - ratio))
-    angle = where(rise > run, math.pi / 2 - angle, angle)
-    angle = where((x < 0) | (1 / x < 0), math.pi - angle, angle)
-    return where((y < 0) | (1 / y < 0), -angle, angle)
-
-
 def atan2(input: TensorLike, other: TensorLike) -> Tensor:
     """Returns the angle of the point (other, input), in [-pi, pi]."""
-    y, x = floating(input), floating(other)
-    rough = _rough_angle(y.detach(), x.detach())
-    size = maximum(y.detach().abs(), x.detach().abs())
-    is_plain = (size > 0) & (size < math.inf)
-    size = where(is_plain, size, 1)
-    y, x = where(is_plain, y, 0) / size, where(is_plain, x, 0) / size
-    # Turned back by the rough angle, the point lies so near the axis that a short series is exact.
-    sine, cosine = rough.sin(), rough.cos()
-    slope = (y * cosine - x * sine) / where(is_plain, x * cosine + y * sine, 1)
-    square = slope * slope
-    return rough + slope * (1 - square * (1 / 3 - square * (1 / 5 - square * (1 / 7 - square / 9))))
+    return _apply("atan2", floating(input), floating(other))
 
 
 def atan(input: TensorLike) -> Tensor:
     """Returns the inverse of `tan`."""
-    x = floating(input)
-    return atan2(x, x.new_ones(()))
+    return _apply("atan2", floating(input), 1)
 
 
+@fused
 def asin(input: TensorLike) -> Tensor:
     """Returns the inverse of `sin`."""
     x = floating(input)
     return atan2(x, ((1 - x) * (1 + x)).sqrt())
 
 
+@fused
 def acos(input: TensorLike) -> Tensor:
     """Returns the inverse of `cos`."""
     x = floating(input)
     return atan2(((1 - x) * (1 + x)).sqrt(), x)
 
 
+@fused
 def nan_to_num(
     input: TensorLike,
     nan: float | None = 0.0,

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from .. import _core
 from .._convert import operand
 from .._shapes import (
     MOST_PIECES,
@@ -193,7 +194,10 @@ def unbind(input: TensorLike, dim: int = 0) -> tuple[Tensor, ...]:
     tensor = operand(input)
     along = existing_axis("unbind", dim, tensor._shape)
     count = _pieces("unbind", tensor._shape[along])
-    return tuple(select(tensor, along, index) for index in range(count))
+    if _core.is_tracing():
+        # Only a trace has linked copies, which must see each view that is taken of them.
+        return tuple(select(tensor, along, index) for index in range(count))
+    return tuple(tensor._unbind(along))
 
 
 def split(

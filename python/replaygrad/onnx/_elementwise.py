@@ -1,5 +1,7 @@
 """The ONNX forms of the elementwise primitives."""
 
+import math
+
 from ._builder import Builder, Form
 from ._graph import Node
 
@@ -57,6 +59,40 @@ def _log1p(b: Builder, node: Node, x: str) -> str:
     return b("Where", b("Equal", total, one), x, b("Mul", b("Log", total), scale))
 
 
+def _trunc(b: Builder, node: Node, x: str) -> str:
+    if node.dtype == "int64":
+        return x
+    return b("Where", b("Less", x, b.number(0, node.dtype)), b("Ceil", x), b("Floor", x))
+
+
+def _atan(b: Builder, node: Node, x: str) -> str:
+    """ONNX Runtime has it in float32 alone. One step of Newton's method adds the other digits."""
+    if node.dtype == "float32":
+        return b("Atan", x)
+    rough = b.cast(b("Atan", b.cast(x, "float32")), node.dtype)
+    sine, cosine = b("Sin", rough), b("Cos", rough)
+    miss = b("Div", b("Sub", b("Mul", x, cosine), sine), b("Add", b("Mul", x, sine), cosine))
+    return b("Add", rough, miss)
+
+
+def _atan2(b: Builder, node: Node, y: str, x: str) -> str:
+    """Takes the angle in the first octant, and mirrors it."""
+    zero, one = b.number(0, node.dtype), b.number(1, node.dtype)
+    rise, run = b("Abs", y), b("Abs", x)
+    ratio = b("Div", b("Min", rise, run), b("Max", rise, run))
+    angle = _atan(b, node, b("Where", b("Equal", rise, run), _sign(b, node, rise), ratio))
+
+    def is_negative(value: str) -> str:
+        return b("Or", b("Less", value, zero), b("Less", b("Div", one, value), zero))
+
+    def mirrored(condition: str, total: float) -> str:
+        return b("Where", condition, b("Sub", b.number(total, node.dtype), angle), angle)
+
+    angle = mirrored(b("Greater", rise, run), math.pi / 2)
+    angle = mirrored(is_negative(x), math.pi)
+    return b("Mul", angle, b("Where", is_negative(y), b.number(-1, node.dtype), one))
+
+
 def _remainder(b: Builder, node: Node, x: str, y: str) -> str:
     """It has the sign of the divisor, which ONNX offers only for integers."""
     if node.dtype == "int64":
@@ -98,6 +134,8 @@ FORMS: dict[str, Form] = {
     "bitwise_or": _direct("BitwiseOr", "Or"),
     "bitwise_xor": _direct("BitwiseXor", "Xor"),
     "floor": _rounding("Floor"),
+    "ceil": _rounding("Ceil"),
+    "trunc": _trunc,
     "round": _rounding("Round"),
     "eq": lambda b, _, x, y: b("Equal", x, y),
     "ne": lambda b, _, x, y: b("Not", b("Equal", x, y)),
@@ -105,6 +143,10 @@ FORMS: dict[str, Form] = {
     "le": _ordering("LessOrEqual"),
     "maximum": _extreme("Max", "Greater", "Or"),
     "minimum": _extreme("Min", "Less", "And"),
+    "clamp_min": _extreme("Max", "Greater", "Or"),
+    "clamp_max": _extreme("Min", "Less", "And"),
+    "exp2": lambda b, node, x: b("Pow", b.number(2, node.dtype), x),
+    "atan2": _atan2,
     "cast": lambda b, node, x: b.cast(x, node.dtype),
     "relu": _relu,
     "sign": _sign,

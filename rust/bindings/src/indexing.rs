@@ -23,8 +23,48 @@ pub fn scatter<'py>(
 }
 
 #[pyfunction]
+pub fn flip<'py>(data: &Object<'py>, axes: Vec<usize>) -> Outcome<Object<'py>> {
+    wrap_value(data.py(), &value(data)?.flip(&axes)?)
+}
+
+#[pyfunction]
+pub fn resample<'py>(
+    data: &Object<'py>,
+    axis: usize,
+    places: &Object<'py>,
+    weights: &Object<'py>,
+) -> Outcome<Object<'py>> {
+    wrap_value(data.py(), &value(data)?.resample(axis, &value(places)?, &value(weights)?)?)
+}
+
+#[pyfunction]
+pub fn windows<'py>(
+    data: &Object<'py>,
+    axis: usize,
+    size: usize,
+    step: usize,
+) -> Outcome<Object<'py>> {
+    wrap_value(data.py(), &value(data)?.windows(axis, size, step)?)
+}
+
+#[pyfunction]
+pub fn nonzero<'py>(mask: &Object<'py>) -> Outcome<Object<'py>> {
+    wrap_value(mask.py(), &value(mask)?.nonzero()?)
+}
+
+#[pyfunction]
 pub fn cat<'py>(py: Python<'py>, parts: Vec<Object<'py>>, axis: usize) -> Outcome<Object<'py>> {
     wrap_value(py, &Value::concat(&values(&parts)?, axis)?)
+}
+
+#[pyfunction]
+pub fn stack<'py>(py: Python<'py>, parts: Vec<Object<'py>>, axis: usize) -> Outcome<Object<'py>> {
+    wrap_value(py, &Value::stack(&values(&parts)?, axis)?)
+}
+
+#[pyfunction]
+pub fn is_known_below(index: &Object<'_>, extent: usize) -> Outcome<bool> {
+    Ok(value(index)?.is_known_below(extent)?)
 }
 
 #[pyfunction]

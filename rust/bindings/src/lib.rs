@@ -38,10 +38,14 @@ mod _core {
         gpu::{gpu_counters, gpu_info, gpu_synchronize},
         guards::{note_change, same},
         hooks::HookHandle,
-        indexing::{cat, checked_index, gather, require, scatter},
+        indexing::{
+            cat, checked_index, flip, gather, is_known_below, nonzero, require, resample, scatter,
+            stack, windows,
+        },
         ops::{
-            Generator, cast, conv_transpose2d, conv2d, convert, cross_entropy, elementwise, full,
-            linear, matmul, matmul_batch, max_pool2d, mean, power, reduce, softmax,
+            Generator, cast, composite, conv_transpose2d, conv2d, convert, cross_entropy,
+            elementwise, full, is_worth_fusing, linear, matmul, matmul_batch, max_pool2d, mean,
+            power, ramps, reduce, softmax, takes_shortcuts,
         },
         ordering::{argsort, cumprod, cumsum, recurrence, searchsorted},
         outline::outline,

@@ -1,14 +1,19 @@
 //! The engine's ops. Python has already resolved negative axes and checked the kinds of arguments.
 
+use std::sync::Arc;
+
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use replaygrad::ops::{self, ConvOptions, Fold, Map, Reduction};
-use replaygrad::{DType, Device, Type, Value};
+use replaygrad::{DType, Device, Error, RuleError, Scalar, Type, Value, cpu, is_tracing};
 use smallvec::SmallVec;
 
-use crate::convert::{Object, device_of, dtype_of, optional_value, value, wrap, wrap_value};
+use crate::convert::{
+    Object, device_of, dtype_of, optional_value, value, values, wrap, wrap_value,
+};
 use crate::errors::Outcome;
+use crate::tensor::TensorBase;
 
 fn unknown(what: &str, name: &str) -> PyErr {
     PyValueError::new_err(format!("{name:?} is not {what}"))
@@ -21,6 +26,65 @@ pub fn elementwise<'py>(name: &str, inputs: &Bound<'py, PyTuple>) -> Outcome<Obj
     let values: SmallVec<[Value; 2]> =
         inputs.iter().map(|input| value(&input)).collect::<Outcome<_>>()?;
     wrap_value(inputs.py(), &map.of(&values.iter().collect::<SmallVec<[&Value; 3]>>())?)
+}
+
+/// Whether eager mode has a tensor among these that is large enough for [`composite`] to pay.
+#[pyfunction]
+pub fn is_worth_fusing(args: &Bound<'_, PyTuple>) -> bool {
+    let is_large = |base: &Bound<'_, TensorBase>| base.get().tensor.ty().numel() >= ops::FUSED_FROM;
+    !is_tracing() && args.iter_borrowed().any(|arg| arg.cast().is_ok_and(|base| is_large(&base)))
+}
+
+/// Whether an op on this may be a primitive that only the CPU has.
+#[pyfunction]
+pub fn takes_shortcuts(tensor: &Bound<'_, TensorBase>) -> bool {
+    ops::takes_shortcuts(tensor.get().tensor.device())
+}
+
+/// A Python function from a list of tensors to a tensor, as the engine calls it.
+pub fn as_composite(function: Object<'_>) -> Arc<ops::Composite> {
+    let function = function.unbind();
+    let call = move |py: Python<'_>, inputs: &[Value]| {
+        let inputs = inputs.iter().map(|input| wrap_value(py, input));
+        value(&function.bind(py).call1((inputs.collect::<Outcome<Vec<_>>>()?,))?)
+    };
+    Arc::new(move |inputs: &[Value]| {
+        let raised = |failure| Error::Rule(RuleError(Arc::new(PyErr::from(failure))));
+        Python::attach(|py| Ok(vec![call(py, inputs).map_err(raised)?]))
+    })
+}
+
+/// `function(tensors)`, which eager mode runs fused. The backward pass calls it again.
+#[pyfunction]
+pub fn composite<'py>(function: Object<'py>, tensors: Vec<Object<'py>>) -> Outcome<Object<'py>> {
+    wrap_value(function.py(), &ops::composite(as_composite(function), &values(&tensors)?)?[0])
+}
+
+/// An integer that fits 64 bits, or else a float.
+#[derive(FromPyObject, Clone, Copy)]
+pub enum Number {
+    Int(i64),
+    Float(f64),
+}
+
+/// For each `(origin, step, start, stop)` in turn, `origin + i * step` for `i` in that range.
+#[pyfunction]
+pub fn ramps(
+    py: Python<'_>,
+    pieces: Vec<(Number, Number, i64, i64)>,
+    dtype: usize,
+) -> Outcome<Object<'_>> {
+    let scalar = |number| match number {
+        Number::Int(number) => Scalar::Int(number),
+        Number::Float(number) => Scalar::Float(number),
+    };
+    let ramp = |(origin, step, start, stop)| cpu::Ramp {
+        origin: scalar(origin),
+        step: scalar(step),
+        range: start..stop,
+    };
+    let pieces: Vec<_> = pieces.into_iter().map(ramp).collect();
+    wrap_value(py, &cpu::ramps(&pieces, dtype_of(dtype)?)?.into())
 }
 
 #[pyfunction]
@@ -64,6 +128,8 @@ pub fn reduce<'py>(
 ) -> Outcome<Object<'py>> {
     let fold = match name {
         "sum" => Fold::Sum,
+        "nansum" => Fold::NanSum,
+        "prod" => Fold::Product,
         "amax" => Fold::Max,
         "amin" => Fold::Min,
         "argmax" => Fold::ArgMax,
@@ -208,6 +274,10 @@ impl Generator {
         Ok(self.0.seed(seed)?)
     }
 
+    fn window(&self, start: usize, total: usize) -> Outcome<Self> {
+        Ok(Self(self.0.window(start, total)?))
+    }
+
     fn state<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
         wrap(py, self.0.state().clone())
     }
@@ -236,6 +306,10 @@ impl Generator {
             None => self.0.uniform(&Type::new(DType::I64, &shape)?)?.placed(device_of(device))?,
         };
         wrap_value(py, &numbers)
+    }
+
+    fn permutation<'py>(&self, py: Python<'py>, count: usize) -> Outcome<Object<'py>> {
+        wrap_value(py, &self.0.permutation(count)?)
     }
 
     fn normal<'py>(

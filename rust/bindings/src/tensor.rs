@@ -213,6 +213,11 @@ impl TensorBase {
         wrap(py, self.tensor.snapshot(crate::convert::HAS_GAPS)?)
     }
 
+    fn _as_overlapping<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
+        let mend = "it is a copy of windows that share elements, as those of an expanded tensor do; clone() it first";
+        wrap(py, self.tensor.read_only(mend)?)
+    }
+
     fn _mirror(&self, source: &Self) -> Outcome<()> {
         Ok(self.tensor.mirror(&source.tensor)?)
     }
@@ -228,6 +233,13 @@ impl TensorBase {
     /// Writes `change(old)`, where `old` is a copy that the write does not count as changing.
     fn _update(&self, change: &Object<'_>) -> Outcome<()> {
         self.tensor.update(|old| value(&change.call1((wrap_value(change.py(), old)?,))?))
+    }
+
+    /// As `_update`, for a function of `[old, *operands]` that `composite` would take.
+    fn _update_fused(&self, change: Object<'_>, operands: Vec<Object<'_>>) -> Outcome<()> {
+        Ok(self
+            .tensor
+            .update_fused(&*crate::ops::as_composite(change), crate::convert::values(&operands)?)?)
     }
 
     fn _reshape<'py>(&self, py: Python<'py>, shape: Vec<usize>) -> Outcome<Object<'py>> {
@@ -248,6 +260,18 @@ impl TensorBase {
 
     fn _diagonal<'py>(&self, py: Python<'py>, row: usize, column: usize) -> Outcome<Object<'py>> {
         wrap(py, self.tensor.diagonal(row, column)?)
+    }
+
+    /// The view at each position of an axis, without that axis.
+    fn _unbind<'py>(&self, py: Python<'py>, axis: usize) -> Outcome<Vec<Object<'py>>> {
+        let shape = self.tensor.shape();
+        let others = shape.iter().enumerate().filter(|pair| pair.0 != axis).map(|pair| *pair.1);
+        let dropped = View::Reshape(others.collect());
+        let piece = |index| {
+            let slice = self.tensor.view(View::along(&shape, axis, Span::run(index, 1)))?;
+            wrap(py, slice.view(dropped.clone())?)
+        };
+        (0..shape.get(axis).copied().unwrap_or(0)).map(piece).collect()
     }
 
     fn _slice<'py>(

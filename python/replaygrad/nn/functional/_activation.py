@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ... import _ops
 from ..._convert import operand
 from ..._dtypes import DTypeLike
+from ..._ops.fusion import fused, update
 from ..._shapes import axis
 from ..._tensor import Tensor, TensorLike
 from ._input import floats
@@ -45,12 +46,14 @@ __all__ = [
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def applied(function: Callable[[Tensor], Tensor], input: TensorLike, inplace: bool) -> Tensor:
-    """Returns `function(input)`, which is written into the input if `inplace`."""
+def applied(
+    function: Callable[..., Tensor], input: TensorLike, inplace: bool, *settings: object
+) -> Tensor:
+    """Returns `function(input, *settings)`, which is written into the input if `inplace`."""
     tensor = operand(input)
     if not inplace:
-        return function(tensor)
-    tensor._update(function)
+        return function(tensor, *settings)
+    update(tensor, function, *settings)
     return tensor
 
 
@@ -59,9 +62,19 @@ def relu(input: TensorLike, inplace: bool = False) -> Tensor:
     return applied(_ops.relu, input, inplace)
 
 
+@fused
+def _threshold(x: Tensor, threshold: float, value: float) -> Tensor:
+    return _ops.where(x <= threshold, value, x)
+
+
 def threshold(input: TensorLike, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """Returns `value` where the input is at most `threshold`, and the input elsewhere."""
-    return applied(lambda x: _ops.where(x <= threshold, value, x), input, inplace)
+    return applied(_threshold, input, inplace, threshold, value)
+
+
+@fused
+def _hardtanh(x: Tensor, low: float, high: float) -> Tensor:
+    return _ops.where(x <= low, low, _ops.where(x >= high, high, x))
 
 
 def hardtanh(
@@ -70,11 +83,7 @@ def hardtanh(
     """Limits the input to [min_val, max_val]. Unlike `clamp`, it has no gradient at the bounds."""
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}; swap them")
-
-    def limited(x: Tensor) -> Tensor:
-        return _ops.where(x <= min_val, min_val, _ops.where(x >= max_val, max_val, x))
-
-    return applied(limited, input, inplace)
+    return applied(_hardtanh, input, inplace, min_val, max_val)
 
 
 def relu6(input: TensorLike, inplace: bool = False) -> Tensor:
@@ -82,9 +91,14 @@ def relu6(input: TensorLike, inplace: bool = False) -> Tensor:
     return hardtanh(input, 0, 6, inplace)
 
 
+@fused
+def _leaky_relu(x: Tensor, slope: TensorLike) -> Tensor:
+    return _ops.where(x > 0, x, x * slope)
+
+
 def leaky_relu(input: TensorLike, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """Returns the input where it is positive, and `negative_slope` times it elsewhere."""
-    return applied(lambda x: _ops.where(x > 0, x, x * negative_slope), input, inplace)
+    return applied(_leaky_relu, input, inplace, negative_slope)
 
 
 def prelu(input: TensorLike, weight: TensorLike) -> Tensor:
@@ -97,10 +111,11 @@ def prelu(input: TensorLike, weight: TensorLike) -> Tensor:
             "or one for each channel of (N, C, ...)"
         )
     shape = [] if slopes.numel() == 1 else [-1] + [1] * (x.ndim - 2)
-    return _ops.where(x > 0, x, x * slopes.reshape(shape))
+    return _leaky_relu(x, slopes.reshape(shape))
 
 
-def _exponential_unit(x: Tensor, alpha: float) -> Tensor:
+@fused
+def _elu(x: Tensor, alpha: float) -> Tensor:
     is_positive = x > 0
     # An overflow in the branch that is not taken would still make the gradient NaN.
     return _ops.where(is_positive, x, _ops.where(is_positive, 0, x).expm1() * alpha)
@@ -108,25 +123,32 @@ def _exponential_unit(x: Tensor, alpha: float) -> Tensor:
 
 def elu(input: TensorLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Returns the input where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
-    return applied(lambda x: _exponential_unit(x, alpha), input, inplace)
+    return applied(_elu, input, inplace, alpha)
+
+
+@fused
+def _celu(x: Tensor, alpha: float) -> Tensor:
+    return _ops.where(x > 0, x, (_ops.where(x > 0, 0, x) / alpha).expm1() * alpha)
 
 
 def celu(input: TensorLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Returns the input where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
     if alpha == 0:
         raise ValueError("celu: alpha must not be 0; use relu")
+    return applied(_celu, input, inplace, alpha)
 
-    def unit(x: Tensor) -> Tensor:
-        return _ops.where(x > 0, x, (_ops.where(x > 0, 0, x) / alpha).expm1() * alpha)
 
-    return applied(unit, input, inplace)
+@fused
+def _selu(x: Tensor) -> Tensor:
+    return _elu(x, _SELU_ALPHA) * _SELU_SCALE
 
 
 def selu(input: TensorLike, inplace: bool = False) -> Tensor:
     """Returns the scaled `elu` of self-normalising networks."""
-    return applied(lambda x: _exponential_unit(x, _SELU_ALPHA) * _SELU_SCALE, input, inplace)
+    return applied(_selu, input, inplace)
 
 
+@fused
 def gelu(input: TensorLike, approximate: str = "none") -> Tensor:
     """Returns `input * Φ(input)`, for the normal distribution's Φ or its "tanh" approximation."""
     x = operand(input)
@@ -139,24 +161,44 @@ def gelu(input: TensorLike, approximate: str = "none") -> Tensor:
     return x * (x * (x * x * (0.044715 * slope) + slope)).sigmoid()
 
 
+@fused
+def _silu(x: Tensor) -> Tensor:
+    return x * x.sigmoid()
+
+
 def silu(input: TensorLike, inplace: bool = False) -> Tensor:
     """Returns `input * sigmoid(input)`."""
-    return applied(lambda x: x * x.sigmoid(), input, inplace)
+    return applied(_silu, input, inplace)
+
+
+@fused
+def _mish(x: Tensor) -> Tensor:
+    return x * softplus(x).tanh()
 
 
 def mish(input: TensorLike, inplace: bool = False) -> Tensor:
     """Returns `input * tanh(softplus(input))`."""
-    return applied(lambda x: x * softplus(x).tanh(), input, inplace)
+    return applied(_mish, input, inplace)
+
+
+@fused
+def _hardsigmoid(x: Tensor) -> Tensor:
+    return relu6(x + 3) / 6
 
 
 def hardsigmoid(input: TensorLike, inplace: bool = False) -> Tensor:
     """Returns `input / 6 + 1 / 2`, limited to [0, 1]."""
-    return applied(lambda x: relu6(x + 3) / 6, input, inplace)
+    return applied(_hardsigmoid, input, inplace)
+
+
+@fused
+def _hardswish(x: Tensor) -> Tensor:
+    return x * hardsigmoid(x)
 
 
 def hardswish(input: TensorLike, inplace: bool = False) -> Tensor:
     """Returns `input * hardsigmoid(input)`."""
-    return applied(lambda x: x * hardsigmoid(x), input, inplace)
+    return applied(_hardswish, input, inplace)
 
 
 def sigmoid(input: TensorLike) -> Tensor:
@@ -169,6 +211,7 @@ def tanh(input: TensorLike) -> Tensor:
     return _ops.tanh(input)
 
 
+@fused
 def softplus(input: TensorLike, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """Returns `log(1 + exp(beta * input)) / beta`, or the input where `beta * input` is above
     `threshold`."""
@@ -178,6 +221,7 @@ def softplus(input: TensorLike, beta: float = 1.0, threshold: float = 20.0) -> T
     return _ops.where(is_linear, x, _ops.where(is_linear, 0, scaled).exp().log1p() / beta)
 
 
+@fused
 def logsigmoid(input: TensorLike) -> Tensor:
     """Returns `log(sigmoid(input))`, without its underflow."""
     x = operand(input)
@@ -186,24 +230,28 @@ def logsigmoid(input: TensorLike) -> Tensor:
     return _ops.where(is_negative, x, 0) - _ops.where(is_negative, x, -x).exp().log1p()
 
 
+@fused
 def softsign(input: TensorLike) -> Tensor:
     """Returns `input / (1 + |input|)`."""
     x = operand(input)
     return x / (x.abs() + 1)
 
 
+@fused
 def tanhshrink(input: TensorLike) -> Tensor:
     """Returns `input - tanh(input)`."""
     x = operand(input)
     return x - x.tanh()
 
 
+@fused
 def hardshrink(input: TensorLike, lambd: float = 0.5) -> Tensor:
     """Returns zero within `lambd` of zero, and the input elsewhere."""
     x = operand(input)
     return _ops.where(x.abs() <= lambd, 0, x)
 
 
+@fused
 def softshrink(input: TensorLike, lambd: float = 0.5) -> Tensor:
     """Moves each element toward zero by `lambd`, and no further than zero."""
     if lambd < 0:
@@ -212,6 +260,7 @@ def softshrink(input: TensorLike, lambd: float = 0.5) -> Tensor:
     return _ops.where(x.abs() <= lambd, 0, _ops.where(x > 0, x - lambd, x + lambd))
 
 
+@fused
 def glu(input: TensorLike, dim: int = -1) -> Tensor:
     """Returns the first half along `dim` times the sigmoid of the second half."""
     x = operand(input)
@@ -247,6 +296,12 @@ def log_softmax(
     return _ops.log_softmax(input, _class_dim("log_softmax", operand(input), dim), dtype)
 
 
+@fused
+def _perturbed(x: Tensor, uniform: Tensor, tau: float) -> Tensor:
+    # A draw of exactly 0 would give noise of -inf.
+    return (x - (-uniform.clamp(min=1e-30).log()).log()) / tau
+
+
 def gumbel_softmax(
     logits: TensorLike, tau: float = 1, hard: bool = False, *, dim: int = -1
 ) -> Tensor:
@@ -255,9 +310,7 @@ def gumbel_softmax(
     A `hard` sample is exactly one-hot, and has the relaxed sample's gradient.
     """
     x = floats("gumbel_softmax", logits)
-    # A draw of exactly 0 would give noise of -inf.
-    uniform = _ops.rand_like(x).clamp(min=1e-30)
-    soft = ((x - (-uniform.log()).log()) / tau).softmax(dim)
+    soft = _perturbed(x, _ops.rand_like(x), tau).softmax(dim)
     if not hard:
         return soft
     chosen = _ops.zeros_like(soft).scatter(dim, soft.argmax(dim, keepdim=True), 1.0)

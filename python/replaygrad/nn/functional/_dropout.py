@@ -2,6 +2,7 @@
 
 from ... import _ops
 from ..._convert import operand
+from ..._ops.fusion import fused
 from ..._tensor import Tensor, TensorLike
 from ._activation import applied
 from ._input import floats
@@ -15,14 +16,18 @@ def check_probability(op: str, p: float) -> None:
         raise ValueError(f"{op}: p must be a probability from 0 to 1, not {p}")
 
 
+@fused
+def _masked(x: Tensor, is_kept: Tensor, scale: float) -> Tensor:
+    return x * (is_kept.to(x.dtype) * scale)
+
+
 def _dropped(op: str, x: Tensor, p: float, training: bool, inplace: bool, shared: int) -> Tensor:
     """The last `shared` dimensions are dropped or kept together."""
     check_probability(op, p)
     if not training or p == 0:
         return x
     is_kept = _ops.rand(x._shape[: x.ndim - shared] + (1,) * shared, device=x.device) >= p
-    factors = is_kept.to(floats(op, x).dtype) * (1 / (1 - p) if p < 1 else 0)
-    return applied(lambda old: old * factors, x, inplace)
+    return applied(_masked, floats(op, x), inplace, is_kept, 1 / (1 - p) if p < 1 else 0)
 
 
 def dropout(

@@ -62,7 +62,7 @@ def embedding(
         rows = _ops.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
         table.detach()._scatter(0, 1, places, rows, False)
     rows = _core.gather(table, 0, places)
-    if padding is not None:
+    if padding is not None and rows.requires_grad:
         rows = _ops.where(column == padding, rows.detach(), rows)
     return rows._reshape([*indices._shape, width])._as_result()
 
@@ -81,4 +81,6 @@ def one_hot(tensor: TensorLike, num_classes: int = -1) -> Tensor:
             raise ValueError("one_hot: there are no labels to count classes in; pass num_classes")
         classes = max(int(labels.amax()) + 1, 1)
     labels = _core.checked_index("one_hot", labels, classes, False)
-    return labels.unsqueeze(-1).eq(positions(classes)).long()
+    if _core.is_tracing() or not labels.numel():
+        return labels.unsqueeze(-1).eq(positions(classes)).long()
+    return labels.new_zeros(*labels._shape, classes).scatter_(-1, labels.unsqueeze(-1), 1)

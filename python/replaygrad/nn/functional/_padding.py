@@ -1,14 +1,19 @@
 """Padding and cropping."""
 
+import math
 from collections.abc import Sequence
 
 from ... import _core, _ops
 from ..._convert import operand
 from ..._device import UNPLACED
+from ..._ops.gathering import taken
 from ..._shapes import integers
 from ..._tensor import Tensor, TensorLike
 
 __all__ = ["pad"]
+
+# For this many planes, one index over a whole plane costs less than a second pass.
+_MANY_PLANES = 16
 
 
 def _cropped(x: Tensor, dim: int, before: int, after: int) -> Tensor:
@@ -28,10 +33,12 @@ def _with_constant(x: Tensor, dim: int, before: int, after: int, value: float) -
     return _core.cat([*border(before), _cropped(x, dim, before, after), *border(after)], dim)
 
 
-def _with_own_values(x: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
+def _sources(x: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
+    """Returns where along `dim` each element of the padded tensor comes from."""
+    size, start = x._shape[dim], 0
     if mode == "circular":
-        x, before, after = _cropped(x, dim, before, after), max(before, 0), max(after, 0)
-    size = x._shape[dim]
+        size, start = _cropped(x, dim, before, after)._shape[dim], max(-before, 0)
+        before, after = max(before, 0), max(after, 0)
     most = {"reflect": size - 1, "circular": size}.get(mode, max(before, after))
     if not size or max(before, after) > most or size + before + after < 1:
         raise ValueError(
@@ -41,7 +48,19 @@ def _with_own_values(x: Tensor, dim: int, before: int, after: int, mode: str) ->
     places = _ops.arange(-before, size + after, device=UNPLACED)
     if mode == "reflect":
         places = size - 1 - (size - 1 - places.abs()).abs()
-    return x.index_select(dim, places % size if mode == "circular" else places.clamp(0, size - 1))
+    return places % size + start if mode == "circular" else places.clamp(0, size - 1)
+
+
+def _with_own_values(x: Tensor, sources: dict[int, Tensor]) -> Tensor:
+    """Gathers along each dimension of `sources`, the last first."""
+    dims, rank = list(sources), x.ndim
+    is_stack = math.prod(x._shape[:-2]) >= _MANY_PLANES
+    if dims[:2] == [rank - 1, rank - 2] and is_stack and _core.takes_shortcuts(x):
+        places = sources[rank - 2].unsqueeze(1) * x._shape[-1] + sources[rank - 1]
+        x, dims = taken(x.flatten(-2), rank - 2, places).unflatten(-1, places._shape), dims[2:]
+    for dim in dims:
+        x = taken(x, dim, sources[dim])
+    return x._as_result()
 
 
 def pad(
@@ -65,11 +84,10 @@ def pad(
         raise ValueError(f"pad: mode {mode!r} takes no value; leave it out")
     if not any(sizes):
         return x.clone()
-    for dim, before, after in zip(reversed(range(x.ndim)), sizes[::2], sizes[1::2], strict=False):
-        if not (before or after):
-            continue
-        if mode == "constant":
-            x = _with_constant(x, dim, before, after, 0 if value is None else value)
-        else:
-            x = _with_own_values(x, dim, before, after, mode)
+    listed = zip(reversed(range(x.ndim)), sizes[::2], sizes[1::2], strict=False)
+    borders = [(dim, before, after) for dim, before, after in listed if before or after]
+    if mode != "constant":
+        return _with_own_values(x, {border[0]: _sources(x, *border, mode) for border in borders})
+    for border in borders:
+        x = _with_constant(x, *border, 0 if value is None else value)
     return x

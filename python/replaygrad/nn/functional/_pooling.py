@@ -1,5 +1,6 @@
 """Pooling. The 1-d forms take (N, C, L) or (C, L), and the 2-d forms (N, C, H, W) or (C, H, W)."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -7,9 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import _core, _ops
+from ..._ops.fusion import fused
+from ..._ops.slabs import has_slabs, slabs
 from ..._shapes import check_size, integer, repeated
 from ..._tensor import Tensor, TensorLike
 from ._input import as_images, check_spatial, floats, shaped_like
+from ._resampling import resampled
 from ._windows import Sizes, Window, windows_over
 
 __all__ = [
@@ -25,6 +29,12 @@ __all__ = [
 
 # None keeps the input's size.
 OutputSize: TypeAlias = int | Sequence[int | None]
+
+# A convolution's vectors run across the channels, and it takes time for each tap. With fewer
+# channels, or from this many taps on, it is quicker to sum down and then across.
+_FEW_CHANNELS, _MANY_TAPS = 4, 36
+# Up to this many taps, comparing slices of a sequence beats moving its channels last.
+_FEW_TAPS = 4
 
 
 def _checked(op: str, input: TensorLike, dims: int) -> Tensor:
@@ -61,14 +71,42 @@ def _maxima(images: Tensor, windows: Sequence[Window]) -> tuple[Tensor, Tensor]:
     return _core.max_pool2d(images, [window.taps for window in windows], _settings(windows, 1))
 
 
-def _averages(images: Tensor, windows: Sequence[Window], divisors: NDArray[Any]) -> Tensor:
-    """Returns the sum of each window, over its entry in `divisors`."""
-    channels, is_uniform = images._shape[1], (divisors == divisors.flat[0]).all()
+def _stretch_sums(
+    x: Tensor, dim: int, starts: NDArray[Any], ends: NDArray[Any], divisors: NDArray[Any]
+) -> Tensor:
+    """Returns the sum of each stretch along `dim`, over its divisor."""
+    places = starts[:, None] + np.arange((ends - starts).max())
+    weights = np.broadcast_to(1 / divisors[:, None], places.shape)
+    return resampled(x, dim, np.where(places < ends[:, None], places, -1), weights)
+
+
+def _averages(images: Tensor, windows: Sequence[Window], lengths: Sequence[NDArray[Any]]) -> Tensor:
+    """Returns the sum of each window, over the product of its `lengths` down and across."""
+    channels, taps = images._shape[1], windows[0].taps * windows[1].taps
+    if (channels < _FEW_CHANNELS or taps >= _MANY_TAPS) and _core.takes_shortcuts(images):
+        for dim, window, divisors in zip((2, 3), windows, lengths, strict=True):
+            if dim == 3 or window.size > 1 or window.count > 1 or (divisors != 1).any():
+                starts = np.arange(window.count) * window.stride - window.padding
+                ends = np.minimum(starts + window.taps, window.size)
+                images = _stretch_sums(images, dim, starts.clip(0), ends, divisors)
+        return images
+    divisors = np.outer(*lengths)
+    is_uniform = (divisors == divisors.flat[0]).all()
     shape = [channels, 1, *(window.taps for window in windows)]
     factor = 1 / float(divisors.flat[0]) if is_uniform else 1
     weight = _core.full(shape, factor, images._dtype, images._device, (2, 3, 1, 0))
     sums = _core.conv2d(images, weight, None, _settings(windows, channels))
     return sums if is_uniform else sums / _core.cast(divisors, images._dtype)
+
+
+@fused
+def _largest_of_taps(x: Tensor, *settings: int) -> Tensor:
+    window = Window(*settings)
+    starts = range(0, window.taps * window.dilation, window.dilation)
+    reach = (window.count - 1) * window.stride + 1
+    taps = (x[..., start : start + reach : window.stride] for start in starts)
+    # Of equal ones, such as both zeros, a clamp keeps the first.
+    return functools.reduce(_ops.clamp_min, taps)
 
 
 def _max_pool(
@@ -90,7 +128,14 @@ def max_pool1d(
     return_indices: bool = False,
 ) -> Any:
     """As `max_pool2d`, for (N, C, L) or (C, L)."""
-    found = _max_pool(1, input, (kernel_size, stride, padding, dilation, ceil_mode))
+    x = _checked("max_pool1d", input, 1)
+    is_tracked = x.requires_grad and _core.is_grad_enabled()
+    if not (return_indices or is_tracked) and _core.is_worth_fusing((x,)):
+        settings = kernel_size, stride, padding, dilation, ceil_mode
+        _, window = _windows("max_pool1d", x._shape[-1:], *settings)
+        if 1 < window.taps <= _FEW_TAPS and not (window.padding or window.overhang):
+            return _largest_of_taps(x, *window)
+    found = _max_pool(1, x, (kernel_size, stride, padding, dilation, ceil_mode))
     return found if return_indices else found[0]
 
 
@@ -129,7 +174,7 @@ def _avg_pool(
     windows = _windows(op, x._shape[-dims:], *settings)
     if divisor is not None and integer(op, "divisor_override", divisor) == 0:
         raise ValueError(f"{op}: divisor_override must not be 0; pass None for the mean")
-    divisors = np.outer(*map(lengths, windows)) if divisor is None else np.array([divisor])
+    divisors = [*map(lengths, windows)] if divisor is None else [np.ones(1), np.array([divisor])]
     return shaped_like(_averages(as_images(x, dims), windows, divisors), x, dims)
 
 
@@ -168,12 +213,11 @@ class _Bins:
 
     def __init__(self, size: int, count: int) -> None:
         starts, ends = np.arange(count) * size // count, -(np.arange(1, count + 1) * -size // count)
-        self.lengths = ends - starts
+        self.starts, self.ends, self.lengths = starts, ends, ends - starts
         longest = int(self.lengths.max())
         # Side by side, each brought to one length by repeating its last element, they pool evenly.
         places = starts[:, None] + np.arange(longest)
         self.places = np.minimum(places, ends[:, None] - 1).ravel()
-        self.is_original = (places < ends[:, None]).ravel()
         self.window = Window(count * longest, longest, longest, 0, 1, count)
 
 
@@ -184,13 +228,10 @@ def _output_size(op: str, output_size: OutputSize, sizes: Sequence[int]) -> list
     return repeated(op, "output_size", wanted, len(sizes), 1)
 
 
-def _binned(images: Tensor, counts: Sequence[int]) -> tuple[Tensor, _Bins, _Bins]:
+def _bins(images: Tensor, counts: Sequence[int]) -> list[_Bins]:
+    """Returns the bins down and across."""
     check_size([*images._shape[:2], *counts])
-    down, across = map(_Bins, images._shape[2:], (1, *counts)[-2:])
-    for dim, bins in ((2, down), (3, across)):
-        if images._shape[dim] % bins.window.count:
-            images = images.index_select(dim, bins.places)
-    return images, down, across
+    return list(map(_Bins, images._shape[2:], (1, *counts)[-2:]))
 
 
 def _adaptive_avg_pool(dims: int, input: TensorLike, output_size: OutputSize) -> Tensor:
@@ -199,12 +240,14 @@ def _adaptive_avg_pool(dims: int, input: TensorLike, output_size: OutputSize) ->
     counts = _output_size(op, output_size, x._shape[-dims:])
     if max(counts) == 1:
         return x.mean(range(-dims, 0), keepdim=True)
-    images, down, across = _binned(as_images(x, dims), counts)
-    is_original = np.outer(down.is_original, across.is_original)
-    if not is_original.all():
-        images = _ops.where(is_original, images, 0)
-    divisors = np.outer(down.lengths, across.lengths)
-    return shaped_like(_averages(images, [down.window, across.window], divisors), x, dims)
+    images = as_images(x, dims)
+    bins = _bins(images, counts)
+    if [it.window.size for it in bins] == list(images._shape[2:]):
+        images = _averages(images, [it.window for it in bins], [it.lengths for it in bins])
+    else:
+        for dim, it in list(zip((2, 3), bins, strict=True))[-dims:]:
+            images = _stretch_sums(images, dim, it.starts, it.ends, it.lengths)
+    return shaped_like(images, x, dims)
 
 
 def adaptive_avg_pool1d(input: TensorLike, output_size: OutputSize) -> Tensor:
@@ -217,18 +260,34 @@ def adaptive_avg_pool2d(input: TensorLike, output_size: OutputSize) -> Tensor:
     return _adaptive_avg_pool(2, input, output_size)
 
 
+def _largest_in_bins(images: Tensor, bins: Sequence[_Bins]) -> Tensor:
+    """Returns where each bin's largest lies, once the bins are laid side by side."""
+    for dim, it in zip((2, 3), bins, strict=True):
+        if it.window.size != images._shape[dim]:
+            images = images.index_select(dim, it.places)
+    return _maxima(images, [it.window for it in bins])[1]
+
+
 def _adaptive_max_pool(
     dims: int, input: TensorLike, output_size: OutputSize, return_indices: bool
 ) -> Any:
     op = f"adaptive_max_pool{dims}d"
     x = _checked(op, input, dims)
     counts = _output_size(op, output_size, x._shape[-dims:])
-    images, down, across = _binned(as_images(x, dims), counts)
-    values, places = _maxima(images, [down.window, across.window])
+    images = as_images(x, dims)
+    down, across = bins = _bins(images, counts)
+    if [it.window.size for it in bins] == list(images._shape[2:]):
+        values, places = _maxima(images, [down.window, across.window])
+    else:
+        # The gradient goes straight to the places that were found, and not through the copies.
+        parts = slabs(images._shape) if has_slabs(images._shape) else [slice(None)]
+        found = _core.cat([_largest_in_bins(images.detach()[part], bins) for part in parts], 0)
+        rows, columns = found.flatten() // across.window.size, found.flatten() % across.window.size
+        places = _core.gather(down.places * x._shape[-1], 0, rows)
+        places = (places + _core.gather(across.places, 0, columns))._reshape(found._shape)
+        values = _core.gather(images.flatten(2), 2, places.flatten(2))._reshape(found._shape)
     if not return_indices:
         return shaped_like(values, x, dims)
-    origins = np.add.outer(down.places * x._shape[-1], across.places).ravel()
-    places = _core.gather(origins, 0, places.flatten())._reshape(places._shape)
     return shaped_like(values, x, dims), shaped_like(places, x, dims)
 
 

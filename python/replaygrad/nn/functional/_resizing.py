@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import _core
 from ..._convert import operand
 from ..._shapes import check_size, integer, repeated
 from ..._tensor import Tensor, TensorLike
 from ._input import floats
 from ._pooling import adaptive_avg_pool1d, adaptive_avg_pool2d
+from ._resampling import resampled
 from ._windows import Sizes
 
 __all__ = ["interpolate"]
@@ -52,13 +52,11 @@ def _cubic_weight(distance: NDArray[Any]) -> NDArray[Any]:
 def _blended(x: Tensor, dim: int, positions: NDArray[Any], is_cubic: bool) -> Tensor:
     """Returns the values at fractional `positions`, as weighted sums of their neighbours."""
     positions = positions if is_cubic else np.maximum(positions, 0)
-    terms = []
-    for offset in (-1, 0, 1, 2) if is_cubic else (0, 1):
-        places = np.floor(positions).astype(np.int64) + offset
-        distance = np.abs(positions - places).reshape([-1] + [1] * (x.ndim - dim - 1))
-        weights = _core.cast(_cubic_weight(distance) if is_cubic else 1 - distance, x._dtype)
-        terms.append(x.index_select(dim, places.clip(0, x._shape[dim] - 1)) * weights)
-    return sum(terms[1:], terms[0])
+    offsets = np.array((-1, 0, 1, 2) if is_cubic else (0, 1))
+    places = np.floor(positions).astype(np.int64)[:, None] + offsets
+    distance = np.abs(positions[:, None] - places)
+    weights = _cubic_weight(distance) if is_cubic else 1 - distance
+    return resampled(x, dim, places.clip(0, x._shape[dim] - 1), weights)
 
 
 def _factors(scale_factor: float | Sequence[float], count: int) -> list[float]:
@@ -111,7 +109,9 @@ def interpolate(
     check_size([*x._shape[:2], *news])
     if mode == "area":
         return (adaptive_avg_pool1d if len(olds) == 1 else adaptive_avg_pool2d)(x, news)
-    for i, (old, new) in reversed(list(enumerate(zip(olds, news, strict=True)))):
+    # A pass along the last dimension is the slowest, so it gets the tensor at its smallest.
+    for i in sorted(range(len(olds)), key=lambda i: (0, i) if news[i] < olds[i] else (1, -i)):
+        old, new = olds[i], news[i]
         step = old / new if factors is None or recompute_scale_factor else 1 / factors[i]
         if is_nearest:
             x = _nearest(x, i + 2, new, step, 0.5 if mode == "nearest-exact" else 0)

@@ -1,7 +1,7 @@
 //! The gradient of one value, while the walk gathers its terms.
 
 use crate::error::Result;
-use crate::ops::Span;
+use crate::ops::{Span, View};
 use crate::tensor::{Type, Value};
 
 /// A region, and its gradient.
@@ -34,11 +34,19 @@ impl Sum {
             slices.sort_by(|a, b| {
                 a.0.iter().map(|span| span.start).cmp(b.0.iter().map(|span| span.start))
             });
-            if let Some(axis) = tiled_axis(&ty, &slices) {
+            // One slice is added where it lies, which takes one pass over the whole, and not two.
+            let is_lone = slices.len() == 1 && self.whole.is_some();
+            if let Some(axis) = tiled_axis(&ty, &slices).filter(|_| !is_lone) {
                 self.add(join(&ty, axis, slices)?)?;
             } else {
                 for (spans, term) in slices {
-                    self.add(Value::zeros(&ty)?.with_region(&spans, &term)?)?;
+                    self.whole = Some(match self.whole.take() {
+                        Some(whole) => {
+                            let sum = whole.view(&View::Slice(spans.clone()))?.add(&term)?;
+                            whole.with_region(&spans, &sum)?
+                        }
+                        None => Value::zeros(&ty)?.with_region(&spans, &term)?,
+                    });
                 }
             }
         }
@@ -84,7 +92,6 @@ fn join(ty: &Type, axis: usize, slices: Vec<Slice>) -> Result<Value> {
 mod tests {
     use super::*;
     use crate::DType;
-    use crate::ops::View;
     use crate::tensor::Layout;
     use crate::testing::{assert_close, for_seeds, numbers};
 

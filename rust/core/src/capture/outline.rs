@@ -4,7 +4,7 @@ use super::Source;
 use super::argument::{Argument, Owner};
 use crate::compiler::simplify;
 use crate::error::Error;
-use crate::graph::{Graph, ValueId};
+use crate::graph::{Graph, ValueId, recorder};
 use crate::ops::{ConvShape, Op, Reduce, Targets, Update, View};
 use crate::tensor::{Array, Tensor, Type};
 
@@ -38,7 +38,7 @@ pub fn outline<E: From<Error>>(
     arguments: &[Argument<'_>],
     mut function: impl FnMut(&[Tensor]) -> std::result::Result<Vec<Tensor>, E>,
 ) -> std::result::Result<Outline, E> {
-    let (graph, interface) = super::trace(arguments, &mut function, &[])?;
+    let (graph, interface) = recorder::exporting(|| super::trace(arguments, &mut function, &[]))?;
     // A folded constant would hide how it depends on the shapes of the arguments.
     let graph = simplify::within(&graph, 0)?;
     let mut values = constants(&graph);

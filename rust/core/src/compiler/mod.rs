@@ -1,6 +1,7 @@
 //! From a graph to a plan: the passes, then lowering to kernels, then memory.
 
 mod dots;
+pub(crate) mod eager;
 mod epilogue;
 mod fuse;
 mod in_place;

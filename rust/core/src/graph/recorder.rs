@@ -28,7 +28,9 @@ thread_local! {
     /// The trace that ops go to. It is `None` inside [`untraced`].
     static CURRENT: Cell<Option<TraceId>> = const { Cell::new(None) };
     static OPEN: RefCell<Option<(TraceId, Graph)>> = const { RefCell::new(None) };
+    static SKETCH: Cell<Option<TraceId>> = const { Cell::new(None) };
     static MISPLACED: Cell<bool> = const { Cell::new(false) };
+    static EXPORTING: Cell<bool> = const { Cell::new(false) };
 }
 
 pub(crate) fn current() -> Option<TraceId> {
@@ -52,6 +54,23 @@ pub fn untraced<R>(body: impl FnOnce() -> R) -> R {
     body()
 }
 
+/// Whether this thread is tracing a function in order to write it in another format.
+pub(crate) fn is_exporting() -> bool {
+    EXPORTING.get()
+}
+
+/// Runs `body`, which makes such a trace.
+pub(crate) fn exporting<R>(body: impl FnOnce() -> R) -> R {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            EXPORTING.set(self.0);
+        }
+    }
+    let _restore = Restore(EXPORTING.replace(true));
+    body()
+}
+
 pub(crate) fn begin() -> Result<()> {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     ensure!(OPEN.with_borrow(Option::is_none), Trace, "this thread is already tracing a function");
@@ -66,6 +85,48 @@ pub(crate) fn begin() -> Result<()> {
 pub(crate) fn end() -> Option<Graph> {
     CURRENT.set(None);
     OPEN.take().map(|(_, graph)| graph)
+}
+
+/// Whether this thread is making a graph, be it inside [`untraced`].
+pub(crate) fn is_open() -> bool {
+    OPEN.with_borrow(Option::is_some)
+}
+
+/// An open trace that eager mode will run at once. Inside [`untraced`], an op on one of its values
+/// still goes to it.
+pub(crate) struct Sketch(());
+
+impl Sketch {
+    pub fn begin() -> Result<Self> {
+        begin()?;
+        SKETCH.set(current());
+        Ok(Self(()))
+    }
+
+    pub fn finish(self) -> Graph {
+        end().expect("it is open")
+    }
+}
+
+impl Drop for Sketch {
+    fn drop(&mut self) {
+        SKETCH.set(None);
+        end();
+    }
+}
+
+/// Whether it is a value of the open [`Sketch`].
+#[inline]
+pub(crate) fn is_sketched(value: &Value) -> bool {
+    matches!(&value.data, Data::Traced(traced) if SKETCH.get() == Some(traced.trace))
+}
+
+/// The open graph's own value for these numbers, off the tape.
+pub(crate) fn stand_in(value: &Value) -> Result<Value> {
+    with_graph(|trace, graph| {
+        let id = intern(trace, graph, value)?;
+        Ok(traced(trace, graph, id, value.device))
+    })
 }
 
 fn with_graph<R>(body: impl FnOnce(TraceId, &mut Graph) -> Result<R>) -> Result<R> {

@@ -4,7 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Op, Primitive, Shared, Types, expect_floats};
+use crate::backend::cpu;
 use crate::error::{Error, Result, ensure};
+use crate::graph::recorder;
+use crate::tensor::Data;
 use crate::tensor::{DType, Type, Value};
 
 /// Fails unless every input is finite. With `norm`, their joint sum of squares must be finite too.
@@ -142,9 +145,22 @@ impl Primitive for Require {
 }
 
 impl Value {
+    /// Whether eager mode can see at once that these are integers in `0..extent`.
+    #[doc(hidden)]
+    pub fn is_known_below(&self, extent: usize) -> Result<bool> {
+        match &self.data {
+            Data::Concrete(array) if !recorder::is_tracing() => cpu::are_all_below(array, extent),
+            _ => Ok(false),
+        }
+    }
+
     /// These indices, once they are known to lie in `0..extent`. With `wraps`, negative ones count
     /// from the end. The error names `user`. Under a trace, each replay makes the check.
     pub fn checked_index(&self, user: &str, extent: usize, wraps: bool) -> Result<Self> {
+        // Eager mode has nothing to copy if each index is as it should be.
+        if self.is_known_below(extent)? {
+            return Ok(Self { stamp: None, weak: false, ..self.clone() });
+        }
         Op::CheckIndex(CheckIndex { user: user.into(), extent, wraps }).value(&[self])
     }
 

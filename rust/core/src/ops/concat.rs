@@ -68,6 +68,18 @@ impl Primitive for Concat {
 }
 
 impl Value {
+    /// Joins values of one shape along a new `axis`.
+    pub fn stack(values: &[Self], axis: usize) -> Result<Self> {
+        for (first, other) in values.iter().zip(&values[values.len().min(1)..]) {
+            let [a, b] = [first, other].map(|value| Tuple(value.shape()));
+            ensure!(a.0 == b.0, Value, "stack takes tensors of one shape, not {a} and {b}");
+        }
+        let fits = values.first().is_none_or(|first| axis <= first.rank());
+        ensure!(fits, Index, "stack: there is no dimension {axis}");
+        let parts = values.iter().map(|value| value.unsqueeze(axis));
+        Self::concat(&parts.collect::<Result<Vec<_>>>()?, axis)
+    }
+
     /// Joins values along `axis`, in the widest of their dtypes.
     pub fn concat(values: &[Self], axis: usize) -> Result<Self> {
         let dtype =

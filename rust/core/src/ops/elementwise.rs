@@ -1,7 +1,10 @@
 //! Ops that work on each element alone, with PyTorch's broadcasting and type promotion.
 
+use std::sync::Arc;
+
 use smallvec::{SmallVec, smallvec};
 
+use super::composite::{FUSED_FROM, composite, fused_rule};
 use super::transfer::narrowed;
 use super::{Gradients, Op, Primitive, Saves, Types};
 use crate::autodiff::Backward;
@@ -57,11 +60,16 @@ define_maps! {
     Abs "abs" 1 Numbers,
     Sign "sign" 1 Numbers,
     Floor "floor" 1 Numbers,
+    Ceil "ceil" 1 Numbers,
+    Trunc "trunc" 1 Numbers,
     Round "round" 1 Numbers,
     Relu "relu" 1 Numbers,
     Exp "exp" 1 Floats,
+    Exp2 "exp2" 1 Floats,
     Expm1 "expm1" 1 Floats,
     Log "log" 1 Floats,
+    Log2 "log2" 1 Floats,
+    Log10 "log10" 1 Floats,
     Log1p "log1p" 1 Floats,
     Sqrt "sqrt" 1 Floats,
     Sin "sin" 1 Floats,
@@ -79,6 +87,9 @@ define_maps! {
     Remainder "remainder" 2 Numbers,
     Maximum "maximum" 2 Any,
     Minimum "minimum" 2 Any,
+    ClampMin "clamp_min" 2 Any,
+    ClampMax "clamp_max" 2 Any,
+    Atan2 "atan2" 2 Floats,
     Gate "gate" 2 Floats,
     And "bitwise_and" 2 Bits,
     Or "bitwise_or" 2 Bits,
@@ -194,16 +205,23 @@ impl Primitive for Map {
             Self::Neg
             | Self::Sign
             | Self::Floor
+            | Self::Ceil
+            | Self::Trunc
             | Self::Round
             | Self::FloorDiv
             | Self::Add
             | Self::Sub
             | Self::Cast(_) => Saves::NOTHING,
-            Self::Relu | Self::Exp | Self::Expm1 | Self::Sqrt | Self::Tanh | Self::Sigmoid => {
-                Saves::OUTPUTS
-            }
+            Self::Relu
+            | Self::Exp
+            | Self::Exp2
+            | Self::Expm1
+            | Self::Sqrt
+            | Self::Tanh
+            | Self::Sigmoid => Saves::OUTPUTS,
             Self::Mul => Saves::other_factor(needed),
             Self::Div => Saves { inputs: 0b10 | u8::from(needed[1]), outputs: 0 },
+            Self::Pow => Saves { inputs: 0b11, outputs: needed[1].into() },
             Self::Gate => Saves { inputs: 0b10, outputs: 0 },
             Self::Where => Saves { inputs: 0b1, outputs: 0 },
             _ => Saves::INPUTS,
@@ -211,6 +229,18 @@ impl Primitive for Map {
     }
 
     fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
+        let is_one_pass = match self {
+            Self::Mul => !cx.has_twin_inputs(),
+            Self::Add | Self::Sub | Self::Neg | Self::Cast(_) | Self::Where => true,
+            Self::Relu | Self::Gate | Self::Exp | Self::Log => true,
+            _ => false,
+        };
+        if is_one_pass { self.rule(cx) } else { fused_rule(cx.grad(), || self.rule(cx)) }
+    }
+}
+
+impl Map {
+    fn rule(&self, cx: &Backward<'_>) -> Result<Gradients> {
         let g = cx.grad();
         let (x, y) = (|| cx.input(0), || cx.output(0));
         let (zero, one) = (|| g.constant(0.0), || g.constant(1.0));
@@ -227,8 +257,11 @@ impl Primitive for Map {
             (Self::Abs, _) => g.mul(&Self::Sign.of(&[&x()?])?),
             (Self::Relu, _) => Self::Gate.of(&[g, &y()?]),
             (Self::Exp, _) => g.mul(&y()?),
+            (Self::Exp2, _) => g.mul(&y()?)?.scale(std::f64::consts::LN_2),
             (Self::Expm1, _) => g.mul(&y()?.add(&one()?)?),
             (Self::Log, _) => g.div(&x()?),
+            (Self::Log2, _) => g.div(&x()?.scale(std::f64::consts::LN_2)?),
+            (Self::Log10, _) => g.div(&x()?.scale(std::f64::consts::LN_10)?),
             (Self::Log1p, _) => g.div(&x()?.add(&one()?)?),
             (Self::Sqrt, _) => g.div(&y()?.scale(2.0)?),
             (Self::Sin, _) => g.mul(&Self::Cos.of(&[&x()?])?),
@@ -242,13 +275,24 @@ impl Primitive for Map {
             (Self::Mul, _) => g.mul(&cx.input(1 - input)?),
             (Self::Div, 0) => g.div(&cx.input(1)?),
             (Self::Div, _) => g.mul(&x()?.div(&cx.input(1)?)?.div(&cx.input(1)?)?)?.neg(),
-            (Self::Pow, _) => g.mul(&power_slope(&x()?, &cx.input(1)?, input)?),
+            (Self::Pow, 0) => g.mul(&slope_by_base(&x()?, &cx.input(1)?)?),
+            (Self::Pow, _) => g.mul(&slope_by_exponent(&x()?, &cx.input(1)?, &y()?)?),
             (Self::Maximum | Self::Minimum, _) => {
                 let (own, other) = (cx.input(input)?, cx.input(1 - input)?);
                 let lost = if *self == Self::Maximum { [&own, &other] } else { [&other, &own] };
                 let shared = Self::Eq.of(&lost)?.select(&g.scale(0.5)?, g)?;
                 Self::Lt.of(&lost)?.select(&zero()?, &shared)
             }
+            (Self::ClampMin | Self::ClampMax, _) => {
+                // The input takes the whole gradient of a tie.
+                let (x, bound) = (x()?, cx.input(1)?);
+                let [low, high] = if *self == Self::ClampMin { [&bound, &x] } else { [&x, &bound] };
+                match input {
+                    0 => Self::Le.of(&[low, high])?.select(g, &zero()?),
+                    _ => Self::Lt.of(&[high, low])?.select(g, &zero()?),
+                }
+            }
+            (Self::Atan2, _) => g.mul(&angle_slope(&x()?, &cx.input(1)?, input)?),
             (Self::Where, 1) => x()?.select(g, &zero()?),
             (Self::Where, _) => x()?.select(&zero()?, g),
             // Steps, and ops that never give a float.
@@ -257,20 +301,35 @@ impl Primitive for Map {
     }
 }
 
-/// The derivative of `base ** exponent` by one input, with PyTorch's zeros where it is undefined.
-fn power_slope(base: &Value, exponent: &Value, input: usize) -> Result<Value> {
-    let (zero, one) = (base.constant(0.0)?, base.constant(1.0)?);
-    if input == 0 {
-        if let Some(power) = exponent.known() {
-            let power = power.to_f64();
-            let lowered = || base.pow(&base.constant(power - 1.0)?)?.scale(power);
-            return if power == 0.0 { Ok(zero) } else { lowered() };
-        }
-        let slope = exponent.mul(&base.pow(&exponent.sub(&one)?)?)?;
-        return Map::Eq.of(&[exponent, &zero])?.select(&zero, &slope);
+/// A derivative of `base ** exponent`. Both have PyTorch's zeros where they are undefined.
+fn slope_by_base(base: &Value, exponent: &Value) -> Result<Value> {
+    let zero = base.constant(0.0)?;
+    if let Some(power) = exponent.known() {
+        let power = power.to_f64();
+        let lowered = || base.pow(&base.constant(power - 1.0)?)?.scale(power);
+        return if power == 0.0 { Ok(zero) } else { lowered() };
     }
+    let slope = exponent.mul(&base.pow(&exponent.sub(&base.constant(1.0)?)?)?)?;
+    Map::Eq.of(&[exponent, &zero])?.select(&zero, &slope)
+}
+
+fn slope_by_exponent(base: &Value, exponent: &Value, power: &Value) -> Result<Value> {
+    let zero = base.constant(0.0)?;
     let flat = Map::And.of(&[&Map::Eq.of(&[base, &zero])?, &Map::Le.of(&[&zero, exponent])?])?;
-    flat.select(&zero, &base.pow(exponent)?.mul(&Map::Log.of(&[base])?)?)
+    flat.select(&zero, &power.mul(&Map::Log.of(&[base])?)?)
+}
+
+/// The derivative of `atan2(y, x)` by one input. It is zero at the origin, and infinitely far off.
+fn angle_slope(y: &Value, x: &Value, input: usize) -> Result<Value> {
+    let (zero, one, infinity) = (y.constant(0.0)?, y.constant(1.0)?, y.constant(f64::INFINITY)?);
+    // The point is scaled, so that its squares neither overflow nor vanish.
+    let size = Map::Maximum.of(&[&Map::Abs.of(&[&y.detach()])?, &Map::Abs.of(&[&x.detach()])?])?;
+    let is_flat =
+        Map::Or.of(&[&Map::Eq.of(&[&size, &zero])?, &Map::Eq.of(&[&size, &infinity])?])?;
+    let size = is_flat.select(&one, &size)?;
+    let (y, x) = (is_flat.select(&zero, y)?.div(&size)?, is_flat.select(&zero, x)?.div(&size)?);
+    let square = is_flat.select(&one, &y.square()?.add(&x.square()?)?)?;
+    if input == 0 { x } else { y.neg()? }.div(&square)?.div(&size)
 }
 
 macro_rules! methods {
@@ -343,17 +402,25 @@ impl Value {
             Value,
             "pow: an integer tensor cannot take the negative power {power}; use float() first"
         );
-        let one = || base.constant(1.0);
         match power {
             1.0 if is_float => base.scale(1.0),
             2.0 if is_float => base.square(),
-            3.0 if is_float => base.square()?.mul(&base),
-            4.0 if is_float => base.square()?.square(),
+            3.0 if is_float => base.in_two_passes(|base| base.square()?.mul(base)),
+            4.0 if is_float => base.in_two_passes(|base| base.square()?.square()),
             0.5 => Map::Sqrt.of(&[&base]),
-            -0.5 => one()?.div(&Map::Sqrt.of(&[&base])?),
-            -1.0 => one()?.div(&base),
-            -2.0 => one()?.div(&base.square()?),
+            -0.5 => base.in_two_passes(|base| base.constant(1.0)?.div(&Map::Sqrt.of(&[base])?)),
+            -1.0 => base.constant(1.0)?.div(&base),
+            -2.0 => base.in_two_passes(|base| base.constant(1.0)?.div(&base.square()?)),
             _ => Map::Pow.of(&[&base, exponent]),
         }
+    }
+
+    /// `function(self)`, fused if that pays.
+    fn in_two_passes(&self, function: fn(&Self) -> Result<Self>) -> Result<Self> {
+        if self.numel() < FUSED_FROM {
+            return function(self);
+        }
+        let function = move |inputs: &[Self]| Ok(vec![function(&inputs[0])?]);
+        Ok(composite(Arc::new(function), std::slice::from_ref(self))?.remove(0))
     }
 }

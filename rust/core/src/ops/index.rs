@@ -4,8 +4,9 @@ use smallvec::smallvec;
 
 use super::{Gradients, Op, Primitive, Saves, Types};
 use crate::autodiff::Backward;
+use crate::backend::cpu;
 use crate::error::{Result, ensure};
-use crate::tensor::{DType, Tuple, Type, Value};
+use crate::tensor::{DType, Device, Tuple, Type, Value};
 
 /// Checks an index tensor for an axis of `data`. The other axes may be shorter than those of `data`.
 fn check_index(op: &str, data: &Type, index: &Type, axis: usize) -> Result<()> {
@@ -107,6 +108,11 @@ impl Primitive for Scatter {
 }
 
 impl Value {
+    /// The indices `[count, rank]` of the elements that are not zero, on the host. It cannot be traced.
+    pub fn nonzero(&self) -> Result<Self> {
+        Ok(cpu::nonzero(&self.cast(DType::Bool)?.array()?.to_device(Device::Cpu)?)?.into())
+    }
+
     /// Reads along `axis` at `index`, which gives the result its shape. An index that is out of
     /// range is clamped: pass it through [`Value::checked_index`] first.
     pub fn gather(&self, axis: usize, index: &Self) -> Result<Self> {

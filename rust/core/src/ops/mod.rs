@@ -2,11 +2,13 @@
 //! [`Value`] that build on them.
 
 mod check;
+mod composite;
 mod concat;
 mod conv;
 mod custom;
 mod distances;
 mod elementwise;
+mod flip;
 mod flushed;
 mod fused;
 mod index;
@@ -16,13 +18,16 @@ mod optimizer;
 mod pool;
 mod random;
 mod reduce;
+mod resample;
 mod scan;
+mod shortcuts;
 mod softmax;
 mod sort;
 mod spread;
 mod transfer;
 mod view;
 mod view_chain;
+mod windows;
 
 use std::sync::Arc;
 
@@ -30,6 +35,9 @@ use smallvec::SmallVec;
 
 pub use check::check_finite;
 pub(crate) use check::{CheckFinite, CheckIndex, Require};
+#[doc(hidden)]
+pub use composite::{Composite, FUSED_FROM, composite};
+pub(crate) use composite::{can_fuse, noted};
 pub(crate) use concat::Concat;
 pub use conv::ConvOptions;
 pub(crate) use conv::{Conv, ConvAxis, ConvShape, Role};
@@ -37,6 +45,7 @@ pub(crate) use custom::Custom;
 pub use custom::{Kept, Rule, attach_rule};
 pub(crate) use distances::{Distances, DistancesBackward};
 pub use elementwise::Map;
+pub(crate) use flip::Flip;
 pub(crate) use flushed::Flushed;
 pub use flushed::as_update;
 pub(crate) use fused::{Activation, Epilogue, Fused, Step, SumOfProducts};
@@ -48,16 +57,20 @@ pub use matmul::matmul_batch;
 pub use optimizer::{Adam, AdamState, AdamTuning};
 pub(crate) use pool::MaxPool;
 pub use random::Generator;
-pub(crate) use random::{Draw, Random};
+pub(crate) use random::{Draw, Integers, Random};
 pub use reduce::Fold;
 pub(crate) use reduce::Reduce;
+pub(crate) use resample::Resample;
 pub(crate) use scan::{Running, Scan};
+#[doc(hidden)]
+pub use shortcuts::takes_shortcuts;
 pub(crate) use softmax::Softmax;
 pub(crate) use sort::{Argsort, SearchSorted};
 pub(crate) use spread::{Norm, Order, Variance};
 pub(crate) use transfer::Transfer;
 pub(crate) use view::Update;
 pub use view::{Span, View};
+pub(crate) use windows::Windows;
 
 use crate::autodiff::{self, Backward};
 use crate::backend::eager;
@@ -155,6 +168,9 @@ define_ops! {
     Concat(Concat),
     Gather(Gather),
     Scatter(Scatter),
+    Flip(Flip),
+    Resample(Resample),
+    Windows(Windows),
     Scan(Scan),
     Argsort(Argsort),
     SearchSorted(SearchSorted),
@@ -196,7 +212,9 @@ impl Op {
     pub fn apply(self, inputs: &[&Value]) -> Result<Values> {
         let op = self.in_scope(inputs);
         let device = op.device(inputs)?;
-        let mut outputs: Values = if recorder::is_tracing() {
+        op.check_shortcut(device)?;
+        let is_noted = recorder::is_tracing() || inputs.iter().any(|it| recorder::is_sketched(it));
+        let mut outputs: Values = if is_noted {
             recorder::append(&op, inputs, device)?
         } else {
             headroom::check()?;

@@ -1,8 +1,12 @@
 //! Counter-based random numbers. The generator's state is a tensor, so a replay draws what eager
 //! mode draws, and a failed step draws nothing.
 
+use std::num::NonZero;
+use std::sync::Arc;
+
 use smallvec::smallvec;
 
+use super::composite::{FUSED_FROM, composite};
 use super::{Map, Op, Primitive, Types};
 use crate::error::{Result, ensure};
 use crate::graph::recorder;
@@ -12,10 +16,20 @@ use crate::tensor::{Array, DType, Device, Scalar, Tensor, Type, Value};
 const ONE_DRAW_BELOW: u64 = 1 << 40;
 
 /// From a state `[seed, counter]`: numbers of type `ty`, in row-major order, and the next state.
-/// Floats are uniform in `[0, 1)`, and integers in `[0, 2^63)`.
+/// Floats are uniform in `[0, 1)`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Random {
     pub ty: Type,
+    pub integers: Integers,
+}
+
+/// What becomes of the 63 bits that are drawn for each integer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Integers {
+    Whole,
+    Below(NonZero<u64>),
+    /// They shuffle the positions of the result.
+    Shuffled,
 }
 
 impl Primitive for Random {
@@ -57,12 +71,15 @@ impl Primitive for Draw {
 #[derive(Clone)]
 pub struct Generator {
     state: Tensor,
+    /// Set for a [`Generator::window`]: the elements that each draw leaves out before its own, and
+    /// those that it has in all.
+    window: Option<[usize; 2]>,
 }
 
 impl Generator {
     /// A stream at its start.
     pub fn new(seed: u64) -> Result<Self> {
-        Ok(Self { state: recorder::untraced(|| Tensor::new(&Self::start(seed)?))? })
+        Ok(Self { state: recorder::untraced(|| Tensor::new(&Self::start(seed)?))?, window: None })
     }
 
     fn start(seed: u64) -> Result<Value> {
@@ -81,9 +98,35 @@ impl Generator {
 
     /// Floats uniform in `[0, 1)`, or integers uniform in `[0, 2^63)`.
     pub fn uniform(&self, ty: &Type) -> Result<Value> {
-        let mut outputs = Op::Random(Random { ty: ty.clone() }).apply(&[&self.state.read()?])?;
-        self.state.write(&outputs[1])?;
-        Ok(outputs.swap_remove(0))
+        self.on_cpu(Random { ty: ty.clone(), integers: Integers::Whole })
+    }
+
+    /// The integers from 0 up to `count` in random order, on the CPU.
+    pub fn permutation(&self, count: usize) -> Result<Value> {
+        self.on_cpu(Random { ty: Type::new(DType::I64, &[count])?, integers: Integers::Shuffled })
+    }
+
+    /// A copy of this stream, each of whose draws on the CPU is a part of the draw of `total`
+    /// elements that this one would make: that from element `start` on, which must be even. So
+    /// a large tensor can be drawn piece by piece, and be the same.
+    #[doc(hidden)]
+    pub fn window(&self, start: usize, total: usize) -> Result<Self> {
+        ensure!(start.is_multiple_of(2), Value, "a part of a draw cannot start at {start}");
+        Ok(Self { state: Tensor::new(&self.state.read()?)?, window: Some([start, total]) })
+    }
+
+    fn on_cpu(&self, op: Random) -> Result<Value> {
+        let (state, per_counter) = (self.state.read()?, 8 / op.ty.dtype.size());
+        let Some([start, total]) = self.window else {
+            let mut outputs = Op::Random(op).apply(&[&state])?;
+            self.state.write(&outputs[1])?;
+            return Ok(outputs.swap_remove(0));
+        };
+        let past = |elements: usize| {
+            state.add(&Array::from_slice(&[2], &[0, elements.div_ceil(per_counter) as i64])?.into())
+        };
+        self.state.write(&past(total)?)?;
+        Op::Random(op).value(&[&past(start)?])
     }
 
     /// Floats uniform in `[0, 1)`, drawn on a device.
@@ -120,14 +163,14 @@ impl Generator {
     /// Integers uniform in `[0, below)`, on the CPU.
     fn integers(&self, ty: &Type, below: u64) -> Result<Value> {
         let number = |integer: u64| Value::number(Scalar::Int(integer.cast_signed()));
-        let wide = if below <= ONE_DRAW_BELOW || below.is_power_of_two() {
-            self.uniform(ty)?
-        } else {
-            // Two digits, which together pass the bound by under 2^-31 of it.
-            let base = 1 << (below.ilog2() - 31);
-            let high = self.integers(ty, below.div_ceil(base))?;
-            high.mul(&number(base)?)?.add(&self.integers(ty, base)?)?
-        };
+        if below <= ONE_DRAW_BELOW || below.is_power_of_two() {
+            let integers = NonZero::new(below).map_or(Integers::Whole, Integers::Below);
+            return self.on_cpu(Random { ty: ty.clone(), integers });
+        }
+        // Two digits, which together pass the bound by under 2^-31 of it.
+        let base = 1 << (below.ilog2() - 31);
+        let high = self.integers(ty, below.div_ceil(base))?;
+        let wide = high.mul(&number(base)?)?.add(&self.integers(ty, base)?)?;
         Map::Remainder.of(&[&wide, &number(below)?])
     }
 
@@ -150,8 +193,17 @@ impl Generator {
     /// [`Generator::normal`], drawn on a device.
     pub fn normal_on(&self, ty: &Type, device: Option<Device>) -> Result<Value> {
         ensure!(ty.dtype.is_float(), Type, "normal numbers are floats, not {}", ty.dtype);
-        let energy = Map::Log1p.of(&[&self.uniform_on(ty, device)?.neg()?])?.scale(-2.0)?;
-        let angle = self.uniform_on(ty, device)?.scale(std::f64::consts::TAU)?;
-        Map::Sqrt.of(&[&energy])?.mul(&Map::Cos.of(&[&angle])?)
+        let draws = [self.uniform_on(ty, device)?, self.uniform_on(ty, device)?];
+        let normals = match ty.numel() {
+            ..FUSED_FROM => box_muller(&draws),
+            _ => composite(Arc::new(box_muller), &draws),
+        };
+        Ok(normals?.remove(0))
     }
+}
+
+fn box_muller(draws: &[Value]) -> Result<Vec<Value>> {
+    let energy = Map::Log1p.of(&[&draws[0].neg()?])?.scale(-2.0)?;
+    let angle = draws[1].scale(std::f64::consts::TAU)?;
+    Ok(vec![Map::Sqrt.of(&[&energy])?.mul(&Map::Cos.of(&[&angle])?)?])
 }

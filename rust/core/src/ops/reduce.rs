@@ -2,7 +2,8 @@
 
 use smallvec::smallvec;
 
-use super::{Gradients, Map, Op, Primitive, Saves, Types};
+use super::composite::fused_rule;
+use super::{Gradients, Map, Op, Primitive, Saves, Span, Types, View, expect_floats};
 use crate::autodiff::Backward;
 use crate::error::{Result, ensure};
 use crate::tensor::{DType, Dims, Shape, Tuple, Type, Value};
@@ -21,6 +22,17 @@ pub enum Fold {
     ArgMax,
     /// The position of the first smallest along one axis; NaN counts as smallest.
     ArgMin,
+    /// The sum of the floats that are not NaN, on the CPU.
+    NanSum,
+    /// The product along one axis, on the CPU. Floats are multiplied in double precision.
+    Product,
+}
+
+impl Fold {
+    /// Whether it has a result for no elements, and refuses bools.
+    fn is_arithmetic(self) -> bool {
+        matches!(self, Self::Sum | Self::NanSum | Self::Product)
+    }
 }
 
 /// Reduces the axes in a bit set to extent 1.
@@ -48,6 +60,8 @@ impl Primitive for Reduce {
             Fold::Min => "amin",
             Fold::ArgMax => "argmax",
             Fold::ArgMin => "argmin",
+            Fold::NanSum => "nansum",
+            Fold::Product => "prod",
         }
     }
 
@@ -59,36 +73,89 @@ impl Primitive for Reduce {
         let (name, mut result) = (self.name(), inputs[0].clone());
         for axis in self.axes(result.shape.len()) {
             ensure!(
-                result.shape[axis] > 0 || self.fold == Fold::Sum,
+                result.shape[axis] > 0 || self.fold.is_arithmetic(),
                 Index,
                 "{name}: dimension {axis} of shape {} is empty, so there is nothing to choose from",
                 Tuple(&inputs[0].shape)
             );
             result.shape[axis] = 1;
         }
-        if matches!(self.fold, Fold::ArgMax | Fold::ArgMin) {
+        if matches!(self.fold, Fold::ArgMax | Fold::ArgMin | Fold::Product) {
             ensure!(self.axes.count_ones() <= 1, Value, "{name} takes one dimension at a time");
-            result.dtype = DType::I64;
         }
-        ensure!(self.fold != Fold::Sum || result.dtype != DType::Bool, Type, "sum takes numbers");
+        match self.fold {
+            Fold::ArgMax | Fold::ArgMin => result.dtype = DType::I64,
+            Fold::NanSum => expect_floats(name, inputs)?,
+            fold => {
+                ensure!(
+                    !fold.is_arithmetic() || result.dtype != DType::Bool,
+                    Type,
+                    "{name} takes numbers"
+                );
+            }
+        }
         Ok(smallvec![result])
     }
 
     fn saves(&self, _needed: &[bool]) -> Saves {
-        if self.fold == Fold::Sum { Saves::NOTHING } else { Saves::ALL }
+        match self.fold {
+            Fold::Sum => Saves::NOTHING,
+            Fold::NanSum => Saves::INPUTS,
+            _ => Saves::ALL,
+        }
     }
 
     fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
         let input = cx.input_type(0);
-        cx.each(|_| {
-            if self.fold == Fold::Sum {
-                return cx.grad().broadcast_to(&input.shape);
-            }
-            let chosen = Map::Eq.of(&[&cx.input(0)?, &cx.output(0)?])?.cast(input.dtype)?;
-            let ties = chosen.reduce(Fold::Sum, &self.axes(input.shape.len()), true)?;
-            cx.grad().div(&ties)?.mul(&chosen)
+        if self.fold == Fold::Sum {
+            return cx.each(|_| cx.grad().broadcast_to(&input.shape));
+        }
+        let x = cx.input(0)?;
+        if self.fold == Fold::Product {
+            return cx.each(|_| match self.axes(input.shape.len())[..] {
+                [axis] if x.numel() > 0 => through_product(cx.grad(), &x, &cx.output(0)?, axis),
+                _ => cx.grad().broadcast_to(&input.shape),
+            });
+        }
+        fused_rule(&x, || {
+            cx.each(|_| {
+                if self.fold == Fold::NanSum {
+                    return Map::Ne.of(&[&x, &x])?.select(&x.constant(0.0)?, cx.grad());
+                }
+                let chosen = Map::Eq.of(&[&x, &cx.output(0)?])?.cast(input.dtype)?;
+                let ties = chosen.reduce(Fold::Sum, &self.axes(input.shape.len()), true)?;
+                cx.grad().div(&ties)?.mul(&chosen)
+            })
         })
     }
+}
+
+/// The gradient of `factors`, given that of their `product` along `axis`.
+///
+/// Halves are multiplied until one element is left, and the gradient goes back down that tree.
+/// Nothing is divided by a factor, so derivatives of any order are exact at zeros too.
+fn through_product(grad: &Value, factors: &Value, product: &Value, axis: usize) -> Result<Value> {
+    let (len, one) = (factors.shape()[axis], factors.constant(1.0)?);
+    if len == 1 {
+        // Over many factors near 1, the tree rounds mostly one way. The product says by how much.
+        let drift = product.detach().div(&factors.detach())?;
+        let is_drift = Map::Lt.of(&[&Map::Abs.of(&[&drift.sub(&one)?])?, &one.scale(0.5)?])?;
+        return grad.mul(&is_drift.select(&drift, &one)?);
+    }
+    let part = |value: &Value, start, len| {
+        value.view(&View::along(value.shape(), axis, Span::run(start, len)))
+    };
+    let joined = |mut parts: Vec<Value>| {
+        parts.retain(|part| part.shape()[axis] > 0);
+        if parts.len() == 1 { Ok(parts.remove(0)) } else { Value::concat(&parts, axis) }
+    };
+    let (half, odd) = (len / 2, len % 2);
+    let [low, high] = [part(factors, 0, half)?, part(factors, half, half)?];
+    let pairs = joined(vec![low.mul(&high)?, part(factors, 2 * half, odd)?])?;
+    let above = through_product(grad, &pairs, product, axis)?;
+    drop(pairs);
+    let shared = part(&above, 0, half)?;
+    joined(vec![shared.mul(&high)?, shared.mul(&low)?, part(&above, half, odd)?])
 }
 
 impl Value {

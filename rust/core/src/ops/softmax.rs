@@ -2,6 +2,7 @@
 
 use smallvec::smallvec;
 
+use super::composite::fused_rule;
 use super::{Fold, Gradients, Op, Primitive, Saves, Types, expect_floats};
 use crate::autodiff::Backward;
 use crate::error::{Result, ensure};
@@ -35,9 +36,11 @@ impl Primitive for Softmax {
 
     fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
         let (g, y) = (cx.grad(), cx.output(0)?);
-        cx.each(|_| match self.log {
-            true => g.sub(&y.exp()?.mul(&g.reduce(Fold::Sum, &[self.axis], true)?)?),
-            false => through_softmax(g, &y, self.axis),
+        fused_rule(g, || {
+            cx.each(|_| match self.log {
+                true => g.sub(&y.exp()?.mul(&g.reduce(Fold::Sum, &[self.axis], true)?)?),
+                false => through_softmax(g, &y, self.axis),
+            })
         })
     }
 }

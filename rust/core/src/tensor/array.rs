@@ -169,6 +169,23 @@ impl Array {
         }
     }
 
+    /// If it is a large, dense part of a pooled buffer on the host: the same memory as a buffer of
+    /// its own, which a storage can take with no copy. That keeps the whole alive.
+    pub(crate) fn as_part(&self) -> Option<Self> {
+        /// A smaller copy takes no time to speak of.
+        const LEAST_BYTES: usize = 1 << 20;
+        let (start, bytes) = (self.layout.offset * self.dtype.size(), self.ty().bytes());
+        let is_pooled = !self.is_on_gpu() && !self.buffer.is_foreign();
+        (is_pooled && self.layout.is_dense() && (LEAST_BYTES..self.buffer.len()).contains(&bytes))
+            .then(|| {
+                Self::new(
+                    Buffer::part(&self.buffer, start..start + bytes),
+                    self.dtype,
+                    self.layout.rebased(),
+                )
+            })
+    }
+
     /// The same numbers in row-major order, copied only if need be.
     pub fn to_row_major(&self) -> Result<Self> {
         self.arranged(&Layout::row_major(self.shape()))

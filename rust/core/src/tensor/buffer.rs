@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::any::Any;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -17,6 +18,10 @@ enum Owner {
     Pool(Option<Block>),
     Foreign {
         _keeper: Box<dyn Any + Send + Sync>,
+    },
+    /// A part of a pooled buffer, which is not written while this holds it.
+    Part {
+        _whole: Arc<Buffer>,
     },
     Gpu(Box<Resident>),
     #[cfg(all(test, unix))]
@@ -78,6 +83,13 @@ impl Buffer {
         Arc::new(Self { start, bytes, owner: Owner::Foreign { _keeper: keeper } })
     }
 
+    /// Some of the bytes of a pooled buffer, with no copy. They are copied before any write.
+    pub fn part(whole: &Arc<Self>, bytes: Range<usize>) -> Arc<Self> {
+        assert!(!whole.is_foreign());
+        let start = NonNull::from(&whole.as_bytes()[bytes.clone()]).cast();
+        Arc::new(Self { start, bytes: bytes.len(), owner: Owner::Part { _whole: whole.clone() } })
+    }
+
     /// A buffer on the GPU. Its length is that of the same elements on the host.
     pub fn on_gpu(resident: Resident, bytes: usize) -> Arc<Self> {
         Arc::new(Self { start: NonNull::dangling(), bytes, owner: Owner::Gpu(Box::new(resident)) })
@@ -123,7 +135,8 @@ impl Buffer {
 
     /// Whether a write would be seen through no other handle.
     pub fn is_exclusive(this: &mut Arc<Self>) -> bool {
-        !this.is_foreign() && Arc::get_mut(this).is_some()
+        !matches!(this.owner, Owner::Foreign { .. } | Owner::Part { .. })
+            && Arc::get_mut(this).is_some()
     }
 
     /// Readies a filled buffer for a write in place, by leaving snapshots with the old memory.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Buffer, DType, History, Layout, Tensor, Tracking, Tuple, Value};
+use super::{Buffer, DType, Data, History, Layout, Tensor, Tracking, Tuple, Value};
 use crate::autodiff::{self, Options};
 use crate::capture;
 use crate::error::{Result, ensure};
@@ -137,7 +137,14 @@ impl Tensor {
         let addend = &addend.placed(self.device())?;
         let new = |value: &Value| Self::with_layout(value, Some(&self.memory_layout()));
         Ok(match self.grad()? {
-            None => Gathered::New(new(addend)?),
+            // The gradients of joined tensors stay where they are, in that of the join.
+            None => Gathered::New(match &addend.data {
+                Data::Concrete(array) => {
+                    let data = Data::Concrete(array.as_part().unwrap_or_else(|| array.clone()));
+                    new(&Value { data, ..addend.clone() })?
+                }
+                Data::Traced(_) => new(addend)?,
+            }),
             Some(old) if autodiff::is_grad_enabled() => {
                 Gathered::New(new(&old.read()?.add(addend)?)?)
             }

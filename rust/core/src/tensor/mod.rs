@@ -14,6 +14,7 @@ mod history;
 mod hooks;
 mod indexed;
 mod layout;
+mod overwrite;
 mod pool;
 mod positions;
 mod shape;

@@ -15,7 +15,9 @@ use crate::sync::lock;
 const CAPACITY: usize = 256 << 20;
 /// Blocks of this size or more ask Linux for huge pages, which stream a quarter faster in a virtual
 /// machine. Smaller ones gain little, and the first touch of a huge page can take milliseconds.
+#[cfg(target_os = "linux")]
 const HUGE_FROM: usize = 16 << 20;
+#[cfg(target_os = "linux")]
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Counters of the buffer pool, since the process began.
@@ -86,15 +88,16 @@ pub(super) fn take(bytes: usize) -> Result<Block> {
     pool.stats.allocations += 1;
     drop(pool);
     let allocate = || {
-        let is_huge = cfg!(target_os = "linux") && size >= HUGE_FROM;
-        let alignment = if is_huge { HUGE_PAGE } else { ALIGNMENT };
-        let layout = alloc::Layout::from_size_align(size, alignment).ok()?;
+        let layout = alloc::Layout::from_size_align(size, ALIGNMENT).ok()?;
         // SAFETY: the size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc(layout) })?;
         #[cfg(target_os = "linux")]
-        if is_huge {
+        if size >= HUGE_FROM {
+            // Aligning the block itself would make `malloc` touch a huge page before it.
+            let skipped = start.align_offset(HUGE_PAGE);
+            let len = (size - skipped) / HUGE_PAGE * HUGE_PAGE;
             // SAFETY: the range is the block's own, and advice changes no contents. It may be refused.
-            unsafe { libc::madvise(start.as_ptr().cast(), size, libc::MADV_HUGEPAGE) };
+            unsafe { libc::madvise(start.as_ptr().add(skipped).cast(), len, libc::MADV_HUGEPAGE) };
         }
         Some(Block { start, layout })
     };

@@ -79,7 +79,7 @@ impl Storage {
             (None, Data::Concrete(array)) => array.layout().compact(),
             (None, Data::Traced(_)) => Layout::row_major(value.shape()),
         };
-        let content = if recorder::is_tracing() {
+        let content = if recorder::is_tracing() || recorder::is_sketched(value) {
             Content::Symbolic(value.data.clone())
         } else {
             Content::Memory(value.array()?.owned_as(&layout)?.into_buffer())

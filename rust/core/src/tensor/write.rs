@@ -122,7 +122,7 @@ impl Tensor {
         Ok(old)
     }
 
-    fn write_update(&self, new: &Value) -> Result<()> {
+    pub(super) fn write_update(&self, new: &Value) -> Result<()> {
         let old = self.ty();
         ensure!(
             new.dtype().category() <= old.dtype().category(),

@@ -8,7 +8,7 @@ use crate::tensor::Layout;
 use crate::testing::{Rng, assert_close, fast_targets, for_seeds, numbers, rounding};
 use crate::{Array, DType, Error, Scalar, Tensor, Type, Value};
 
-fn shape(rng: &mut Rng, limit: usize) -> Vec<usize> {
+pub fn shape(rng: &mut Rng, limit: usize) -> Vec<usize> {
     let limits = rng.pick(&[
         vec![],
         vec![limit * limit],
@@ -19,7 +19,7 @@ fn shape(rng: &mut Rng, limit: usize) -> Vec<usize> {
     limits.iter().map(|&limit| rng.extent(limit)).collect()
 }
 
-fn on_every_target(property: impl Fn()) {
+pub fn on_every_target(property: impl Fn()) {
     fast_targets().into_iter().for_each(|target| target.scope(&property));
 }
 

@@ -2,5 +2,6 @@
 
 mod graphs;
 mod kernels;
+mod passes;
 mod products;
 mod spread;

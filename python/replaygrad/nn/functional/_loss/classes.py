@@ -6,6 +6,7 @@ from .... import _core, _ops
 from ...._convert import operand
 from ...._dtypes import int64
 from ...._ops.conversion import converted
+from ...._ops.fusion import fused
 from ...._phases import in_phase
 from ...._shapes import integer
 from ...._tensor import Tensor, TensorLike
@@ -43,12 +44,16 @@ def _class_weights(op: str, weight: TensorLike, scores: Tensor) -> Tensor:
     return weight.reshape([-1] + [1] * (scores.ndim - axis - 1))
 
 
+def _rows_of(scores: Tensor, axis: int) -> tuple[int, ...]:
+    return scores._shape[:axis] + scores._shape[axis + 1 :]
+
+
 def against_labels(
     op: str, scores: Tensor, labels: Tensor, weight: Tensor | None, ignored: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns, for each row, its class, whether it counts, and its weight, which is 0 if not."""
     axis = class_axis_of(op, scores)
-    rows = scores._shape[:axis] + scores._shape[axis + 1 :]
+    rows = _rows_of(scores, axis)
     if labels._shape != rows:
         raise ValueError(
             f"{op}: the target has shape {labels._shape}, but an input of shape {scores._shape} "
@@ -90,10 +95,16 @@ def nll_loss(
         integer(op, "ignore_index", ignore_index),
     )
     weight = None if weight is None else _class_weights(op, weight, scores)
-    classes, counts, shares = against_labels(op, scores, operand(target), weight, ignored)
-    axis = class_axis_of(op, scores)
+    axis, labels = class_axis_of(op, scores), operand(target)
+    is_plain = weight is None and ignored < 0 and labels._shape == _rows_of(scores, axis)
+    if is_plain and _core.is_known_below(labels, scores._shape[axis]):
+        # No row is ignored. A clone keeps the labels for backward, whatever becomes of them.
+        places = labels.clone()._view([*labels._shape[:axis], 1, *labels._shape[axis:]])
+        return reduced(op, -_core.gather(scores, axis, places)._view(labels._shape), reduction)
+    classes, counts, shares = against_labels(op, scores, labels, weight, ignored)
     picked = _core.gather(scores, axis, classes.unsqueeze(axis)).squeeze(axis)
-    return reduced(op, _ops.where(counts, -picked, 0) * shares, reduction, shares)
+    terms = _ops.where(counts, -picked, 0)
+    return reduced(op, terms if weight is None else terms * shares, reduction, shares)
 
 
 @watched
@@ -180,7 +191,14 @@ def binary_cross_entropy(
         f"{op}: the input holds NaN or a value outside [0, 1]; for logits, use {op}_with_logits",
     )
     _core.require((truth >= 0) & (truth <= 1), f"{op}: the target must lie within [0, 1]")
-    is_truth_tracked = truth.requires_grad
+    return _binary_cross_entropy(chance, truth, weight, reduction)
+
+
+@fused
+def _binary_cross_entropy(
+    chance: Tensor, truth: Tensor, weight: TensorLike | None, reduction: str
+) -> Tensor:
+    op, is_truth_tracked = "binary_cross_entropy", truth.requires_grad
 
     # The floors would cut off the gradient just where a prediction is the most wrong.
     def rule(grads: list[Tensor | None], kept: list[Tensor]) -> list[Tensor | None]:
@@ -200,6 +218,7 @@ def binary_cross_entropy(
 
 @watched
 @in_phase("loss")
+@fused
 def binary_cross_entropy_with_logits(
     input: TensorLike,
     target: TensorLike,
@@ -228,6 +247,7 @@ def binary_cross_entropy_with_logits(
 
 @watched
 @in_phase("loss")
+@fused
 def kl_div(
     input: TensorLike,
     target: TensorLike,

@@ -1,6 +1,7 @@
 """Losses that ask for a margin between scores, or between the distances of embeddings."""
 
 from .... import _ops
+from ...._ops.fusion import fused
 from ...._phases import in_phase
 from ...._tensor import Tensor, TensorLike
 from ...._watching import watched
@@ -13,6 +14,7 @@ _LEAST_SQUARE = 1e-12
 
 @watched
 @in_phase("loss")
+@fused
 def margin_ranking_loss(
     input1: TensorLike,
     input2: TensorLike,
@@ -35,6 +37,7 @@ def margin_ranking_loss(
 
 @watched
 @in_phase("loss")
+@fused
 def cosine_embedding_loss(
     input1: TensorLike,
     input2: TensorLike,

@@ -4,6 +4,7 @@ import math
 
 from .... import _core, _ops
 from ...._ops.conversion import converted
+from ...._ops.fusion import fused
 from ...._phases import in_phase
 from ...._tensor import Tensor, TensorLike
 from ...._watching import watched
@@ -19,6 +20,7 @@ def _weighted_mean(op: str, terms: Tensor, weight: TensorLike | None, reduction:
 
 @watched
 @in_phase("loss")
+@fused
 def mse_loss(
     input: TensorLike,
     target: TensorLike,
@@ -38,6 +40,7 @@ def mse_loss(
 
 @watched
 @in_phase("loss")
+@fused
 def l1_loss(
     input: TensorLike,
     target: TensorLike,
@@ -62,6 +65,7 @@ def _huber(error: Tensor, delta: float) -> Tensor:
 
 @watched
 @in_phase("loss")
+@fused
 def huber_loss(
     input: TensorLike,
     target: TensorLike,
@@ -83,6 +87,7 @@ def huber_loss(
 
 @watched
 @in_phase("loss")
+@fused
 def smooth_l1_loss(
     input: TensorLike,
     target: TensorLike,
@@ -123,14 +128,23 @@ def gaussian_nll_loss(
         var = var.unsqueeze(-1)
     var = spread(op, "var", var, mean)
     _core.require(~(var < 0), f"{op}: var holds a negative value; pass it through softplus or exp")
+    return _gaussian_nll(mean, target, var, full, eps, reduction)
+
+
+@fused
+def _gaussian_nll(
+    mean: Tensor, target: Tensor, var: Tensor, full: bool, eps: float, reduction: str
+) -> Tensor:
     # The floor changes the value alone, so that a variance below it can still grow.
     var = _ops.where(var < eps, var - var.detach() + eps, var)
     terms = (var.log() + (mean - target).square() / var) / 2
-    return reduced(op, terms + math.log(math.tau) / 2 if full else terms, reduction)
+    terms = terms + math.log(math.tau) / 2 if full else terms
+    return reduced("gaussian_nll_loss", terms, reduction)
 
 
 @watched
 @in_phase("loss")
+@fused
 def poisson_nll_loss(
     input: TensorLike,
     target: TensorLike,

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::simd::{Level, Real, token, with_level, with_real};
 use super::tasks::{Cuts, MAX_TASKS, passing_over};
-use super::{Address, Kernel, Request, runs, threads};
+use super::{Address, Kernel, Request, Target, runs, threads};
 use crate::error::Result;
 use crate::ops::{CheckFinite, CheckIndex, CountLabels, Require};
-use crate::tensor::DType;
+use crate::tensor::{Array, DType, Layout};
 
 struct Check<L> {
     level: L,
@@ -66,6 +66,34 @@ impl<L: Level> Kernel for Check<L> {
         }
         self.op.check_norm(norm, limit)
     }
+}
+
+/// Whether these integers are known to lie in `0..extent`, and to stay as they are: they must be
+/// dense, in memory of our own on the host.
+pub(crate) fn are_all_below(indices: &Array, extent: usize) -> Result<bool> {
+    if indices.dtype() != DType::I64
+        || indices.is_on_gpu()
+        || indices.buffer().is_foreign()
+        || !indices.layout().is_dense()
+    {
+        return Ok(false);
+    }
+    let (target, len) = (Target::current()?, indices.layout().numel());
+    let run = indices
+        .with_layout(Layout { offset: indices.layout().offset, ..Layout::row_major(&[len]) });
+    let (Some(run), Ok(extent)) = (run.as_slice::<i64>(), i64::try_from(extent)) else {
+        return Ok(false);
+    };
+    let signs = AtomicU64::new(0);
+    Cuts::for_work(len, 64, passing_over(size_of_val(run))).run(|piece| {
+        // One of the two is negative just if the index is out of range.
+        let found = with_level!(target, L => token!(L).enter(
+            #[inline(always)]
+            || run[piece].iter().fold(0, |bits, &i| bits | i | (extent - 1).wrapping_sub(i)),
+        ));
+        signs.fetch_or(found.cast_unsigned(), Relaxed);
+    });
+    Ok(signs.into_inner().cast_signed() >= 0)
 }
 
 struct Indices {

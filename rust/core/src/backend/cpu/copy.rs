@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::matrix::{CopyMatrix, MatRef, copier};
-use super::tasks::{Cuts, task_count};
+use super::tasks::{Cuts, for_one_thread, passing_over, task_count};
 use super::{Address, Kernel, Operand, Request, Target};
 use crate::error::Result;
 use crate::ops::{Concat, Update};
@@ -150,21 +150,33 @@ impl Kernel for Updater {
     }
 }
 
+/// The bytes of a slab of a join, which stays in the L2 cache while every input adds its part.
+const JOINED_BYTES: usize = 64 << 10;
+/// Rows of this many bytes share few enough cache lines with the rows of other inputs.
+const LONG_ROW_BYTES: usize = 1024;
+
 /// The copy of each input, and where its region starts, in bytes.
 struct Joiner(Vec<(Box<dyn Kernel>, usize)>);
+
+impl Joiner {
+    fn new(op: Concat, target: Target, inputs: &[Operand], layout: &Layout) -> Self {
+        let regions = op.regions(inputs.iter().map(|input| &input.layout.shape[..]));
+        let copies = regions.zip(inputs).map(|(region, input)| {
+            let region = region.apply(layout).expect("a slice of any layout is a layout");
+            (select(target, input, &region.rebased()), region.offset * input.dtype.size())
+        });
+        Self(copies.collect())
+    }
+}
 
 pub(super) fn select_concat(op: Concat, request: &mut Request) -> Box<dyn Kernel> {
     let shape = &request.output().shape;
     let follow = || Layout::ordered(shape, request.input(0).order().into_iter());
-    let layout = request.preferred.clone().unwrap_or_else(follow);
-    let regions = op.regions(request.inputs.iter().map(|input| &input.layout.shape[..]));
-    let copies = regions.zip(&request.inputs).map(|(region, input)| {
-        let region = region.apply(&layout).expect("a slice of any layout is a layout");
-        (select(request.target, input, &region.rebased()), region.offset * input.dtype.size())
-    });
-    let joiner = Joiner(copies.collect());
-    request.outputs[0].layout = layout;
-    Box::new(joiner)
+    request.outputs[0].layout = request.preferred.clone().unwrap_or_else(follow);
+    match SlabJoiner::new(op, request) {
+        Some(joiner) => Box::new(joiner),
+        None => Box::new(Joiner::new(op, request.target, &request.inputs, request.output())),
+    }
 }
 
 impl Kernel for Joiner {
@@ -174,6 +186,60 @@ impl Kernel for Joiner {
             // SAFETY: the copy was chosen for these layouts, and the region lies in the result.
             unsafe { copy.run(&[input, Address(result.at(*offset))])? };
         }
+        Ok(())
+    }
+}
+
+/// A join of short rows, slab by slab. Input by input, each would pass over the whole result.
+struct SlabJoiner {
+    /// For a slab, and for the last one.
+    joiners: [Joiner; 2],
+    /// The bytes from one slab to the next, in each input and then in the result.
+    steps: Vec<usize>,
+    /// Over the slabs.
+    tasks: Cuts,
+}
+
+impl SlabJoiner {
+    fn new(op: Concat, request: &Request) -> Option<Self> {
+        let (layout, size) = (request.output(), request.outputs[0].dtype.size());
+        let axis = layout.order().into_iter().find(|&axis| layout.shape[axis] > 1)?;
+        let row_bytes = layout.shape[op.axis] * layout.strides[op.axis] * size;
+        let height = (JOINED_BYTES / (layout.strides[axis] * size)).max(1);
+        let count = layout.shape[axis].div_ceil(height);
+        if axis == op.axis || count < 8 || row_bytes >= LONG_ROW_BYTES * request.inputs.len().min(4)
+        {
+            return None;
+        }
+        let joiners = [height, layout.shape[axis] - (count - 1) * height].map(|height| {
+            let (mut inputs, mut layout) = (request.inputs.clone(), layout.clone());
+            inputs.iter_mut().for_each(|input| input.layout.shape[axis] = height);
+            layout.shape[axis] = height;
+            for_one_thread(|| Joiner::new(op, request.target, &inputs, &layout))
+        });
+        let operands = request.inputs.iter().chain(&request.outputs);
+        let steps = operands.map(|it| it.layout.strides[axis] * height * size).collect();
+        Some(Self {
+            joiners,
+            steps,
+            tasks: Cuts::for_work(count, 1, passing_over(layout.numel() * size)),
+        })
+    }
+}
+
+impl Kernel for SlabJoiner {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        self.tasks.run(|slabs| {
+            for slab in slabs {
+                let start = |index: usize| Address(operands[index].at(slab * self.steps[index]));
+                let Joiner(copies) = &self.joiners[usize::from(slab + 1 == self.tasks.extent())];
+                for (index, (copy, offset)) in copies.iter().enumerate() {
+                    let region = Address(start(copies.len()).at(*offset));
+                    // SAFETY: the copy was chosen for such a slab, and no other task has this one.
+                    unsafe { copy.run(&[start(index), region]) }.expect("a copy cannot fail");
+                }
+            }
+        });
         Ok(())
     }
 }

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
+use super::kernel::select_in_place;
 use super::{Address, Kernel, Operand, Request, Target, copy_kernel, select};
 use crate::error::Result;
-use crate::ops::Op;
+use crate::ops::{FUSED_FROM, Op};
 use crate::profile::{self, Phase, Work};
 use crate::tensor::{Array, Buffer, Layout, Type};
 
@@ -94,6 +95,9 @@ fn choose(op: Option<&Op>, given: Operands) -> Result<Rc<Choice>> {
 /// Runs any op but a view.
 pub(crate) fn run(op: &Op, inputs: &[&Array]) -> Result<SmallVec<[Array; 1]>> {
     let choice = choose(Some(op), inputs.iter().map(|&input| operand(input)).collect())?;
+    if let Some(result) = run_over_copy(op, inputs, &choice)? {
+        return Ok(smallvec![result]);
+    }
     let mut addresses: SmallVec<[Address; 16]> = SmallVec::new();
     let mut copies = Vec::new();
     for ((input, given), settled) in inputs.iter().zip(&choice.given).zip(&choice.settled.inputs) {
@@ -114,6 +118,62 @@ pub(crate) fn run(op: &Op, inputs: &[&Array]) -> Result<SmallVec<[Array; 1]>> {
     // SAFETY: each array has the settled layout, inside its buffer. Outputs and scratch are new.
     unsafe { choice.run(&addresses)? };
     Ok(outputs)
+}
+
+/// If a large input of an elementwise op has to be copied into the layout of the one result, runs the
+/// op in place on that copy.
+fn run_over_copy(op: &Op, inputs: &[&Array], choice: &Choice) -> Result<Option<Array>> {
+    let (Op::Map(_) | Op::Fused(_), [output]) = (op, &choice.settled.outputs[..]) else {
+        return Ok(None);
+    };
+    let mut pairs = choice.given.iter().zip(&choice.settled.inputs);
+    let is_copied = |(given, settled): (&Operand, &Operand)| {
+        output.layout.numel() >= FUSED_FROM && given != settled && settled == output
+    };
+    let Some(copied) = pairs.position(is_copied) else { return Ok(None) };
+    let result = copy(inputs[copied], &output.layout)?;
+    let others =
+        inputs.iter().enumerate().map(|(index, &it)| (index != copied).then(|| it.clone()));
+    Ok(run_in_place(op, &others.collect::<Vec<_>>(), result.buffer(), output)?.then_some(result))
+}
+
+/// Runs an elementwise op whose one result replaces a region of a buffer that nobody else is using.
+/// An input of `None` is that region. For any other op, it does nothing and returns false.
+pub(crate) fn run_in_place(
+    op: &Op,
+    inputs: &[Option<Array>],
+    buffer: &Buffer,
+    region: &Operand,
+) -> Result<bool> {
+    let (size, layout) = (region.dtype.size(), region.layout.rebased());
+    assert!(region.layout.end() * size <= buffer.len() && !layout.is_broadcast());
+    let own = Operand { dtype: region.dtype, layout };
+    let given: Operands =
+        inputs.iter().map(|input| input.as_ref().map_or_else(|| own.clone(), operand)).collect();
+    let types: SmallVec<[Type; 4]> = given.iter().map(Operand::ty).collect();
+    if op.primitive().infer(&types)?[..] != [own.ty()] {
+        return Ok(false);
+    }
+    let mut settled = Request::new(Target::current()?, given.clone(), &[own.ty()]);
+    let is_region: Vec<bool> = inputs.iter().map(Option::is_none).collect();
+    let Some(kernel) = select_in_place(op, &mut settled, &own.layout, &is_region)? else {
+        return Ok(false);
+    };
+    let arrange = |(input, (given, settled)): (&Option<Array>, (&Operand, &Operand))| match input {
+        Some(input) if given != settled => copy(input, &settled.layout).map(Some),
+        _ => Ok(input.clone()),
+    };
+    let inputs = inputs.iter().zip(given.iter().zip(&settled.inputs)).map(arrange);
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    let start = buffer.start().wrapping_add(region.layout.offset * size);
+    let starts = inputs.iter().map(|input| input.as_ref().map_or(start, Array::start));
+    let addresses: Vec<Address> =
+        starts.map(Address).chain([Address(start), Address::NULL]).collect();
+    let choice = Choice { op: Some(op.clone()), given, settled, kernel, work: OnceCell::new() };
+    // SAFETY: each operand has the settled layout, inside its buffer. The kernel was told which
+    // inputs are the region, and no other shares its buffer.
+    unsafe { choice.run(&addresses)? };
+    Ok(true)
 }
 
 /// Copies an array into a new buffer, in a dense layout.

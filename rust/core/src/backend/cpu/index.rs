@@ -6,13 +6,64 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::copy::{self, Stack, coalesce};
+use super::matrix::MatRef;
 use super::reduce::{Folding, Sum};
+use super::simd::prefetch;
 use super::tasks::Cuts;
 use super::{Address, Kernel, Operand, Request};
 use crate::error::Result;
 use crate::ops::{Gather, Op, Primitive, Scatter};
 use crate::profile::{self, Phase, Work};
 use crate::tensor::{Array, Buffer, Element, Layout, with_element};
+
+/// The indices that are decoded at a time, where many rows use the same ones.
+const DECODED: usize = 2048;
+/// As many of those as name neighbouring places are moved as one vector.
+const GROUP: usize = 8;
+
+/// What a walk does with some neighbouring values and their neighbouring places.
+trait Move<T> {
+    /// # Safety
+    /// Both must be valid for `N` elements, and must not overlap.
+    unsafe fn apply<const N: usize>(value: *mut T, place: *mut T);
+}
+
+struct Read;
+struct Write;
+struct Add;
+
+impl<T: Element> Move<T> for Read {
+    #[inline(always)]
+    unsafe fn apply<const N: usize>(value: *mut T, place: *mut T) {
+        // SAFETY: the caller's contract.
+        unsafe { place.copy_to_nonoverlapping(value, N) }
+    }
+}
+
+impl<T: Element> Move<T> for Write {
+    #[inline(always)]
+    unsafe fn apply<const N: usize>(value: *mut T, place: *mut T) {
+        // SAFETY: the caller's contract.
+        unsafe { value.copy_to_nonoverlapping(place, N) }
+    }
+}
+
+impl<T: Element> Move<T> for Add
+where
+    Sum<T>: Folding<Partial = T>,
+{
+    #[inline(always)]
+    unsafe fn apply<const N: usize>(value: *mut T, place: *mut T) {
+        // SAFETY: the caller's contract.
+        unsafe {
+            let (terms, mut sums) = (value.cast::<[T; N]>().read(), place.cast::<[T; N]>().read());
+            for i in 0..N {
+                sums[i] = Sum::step(sums[i], terms[i]);
+            }
+            place.cast::<[T; N]>().write(sums);
+        }
+    }
+}
 
 /// A walk over the elements of an index, of the values that go with them, and of the places in the
 /// data that they name.
@@ -55,53 +106,150 @@ impl<T: Element> Walk<T> {
         }
     }
 
-    /// Calls `visit` with the address of each value and of its place in the data.
+    /// Makes the move between each value and its place in the data.
     ///
     /// # Safety
     /// The addresses must be valid for the layouts.
-    #[inline(always)]
-    unsafe fn run(
-        &self,
-        [values, index, data]: [Address; 3],
-        visit: impl Fn(*mut T, *mut T) + Sync,
-    ) {
-        let [height, width] = self.shape;
-        self.tasks.run(|rows| {
-            let starts = |matrix: usize| {
-                let [values_at, index_at, data_at] = &self.stacks;
-                let index = index_at.matrix::<i64>(index, matrix);
-                (values_at.matrix::<T>(values, matrix), index, data_at.matrix::<T>(data, matrix))
-            };
-            if rows.is_empty() {
-                return;
-            }
-            let (mut matrix, mut row) = (rows.start / height, rows.start % height);
-            let mut corners = starts(matrix);
-            let (last, step) = (self.last, self.step);
-            for _ in rows {
-                if row == height {
-                    (matrix, row) = (matrix + 1, 0);
-                    corners = starts(matrix);
+    unsafe fn run<M: Move<T>>(&self, [values, index, data]: [Address; 3]) {
+        let [values_at, index_at, data_at] = &self.stacks;
+        let shares_indices = index_at.strides[0] == 0
+            && [values_at.strides[1], data_at.strides[1], self.step] == [1, 0, 1]
+            && self.shape[1] >= GROUP
+            && u32::try_from(self.last).is_ok();
+        self.tasks.run(|mut rows| {
+            while !rows.is_empty() {
+                let (matrix, top) = (rows.start / self.shape[0], rows.start % self.shape[0]);
+                let band = Band {
+                    values: values_at.matrix(values, matrix).from(top, 0),
+                    index: index_at.matrix(index, matrix).from(top, 0),
+                    data: data_at.matrix(data, matrix).from(top, 0),
+                    height: rows.len().min(self.shape[0] - top),
+                };
+                // SAFETY: the caller's contract, and these rows lie in one matrix.
+                unsafe {
+                    match shares_indices && band.height >= 4 {
+                        true => self.by_shared_indices::<M>(&band),
+                        false => self.by_rows::<M>(&band),
+                    }
                 }
-                let (values, index, data) =
-                    (corners.0.from(row, 0), corners.1.from(row, 0), corners.2.from(row, 0));
-                row += 1;
-                // SAFETY: the caller's contract. Each index is read once, and clamped to the axis.
-                let read = |i| unsafe { index.at(0, i).read_volatile() };
-                let offset = |i| read(i).min(last).max(0) as usize * step;
-                if [values.strides[1], index.strides[1], data.strides[1]] == [1, 0, 1] {
-                    // One index moves a whole row, as in an embedding.
-                    let place = data.start.wrapping_add(offset(0));
-                    (0..width)
-                        .for_each(|i| visit(values.start.wrapping_add(i), place.wrapping_add(i)));
-                } else {
-                    (0..width).for_each(|i| {
-                        visit(values.at(0, i), data.at(0, i).wrapping_add(offset(i)))
-                    });
-                }
+                rows.start += band.height;
             }
         });
     }
+
+    /// How far along the indexed axis an index leads. It is read once, and clamped to the axis.
+    ///
+    /// # Safety
+    /// It must be readable.
+    #[inline(always)]
+    unsafe fn offset(index: *const i64, last: i64) -> usize {
+        // SAFETY: the caller's contract.
+        unsafe { index.read_volatile() }.min(last).max(0) as usize
+    }
+
+    /// # Safety
+    /// The band must lie within the layouts.
+    unsafe fn by_rows<M: Move<T>>(&self, band: &Band<T>) {
+        let (width, last, step) = (self.shape[1], self.last, self.step);
+        let Band { values, index, data, height } = *band;
+        let moves_rows = [values.strides[1], index.strides[1], data.strides[1]] == [1, 0, 1];
+        let picks_in_row =
+            [values.strides[1], index.strides[1], data.strides[1], step] == [1, 1, 0, 1];
+        let extent = last as usize + 1;
+        for row in 0..height {
+            let (values, index, data) =
+                (values.from(row, 0), index.from(row, 0), data.from(row, 0));
+            // SAFETY: the caller's contract.
+            unsafe {
+                if moves_rows {
+                    // One index moves a whole row, as in an embedding.
+                    let place = data.start.add(Self::offset(index.start, last) * step);
+                    for i in 0..width / (2 * GROUP) {
+                        let at = i * 2 * GROUP;
+                        M::apply::<{ 2 * GROUP }>(values.start.add(at), place.add(at));
+                    }
+                    let mut at = width - width % (2 * GROUP);
+                    if width - at >= GROUP {
+                        M::apply::<GROUP>(values.start.add(at), place.add(at));
+                        at += GROUP;
+                    }
+                    for i in at..width.min(at + GROUP - 1) {
+                        M::apply::<1>(values.start.add(i), place.add(i));
+                    }
+                } else if picks_in_row {
+                    // The CPU cannot foresee reads out of order, so the next row is fetched for it.
+                    let (lines, next) =
+                        (extent.div_ceil(64 / size_of::<T>()), data.at(1, 0).cast::<u8>());
+                    for group in 0..width / GROUP {
+                        if group < lines {
+                            prefetch(next.wrapping_add(group * 64));
+                        }
+                        for i in group * GROUP..(group + 1) * GROUP {
+                            let place = data.start.add(Self::offset(index.start.add(i), last));
+                            M::apply::<1>(values.start.add(i), place);
+                        }
+                    }
+                    for i in width - width % GROUP..width {
+                        let place = data.start.add(Self::offset(index.start.add(i), last));
+                        M::apply::<1>(values.start.add(i), place);
+                    }
+                } else {
+                    for i in 0..width {
+                        let place = data.at(0, i).add(Self::offset(index.at(0, i), last) * step);
+                        M::apply::<1>(values.at(0, i), place);
+                    }
+                }
+            }
+        }
+    }
+
+    /// For rows that lie along memory and all use the same indices, as in padding.
+    ///
+    /// # Safety
+    /// The band must lie within the layouts.
+    unsafe fn by_shared_indices<M: Move<T>>(&self, band: &Band<T>) {
+        let Band { values, index, data, height } = *band;
+        let (mut offsets, mut are_runs) = ([0u32; DECODED], [false; DECODED / GROUP]);
+        for first in (0..self.shape[1]).step_by(DECODED) {
+            let offsets = &mut offsets[..DECODED.min(self.shape[1] - first)];
+            for (i, offset) in offsets.iter_mut().enumerate() {
+                // SAFETY: the caller's contract.
+                *offset = unsafe { Self::offset(index.at(0, first + i), self.last) } as u32;
+            }
+            let (groups, rest) = offsets.as_chunks::<GROUP>();
+            for (is_run, group) in are_runs.iter_mut().zip(groups) {
+                *is_run = group.windows(2).all(|pair| pair[1].checked_sub(pair[0]) == Some(1));
+            }
+            for row in 0..height {
+                let (mut value, data) = (values.at(row, first), data.at(row, 0));
+                // SAFETY: the caller's contract, and each offset lies on the axis.
+                unsafe {
+                    for (group, &is_run) in groups.iter().zip(&are_runs) {
+                        if is_run {
+                            M::apply::<GROUP>(value, data.add(group[0] as usize));
+                        } else {
+                            for (i, &offset) in group.iter().enumerate() {
+                                M::apply::<1>(value.add(i), data.add(offset as usize));
+                            }
+                        }
+                        value = value.add(GROUP);
+                    }
+                    for (i, &offset) in rest.iter().enumerate() {
+                        M::apply::<1>(value.add(i), data.add(offset as usize));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Some rows of one matrix of a [`Walk`].
+#[derive(Clone, Copy)]
+struct Band<T> {
+    values: MatRef<T>,
+    index: MatRef<i64>,
+    data: MatRef<T>,
+    height: usize,
 }
 
 pub(super) fn select_gather(op: Gather, request: &mut Request) -> Box<dyn Kernel> {
@@ -116,9 +264,7 @@ pub(super) fn select_gather(op: Gather, request: &mut Request) -> Box<dyn Kernel
 impl<T: Element> Kernel for Walk<T> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         // SAFETY: the caller's contract, and each value belongs to one task.
-        unsafe {
-            self.run([operands[2], operands[1], operands[0]], |value, place| *value = *place)
-        };
+        unsafe { self.run::<Read>([operands[2], operands[1], operands[0]]) };
         Ok(())
     }
 }
@@ -177,15 +323,15 @@ pub(super) fn select_scatter(op: Scatter, request: &mut Request) -> Box<dyn Kern
 
 impl<T: Element> Kernel for InPlace<T>
 where
-    Sum<T>: Folding<Item = T>,
+    Sum<T>: Folding<Partial = T>,
 {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         let walked = [operands[1], operands[0], operands[2]];
         // SAFETY: the caller's contract, and each place belongs to one task.
         unsafe {
             match self.add {
-                true => self.walk.run(walked, |value, place| *place = Sum::step(*place, *value)),
-                false => self.walk.run(walked, |value, place| *place = *value),
+                true => self.walk.run::<Add>(walked),
+                false => self.walk.run::<Write>(walked),
             }
         }
         Ok(())
@@ -194,7 +340,7 @@ where
 
 impl<T: Element> Kernel for Scatterer<T>
 where
-    Sum<T>: Folding<Item = T>,
+    Sum<T>: Folding<Partial = T>,
 {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         let [data, index, values, result] = [0, 1, 2, 3].map(|i| operands[i]);

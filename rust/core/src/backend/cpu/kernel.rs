@@ -3,10 +3,11 @@
 
 use smallvec::SmallVec;
 
+use super::reduce::Extents;
 use super::subnormals::Flushing;
 use super::{
-    Target, adam, check, conv, copy, distances, elementwise, flushed_product, index, loss, matmul,
-    pool, random, reduce, scan, search, softmax, sort, spread,
+    Target, adam, check, conv, copy, distances, elementwise, flip, flushed_product, index, loss,
+    matmul, pool, random, reduce, resample, scan, search, softmax, sort, spread, windows,
 };
 use crate::backend::Operand;
 use crate::error::Result;
@@ -121,6 +122,19 @@ impl Request {
         [self.output().numel() / len, len]
     }
 
+    /// As [`Request::require_rows`], but an input whose `axis` has at least `least` elements inside it
+    /// in memory keeps its order, for a kernel whose vectors run across that axis.
+    pub(super) fn require_rows_or_columns(&mut self, axis: usize, least: usize) -> Extents {
+        let extents = Extents::around(self.input(0), axis);
+        if extents.inner < least {
+            let [outer, reduced] = self.require_rows(axis);
+            return Extents { outer, reduced, inner: 1 };
+        }
+        self.require_dense(0);
+        self.outputs[0].layout = self.input(0).compact();
+        extents
+    }
+
     /// Asks for an input to be dense, in the order that it has.
     pub(super) fn require_dense(&mut self, index: usize) {
         self.require(index, &self.input(index).compact());
@@ -148,6 +162,9 @@ pub(crate) fn select(op: &Op, request: &mut Request) -> Result<Box<dyn Kernel>> 
         Op::Concat(op) => copy::select_concat(*op, request),
         Op::Gather(op) => index::select_gather(*op, request),
         Op::Scatter(op) => index::select_scatter(*op, request),
+        Op::Flip(op) => flip::select(*op, request),
+        Op::Resample(op) => resample::select(*op, request),
+        Op::Windows(op) => windows::select(*op, request),
         Op::Scan(op) => scan::select(*op, request),
         Op::Argsort(op) => sort::select(*op, request),
         Op::SearchSorted(op) => search::select(*op, request),
@@ -175,10 +192,27 @@ pub(crate) fn select(op: &Op, request: &mut Request) -> Result<Box<dyn Kernel>> 
         Op::Softmax(op) => softmax::select(*op, request),
         Op::CrossEntropy(op) => loss::select(*op, request),
         Op::CountLabels(op) => check::select_labels(*op, request),
-        Op::Random(_) => random::select(request),
+        Op::Random(op) => random::select(op, request),
         Op::Adam(op) => adam::select(*op, request),
         Op::CheckFinite(op) => check::select(op, request),
     })
+}
+
+/// Chooses the kernel for an elementwise op of one output that is to lie in `region`, which may have
+/// gaps. The inputs that `is_region` names are that very memory. `None` for any other op.
+pub(super) fn select_in_place(
+    op: &Op,
+    request: &mut Request,
+    region: &Layout,
+    is_region: &[bool],
+) -> Result<Option<Box<dyn Kernel>>> {
+    let chain = match (op, op.elementwise()) {
+        (Op::Fused(fused), _) if fused.outputs.len() == 1 => fused.clone(),
+        (_, Some((map, flushes))) => Fused { flushes, ..Fused::single(map, request.inputs.len()) },
+        _ => return Ok(None),
+    };
+    let kernel = elementwise::select_for(&chain, request, region.clone(), is_region)?;
+    Ok(Some(if chain.flushes { Box::new(Flushing(kernel)) } else { kernel }))
 }
 
 /// The kernel that copies its input to its output, whose layout may have gaps but no repeats.

@@ -131,6 +131,14 @@ unsafe fn copy<T: Copy, S: Square>(mut from: MatRef<T>, mut to: MatRef<T>, shape
                     }
                 }
             }
+            ([down, 2], 1) if columns >= 16 => {
+                // With a stride that it knows, the compiler loads whole vectors and shuffles them.
+                each(
+                    MatRef::new(from.start, [down, 2]),
+                    MatRef::new(to.start, [to.strides[0], 1]),
+                    [rows, columns],
+                )
+            }
             _ if columns < S::SIDE.min(rows) => {
                 each(from.transposed(), to.transposed(), [columns, rows])
             }
@@ -159,7 +167,35 @@ unsafe fn copy_rows<T>(from: MatRef<T>, to: MatRef<T>, rows: usize, bytes: usize
         33..=64 => in_pieces!(0, bytes - 32; 32),
         65..=128 => in_pieces!(0, bytes - 64; 64),
         129..=256 => in_pieces!(0, bytes - 128; 128),
-        _ => in_pieces!(0; bytes),
+        0..8 => in_pieces!(0; bytes),
+        _ => {
+            for row in 0..rows {
+                // SAFETY: the caller's contract.
+                unsafe { copy_long(from.at(row, 0).cast(), to.at(row, 0).cast(), bytes) };
+            }
+        }
+    }
+}
+
+/// # Safety
+/// Both must be valid for `bytes` bytes, which are at least 128, and must not overlap.
+#[inline(always)]
+unsafe fn copy_long(from: *const u8, to: *mut u8, bytes: usize) {
+    // SAFETY: the caller's contract, and each piece lies within the bytes.
+    unsafe {
+        if bytes >= 64 << 10 && (from.addr() ^ to.addr()).is_multiple_of(32) {
+            return from.copy_to_nonoverlapping(to, bytes);
+        }
+        // `memcpy` would use `rep movsb`, which on Zen 3 is slow to start, and slow out of alignment.
+        from.copy_to_nonoverlapping(to, 128);
+        let mut at = 128 - to.addr() % 64;
+        while at + 128 < bytes {
+            from.add(at).copy_to_nonoverlapping(to.add(at), 128);
+            // The fence keeps the compiler from making a `memcpy` of the loop.
+            std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+            at += 128;
+        }
+        from.add(bytes - 128).copy_to_nonoverlapping(to.add(bytes - 128), 128);
     }
 }
 

@@ -10,6 +10,9 @@ use super::{Address, Kernel, Request};
 use crate::error::Result;
 use crate::ops::{ConvAxis, ConvShape, MaxPool, Role};
 
+/// The vectors that are pooled at once, so that no comparison waits for the one before.
+const SIDE_BY_SIDE: usize = 4;
+
 struct Maxima<T, L> {
     level: L,
     shape: ConvShape,
@@ -40,12 +43,13 @@ fn window(axis: &ConvAxis, output: usize) -> Range<usize> {
 }
 
 impl<T: Real, L: Level> Maxima<T, L> {
-    /// Pools one vector of channels, or all if there are fewer, of one output pixel.
+    /// Pools `N` vectors of channels, or all if they do not fill one, of one output pixel.
     ///
     /// # Safety
     /// `plane` must be valid for those channels of an image, and the results for as many elements.
     #[inline(always)]
-    unsafe fn pool(
+    #[allow(clippy::needless_range_loop, reason = "constant bounds keep the maxima in registers")]
+    unsafe fn pool<const N: usize>(
         &self,
         plane: *const T,
         [ys, xs]: &[Range<usize>; 2],
@@ -59,28 +63,35 @@ impl<T: Real, L: Level> Maxima<T, L> {
         // Each lane carries its place in its bits, counted from the window's first.
         let first =
             if ys.is_empty() || xs.is_empty() { 0 } else { ys.start * along.input + xs.start };
-        let mut best = T::Vector::<L>::splat(level, T::from_f64(f64::NEG_INFINITY));
-        let mut best_at = T::Vector::<L>::splat(level, T::carrying(0));
+        let mut best = [T::Vector::<L>::splat(level, T::from_f64(f64::NEG_INFINITY)); N];
+        let mut best_at = [T::Vector::<L>::splat(level, T::carrying(0)); N];
         let mut y = ys.start;
         while y < ys.end {
             let mut place = y * along.input + xs.start;
             while place < y * along.input + xs.end {
-                // SAFETY: the window lies within the image.
-                let x = unsafe { T::Vector::<L>::load(level, plane.add(place * channels), mask) };
                 let at = T::Vector::<L>::splat(level, T::carrying((place - first) as u32));
-                (best, best_at) = (x.if_beats(best, [x, best]), x.if_beats(best, [at, best_at]));
+                for i in 0..N {
+                    // SAFETY: the window lies within the image.
+                    let x = unsafe {
+                        T::Vector::<L>::load(level, plane.add(place * channels + i * lanes), mask)
+                    };
+                    (best[i], best_at[i]) =
+                        (x.if_beats(best[i], [x, best[i]]), x.if_beats(best[i], [at, best_at[i]]));
+                }
                 place += along.dilation;
             }
             y += down.dilation;
         }
         let mut carriers = [T::ZERO; 16];
-        // SAFETY: the caller's contract, and no vector has over 16 lanes.
-        unsafe {
-            best.store(maxima, mask);
-            best_at.store(carriers.as_mut_ptr(), None);
-            for (lane, carrier) in carriers[..lanes].iter().enumerate() {
-                if mask.is_none() || lane < channels {
-                    *places.add(lane) = first as i64 + i64::from(carrier.carried());
+        for i in 0..N {
+            // SAFETY: the caller's contract, and no vector has over 16 lanes.
+            unsafe {
+                best[i].store(maxima.add(i * lanes), mask);
+                best_at[i].store(carriers.as_mut_ptr(), None);
+                for (lane, carrier) in carriers[..lanes].iter().enumerate() {
+                    if mask.is_none() || lane < channels {
+                        *places.add(i * lanes + lane) = first as i64 + i64::from(carrier.carried());
+                    }
                 }
             }
         }
@@ -103,20 +114,23 @@ impl<T: Real, L: Level> Kernel for Maxima<T, L> {
                                 (line * along.output + x) * channels,
                                 [ys.clone(), window(along, x)],
                             );
-                            for vector in 0..channels.div_ceil(lanes) {
+                            let mut done = 0;
+                            while done < channels {
                                 // The last vector moves back, to end with the channels.
-                                let channel = (vector * lanes).min(channels.saturating_sub(lanes));
+                                let channel = done.min(channels.saturating_sub(lanes));
                                 let (plane, at) =
                                     (operands[0].at(start + channel), pixel + channel);
+                                let (maxima, places) = (operands[1].at(at), operands[2].at(at));
+                                let is_wide = channels - done >= SIDE_BY_SIDE * lanes;
                                 // SAFETY: all three are dense, and no other task has this pixel.
                                 unsafe {
-                                    self.pool(
-                                        plane,
-                                        &window,
-                                        operands[1].at(at),
-                                        operands[2].at(at),
-                                    )
-                                };
+                                    match is_wide {
+                                        true => self
+                                            .pool::<SIDE_BY_SIDE>(plane, &window, maxima, places),
+                                        false => self.pool::<1>(plane, &window, maxima, places),
+                                    }
+                                }
+                                done += lanes * if is_wide { SIDE_BY_SIDE } else { 1 };
                             }
                         }
                     }

@@ -7,6 +7,7 @@ use super::simd::{Level, token, with_level};
 use super::tasks::Cuts;
 use super::{Address, Kernel, Request};
 use crate::error::Result;
+use crate::ops::{Integers, Random};
 use crate::tensor::DType;
 
 /// The counters that are worked on side by side.
@@ -45,16 +46,33 @@ fn single(bits: u32) -> f32 {
     (bits >> 8).cast_signed() as f32 / (1 << 24) as f32
 }
 
+/// `x % divisor` for `x < 2^63`, by Barrett's reduction: a product takes the place of the division.
+#[inline(always)]
+fn modulo(x: u64, divisor: u64, reciprocal: u64) -> u64 {
+    let rest = x - ((u128::from(x) * u128::from(reciprocal)) >> 64) as u64 * divisor;
+    rest.min(rest.wrapping_sub(divisor))
+}
+
+/// Turns draws of 63 bits into a permutation of their positions: Fisher and Yates, inside out.
+fn shuffle(draws: &mut [u64]) {
+    for i in 0..draws.len() {
+        let other = ((u128::from(draws[i]) * (i as u128 + 1)) >> 63) as usize;
+        draws[i] = draws[other];
+        draws[other] = i as u64;
+    }
+}
+
 struct Draws<L> {
+    integers: Integers,
     level: L,
     dtype: DType,
     len: usize,
 }
 
-pub(super) fn select(request: &mut Request) -> Box<dyn Kernel> {
+pub(super) fn select(op: &Random, request: &mut Request) -> Box<dyn Kernel> {
     request.require_row_major(0);
     let (dtype, len) = (request.outputs[0].dtype, request.output().numel());
-    with_level!(request.target, L => Box::new(Draws { level: token!(L), dtype, len }))
+    with_level!(request.target, L => Box::new(Draws { integers: op.integers, level: token!(L), dtype, len }))
 }
 
 impl<L: Level> Kernel for Draws<L> {
@@ -89,13 +107,27 @@ impl<L: Level> Kernel for Draws<L> {
                 || match self.dtype {
                     DType::F32 => fill!([f32; 2], |low, high| [single(low), single(high)]),
                     DType::F64 => fill!(f64, |low, high| {
-                        let [low, high] = [low >> 6, high >> 5].map(|x| f64::from(x.cast_signed()));
+                        let low = f64::from((low >> 6).cast_signed());
+                        let high = f64::from((high >> 5).cast_signed());
                         (high * f64::from(1 << 26) + low) / (1u64 << 53) as f64
                     }),
-                    _ => fill!(u64, |low, high| u64::from(high >> 1) << 32 | u64::from(low)),
+                    _ => {
+                        fill!(u64, |low, high| u64::from(high >> 1) << 32 | u64::from(low));
+                    }
                 },
             );
+            if let Integers::Below(below) = self.integers {
+                let reciprocal = u64::MAX / below;
+                // SAFETY: as above.
+                for x in unsafe { result.slice_mut::<u64>(counters.start, counters.len()) } {
+                    *x = modulo(*x, below.get(), reciprocal);
+                }
+            }
         });
+        if self.integers == Integers::Shuffled {
+            // SAFETY: every task has finished, and the result has that many integers.
+            shuffle(unsafe { result.slice_mut(0, whole) });
+        }
         let is_odd = self.dtype == DType::F32 && len % 2 == 1;
         // SAFETY: the last element lies within the result, and the next state is two integers.
         unsafe {
@@ -118,6 +150,26 @@ mod tests {
     fn threefry_gives_the_known_answers_of_its_authors() {
         assert_eq!(super::threefry(0, [0; 2]), [0x6b20_0159, 0x99ba_4efe]);
         assert_eq!(super::threefry(u64::MAX, [u32::MAX; 2]), [0x1cb9_96fc, 0xbb00_2be7]);
+    }
+
+    #[test]
+    fn barrett_reduction_equals_the_remainder() {
+        for divisor in [1, 2, 3, 10, (1 << 31) - 1, 1 << 40, 1 << 62, (1 << 63) - 1] {
+            for x in [0, 1, divisor - 1, divisor, 0x1234_5678_9abc_def0, (1 << 63) - 1] {
+                assert_eq!(super::modulo(x, divisor, u64::MAX / divisor), x % divisor);
+            }
+        }
+    }
+
+    #[test]
+    fn evenly_spread_draws_shuffle_into_every_order_once() {
+        let order = |n: u64| {
+            let mut draws = [0, (n % 2) << 62, n / 2 % 3 * (3 << 60), (n / 6) << 61];
+            super::shuffle(&mut draws);
+            assert!((0..4).all(|position| draws.contains(&position)));
+            draws
+        };
+        assert_eq!((0..24).map(order).collect::<std::collections::HashSet<_>>().len(), 24);
     }
 
     #[test]

@@ -2,39 +2,42 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ops::Range;
+
+use smallvec::smallvec;
 
 use super::simd::{Level, Real, token, with_level, with_real};
 use super::tasks::{Cuts, task_count};
-use super::{Address, Kernel, Request, runs};
+use super::{Address, Kernel, Operand, Request, runs};
 use crate::error::Result;
-use crate::ops::{Fold, Reduce};
+use crate::ops::{Fold, Primitive, Reduce};
 use crate::tensor::{DType, Dims, Element, Layout, with_element};
 
-/// The accumulators that run side by side: four AVX2 registers of f32.
-const LANES: usize = 32;
+/// The accumulators that run side by side: eight AVX2 registers of f32.
+const LANES: usize = 64;
 /// The terms that one accumulator takes before it is added to a wide total, which bounds the error.
 const RUN: usize = 64;
 /// The most columns of one block.
-const WIDTH: usize = 512;
+const WIDTH: usize = 2048;
+/// The rows that are read side by side, if they lie far apart. The CPU prefetches for no more.
+const STREAMS: usize = 8;
+/// Below this many elements, a copy that brings the reduced axes together stays in the L1 cache.
+const TWO_STEPS_FROM: usize = 4096;
 
-/// How a reduction combines elements, and the wider type in which it keeps totals.
+/// How a reduction combines elements: some terms into a partial result, and those into a total.
 pub(super) trait Folding: Send + Sync + 'static {
     type Item: Element;
+    type Partial: Element;
     type Total: Element;
-    const START: Self::Item;
-    fn step(a: Self::Item, b: Self::Item) -> Self::Item;
+    const START: Self::Partial;
+    fn step(a: Self::Partial, b: Self::Partial) -> Self::Partial;
     fn merge(a: Self::Total, b: Self::Total) -> Self::Total;
-
-    #[inline(always)]
-    fn widen(x: Self::Item) -> Self::Total {
-        Element::from_scalar(x.to_scalar())
-    }
 
     /// What it folds, given an element of each input. With one input, both are the same.
     #[inline(always)]
-    fn term(x: Self::Item, _other: Self::Item) -> Self::Item {
-        x
+    fn term(x: Self::Item, _other: Self::Item) -> Self::Partial {
+        convert(x)
     }
 
     /// Folds the terms of a run of memory.
@@ -44,13 +47,21 @@ pub(super) trait Folding: Send + Sync + 'static {
     }
 }
 
+#[inline(always)]
+pub(super) fn convert<A: Element, B: Element>(x: A) -> B {
+    // The compiler would not take a float through `Scalar` and back for nothing: NaN may change.
+    if A::DTYPE == B::DTYPE { bytemuck::cast(x) } else { B::from_scalar(x.to_scalar()) }
+}
+
 /// The same part of the first input and of the last.
 type Inputs<'a, F> = [&'a [<F as Folding>::Item]; 2];
 
-struct Products<T>(PhantomData<T>);
+/// A sum of floats, whose terms are the products of two inputs, or one's elements but for NaN.
+struct SumOf<T, const PRODUCTS: bool>(PhantomData<T>);
 
-impl<T: Real> Folding for Products<T> {
+impl<T: Real, const PRODUCTS: bool> Folding for SumOf<T, PRODUCTS> {
     type Item = T;
+    type Partial = T;
     type Total = f64;
     const START: T = T::ZERO;
     #[inline(always)]
@@ -63,26 +74,32 @@ impl<T: Real> Folding for Products<T> {
     }
     #[inline(always)]
     fn term(x: T, other: T) -> T {
-        x * other
+        match PRODUCTS {
+            true => x * other,
+            false if x.partial_cmp(&x).is_none() => T::ZERO,
+            false => x,
+        }
     }
     #[inline(always)]
     fn of_run<L: Level>(level: L, [run, other]: Inputs<'_, Self>) -> f64 {
-        runs::dot(level, run, other)
+        if PRODUCTS { runs::dot(level, run, other) } else { runs::nan_sum(level, run) }
     }
 }
 
 pub(super) struct Sum<T>(PhantomData<T>);
+struct Product<T>(PhantomData<T>);
 struct Max<T>(PhantomData<T>);
 struct Min<T>(PhantomData<T>);
 
 macro_rules! folding {
-    ($Fold:ident<$T:ty>, $Total:ty, $start:expr, |$a:ident, $b:ident| $step:expr $(, $run:path)?) => {
+    ($Fold:ident<$T:ty>, $Partial:ty, $Total:ty, $start:expr, |$a:ident, $b:ident| $step:expr $(, $run:path)?) => {
         impl Folding for $Fold<$T> {
             type Item = $T;
+            type Partial = $Partial;
             type Total = $Total;
-            const START: $T = $start;
+            const START: $Partial = $start;
             #[inline(always)]
-            fn step($a: $T, $b: $T) -> $T {
+            fn step($a: $Partial, $b: $Partial) -> $Partial {
                 $step
             }
             #[inline(always)]
@@ -97,76 +114,91 @@ macro_rules! folding {
     };
 }
 
-folding!(Sum<f32>, f64, 0.0, |a, b| a + b, runs::sum);
-folding!(Sum<f64>, f64, 0.0, |a, b| a + b, runs::sum);
-folding!(Sum<i64>, i64, 0, |a, b| a.wrapping_add(b));
-folding!(Sum<u8>, u8, 0, |a, b| a | b);
-folding!(Max<f32>, f32, f32::NEG_INFINITY, |a, b| if (a > b) | a.is_nan() { a } else { b });
-folding!(Max<f64>, f64, f64::NEG_INFINITY, |a, b| if (a > b) | a.is_nan() { a } else { b });
-folding!(Max<i64>, i64, i64::MIN, |a, b| a.max(b));
-folding!(Max<u8>, u8, 0, |a, b| a.max(b));
-folding!(Min<f32>, f32, f32::INFINITY, |a, b| if (a < b) | a.is_nan() { a } else { b });
-folding!(Min<f64>, f64, f64::INFINITY, |a, b| if (a < b) | a.is_nan() { a } else { b });
-folding!(Min<i64>, i64, i64::MAX, |a, b| a.min(b));
-folding!(Min<u8>, u8, 1, |a, b| a.min(b));
+folding!(Sum<f32>, f32, f64, 0.0, |a, b| a + b, runs::sum);
+folding!(Sum<f64>, f64, f64, 0.0, |a, b| a + b, runs::sum);
+folding!(Sum<i64>, i64, i64, 0, |a, b| a.wrapping_add(b));
+folding!(Sum<u8>, u8, u8, 0, |a, b| a | b);
+folding!(Product<f32>, f64, f64, 1.0, |a, b| a * b);
+folding!(Product<f64>, f64, f64, 1.0, |a, b| a * b);
+folding!(Product<i64>, i64, i64, 1, |a, b| a.wrapping_mul(b));
+folding!(Max<f32>, f32, f32, f32::NEG_INFINITY, |a, b| if (a > b) | a.is_nan() { a } else { b });
+folding!(Max<f64>, f64, f64, f64::NEG_INFINITY, |a, b| if (a > b) | a.is_nan() { a } else { b });
+folding!(Max<i64>, i64, i64, i64::MIN, |a, b| a.max(b));
+folding!(Max<u8>, u8, u8, 0, |a, b| a.max(b));
+folding!(Min<f32>, f32, f32, f32::INFINITY, |a, b| if (a < b) | a.is_nan() { a } else { b });
+folding!(Min<f64>, f64, f64, f64::INFINITY, |a, b| if (a < b) | a.is_nan() { a } else { b });
+folding!(Min<i64>, i64, i64, i64::MAX, |a, b| a.min(b));
+folding!(Min<u8>, u8, u8, 1, |a, b| a.min(b));
 
 #[inline(always)]
 fn fold_run<F: Folding + ?Sized>(run: &[F::Item]) -> F::Total {
-    /// Totals that do not wait for each other, which lets the loop vectorise.
-    const LANES: usize = 8;
-    let (chunks, rest) = run.as_chunks::<LANES>();
-    let mut lanes = [F::START; LANES];
-    for chunk in chunks {
-        for i in 0..LANES {
-            lanes[i] = F::step(lanes[i], chunk[i]);
-        }
-    }
-    let mut result = F::START;
-    for &x in lanes.iter().chain(rest) {
-        result = F::step(result, x);
-    }
-    F::widen(result)
-}
-
-/// Folds rows that start `stride` apart into `totals`, one for each column.
-#[inline(always)]
-fn fold_rows<F: Folding>(
-    [data, other]: Inputs<'_, F>,
-    rows: usize,
-    stride: usize,
-    totals: &mut [F::Total],
-) {
+    /// Partial results that do not wait for each other, which lets the loop vectorise.
     #[inline(always)]
-    fn strip<F: Folding, const N: usize>(
-        [data, other]: Inputs<'_, F>,
-        rows: Range<usize>,
-        stride: usize,
-        totals: &mut [F::Total],
-    ) {
+    fn in_lanes<F: Folding + ?Sized, const N: usize>(run: &[F::Item]) -> F::Partial {
+        let (chunks, rest) = run.as_chunks::<N>();
         let mut lanes = [F::START; N];
-        for row in rows {
-            let (row, other) = (&data[row * stride..][..N], &other[row * stride..][..N]);
+        for chunk in chunks {
             for i in 0..N {
-                lanes[i] = F::step(lanes[i], F::term(row[i], other[i]));
+                lanes[i] = F::step(lanes[i], F::term(chunk[i], chunk[i]));
             }
         }
-        for (total, lane) in totals[..N].iter_mut().zip(lanes) {
-            *total = F::merge(*total, F::widen(lane));
+        let mut result = F::START;
+        for lane in lanes {
+            result = F::step(result, lane);
         }
+        for &x in rest {
+            result = F::step(result, F::term(x, x));
+        }
+        result
     }
-    for first in (0..rows).step_by(RUN) {
-        let mut column = 0;
-        macro_rules! strips {
-            ($($width:expr),+) => {$(
-                for _ in 0..(totals.len() - column) / $width {
-                    let (rows, totals) = (first..rows.min(first + RUN), &mut totals[column..]);
-                    strip::<F, $width>([&data[column..], &other[column..]], rows, stride, totals);
-                    column += $width;
+    convert(match run.len() {
+        0..16 => in_lanes::<F, 1>(run),
+        16..512 => in_lanes::<F, 8>(run),
+        _ => in_lanes::<F, 32>(run),
+    })
+}
+
+/// Folds a few rows that start `stride` apart into `partials`, one for each column, which it sets
+/// unless it `resumes`.
+///
+/// # Safety
+/// If it resumes, the partial results must have been set.
+#[inline(always)]
+unsafe fn fold_rows<F: Folding>(
+    [data, other]: Inputs<'_, F>,
+    rows: Range<usize>,
+    stride: usize,
+    partials: &mut [MaybeUninit<F::Partial>],
+    resumes: bool,
+) {
+    let Some(last) = rows.clone().last() else { return partials.fill(MaybeUninit::new(F::START)) };
+    assert!(last * stride + partials.len() <= data.len().min(other.len()));
+    let mut column = 0;
+    macro_rules! strips {
+        ($($width:expr),+) => {$(
+            while partials.len() - column >= $width {
+                // SAFETY: the caller's contract, and the strip lies within each row.
+                unsafe {
+                    let kept = partials.as_mut_ptr().add(column).cast::<[F::Partial; $width]>();
+                    let mut lanes = if resumes { kept.read() } else { [F::START; $width] };
+                    for row in rows.clone() {
+                        let at = row * stride + column;
+                        let (x, y) = (data.as_ptr().add(at), other.as_ptr().add(at));
+                        for i in 0..$width {
+                            lanes[i] = F::step(lanes[i], F::term(*x.add(i), *y.add(i)));
+                        }
+                    }
+                    kept.write(lanes);
                 }
-            )+};
-        }
-        strips!(LANES, 16, 8, 4, 2, 1);
+                column += $width;
+            }
+        )+};
     }
+    // Only a sum of singles is both short and simple enough to stay in registers at this width.
+    if size_of::<F::Partial>() < size_of::<F::Total>() {
+        strips!(LANES);
+    }
+    strips!(32, 16, 8, 4, 2, 1);
 }
 
 #[derive(Clone, Copy)]
@@ -176,56 +208,170 @@ pub(super) struct Extents {
     pub inner: usize,
 }
 
-/// Asks for the reduced axes to be neighbours in memory, and lays the output out to match.
-pub(super) fn arrange(op: Reduce, request: &mut Request) -> Extents {
-    let shape = request.input(0).shape.clone();
-    let mut order = request.input(0).order();
+impl Extents {
+    /// Those of a dense layout, for a pass along one axis.
+    pub fn around(layout: &Layout, axis: usize) -> Self {
+        let order = layout.order();
+        let (outer, rest) =
+            order.split_at(order.iter().take_while(|&&other| other != axis).count());
+        let [outer, inner] =
+            [outer, &rest[1..]].map(|axes| axes.iter().map(|&a| layout.shape[a]).product());
+        Self { outer, reduced: layout.shape[axis], inner }
+    }
+}
+
+/// The order of axes that is nearest to that of `layout`, and has the reduced ones as neighbours.
+fn grouped(op: Reduce, layout: &Layout) -> (Dims, Extents) {
+    let (shape, mut order) = (&layout.shape, layout.order());
     let is_reduced = |axis: &usize| op.covers(*axis) && shape[*axis] != 1;
     let first = order.iter().position(is_reduced).unwrap_or(order.len());
     order[first..].sort_by_key(|axis| !is_reduced(axis));
-    for index in 0..request.inputs.len() {
-        request.require(index, &Layout::ordered(&shape, order.iter().copied()));
-    }
-    request.outputs[0].layout = Layout::ordered(&request.output().shape, order.iter().copied());
     let (outer, rest) = order.split_at(first);
     let (reduced, inner): (Dims, Dims) = rest.iter().copied().partition(is_reduced);
     let [outer, reduced, inner] =
         [outer, &reduced, &inner].map(|axes| axes.iter().map(|&a| shape[a]).product());
-    Extents { outer, reduced, inner }
+    (order, Extents { outer, reduced, inner })
+}
+
+/// Asks for the reduced axes to be neighbours in memory, and lays the output out to match.
+pub(super) fn arrange(op: Reduce, request: &mut Request) -> Extents {
+    let (shape, (order, extents)) = (request.input(0).shape.clone(), grouped(op, request.input(0)));
+    for index in 0..request.inputs.len() {
+        request.require(index, &Layout::ordered(&shape, order.iter().copied()));
+    }
+    request.outputs[0].layout = Layout::ordered(&request.output().shape, order.iter().copied());
+    extents
+}
+
+/// [`Extents`] whose innermost runs lie along memory, at any distances from each other.
+#[derive(Clone, Copy)]
+struct Pitched {
+    extents: Extents,
+    /// Between outer positions, and between reduced ones.
+    strides: [usize; 2],
+}
+
+impl Pitched {
+    fn dense(extents: Extents) -> Self {
+        Self { extents, strides: [extents.reduced * extents.inner, extents.inner] }
+    }
+
+    /// As [`arrange`], but a slice or a broadcast of long enough runs is read where it lies.
+    fn arrange(op: Reduce, request: &mut Request) -> Self {
+        let (given, (order, extents)) = (request.inputs[0].clone(), grouped(op, request.input(0)));
+        let Extents { outer, reduced, inner } = arrange(op, request);
+        let (run, axis) = if inner > 1 { (inner, 2) } else { (reduced, 1) };
+        match given.layout.permute(&order).reshape(&[outer, reduced, inner]) {
+            Some(seen) if run >= 16 && seen.strides[axis] == 1 && seen.numel() > 0 => {
+                request.inputs[0] = given;
+                Self { extents, strides: [seen.strides[0], seen.strides[1]] }
+            }
+            _ => Self::dense(extents),
+        }
+    }
+
+    /// One past the position of the last element.
+    fn end(self) -> usize {
+        let Extents { outer, reduced, inner } = self.extents;
+        let reach =
+            |reduced: usize| (outer - 1) * self.strides[0] + reduced * self.strides[1] + inner;
+        reduced.checked_sub(1).map_or(0, reach)
+    }
+}
+
+/// A reduction whose axes are no neighbours in memory, as two: first over the innermost of them.
+struct InTwoSteps {
+    steps: [Box<dyn Kernel>; 2],
+    /// The first step's result lies at the start of the scratch, before that of either step.
+    between_bytes: usize,
+}
+
+impl InTwoSteps {
+    fn select(op: Reduce, request: &mut Request) -> Option<Box<dyn Kernel>> {
+        let (input, mut inner) = (request.inputs[0].clone(), 0);
+        let order = input.layout.order().into_iter().filter(|&axis| input.layout.shape[axis] > 1);
+        let mut outward = order.rev().skip_while(|&axis| !op.covers(axis)).peekable();
+        while let Some(axis) = outward.next_if(|&axis| op.covers(axis)) {
+            inner |= 1 << axis;
+        }
+        if input.layout.numel() < TWO_STEPS_FROM || !outward.any(|axis| op.covers(axis)) {
+            return None;
+        }
+        let step = |input: Operand, axes: u32| {
+            let op = Reduce { axes, ..op };
+            let types = op.infer(&[input.ty()]).expect("it takes a part of the axes too");
+            let mut request = Request::new(request.target, smallvec![input], &types);
+            (select(op, &mut request), request)
+        };
+        let (first, of_first) = step(input, inner);
+        let (second, of_second) = step(of_first.outputs[0].clone(), op.axes & !inner);
+        let between_bytes = of_first.outputs[0].ty().bytes().next_multiple_of(size_of::<f64>());
+        (request.inputs, request.outputs) = (of_first.inputs, of_second.outputs);
+        Some(Box::new(Self { steps: [first, second], between_bytes }))
+    }
+}
+
+impl Kernel for InTwoSteps {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        let &[input, result, between] = operands else { unreachable!("there is one input") };
+        let scratch = Address(between.at(self.between_bytes));
+        // SAFETY: the steps were chosen for these layouts, and the scratch has room for both uses.
+        unsafe {
+            self.steps[0].run(&[input, between, scratch])?;
+            self.steps[1].run(&[between, result, scratch])
+        }
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.between_bytes + self.steps[0].scratch_bytes().max(self.steps[1].scratch_bytes())
+    }
+
+    fn method(&self) -> String {
+        format!("{}, then {}", self.steps[0].method(), self.steps[1].method())
+    }
 }
 
 pub(super) fn select(op: Reduce, request: &mut Request) -> Box<dyn Kernel> {
-    let (extents, dtype, target) = (arrange(op, request), request.inputs[0].dtype, request.target);
+    if let Some(kernel) = InTwoSteps::select(op, request) {
+        return kernel;
+    }
+    let (dtype, target) = (request.inputs[0].dtype, request.target);
+    if let Fold::ArgMax | Fold::ArgMin = op.fold {
+        let (extents, largest) = (arrange(op, request), op.fold == Fold::ArgMax);
+        return with_element!(dtype, T => Box::new(Locator::<T> { extents, largest, _element: PhantomData }));
+    }
+    let input = Pitched::arrange(op, request);
     macro_rules! reducer {
-        ($Fold:ident) => {
+        ($Fold:ident, $Bools:ident) => {
             match dtype {
-                DType::F32 => with_level!(target, L => Reducer::<$Fold<f32>, L>::boxed(extents, token!(L))),
-                DType::F64 => with_level!(target, L => Reducer::<$Fold<f64>, L>::boxed(extents, token!(L))),
-                DType::I64 => Reducer::<$Fold<i64>, _>::boxed(extents, pulp::Scalar128b),
-                DType::Bool => Reducer::<$Fold<u8>, _>::boxed(extents, pulp::Scalar128b),
+                DType::F32 => with_level!(target, L => Reducer::<$Fold<f32>, L>::boxed(input, token!(L))),
+                DType::F64 => with_level!(target, L => Reducer::<$Fold<f64>, L>::boxed(input, token!(L))),
+                DType::I64 => with_level!(target, L => Reducer::<$Fold<i64>, L>::boxed(input, token!(L))),
+                DType::Bool => Reducer::<$Bools<u8>, _>::boxed(input, pulp::Scalar128b),
             }
         };
     }
     match op.fold {
-        Fold::Sum => reducer!(Sum),
-        Fold::Max => reducer!(Max),
-        Fold::Min => reducer!(Min),
-        Fold::ArgMax | Fold::ArgMin => with_element!(dtype, T => {
-            Box::new(Locator::<T> { extents, largest: op.fold == Fold::ArgMax, _element: PhantomData })
-        }),
+        Fold::Sum => reducer!(Sum, Max),
+        Fold::Product => reducer!(Product, Min),
+        Fold::Max | Fold::ArgMax => reducer!(Max, Max),
+        Fold::Min | Fold::ArgMin => reducer!(Min, Min),
+        Fold::NanSum => with_real!(dtype, T => with_level!(target, L => {
+            Reducer::<SumOf<T, false>, L>::boxed(input, token!(L))
+        })),
     }
 }
 
 pub(super) fn select_products(op: Reduce, request: &mut Request) -> Box<dyn Kernel> {
-    let extents = arrange(op, request);
+    let input = Pitched::dense(arrange(op, request));
     with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
-        Reducer::<Products<T>, L>::boxed(extents, token!(L))
+        Reducer::<SumOf<T, true>, L>::boxed(input, token!(L))
     }))
 }
 
 struct Reducer<F, L> {
     level: L,
-    extents: Extents,
+    input: Pitched,
     /// Over the reduced axis. If there are several, their totals meet in the scratch.
     parts: Cuts,
     columns: Cuts,
@@ -235,88 +381,151 @@ struct Reducer<F, L> {
 }
 
 impl<F: Folding, L: Level> Reducer<F, L> {
-    fn boxed(extents: Extents, level: L) -> Box<dyn Kernel> {
-        let Extents { outer, reduced, inner } = extents;
+    fn boxed(input: Pitched, level: L) -> Box<dyn Kernel> {
+        let Extents { outer, reduced, inner } = input.extents;
         let wanted = task_count(outer * (reduced * inner * size_of::<F::Item>() / 16 + 20));
-        let columns = Cuts::at_most(inner, LANES, WIDTH);
-        let parts = Cuts::new(reduced, RUN, wanted / (outer * columns.count));
+        // Rows are cut before columns, whose pieces would be too short to prefetch.
+        let across = wanted / (outer * reduced.div_ceil(2 * RUN).max(1));
+        let widest = (inner / across.max(1)).clamp(8 * LANES, WIDTH);
+        let columns = Cuts::at_most(inner, LANES, widest);
+        let unit = if inner < 8 * LANES { RUN } else { 2 * RUN };
+        let parts = Cuts::new(reduced, unit, wanted / (outer * columns.count));
         let tasks = Cuts::new(parts.count * outer * columns.count, 1, wanted);
-        Box::new(Self { level, extents, parts, columns, tasks, _folding: PhantomData })
+        Box::new(Self { level, input, parts, columns, tasks, _folding: PhantomData })
+    }
+
+    /// Folds the first `rows` rows into one result for each column.
+    #[inline(always)]
+    fn fold_block<R: Element>(&self, inputs: Inputs<'_, F>, rows: usize, results: &mut [R]) {
+        // Many narrow rows that follow each other count as fewer wide ones, and some left over.
+        let (narrow, all) = (results.len(), rows);
+        let is_narrow = self.input.strides[1] == narrow && narrow < LANES / 2 && rows > RUN * LANES;
+        let joined = if is_narrow { LANES >> narrow.next_power_of_two().ilog2() } else { 1 };
+        let (stride, width, rows) = (self.input.strides[1] * joined, narrow * joined, all / joined);
+        let height = if width > LANES && stride > 4 * LANES { STREAMS } else { RUN };
+        let partials = &mut [MaybeUninit::uninit(); WIDTH][..width];
+        let totals = &mut [MaybeUninit::<F::Total>::uninit(); WIDTH][..width];
+        for first in (0..rows.max(1)).step_by(RUN) {
+            let end = rows.min(first + RUN);
+            for top in (first..end.max(1)).step_by(height) {
+                // SAFETY: it resumes only after a call that has set the partial results.
+                unsafe {
+                    fold_rows::<F>(
+                        inputs,
+                        top..end.min(top + height),
+                        stride,
+                        partials,
+                        top > first,
+                    )
+                };
+            }
+            // SAFETY: the partial results have just been set, and the totals by the first run.
+            unsafe {
+                if rows <= RUN {
+                    for (result, partial) in results.iter_mut().zip(&*partials) {
+                        *result = convert(partial.assume_init());
+                    }
+                    return;
+                }
+                if first == 0 {
+                    totals.fill(MaybeUninit::new(convert(F::START)));
+                }
+                for (total, partial) in totals.iter_mut().zip(&*partials) {
+                    total.write(F::merge(total.assume_init(), convert(partial.assume_init())));
+                }
+            }
+        }
+        // SAFETY: the first run has set the totals.
+        let totals = unsafe { Address(totals.as_mut_ptr().cast()).slice_mut::<F::Total>(0, width) };
+        for column in narrow..width {
+            totals[column % narrow] = F::merge(totals[column % narrow], totals[column]);
+        }
+        for at in rows * joined * narrow..all * narrow {
+            let term = convert(F::term(inputs[0][at], inputs[1][at]));
+            totals[at % narrow] = F::merge(totals[at % narrow], term);
+        }
+        for (result, &total) in results.iter_mut().zip(&*totals) {
+            *result = convert(total);
+        }
+    }
+
+    /// Writes the results of some units, those of each part after those of the one before.
+    ///
+    /// # Safety
+    /// `results` must be valid for all parts, and no other task may have these units.
+    #[inline(always)]
+    unsafe fn fold_units<R: Element>(
+        &self,
+        [data, other]: Inputs<'_, F>,
+        units: Range<usize>,
+        results: Address,
+    ) {
+        let (Extents { outer, reduced, inner }, strides) = (self.input.extents, self.input.strides);
+        if inner == 1 && self.parts.count == 1 {
+            for row in units {
+                let run = row * strides[0]..row * strides[0] + reduced;
+                let total = F::of_run(self.level, [&data[run.clone()], &other[run]]);
+                // SAFETY: the caller's contract.
+                unsafe { *results.at::<R>(row) = convert(total) };
+            }
+            return;
+        }
+        for unit in units {
+            let (columns, rest) = self.columns.split(unit);
+            let rows = self.parts.piece(rest / outer);
+            let start = rest % outer * strides[0] + rows.start * strides[1] + columns.start;
+            let (data, other) = (&data[start.min(data.len())..], &other[start.min(data.len())..]);
+            // SAFETY: the caller's contract.
+            let results =
+                unsafe { results.slice_mut::<R>(rest * inner + columns.start, columns.len()) };
+            if inner == 1 {
+                results[0] =
+                    convert(F::of_run(self.level, [&data[..rows.len()], &other[..rows.len()]]));
+            } else {
+                self.fold_block([data, other], rows.len(), results);
+            }
+        }
     }
 }
 
 impl<F: Folding, L: Level> Kernel for Reducer<F, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
-        let Extents { outer, reduced, inner } = self.extents;
         let &[.., last, result, scratch] = operands else { unreachable!("there is an input") };
-        let narrow = |total: F::Total| F::Item::from_scalar(total.to_scalar());
-        // SAFETY: the inputs are dense.
-        let [data, other]: Inputs<'_, F> =
-            [operands[0], last].map(|input| unsafe { input.slice(0, outer * reduced * inner) });
-        let keep = |part: usize, position: usize, total: F::Total| {
-            // SAFETY: the position lies within the output or its part, and no other task has it.
-            unsafe {
-                match self.parts.count {
-                    1 => *result.at(position) = narrow(total),
-                    _ => *scratch.at(part * outer * inner + position) = total,
-                }
-            }
-        };
+        // SAFETY: each input reaches that far.
+        let inputs: Inputs<'_, F> =
+            [operands[0], last].map(|input| unsafe { input.slice(0, self.input.end()) });
         self.tasks.run(|units| {
             self.level.enter(
                 #[inline(always)]
-                || {
-                    if inner == 1 && self.parts.count == 1 {
-                        for row in units {
-                            let run = row * reduced..(row + 1) * reduced;
-                            keep(0, row, F::of_run(self.level, [&data[run.clone()], &other[run]]));
-                        }
-                        return;
-                    }
-                    let mut totals = [std::mem::MaybeUninit::uninit(); WIDTH];
-                    for unit in units {
-                        let columns = self.columns.piece(unit % self.columns.count);
-                        let (index, part) =
-                            (unit / self.columns.count % outer, unit / self.columns.count / outer);
-                        let rows = self.parts.piece(part);
-                        let start = ((index * reduced + rows.start) * inner + columns.start)
-                            .min(data.len());
-                        let (data, other) = (&data[start..], &other[start..]);
-                        if inner == 1 {
-                            keep(
-                                part,
-                                index,
-                                F::of_run(self.level, [&data[..rows.len()], &other[..rows.len()]]),
-                            );
-                            continue;
-                        }
-                        totals[..columns.len()]
-                            .fill(std::mem::MaybeUninit::new(F::widen(F::START)));
-                        // SAFETY: that many totals were just set.
-                        let totals = unsafe {
-                            Address(totals.as_mut_ptr().cast()).slice_mut(0, columns.len())
-                        };
-                        fold_rows::<F>([data, other], rows.len(), inner, totals);
-                        for (column, &total) in columns.zip(&*totals) {
-                            keep(part, index * inner + column, total);
-                        }
+                // SAFETY: the output has room for one part, and the scratch for all of several.
+                || unsafe {
+                    match self.parts.count {
+                        1 => self.fold_units::<F::Item>(inputs, units, result),
+                        _ => self.fold_units::<F::Total>(inputs, units, scratch),
                     }
                 },
             );
         });
-        for position in (0..outer * inner).take_while(|_| self.parts.count > 1) {
-            // SAFETY: every task has finished, and each part has a total for each position.
-            unsafe {
-                let totals =
-                    (0..self.parts.count).map(|part| *scratch.at(part * outer * inner + position));
-                *result.at(position) = narrow(totals.fold(F::widen(F::START), F::merge));
+        if self.parts.count > 1 {
+            let len = self.input.extents.outer * self.input.extents.inner;
+            // SAFETY: every task has finished, and each part has a total for each result.
+            let (totals, results) = unsafe {
+                (
+                    scratch.slice_mut::<F::Total>(0, self.parts.count * len),
+                    result.slice_mut::<F::Item>(0, len),
+                )
+            };
+            let (totals, later) = totals.split_at_mut(len);
+            for part in later.chunks_exact(len) {
+                totals.iter_mut().zip(part).for_each(|(total, &x)| *total = F::merge(*total, x));
             }
+            results.iter_mut().zip(totals).for_each(|(result, total)| *result = convert(*total));
         }
         Ok(())
     }
 
     fn scratch_bytes(&self) -> usize {
-        let totals = self.parts.count * self.extents.outer * self.extents.inner;
+        let totals = self.parts.count * self.input.extents.outer * self.input.extents.inner;
         if self.parts.count > 1 { totals * size_of::<F::Total>() } else { 0 }
     }
 

@@ -26,7 +26,11 @@ fn put<T: Real, L: Level>(value: T::Vector<L>, run: &mut [T], at: usize) {
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "constant bounds keep the sums in registers")]
-fn fold<T: Real, L: Level, const PRODUCTS: bool>(level: L, run: &[T], other: &[T]) -> f64 {
+fn fold<T: Real, L: Level, const PRODUCTS: bool, const SKIPS_NAN: bool>(
+    level: L,
+    run: &[T],
+    other: &[T],
+) -> f64 {
     assert_eq!(run.len(), other.len());
     macro_rules! add {
         ($sum:expr, $at:expr, $mask:expr) => {{
@@ -34,6 +38,11 @@ fn fold<T: Real, L: Level, const PRODUCTS: bool>(level: L, run: &[T], other: &[T
             let (x, y) = unsafe {
                 let x = T::Vector::<L>::load(level, run.as_ptr().add($at), $mask);
                 (x, T::Vector::<L>::load(level, other.as_ptr().add($at), $mask))
+            };
+            let x = if SKIPS_NAN {
+                x.if_equal(x, [x, T::Vector::<L>::splat(level, T::ZERO)])
+            } else {
+                x
             };
             // A product is rounded, and may overflow, as it would if it were stored.
             $sum = $sum + if PRODUCTS { x * y } else { x };
@@ -64,13 +73,19 @@ fn fold<T: Real, L: Level, const PRODUCTS: bool>(level: L, run: &[T], other: &[T
 
 #[inline(always)]
 pub(super) fn sum<T: Real, L: Level>(level: L, run: &[T]) -> f64 {
-    fold::<T, L, false>(level, run, run)
+    fold::<T, L, false, false>(level, run, run)
+}
+
+/// The sum of the elements that are not NaN.
+#[inline(always)]
+pub(super) fn nan_sum<T: Real, L: Level>(level: L, run: &[T]) -> f64 {
+    fold::<T, L, false, true>(level, run, run)
 }
 
 /// The sum of the products of two runs of one length.
 #[inline(always)]
 pub(super) fn dot<T: Real, L: Level>(level: L, run: &[T], other: &[T]) -> f64 {
-    fold::<T, L, true>(level, run, other)
+    fold::<T, L, true, false>(level, run, other)
 }
 
 /// The largest of at least one. If there is a NaN, it is any of them.

@@ -164,9 +164,25 @@ pub(super) trait Vector<T, L>:
     /// For each lane, the first of a pair if this is NaN or above `best`, and else the second. The
     /// pairs may hold any bits.
     fn if_beats(self, best: Self, pair: [Self; 2]) -> Self;
+    /// For each lane, the first of a pair if this is below `other`, and else the second.
+    fn if_below(self, other: Self, pair: [Self; 2]) -> Self;
+    fn if_at_most(self, other: Self, pair: [Self; 2]) -> Self;
+    fn if_equal(self, other: Self, pair: [Self; 2]) -> Self;
+    fn abs(self) -> Self;
     fn sum(self) -> T;
     /// The largest lane. With a NaN, it is any.
     fn largest(self) -> T;
+}
+
+/// Starts to load a line into the L2 cache. Any address will do.
+#[inline(always)]
+pub(super) fn prefetch<T>(_address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 has it.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(_address.cast());
+    }
 }
 
 /// Stores the first `bytes` bytes of a register, from 4 to under 32, as two pieces that may overlap.
@@ -208,7 +224,7 @@ macro_rules! real {
     ($T:ty, $Vector:ident, $register:ident, $mask:ident, $splat:ident, $between:ident,
      $load:ident, $store:ident, $add:ident, $sub:ident, $mul:ident, $div:ident, $mul_add:ident,
      $sqrt:ident, $at_most:ident, $select:ident, $sum:ident, $max:ident, $largest:ident, $equal:ident, $above:ident,
-     $above_as_signed:ident, $equal_as_bits:ident, $splat_signed:ident) => {
+     $above_as_signed:ident, $equal_as_bits:ident, $splat_signed:ident, $abs:ident) => {
         impl Real for $T {
             const ZERO: Self = 0.0;
             const ONE: Self = 1.0;
@@ -321,6 +337,22 @@ macro_rules! real {
                 Self(level, level.$select(level.$equal(self.1, self.1), chosen, yes.1))
             }
             #[inline(always)]
+            fn if_below(self, other: Self, [yes, no]: [Self; 2]) -> Self {
+                Self(self.0, self.0.$select(self.0.$above(other.1, self.1), yes.1, no.1))
+            }
+            #[inline(always)]
+            fn if_at_most(self, other: Self, [yes, no]: [Self; 2]) -> Self {
+                Self(self.0, self.0.$select(self.0.$at_most(self.1, other.1), yes.1, no.1))
+            }
+            #[inline(always)]
+            fn if_equal(self, other: Self, [yes, no]: [Self; 2]) -> Self {
+                Self(self.0, self.0.$select(self.0.$equal(self.1, other.1), yes.1, no.1))
+            }
+            #[inline(always)]
+            fn abs(self) -> Self {
+                Self(self.0, self.0.$abs(self.1))
+            }
+            #[inline(always)]
             fn largest(self) -> $T {
                 self.0.$largest(self.1)
             }
@@ -332,9 +364,9 @@ macro_rules! real {
 real!(f32, Singles, f32s, m32s, splat_f32s, mask_between_m32s, mask_load_ptr_f32s,
     mask_store_ptr_f32s, add_f32s, sub_f32s, mul_f32s, div_f32s, mul_add_f32s, sqrt_f32s,
     less_than_or_equal_f32s, select_f32s, reduce_sum_f32s, max_f32s, reduce_max_f32s,
-    equal_f32s, greater_than_f32s, greater_than_i32s, equal_u32s, splat_i32s);
+    equal_f32s, greater_than_f32s, greater_than_i32s, equal_u32s, splat_i32s, abs_f32s);
 #[rustfmt::skip]
 real!(f64, Doubles, f64s, m64s, splat_f64s, mask_between_m64s, mask_load_ptr_f64s,
     mask_store_ptr_f64s, add_f64s, sub_f64s, mul_f64s, div_f64s, mul_add_f64s, sqrt_f64s,
     less_than_or_equal_f64s, select_f64s, reduce_sum_f64s, max_f64s, reduce_max_f64s,
-    equal_f64s, greater_than_f64s, greater_than_i64s, equal_u64s, splat_i64s);
+    equal_f64s, greater_than_f64s, greater_than_i64s, equal_u64s, splat_i64s, abs_f64s);

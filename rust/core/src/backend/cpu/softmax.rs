@@ -1,11 +1,13 @@
-//! Softmax along rows that lie in order.
+//! Softmax along rows that lie in order, or down columns.
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use super::matrix::{CopyMatrix, MatRef, copier};
+use super::reduce::Extents;
 use super::simd::{Level, Real, token, with_level, with_real};
-use super::tasks::Cuts;
+use super::tasks::{Cuts, task_count};
 use super::{Address, Kernel, Request, runs};
 use crate::error::Result;
 use crate::ops::Softmax;
@@ -13,6 +15,11 @@ use crate::ops::Softmax;
 /// The most rows, and about the most elements, whose exponentials are taken in one loop. Rows of
 /// ten classes would otherwise never fill a vector.
 const BLOCK: [usize; 2] = [64, 2048];
+
+/// Rows of up to this many classes are transposed, so that vectors run over many rows.
+const SHORT: usize = BLOCK[1] / BLOCK[0] / 2;
+/// The most columns of a block.
+const WIDTH: usize = 512;
 
 /// What a row's exponentials were shifted by, and what they sum to.
 #[derive(Clone, Copy)]
@@ -23,15 +30,62 @@ pub(super) struct Normaliser<T> {
 }
 
 /// Dense rows of logits, and as many rows of a result.
-pub(super) struct LogitRows {
+pub(super) struct LogitRows<T> {
+    pub copy: CopyMatrix<T>,
     pub logits: Address,
     pub result: Address,
     pub classes: usize,
 }
 
-impl LogitRows {
-    pub fn tasks(rows: usize, classes: usize) -> Cuts {
-        Cuts::for_work(rows, 1, rows * (2 * classes + 40))
+pub(super) fn row_tasks(rows: usize, classes: usize) -> Cuts {
+    Cuts::for_work(rows, 1, rows * (2 * classes + 40))
+}
+
+/// Raises each of `maxima` to the element of `row` beside it. NaN is passed over.
+#[inline(always)]
+fn raise<T: Real>(maxima: &mut [T], row: &[T]) {
+    for (max, &x) in maxima.iter_mut().zip(row) {
+        *max = if x > *max { x } else { *max };
+    }
+}
+
+impl<T: Real> LogitRows<T> {
+    /// Sets a block of [`SHORT`] rows to `exp(logit - max)`, and notes each one's maximum and sum.
+    #[inline(always)]
+    fn exponentiate_short<L: Level>(
+        &self,
+        logits: &[T],
+        result: &mut [T],
+        [maxima, sums]: [&mut [T; BLOCK[0]]; 2],
+    ) {
+        let (classes, count) = (self.classes, logits.len() / self.classes);
+        let mut block = [[T::ZERO; BLOCK[0]]; SHORT];
+        let (block, used) = (&mut block[..classes], count.next_multiple_of(16).min(BLOCK[0]));
+        let from = MatRef::new(logits.as_ptr().cast_mut(), [1, classes]);
+        // SAFETY: the block has a column for each row.
+        unsafe {
+            (self.copy)(
+                from,
+                MatRef::new(block.as_mut_ptr().cast(), [BLOCK[0], 1]),
+                [classes, count],
+            )
+        };
+        (*maxima, *sums) = (block[0], [T::ZERO; BLOCK[0]]);
+        for class in &block[1..] {
+            raise(maxima, class);
+        }
+        for class in block.iter_mut() {
+            for row in 0..used {
+                class[row] = (class[row] - maxima[row]).vexp::<L>();
+                sums[row] = sums[row] + class[row];
+            }
+        }
+        let from = MatRef::new(block.as_mut_ptr().cast(), [1, BLOCK[0]]);
+        assert_eq!(result.len(), logits.len());
+        // SAFETY: the result has a row for each column.
+        unsafe {
+            (self.copy)(from, MatRef::new(result.as_mut_ptr(), [classes, 1]), [count, classes])
+        };
     }
 
     /// Sets each row of the result to `exp(logit - max)`, and hands it to `finish` with its index,
@@ -40,7 +94,7 @@ impl LogitRows {
     /// # Safety
     /// Both addresses must be valid for these rows, and no other task may have them.
     #[inline(always)]
-    pub unsafe fn each<T: Real, L: Level>(
+    pub unsafe fn each<L: Level>(
         &self,
         level: L,
         rows: Range<usize>,
@@ -56,18 +110,22 @@ impl LogitRows {
             let (logits, result) = unsafe {
                 (self.logits.slice::<T>(start, len), self.result.slice_mut::<T>(start, len))
             };
-            for (row, (logits, result)) in
-                logits.chunks_exact(classes).zip(result.chunks_exact_mut(classes)).enumerate()
-            {
-                let max = runs::largest(level, logits);
-                runs::shift(level, logits, result, max);
-                maxima[row] = max;
-            }
-            for x in result.iter_mut() {
-                *x = x.vexp::<L>();
-            }
-            for (sum, row) in sums.iter_mut().zip(result.chunks_exact(classes)) {
-                *sum = T::from_f64(runs::sum(level, row));
+            if classes <= SHORT {
+                self.exponentiate_short::<L>(logits, result, [&mut maxima, &mut sums]);
+            } else {
+                for (row, (logits, result)) in
+                    logits.chunks_exact(classes).zip(result.chunks_exact_mut(classes)).enumerate()
+                {
+                    let max = runs::largest(level, logits);
+                    runs::shift(level, logits, result, max);
+                    maxima[row] = max;
+                }
+                for x in result.iter_mut() {
+                    *x = x.vexp::<L>();
+                }
+                for (sum, row) in sums.iter_mut().zip(result.chunks_exact(classes)) {
+                    *sum = T::from_f64(runs::sum(level, row));
+                }
             }
             for row in 0..count.next_multiple_of(16) {
                 logs[row] = sums[row].vlog::<L>();
@@ -91,26 +149,114 @@ struct Rows<T, L> {
     log: bool,
     classes: usize,
     tasks: Cuts,
+    copy: CopyMatrix<T>,
+}
+
+struct Columns<T, L> {
+    level: L,
+    log: bool,
+    extents: Extents,
+    columns: Cuts,
+    /// Over the outer positions and pieces of columns.
+    tasks: Cuts,
     _element: PhantomData<T>,
 }
 
 pub(super) fn select(op: Softmax, request: &mut Request) -> Box<dyn Kernel> {
-    let [rows, classes] = request.require_rows(op.axis);
-    let tasks = LogitRows::tasks(rows, classes);
+    let (extents, log) = (request.require_rows_or_columns(op.axis, 32), op.log);
+    let Extents { outer, reduced: classes, inner } = extents;
     with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
-        Box::new(Rows::<T, L> { level: token!(L), log: op.log, classes, tasks, _element: PhantomData })
+        let level = token!(L);
+        if inner == 1 {
+            let (tasks, copy) = (row_tasks(outer, classes), copier::<T>(request.target));
+            return Box::new(Rows { level, log, classes, tasks, copy });
+        }
+        let wanted = task_count(outer * inner * (2 * classes + 4));
+        let columns = Cuts::at_most(inner, 32, (inner * outer / wanted).clamp(WIDTH / 2, WIDTH));
+        let tasks = Cuts::new(outer * columns.count, 1, wanted);
+        Box::new(Columns { level, log, extents, columns, tasks, _element: PhantomData::<T> })
     }))
+}
+
+impl<T: Real, L: Level> Columns<T, L> {
+    /// # Safety
+    /// Both operands must be dense, and no other task may have the `width` columns from `start`.
+    #[inline(always)]
+    unsafe fn block(&self, operands: &[Address], start: usize, width: usize) {
+        let Extents { reduced: classes, inner, .. } = self.extents;
+        // SAFETY: the caller's contract, and one row is borrowed at a time.
+        let row = |class: usize| unsafe {
+            let at = start + class * inner;
+            (operands[0].slice::<T>(at, width), operands[1].slice_mut::<T>(at, width))
+        };
+        let (maxima, sums) = (&mut [T::ZERO; WIDTH][..width], &mut [0.0; WIDTH][..width]);
+        maxima.copy_from_slice(row(0).0);
+        for class in 1..classes {
+            raise(maxima, row(class).0);
+        }
+        for class in 0..classes {
+            let (logits, result) = row(class);
+            for i in 0..width {
+                result[i] = (logits[i] - maxima[i]).vexp::<L>();
+            }
+            for i in 0..width {
+                sums[i] += result[i].to_f64();
+            }
+        }
+        let scales = &mut [T::ZERO; WIDTH][..width];
+        for i in 0..width {
+            let sum = T::from_f64(sums[i]);
+            scales[i] = if self.log { sum.vlog::<L>() } else { T::ONE / sum };
+        }
+        for class in 0..classes {
+            let (logits, result) = row(class);
+            if self.log {
+                for i in 0..width {
+                    result[i] = logits[i] - maxima[i] - scales[i];
+                }
+            } else {
+                for i in 0..width {
+                    result[i] = result[i] * scales[i];
+                }
+            }
+        }
+    }
+}
+
+impl<T: Real, L: Level> Kernel for Columns<T, L> {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        let Extents { reduced, inner, .. } = self.extents;
+        self.tasks.run(|units| {
+            self.level.enter(
+                #[inline(always)]
+                || {
+                    for unit in units {
+                        let (columns, outer) = self.columns.split(unit);
+                        let start = outer * reduced * inner + columns.start;
+                        // SAFETY: both operands are dense, and no other task has these columns.
+                        unsafe { self.block(operands, start, columns.len()) };
+                    }
+                },
+            );
+        });
+        Ok(())
+    }
 }
 
 impl<T: Real, L: Level> Kernel for Rows<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
-        let data = LogitRows { logits: operands[0], result: operands[1], classes: self.classes };
+        let data = LogitRows {
+            logits: operands[0],
+            result: operands[1],
+            classes: self.classes,
+            copy: self.copy,
+        };
         self.tasks.run(|rows| {
             self.level.enter(
                 #[inline(always)]
                 // SAFETY: both operands are dense, and no other task has these rows.
                 || unsafe {
-                    data.each::<T, L>(
+                    data.each::<L>(
                         self.level,
                         rows,
                         #[inline(always)]

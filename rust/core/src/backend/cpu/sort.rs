@@ -20,6 +20,8 @@ use crate::tensor::{Element, Layout, with_element};
 const DIGIT_BITS: u32 = 11;
 /// A shorter row is sorted by comparisons, which cost less than clearing and summing those counts.
 const RADIX_LEN: usize = 512;
+/// So many entries, and as many spare ones, fit the L2 cache.
+const CACHED_LEN: usize = 1 << 15;
 /// The elements that a selection compares with its bound at once, before it looks at any singly.
 const CHUNK: usize = 32;
 
@@ -185,10 +187,7 @@ impl<T: Keyed, E: Entry, L: Level> Sorter<T, E, L> {
         for (position, (entry, &x)) in entries.iter_mut().zip(row).enumerate() {
             *entry = Entry::new(self.key(x).wrapping_sub(low) >> dropped, position);
         }
-        match row.len() < RADIX_LEN {
-            true => entries.sort_unstable(),
-            false => radix_sort(entries, bytemuck::cast_slice_mut(positions), bits - dropped),
-        }
+        radix_sort(entries, bytemuck::cast_slice_mut(positions), bits - dropped);
         if dropped > 0 {
             for ties in entries.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|run| run.len() > 1)
             {
@@ -205,13 +204,48 @@ impl<T: Keyed, E: Entry, L: Level> Sorter<T, E, L> {
     }
 }
 
-/// A stable sort by keys of so many `bits`, from the least significant digit up.
+/// Turns counts into the place at which each digit starts, and moves the entries there in order.
+#[inline(always)]
+fn distribute(from: &[u64], to: &mut [u64], places: &mut [u32], digit: impl Fn(u64) -> usize) {
+    let mut total = 0;
+    for place in places.iter_mut() {
+        total += std::mem::replace(place, total);
+    }
+    for &entry in from {
+        let place = &mut places[digit(entry)];
+        to[*place as usize] = entry;
+        *place += 1;
+    }
+}
+
+/// A stable sort by keys that differ only in so many low `bits`.
 fn radix_sort(entries: &mut [u64], spare: &mut [u64], bits: u32) {
+    if entries.len() < RADIX_LEN {
+        return entries.sort_unstable();
+    }
+    if entries.len() <= CACHED_LEN || bits <= DIGIT_BITS {
+        return sort_from_lowest_digit(entries, spare, bits);
+    }
+    // The highest byte first, which leaves buckets whose passes stay in the cache.
+    let digit = |entry: u64| usize::from((entry >> (32 + bits - 8)) as u8);
+    let mut ends = [0u32; 256];
+    entries.iter().for_each(|&entry| ends[digit(entry)] += 1);
+    distribute(entries, spare, &mut ends, digit);
+    let mut start = 0;
+    for end in ends.map(|end| end as usize) {
+        radix_sort(&mut spare[start..end], &mut entries[start..end], bits - 8);
+        entries[start..end].copy_from_slice(&spare[start..end]);
+        start = end;
+    }
+}
+
+#[inline(never)]
+fn sort_from_lowest_digit(entries: &mut [u64], spare: &mut [u64], bits: u32) {
     const PASSES: usize = 32u32.div_ceil(DIGIT_BITS) as usize;
     let passes = bits.div_ceil(DIGIT_BITS) as usize;
-    let digit = |entry: u64, pass: usize| {
-        (entry >> (32 + pass * DIGIT_BITS as usize)) as usize & ((1 << DIGIT_BITS) - 1)
-    };
+    let width = (bits as usize).div_ceil(passes.max(1));
+    let mask = ((1 << width) - 1) & ((1 << DIGIT_BITS) - 1);
+    let digit = |entry: u64, pass: usize| (entry >> (32 + pass * width)) as usize & mask;
     let mut counts = [[0u32; 1 << DIGIT_BITS]; PASSES];
     for &entry in entries.iter() {
         for (pass, counts) in counts.iter_mut().enumerate().take(passes) {
@@ -220,15 +254,7 @@ fn radix_sort(entries: &mut [u64], spare: &mut [u64], bits: u32) {
     }
     let (mut from, mut to) = (entries, spare);
     for (pass, places) in counts.iter_mut().enumerate().take(passes) {
-        let mut total = 0;
-        for place in places.iter_mut() {
-            total += std::mem::replace(place, total);
-        }
-        for &entry in from.iter() {
-            let place = &mut places[digit(entry, pass)];
-            to[*place as usize] = entry;
-            *place += 1;
-        }
+        distribute(from, to, &mut places[..=mask], |entry| digit(entry, pass));
         (from, to) = (to, from);
     }
     if passes % 2 == 1 {

@@ -103,10 +103,11 @@ impl<T: Real> Tiles<T> {
     }
 
     /// Tiles that load A as vectors too, so that each column has its own: depthwise convolution.
-    pub fn lanewise(target: Target) -> Self {
+    /// `is_far` asks for wide ones, which read memory in longer runs but load more from the cache.
+    pub fn lanewise(target: Target, is_far: bool) -> Self {
         with_level!(target, L => {
-            let kernels = kernels!(L, true, 8 x 1, 4 x 2, 3 x 3);
-            Self { lanes: T::Vector::<L>::LANES, vectors: 2, kernels }
+            let kernels = kernels!(L, true, 8 x 1, 4 x 2, 3 x 3, 2 x 4, 1 x 5, 1 x 6, 1 x 7, 1 x 8);
+            Self { lanes: T::Vector::<L>::LANES, vectors: if is_far { 8 } else { 2 }, kernels }
         })
     }
 

@@ -62,6 +62,8 @@ fn by_rows(call: &Call) -> Option<Cut> {
         Some(Op::Reduce(_) | Op::SumOfProducts(_) | Op::Norm(_) | Op::Variance(_))
             if outermost(&call.inputs[0]) == Some(axis) => {}
         Some(Op::Softmax(op)) if op.axis != axis => {}
+        Some(Op::Flip(op)) if !op.covers(axis) => {}
+        Some(Op::Resample(op)) if op.axis != axis => cut.inputs[1..].fill(None),
         Some(Op::Scan(op)) if op.axis != axis => {}
         Some(Op::Argsort(op)) if op.axis != axis => {}
         Some(Op::Concat(op)) if op.axis != axis => {}

@@ -13,6 +13,9 @@ use super::{Kernel, Path, Request, Target, finish};
 use crate::error::Result;
 use crate::ops::{Conv, ConvShape, Role};
 
+/// An input of this size comes from the last cache or from memory.
+const FAR_BYTES: usize = 2 << 20;
+
 impl ConvShape {
     fn is_depthwise(&self) -> bool {
         self.groups > 1 && self.inputs == 1 && self.outputs == 1
@@ -23,7 +26,8 @@ impl ConvShape {
     }
 
     fn tiles<T: Real>(&self, target: Target) -> Tiles<T> {
-        if self.is_depthwise() { Tiles::lanewise(target) } else { Tiles::new(target) }
+        let is_far = self.layout(Role::Input).numel() * size_of::<T>() >= FAR_BYTES;
+        if self.is_depthwise() { Tiles::lanewise(target, is_far) } else { Tiles::new(target) }
     }
 
     /// The estimated cost of any one direction.

@@ -1,12 +1,12 @@
 //! The gradient of the first matrix: for each of its rows, a sum over the rows of the second.
 
-use std::marker::PhantomData;
 use std::ops::{Range, RangeInclusive};
 
 use super::{
     Extents, MOST_WIDTH, Strip, VECTORS, add_to, load, pack, require_by_columns, strip_width,
 };
 use crate::backend::cpu::math::Math;
+use crate::backend::cpu::matrix::{CopyMatrix, MatRef, copier};
 use crate::backend::cpu::powers::for_each_kind;
 use crate::backend::cpu::simd::{Level, Real, Vector, token, with_level, with_real};
 use crate::backend::cpu::tasks::{Cuts, task_count};
@@ -15,8 +15,8 @@ use crate::error::Result;
 use crate::ops::{DistancesBackward, Order};
 use crate::tensor::Layout;
 
-/// The rows of a register tile. They and their sums take twelve registers.
-const MR: usize = 3;
+/// The rows of a register tile. With a third, AVX2 would have no register left for a difference.
+const MR: usize = 2;
 /// The most rows of each matrix in a block of pairs, whose numbers then fit the L1 cache.
 const MC: usize = 24;
 const NC: usize = 128;
@@ -37,7 +37,7 @@ struct Backward<T, L> {
     rows: Cuts,
     /// Over the stack, and the blocks of rows of each matrix.
     tasks: Cuts,
-    _element: PhantomData<T>,
+    copy: CopyMatrix<T>,
 }
 
 pub(in crate::backend::cpu) fn select(
@@ -55,8 +55,8 @@ pub(in crate::backend::cpu) fn select(
     let rows = Cuts::at_most(extents.m, MR, MC);
     let tasks = Cuts::new(extents.stack * rows.count, 1, task_count(extents.cycles(order)));
     with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
-        let (level, _element) = (token!(L), PhantomData::<T>);
-        Box::new(Backward { level, order, extents, is_shallow, layouts, rows, tasks, _element })
+        let (level, copy) = (token!(L), copier::<T>(request.target));
+        Box::new(Backward { level, order, extents, is_shallow, layouts, rows, tasks, copy })
     }))
 }
 
@@ -131,18 +131,12 @@ impl<T: Real, L: Level> Backward<T, L> {
             + columns.start * across;
         // SAFETY: the caller's contract.
         unsafe {
-            for (i, to) in to[..rows.len()].iter_mut().enumerate().filter(|_| across <= 1) {
-                match across {
-                    0 => to.fill(*from.at(corner + i * down)),
-                    _ => to[..columns.len()]
-                        .copy_from_slice(from.slice(corner + i * down, columns.len())),
-                }
-            }
-            for j in (0..columns.len().min(NC)).filter(|_| across > 1) {
-                for (i, to) in to[..rows.len()].iter_mut().enumerate() {
-                    to[j] = *from.at(corner + i * down + j * across);
-                }
-            }
+            let from = MatRef::new(from.at(corner), [down, across]);
+            (self.copy)(
+                from,
+                MatRef::new(to.as_mut_ptr().cast(), [NC, 1]),
+                [rows.len(), columns.len()],
+            );
         }
     }
 

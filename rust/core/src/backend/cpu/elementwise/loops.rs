@@ -2,8 +2,6 @@
 //! compiler vectorises for each instruction set.
 #![allow(unsafe_code)]
 
-use std::slice::{from_raw_parts, from_raw_parts_mut};
-
 use crate::backend::cpu::Target;
 use crate::backend::cpu::math::Math;
 use crate::backend::cpu::simd::{Level, with_level};
@@ -16,21 +14,40 @@ use crate::tensor::{DType, Element, with_element};
 /// All must be valid for `len` elements of their dtype, and the result may overlap no operand.
 pub(super) type Loop = unsafe fn(result: *mut u8, operands: [*mut u8; 3], len: usize);
 
+/// A [`Loop`] of the body. One that is right only for usual operands names the others after `unless`,
+/// and those are then computed again, one by one.
+///
+/// The loop has no bounds checks, with which the compiler would leave its last vectors, up to 128
+/// elements of every block, to a scalar loop.
 macro_rules! define {
-    ($L:ty, |$($x:ident: $X:ty),+| -> $R:ty $body:block $(then |$y:ident| $fix:block)?) => {
+    ($L:ty, |$($x:ident: $X:ty),+| -> $R:ty $body:block) => {
+        define!($L, |$($x: $X),+| -> $R $body unless { false } then $body)
+    };
+    ($L:ty, |$($x:ident: $X:ty),+| -> $R:ty $body:block unless $is_rare:block then $exact:block) => {
         |result, operands, len| {
-            let [$($x,)+ ..] = operands;
-            // SAFETY: the contract of `Loop`, and `select` names only a level that the machine has.
-            let (level, result, $($x),+) = unsafe {
-                (<$L>::assume(), from_raw_parts_mut(result.cast::<$R>(), len),
-                 $(from_raw_parts($x.cast::<$X>(), len)),+)
-            };
-            level.enter(#[inline(always)] || {
+            // SAFETY: `select` names only a level that the machine has.
+            let level = unsafe { <$L>::assume() };
+            level.enter(#[inline(always)] move || {
+                let (result, [$($x,)+ ..], len) = (result.cast::<$R>(), operands, len);
+                let mut has_rare = false;
                 for i in 0..len {
-                    $(let $x = $x[i];)+
-                    result[i] = $body;
+                    // SAFETY: the contract of `Loop`.
+                    let ($($x,)+) = unsafe { ($($x.cast::<$X>().add(i).read(),)+) };
+                    let value: $R = $body;
+                    has_rare |= $is_rare;
+                    // SAFETY: the contract of `Loop`.
+                    unsafe { result.add(i).write(value) };
                 }
-                $(let $y = result; $fix)?
+                for i in 0..if has_rare { len } else { 0 } {
+                    // SAFETY: the contract of `Loop`.
+                    let ($($x,)+) = unsafe { ($($x.cast::<$X>().add(i).read(),)+) };
+                    let is_rare: bool = $is_rare;
+                    if is_rare {
+                        let value: $R = $exact;
+                        // SAFETY: the contract of `Loop`.
+                        unsafe { result.add(i).write(value) };
+                    }
+                }
             });
         }
     };
@@ -74,45 +91,54 @@ macro_rules! floats {
     ($name:ident, $T:ty) => {
         fn $name<L: Level>(map: Map) -> Loop {
             type T = $T;
-            /// Has the sign of the divisor, as in Python.
-            fn remainder(a: T, b: T) -> T {
-                let rest = a % b;
-                if rest != 0.0 && (rest < 0.0) != (b < 0.0) { rest + b } else { rest }
+            /// `a % b`, if the quotient is below `1 / EPSILON` and `mul_add` is one instruction.
+            #[inline(always)]
+            fn quick_rest<L: Level>(a: T, b: T) -> T {
+                let (top, bottom) = (a.abs(), b.abs());
+                let rest = if L::FUSED { (-(top / bottom).floor()).mul_add(bottom, top) } else { a };
+                // The quotient may have been rounded up to a whole number.
+                if rest < 0.0 { rest + bottom } else { rest }.copysign(a)
             }
-            macro_rules! periodic {
-                ($fast:ident, $exact:ident) => {
-                    define!(L, |x: T| -> T { x.$fast::<L>() } then |result| {
-                        let is_far = |x: T| x.abs() > T::TRIG_LIMIT;
-                        if x.iter().fold(false, |any, &x| any | is_far(x)) {
-                            for (y, &x) in result.iter_mut().zip(x).filter(|pair| is_far(*pair.1)) {
-                                *y = x.$exact();
-                            }
-                        }
-                    })
-                };
+            #[inline(always)]
+            fn has_quick_rest<L: Level>(a: T, b: T) -> bool {
+                L::FUSED & (a.abs() * T::EPSILON < b.abs()) & (b.abs() < T::INFINITY)
+            }
+            /// Gives `a % b` the sign of the divisor, as in Python.
+            #[inline(always)]
+            fn remainder(rest: T, b: T) -> T {
+                if (rest != 0.0) & ((rest < 0.0) != (b < 0.0)) { rest + b } else { rest }
+            }
+            #[inline(always)]
+            fn quotient(a: T, b: T, rest: T) -> T {
+                let exact = ((a - remainder(rest, b)) / b).round_ties_even();
+                if exact.is_nan() | b.is_infinite() { (a / b).floor() } else { exact }
             }
             match map {
-                Map::Abs => define!(L, |x: T| -> T { x.abs() }),
-                Map::Sign => define!(L, |x: T| -> T { T::from(x > 0.0) - T::from(x < 0.0) }),
                 Map::Floor => define!(L, |x: T| -> T { x.floor() }),
+                Map::Ceil => define!(L, |x: T| -> T { x.ceil() }),
+                Map::Trunc => define!(L, |x: T| -> T { x.trunc() }),
                 Map::Round => define!(L, |x: T| -> T { x.round_ties_even() }),
-                Map::Remainder => define!(L, |a: T, b: T| -> T { remainder(a, b) }),
-                Map::FloorDiv => define!(L, |a: T, b: T| -> T {
-                    let exact = ((a - remainder(a, b)) / b).round();
-                    if exact.is_nan() || b.is_infinite() { (a / b).floor() } else { exact }
-                }),
+                Map::Remainder => define!(L, |a: T, b: T| -> T { remainder(quick_rest::<L>(a, b), b) }
+                    unless { !has_quick_rest::<L>(a, b) } then { remainder(a % b, b) }),
+                Map::FloorDiv => define!(L, |a: T, b: T| -> T { quotient(a, b, quick_rest::<L>(a, b)) }
+                    unless { !has_quick_rest::<L>(a, b) } then { quotient(a, b, a % b) }),
                 Map::Exp => define!(L, |x: T| -> T { x.vexp::<L>() }),
+                Map::Exp2 => define!(L, |x: T| -> T { x.vexp2::<L>() }),
                 Map::Expm1 => define!(L, |x: T| -> T { x.vexpm1::<L>() }),
                 Map::Log => define!(L, |x: T| -> T { x.vlog::<L>() }),
+                Map::Log2 => define!(L, |x: T| -> T { x.vlog2::<L>() }),
+                Map::Log10 => define!(L, |x: T| -> T { x.vlog10::<L>() }),
                 Map::Log1p => define!(L, |x: T| -> T { x.vlog1p::<L>() }),
-                Map::Sin => periodic!(vsin, sin),
-                Map::Cos => periodic!(vcos, cos),
+                Map::Sin => define!(L, |x: T| -> T { x.vsin::<L>() }
+                    unless { x.abs() > T::TRIG_LIMIT } then { x.sin() }),
+                Map::Cos => define!(L, |x: T| -> T { x.vcos::<L>() }
+                    unless { x.abs() > T::TRIG_LIMIT } then { x.cos() }),
+                Map::Atan2 => define!(L, |y: T, x: T| -> T { y.vatan2::<L>(x) }),
                 Map::Tanh => define!(L, |x: T| -> T { x.vtanh::<L>() }),
                 Map::Sigmoid => define!(L, |x: T| -> T { x.vsigmoid::<L>() }),
                 Map::Erf => define!(L, |x: T| -> T { x.verf::<L>() }),
+                Map::Pow if T::DTYPE == DType::F32 && L::FUSED => single_powers::<L>,
                 Map::Pow => define!(L, |a: T, b: T| -> T { a.powf(b) }),
-                Map::Maximum => define!(L, |a: T, b: T| -> T { if (a > b) | a.is_nan() { a } else { b } }),
-                Map::Minimum => define!(L, |a: T, b: T| -> T { if (a < b) | a.is_nan() { a } else { b } }),
                 _ => common!(L, T, map, std::convert::identity),
             }
         }
@@ -121,6 +147,43 @@ macro_rules! floats {
 
 floats!(singles, f32);
 floats!(doubles, f64);
+
+/// `exp(b log |a|)` in double precision, which leaves a single only its own rounding. As one loop,
+/// it would be too long for the CPU to overlap one turn with the next.
+///
+/// # Safety
+/// As for a [`Loop`], on a machine that has the level.
+unsafe fn single_powers<L: Level>(result: *mut u8, [a, b, _]: [*mut u8; 3], len: usize) {
+    const RUN: usize = 256;
+    // The compiler leaves a logarithm scalar if it can see that its operand is a widened single.
+    let widened: Loop = define!(L, |a: f32| -> f64 { a.abs().into() });
+    let logs: Loop = std::hint::black_box(doubles::<L>(Map::Log));
+    let sizes: Loop =
+        define!(L, |log: f64, b: f32| -> f32 { (log * f64::from(b)).vexp::<L>() as f32 });
+    let signed: Loop = define!(L, |a: f32, b: f32, size: f32| -> f32 {
+        let is_odd = (b.floor() == b) & ((b * 0.5).floor() != b * 0.5);
+        f32::from_bits(size.to_bits() | a.to_bits() & u32::from(is_odd) << 31)
+    } unless {
+        // The size is NaN for 0 ** 0, 1 ** inf and the like.
+        size.is_nan() | ((a < 0.0) & (b.floor() != b))
+    } then {
+        a.powf(b)
+    });
+    let mut arrays = [[0f64; RUN]; 2];
+    let [one, other] = arrays.each_mut().map(|array| array.as_mut_ptr().cast());
+    for first in (0..len).step_by(RUN) {
+        let [result, a, b] =
+            [result, a, b].map(|start| start.wrapping_add(first * size_of::<f32>()));
+        let len = RUN.min(len - first);
+        // SAFETY: the caller's contract, and both arrays have room for a run.
+        unsafe {
+            widened(one, [a; 3], len);
+            logs(other, [one; 3], len);
+            sizes(one, [other, b, b], len);
+            signed(result, [a, b, one], len);
+        }
+    }
+}
 
 /// Wraps on overflow. A negative power rounds toward zero, as in PyTorch.
 fn integer_power(mut base: i64, exponent: i64) -> i64 {
@@ -136,9 +199,32 @@ fn integer_power(mut base: i64, exponent: i64) -> i64 {
 }
 
 /// The quotient rounded down, and the remainder. A divisor of zero has been refused elsewhere.
+#[inline(always)]
 fn divide(a: i64, b: i64) -> [i64; 2] {
     let (quotient, rest) = (a.checked_div(b).unwrap_or(a), a.checked_rem(b).unwrap_or(0));
-    if rest != 0 && (rest < 0) != (b < 0) { [quotient - 1, rest + b] } else { [quotient, rest] }
+    let back = -i64::from((rest != 0) & (rest ^ b < 0));
+    [quotient + back, rest + (b & back)]
+}
+
+/// Whether [`divide_as_doubles`] is exact.
+#[inline(always)]
+fn fit_doubles(a: i64, b: i64) -> bool {
+    ((a.wrapping_add(1 << 50) | b.wrapping_add(1 << 50)).cast_unsigned() >> 51 == 0) & (b != 0)
+}
+
+/// [`divide`] in vectors, which have no division of integers.
+#[inline(always)]
+fn divide_as_doubles(a: i64, b: i64) -> [i64; 2] {
+    /// Added to a small whole number, it leaves that in the low bits. AVX2 has no conversion.
+    const ROUNDER: f64 = 1.5 / f64::EPSILON;
+    let a = f64::from_bits(ROUNDER.to_bits().wrapping_add_signed(a)) - ROUNDER;
+    let b = f64::from_bits(ROUNDER.to_bits().wrapping_add_signed(b)) - ROUNDER;
+    let quotient = (a / b).floor();
+    let rest = a - quotient * b;
+    [
+        (quotient + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()).cast_signed(),
+        (rest + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()).cast_signed(),
+    ]
 }
 
 fn integers<L: Level>(map: Map) -> Loop {
@@ -146,17 +232,19 @@ fn integers<L: Level>(map: Map) -> Loop {
         Map::Neg => define!(L, |x: i64| -> i64 { x.wrapping_neg() }),
         Map::Abs => define!(L, |x: i64| -> i64 { x.wrapping_abs() }),
         Map::Sign => define!(L, |x: i64| -> i64 { x.signum() }),
-        Map::Floor | Map::Round => define!(L, |x: i64| -> i64 { x }),
-        Map::FloorDiv => define!(L, |a: i64, b: i64| -> i64 { divide(a, b)[0] }),
-        Map::Remainder => define!(L, |a: i64, b: i64| -> i64 { divide(a, b)[1] }),
+        Map::Floor | Map::Ceil | Map::Trunc | Map::Round => define!(L, |x: i64| -> i64 { x }),
+        Map::FloorDiv => define!(L, |a: i64, b: i64| -> i64 { divide_as_doubles(a, b)[0] }
+            unless { !fit_doubles(a, b) } then { divide(a, b)[0] }),
+        Map::Remainder => define!(L, |a: i64, b: i64| -> i64 { divide_as_doubles(a, b)[1] }
+            unless { !fit_doubles(a, b) } then { divide(a, b)[1] }),
         Map::Relu => define!(L, |x: i64| -> i64 { x.max(0) }),
         Map::Not => define!(L, |x: i64| -> i64 { !x }),
         Map::Add => define!(L, |a: i64, b: i64| -> i64 { a.wrapping_add(b) }),
         Map::Sub => define!(L, |a: i64, b: i64| -> i64 { a.wrapping_sub(b) }),
         Map::Mul => define!(L, |a: i64, b: i64| -> i64 { a.wrapping_mul(b) }),
         Map::Pow => define!(L, |a: i64, b: i64| -> i64 { integer_power(a, b) }),
-        Map::Maximum => define!(L, |a: i64, b: i64| -> i64 { a.max(b) }),
-        Map::Minimum => define!(L, |a: i64, b: i64| -> i64 { a.min(b) }),
+        Map::Maximum | Map::ClampMin => define!(L, |a: i64, b: i64| -> i64 { a.max(b) }),
+        Map::Minimum | Map::ClampMax => define!(L, |a: i64, b: i64| -> i64 { a.min(b) }),
         Map::And => define!(L, |a: i64, b: i64| -> i64 { a & b }),
         Map::Or => define!(L, |a: i64, b: i64| -> i64 { a | b }),
         Map::Xor => define!(L, |a: i64, b: i64| -> i64 { a ^ b }),
@@ -171,8 +259,12 @@ fn bools<L: Level>(map: Map) -> Loop {
     }
     match map {
         Map::Not => define!(L, |x: u8| -> u8 { 1 - bit(x) }),
-        Map::And | Map::Mul | Map::Minimum => define!(L, |a: u8, b: u8| -> u8 { bit(a) & bit(b) }),
-        Map::Or | Map::Add | Map::Maximum => define!(L, |a: u8, b: u8| -> u8 { bit(a | b) }),
+        Map::And | Map::Mul | Map::Minimum | Map::ClampMax => {
+            define!(L, |a: u8, b: u8| -> u8 { bit(a) & bit(b) })
+        }
+        Map::Or | Map::Add | Map::Maximum | Map::ClampMin => {
+            define!(L, |a: u8, b: u8| -> u8 { bit(a | b) })
+        }
         Map::Xor => bools::<L>(Map::Ne),
         _ => common!(L, u8, map, bit),
     }

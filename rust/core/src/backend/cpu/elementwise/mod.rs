@@ -6,19 +6,25 @@
 
 mod arithmetic;
 mod loops;
+mod masks;
 
 use super::copy::{Stack, coalesce};
 use super::matrix::{CopyMatrix, MatRef, copier};
 use super::tasks::{Cuts, with_stack};
 use super::{Address, Kernel, Request, Target};
 use crate::error::Result;
-use crate::ops::{Fused, Map, Step};
+use crate::ops::{Fused, Map};
 use crate::tensor::{DType, Layout, Type, with_element};
 
 /// Whole tiles of [`arithmetic::VECTORS`], for every width of vector.
 const REGISTER_BYTES: usize = 3072;
 /// From this size on, an input that lies across the output is worth a transposing copy of its own.
 const TRANSPOSE_FROM: usize = 4096;
+
+/// From this many bytes of a value on, a chain takes its operands to lie outside the L2 cache.
+const PREFETCH_FROM: usize = 2 << 20;
+/// A chain of more streams than this waits for memory anyway. Prefetching slowed `lerp` by a tenth.
+const PREFETCHED: usize = 2;
 
 /// [`CopyMatrix`] with the element type erased; strides count elements.
 type Gather = CopyMatrix<u8>;
@@ -52,6 +58,8 @@ struct Chain {
     registers: Vec<usize>,
     /// The value and the element size of each output.
     outputs: Vec<(usize, usize)>,
+    /// Set if the one output cannot be written where it goes, and is copied there from its register.
+    sink: Option<(Stack, Gather)>,
     /// For each input, the first value that may take its memory.
     free_from: Vec<usize>,
     /// The outputs are dense stacks of `[rows, columns]`, cut into blocks of `block`.
@@ -79,10 +87,10 @@ fn output_layout(request: &Request) -> Layout {
 /// A rough cost in cycles for 16 elements of 4 bytes.
 fn weight(map: Map) -> usize {
     match map {
-        Map::Pow => 400,
-        Map::Exp | Map::Expm1 | Map::Tanh | Map::Sigmoid | Map::Sin | Map::Cos => 20,
-        Map::Log | Map::Log1p | Map::Erf => 30,
-        Map::Div | Map::Sqrt => 10,
+        Map::Pow => 200,
+        Map::Exp | Map::Exp2 | Map::Expm1 | Map::Tanh | Map::Sigmoid | Map::Sin | Map::Cos => 20,
+        Map::Log | Map::Log2 | Map::Log10 | Map::Log1p | Map::Erf | Map::Atan2 => 30,
+        Map::Div | Map::Sqrt | Map::Remainder | Map::FloorDiv => 10,
         _ => 1,
     }
 }
@@ -95,7 +103,17 @@ fn block_height(rows: usize, row_bytes: usize) -> usize {
 }
 
 pub(super) fn select(op: &Fused, request: &mut Request) -> Result<Box<dyn Kernel>> {
-    let output = output_layout(request);
+    select_for(op, request, output_layout(request), &[])
+}
+
+/// The kernel for outputs in this layout. With one output, that may have gaps, and be the very
+/// memory of the inputs that `is_output` names.
+pub(super) fn select_for(
+    op: &Fused,
+    request: &mut Request,
+    output: Layout,
+    is_output: &[bool],
+) -> Result<Box<dyn Kernel>> {
     request.outputs.iter_mut().for_each(|operand| operand.layout = output.clone());
     let inner = output.order().into_iter().rfind(|&axis| output.shape[axis] > 1);
     for index in 0..request.inputs.len() {
@@ -103,13 +121,15 @@ pub(super) fn select(op: &Fused, request: &mut Request) -> Result<Box<dyn Kernel
         if input.shape == output.shape
             && input.numel() >= TRANSPOSE_FROM
             && input.is_dense()
+            && is_output.get(index) != Some(&true)
             && inner.is_some_and(|axis| !input.is_unit(axis))
         {
-            request.require(index, &output);
+            request.require(index, &output.compact());
         }
     }
-    let types =
+    let mut types =
         op.value_types(&request.inputs.iter().map(|input| input.ty()).collect::<Vec<_>>())?;
+    masks::widen(op, &mut types);
     let expanded: Vec<Layout> =
         request.inputs.iter().map(|i| i.layout.expand(&output.shape)).collect();
     let merged = coalesce(&std::iter::once(&output).chain(&expanded).collect::<Vec<_>>());
@@ -140,10 +160,33 @@ pub(super) fn select(op: &Fused, request: &mut Request) -> Result<Box<dyn Kernel
     let free_from = |input: usize| {
         let last = op.steps.iter().rposition(|step| step.inputs.contains(&input));
         // A loop's result may not be its own operand.
-        last.map_or(0, |last| inputs + last + usize::from(!is_arithmetic(&op.steps[last], &types)))
+        last.map_or(0, |last| {
+            inputs + last + usize::from(machine_dtype(op, last, &types).is_none())
+        })
     };
+    let clashes = |input: usize| is_output[input] && op.outputs[0] < free_from(input);
+    let sink = (!output.is_dense() || (0..is_output.len()).any(clashes)).then(|| {
+        (Stack::new(&merged[0], row_axis), gatherer(&types[op.outputs[0]], request.target))
+    });
+    let mut stages = stages(op, &types, request.target);
+    let machine = stages.iter_mut().find_map(|stage| match stage {
+        Stage::Arithmetic(program) => Some(program),
+        Stage::Loop(..) => None,
+    });
+    if let Some(program) = machine.filter(|_| output.numel() * size >= PREFETCH_FROM) {
+        let streams =
+            |&input: &usize| sources[input].gather.is_none() && !expanded[input].is_broadcast();
+        let is_read_too = sink.is_some() || is_output.contains(&true);
+        let written = op.outputs.iter().copied().filter(|_| !is_read_too);
+        let streams: Vec<usize> = (0..inputs).filter(streams).chain(written).collect();
+        if streams.len() <= PREFETCHED {
+            program
+                .prefetch(streams.into_iter().filter(|&value| types[value].dtype.size() == size));
+        }
+    }
     Ok(Box::new(Chain {
-        stages: stages(op, &types, request.target),
+        sink,
+        stages,
         registers: registers(op, inputs),
         outputs: op.outputs.iter().map(|&value| (value, types[value].dtype.size())).collect(),
         free_from: (0..inputs).map(free_from).collect(),
@@ -154,35 +197,34 @@ pub(super) fn select(op: &Fused, request: &mut Request) -> Result<Box<dyn Kernel
     }))
 }
 
-/// The dtype that a step computes in.
-fn dtype_of(step: &Step, types: &[Type]) -> DType {
-    types[step.inputs[step.inputs.len() - 1]].dtype
-}
-
-fn is_arithmetic(step: &Step, types: &[Type]) -> bool {
-    arithmetic::covers(step.map, dtype_of(step, types))
+/// The dtype in which the arithmetic machine runs a step, if it does.
+fn machine_dtype(op: &Fused, index: usize, types: &[Type]) -> Option<DType> {
+    let (step, dtype) = (&op.steps[index], types[types.len() - op.steps.len() + index].dtype);
+    let is_uniform = step.inputs.iter().all(|&input| types[input].dtype == dtype);
+    (is_uniform && dtype.is_float() && arithmetic::covers(step.map)).then_some(dtype)
 }
 
 fn stages(op: &Fused, types: &[Type], target: Target) -> Vec<Stage> {
-    let together = |a: &Step, b: &Step| {
-        is_arithmetic(a, types)
-            && is_arithmetic(b, types)
-            && dtype_of(a, types) == dtype_of(b, types)
-    };
+    let dtypes: Vec<_> = (0..op.steps.len()).map(|index| machine_dtype(op, index, types)).collect();
     let (inputs, mut done) = (types.len() - op.steps.len(), 0);
-    let stage = |steps: &[Step]| {
-        let (step, first, dtype) = (&steps[0], inputs + done, dtype_of(&steps[0], types));
+    let stage = |run: &[Option<DType>]| {
+        let (steps, first) = (&op.steps[done..][..run.len()], inputs + done);
         done += steps.len();
-        if is_arithmetic(step, types) {
+        if let Some(dtype) = run[0] {
             let leaves = |value| op.is_needed(value, done);
             return Stage::Arithmetic(arithmetic::Program::new(
-                steps, first, leaves, dtype, target,
+                steps,
+                [inputs, first],
+                leaves,
+                dtype,
+                target,
             ));
         }
+        let step = &steps[0];
         let operands = [0, 1, 2].map(|i| step.inputs[i.min(step.inputs.len() - 1)]);
-        Stage::Loop(loops::select(step.map, dtype, target), operands, first)
+        Stage::Loop(loops::select(step.map, types[operands[2]].dtype, target), operands, first)
     };
-    op.steps.chunk_by(together).map(stage).collect()
+    dtypes.chunk_by(|a, b| a.is_some() && a == b).map(stage).collect()
 }
 
 /// Gives each value a register. Inputs keep theirs, and steps hand theirs on.
@@ -228,7 +270,9 @@ impl Chain {
             let shape = [height.min(rows - row), width.min(columns - column)];
             let (position, len) = ((matrix * rows + row) * columns + column, shape[0] * shape[1]);
             for (&(value, size), output) in self.outputs.iter().zip(outputs) {
-                values[value] = output.at(position * size);
+                if self.sink.is_none() {
+                    values[value] = output.at(position * size);
+                }
             }
             // SAFETY: the block lies within every operand and fits a register, and no other task
             // has it. `may_overwrite` and the registers keep each result off what is still needed.
@@ -254,6 +298,13 @@ impl Chain {
                             run(values[result], [values[a], values[b], values[c]], len);
                         }
                     }
+                }
+                if let Some((stack, scatter)) = &self.sink {
+                    let (value, size) = self.outputs[0];
+                    let within = row * stack.strides[0] + column * stack.strides[1];
+                    let start = outputs[0].at((stack.outer.position(matrix) + within) * size);
+                    let from = MatRef::new(values[value], [shape[1], 1]);
+                    scatter(from, MatRef::new(start, stack.strides), shape);
                 }
             }
             column += width;

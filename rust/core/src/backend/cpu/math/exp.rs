@@ -1,4 +1,4 @@
-//! The exponential and the functions built on it: `expm1`, `tanh` and `sigmoid`.
+//! The exponential and the functions built on it: `exp2`, `expm1`, `tanh` and `sigmoid`.
 //!
 //! All of them write `x = n ln 2 + r` with `|r| <= ln 2 / 2`, take `e^r` from one polynomial, and
 //! build `2^n` by shifting `n` into the exponent field.
@@ -79,6 +79,14 @@ impl<T: Exp> Reduced<T> {
         polynomial::<A, T>(r, T::EXP_SERIES).madd::<A>(r, T::ONE).madd::<A>(r, T::ONE)
     }
 
+    /// `2^n e^r`, for twice the usual bias. The power is applied in two halves, each a normal number,
+    /// so the last product overflows or underflows just as the exact result does.
+    #[inline(always)]
+    fn whole<A: Arithmetic>(&self) -> T {
+        let half = self.exponent >> 1;
+        self.exp::<A>() * power_of_two(half) * power_of_two(self.exponent - half)
+    }
+
     /// `e^r - 1`.
     #[inline(always)]
     fn expm1<A: Arithmetic>(&self) -> T {
@@ -93,14 +101,20 @@ fn power_of_two<T: Real>(exponent: T::Bits) -> T {
     T::with_bits(exponent << T::FRACTION_BITS)
 }
 
-/// `2^n e^r`. The power is applied in two halves, each a normal number, so the last product
-/// overflows or underflows just as the exact result does. Error: 1.3 ulp.
+/// Error: 1.3 ulp.
 #[inline(always)]
 pub(super) fn exp<A: Arithmetic, T: Exp>(x: T) -> T {
     let x = x.at_least(T::UNDERFLOW).at_most(T::OVERFLOW);
-    let reduced = Reduced::new::<A>(x, T::EXPONENT_BIAS + T::EXPONENT_BIAS);
-    let half = reduced.exponent >> 1;
-    reduced.exp::<A>() * power_of_two(half) * power_of_two(reduced.exponent - half)
+    Reduced::new::<A>(x, T::EXPONENT_BIAS + T::EXPONENT_BIAS).whole::<A>()
+}
+
+/// `n` is `x`, rounded. Error: 1.6 ulp.
+#[inline(always)]
+pub(super) fn exp2<A: Arithmetic, T: Exp>(x: T) -> T {
+    let x = x.at_least(T::UNDERFLOW * T::LOG2_E).at_most(T::OVERFLOW * T::LOG2_E);
+    let rounder = T::ROUNDER + T::EXPONENT_BIAS + T::EXPONENT_BIAS;
+    let rounded = x + rounder;
+    Reduced { exponent: rounded.bits(), r: (x - (rounded - rounder)) * T::LN_2 }.whole::<A>()
 }
 
 /// `2^n (e^r - 1) + (2^n - 1)`, computed at half scale because `2^n` can overflow when the result

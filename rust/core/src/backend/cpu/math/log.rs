@@ -1,4 +1,4 @@
-//! The natural logarithm and `log1p`.
+//! The logarithms, and `log1p`.
 
 use super::Arithmetic;
 use super::real::{Real, polynomial};
@@ -7,10 +7,15 @@ use super::real::{Real, polynomial};
 pub(super) trait Log: Real {
     /// `(2 atanh(s) / s - 2) / s^2` as a polynomial in `s^2`, for `|s| <= 3 - 2 sqrt 2`.
     const LOG_SERIES: &[Self];
+    const LOG10_E: Self;
+    /// `log10 2` as a sum whose first term is so short that its product with any exponent is exact.
+    const LOG10_2_PARTS: [Self; 2];
 }
 
 impl Log for f32 {
     const LOG_SERIES: &[f32] = &[0.66666776, 0.39977577, 0.2987106];
+    const LOG10_E: f32 = std::f32::consts::LOG10_E;
+    const LOG10_2_PARTS: [f32; 2] = [0.3010254, 4.605039e-6];
 }
 
 impl Log for f64 {
@@ -23,6 +28,8 @@ impl Log for f64 {
         0.15314051451572364,
         0.14796003832058516,
     ];
+    const LOG10_E: f64 = std::f64::consts::LOG10_E;
+    const LOG10_2_PARTS: [f64; 2] = [0.30102999566361177, 3.694239077158931e-13];
 }
 
 /// Writes a positive normal `x` as `2^n m` with `sqrt(1/2) <= m < sqrt 2`, and returns `(n, m)`.
@@ -56,15 +63,36 @@ fn with_special_values<T: Real>(x: T, logarithm: T) -> T {
     if x < T::ZERO { T::NAN } else { y }
 }
 
-/// Splits off the exponent, after scaling subnormals up, and sums an `atanh` series for the
-/// significand. Error: 1.0 ulp.
+/// [`decompose`], for subnormals too.
+#[inline(always)]
+fn decompose_any<T: Real>(x: T) -> (T, T) {
+    let subnormal = x < T::MIN_POSITIVE;
+    let (n, m) = decompose(x * if subnormal { T::ONE / T::EPSILON } else { T::ONE });
+    (n - if subnormal { T::from(T::FRACTION_BITS as f32) } else { T::ZERO }, m)
+}
+
+/// Splits off the exponent, and sums an `atanh` series for the significand. Error: 1.0 ulp.
 #[inline(always)]
 pub(super) fn log<A: Arithmetic, T: Log>(x: T) -> T {
-    let subnormal = x < T::MIN_POSITIVE;
-    let (n, m) = decompose(if subnormal { x / T::EPSILON } else { x });
-    let shift = if subnormal { T::from(T::FRACTION_BITS as f32) } else { T::ZERO };
+    let (n, m) = decompose_any(x);
     // Adding -0 changes nothing, so the compiler drops it.
-    with_special_values(x, combine::<A, T>(n - shift, m, -T::ZERO))
+    with_special_values(x, combine::<A, T>(n, m, -T::ZERO))
+}
+
+/// `n + log m / ln 2`, which is exact for powers of 2. Error: 2.5 ulp.
+#[inline(always)]
+pub(super) fn log2<A: Arithmetic, T: Log>(x: T) -> T {
+    let (n, m) = decompose_any(x);
+    with_special_values(x, combine::<A, T>(T::ZERO, m, -T::ZERO).madd::<A>(T::LOG2_E, n))
+}
+
+/// `n log10 2 + log m / ln 10`. The large term is exact, so powers of 10 give whole numbers.
+/// Error: 2.5 ulp.
+#[inline(always)]
+pub(super) fn log10<A: Arithmetic, T: Log>(x: T) -> T {
+    let ((n, m), [high, low]) = (decompose_any(x), T::LOG10_2_PARTS);
+    let small = combine::<A, T>(T::ZERO, m, -T::ZERO).madd::<A>(T::LOG10_E, n * low);
+    with_special_values(x, n.madd::<A>(high, small))
 }
 
 /// `log u` for the rounded sum `u = 1 + x`, plus the first-order effect of what that rounding

@@ -4,13 +4,15 @@
 //! Each `if` chooses between values that are already computed, so it compiles to a blend.
 //!
 //! Each algorithm is written once for both float types; only the constants differ. The polynomials
-//! are Remez fits that minimise the relative error of the final result.
+//! are Remez fits that minimise the relative error of the final result, but for the arctangent's,
+//! which is a Chebyshev fit.
 //!
 //! Error bounds are in units in the last place (ulp) of the exact result, subnormal results
 //! included, and hold with and without fused multiply-add. They are measured, not proved: on every
 //! `f32` in the binades where the error peaks, and on ten million `f64` samples against extended
 //! precision. Special values behave as in C.
 
+mod atan;
 mod erf;
 mod exp;
 mod log;
@@ -34,10 +36,16 @@ pub trait Math: Copy {
 
     /// `e^x`.
     fn vexp<A: Arithmetic>(self) -> Self;
+    /// `2^x`, which is exact for whole numbers.
+    fn vexp2<A: Arithmetic>(self) -> Self;
     /// `e^x - 1`, accurate near zero.
     fn vexpm1<A: Arithmetic>(self) -> Self;
     /// The natural logarithm.
     fn vlog<A: Arithmetic>(self) -> Self;
+    /// The logarithm to base 2.
+    fn vlog2<A: Arithmetic>(self) -> Self;
+    /// The logarithm to base 10.
+    fn vlog10<A: Arithmetic>(self) -> Self;
     /// `log(1 + x)`, accurate near zero.
     fn vlog1p<A: Arithmetic>(self) -> Self;
     /// The hyperbolic tangent.
@@ -50,6 +58,8 @@ pub trait Math: Copy {
     fn vsin<A: Arithmetic>(self) -> Self;
     /// The cosine, for `|x| <= TRIG_LIMIT`. Infinities give NaN.
     fn vcos<A: Arithmetic>(self) -> Self;
+    /// The angle of the point `(x, self)`.
+    fn vatan2<A: Arithmetic>(self, x: Self) -> Self;
 }
 
 macro_rules! impl_math {
@@ -62,12 +72,24 @@ macro_rules! impl_math {
                 exp::exp::<A, _>(self)
             }
             #[inline(always)]
+            fn vexp2<A: Arithmetic>(self) -> Self {
+                exp::exp2::<A, _>(self)
+            }
+            #[inline(always)]
             fn vexpm1<A: Arithmetic>(self) -> Self {
                 exp::expm1::<A, _>(self)
             }
             #[inline(always)]
             fn vlog<A: Arithmetic>(self) -> Self {
                 log::log::<A, _>(self)
+            }
+            #[inline(always)]
+            fn vlog2<A: Arithmetic>(self) -> Self {
+                log::log2::<A, _>(self)
+            }
+            #[inline(always)]
+            fn vlog10<A: Arithmetic>(self) -> Self {
+                log::log10::<A, _>(self)
             }
             #[inline(always)]
             fn vlog1p<A: Arithmetic>(self) -> Self {
@@ -92,6 +114,10 @@ macro_rules! impl_math {
             #[inline(always)]
             fn vcos<A: Arithmetic>(self) -> Self {
                 trig::cos::<A, _>(self)
+            }
+            #[inline(always)]
+            fn vatan2<A: Arithmetic>(self, x: Self) -> Self {
+                atan::atan2::<A, _>(self, x)
             }
         }
     };

@@ -79,7 +79,8 @@ const FORMATS: [Format; 2] = [Format::F32, Format::F64];
 const TANH: Function = function!(vtanh, libm::tanh, 2.7);
 const SIGMOID: Function = function!(vsigmoid, sigmoid, 2.5);
 const ERF: Function = function!(verf, libm::erf, 2.4);
-const UNLIMITED: [Function; 7] = [
+const UNLIMITED: [Function; 8] = [
+    function!(vexp2, libm::exp2, 1.6),
     function!(vexp, libm::exp, 1.3),
     function!(vexpm1, libm::expm1, 2.4),
     function!(vlog, libm::log, 1.0),
@@ -175,6 +176,34 @@ fn sine_and_cosine_are_relatively_accurate_at_their_zeros() {
         let multiples = (1..).map(|n| f64::from(n) * FRAC_PI_2);
         for x in multiples.take_while(|&x| x <= format.trig_limit()) {
             TRIG.iter().for_each(|f| f.assert_within_bound(format, x));
+        }
+    }
+}
+
+#[test]
+fn angles_are_within_their_bound_and_exact_on_axes_and_diagonals() {
+    for format in FORMATS {
+        let angles = |y: f64, x: f64| match format {
+            Format::F32 => {
+                let (y, x) = (y as f32, x as f32);
+                [y.vatan2::<Fused>(x), y.vatan2::<Unfused>(x)].map(f64::from)
+            }
+            Format::F64 => [y.vatan2::<Fused>(x), y.vatan2::<Unfused>(x)],
+        };
+        for (y, x) in samples(format).zip(samples(format).skip(7)) {
+            let (y, x) = (format.round(y), format.round(x));
+            let expected = libm::atan2(y, x);
+            for found in angles(y, x) {
+                let error = (found - expected).abs() / format.ulp(expected);
+                assert!(error <= 3.0 || identical(found, expected), "{y:e}, {x:e}: {error} ulp");
+            }
+        }
+        for size in format.extremes() {
+            let edges = [0.0, size, f64::INFINITY, f64::NAN].map(|x| [x, -x]).concat();
+            for (&y, &x) in edges.iter().flat_map(|y| edges.iter().map(move |x| (y, x))) {
+                let expected = format.round(libm::atan2(y, x));
+                assert!(angles(y, x).iter().all(|&it| identical(it, expected)), "{y:e}, {x:e}");
+            }
         }
     }
 }

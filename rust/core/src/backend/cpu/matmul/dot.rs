@@ -5,7 +5,7 @@
 use super::{Block, Product};
 use crate::backend::cpu::finish::Finish;
 use crate::backend::cpu::matrix::MatRef;
-use crate::backend::cpu::simd::{Level, Real, Vector, with_level};
+use crate::backend::cpu::simd::{Level, Real, Vector, prefetch, with_level};
 use crate::backend::cpu::tasks::Cuts;
 use crate::backend::cpu::{Address, Kernel, Target};
 use crate::error::Result;
@@ -18,17 +18,6 @@ const MAX_ROWS: usize = 48;
 const LANE_SUM: f64 = 3.0;
 /// A task's part of B is taken to lie outside the caches from this size on.
 const FAR_BYTES: usize = 256 << 10;
-
-/// Starts to load a line into the L2 cache. Any address will do.
-#[inline(always)]
-fn prefetch<T>(_address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and every x86-64 has it.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(_address.cast());
-    }
-}
 
 /// The estimated cost, if this way applies.
 pub(super) fn cycles(product: &Product, lanes: usize) -> Option<f64> {

@@ -28,6 +28,11 @@ const ROWS_TO_PACK: usize = 96;
 const CROWDED_BYTES: usize = 2048;
 /// The bytes that the rows of a panel may span as they lie, for the TLB to hold their pages.
 const PAGES_BYTES: usize = 160 << 10;
+/// A factor of this size comes from the last cache or from memory.
+const FAR_BYTES: usize = 4 << 20;
+/// The lines of such a factor that the CPU can prefetch side by side, and the least bytes of each.
+const STREAMS: usize = 8;
+const RUN_BYTES: usize = 2048;
 /// The cycles for transposing four bytes.
 const TRANSPOSE: f64 = 0.3;
 
@@ -91,6 +96,12 @@ impl<T: Real> Tiled<T> {
         // its own rows of the large factor.
         // The parts together stay smaller than the smaller factor, which other cuts would read again.
         let most = if product.matrices() == 1 { depth / rows.max(columns).max(96) } else { 1 };
+        // Few rows only stream B past. From far memory, that takes long runs of a few of its lines.
+        let streams = rows <= 4 && !packs && depth * columns * size >= FAR_BYTES;
+        let (most, pass) = match streams {
+            true if product.matrices() == 1 => (depth / 96, STREAMS),
+            _ => (most, pass),
+        };
         let parts = wanted.min(1 << most.clamp(1, 8).ilog2());
         let parts = Cuts::new(depth, 8, parts);
 
@@ -109,7 +120,8 @@ impl<T: Real> Tiled<T> {
             let more_columns = Cuts::new(columns, column_unit, 2 * column_cuts.count);
             // Each block of rows packs B again, so it must stay tall.
             let rows_may = rows / more_rows.count >= if packs { 48 } else { 12 };
-            let columns_may = more_columns.count > column_cuts.count;
+            let columns_may = more_columns.count > column_cuts.count
+                && (!streams || columns * size / more_columns.count >= RUN_BYTES);
             if rows_may && more_rows.count > row_cuts.count {
                 row_cuts = more_rows;
             } else if columns_may {

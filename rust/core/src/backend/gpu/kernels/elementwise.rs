@@ -152,9 +152,11 @@ fn expression(map: Map, dtype: DType, x: &[String], libraries: &mut Vec<&'static
         (Map::Xor, _) => format!("{a} ^ {b}"),
         (Map::Maximum, F32) => format!("select({b}, {a}, rising_f32({a}) > rising_f32({b}))"),
         (Map::Minimum, F32) => format!("select({b}, {a}, falling_f32({a}) > falling_f32({b}))"),
-        (Map::Maximum, _) => format!("max({a}, {b})"),
-        (Map::Minimum, _) => format!("min({a}, {b})"),
-        (Map::Floor | Map::Round, I64) => a.clone(),
+        (Map::ClampMin, F32) => format!("select({a}, {b}, rising_f32({b}) > rising_f32({a}))"),
+        (Map::ClampMax, F32) => format!("select({a}, {b}, falling_f32({b}) > falling_f32({a}))"),
+        (Map::Maximum | Map::ClampMin, _) => format!("max({a}, {b})"),
+        (Map::Minimum | Map::ClampMax, _) => format!("min({a}, {b})"),
+        (Map::Floor | Map::Ceil | Map::Trunc | Map::Round, I64) => a.clone(),
         (Map::Sign, I64) => format!("sign({a})"),
         (Map::Relu, I64) => format!("max({a}, 0)"),
         (Map::Neg | Map::Abs, I64) => {
@@ -162,9 +164,10 @@ fn expression(map: Map, dtype: DType, x: &[String], libraries: &mut Vec<&'static
             let negated = format!("sub_i32(0, {a})");
             if map == Map::Neg { negated } else { format!("max({a}, {negated})") }
         }
+        (Map::Log2 | Map::Log10, _) => unreachable!("{map:?} has another form on the GPU"),
         (_, I64) => call(&[INTEGERS], &named),
         (Map::Neg, _) => format!("from_bits(bitcast<u32>({a}) ^ SIGN)"),
-        (Map::Abs | Map::Floor | Map::Round, _) => call(&[], map.name()),
+        (Map::Abs | Map::Floor | Map::Ceil | Map::Trunc | Map::Round, _) => call(&[], map.name()),
         (Map::Sign, _) => format!("select(sign({a}), 0.0, is_nan({a}))"),
         (Map::Relu | Map::Gate, _) => format!("gate({a}, {b})"),
         (Map::Sqrt, _) => call(&[include_str!("wgsl/root.wgsl")], &named),
@@ -174,11 +177,12 @@ fn expression(map: Map, dtype: DType, x: &[String], libraries: &mut Vec<&'static
         (Map::Sub, _) => format!("{a} - {b}"),
         (Map::Mul, _) => format!("{a} * {b}"),
         (Map::Div, _) => call(&[DIVIDE], &named),
-        (Map::Sin | Map::Cos | Map::Remainder | Map::FloorDiv, _) => {
+        (Map::Sin | Map::Cos | Map::Atan2 | Map::Remainder | Map::FloorDiv, _) => {
             call(&[DIVIDE, INTEGERS, include_str!("wgsl/periodic.wgsl")], &named)
         }
         (
             Map::Exp
+            | Map::Exp2
             | Map::Expm1
             | Map::Log
             | Map::Log1p

@@ -58,7 +58,9 @@ pub(super) fn add(
     let Some(op) = op else { return elementwise::copy(program, &inputs[0], &outputs[0]) };
     match op {
         Op::View(_) | Op::Transfer(_) | Op::Custom(_) => unreachable!("{op:?} runs nothing"),
-        Op::Adam(_) | Op::Random(_) => unreachable!("{op:?} has another form on the GPU"),
+        Op::Adam(_) | Op::Random(_) | Op::Flip(_) | Op::Resample(_) | Op::Windows(_) => {
+            unreachable!("{op:?} has another form on the GPU")
+        }
         Op::Map(map) | Op::Flushed(Flushed(map)) => {
             elementwise::chain(program, &Fused::single(*map, inputs.len()), inputs, outputs)
         }

@@ -29,6 +29,7 @@ pub(super) fn reduce(
         Fold::Sum => (Total::Floats(1), "x0(row, i)".into()),
         Fold::Max | Fold::ArgMax => (Total::Best, best("rising")),
         Fold::Min | Fold::ArgMin => (Total::Best, best("falling")),
+        Fold::NanSum | Fold::Product => unreachable!("{op:?} has another form on the GPU"),
     };
     let result = match (op.fold, total) {
         (Fold::ArgMax | Fold::ArgMin, _) => "i32(~total.y)".into(),

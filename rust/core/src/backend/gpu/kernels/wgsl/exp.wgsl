@@ -23,14 +23,25 @@ fn two_to(n: i32) -> f32 {
     return from_bits(u32(n + 127) << 23u);
 }
 
+// 2^n e^r, for a whole n.
+fn scaled_exp(n: f32, r: f32) -> f32 {
+    // 2^n may be out of range where the result is not, so half of it goes straight to the exponent.
+    let part = i32(n) >> 1u;
+    let scaled = bitcast<f32>(bitcast<i32>(1.0 + opaque(expm1_near_zero(r))) + (part << 23u));
+    return scaled * two_to(i32(n) - part);
+}
+
 fn exp_f32(x: f32) -> f32 {
     let bounded = clamp(x, -104.0, 89.0);
     let n = round(bounded * 1.442695);
     let r = fma(n, -LN_2_LOW, opaque(fma(n, -LN_2_HIGH, bounded)));
-    // 2^n may be out of range where the result is not, so half of it goes straight to the exponent.
-    let part = i32(n) >> 1u;
-    let scaled = bitcast<f32>(bitcast<i32>(1.0 + opaque(expm1_near_zero(r))) + (part << 23u));
-    return select(scaled * two_to(i32(n) - part), x, is_nan(x));
+    return select(scaled_exp(n, r), x, is_nan(x));
+}
+
+fn exp2_f32(x: f32) -> f32 {
+    let bounded = clamp(x, -151.0, 128.0);
+    let n = round(bounded);
+    return select(scaled_exp(n, opaque(bounded - n) * 0.6931472), x, is_nan(x));
 }
 
 fn expm1_f32(x: f32) -> f32 {

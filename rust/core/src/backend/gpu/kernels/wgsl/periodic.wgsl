@@ -1,4 +1,4 @@
-// Remainders, and the sine and cosine. Each reduces its argument in integers, exactly.
+// Remainders, and the sine and cosine, which reduce their arguments in integers, exactly; and angles.
 
 // A finite float's magnitude is its significand times 2^(exponent - 150).
 fn exponent_of(x: f32) -> u32 {
@@ -74,4 +74,28 @@ fn sin_f32(x: f32) -> f32 {
 
 fn cos_f32(x: f32) -> f32 {
     return shifted_sine(x, 1u);
+}
+
+// As on the CPU: a series in the first octant, about the axis or the diagonal.
+fn atan2_f32(y: f32, x: f32) -> f32 {
+    if is_nan(y) || is_nan(x) {
+        return from_bits(NAN);
+    }
+    let low = min(magnitude(y), magnitude(x));
+    let high = max(magnitude(y), magnitude(x));
+    var angle = select(0.0, 0.7853982, low == high && low != 0u);
+    if low != high && high != INFINITY {
+        // A divisor must be below 2^126.
+        let scale = select(1.0, 0.125, from_bits(high) > 1e30);
+        let rise = from_bits(low) * scale;
+        let run = from_bits(high) * scale;
+        let is_upper = rise > run * 0.41421357;
+        let t = select(rise, rise - run, is_upper) / select(run, rise + run, is_upper);
+        let z = t * t;
+        let tail = -0.14263946 + z * (0.107436314 + z * -0.06451597);
+        angle = select(0.0, 0.7853982, is_upper) + fma(-0.3333333 + z * (0.1999954 + z * tail), z * t, t);
+    }
+    angle = select(angle, 1.5707964 - angle, magnitude(y) > magnitude(x));
+    angle = select(angle, 3.1415927 - angle, bitcast<u32>(x) >= SIGN);
+    return from_bits(magnitude(angle) | (bitcast<u32>(y) & SIGN));
 }

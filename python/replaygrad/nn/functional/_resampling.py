@@ -1,0 +1,23 @@
+"""Weighted sums of a few positions along one dimension, for resizing and averaging."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ... import _core, _ops
+from ..._ops.gathering import taken
+from ..._ops.ranges import constant
+from ..._tensor import Tensor
+
+
+def resampled(x: Tensor, dim: int, places: NDArray[Any], weights: NDArray[Any]) -> Tensor:
+    """Returns `sum(weights[i] * x[places[i]])` for each i along `dim`. Both tables are new arrays
+    of shape (new, taps), and a negative place adds nothing."""
+    factors = constant(weights.astype(x.dtype._name))
+    if _core.takes_shortcuts(x):
+        return _core.resample(x, dim, constant(places), factors)
+    shape = [*places.shape, *[1] * (x.ndim - dim - 1)]
+    terms = taken(x, dim, constant(places.clip(0))).unflatten(dim, places.shape)
+    if (places < 0).any():
+        terms = _ops.where(constant(places >= 0).reshape(shape), terms, 0)
+    return (terms * factors.reshape(shape)).sum(dim + 1)

@@ -1,0 +1,64 @@
+//! In-place ops that write over the old numbers as they read them, and so need no second buffer.
+
+use std::sync::Arc;
+
+use super::{Array, Buffer, Content, Layout, Tensor, Value};
+use crate::autodiff;
+use crate::backend::{Operand, cpu};
+use crate::compiler::eager::{LastStep, run_to_last_step};
+use crate::error::Result;
+use crate::ops::{Composite, View, can_fuse, noted};
+
+impl Tensor {
+    /// [`Tensor::update`] by `change([old, operands..])`. If no tape is kept, eager mode fuses the ops
+    /// of `change` on the CPU, and the last of them writes straight into this tensor.
+    #[doc(hidden)]
+    pub fn update_fused(&self, change: &Composite, mut operands: Vec<Value>) -> Result<()> {
+        let this = self.local()?;
+        let is_tracked = autodiff::is_grad_enabled()
+            && (this.base().requires_grad()? || operands.iter().any(Value::requires_grad));
+        if is_tracked || !can_fuse(&operands) || this.device() == Some(super::Device::Gpu) {
+            return this.update(|old| {
+                operands.insert(0, old.clone());
+                Result::Ok(change(&operands)?.remove(0))
+            });
+        }
+        operands.insert(0, this.read_detached()?);
+        let mut step = run_to_last_step(|| Ok(noted(change, &operands)?.remove(0)))?;
+        drop(operands);
+        if this.check_writable().is_ok() && this.overwrite(&mut step)? {
+            this.count_write();
+            return Ok(());
+        }
+        this.write_update(&step.finish()?)
+    }
+
+    /// Runs the step into this local tensor's memory, if nothing else can see that and the step
+    /// reads each element of it only for its own place. Otherwise it returns false.
+    fn overwrite(&self, step: &mut LastStep) -> Result<bool> {
+        let (storage, views) = {
+            let state = self.state();
+            (state.storage.clone(), state.views.clone())
+        };
+        let (Some(op), Some(layout)) = (&step.op, View::trace_layout(&views, &storage.layout))
+        else {
+            return Ok(false);
+        };
+        let Content::Memory(buffer) = &mut *storage.exclusive() else { return Ok(false) };
+        let is_region = |input: &Array, layout: &Layout| {
+            Arc::ptr_eq(input.buffer(), buffer)
+                && input.layout().same_strides(layout)
+                && input.layout().offset == layout.offset
+        };
+        let inputs = step.inputs.drain(..).map(|it| (!is_region(&it, &layout)).then_some(it));
+        let inputs: Vec<Option<Array>> = inputs.collect();
+        let region = Operand { dtype: storage.dtype, layout };
+        if Buffer::is_exclusive(buffer) && cpu::eager::run_in_place(op, &inputs, buffer, &region)? {
+            storage.note_write();
+            return Ok(true);
+        }
+        let own = || Array::new(buffer.clone(), region.dtype, region.layout.clone());
+        step.inputs = inputs.into_iter().map(|input| input.unwrap_or_else(own)).collect();
+        Ok(false)
+    }
+}
