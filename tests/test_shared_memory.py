@@ -106,6 +106,42 @@ def test_a_captured_tensor_is_known_to_share_memory_with_its_views(wrap):
     assert wrap(gradient)(rg.ones(2, requires_grad=True)).tolist() == [3, 3]
 
 
+@pytest.mark.parametrize("seed", range(60))
+def test_any_op_reads_windows_that_overlap_in_memory(seed):
+    rng = np.random.default_rng(seed)
+    array = rng.normal(size=rng.integers(6, 60, 3)).transpose(rng.permutation(3))
+    dim, size, step = int(rng.integers(3)), int(rng.integers(2, 6)), int(rng.integers(1, 4))
+    expected = np.lib.stride_tricks.sliding_window_view(array, size, dim)
+    expected = rg.tensor(expected[(slice(None),) * dim + (slice(None, None, step),)].copy())
+    source, at = rg.from_numpy(array).clone(), rg.tensor([1, 0])
+    windows = source.unfold(dim, size, step)
+
+    def uses(x):
+        moved = x * 1, x[at], x[at, :, at], x.reshape(-1), x.flip(1), rg.cat([x, x], 2)
+        reduced = x.sum(dim), x.amax(-1), x.var(dim), x.softmax(-1), x.cumsum(0), x.sort()[0]
+        return *moved, *reduced, x @ x.mT, x.mT @ x, nn.functional.max_pool2d(x, 1, 2), x
+
+    runs = [
+        uses(windows),
+        uses(copy.deepcopy([windows, windows[0]])[0]),
+        rg.compile(uses)(windows),
+        rg.compile(lambda: uses(windows))(),
+        rg.compile(lambda x: uses(x.unfold(dim, size, step)))(source),
+    ]
+    for found in runs:
+        for tensor, reference in zip(found, uses(expected), strict=True):
+            np.testing.assert_allclose(tensor, reference, 1e-11, 1e-12)
+
+
+def test_windows_take_the_memory_of_their_source():
+    series = rg.arange(2.0**20)
+    # As a copy they would take a terabyte.
+    windows, at = series.unfold(0, 2**19, 1), rg.tensor([3, 2**19])
+    inside = rg.compile(lambda at: series.unfold(0, 2**19, 1)[at, -1])
+    for found in windows[at, -1], rg.compile(lambda at: windows[at][:, -1])(at), inside(at):
+        assert found.tolist() == [2**19 + 2, 2**20 - 1]
+
+
 def test_a_plan_does_not_read_captured_windows_that_have_gone_stale():
     series = rg.zeros(5)
     windows = series.unfold(0, 3, 1)

@@ -137,11 +137,10 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
             .movedim(along + 1, -1)
         )
     if _core.takes_shortcuts(self):
-        windows = _core.windows(self, along, size, step)
+        guarded = self._windows(along, size, step)
     else:
-        windows = taken(self, along, (positions(count) * step).unsqueeze(1) + positions(size))
-    # A write would be lost.
-    guarded = windows._as_overlapping()
+        places = (positions(count) * step).unsqueeze(1) + positions(size)
+        guarded = taken(self, along, places)._as_overlapping()
     guarded._mirror(self)
     shape = [*self._shape[:along], count, size, *self._shape[along + 1 :]]
     return guarded._view(shape).movedim(along + 1, -1)

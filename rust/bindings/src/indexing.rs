@@ -38,16 +38,6 @@ pub fn resample<'py>(
 }
 
 #[pyfunction]
-pub fn windows<'py>(
-    data: &Object<'py>,
-    axis: usize,
-    size: usize,
-    step: usize,
-) -> Outcome<Object<'py>> {
-    wrap_value(data.py(), &value(data)?.windows(axis, size, step)?)
-}
-
-#[pyfunction]
 pub fn nonzero<'py>(mask: &Object<'py>) -> Outcome<Object<'py>> {
     wrap_value(mask.py(), &value(mask)?.nonzero()?)
 }

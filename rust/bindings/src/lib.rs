@@ -40,7 +40,7 @@ mod _core {
         hooks::HookHandle,
         indexing::{
             cat, checked_index, flip, gather, is_known_below, nonzero, require, resample, scatter,
-            stack, windows,
+            stack,
         },
         ops::{
             Generator, cast, composite, conv_transpose2d, conv2d, convert, cross_entropy,

@@ -13,6 +13,9 @@ use crate::convert::{Object, value, wrap, wrap_value};
 use crate::errors::Outcome;
 use crate::hooks::{self, HookHandle, PythonHook};
 
+/// What the result of `unfold` says to a write.
+const OVERLAPS: &str = "it is a copy of windows that share elements, as those of an expanded tensor do; clone() it first";
+
 #[pyclass(frozen, subclass, module = "replaygrad._core")]
 pub struct TensorBase {
     pub tensor: Tensor,
@@ -214,8 +217,17 @@ impl TensorBase {
     }
 
     fn _as_overlapping<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
-        let mend = "it is a copy of windows that share elements, as those of an expanded tensor do; clone() it first";
-        wrap(py, self.tensor.read_only(mend)?)
+        wrap(py, self.tensor.read_only(OVERLAPS)?)
+    }
+
+    fn _windows<'py>(
+        &self,
+        py: Python<'py>,
+        axis: usize,
+        size: usize,
+        step: usize,
+    ) -> Outcome<Object<'py>> {
+        wrap(py, self.tensor.windows(axis, size, step, OVERLAPS)?)
     }
 
     fn _mirror(&self, source: &Self) -> Outcome<()> {

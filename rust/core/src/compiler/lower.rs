@@ -9,7 +9,7 @@ use crate::backend::cpu::{Request, Target, select};
 use crate::error::Result;
 use crate::graph::{Graph, Node, Output, ValueId};
 use crate::headroom;
-use crate::ops::Op;
+use crate::ops::{Op, Windows};
 use crate::profile::Phase;
 use crate::tensor::Layout;
 
@@ -81,6 +81,15 @@ impl Lowering<'_> {
             }
             input.layout = view.apply(&input.layout).expect("any view applies to row-major data");
             self.values[node.outputs[0].index()] = Some(input);
+            return Ok(());
+        }
+        // A pipeline could not cut a temporary that is read through overlapping windows.
+        if let Op::Windows(windows @ Windows { transposed: false, .. }) = &node.op
+            && !matches!(self.program.buffers[inputs[0].buffer].home, Home::Arena)
+        {
+            let layout = windows.apply(&inputs[0].layout);
+            self.values[node.outputs[0].index()] =
+                Some(Located { layout, ..inputs.swap_remove(0) });
             return Ok(());
         }
         let operands = inputs.iter().map(Located::operand).collect();

@@ -6,7 +6,7 @@ use smallvec::smallvec;
 use super::{Gradients, Op, Primitive, Types};
 use crate::autodiff::Backward;
 use crate::error::{Result, bail, ensure};
-use crate::tensor::{Type, Value};
+use crate::tensor::{Layout, Type, Value};
 
 /// Turns an axis of `extent` into two: one that counts the windows, and one that runs through each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -20,6 +20,20 @@ pub(crate) struct Windows {
 }
 
 impl Windows {
+    pub fn along(shape: &[usize], axis: usize, size: usize, step: usize) -> Self {
+        let extent = shape.get(axis).copied().unwrap_or(0);
+        Self { axis, extent, size, step: step.min(extent + 1), transposed: false }
+    }
+
+    /// Where the windows lie in the memory of their input.
+    pub fn apply(self, input: &Layout) -> Layout {
+        let mut windows = input.clone();
+        windows.strides.insert(self.axis, input.strides[self.axis] * self.step);
+        windows.shape[self.axis] = self.size;
+        windows.shape.insert(self.axis, self.count());
+        windows
+    }
+
     pub fn count(self) -> usize {
         (self.extent - self.size) / self.step + 1
     }
@@ -53,11 +67,8 @@ impl Primitive for Windows {
 }
 
 impl Value {
-    /// A copy of the windows of `size` elements, `step` apart, on the CPU. `axis` comes to count
-    /// them, and a new axis after it runs through each.
-    pub fn windows(&self, axis: usize, size: usize, step: usize) -> Result<Self> {
-        let extent = self.shape().get(axis).copied().unwrap_or(0);
-        let step = step.min(extent + 1);
-        Op::Windows(Windows { axis, extent, size, step, transposed: false }).value(&[self])
+    /// A copy of the windows that [`crate::Tensor::windows`] describes.
+    pub(crate) fn windows(&self, axis: usize, size: usize, step: usize) -> Result<Self> {
+        Op::Windows(Windows::along(self.shape(), axis, size, step)).value(&[self])
     }
 }

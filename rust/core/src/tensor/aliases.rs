@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Counter, Dims, History, Layout, Shape, Tensor, Tracking, Tuple, Type};
+use super::{
+    Content, Counter, Data, Dims, History, Layout, Shape, Storage, Tensor, Tracking, Tuple, Type,
+};
 use crate::error::{Error, Result, bail, ensure};
-use crate::ops::{Span, View};
+use crate::graph::recorder;
+use crate::ops::{Op, Span, View, Windows};
 
 impl Tensor {
     /// A tensor that shares this one's storage, and sees it through `view`.
@@ -51,6 +54,39 @@ impl Tensor {
             offset: offset + span.len.min(1) * (row * down + column * across),
         };
         matrices.view_as(View::along(&merged, batch.len(), span), logical)
+    }
+
+    /// The windows of `size` elements, `step` apart, on the CPU. `axis` comes to count them, and a
+    /// new axis after it runs through each. They are a snapshot, which offers `mend` instead of a
+    /// write. In eager mode they overlap in memory, and so take no more of it than this tensor.
+    #[doc(hidden)]
+    pub fn windows(
+        &self,
+        axis: usize,
+        size: usize,
+        step: usize,
+        mend: &'static str,
+    ) -> Result<Self> {
+        let value = self.read()?;
+        let op = Windows::along(value.shape(), axis, size, step);
+        let (Data::Concrete(array), false) =
+            (&value.data, recorder::is_open() || value.is_on_gpu())
+        else {
+            return Self::new(&value.windows(axis, size, step)?)?.read_only(mend);
+        };
+        let edge = Op::Windows(op).record_only(&[&value])?.edge;
+        let source = array.owned_as(&array.layout().compact())?;
+        let windows = source.with_layout(op.apply(source.layout()));
+        // A plan takes a storage to lie within the memory of that many elements.
+        let fits = windows.layout().end() <= windows.layout().numel();
+        let windows = if fits { windows } else { windows.owned_as(&windows.layout().compact())? };
+        let (dtype, layout) = (windows.dtype(), windows.layout().clone());
+        let mut storage =
+            Storage::of(dtype, value.device, layout, Content::Memory(windows.into_buffer()));
+        storage.read_only = Some(mend);
+        let tensor = Self::of_storage(storage);
+        tensor.set_history(edge.map_or(History::None, History::Computed));
+        Ok(tensor)
     }
 
     /// Sees this local tensor through a checked view, which gives it the strides of `logical`.

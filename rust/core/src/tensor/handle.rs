@@ -303,7 +303,7 @@ impl Tensor {
     pub(crate) fn memory_layout(&self) -> Layout {
         let state = self.state();
         if state.views.is_empty() {
-            return state.storage.layout.clone();
+            return state.storage.layout.compact();
         }
         View::trace_layout(&state.views, &state.storage.layout)
             .map_or_else(|| Layout::row_major(&state.logical.shape), |layout| layout.compact())

@@ -22,7 +22,10 @@ impl Tensor {
         let storage = &state.storage;
         let is_on_cpu = storage.device != Some(Device::Gpu) && !index.is_on_gpu();
         let least = index.numel().saturating_mul(LARGEST_SHARE).max(FEWEST_ELEMENTS);
-        let pays = recorder::is_tracing() && storage.is_twin && storage.layout.numel() >= least;
+        let pays = recorder::is_tracing()
+            && storage.is_twin
+            && storage.layout.is_dense()
+            && storage.layout.numel() >= least;
         View::trace_layout(&state.views, &storage.layout)
             .filter(|it| pays && is_on_cpu && it.numel() > 0)
     }

@@ -21,9 +21,7 @@ struct Overlapper<T> {
 pub(super) fn select(op: Windows, request: &mut Request) -> Box<dyn Kernel> {
     if !op.transposed {
         let mut source: Operand = request.inputs[0].clone();
-        let stride = source.layout.strides[op.axis];
-        source.layout.strides.insert(op.axis, stride * op.step);
-        source.layout.shape = request.output().shape.clone();
+        source.layout = op.apply(&source.layout);
         return copy::select(request.target, &source, request.output());
     }
     request.require_row_major(0);
