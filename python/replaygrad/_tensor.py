@@ -40,10 +40,15 @@ _DLPACK_CPU = (1, 0)
 
 
 def _in_place(
-    op: Callable[Concatenate[Tensor, _P], Tensor],
+    op: Callable[Concatenate[Tensor, _P], Tensor], write: Callable[..., object] | None = None
 ) -> Callable[Concatenate[Tensor, _P], Tensor]:
+    """Makes the method of `op`. An op that changes only a part brings its own `write`."""
+
     def method(self: Tensor, /, *args: _P.args, **kwargs: _P.kwargs) -> Tensor:
-        fusion.update(self, op, *args, **kwargs)
+        if write is None:
+            fusion.update(self, op, *args, **kwargs)
+        else:
+            write(self, *args, **kwargs)
         return self
 
     method.__name__ = f"{op.__name__}_"
@@ -408,9 +413,11 @@ class Tensor(_core.TensorBase):
     nan_to_num_, cumsum_ = _in_place(_ops.nan_to_num), _in_place(_ops.cumsum)
     tril_, triu_ = rearranging.tril_, rearranging.triu_
     masked_fill_ = _in_place(_ops.masked_fill)
-    scatter_, scatter_add_ = gathering.scatter_, gathering.scatter_add_
-    index_add_, index_copy_ = gathering.index_add_, gathering.index_copy_
-    index_fill_ = gathering.index_fill_
+    scatter_ = _in_place(_ops.scatter, gathering.scatter_)
+    scatter_add_ = _in_place(_ops.scatter_add, gathering.scatter_add_)
+    index_add_ = _in_place(_ops.index_add, gathering.index_add_)
+    index_copy_ = _in_place(_ops.index_copy, gathering.index_copy_)
+    index_fill_ = _in_place(_ops.index_fill, gathering.index_fill_)
     logical_not_, logical_and_ = _in_place(_ops.logical_not), _in_place(_ops.logical_and)
     logical_or_ = _in_place(_ops.logical_or)
 
