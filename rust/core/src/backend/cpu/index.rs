@@ -209,33 +209,36 @@ impl<T: Element> Walk<T> {
     /// The band must lie within the layouts.
     unsafe fn by_shared_indices<M: Move<T>>(&self, band: &Band<T>) {
         let Band { values, index, data, height } = *band;
-        let (mut offsets, mut are_runs) = ([0u32; DECODED], [false; DECODED / GROUP]);
+        // Each stretch is some lone indices, and then some groups of neighbouring ones.
+        let (mut offsets, mut stretches) = ([0u32; DECODED], [[0u16; 2]; DECODED / GROUP + 1]);
         for first in (0..self.shape[1]).step_by(DECODED) {
             let offsets = &mut offsets[..DECODED.min(self.shape[1] - first)];
             for (i, offset) in offsets.iter_mut().enumerate() {
                 // SAFETY: the caller's contract.
                 *offset = unsafe { Self::offset(index.at(0, first + i), self.last) } as u32;
             }
-            let (groups, rest) = offsets.as_chunks::<GROUP>();
-            for (is_run, group) in are_runs.iter_mut().zip(groups) {
-                *is_run = group.windows(2).all(|pair| pair[1].checked_sub(pair[0]) == Some(1));
+            let (mut count, mut lone) = (0, 0);
+            for run in offsets.chunk_by(|&a, &b| b.checked_sub(a) == Some(1)) {
+                if run.len() >= GROUP {
+                    stretches[count] = [lone, (run.len() / GROUP) as u16];
+                    (count, lone) = (count + 1, 0);
+                }
+                lone += (run.len() % GROUP) as u16;
             }
+            stretches[count] = [lone, 0];
             for row in 0..height {
-                let (mut value, data) = (values.at(row, first), data.at(row, 0));
-                // SAFETY: the caller's contract, and each offset lies on the axis.
-                unsafe {
-                    for (group, &is_run) in groups.iter().zip(&are_runs) {
-                        if is_run {
-                            M::apply::<GROUP>(value, data.add(group[0] as usize));
-                        } else {
-                            for (i, &offset) in group.iter().enumerate() {
-                                M::apply::<1>(value.add(i), data.add(offset as usize));
-                            }
+                let (values, data, mut at) = (values.at(row, first), data.at(row, 0), 0);
+                for &[lone, groups] in &stretches[..=count] {
+                    // SAFETY: the caller's contract, and each offset lies on the axis.
+                    unsafe {
+                        for &offset in &offsets[at..at + usize::from(lone)] {
+                            M::apply::<1>(values.add(at), data.add(offset as usize));
+                            at += 1;
                         }
-                        value = value.add(GROUP);
-                    }
-                    for (i, &offset) in rest.iter().enumerate() {
-                        M::apply::<1>(value.add(i), data.add(offset as usize));
+                        for _ in 0..groups {
+                            M::apply::<GROUP>(values.add(at), data.add(offsets[at] as usize));
+                            at += GROUP;
+                        }
                     }
                 }
             }

@@ -1,9 +1,10 @@
 //! Softmax cross-entropy with its slope.
 #![allow(unsafe_code)]
 
-use super::matrix::{CopyMatrix, copier};
+use std::marker::PhantomData;
+
 use super::simd::{Level, Real, token, with_level, with_real};
-use super::softmax::{LogitRows, Normaliser, row_tasks};
+use super::softmax::{LogitRows, Normaliser};
 use super::tasks::Cuts;
 use super::{Address, Kernel, Request, runs};
 use crate::error::Result;
@@ -14,16 +15,16 @@ struct Losses<T, L> {
     targets: Targets,
     classes: usize,
     tasks: Cuts,
-    copy: CopyMatrix<T>,
+    _element: PhantomData<T>,
 }
 
 pub(super) fn select(op: CrossEntropy, request: &mut Request) -> Box<dyn Kernel> {
     request.require_row_major(0);
     request.require_row_major(1);
     let [rows, classes] = [0, 1].map(|axis| request.input(0).shape[axis]);
-    let (targets, tasks) = (op.targets, row_tasks(rows, classes));
+    let (targets, tasks) = (op.targets, LogitRows::tasks(rows, classes));
     with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
-        Box::new(Losses::<T, L> { level: token!(L), targets, classes, tasks, copy: copier(request.target) })
+        Box::new(Losses::<T, L> { level: token!(L), targets, classes, tasks, _element: PhantomData })
     }))
 }
 
@@ -66,14 +67,14 @@ impl<T: Real, L: Level> Kernel for Losses<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         let [logits, targets, losses, slopes, weights] = [0, 1, 2, 3, 4].map(|i| operands[i]);
         let classes = self.classes;
-        let data = LogitRows { logits, result: slopes, classes, copy: self.copy };
+        let data = LogitRows { logits, result: slopes, classes };
         let level = self.level;
         self.tasks.run(|rows| {
             level.enter(
                 #[inline(always)]
                 // SAFETY: every operand is dense, and no other task has these rows.
                 || unsafe {
-                    data.each::<L>(
+                    data.each::<T, L>(
                         level,
                         rows,
                         #[inline(always)]

@@ -44,7 +44,12 @@ pub(super) fn term<A: Arithmetic>(order: Order, x: f64) -> f64 {
         Order::Zero => f64::from(x != 0.0),
         Order::One | Order::Largest | Order::Smallest => x.abs(),
         Order::Two => x * x,
-        Order::Other(_) => (order.p() * x.abs().vlog::<A>()).vexp::<A>(),
+        Order::Other(_) => {
+            // The compiler leaves a logarithm scalar if it can see that its operand is a widened
+            // single. A factor of 1 or -1 hides that.
+            let sign = order.p().signum();
+            (order.p() * (x * sign).abs().vlog::<A>()).vexp::<A>()
+        }
     }
 }
 

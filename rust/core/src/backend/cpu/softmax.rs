@@ -4,7 +4,6 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::matrix::{CopyMatrix, MatRef, copier};
 use super::reduce::Extents;
 use super::simd::{Level, Real, token, with_level, with_real};
 use super::tasks::{Cuts, task_count};
@@ -16,8 +15,6 @@ use crate::ops::Softmax;
 /// ten classes would otherwise never fill a vector.
 const BLOCK: [usize; 2] = [64, 2048];
 
-/// Rows of up to this many classes are transposed, so that vectors run over many rows.
-const SHORT: usize = BLOCK[1] / BLOCK[0] / 2;
 /// The most columns of a block.
 const WIDTH: usize = 512;
 
@@ -30,62 +27,15 @@ pub(super) struct Normaliser<T> {
 }
 
 /// Dense rows of logits, and as many rows of a result.
-pub(super) struct LogitRows<T> {
-    pub copy: CopyMatrix<T>,
+pub(super) struct LogitRows {
     pub logits: Address,
     pub result: Address,
     pub classes: usize,
 }
 
-pub(super) fn row_tasks(rows: usize, classes: usize) -> Cuts {
-    Cuts::for_work(rows, 1, rows * (2 * classes + 40))
-}
-
-/// Raises each of `maxima` to the element of `row` beside it. NaN is passed over.
-#[inline(always)]
-fn raise<T: Real>(maxima: &mut [T], row: &[T]) {
-    for (max, &x) in maxima.iter_mut().zip(row) {
-        *max = if x > *max { x } else { *max };
-    }
-}
-
-impl<T: Real> LogitRows<T> {
-    /// Sets a block of [`SHORT`] rows to `exp(logit - max)`, and notes each one's maximum and sum.
-    #[inline(always)]
-    fn exponentiate_short<L: Level>(
-        &self,
-        logits: &[T],
-        result: &mut [T],
-        [maxima, sums]: [&mut [T; BLOCK[0]]; 2],
-    ) {
-        let (classes, count) = (self.classes, logits.len() / self.classes);
-        let mut block = [[T::ZERO; BLOCK[0]]; SHORT];
-        let (block, used) = (&mut block[..classes], count.next_multiple_of(16).min(BLOCK[0]));
-        let from = MatRef::new(logits.as_ptr().cast_mut(), [1, classes]);
-        // SAFETY: the block has a column for each row.
-        unsafe {
-            (self.copy)(
-                from,
-                MatRef::new(block.as_mut_ptr().cast(), [BLOCK[0], 1]),
-                [classes, count],
-            )
-        };
-        (*maxima, *sums) = (block[0], [T::ZERO; BLOCK[0]]);
-        for class in &block[1..] {
-            raise(maxima, class);
-        }
-        for class in block.iter_mut() {
-            for row in 0..used {
-                class[row] = (class[row] - maxima[row]).vexp::<L>();
-                sums[row] = sums[row] + class[row];
-            }
-        }
-        let from = MatRef::new(block.as_mut_ptr().cast(), [1, BLOCK[0]]);
-        assert_eq!(result.len(), logits.len());
-        // SAFETY: the result has a row for each column.
-        unsafe {
-            (self.copy)(from, MatRef::new(result.as_mut_ptr(), [classes, 1]), [count, classes])
-        };
+impl LogitRows {
+    pub fn tasks(rows: usize, classes: usize) -> Cuts {
+        Cuts::for_work(rows, 1, rows * (2 * classes + 40))
     }
 
     /// Sets each row of the result to `exp(logit - max)`, and hands it to `finish` with its index,
@@ -94,7 +44,7 @@ impl<T: Real> LogitRows<T> {
     /// # Safety
     /// Both addresses must be valid for these rows, and no other task may have them.
     #[inline(always)]
-    pub unsafe fn each<L: Level>(
+    pub unsafe fn each<T: Real, L: Level>(
         &self,
         level: L,
         rows: Range<usize>,
@@ -110,22 +60,18 @@ impl<T: Real> LogitRows<T> {
             let (logits, result) = unsafe {
                 (self.logits.slice::<T>(start, len), self.result.slice_mut::<T>(start, len))
             };
-            if classes <= SHORT {
-                self.exponentiate_short::<L>(logits, result, [&mut maxima, &mut sums]);
-            } else {
-                for (row, (logits, result)) in
-                    logits.chunks_exact(classes).zip(result.chunks_exact_mut(classes)).enumerate()
-                {
-                    let max = runs::largest(level, logits);
-                    runs::shift(level, logits, result, max);
-                    maxima[row] = max;
-                }
-                for x in result.iter_mut() {
-                    *x = x.vexp::<L>();
-                }
-                for (sum, row) in sums.iter_mut().zip(result.chunks_exact(classes)) {
-                    *sum = T::from_f64(runs::sum(level, row));
-                }
+            for (row, (logits, result)) in
+                logits.chunks_exact(classes).zip(result.chunks_exact_mut(classes)).enumerate()
+            {
+                let max = runs::largest(level, logits);
+                runs::shift(level, logits, result, max);
+                maxima[row] = max;
+            }
+            for x in result.iter_mut() {
+                *x = x.vexp::<L>();
+            }
+            for (sum, row) in sums.iter_mut().zip(result.chunks_exact(classes)) {
+                *sum = T::from_f64(runs::sum(level, row));
             }
             for row in 0..count.next_multiple_of(16) {
                 logs[row] = sums[row].vlog::<L>();
@@ -149,7 +95,7 @@ struct Rows<T, L> {
     log: bool,
     classes: usize,
     tasks: Cuts,
-    copy: CopyMatrix<T>,
+    _element: PhantomData<T>,
 }
 
 struct Columns<T, L> {
@@ -168,14 +114,22 @@ pub(super) fn select(op: Softmax, request: &mut Request) -> Box<dyn Kernel> {
     with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
         let level = token!(L);
         if inner == 1 {
-            let (tasks, copy) = (row_tasks(outer, classes), copier::<T>(request.target));
-            return Box::new(Rows { level, log, classes, tasks, copy });
+            let tasks = LogitRows::tasks(outer, classes);
+            return Box::new(Rows { level, log, classes, tasks, _element: PhantomData::<T> });
         }
         let wanted = task_count(outer * inner * (2 * classes + 4));
         let columns = Cuts::at_most(inner, 32, (inner * outer / wanted).clamp(WIDTH / 2, WIDTH));
         let tasks = Cuts::new(outer * columns.count, 1, wanted);
         Box::new(Columns { level, log, extents, columns, tasks, _element: PhantomData::<T> })
     }))
+}
+
+/// Raises each of `maxima` to the element of `row` beside it. NaN is passed over.
+#[inline(always)]
+fn raise<T: Real>(maxima: &mut [T], row: &[T]) {
+    for (max, &x) in maxima.iter_mut().zip(row) {
+        *max = if x > *max { x } else { *max };
+    }
 }
 
 impl<T: Real, L: Level> Columns<T, L> {
@@ -245,18 +199,13 @@ impl<T: Real, L: Level> Kernel for Columns<T, L> {
 
 impl<T: Real, L: Level> Kernel for Rows<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
-        let data = LogitRows {
-            logits: operands[0],
-            result: operands[1],
-            classes: self.classes,
-            copy: self.copy,
-        };
+        let data = LogitRows { logits: operands[0], result: operands[1], classes: self.classes };
         self.tasks.run(|rows| {
             self.level.enter(
                 #[inline(always)]
                 // SAFETY: both operands are dense, and no other task has these rows.
                 || unsafe {
-                    data.each::<L>(
+                    data.each::<T, L>(
                         self.level,
                         rows,
                         #[inline(always)]
