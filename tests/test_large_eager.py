@@ -54,6 +54,34 @@ def test_a_fused_op_keeps_its_input_for_backward_through_a_later_write():
     np.testing.assert_array_equal(leaf.grad.numpy(), np.where(normals(0) > 0, 1, 0.25))
 
 
+@pytest.mark.parametrize("make", [rg.tensor, rg.from_numpy])
+def test_a_fused_op_sees_a_write_through_data_and_no_other(make):
+    for through_data in False, True:
+        x, factor = rg.ones(SIDE, SIDE, requires_grad=True), make(normals(0))
+        result = x.addcmul(x, factor).sum()
+        (factor.data if through_data else factor).mul_(2)
+        result.backward()
+        np.testing.assert_allclose(x.grad, 1 + normals(0) * (1 + through_data), atol=1e-6)
+
+
+def test_a_setting_of_a_fused_op_may_be_a_tensor():
+    x = rg.ones(SIDE, SIDE)
+    assert F.huber_loss(x, x * 2, delta=rg.tensor(0.5)).item() == pytest.approx(0.375)
+    assert x.cumsum_(rg.tensor(0))[-1, 0] == SIDE
+
+
+def test_nansum_in_two_steps_keeps_the_nan_of_opposite_infinities():
+    x = rg.ones(20, 20, 20)
+    x[0, 0, :2], x[0, 1, 0] = rg.tensor([np.inf, -np.inf]), np.nan
+    np.testing.assert_array_equal(x.nansum((0, 2))[:3], [np.nan, 399, 400])
+
+
+def test_the_gradient_of_a_product_survives_large_partial_products():
+    x = rg.tensor([10.0, 0.1] * 64, requires_grad=True)
+    x.prod().backward()
+    np.testing.assert_allclose(x.grad, [0.1, 10] * 64, 1e-5)
+
+
 WRITES = {
     "a loop": (lambda x, y: x.floor_(), lambda x, y: np.floor(x)),
     "a chain": (lambda x, y: x.add_(y, alpha=2), lambda x, y: x + 2 * y),

@@ -133,6 +133,17 @@ def test_any_op_reads_windows_that_overlap_in_memory(seed):
             np.testing.assert_allclose(tensor, reference, 1e-11, 1e-12)
 
 
+@modes
+def test_a_contiguous_copy_of_windows_is_an_ordinary_tensor(wrap):
+    def copies(x):
+        windows = x.unfold(0, 2, 1)
+        first, second = windows.contiguous(), windows.reshape(-1)
+        x += 10
+        return first.add_(1), second
+
+    assert [it.tolist() for it in wrap(copies)(rg.arange(3.0))] == [[[1, 2], [2, 3]], [0, 1, 1, 2]]
+
+
 def test_windows_take_the_memory_of_their_source():
     series = rg.arange(2.0**20)
     # As a copy they would take a terabyte.

@@ -64,6 +64,16 @@ def test_a_saved_row_of_a_buffer_is_read_there_by_backward():
         products[0].backward()
 
 
+@modes
+def test_a_write_through_data_reaches_an_op_that_allows_writes(wrap):
+    def gradient(x):
+        variance = x.var()
+        x.data.mul_(2)
+        return autograd.grad(variance, x)[0]
+
+    assert wrap(gradient)(rg.tensor([1.0, 3.0], requires_grad=True)).tolist() == [-4, 4]
+
+
 def test_the_private_name_of_grad_is_grad():
     x = rg.ones(2, requires_grad=True)
     x._grad = rg.full((2,), 3.0)
@@ -129,8 +139,20 @@ def test_tensors_that_are_moved_into_one_buffer_do_not_count_the_writes_of_one_a
 
 
 @modes
-@pytest.mark.parametrize("op", [rg.std, rg.var, lambda x: x.cumprod(0), lambda x: rg.cdist(x, x)])
-def test_statistics_keep_the_numbers_that_a_later_write_replaces(wrap, op):
+@pytest.mark.parametrize(
+    "op",
+    [
+        rg.std,
+        rg.var,
+        rg.exp2,
+        rg.atan,
+        rg.nansum,
+        lambda x: x.cumprod(0),
+        lambda x: rg.cdist(x, x),
+        lambda x: 2**x,
+    ],
+)
+def test_these_ops_keep_the_numbers_that_a_later_write_replaces(wrap, op):
     def gradient(x, in_place):
         y = x * 1
         found = op(y)

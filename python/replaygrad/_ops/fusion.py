@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -42,17 +43,23 @@ def _of_tensors(
     return body, tensors
 
 
+def _unless_an_element_is_read() -> contextlib.suppress:
+    """A setting may be a 0-d tensor, which Python reads. Then the ops must run one by one."""
+    return contextlib.suppress(_core.TraceError)
+
+
 def fused(function: _F) -> _F:
     """Makes eager mode fuse the ops of `function`, and those of its gradient, on large tensors.
 
-    The backward pass calls it again. So it must depend on its arguments alone, read no element in
-    Python, draw no random number, write into nothing, and return a new tensor.
+    The backward pass calls it again. So it must depend on its arguments alone, draw no
+    random number, write into nothing, and return a new tensor.
     """
 
     @functools.wraps(function)
     def run(*args: Any, **keywords: Any) -> Any:
         if is_worth_fusing(args) and (call := _of_tensors(function, args, keywords)):
-            return _core.composite(*call)
+            with _unless_an_element_is_read():
+                return _core.composite(*call)
         return function(*args, **keywords)
 
     return cast(_F, run)
@@ -63,6 +70,6 @@ def update(tensor: Tensor, function: Callable[..., Tensor], /, *args: Any, **key
     a large one. The function must be fit for `fused`."""
     is_large = is_worth_fusing((tensor,)) and tensor.numel() >= _OVERWRITTEN_FROM
     if is_large and (call := _of_tensors(function, (tensor, *args), keywords)):
-        tensor._update_fused(call[0], call[1][1:])
-    else:
-        tensor._update(lambda old: function(old, *args, **keywords))
+        with _unless_an_element_is_read():
+            return tensor._update_fused(call[0], call[1][1:])
+    tensor._update(lambda old: function(old, *args, **keywords))

@@ -136,11 +136,8 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
             .unflatten(along, (count, size))
             .movedim(along + 1, -1)
         )
-    if _core.takes_shortcuts(self):
-        guarded = self._windows(along, size, step)
-    else:
+    copy = None
+    if not _core.takes_shortcuts(self):
         places = (positions(count) * step).unsqueeze(1) + positions(size)
-        guarded = taken(self, along, places)._as_overlapping()
-    guarded._mirror(self)
-    shape = [*self._shape[:along], count, size, *self._shape[along + 1 :]]
-    return guarded._view(shape).movedim(along + 1, -1)
+        copy = taken(self, along, places).unflatten(along, (count, size))
+    return self._windows(along, (size, step), copy).movedim(along + 1, -1)

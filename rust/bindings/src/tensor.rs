@@ -13,9 +13,6 @@ use crate::convert::{Object, value, wrap, wrap_value};
 use crate::errors::Outcome;
 use crate::hooks::{self, HookHandle, PythonHook};
 
-/// What the result of `unfold` says to a write.
-const OVERLAPS: &str = "it is a copy of windows that share elements, as those of an expanded tensor do; clone() it first";
-
 #[pyclass(frozen, subclass, module = "replaygrad._core")]
 pub struct TensorBase {
     pub tensor: Tensor,
@@ -216,18 +213,14 @@ impl TensorBase {
         wrap(py, self.tensor.snapshot(crate::convert::HAS_GAPS)?)
     }
 
-    fn _as_overlapping<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
-        wrap(py, self.tensor.read_only(OVERLAPS)?)
-    }
-
     fn _windows<'py>(
         &self,
         py: Python<'py>,
         axis: usize,
-        size: usize,
-        step: usize,
+        cut: [usize; 2],
+        copy: Option<&Object<'py>>,
     ) -> Outcome<Object<'py>> {
-        wrap(py, self.tensor.windows(axis, size, step, OVERLAPS)?)
+        wrap(py, self.tensor.windows(axis, cut, copy.map(value).transpose()?.as_ref())?)
     }
 
     fn _mirror(&self, source: &Self) -> Outcome<()> {

@@ -176,7 +176,8 @@ pub(crate) fn record(op: Op, inputs: &[&Value], outputs: &mut [Value]) {
         let saves = op.primitive().saves(&needed);
         // Saved values drop their edges, which the walk puts back: entries link only by `inputs`.
         let is_guarded = op.primitive().guards_saves();
-        let keep = |value: &Value| value.saved(is_guarded);
+        let keep =
+            |value: &Value| if is_guarded { value.saved() } else { value.unguarded().saved() };
         let mut saved = Saved::default();
         for (index, input) in inputs.iter().enumerate() {
             saved.inputs.push(saves.input(index).then(|| keep(input)));

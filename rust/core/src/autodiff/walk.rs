@@ -58,7 +58,7 @@ impl Backward<'_> {
     fn restore(&self, saved: &Option<Value>, edge: Option<Edge>) -> Result<Value> {
         let value = saved.as_ref().expect("a rule reads only what its `saves` names");
         ensure!(
-            value.stamp.as_ref().is_none_or(|stamp| stamp.is_current()),
+            value.stamp.as_ref().is_none_or(|stamp| stamp.is_usable()),
             Autograd,
             "backward: a {} tensor that {} saved has been modified by an in-place operation; \
              change it after backward(), or change a clone()",
@@ -86,7 +86,7 @@ pub(super) fn reachable(roots: &[Root]) -> Vec<&Arc<Entry>> {
     }
     let mut blocked = FxHashSet::default();
     for entry in entries {
-        let is_stale = |value: &Value| !value.stamp.as_ref().is_none_or(Stamp::is_current);
+        let is_stale = |value: &Value| !value.stamp.as_ref().is_none_or(Stamp::is_usable);
         let (needed, is_blocked) = match &entry.kind {
             Kind::Op { saved, .. } => {
                 let has_stale = |saved: &Saved| {

@@ -53,7 +53,8 @@ pub fn composite(function: Arc<Composite>, inputs: &[Value]) -> Result<Vec<Value
         Ok(tracked.iter().map(|&is_tracked| is_tracked.then(|| found.next()).flatten()).collect())
     };
     let kept: Vec<Kept> = (0..inputs.len()).map(Kept::Input).collect();
-    let inputs = inputs.iter().map(snapshot).collect::<Result<Vec<_>>>()?;
+    // The primitives might not have kept an input, so a later write into it must not fail backward.
+    let inputs: Vec<Value> = inputs.iter().map(Value::unguarded).collect();
     attach_rule(Arc::new(rule), &inputs, &mut outputs, &kept)?;
     Ok(outputs)
 }
@@ -63,13 +64,6 @@ pub(crate) fn noted(function: &Composite, inputs: &[Value]) -> Result<Vec<Value>
     let stand_ins = inputs.iter().map(recorder::stand_in).collect::<Result<Vec<_>>>()?;
     // Only what meets a stand-in is noted, so a signal handler that runs meanwhile is eager.
     recorder::untraced(|| with_grad(false, || function(&stand_ins)))
-}
-
-/// The primitives might not have kept this input, so a later write into it must not fail the
-/// backward pass. The value holds the old numbers, unless its memory belongs to someone else.
-fn snapshot(input: &Value) -> Result<Value> {
-    let is_foreign = input.array()?.buffer().is_foreign();
-    Ok(Value { stamp: input.stamp.clone().filter(|_| is_foreign), ..input.clone() })
 }
 
 /// From the inputs of `function`, and then a gradient for each output that is `seeded`: the gradient

@@ -228,6 +228,10 @@ impl Primitive for Map {
         }
     }
 
+    fn guards_saves(&self) -> bool {
+        !matches!(self, Self::Exp2 | Self::Log2 | Self::Log10 | Self::Atan2 | Self::Pow)
+    }
+
     fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
         let is_one_pass = match self {
             Self::Mul => !cx.has_twin_inputs(),

@@ -100,9 +100,13 @@ impl Primitive for Reduce {
     fn saves(&self, _needed: &[bool]) -> Saves {
         match self.fold {
             Fold::Sum => Saves::NOTHING,
-            Fold::NanSum => Saves::INPUTS,
+            Fold::NanSum | Fold::Product => Saves::INPUTS,
             _ => Saves::ALL,
         }
+    }
+
+    fn guards_saves(&self) -> bool {
+        !self.fold.is_arithmetic()
     }
 
     fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
@@ -113,7 +117,11 @@ impl Primitive for Reduce {
         let x = cx.input(0)?;
         if self.fold == Fold::Product {
             return cx.each(|_| match self.axes(input.shape.len())[..] {
-                [axis] if x.numel() > 0 => through_product(cx.grad(), &x, &cx.output(0)?, axis),
+                [axis] if x.numel() > 0 => {
+                    // The tree's partial products can be far larger than the whole.
+                    let [grad, x] = [cx.grad(), &x].map(|it| it.cast(DType::F64));
+                    through_product(&grad?, &x?, axis)?.cast(input.dtype)
+                }
                 _ => cx.grad().broadcast_to(&input.shape),
             });
         }
@@ -130,17 +138,14 @@ impl Primitive for Reduce {
     }
 }
 
-/// The gradient of `factors`, given that of their `product` along `axis`.
+/// The gradient of `factors`, given that of their product along `axis`.
 ///
 /// Halves are multiplied until one element is left, and the gradient goes back down that tree.
 /// Nothing is divided by a factor, so derivatives of any order are exact at zeros too.
-fn through_product(grad: &Value, factors: &Value, product: &Value, axis: usize) -> Result<Value> {
-    let (len, one) = (factors.shape()[axis], factors.constant(1.0)?);
+fn through_product(grad: &Value, factors: &Value, axis: usize) -> Result<Value> {
+    let len = factors.shape()[axis];
     if len == 1 {
-        // Over many factors near 1, the tree rounds mostly one way. The product says by how much.
-        let drift = product.detach().div(&factors.detach())?;
-        let is_drift = Map::Lt.of(&[&Map::Abs.of(&[&drift.sub(&one)?])?, &one.scale(0.5)?])?;
-        return grad.mul(&is_drift.select(&drift, &one)?);
+        return Ok(grad.clone());
     }
     let part = |value: &Value, start, len| {
         value.view(&View::along(value.shape(), axis, Span::run(start, len)))
@@ -152,7 +157,7 @@ fn through_product(grad: &Value, factors: &Value, product: &Value, axis: usize) 
     let (half, odd) = (len / 2, len % 2);
     let [low, high] = [part(factors, 0, half)?, part(factors, half, half)?];
     let pairs = joined(vec![low.mul(&high)?, part(factors, 2 * half, odd)?])?;
-    let above = through_product(grad, &pairs, product, axis)?;
+    let above = through_product(grad, &pairs, axis)?;
     drop(pairs);
     let shared = part(&above, 0, half)?;
     joined(vec![shared.mul(&high)?, shared.mul(&low)?, part(&above, half, odd)?])

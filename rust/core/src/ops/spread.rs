@@ -191,7 +191,12 @@ impl Primitive for Variance {
         let x = cx.input(0)?;
         let count = count(self.over, x.shape());
         let through_spread = |grad: &Value| {
-            let (centred, spread) = (x.sub(&cx.output(1)?)?, cx.output(0)?);
+            // After a write through `.data`, the saved mean is no longer that of `x`.
+            let outputs = match x.stamp.as_ref().is_none_or(|stamp| stamp.is_untouched()) {
+                true => smallvec![cx.output(0)?, cx.output(1)?],
+                false => Op::Variance(*self).apply(&[&x])?,
+            };
+            let (centred, spread) = (x.sub(&outputs[1])?, outputs[0].clone());
             let share = grad.div(&x.constant(self.divisor(count))?)?;
             match self.root {
                 true => centred.div(&one_for_zero(&spread)?)?.mul(&unless_zero(&spread, &share)?),

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::{
-    Content, Counter, Data, Dims, History, Layout, Shape, Storage, Tensor, Tracking, Tuple, Type,
+    Array, Content, Counter, Data, Device, Dims, History, Layout, Shape, Storage, Tensor, Tracking,
+    Tuple, Type, Value,
 };
 use crate::error::{Error, Result, bail, ensure};
 use crate::graph::recorder;
-use crate::ops::{Op, Span, View, Windows};
+use crate::ops::{Op, Primitive, Span, View, Windows};
 
 impl Tensor {
     /// A tensor that shares this one's storage, and sees it through `view`.
@@ -56,36 +57,39 @@ impl Tensor {
         matrices.view_as(View::along(&merged, batch.len(), span), logical)
     }
 
-    /// The windows of `size` elements, `step` apart, on the CPU. `axis` comes to count them, and a
-    /// new axis after it runs through each. They are a snapshot, which offers `mend` instead of a
-    /// write. In eager mode they overlap in memory, and so take no more of it than this tensor.
+    /// The windows of `size` elements, `step` apart. `axis` comes to count them, and a new axis after
+    /// it runs through each. They are a snapshot that [mirrors](Self::mirror) this tensor. Where the
+    /// CPU's kernel may not be used, the caller gives their `copy`.
     #[doc(hidden)]
     pub fn windows(
         &self,
         axis: usize,
-        size: usize,
-        step: usize,
-        mend: &'static str,
+        [size, step]: [usize; 2],
+        copy: Option<&Value>,
     ) -> Result<Self> {
         let value = self.read()?;
         let op = Windows::along(value.shape(), axis, size, step);
-        let (Data::Concrete(array), false) =
-            (&value.data, recorder::is_open() || value.is_on_gpu())
-        else {
-            return Self::new(&value.windows(axis, size, step)?)?.read_only(mend);
+        let ty = op.infer(&[value.ty()])?.remove(0);
+        let held = |copy: &Value| {
+            ensure!(copy.ty() == ty, Value, "the windows must be {ty}");
+            Ok((Storage::new(copy, None)?, copy.edge.clone()))
         };
-        let edge = Op::Windows(op).record_only(&[&value])?.edge;
-        let source = array.owned_as(&array.layout().compact())?;
-        let windows = source.with_layout(op.apply(source.layout()));
-        // A plan takes a storage to lie within the memory of that many elements.
-        let fits = windows.layout().end() <= windows.layout().numel();
-        let windows = if fits { windows } else { windows.owned_as(&windows.layout().compact())? };
-        let (dtype, layout) = (windows.dtype(), windows.layout().clone());
-        let mut storage =
-            Storage::of(dtype, value.device, layout, Content::Memory(windows.into_buffer()));
-        storage.read_only = Some(mend);
-        let tensor = Self::of_storage(storage);
+        let (mut storage, edge) = match (copy, &value.data) {
+            (Some(copy), _) => held(copy)?,
+            (None, Data::Concrete(array)) if !recorder::is_open() && !array.is_on_gpu() => (
+                overlapping(array, op, value.device)?,
+                Op::Windows(op).record_only(&[&value])?.edge,
+            ),
+            (None, _) => held(&value.windows(axis, size, step)?)?,
+        };
+        storage.read_only = Some(
+            "it is a copy of windows that share elements, as those of an expanded tensor do; \
+             clone() it first",
+        );
+        let logical = op.apply(&self.local()?.state().logical);
+        let tensor = Self::assemble(Arc::new(storage), Vec::new(), logical);
         tensor.set_history(edge.map_or(History::None, History::Computed));
+        tensor.mirror(self)?;
         Ok(tensor)
     }
 
@@ -169,4 +173,15 @@ impl Tensor {
         drop(state);
         Ok(part)
     }
+}
+
+/// A storage of windows that overlap in memory, and so take no more of it than their source.
+fn overlapping(source: &Array, op: Windows, device: Option<Device>) -> Result<Storage> {
+    let source = source.owned_as(&source.layout().compact())?;
+    let windows = source.with_layout(op.apply(source.layout()));
+    // A plan takes a storage to lie within the memory of that many elements.
+    let fits = windows.layout().end() <= windows.layout().numel();
+    let windows = if fits { windows } else { windows.owned_as(&windows.layout().compact())? };
+    let (dtype, layout) = (windows.dtype(), windows.layout().clone());
+    Ok(Storage::of(dtype, device, layout, Content::Memory(windows.into_buffer())))
 }

@@ -165,16 +165,6 @@ impl Tensor {
         Ok(Self::of_storage(storage))
     }
 
-    /// As [`Tensor::snapshot`], but gradients flow back through it.
-    #[doc(hidden)]
-    pub fn read_only(&self, mend: &'static str) -> Result<Self> {
-        let copy = self.snapshot(mend)?;
-        if let Some(edge) = self.read()?.edge {
-            copy.set_history(History::Computed(edge));
-        }
-        Ok(copy)
-    }
-
     /// The state. No storage may be locked, nor any other tensor, while it is held.
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.0.state)

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::{Data, Storage, Value};
+use crate::backend::eager;
 use crate::error::Result;
 use crate::ops::View;
 
@@ -81,6 +82,8 @@ pub(crate) struct Stamp {
     writes: u64,
     /// The value is the result itself, so the tensor that is made of it is to claim the stamp.
     unclaimed: bool,
+    /// Whether a write that autograd knows of spoils the value for backward.
+    is_guarded: bool,
 }
 
 impl Stamp {
@@ -88,13 +91,21 @@ impl Stamp {
     pub fn of(storage: Arc<Storage>, counter: Counter) -> Self {
         let (version, writes) = (counter.get(&storage), storage.writes());
         let source = Source::Read(storage);
-        Self { source, path: None, counter, version, writes, unclaimed: false }
+        Self { source, path: None, counter, version, writes, unclaimed: false, is_guarded: true }
     }
 
     /// The stamp of an op's result that the tape saves.
     pub fn unclaimed() -> Self {
         let (source, counter) = (Source::Result(Arc::default()), Counter::default());
-        Self { source, path: None, counter, version: 0, writes: 0, unclaimed: true }
+        Self {
+            source,
+            path: None,
+            counter,
+            version: 0,
+            writes: 0,
+            unclaimed: true,
+            is_guarded: true,
+        }
     }
 
     pub fn is_unclaimed(&self) -> bool {
@@ -135,8 +146,13 @@ impl Stamp {
     }
 
     /// Whether no write that autograd knows of has come since.
-    pub fn is_current(&self) -> bool {
+    fn is_current(&self) -> bool {
         self.storage().is_none_or(|storage| self.counter.get(storage) == self.version)
+    }
+
+    /// Whether backward may use the value.
+    pub fn is_usable(&self) -> bool {
+        !self.is_guarded || self.is_current()
     }
 
     /// Whether no write at all has come since.
@@ -149,37 +165,50 @@ impl Stamp {
 const SMALL_SHARE: usize = 4;
 
 impl Value {
-    /// What the tape keeps of it. If not `is_guarded`, that is the numbers, whatever is written later.
-    ///
-    /// While a value lives, a write into its buffer has to copy all of that. So of a small part, such
-    /// as a row of a replay buffer, only the stamp is kept, and backward reads the storage.
-    pub(crate) fn saved(&self, is_guarded: bool) -> Self {
+    /// Whether it is a small part of a storage in memory. While a value lives, a write into its
+    /// buffer has to copy all of that.
+    fn is_small_part(&self) -> bool {
+        let storage = self.stamp.as_ref().and_then(Stamp::storage);
+        matches!(self.data, Data::Concrete(_))
+            && storage.is_some_and(|storage| self.numel() < storage.layout.numel() / SMALL_SHARE)
+    }
+
+    /// What the tape keeps of it. Of a small part, such as a row of a replay buffer, that is only the
+    /// stamp, and backward reads the storage.
+    pub(crate) fn saved(&self) -> Self {
         let mut saved = Self { stamp: self.stamp.as_ref().map(Stamp::watcher), ..self.detach() };
-        let Some((stamp, storage)) = saved.stamp.as_mut().and_then(|stamp| {
-            let storage = stamp.storage()?.clone();
-            Some((stamp, storage))
-        }) else {
-            saved.stamp.take_if(|_| !is_guarded);
-            return saved;
-        };
-        let is_small = is_guarded
-            && matches!(self.data, Data::Concrete(_))
-            && self.numel() < storage.layout.numel() / SMALL_SHARE;
-        if is_small && let Ok(placeholder) = self.placeholder() {
+        if let Some(stamp) = saved.stamp.as_mut().filter(|stamp| stamp.is_guarded)
+            && self.is_small_part()
+            && let Ok(placeholder) = self.placeholder()
+        {
             stamp.writes = u64::MAX;
             saved.data = placeholder.data;
-        } else if !is_guarded && storage.foreign.is_none() {
-            // A write into shared memory copies nothing, so there the old numbers would be lost.
-            saved.stamp = None;
         }
         saved
     }
 
-    /// What is now in the place that this value was read from.
+    /// The same value, which backward will use even if its tensor is written meanwhile. A write
+    /// through `.data` still reaches it.
+    pub(crate) fn unguarded(&self) -> Self {
+        let mut kept = self.clone();
+        // A write into shared memory copies nothing, so there the old numbers would be lost.
+        if let Data::Concrete(array) = &mut kept.data
+            && (array.buffer().is_foreign() || (self.is_small_part() && !array.is_on_gpu()))
+        {
+            let copy =
+                array.map_distinct(|distinct| eager::copy(distinct, &distinct.layout().compact()));
+            let Ok(copy) = copy else { return kept };
+            *array = copy;
+        }
+        kept.stamp.iter_mut().for_each(|stamp| stamp.is_guarded = false);
+        kept
+    }
+
+    /// What is now in the place that this value was read from, unless autograd knows of a write there.
     pub(crate) fn reread(&self) -> Result<Self> {
         let found = self.stamp.as_ref().and_then(|stamp| Some((stamp, stamp.storage()?)));
         let Some((stamp, storage)) = found else { return Ok(self.clone()) };
-        if stamp.is_untouched() {
+        if stamp.is_untouched() || !stamp.is_current() {
             storage.note_read();
             return Ok(self.clone());
         }

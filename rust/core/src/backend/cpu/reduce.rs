@@ -297,14 +297,16 @@ impl InTwoSteps {
         if input.layout.numel() < TWO_STEPS_FROM || !outward.any(|axis| op.covers(axis)) {
             return None;
         }
-        let step = |input: Operand, axes: u32| {
-            let op = Reduce { axes, ..op };
+        let step = |input: Operand, op: Reduce| {
             let types = op.infer(&[input.ty()]).expect("it takes a part of the axes too");
             let mut request = Request::new(request.target, smallvec![input], &types);
             (select(op, &mut request), request)
         };
-        let (first, of_first) = step(input, inner);
-        let (second, of_second) = step(of_first.outputs[0].clone(), op.axes & !inner);
+        let (first, of_first) = step(input, Reduce { axes: inner, ..op });
+        // A NaN that the first step makes, of opposite infinities, is no missing value.
+        let fold = if op.fold == Fold::NanSum { Fold::Sum } else { op.fold };
+        let (second, of_second) =
+            step(of_first.outputs[0].clone(), Reduce { fold, axes: op.axes & !inner });
         let between_bytes = of_first.outputs[0].ty().bytes().next_multiple_of(size_of::<f64>());
         (request.inputs, request.outputs) = (of_first.inputs, of_second.outputs);
         Some(Box::new(Self { steps: [first, second], between_bytes }))
