@@ -64,6 +64,21 @@ def test_a_fused_op_sees_a_write_through_data_and_no_other(make):
         np.testing.assert_allclose(x.grad, 1 + normals(0) * (1 + through_data), atol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_a_triangle_is_zeroed_in_any_view_and_nothing_else_is(seed):
+    rng = np.random.default_rng(seed)
+    shape = (2, *rng.integers(2, [9, SIDE][seed % 2], 2))
+    array = rng.integers(1, 9, shape).astype(rng.choice(["bool", "float32", "int64"]))
+    order, step, diagonal = rng.permutation(3), int(rng.integers(1, 3)), int(rng.integers(-9, 9))
+    tensor, name = rg.tensor(array), rng.choice(["tril", "triu"])
+    earlier, before = tensor.clone(), array.copy()
+    getattr(tensor.permute(*order)[1:, :, ::step], f"{name}_")(diagonal)
+    part = array.transpose(order)[1:, :, ::step]
+    part[...] = getattr(np, name)(part, diagonal)
+    np.testing.assert_array_equal(tensor, array)
+    np.testing.assert_array_equal(earlier, before)
+
+
 def test_a_setting_of_a_fused_op_may_be_a_tensor():
     x = rg.ones(SIDE, SIDE)
     assert F.huber_loss(x, x * 2, delta=rg.tensor(0.5)).item() == pytest.approx(0.375)

@@ -411,7 +411,7 @@ class Tensor(_core.TensorBase):
     addcmul_, addcdiv_ = _in_place(_ops.addcmul), _in_place(_ops.addcdiv)
     lerp_, addmm_ = _in_place(_ops.lerp), _in_place(_ops.addmm)
     nan_to_num_, cumsum_ = _in_place(_ops.nan_to_num), _in_place(_ops.cumsum)
-    tril_, triu_ = rearranging.tril_, rearranging.triu_
+    tril_, triu_ = _in_place(_ops.tril, rearranging.tril_), _in_place(_ops.triu, rearranging.triu_)
     masked_fill_ = _in_place(_ops.masked_fill)
     scatter_ = _in_place(_ops.scatter, gathering.scatter_)
     scatter_add_ = _in_place(_ops.scatter_add, gathering.scatter_add_)

@@ -83,16 +83,16 @@ def triu(input: TensorLike, diagonal: int = 0) -> Tensor:
     return _where_ordered(tensor, *reversed(_diagonal_sides("triu", tensor, diagonal)))
 
 
-def tril_(self: Tensor, /, *args: int, **kwargs: int) -> Tensor:
-    """The in-place form of `tril`. Returns this tensor."""
-    update(self, _where_ordered, *_diagonal_sides("tril", self, *args, **kwargs))
-    return self
+def tril_(self: Tensor, diagonal: int = 0) -> None:
+    """Does in place what `tril` does."""
+    if not self._zero_triangle(integer("tril", "diagonal", diagonal), True):
+        update(self, _where_ordered, *_diagonal_sides("tril", self, diagonal))
 
 
-def triu_(self: Tensor, /, *args: int, **kwargs: int) -> Tensor:
-    """The in-place form of `triu`. Returns this tensor."""
-    update(self, _where_ordered, *reversed(_diagonal_sides("triu", self, *args, **kwargs)))
-    return self
+def triu_(self: Tensor, diagonal: int = 0) -> None:
+    """Does in place what `triu` does."""
+    if not self._zero_triangle(integer("triu", "diagonal", diagonal), False):
+        update(self, _where_ordered, *reversed(_diagonal_sides("triu", self, diagonal)))
 
 
 def diag_embed(input: TensorLike, offset: int = 0) -> Tensor:

@@ -247,6 +247,10 @@ impl TensorBase {
             .update_fused(&*crate::ops::as_composite(change), crate::convert::values(&operands)?)?)
     }
 
+    fn _zero_triangle(&self, diagonal: i64, above: bool) -> Outcome<bool> {
+        Ok(self.tensor.zero_triangle(diagonal, above)?)
+    }
+
     fn _reshape<'py>(&self, py: Python<'py>, shape: Vec<usize>) -> Outcome<Object<'py>> {
         wrap(py, self.tensor.reshape(&shape)?)
     }

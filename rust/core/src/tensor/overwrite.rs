@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Array, Buffer, Content, Layout, Tensor, Value};
+use super::{Array, Buffer, Content, Device, Layout, Tensor, Value};
 use crate::autodiff;
 use crate::backend::{Operand, cpu};
 use crate::compiler::eager::{LastStep, run_to_last_step};
 use crate::error::Result;
+use crate::graph::recorder;
 use crate::ops::{Composite, View, can_fuse, noted};
 
 impl Tensor {
@@ -16,8 +17,10 @@ impl Tensor {
     pub fn update_fused(&self, change: &Composite, mut operands: Vec<Value>) -> Result<()> {
         let this = self.local()?;
         let is_tracked = autodiff::is_grad_enabled()
-            && (this.base().requires_grad()? || operands.iter().any(Value::requires_grad));
-        if is_tracked || !can_fuse(&operands) || this.device() == Some(super::Device::Gpu) {
+            && (this.base().state().hides_history
+                || this.base().requires_grad()?
+                || operands.iter().any(Value::requires_grad));
+        if is_tracked || !can_fuse(&operands) || this.device() == Some(Device::Gpu) {
             return this.update(|old| {
                 operands.insert(0, old.clone());
                 Result::Ok(change(&operands)?.remove(0))
@@ -31,6 +34,29 @@ impl Tensor {
             return Ok(());
         }
         this.write_update(&step.finish()?)
+    }
+
+    /// Zeroes the matrices `above` a diagonal, or else below it, and touches no other element. It
+    /// returns false, and does nothing, unless that is a plain write into the CPU's memory.
+    #[doc(hidden)]
+    pub fn zero_triangle(&self, diagonal: i64, above: bool) -> Result<bool> {
+        if recorder::is_open() || (autodiff::is_grad_enabled() && self.base().requires_grad()?) {
+            return Ok(false);
+        }
+        let storage = self.local()?.state().storage.clone();
+        let region = View::trace_layout(&self.state().views, &storage.layout)
+            .filter(|it| it.rank() >= 2 && it.numel() > 0 && storage.device != Some(Device::Gpu));
+        let Some(region) = region else { return Ok(false) };
+        self.write_by(&self.placeholder()?.detach(), false, || {
+            if let Content::Memory(buffer) = &mut *storage.exclusive() {
+                Buffer::unshare(buffer)?;
+                cpu::zero_triangle(buffer, &region, storage.dtype.size(), diagonal, above);
+                storage.note_write();
+            }
+            self.count_write();
+            Ok(())
+        })?;
+        Ok(true)
     }
 
     /// Runs the step into this local tensor's memory, if nothing else can see that and the step

@@ -37,6 +37,7 @@ mod target;
 mod tasks;
 pub(crate) mod threads;
 mod tile;
+mod triangle;
 mod views;
 mod windows;
 
@@ -52,4 +53,5 @@ pub use ramp::{Ramp, ramps};
 pub use target::{Isa, Path, Target};
 pub(crate) use tasks::{for_one_thread, task_count};
 pub use threads::{MAX_THREADS, set_thread_count, thread_count};
+pub(crate) use triangle::zero_triangle;
 pub use views::CpuBackend;
