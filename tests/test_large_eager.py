@@ -79,6 +79,24 @@ def test_a_triangle_is_zeroed_in_any_view_and_nothing_else_is(seed):
     np.testing.assert_array_equal(earlier, before)
 
 
+@pytest.mark.parametrize("step", [2, 3, 8, 9])
+@pytest.mark.parametrize("shape", [(3, 40), (5, 2047), (2, 2048), (300_001,)])
+@pytest.mark.parametrize("dtype", ["float32", "int64", "bool"])
+def test_a_reduction_along_a_step_reads_the_right_elements(dtype, shape, step):
+    array = (normals(0, *shape) * 3 + 1).astype(dtype)
+    part, tensor = array[..., 1::step], rg.tensor(array)[..., 1::step]
+    np.testing.assert_allclose(tensor.sum(-1), part.sum(-1, "float64"), 1e-5)
+    np.testing.assert_allclose(rg.compile(rg.nansum)(tensor), part.sum(dtype="float64"), 1e-5)
+    np.testing.assert_array_equal(tensor.amax(-1), part.max(-1))
+    np.testing.assert_array_equal(tensor.amin(-1), part.min(-1))
+
+
+def test_the_gradient_of_a_product_that_underflows_is_that_of_the_other_factors():
+    x = rg.tensor([[1e-30, 1e-30], [2, 0]], requires_grad=True)
+    x.prod(1).sum().backward()
+    np.testing.assert_allclose(x.grad, [[1e-30, 1e-30], [0, 2]], 1e-6)
+
+
 def test_a_setting_of_a_fused_op_may_be_a_tensor():
     x = rg.ones(SIDE, SIDE)
     assert F.huber_loss(x, x * 2, delta=rg.tensor(0.5)).item() == pytest.approx(0.375)

@@ -143,6 +143,9 @@ def nan_to_num(
     x = operand(input)
     if not x.is_floating_point():
         return x.clone()
+    is_usual = posinf is neginf is None and type(nan) is float and repr(nan) == "0.0"
+    if is_usual and takes_shortcuts(x):
+        return _apply("nan_to_num", x)
     limits = finfo(x.dtype)
     result = where(x.eq(math.inf), limits.max if posinf is None else posinf, x)
     result = where(x.eq(-math.inf), limits.min if neginf is None else neginf, result)

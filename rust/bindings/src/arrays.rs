@@ -99,10 +99,9 @@ pub fn to_numpy<'py>(py: Python<'py>, array: &Array) -> Outcome<Bound<'py, PyAny
     let empty = result.cast::<PyUntypedArray>()?;
     assert_eq!(bytes_of(empty).map(<[u8]>::len), Some(bytes.len()));
     // SAFETY: the new array has that many bytes, and nobody else has it yet.
-    unsafe {
-        bytes
-            .as_ptr()
-            .copy_to_nonoverlapping((*empty.as_array_ptr()).fields.data.cast(), bytes.len())
+    let to = unsafe {
+        std::slice::from_raw_parts_mut((*empty.as_array_ptr()).fields.data.cast(), bytes.len())
     };
+    replaygrad::cpu::copy_from(to, bytes);
     Ok(result)
 }

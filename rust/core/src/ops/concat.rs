@@ -6,6 +6,7 @@ use super::transfer::narrowed;
 use super::{Gradients, Op, Primitive, Span, Types, View};
 use crate::autodiff::Backward;
 use crate::error::{Result, ensure};
+use crate::graph::recorder;
 use crate::tensor::{Tuple, Type, Value};
 
 /// Joins its inputs along an axis.
@@ -76,6 +77,13 @@ impl Value {
         }
         let fits = values.first().is_none_or(|first| axis <= first.rank());
         ensure!(fits, Index, "stack: there is no dimension {axis}");
+        // One view of the result costs eager mode less than a view of each part. A plan's passes
+        // know more from the parts.
+        if let Some(first) = values.first().filter(|it| axis < it.rank() && !recorder::is_open()) {
+            let mut shape = first.shape().to_vec();
+            shape.insert(axis, values.len());
+            return Self::concat(values, axis)?.reshape(&shape);
+        }
         let parts = values.iter().map(|value| value.unsqueeze(axis));
         Self::concat(&parts.collect::<Result<Vec<_>>>()?, axis)
     }

@@ -71,6 +71,7 @@ define_maps! {
     Log2 "log2" 1 Floats,
     Log10 "log10" 1 Floats,
     Log1p "log1p" 1 Floats,
+    NanToNum "nan_to_num" 1 Floats,
     Sqrt "sqrt" 1 Floats,
     Sin "sin" 1 Floats,
     Cos "cos" 1 Floats,
@@ -229,7 +230,10 @@ impl Primitive for Map {
     }
 
     fn guards_saves(&self) -> bool {
-        !matches!(self, Self::Exp2 | Self::Log2 | Self::Log10 | Self::Atan2 | Self::Pow)
+        !matches!(
+            self,
+            Self::Exp2 | Self::Log2 | Self::Log10 | Self::Atan2 | Self::Pow | Self::NanToNum
+        )
     }
 
     fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
@@ -266,6 +270,7 @@ impl Map {
             (Self::Log, _) => g.div(&x()?),
             (Self::Log2, _) => g.div(&x()?.scale(std::f64::consts::LN_2)?),
             (Self::Log10, _) => g.div(&x()?.scale(std::f64::consts::LN_10)?),
+            (Self::NanToNum, _) => Self::Eq.of(&[&x()?.sub(&x()?)?, &zero()?])?.select(g, &zero()?),
             (Self::Log1p, _) => g.div(&x()?.add(&one()?)?),
             (Self::Sqrt, _) => g.div(&y()?.scale(2.0)?),
             (Self::Sin, _) => g.mul(&Self::Cos.of(&[&x()?])?),

@@ -4,9 +4,9 @@ use smallvec::smallvec;
 
 use super::composite::fused_rule;
 use super::{Gradients, Map, Op, Primitive, Saves, Span, Types, View, expect_floats};
-use crate::autodiff::Backward;
+use crate::autodiff::{Backward, is_grad_enabled};
 use crate::error::{Result, ensure};
-use crate::tensor::{DType, Dims, Shape, Tuple, Type, Value};
+use crate::tensor::{DType, Data, Dims, Shape, Tuple, Type, Value};
 
 /// How a reduction combines elements.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -100,7 +100,7 @@ impl Primitive for Reduce {
     fn saves(&self, _needed: &[bool]) -> Saves {
         match self.fold {
             Fold::Sum => Saves::NOTHING,
-            Fold::NanSum | Fold::Product => Saves::INPUTS,
+            Fold::NanSum => Saves::INPUTS,
             _ => Saves::ALL,
         }
     }
@@ -117,6 +117,12 @@ impl Primitive for Reduce {
         let x = cx.input(0)?;
         if self.fold == Fold::Product {
             return cx.each(|_| match self.axes(input.shape.len())[..] {
+                // With no zero and no overflow, and no tape to keep, a quotient is as good.
+                [_] if !is_grad_enabled() && is_all_normal(&cx.output(0)?)? => {
+                    let product = cx.output(0)?;
+                    let rule = || Ok(smallvec![Some(product.div(&x)?.mul(cx.grad())?)]);
+                    Ok(fused_rule(&x, rule)?.remove(0).expect("the rule gives one"))
+                }
                 [axis] if x.numel() > 0 => {
                     // The tree's partial products can be far larger than the whole.
                     let [grad, x] = [cx.grad(), &x].map(|it| it.cast(DType::F64));
@@ -136,6 +142,15 @@ impl Primitive for Reduce {
             })
         })
     }
+}
+
+/// Whether these are known numbers, none of them zero, subnormal, infinite or NaN.
+fn is_all_normal(value: &Value) -> Result<bool> {
+    let Data::Concrete(array) = &value.data else { return Ok(false) };
+    Ok(match array.dtype() {
+        DType::F32 => array.to_vec::<f32>()?.into_iter().all(f32::is_normal),
+        _ => array.to_vec::<f64>()?.into_iter().all(f64::is_normal),
+    })
 }
 
 /// The gradient of `factors`, given that of their product along `axis`.

@@ -19,7 +19,9 @@ impl Op {
         let is_shortcut = match self {
             Self::Flip(_) | Self::Resample(_) | Self::Windows(_) => true,
             Self::Reduce(Reduce { fold, .. }) => matches!(fold, Fold::NanSum | Fold::Product),
-            Self::Map(map) | Self::Flushed(Flushed(map)) => matches!(map, Map::Log2 | Map::Log10),
+            Self::Map(map) | Self::Flushed(Flushed(map)) => {
+                matches!(map, Map::Log2 | Map::Log10 | Map::NanToNum)
+            }
             _ => false,
         };
         ensure!(

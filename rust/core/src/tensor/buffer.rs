@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::Element;
 use super::pool::{self, Block};
+use crate::backend::cpu::{Address, copy_bytes};
 use crate::backend::gpu::Resident;
 use crate::error::Result;
 
@@ -69,7 +70,7 @@ impl Buffer {
     pub fn copy_of(bytes: &[u8]) -> Result<Arc<Self>> {
         let buffer = Self::unfilled(bytes.len())?;
         // SAFETY: the new buffer has this length, and nobody else has it yet.
-        unsafe { bytes.as_ptr().copy_to_nonoverlapping(buffer.start(), bytes.len()) };
+        unsafe { copy_bytes(bytes, Address(buffer.start())) };
         Ok(buffer)
     }
 

@@ -8,6 +8,26 @@ use crate::error::Result;
 use crate::ops::{Concat, Update};
 use crate::tensor::{Layout, with_element};
 
+/// Copies bytes, on several threads if they are many.
+///
+/// # Safety
+/// `to` must be writable for as many bytes, and be used by nothing else.
+pub(crate) unsafe fn copy_bytes(from: &[u8], to: Address) {
+    /// Fewer take less time than waking a worker.
+    const SHARED_FROM: usize = 1 << 20;
+    if from.len() < SHARED_FROM {
+        // SAFETY: the caller's contract.
+        return unsafe { from.as_ptr().copy_to_nonoverlapping(to.0, from.len()) };
+    }
+    // Every part is hundreds of kilobytes long.
+    Cuts::new(from.len(), 4096, 2 * from.len() / SHARED_FROM).run(|part| {
+        // SAFETY: the caller's contract, and no other task has this part.
+        unsafe {
+            super::matrix::copy_long(from[part.clone()].as_ptr(), to.at(part.start), part.len())
+        };
+    });
+}
+
 /// Layouts of one shape, with their axes put in the memory order of the first, merged wherever all
 /// of them allow it, and padded in front to at least two axes.
 pub(super) fn coalesce(layouts: &[&Layout]) -> Vec<Layout> {

@@ -180,7 +180,7 @@ unsafe fn copy_rows<T>(from: MatRef<T>, to: MatRef<T>, rows: usize, bytes: usize
 /// # Safety
 /// Both must be valid for `bytes` bytes, which are at least 128, and must not overlap.
 #[inline(always)]
-unsafe fn copy_long(from: *const u8, to: *mut u8, bytes: usize) {
+pub(super) unsafe fn copy_long(from: *const u8, to: *mut u8, bytes: usize) {
     // SAFETY: the caller's contract, and each piece lies within the bytes.
     unsafe {
         if bytes >= 64 << 10 && (from.addr() ^ to.addr()).is_multiple_of(32) {

@@ -44,6 +44,7 @@ mod windows;
 use super::Operand;
 pub(crate) use batch::run_products;
 pub(crate) use check::are_all_below;
+pub(crate) use copy::copy_bytes;
 pub(crate) use index::scatter_into;
 pub(crate) use kernel::{Address, Kernel, Request, copy_kernel, select};
 pub(crate) use nonzero::nonzero;
@@ -55,3 +56,12 @@ pub(crate) use tasks::{for_one_thread, task_count};
 pub use threads::{MAX_THREADS, set_thread_count, thread_count};
 pub(crate) use triangle::zero_triangle;
 pub use views::CpuBackend;
+
+/// Copies between slices of one length, on several threads if they are long.
+#[doc(hidden)]
+#[allow(unsafe_code)]
+pub fn copy_from(to: &mut [std::mem::MaybeUninit<u8>], from: &[u8]) {
+    assert_eq!(to.len(), from.len());
+    // SAFETY: `to` is ours, and has that length.
+    unsafe { copy_bytes(from, Address(to.as_mut_ptr().cast())) }
+}

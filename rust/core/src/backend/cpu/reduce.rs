@@ -25,6 +25,11 @@ const STREAMS: usize = 8;
 /// Below this many elements, a copy that brings the reduced axes together stays in the L1 cache.
 const TWO_STEPS_FROM: usize = 4096;
 
+/// The elements with a step between them that are gathered at a time.
+const GATHERED: usize = 256;
+/// A line with a longer step touches a cache line for each element, and is transposed instead.
+const MOST_STEP: usize = 8;
+
 /// How a reduction combines elements: some terms into a partial result, and those into a total.
 pub(super) trait Folding: Send + Sync + 'static {
     type Item: Element;
@@ -243,7 +248,7 @@ pub(super) fn arrange(op: Reduce, request: &mut Request) -> Extents {
     extents
 }
 
-/// [`Extents`] whose innermost runs lie along memory, at any distances from each other.
+/// [`Extents`] whose innermost runs lie along memory, or have a short step, at any distances from each other.
 #[derive(Clone, Copy)]
 struct Pitched {
     extents: Extents,
@@ -263,6 +268,15 @@ impl Pitched {
         let (run, axis) = if inner > 1 { (inner, 2) } else { (reduced, 1) };
         match given.layout.permute(&order).reshape(&[outer, reduced, inner]) {
             Some(seen) if run >= 16 && seen.strides[axis] == 1 && seen.numel() > 0 => {
+                request.inputs[0] = given;
+                Self { extents, strides: [seen.strides[0], seen.strides[1]] }
+            }
+            Some(seen)
+                if run >= 16
+                    && inner == 1
+                    && (2..=MOST_STEP).contains(&seen.strides[1])
+                    && seen.numel() > 0 =>
+            {
                 request.inputs[0] = given;
                 Self { extents, strides: [seen.strides[0], seen.strides[1]] }
             }
@@ -396,6 +410,31 @@ impl<F: Folding, L: Level> Reducer<F, L> {
         Box::new(Self { level, input, parts, columns, tasks, _folding: PhantomData })
     }
 
+    /// Folds the first `len` elements along the reduced axis, which is the innermost.
+    #[inline(always)]
+    fn fold_line(&self, [data, other]: Inputs<'_, F>, len: usize) -> F::Total {
+        let step = self.input.strides[1];
+        if step <= 1 || len <= 1 {
+            return F::of_run(self.level, [&data[..len], &other[..len]]);
+        }
+        // Only a fold of one input is read with a step. Its pieces are gathered in the L1 cache.
+        let (mut total, mut piece) = (convert(F::START), [data[0]; GATHERED]);
+        for spaced in data[..=(len - 1) * step].chunks(GATHERED * step) {
+            let piece = &mut piece[..spaced.len().div_ceil(step)];
+            if step == 2 {
+                piece
+                    .iter_mut()
+                    .zip(spaced.as_chunks::<2>().0)
+                    .for_each(|(to, from)| *to = from[0]);
+                piece[piece.len() - 1] = spaced[(piece.len() - 1) * 2];
+            } else {
+                piece.iter_mut().zip(spaced.chunks(step)).for_each(|(to, from)| *to = from[0]);
+            }
+            total = F::merge(total, F::of_run(self.level, [piece, piece]));
+        }
+        total
+    }
+
     /// Folds the first `rows` rows into one result for each column.
     #[inline(always)]
     fn fold_block<R: Element>(&self, inputs: Inputs<'_, F>, rows: usize, results: &mut [R]) {
@@ -465,8 +504,8 @@ impl<F: Folding, L: Level> Reducer<F, L> {
         let (Extents { outer, reduced, inner }, strides) = (self.input.extents, self.input.strides);
         if inner == 1 && self.parts.count == 1 {
             for row in units {
-                let run = row * strides[0]..row * strides[0] + reduced;
-                let total = F::of_run(self.level, [&data[run.clone()], &other[run]]);
+                let start = (row * strides[0]).min(data.len());
+                let total = self.fold_line([&data[start..], &other[start..]], reduced);
                 // SAFETY: the caller's contract.
                 unsafe { *results.at::<R>(row) = convert(total) };
             }
@@ -481,8 +520,7 @@ impl<F: Folding, L: Level> Reducer<F, L> {
             let results =
                 unsafe { results.slice_mut::<R>(rest * inner + columns.start, columns.len()) };
             if inner == 1 {
-                results[0] =
-                    convert(F::of_run(self.level, [&data[..rows.len()], &other[..rows.len()]]));
+                results[0] = convert(self.fold_line([data, other], rows.len()));
             } else {
                 self.fold_block([data, other], rows.len(), results);
             }

@@ -128,6 +128,11 @@ macro_rules! floats {
                 Map::Log => define!(L, |x: T| -> T { x.vlog::<L>() }),
                 Map::Log2 => define!(L, |x: T| -> T { x.vlog2::<L>() }),
                 Map::Log10 => define!(L, |x: T| -> T { x.vlog10::<L>() }),
+                Map::NanToNum => define!(L, |x: T| -> T {
+                    let raised = if x < T::MIN { T::MIN } else { x };
+                    let bounded = if raised > T::MAX { T::MAX } else { raised };
+                    if x.is_nan() { 0.0 } else { bounded }
+                }),
                 Map::Log1p => define!(L, |x: T| -> T { x.vlog1p::<L>() }),
                 Map::Sin => define!(L, |x: T| -> T { x.vsin::<L>() }
                     unless { x.abs() > T::TRIG_LIMIT } then { x.sin() }),

@@ -164,7 +164,9 @@ fn expression(map: Map, dtype: DType, x: &[String], libraries: &mut Vec<&'static
             let negated = format!("sub_i32(0, {a})");
             if map == Map::Neg { negated } else { format!("max({a}, {negated})") }
         }
-        (Map::Log2 | Map::Log10, _) => unreachable!("{map:?} has another form on the GPU"),
+        (Map::Log2 | Map::Log10 | Map::NanToNum, _) => {
+            unreachable!("{map:?} has another form on the GPU")
+        }
         (_, I64) => call(&[INTEGERS], &named),
         (Map::Neg, _) => format!("from_bits(bitcast<u32>({a}) ^ SIGN)"),
         (Map::Abs | Map::Floor | Map::Ceil | Map::Trunc | Map::Round, _) => call(&[], map.name()),
