@@ -75,6 +75,8 @@ def _as_leaf(value: Any) -> Any:
 
 def _memory_of(value: Any) -> Any:
     """Returns an array on the memory of a PyTorch tensor or a pandas column, or else `value`."""
+    if type(value) is np.ndarray:
+        return value
     if is_from("pandas", "Series", value):
         return value.values
     if is_from("torch", "Tensor", value) and not value.is_contiguous():
@@ -112,7 +114,10 @@ def take_apart(
             forms.append((place, form))
         elif (leaf := _as_leaf(value)) is not value:
             leaves[place] = converted.setdefault(id(value), leaf)
-            origins += [(place, *ends) for ends in address_ranges(_memory_of(value))]
+            memory = _memory_of(value)
+            # No tensor shares memory of a dtype that has to be widened.
+            if isinstance(memory, np.ndarray) and memory.dtype == leaf.dtype:
+                origins += [(place, *ends) for ends in address_ranges(memory)]
             if keeps_arrays and (lost := form_of(value, leaf, labels)):
                 forms.append((place, lost))
     structure = None if is_flat else structure
