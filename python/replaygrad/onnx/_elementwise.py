@@ -79,7 +79,9 @@ def _atan2(b: Builder, node: Node, y: str, x: str) -> str:
     """Takes the angle in the first octant, and mirrors it."""
     zero, one = b.number(0, node.dtype), b.number(1, node.dtype)
     rise, run = b("Abs", y), b("Abs", x)
-    ratio = b("Div", b("Min", rise, run), b("Max", rise, run))
+    # Min and Max of ONNX Runtime 1.18 can lose a NaN.
+    is_steep = b("Greater", rise, run)
+    ratio = b("Where", is_steep, b("Div", run, rise), b("Div", rise, run))
     angle = _atan(b, node, b("Where", b("Equal", rise, run), _sign(b, node, rise), ratio))
 
     def is_negative(value: str) -> str:
@@ -88,7 +90,7 @@ def _atan2(b: Builder, node: Node, y: str, x: str) -> str:
     def mirrored(condition: str, total: float) -> str:
         return b("Where", condition, b("Sub", b.number(total, node.dtype), angle), angle)
 
-    angle = mirrored(b("Greater", rise, run), math.pi / 2)
+    angle = mirrored(is_steep, math.pi / 2)
     angle = mirrored(is_negative(x), math.pi)
     return b("Mul", angle, b("Where", is_negative(y), b.number(-1, node.dtype), one))
 
