@@ -1,6 +1,7 @@
 //! The CPU backend: kernels for each instruction set, and the threads that run them.
 
 mod adam;
+mod argmax;
 mod batch;
 mod check;
 mod conv;

@@ -9,10 +9,10 @@ use smallvec::smallvec;
 
 use super::simd::{Level, Real, token, with_level, with_real};
 use super::tasks::{Cuts, task_count};
-use super::{Address, Kernel, Operand, Request, runs};
+use super::{Address, Kernel, Operand, Request, argmax, runs};
 use crate::error::Result;
 use crate::ops::{Fold, Primitive, Reduce};
-use crate::tensor::{DType, Dims, Element, Layout, with_element};
+use crate::tensor::{DType, Dims, Element, Layout};
 
 /// The accumulators that run side by side: eight AVX2 registers of f32.
 const LANES: usize = 64;
@@ -353,8 +353,7 @@ pub(super) fn select(op: Reduce, request: &mut Request) -> Box<dyn Kernel> {
     }
     let (dtype, target) = (request.inputs[0].dtype, request.target);
     if let Fold::ArgMax | Fold::ArgMin = op.fold {
-        let (extents, largest) = (arrange(op, request), op.fold == Fold::ArgMax);
-        return with_element!(dtype, T => Box::new(Locator::<T> { extents, largest, _element: PhantomData }));
+        return argmax::select(op, request);
     }
     let input = Pitched::arrange(op, request);
     macro_rules! reducer {
@@ -571,36 +570,5 @@ impl<F: Folding, L: Level> Kernel for Reducer<F, L> {
 
     fn method(&self) -> String {
         format!("{} tasks", self.tasks.count)
-    }
-}
-
-/// Finds the position of the first extreme.
-struct Locator<T> {
-    extents: Extents,
-    largest: bool,
-    _element: PhantomData<T>,
-}
-
-impl<T: Element> Kernel for Locator<T> {
-    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
-        let Extents { outer, reduced, inner } = self.extents;
-        // SAFETY: the input is dense.
-        let data: &[T] = unsafe { operands[0].slice(0, outer * reduced * inner) };
-        let is_nan = |x: T| x.partial_cmp(&x).is_none();
-        Cuts::for_work(outer * inner, 1, 2 * data.len()).run(|positions| {
-            for position in positions {
-                let start = position / inner * reduced * inner + position % inner;
-                let mut best = (0, data[start]);
-                for (index, &x) in data[start..].iter().step_by(inner).take(reduced).enumerate() {
-                    let beats = if self.largest { x > best.1 } else { x < best.1 };
-                    if beats || is_nan(x) && !is_nan(best.1) {
-                        best = (index, x);
-                    }
-                }
-                // SAFETY: the position lies within the output, and no other task has it.
-                unsafe { *operands[1].at(position) = best.0 as i64 };
-            }
-        });
-        Ok(())
     }
 }
