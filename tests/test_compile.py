@@ -274,7 +274,7 @@ def test_new_contents_of_a_captured_tensor_and_a_scheduler_need_no_trace():
 
 
 def test_the_cache_is_bounded_in_bytes(monkeypatch):
-    monkeypatch.setattr("replaygrad._compile.function.MAX_CONSTANT_BYTES", 20_000)
+    monkeypatch.setattr("replaygrad._compile.compiled.MAX_CONSTANT_BYTES", 20_000)
     compiled = rg.compile(lambda x, seed: x + data(1000, seed=seed))
     for seed in (0, 1, 2, 1, 0):
         assert_close(compiled(np.zeros(1), seed), rg.tensor(data(1000, seed=seed)))

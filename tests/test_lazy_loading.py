@@ -14,7 +14,8 @@ PACKAGES = [rg, rg.autograd, rg.nn, rg.optim]
 HEAVY = {"dataclasses", "json", "numpy.ma", "numpy.random", "signal", "traceback", "zlib"} | {
     f"replaygrad.{name}"
     for name in (
-        *("_checkpoint", "_fit", "_reports", "distributions", "utils", "autograd._gradcheck"),
+        *("_checkpoint", "_training.fit", "_training.reports", "_training.profile"),
+        *("distributions", "utils", "autograd._gradcheck"),
         *("nn._modules.recurrent", "nn._modules.transformer", "optim.lr_scheduler"),
     )
 }

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import replaygrad as rg
-from replaygrad._compile.function import MAX_PLANS
+from replaygrad._compile.compiled import MAX_PLANS
 
 LENGTH = 100_000
 

@@ -2,20 +2,22 @@
 
 import typing as _typing
 
-from . import _core, _lazy, _ops, autograd, cpu, cuda, gpu, nn, optim
-from ._compile.function import compile
-from ._compile.train_step import TrainStep
+from . import _core, _old_names, autograd, cpu, cuda, gpu, linalg, nn, optim
+from ._base import lazy as _lazy
+from ._base.devices import device
+from ._base.dtypes import bool_ as bool
+from ._base.dtypes import dtype, float32, float64, get_default_dtype, int64, set_default_dtype
+from ._base.dtypes import float32 as float
+from ._base.dtypes import float64 as double
+from ._base.dtypes import int64 as long
+from ._base.shapes import Size
+from ._compile.compiled import compile
 from ._core import DeviceError, TraceError
-from ._device import device
-from ._dtypes import bool_ as bool
-from ._dtypes import dtype, float32, float64, get_default_dtype, int64, set_default_dtype
-from ._dtypes import float32 as float
-from ._dtypes import float64 as double
-from ._dtypes import int64 as long
-from ._ops import *  # noqa: F403
-from ._random import Generator, get_rng_state, initial_seed, manual_seed, set_rng_state
-from ._shapes import Size
-from ._tensor import Tensor, is_tensor
+from ._tensors import ops as _ops
+from ._tensors.generators import Generator, get_rng_state, initial_seed, manual_seed, set_rng_state
+from ._tensors.ops import *  # noqa: F403
+from ._tensors.tensor import Tensor, is_tensor
+from ._training.step import TrainStep
 from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from .cpu import get_num_threads, set_num_threads
 
@@ -23,28 +25,29 @@ if _typing.TYPE_CHECKING:
     from . import distributed as distributed
     from . import distributions, utils
     from . import onnx as onnx
-    from ._batches import batches
     from ._checkpoint import load, save
-    from ._fit import fit
-    from ._profile import profile
-    from ._reports.gradients import gradient_report
-    from ._reports.summary import summary
+    from ._training.fit import fit
+    from ._training.profile import profile
+    from ._training.reports.gradients import gradient_report
+    from ._training.reports.summary import summary
+    from .utils.data._batches import batches
 
 _lazy.defer(
     __name__,
     {
-        "_batches": ["batches"],
         "_checkpoint": ["load", "save"],
-        "_fit": ["fit"],
-        "_profile": ["profile"],
-        "_reports.gradients": ["gradient_report"],
-        "_reports.summary": ["summary"],
+        "_training.fit": ["fit"],
+        "_training.profile": ["profile"],
+        "_training.reports.gradients": ["gradient_report"],
+        "_training.reports.summary": ["summary"],
         "distributed": ["distributed"],
         "distributions": ["distributions"],
         "onnx": ["onnx"],
         "utils": ["utils"],
+        "utils.data._batches": ["batches"],
     },
 )
+_old_names.install()
 
 __version__: str = _core.VERSION
 
@@ -81,6 +84,7 @@ __all__ = [
     "int64",
     "is_grad_enabled",
     "is_tensor",
+    "linalg",
     "load",
     "long",
     "manual_seed",

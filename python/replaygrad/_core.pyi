@@ -6,7 +6,7 @@ from typing import Any, ParamSpec, Self, TypeVar, final
 from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
-from ._tensor import Tensor, TensorLike
+from ._tensors.tensor import Tensor, TensorLike
 
 _T = TypeVar("_T")
 _P = ParamSpec("_P")

@@ -3,8 +3,8 @@
 import os
 
 from . import _core
-from ._dtypes import DTypeLike, float32, resolve_dtype
-from ._shapes import integer
+from ._base.dtypes import DTypeLike, float32, resolve_dtype
+from ._base.shapes import integer
 
 __all__ = ["get_num_threads", "instruction_set", "measure_peak", "set_num_threads"]
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from ._dtypes import DTypeLike
-from ._ops import conversion, spread
-from ._shapes import Dims, axes
+from ._base.dtypes import DTypeLike
+from ._base.shapes import Dims, axes
+from ._tensors.ops import conversion, norms
 
 if TYPE_CHECKING:
-    from ._tensor import Tensor, TensorLike
+    from ._tensors.tensor import Tensor, TensorLike
 
 __all__ = ["norm", "vector_norm"]
 
@@ -24,7 +24,7 @@ def vector_norm(
     dtype: DTypeLike | None = None,
 ) -> Tensor:
     """Returns the `ord`-norm over `dim`, or of all elements. Its gradient is 0 at zero."""
-    return spread.norm(x, ord, dim, keepdim, dtype=dtype)
+    return norms.norm(x, ord, dim, keepdim, dtype=dtype)
 
 
 def norm(
@@ -40,11 +40,11 @@ def norm(
     tensor = conversion.in_dtype(input, dtype)
     named = axes("linalg.norm", dim, tensor.ndim)
     if ord is None or len(named) == (2 if isinstance(ord, str) else 1):
-        return spread.norm(tensor, ord, named, keepdim)
+        return norms.norm(tensor, ord, named, keepdim)
     if len(named) != 2 or isinstance(ord, str) or abs(ord) not in (1, math.inf):
         raise ValueError(
             f"linalg.norm: ord={ord!r} over {len(named)} dimensions is not supported; name one "
             "dimension, or use vector_norm"
         )
-    sums = spread.norm(tensor, 1, named[0 if abs(ord) == 1 else 1], True)
+    sums = norms.norm(tensor, 1, named[0 if abs(ord) == 1 else 1], True)
     return sums.amax(named, keepdim) if ord > 0 else sums.amin(named, keepdim)

@@ -5,9 +5,9 @@ import io
 import os
 from typing import IO, Any, TypeAlias
 
-from .._compile.structure import flatten
-from .._device import DeviceLike, resolve_device
-from .._tensor import is_tensor
+from .._base.devices import DeviceLike, resolve_device
+from .._base.pytree import flatten
+from .._tensors.tensor import is_tensor
 from . import atomic, container, structure
 
 Path: TypeAlias = str | os.PathLike[str]

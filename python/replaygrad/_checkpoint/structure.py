@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._device import CPU, GPU, device
-from .._dtypes import float64, int64
-from .._ops.conversion import placed
-from .._tensor import Tensor
+from .._base.devices import CPU, GPU, device
+from .._base.dtypes import float64, int64
+from .._tensors.ops.conversion import placed
+from .._tensors.tensor import Tensor
 from ..nn import Parameter
 from .container import DTYPE_CODES, METADATA, Arrays, Unreadable, damaged
 

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._convert import is_bare, plain_array
-from .._foreign import is_from
+from .._base.addresses import address_ranges
+from .._base.foreign import is_from
+from .._base.pytree import Path, Structure, flatten
+from .._tensors.convert import is_weakly_typed, plain_array
 from .arrays import Form, form_of
-from .guards import address_ranges
-from .structure import Path, Structure, flatten
 
 # These may have `__array__`, and are passed as they are.
 _NO_ARRAYS: tuple[type, ...] = (_core.TensorBase, np.generic, type)
@@ -22,7 +22,7 @@ _NO_ARRAYS: tuple[type, ...] = (_core.TensorBase, np.generic, type)
 class ListForm(NamedTuple):
     """A list that has become one array."""
 
-    is_bare: bool
+    is_weakly_typed: bool
     path: Path
 
 
@@ -91,7 +91,7 @@ def _is_batch(
     """Whether a list can be one array, which then goes into `batches`."""
     if id(items) not in batches and path not in opened and _starts_as_data(items):
         with contextlib.suppress(TypeError, ValueError, RuntimeError):
-            batches[id(items)] = _Batch(plain_array(items), ListForm(is_bare(items), path))
+            batches[id(items)] = _Batch(plain_array(items), ListForm(is_weakly_typed(items), path))
     return id(items) in batches
 
 

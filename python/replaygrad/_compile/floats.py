@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _core
-from .._dtypes import resolve_dtype
-from .stand_ins import StandIn, runs_in
+from .._base.dtypes import resolve_dtype
+from .._tensors.stand_ins import StandIn
+from .kinds import runs_in
 
 if TYPE_CHECKING:
-    from .._tensor import Tensor
+    from .._tensors.tensor import Tensor
 
 
 class FloatInput:

@@ -145,10 +145,10 @@ class Frames:
             if not is_installed(code.co_filename):
                 self._outer.setdefault(id(code), frame)
             for name in code.co_freevars:
-                watcher.mark_lasting(variables.get(name))
+                watcher.mark_preexisting(variables.get(name))
         # An installed package may keep caches in its globals, which is no fault of the user's.
         if not is_installed(code.co_filename):
-            watcher.mark_lasting(frame.f_globals)
+            watcher.mark_preexisting(frame.f_globals)
             for name, line in reads.imports.items():
                 package = frame.f_globals.get("__package__")
                 if package or not name.startswith("."):
@@ -171,7 +171,7 @@ class Frames:
 
     def _use_imports(self, names: frozenset[str]) -> None:
         for name, site in self._imports.items():
-            self._watcher.mark_lasting(sys.modules.get(name))
+            self._watcher.mark_preexisting(sys.modules.get(name))
             self._watcher.use(sys.modules.get(name), name, site, names)
 
     def finish(self) -> tuple[list[Guard], list[Guard]]:

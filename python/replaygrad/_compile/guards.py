@@ -38,18 +38,6 @@ def holds_array(value: object) -> bool:
     return isinstance(value, np.ndarray) or (type(value) is tuple and any(map(holds_array, value)))
 
 
-def address_ranges(value: object) -> list[tuple[int, int]]:
-    """Returns where the memory of each array in a guarded value starts and ends."""
-    if type(value) is tuple:
-        return [found for item in value for found in address_ranges(item)]
-    if not isinstance(value, np.ndarray) or not value.size:
-        return []
-    start = value.__array_interface__["data"][0]
-    reaches = [(size - 1) * step for size, step in zip(value.shape, value.strides, strict=True)]
-    below, above = sum(min(it, 0) for it in reaches), sum(max(it, 0) for it in reaches)
-    return [(start + below, start + above + value.itemsize)]
-
-
 def is_stored(owner: object, name: str) -> bool:
     """Whether an attribute is plain data, which reads the same until it is assigned."""
     if name in getattr(owner, "__dict__", ()) and not isinstance(owner, type):

@@ -9,7 +9,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from .. import _core
-from .stand_ins import StandIn
+from .._tensors.stand_ins import StandIn
 
 
 def is_library(module: str) -> bool:
@@ -30,6 +30,15 @@ def is_installed(file: str) -> bool:
 def is_users(frame: FrameType) -> bool:
     """Whether a frame runs the user's code."""
     return not is_library(frame.f_globals.get("__name__") or "")
+
+
+def runs_in(frame: FrameType, package: str) -> bool:
+    """Whether a frame runs the code of a module in that package.
+
+    A stand-in passes the user's `isinstance` tests for the type that it stands for. It must not
+    pass the library's, after which the library would read its elements.
+    """
+    return str(frame.f_globals.get("__name__")).startswith(f"{package}.")
 
 
 def is_library_part(value: object) -> bool:

@@ -7,27 +7,31 @@ import functools
 import linecache
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from .. import _core
+from .._base import tracing
+from .._base.addresses import address_ranges
+from .._base.devices import device
+from .._base.dtypes import dtype
+from .._base.pytree import Structure, flatten, unflatten
+from .._base.watched import Watched
 from .._core import TraceError
-from .._device import device
-from .._dtypes import dtype
-from . import context
 from .arguments import Arguments, Forms, ListForm
 from .arrays import ArrayArguments, Form, name_of, stand_in_class
 from .floats import FloatInput, TracedFloat
 from .frames import Frames
-from .guards import ATOMS, Guard, Site, address_ranges
+from .guards import ATOMS, Guard, Site
 from .kinds import is_installed, is_users
 from .lists import ListsOpened, TracedList
-from .structure import Structure, flatten, unflatten
 from .watcher import Watcher
 
 if TYPE_CHECKING:
-    from .._tensor import Tensor
+    from .._tensors.tensor import Tensor
+
+_T = TypeVar("_T")
 
 
 class Results(NamedTuple):
@@ -100,6 +104,10 @@ class Recording:
             self._hyperparameters[id(group), key, place] = group, traced
         return self._hyperparameters[id(group), key, place][1]
 
+    def unfollowed(self, call: Callable[[], _T]) -> _T:
+        """Makes a call on the library's own behalf, with the profile hook out of the way."""
+        return self.frames.unfollowed(call)
+
     def _stand_in(self, place: int, leaf: object, tensor: Any) -> object:
         """Returns what the function gets for a leaf, for which the engine gave `tensor`."""
         form = self._forms.get(place)
@@ -129,18 +137,18 @@ class Recording:
             if isinstance(leaf, float) or id(leaf) not in made:
                 made[id(leaf)] = self._stand_in(place, leaf, given[place])
             given[place] = made[id(leaf)]
-            self.watcher.mark_lasting(leaf)
-        self.watcher.mark_lasting(function)
+            self.watcher.mark_preexisting(leaf)
+        self.watcher.mark_preexisting(function)
         args, kwargs = (given, {}) if structure is None else unflatten(structure, iter(given))
         if isinstance(function, functools.partial):
             self.watcher.use(function, "the function", None, ())
         # These would report their use in any case, but under the hook, which triples the cost.
         for part in function.args if isinstance(function, functools.partial) else (function,):
-            if isinstance(part, context.Watched):
+            if isinstance(part, Watched):
                 self.watcher.watch_object(part)
         grad_mode = _core.is_grad_enabled()
         try:
-            context.active.recording = self
+            tracing.active.trace = self
             result = self.frames.follow(lambda: function(*args, **kwargs))
             keeps_grad_mode = _core.is_grad_enabled() == grad_mode
             if self.arrays.refusal:
@@ -156,7 +164,7 @@ class Recording:
             error.args = (self._located(str(error), sites[-1] if sites else None),)
             raise
         finally:
-            context.active.recording = None
+            tracing.active.trace = None
             _core.set_grad_enabled(grad_mode)
             self.arrays.finish()
         for each in self._lists:

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .context import Watched, WatchedDict
+from .._base.watched import Watched, WatchedDict
+from .._tensors.stand_ins import StandIn
 from .draws import Draws
 from .guards import ABSENT, ATOMS, Guard, Site, holds_array, is_stored
 from .kinds import dict_of, is_library_part, is_of_trace, is_opaque_iterator, is_plain_item
 from .probes import probe_of
-from .stand_ins import StandIn
 
 # How far below an object that is used whole its parts are guarded.
 _DEPTH = 3
@@ -52,7 +52,7 @@ class Watcher:
         self._arrays: list[list[weakref.ref[Any]]] = []
         self._compared: set[int] = set()
 
-    def mark_lasting(self, value: object) -> None:
+    def mark_preexisting(self, value: object) -> None:
         """Notes that `value`, and whatever it would pass to a function, predates the trace."""
         if id(value) in self._lasting or isinstance(value, _OPAQUE):
             return
@@ -68,7 +68,7 @@ class Watcher:
         elif isinstance(value, tuple):
             parts = value
         for part in parts:
-            self.mark_lasting(part)
+            self.mark_preexisting(part)
 
     def guard(self, access: str, owner: object, key: object, label: str, site: Site | None) -> Any:
         """Guards one fact, and returns its present value."""
@@ -80,7 +80,7 @@ class Watcher:
         if isinstance(guard.value, np.ndarray):
             self._compared.add(id(guard.value))
         if id(owner) in self._lasting:
-            self.mark_lasting(guard.value)
+            self.mark_preexisting(guard.value)
         return guard.value
 
     def add(self, guard: Guard) -> None:
@@ -90,7 +90,7 @@ class Watcher:
 
     def guard_list(self, owner: list[Any], label: str) -> None:
         """Guards the elements of a lasting list."""
-        self.mark_lasting(owner)
+        self.mark_preexisting(owner)
         self.guard("elements", owner, None, label, None)
 
     def _guard_quietly(self, owner: dict[str, Any], label: str) -> None:
@@ -101,14 +101,14 @@ class Watcher:
             guard = Guard(access, owner, key, name, None)
             guard.is_quiet, guard.expected = True, guard.value
             self.add(guard)
-            self.mark_lasting(guard.value)
+            self.mark_preexisting(guard.value)
 
     def watch_object(self, value: Watched) -> None:
         """Guards every attribute of a module or an optimizer, and of the modules below it."""
         if (id(value), None) in self._visited or id(value) in self._ignored:
             return
         self._visited[id(value), None] = value
-        self.mark_lasting(value)
+        self.mark_preexisting(value)
         self._guard_quietly(vars(value), type(value).__name__)
         if "_kinds" in vars(value):
             self.guard("attribute", type(value), "forward", f"{type(value).__name__}.forward", None)
@@ -144,7 +144,7 @@ class Watcher:
     def _guard_array(self, array: Any, label: str, site: Site | None) -> None:
         if id(array) not in self._compared:
             holder = [array]
-            self.mark_lasting(holder)
+            self.mark_preexisting(holder)
             self.guard("item", holder, 0, label, site)
 
     def watch_method(self, owner: object, name: str, site: Site | None) -> None:
@@ -246,7 +246,7 @@ class Watcher:
             parts += [(self._attribute(value, name, full, site), full) for name, full in named]
         for part, name in parts:
             if id(value) in self._lasting:
-                self.mark_lasting(part)
+                self.mark_preexisting(part)
             self.use(part, name, site, names, depth - (not isinstance(part, _NO_LEVEL)))
 
     def _parts(

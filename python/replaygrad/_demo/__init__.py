@@ -5,12 +5,12 @@ import time
 
 import numpy as np
 
-from .._batches import batches
-from .._compile.train_step import TrainStep
-from .._random import manual_seed
+from .._tensors.generators import manual_seed
+from .._training.step import TrainStep
 from ..autograd import no_grad
 from ..nn.functional import cross_entropy
 from ..optim import Adam
+from ..utils.data._batches import batches
 from . import line_images
 from .cnn import build_model
 

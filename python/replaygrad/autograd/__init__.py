@@ -2,9 +2,9 @@
 
 import typing as _typing
 
-from .. import _lazy
+from .._base import lazy as _lazy
+from .._tensors.backward import backward, grad
 from ._mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
-from ._passes import backward, grad
 
 if _typing.TYPE_CHECKING:
     from . import function

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._dtypes import float64
-from .._tensor import Tensor
+from .._base.dtypes import float64
+from .._tensors.backward import grad
+from .._tensors.tensor import Tensor
 from ._mode import enable_grad
-from ._passes import grad
 
 _Jacobian = NDArray[np.float64]
 

@@ -1,6 +1,6 @@
 """The gradients that leaves have gathered."""
 
-from .._tensor import Tensor
+from .._tensors.tensor import Tensor
 
 
 def clear_grad(leaf: Tensor, set_to_none: bool) -> None:

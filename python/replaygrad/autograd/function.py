@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .. import _core
-from .._tensor import Tensor
+from .._tensors.tensor import Tensor
 from ._mode import no_grad
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]

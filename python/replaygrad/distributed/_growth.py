@@ -5,13 +5,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from .._base.pytree import flatten, unflatten
 from .._compile.arguments import Arguments
 from .._compile.lists import TracedList
 from .._compile.recording import Tracer
-from .._compile.structure import flatten, unflatten
-from .._convert import operand
-from .._ops import cat
-from .._tensor import Tensor
+from .._tensors.convert import operand
+from .._tensors.ops import cat
+from .._tensors.tensor import Tensor
 from ..autograd import enable_grad
 from ..nn import Module
 from ._losses import GROWTH, Shape, rows_of, terms_of

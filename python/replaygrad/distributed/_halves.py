@@ -9,13 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _core
-from .._compile import train_step
 from .._compile.arguments import Arguments
-from .._compile.function import Compiled
+from .._compile.compiled import Compiled
 from .._compile.recording import Tracer
-from .._ops import stack, tensor, where
-from .._ops.conversion import converted
-from .._tensor import Tensor
+from .._tensors.ops import stack, tensor, where
+from .._tensors.ops.conversion import converted
+from .._tensors.tensor import Tensor
+from .._training import step as train_step
 from ..autograd import enable_grad, grad, no_grad
 from ..nn import Module
 from ..optim import Optimizer

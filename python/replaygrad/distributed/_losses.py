@@ -8,18 +8,18 @@ from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .. import _core, nn
+from .._base.call_log import Call, run_logged
+from .._base.pytree import flatten
 from .._compile.lists import TracedList
-from .._compile.structure import flatten
-from .._compile.train_step import checked_loss
-from .._convert import operand
-from .._ops.conversion import converted
-from .._ops.reductions import mean
-from .._tensor import Tensor, TensorLike
-from .._watching import Call, watching
+from .._tensors.convert import operand
+from .._tensors.ops.conversion import converted
+from .._tensors.ops.reductions import mean
+from .._tensors.tensor import Tensor, TensorLike
+from .._training.step import checked_loss
 from ..nn import functional as F
 from ..nn._modules import loss as loss_modules
 from ..nn.functional import _loss as loss_functions
-from ..nn.functional._loss.classes import against_labels, class_axis_of
+from ..nn.functional._loss.classes import class_axis_of, loss_from_labels
 
 Denominator: TypeAlias = Literal["rows", "none"] | Callable[[Any, Any], TensorLike] | None
 Shape: TypeAlias = tuple[int, ...]
@@ -90,7 +90,7 @@ def is_inferred(loss_fn: Any, denominator: Denominator) -> bool:
 
 def terms_of(loss_fn: Any, output: Any, target: Any) -> Shape | None:
     """Returns the shape of the terms that a user's loss reduces at its end, if that is known."""
-    return _terms(*watching(lambda: checked_loss(loss_fn(output, target))))
+    return _terms(*run_logged(lambda: checked_loss(loss_fn(output, target))))
 
 
 def _terms(loss: Tensor, source: Call | None) -> Shape | None:
@@ -111,7 +111,7 @@ def share_of(
     if _is_the_librarys(loss_fn):
         inner, args, keywords = unwrapped(loss_fn)
         return _library_share(inner, (*args, output, target), keywords)
-    loss, source = watching(lambda: checked_loss(loss_fn(output, target)))
+    loss, source = run_logged(lambda: checked_loss(loss_fn(output, target)))
     if denominator is None:
         return _inferred_share(loss_fn, loss, source, grown)
     if denominator == "none":
@@ -181,7 +181,7 @@ def _library_share(inner: Any, args: tuple[Any, ...], keywords: dict[str, Any]) 
         if labels._shape == scores._shape:
             return Share(total, scores.numel() // scores._shape[class_axis_of("the loss", scores)])
         weight = None if weight is None else _fixed(weight, total)
-        shares = against_labels(title(inner), scores, labels, weight, settings["ignore_index"])[2]
+        shares = loss_from_labels(title(inner), scores, labels, weight, settings["ignore_index"])[2]
         return Share(total, shares.sum())
     terms = reduced("none")
     if weight is not None and kind in (F.mse_loss, F.l1_loss):

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._dtypes import float64
-from .._ops import from_numpy
-from .._tensor import Tensor
+from .._base.dtypes import float64
+from .._tensors.ops import from_numpy
+from .._tensors.tensor import Tensor
 from ._replica import Replica
 
 # Python writes the first words: how many ranks failed, need a new message, or had weights written

@@ -6,9 +6,9 @@ import zlib
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from .._base.devices import GPU
 from .._core import DeviceError
-from .._device import GPU
-from .._tensor import Tensor
+from .._tensors.tensor import Tensor
 from ..autograd import no_grad
 from ..cpu import instruction_set
 from ..nn import Module

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._compile.function import Stats
-from .._compile.train_step import StepParts
-from .._random import stream
-from .._tensor import Tensor
+from .._compile.compiled import Stats
+from .._tensors.generators import stream
+from .._tensors.tensor import Tensor
+from .._training.step import StepParts
 from ..nn import Module
 from ..optim import Optimizer
 from ._halves import Receiver, Sender

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from .. import _ops
-from .._tensor import Tensor, TensorLike
+from .._tensors import ops
+from .._tensors.tensor import Tensor, TensorLike
 from ..nn.functional import binary_cross_entropy_with_logits
 from .distribution import Distribution, either, off_the_ends, parameters
 
@@ -51,7 +51,7 @@ class Bernoulli(Distribution):
     def mode(self) -> Tensor:
         """The likelier value, or NaN for an even chance."""
         probs = self.probs
-        return _ops.where(probs == 0.5, math.nan, (probs > 0.5).to(probs.dtype))
+        return ops.where(probs == 0.5, math.nan, (probs > 0.5).to(probs.dtype))
 
     @property
     def variance(self) -> Tensor:
@@ -60,16 +60,16 @@ class Bernoulli(Distribution):
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         shape, kind = self._extended_shape(sample_shape), self._param.dtype
-        return (_ops.rand(shape, dtype=kind, device=self._param.device) < self.probs).to(kind)
+        return (ops.rand(shape, dtype=kind, device=self._param.device) < self.probs).to(kind)
 
     def _surprise(self, target: Tensor) -> Tensor:
         """Returns the cross-entropy against other probabilities."""
         logits, target = parameters("Bernoulli", self.logits, target)
         # A certain outcome costs nothing, but its infinite logit would meet a factor of 0.
         is_certain = (logits.abs() == math.inf) & (target == (logits > 0))
-        logits = _ops.where(is_certain, 0, logits)
+        logits = ops.where(is_certain, 0, logits)
         terms = binary_cross_entropy_with_logits(logits, target, reduction="none")
-        return _ops.where(is_certain, 0, terms)
+        return ops.where(is_certain, 0, terms)
 
     def log_prob(self, value: TensorLike) -> Tensor:
         outcome = self._value(value, self._param.dtype)

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from .. import _core, _ops
-from .._convert import operand
-from .._ops.conversion import beside
-from .._shapes import broadcast
-from .._tensor import Tensor, TensorLike
+from .. import _core
+from .._base.shapes import broadcast
+from .._tensors import ops
+from .._tensors.convert import operand
+from .._tensors.ops.conversion import colocated
+from .._tensors.tensor import Tensor, TensorLike
 from .distribution import Distribution, either, off_the_ends
 
 __all__ = ["Categorical"]
@@ -73,7 +74,7 @@ class Categorical(Distribution):
         if not shape.numel():
             return self._param.new_zeros(shape, dtype="int64")
         rows = self.probs.detach().reshape(-1, self._param._shape[-1])
-        return _ops.multinomial(rows, shape.numel() // len(rows), True).T.reshape(shape)
+        return ops.multinomial(rows, shape.numel() // len(rows), True).T.reshape(shape)
 
     def log_prob(self, value: TensorLike) -> Tensor:
         given, count = operand(value), self._param._shape[-1]
@@ -82,9 +83,9 @@ class Categorical(Distribution):
             is_class = (classes == given) & (classes >= 0) & (classes < count)
             self._require(is_class, f"a value is no class; give whole numbers in [0, {count})")
         index = _core.checked_index("Categorical", classes, count, False).expand(shape)
-        logits = beside(self.logits, given).expand(*shape, count)
+        logits = colocated(self.logits, given).expand(*shape, count)
         return _core.gather(logits, len(shape), index.unsqueeze(-1)).squeeze(-1)
 
     def entropy(self) -> Tensor:
         logits = self.logits
-        return -(self.probs * _ops.where(logits == -math.inf, 0, logits)).sum(-1)
+        return -(self.probs * ops.where(logits == -math.inf, 0, logits)).sum(-1)

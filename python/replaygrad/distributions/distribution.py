@@ -8,17 +8,18 @@ from typing import Any, Self
 import numpy as np
 
 from .. import _core
-from .._compile import context
-from .._convert import is_bare, operand
-from .._dtypes import dtype, float32, get_default_dtype
-from .._ops.conversion import beside, converted, is_on_gpu
-from .._shapes import Size, broadcast, integers
-from .._tensor import Tensor, TensorLike
+from .._base import tracing
+from .._base.dtypes import dtype, float32, get_default_dtype
+from .._base.shapes import Size, broadcast, integers
+from .._base.watched import Watched
+from .._tensors.convert import is_weakly_typed, operand
+from .._tensors.ops.conversion import colocated, converted, is_on_gpu
+from .._tensors.tensor import Tensor, TensorLike
 
 __all__ = ["Distribution"]
 
 
-class _Defaults(context.Watched):
+class _Defaults(Watched):
     def __init__(self) -> None:
         self.validate_args = True
 
@@ -28,10 +29,10 @@ _defaults = _Defaults()
 
 def parameters(op: str, *given: TensorLike) -> list[Tensor]:
     """Returns tensors of one shape, device and floating dtype, which numbers do not decide."""
-    tensors = [x if is_bare(x) else beside(operand(x), *given) for x in given]
+    tensors = [x if is_weakly_typed(x) else colocated(operand(x), *given) for x in given]
     kinds = [x.dtype for x in tensors if isinstance(x, Tensor) and x.is_floating_point()]
     kind = max(kinds, key=lambda kind: kind.itemsize, default=get_default_dtype())
-    floats = [beside(converted(x, kind), *given) for x in tensors]
+    floats = [colocated(converted(x, kind), *given) for x in tensors]
     shape = tuple(broadcast(op, [x._shape for x in floats]))
     return [x if x._shape == shape else x.expand(shape) for x in floats]
 
@@ -50,7 +51,7 @@ def off_the_ends(probs: Tensor) -> Tensor:
     return probs.clamp(step, 1 - step)
 
 
-class Distribution(context.Watched):
+class Distribution(Watched):
     """A batch of distributions, of shape `batch_shape`, over values of shape `event_shape`.
 
     Unless `validate_args` is false, a parameter or a value that is out of range raises
@@ -64,7 +65,7 @@ class Distribution(context.Watched):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         if _core.is_tracing():
-            context.current().watcher.ignore(self)
+            tracing.current().watcher.ignore(self)
         return self
 
     def __init__(

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from .._shapes import integer
-from .._tensor import Tensor, TensorLike
+from .._base.shapes import integer
+from .._tensors.tensor import Tensor, TensorLike
 from .distribution import Distribution
 
 __all__ = ["Independent"]

@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .. import _ops
-from .._shapes import broadcast
-from .._tensor import Tensor
+from .._base.shapes import broadcast
+from .._tensors import ops
+from .._tensors.tensor import Tensor
 from .bernoulli import Bernoulli
 from .categorical import Categorical
 from .distribution import Distribution
@@ -60,8 +60,8 @@ def _categoricals(p: Categorical, q: Categorical) -> Tensor:
         raise ValueError(f"kl_divergence: p has {counts[0]} classes, but q has {counts[1]}")
     # A finite logit is possible, even if its probability rounds to 0.
     is_ruled_out = q.logits == -math.inf if q._has_logits else q.probs == 0
-    terms = chance * _ops.where((chance == 0) | is_ruled_out, 0, p.logits - q.logits)
-    return _ops.where(is_ruled_out & (chance > 0), math.inf, terms).sum(-1)
+    terms = chance * ops.where((chance == 0) | is_ruled_out, 0, p.logits - q.logits)
+    return ops.where(is_ruled_out & (chance > 0), math.inf, terms).sum(-1)
 
 
 @register_kl(Bernoulli, Bernoulli)
@@ -71,12 +71,12 @@ def _bernoullis(p: Bernoulli, q: Bernoulli) -> Tensor:
     if q._has_logits:
         return divergence
     is_certain = (q.probs == 0) | (q.probs == 1)
-    return _ops.where(is_certain & (chance != q.probs), math.inf, divergence)
+    return ops.where(is_certain & (chance != q.probs), math.inf, divergence)
 
 
 @register_kl(Uniform, Uniform)
 def _uniforms(p: Uniform, q: Uniform) -> Tensor:
-    return _ops.where((p.low < q.low) | (p.high > q.high), math.inf, q.entropy() - p.entropy())
+    return ops.where((p.low < q.low) | (p.high > q.high), math.inf, q.entropy() - p.entropy())
 
 
 @register_kl(Independent, Independent)

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from .. import _ops
-from .._tensor import Tensor, TensorLike
+from .._tensors import ops
+from .._tensors.tensor import Tensor, TensorLike
 from .distribution import Distribution, parameters
 
 __all__ = ["Normal"]
@@ -45,7 +45,7 @@ class Normal(Distribution):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         shape = self._extended_shape(sample_shape)
-        noise = _ops.randn(shape, dtype=self.loc.dtype, device=self.loc.device)
+        noise = ops.randn(shape, dtype=self.loc.dtype, device=self.loc.device)
         return self.loc + noise * self.scale
 
     def _standardised(self, value: TensorLike) -> Tensor:

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from .. import _ops
-from .._tensor import Tensor, TensorLike
+from .._tensors import ops
+from .._tensors.tensor import Tensor, TensorLike
 from .distribution import Distribution, parameters
 
 __all__ = ["Uniform"]
@@ -31,7 +31,7 @@ class Uniform(Distribution):
     @property
     def mode(self) -> Tensor:
         """NaN, as no value is likelier than another."""
-        return _ops.full_like(self.low, math.nan)
+        return ops.full_like(self.low, math.nan)
 
     @property
     def variance(self) -> Tensor:
@@ -39,7 +39,7 @@ class Uniform(Distribution):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         shape = self._extended_shape(sample_shape)
-        share = _ops.rand(shape, dtype=self.low.dtype, device=self.low.device)
+        share = ops.rand(shape, dtype=self.low.dtype, device=self.low.device)
         return self.low + share * (self.high - self.low)
 
     def _within(self, value: TensorLike) -> Tensor:
@@ -51,7 +51,7 @@ class Uniform(Distribution):
 
     def log_prob(self, value: TensorLike) -> Tensor:
         point = self._within(value)
-        return _ops.where((point >= self.low) & (point < self.high), -self.entropy(), -math.inf)
+        return ops.where((point >= self.low) & (point < self.high), -self.entropy(), -math.inf)
 
     def cdf(self, value: TensorLike) -> Tensor:
         """Returns the probability of a draw below each value."""

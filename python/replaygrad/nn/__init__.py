@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from .. import _lazy
+from .._base import lazy as _lazy
 from . import _modules, functional, init, utils
 from ._modules.activation import *  # noqa: F403
 from ._modules.container import *  # noqa: F403

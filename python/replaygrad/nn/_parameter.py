@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from .. import _core
-from .._convert import operand
-from .._copying import deep_copy
-from .._device import CPU, DeviceLike, resolve_device
-from .._dtypes import DTypeLike
-from .._ops.conversion import placed
-from .._ops.creation import chosen_dtype, empty
-from .._shapes import integers
-from .._tensor import Tensor, TensorLike
+from .._base.devices import CPU, DeviceLike, resolve_device
+from .._base.dtypes import DTypeLike
+from .._base.shapes import integers
+from .._tensors.convert import operand
+from .._tensors.copying import deep_copy
+from .._tensors.ops.conversion import placed
+from .._tensors.ops.creation import chosen_dtype, empty
+from .._tensors.tensor import Tensor, TensorLike
 
 
 class Parameter(Tensor):

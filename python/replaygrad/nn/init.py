@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from .. import _ops
-from .._dtypes import float64
-from .._foreign.pytorch import refuse_pytorch
-from .._random import Generator
-from .._shapes import integer, plain
-from .._tensor import Tensor
+from .._base.dtypes import float64
+from .._base.foreign.pytorch import refuse_pytorch
+from .._base.shapes import integer, plain
+from .._tensors import ops
+from .._tensors.generators import Generator
+from .._tensors.tensor import Tensor
 from ..autograd import no_grad
 
 __all__ = [
@@ -95,7 +95,7 @@ def _check_rank(op: str, tensor: Tensor, least: int, most: float = math.inf) -> 
 def eye_(tensor: Tensor) -> Tensor:
     """Fills a matrix with ones on the diagonal, and zeros elsewhere."""
     _check_rank("eye_", tensor, 2, 2)
-    return tensor.copy_(_ops.eye(*tensor._shape, device=tensor.device))
+    return tensor.copy_(ops.eye(*tensor._shape, device=tensor.device))
 
 
 @no_grad()
@@ -106,7 +106,7 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     if outputs % integer("dirac_", "groups", groups, 1):
         raise ValueError(f"dirac_: groups={groups} must divide the {outputs} output channels")
     centre = (..., *(size // 2 for size in kernel))
-    tensor.zero_()[centre] = _ops.eye(outputs // groups, inputs).repeat(groups, 1)
+    tensor.zero_()[centre] = ops.eye(outputs // groups, inputs).repeat(groups, 1)
     return tensor
 
 
@@ -189,7 +189,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     _check_rank("orthogonal_", tensor, 2)
     shape = len(tensor), math.prod(tensor._shape[1:])
     q, r = np.linalg.qr(
-        _ops.randn(max(shape), min(shape), dtype=float64, generator=generator).numpy()
+        ops.randn(max(shape), min(shape), dtype=float64, generator=generator).numpy()
     )
     # Undoing the factorisation's choice of signs makes every orthogonal matrix equally likely.
     q *= np.where(np.diagonal(r) < 0, -1, 1) * float(gain)
@@ -204,22 +204,22 @@ def sparse_(
     _check_rank("sparse_", tensor, 2, 2)
     if not 0 <= sparsity <= 1:
         raise ValueError(f"sparse_: sparsity must be a share from 0 to 1, not {sparsity}")
-    ranks = _ops.rand(tensor._shape, device=tensor.device, generator=generator).argsort(0)
+    ranks = ops.rand(tensor._shape, device=tensor.device, generator=generator).argsort(0)
     is_zero = ranks < math.ceil(sparsity * len(tensor))
-    return tensor.copy_(_ops.where(is_zero, 0, normal_(tensor, 0, std, generator)))
+    return tensor.copy_(ops.where(is_zero, 0, normal_(tensor, 0, std, generator)))
 
 
 def _normal_between(low: float, high: float, count: int, generator: Generator | None) -> Tensor:
     """Tries `count` times for a standard normal number in [low, high]; returns the successes."""
     if low <= -1 and high >= 1:
-        tries = _ops.randn(count, dtype=float64, generator=generator)
+        tries = ops.randn(count, dtype=float64, generator=generator)
         return tries[(tries >= low) & (tries <= high)]
     # Few normal numbers would land in the interval. So thin out uniform ones by the density,
     # within the reach in which that stays above e⁻³² of its peak.
     peak = min(max(0, low), high)
     reach = math.hypot(peak, 8)
     low, high = max(low, -reach), min(high, reach)
-    shares, chances = _ops.rand(2, count, dtype=float64, generator=generator)
+    shares, chances = ops.rand(2, count, dtype=float64, generator=generator)
     tries = shares * (high - low) + low
     return tries[chances < ((peak - tries) * (peak + tries) / 2).exp()]
 
@@ -245,4 +245,4 @@ def trunc_normal_(
     found = [_normal_between(low, high, count, generator)]
     while sum(map(len, found)) < count:
         found.append(_normal_between(low, high, count, generator))
-    return tensor.copy_((_ops.cat(found)[:count] * std + mean).clamp(a, b).reshape(tensor._shape))
+    return tensor.copy_((ops.cat(found)[:count] * std + mean).clamp(a, b).reshape(tensor._shape))

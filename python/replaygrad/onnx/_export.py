@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from .._base.dtypes import DTypeLike, float32, resolve_dtype
+from .._base.foreign.pytorch import refuse_pytorch
 from .._checkpoint import atomic
-from .._dtypes import DTypeLike, float32, resolve_dtype
-from .._foreign.pytorch import refuse_pytorch
-from .._modes import modes_kept
 from ..autograd import no_grad
 from ..nn import Module
+from ..nn._training_mode import preserve_training_mode
 from . import _names
 from ._merging import fixed_graph, free_graph
 from ._tracing import Call
@@ -57,7 +57,7 @@ def export(
     inputs = _names.completed("input", input_names, len(call.examples))
     with contextlib.ExitStack() as stack, no_grad():
         if isinstance(model, Module):
-            stack.enter_context(modes_kept(model))
+            stack.enter_context(preserve_training_mode(model))
             model.eval()
         graph = fixed_graph(call)
         outputs = _names.completed("output", output_names, len(graph.outputs))

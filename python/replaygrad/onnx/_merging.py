@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
-from .._tensor import Tensor
+from .._tensors.tensor import Tensor
 from . import _trial
 from ._fitting import Fitter
 from ._graph import Axes, ExportError, Graph, MismatchError, Node

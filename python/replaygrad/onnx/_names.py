@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from .._tensor import Tensor
+from .._tensors.tensor import Tensor
 from ._graph import Axes
 
 

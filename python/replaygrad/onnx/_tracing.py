@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _core
+from .._base.pytree import Structure, flatten, unflatten
 from .._compile.recording import Recording
-from .._compile.structure import Structure, flatten, unflatten
-from .._convert import operand
-from .._ops import contraction_order
-from .._tensor import Tensor
+from .._tensors.convert import operand
+from .._tensors.ops import contraction_order
+from .._tensors.tensor import Tensor
 from ..nn import Module
 from ._graph import Array, ExportError
 

@@ -8,9 +8,9 @@ from collections import Counter
 import numpy as np
 
 from .. import _core
-from .._dtypes import resolve_dtype
-from .._random import get_rng_state, set_rng_state
-from .._tensor import Tensor
+from .._base.dtypes import resolve_dtype
+from .._tensors.generators import get_rng_state, set_rng_state
+from .._tensors.tensor import Tensor
 from ._graph import Array, Axes, Graph, MismatchError, Node, Windows, as_float, at, no_form
 from ._tracing import Call
 

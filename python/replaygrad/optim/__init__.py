@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from .. import _lazy
+from .._base import lazy as _lazy
 from ._adam import Adam, AdamW
 from ._optimizer import Optimizer
 from ._sgd import SGD

@@ -3,8 +3,8 @@
 from typing import Any
 
 from .. import _core
-from .._ops import maximum
-from .._tensor import Tensor
+from .._tensors.ops import maximum
+from .._tensors.tensor import Tensor
 from ._optimizer import Optimizer, Params, check_range, descent_gradient, new_count, new_moment
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .._ops import full_like
-from .._tensor import Tensor
+from .._tensors.ops import full_like
+from .._tensors.tensor import Tensor
 from ._optimizer import Optimizer, Params, check_range, descent_gradient, new_count, new_moment
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._compile import context
-from .._compile.context import WatchedDict
+from .._base import tracing
+from .._base.watched import WatchedDict
 from .._core import TraceError
 
 
@@ -29,7 +29,7 @@ class ParamGroup(WatchedDict):
         value = dict.__getitem__(self, key)
         if not _core.is_tracing():
             return value
-        recording = context.current()
+        recording = tracing.current()
         if isinstance(value, float):
             return recording.hyperparameter(self, key, None, value)
         if _are_floats(value):
@@ -70,7 +70,7 @@ class ParamGroup(WatchedDict):
 
     def get(self, key: str, default: Any = None) -> Any:
         if key not in self and _core.is_tracing():
-            context.current().watcher.guard("item", self, key, f"the optimizer's {key!r}", None)
+            tracing.current().watcher.guard("item", self, key, f"the optimizer's {key!r}", None)
         return self[key] if key in self else default  # noqa: SIM401
 
     def items(self) -> Any:

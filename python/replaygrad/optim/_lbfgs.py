@@ -10,14 +10,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .. import _core
-from .._convert import operand
 from .._core import TraceError
-from .._ops import zeros_like
-from .._tensor import Tensor
+from .._tensors.convert import operand
+from .._tensors.ops import zeros_like
+from .._tensors.tensor import Tensor
 from ..autograd import enable_grad, no_grad
 from ..nn.utils import parameters_to_vector, vector_to_parameters
 from ._line_search import Trial, WolfeSearch
-from ._optimizer import Optimizer, Params, beside, check_range
+from ._optimizer import Optimizer, Params, check_range, copy_to_device_of
 
 # A pair with less curvature than this would spoil the estimate of the Hessian.
 _LEAST_CURVATURE = 1e-10
@@ -153,7 +153,7 @@ class LBFGS(Optimizer):
                     f"a saved vector has shape {operand(value)._shape}, not {shape}; build the "
                     "model as it was when it was saved"
                 )
-            return beside(parameter, value)
+            return copy_to_device_of(parameter, value)
 
         counts = {"func_evals": int, "n_iter": int}
         lasts = {"d": vector, "prev_flat_grad": vector, "t": float, "prev_loss": float}

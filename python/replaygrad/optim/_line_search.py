@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._tensor import Tensor
+from .._tensors.tensor import Tensor
 
 # The part of the first slope that the loss must fall by, and that the new slope must be within.
 _DECREASE, _CURVATURE = 1e-4, 0.9

@@ -9,13 +9,14 @@ from typing import Any, SupportsFloat, TypeAlias
 import numpy as np
 
 from .. import _core
-from .._compile import context
-from .._convert import operand
+from .._base import tracing
+from .._base.devices import CPU, GPU
+from .._base.dtypes import float64
+from .._base.foreign.pytorch import refuse_pytorch
+from .._base.watched import Watched
 from .._core import TraceError
-from .._device import CPU, GPU
-from .._dtypes import float64
-from .._foreign.pytorch import refuse_pytorch
-from .._tensor import Tensor, TensorLike
+from .._tensors.convert import operand
+from .._tensors.tensor import Tensor, TensorLike
 from ..autograd import enable_grad, no_grad
 from ..autograd._leaves import clear_grad
 from ._groups import ParamGroup, States
@@ -34,7 +35,7 @@ def _as_update(step: Callable[..., Any]) -> Callable[..., Any]:
     return marked
 
 
-class Optimizer(context.Watched):
+class Optimizer(Watched):
     """The base of optimizers. A subclass defines `step` in tensor ops, and can be compiled if it
     makes its state, as tensors, in `__init__`. Its arithmetic under `no_grad` takes subnormal
     numbers for zero."""
@@ -70,7 +71,7 @@ class Optimizer(context.Watched):
         """The groups: dicts of `"params"` and hyperparameters, which may be changed at any time."""
         if _core.is_tracing():
             self._report_use()
-            context.current().watcher.guard_list(self._groups, "the optimizer's groups")
+            tracing.current().watcher.guard_list(self._groups, "the optimizer's groups")
         return self._groups
 
     @param_groups.setter
@@ -118,7 +119,7 @@ class Optimizer(context.Watched):
         the gradients, and its result is returned."""
         loss = None if closure is None else _core.call_in_phase("forward", enable_grad()(closure))
         if type(self).__module__.startswith("replaygrad."):
-            context.unfollowed(self._update_groups)
+            tracing.unfollowed(self._update_groups)
         else:
             self._update_groups()
         return loss
@@ -149,11 +150,11 @@ class Optimizer(context.Watched):
             old_keys = list(state)
             _core.untraced(lambda: self._adopt(parameter, self._fitted(parameter, group, state)))
             if _core.is_tracing():
-                watcher, state = context.current().watcher, self.state[parameter]
+                watcher, state = tracing.current().watcher, self.state[parameter]
                 watcher.refresh(self.state, [parameter])
                 watcher.refresh(state, {*old_keys, *state})
         if _core.is_tracing():
-            guard, label = context.current().watcher.guard, "the optimizer's state"
+            guard, label = tracing.current().watcher.guard, "the optimizer's state"
             found = guard("item", self.state, parameter, label, None)
             return [guard("item", found, key, label, None) for key in keys]
         return [self.state[parameter][key] for key in keys]
@@ -173,7 +174,9 @@ class Optimizer(context.Watched):
                 state[key].copy_(value)
             elif key not in state:
                 is_data = isinstance(value, Tensor | np.ndarray)
-                state[key] = beside(parameter, value, key) if is_data else copy.deepcopy(value)
+                state[key] = (
+                    copy_to_device_of(parameter, value, key) if is_data else copy.deepcopy(value)
+                )
         if parameter.device == GPU:
             # State that the GPU failed to write must not be kept.
             _core.gpu_synchronize()
@@ -279,7 +282,7 @@ def _settings(saved: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any
     }
 
 
-def beside(parameter: Tensor, saved: TensorLike, key: str = "") -> Tensor:
+def copy_to_device_of(parameter: Tensor, saved: TensorLike, key: str = "") -> Tensor:
     """Returns a copy of saved state on its parameter's device. A count stays on the CPU."""
     value = operand(saved)
     is_double = value.dtype is float64

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._ops import tensor, where
-from .._tensor import Tensor
+from .._tensors.ops import tensor, where
+from .._tensors.tensor import Tensor
 from ._optimizer import Optimizer, Params, check_range, descent_gradient, new_moment
 
 

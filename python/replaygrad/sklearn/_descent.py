@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _core
-from .._compile.function import Compiled
-from .._dtypes import float64
-from .._ops import zeros
-from .._tensor import Tensor
+from .._base.dtypes import float64
+from .._compile.compiled import Compiled
+from .._tensors.ops import zeros
+from .._tensors.tensor import Tensor
 from ..autograd import no_grad
 from ..optim._optimizer import new_count, new_moment
 from ._network import Array, Design, Network, Samples

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
-from .._compile.function import Compiled
+from .._compile.compiled import Compiled
 from ._network import Array, Network, Samples
 
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._ops import rand_like, tensor, where
-from .._random import Generator
-from .._tensor import Tensor
+from .._tensors.generators import Generator
+from .._tensors.ops import rand_like, tensor, where
+from .._tensors.tensor import Tensor
 from ..autograd import enable_grad, grad, no_grad
 
 Array: TypeAlias = NDArray[Any]

@@ -16,7 +16,7 @@ from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from .._foreign.tables import check_columns
+from .._base.foreign.tables import check_columns
 from ._descent import Descent, Rule
 from ._epochs import Epochs
 from ._lbfgs import minimised

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._foreign import is_from
+from ..._base.foreign import is_from
 from .dtypes import name_of
 from .foreign import TracedNarrow, TracedTable
 from .nesting import call_nested

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ... import _core
-from ..._dtypes import float32, float64, widened
-from ..._ops.conversion import converted, is_on_gpu
-from ..._ops.elementwise import where
-from ..._tensor import Tensor
+from ..._base.dtypes import float32, float64, widened
+from ..._tensors.ops.conversion import converted, is_on_gpu
+from ..._tensors.ops.elementwise import where
+from ..._tensors.tensor import Tensor
 
 Kind: TypeAlias = np.dtype[Any]
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ... import _ops
-from ..._dtypes import int64
-from ..._ops.ordering import Selection
-from ..._tensor import Tensor
+from ..._base.dtypes import int64
+from ..._tensors import ops
+from ..._tensors.ops.ordering import Selection
+from ..._tensors.tensor import Tensor
 from .dtypes import fitted, name_of
 from .stand_in import Form, TracedArray
 
@@ -104,7 +104,7 @@ class TracedTable(TracedArray):
             result = tensor.nansum(dim, True) if name == "sum" else tensor.nanmean(dim, True)
         if name in ("var", "std"):
             squares = (tensor - result).square().where(is_there, 0).sum(dim, True)
-            result = _ops.where(count > ddof, squares / (count - ddof), math.nan)
+            result = ops.where(count > ddof, squares / (count - ddof), math.nan)
             result = result.sqrt() if name == "std" else result
         result = fitted(result.squeeze(dim), kind)
         if len(form.labels) == 1:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ... import _ops
-from ..._convert import operand
-from ..._dtypes import bool_
-from ..._ops.linking import linked
-from ..._tensor import Tensor
+from ..._base.dtypes import bool_
+from ..._tensors import ops
+from ..._tensors.convert import operand
+from ..._tensors.ops.write_through import linked
+from ..._tensors.tensor import Tensor
 
 
 def _is_array(item: object) -> bool:
@@ -51,9 +51,9 @@ def _mirrored(tensor: Tensor, dims: list[int]) -> Tensor:
     """No view runs backwards, so this is a copy that passes its writes on."""
 
     def write_back(copy: Tensor) -> None:
-        tensor.copy_(_ops.flip(copy, dims))
+        tensor.copy_(ops.flip(copy, dims))
 
-    return linked(tensor, lambda: _ops.flip(tensor, dims).clone(), write_back) if dims else tensor
+    return linked(tensor, lambda: ops.flip(tensor, dims).clone(), write_back) if dims else tensor
 
 
 def get_item(tensor: Tensor, index: Any) -> Tensor:

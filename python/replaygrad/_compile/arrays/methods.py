@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ... import _ops
-from ..._shapes import axes, integers
-from ..._tensor import Tensor
+from ..._base.shapes import axes, integers
+from ..._tensors import ops
+from ..._tensors.tensor import Tensor
 from .dtypes import Kind, fitted
 from .indexing import get_item
 from .operators import arithmetic
@@ -45,7 +45,7 @@ def _total(
     out: None = None,
     keepdims: bool = False,
 ) -> Tensor:
-    if op is _ops.mean and kind.kind != "f":
+    if op is ops.mean and kind.kind != "f":
         raise NotImplementedError
     return fitted(_over(op, a.to(kind), axis, keepdims), kind)
 
@@ -95,7 +95,7 @@ def _running(
 def _argsort(
     _: Kind, a: Value, axis: int | None = -1, kind: object = None, order: None = None, **__: object
 ) -> Tensor:
-    return _ops.argsort(*_along(a.tensor, axis))
+    return ops.argsort(*_along(a.tensor, axis))
 
 
 def _sort(
@@ -154,7 +154,7 @@ def _take(
     kind: Kind, a: Value, indices: Any, axis: Any = None, out: None = None, mode: str = "raise"
 ) -> Tensor:
     tensor, along = _along(a.tensor, axis)
-    places, extent = _ops.as_tensor(_given(indices)).long(), tensor.size(along)
+    places, extent = ops.as_tensor(_given(indices)).long(), tensor.size(along)
     if mode != "raise":
         places = places % extent if mode == "wrap" else places.clamp(0, extent - 1)
     return get_item(tensor, (*[slice(None)] * (along % tensor.ndim), places)).clone()
@@ -163,7 +163,7 @@ def _take(
 def _clip(kind: Kind, a: Value, min: Any = None, max: Any = None, out: None = None) -> Tensor:
     work = np.dtype(np.int64) if kind.kind == "b" else kind
     tensor = a.to(work)
-    for op, bound in (_ops.maximum, min), (_ops.minimum, max):
+    for op, bound in (ops.maximum, min), (ops.minimum, max):
         tensor = tensor if bound is None else op(tensor, number_or_tensor(bound, work))
     return fitted(tensor.clone(), kind)
 
@@ -173,7 +173,7 @@ def _round(kind: Kind, a: Value, decimals: int = 0, out: None = None) -> Tensor:
         return a.tensor.clone()
     work = kind if kind.kind == "f" else np.dtype(np.float64)
     scale = 10.0 ** abs(decimals)
-    there, back = (_ops.mul, _ops.div) if decimals > 0 else (_ops.div, _ops.mul)
+    there, back = (ops.mul, ops.div) if decimals > 0 else (ops.div, ops.mul)
     if not decimals:
         return a.to(work).round()
     return fitted(back(fitted(there(a.to(work), scale), work).round(), scale), kind)
@@ -187,8 +187,8 @@ def _dot(kind: Kind, a: Value, b: Any, out: None = None) -> Tensor:
         return product.reshape(*left.shape[:-1], *rest)
 
     if not isinstance(b, Value) or not a.tensor.ndim or not b.tensor.ndim:
-        return arithmetic(_ops.mul, kind, a, b)
-    return arithmetic(contracted if b.tensor.ndim > 2 else _ops.matmul, kind, a, b)
+        return arithmetic(ops.mul, kind, a, b)
+    return arithmetic(contracted if b.tensor.ndim > 2 else ops.matmul, kind, a, b)
 
 
 def _diagonal(kind: Kind, a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
@@ -227,19 +227,19 @@ def _view(kind: Kind, a: Value, dtype: object = None) -> Tensor:
 
 
 METHODS: dict[str, Callable[..., Any]] = {
-    "sum": functools.partial(_total, _ops.sum),
+    "sum": functools.partial(_total, ops.sum),
     "prod": functools.partial(_total, _product),
-    "mean": functools.partial(_total, _ops.mean),
-    "var": functools.partial(_spread, _ops.var),
-    "std": functools.partial(_spread, _ops.std),
-    "max": functools.partial(_choice, _ops.amax),
-    "min": functools.partial(_choice, _ops.amin),
-    "argmax": functools.partial(_choice, _ops.argmax),
-    "argmin": functools.partial(_choice, _ops.argmin),
-    "any": functools.partial(_choice, _ops.any),
-    "all": functools.partial(_choice, _ops.all),
-    "cumsum": functools.partial(_running, _ops.cumsum),
-    "cumprod": functools.partial(_running, _ops.cumprod),
+    "mean": functools.partial(_total, ops.mean),
+    "var": functools.partial(_spread, ops.var),
+    "std": functools.partial(_spread, ops.std),
+    "max": functools.partial(_choice, ops.amax),
+    "min": functools.partial(_choice, ops.amin),
+    "argmax": functools.partial(_choice, ops.argmax),
+    "argmin": functools.partial(_choice, ops.argmin),
+    "any": functools.partial(_choice, ops.any),
+    "all": functools.partial(_choice, ops.all),
+    "cumsum": functools.partial(_running, ops.cumsum),
+    "cumprod": functools.partial(_running, ops.cumprod),
     "argsort": _argsort,
     "sort": _sort,
     "fill": _fill,

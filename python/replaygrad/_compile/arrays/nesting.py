@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..structure import flatten, unflatten
+from ..._base.pytree import flatten, unflatten
 from .stand_in import ArrayArguments, TracedArray
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ... import _ops
-from ..._tensor import Tensor
+from ..._tensors import ops
+from ..._tensors.tensor import Tensor
 from .dtypes import Kind, fitted
 from .values import Value, number_or_tensor
 
@@ -25,8 +25,8 @@ def _dividing(op: Callable[..., Tensor], kind: Kind, *operands: Any) -> Tensor:
     def or_zero(dividend: Any, divisor: Any) -> Tensor:
         if isinstance(divisor, int) and divisor:
             return op(dividend, divisor)
-        is_zero = _ops.eq(divisor, 0)
-        return _ops.where(is_zero, 0, op(dividend, _ops.where(is_zero, 1, divisor)))
+        is_zero = ops.eq(divisor, 0)
+        return ops.where(is_zero, 0, op(dividend, ops.where(is_zero, 1, divisor)))
 
     return arithmetic(op if kind.kind == "f" else or_zero, kind, *operands)
 
@@ -41,21 +41,19 @@ def _comparing(op: Callable[..., Tensor], kind: Kind, *operands: Any) -> Tensor:
     return op(*(number_or_tensor(x, work) for x in operands))
 
 
-def _named(rule: Callable[..., Tensor], **ops: Callable[..., Tensor]) -> dict[str, Any]:
-    return {name: functools.partial(rule, op) for name, op in ops.items()}
+def _named(rule: Callable[..., Tensor], **named: Callable[..., Tensor]) -> dict[str, Any]:
+    return {name: functools.partial(rule, op) for name, op in named.items()}
 
 
 # By the names that they have in the module `operator`.
 BINARY = {
-    **_named(arithmetic, add=_ops.add, sub=_ops.sub, mul=_ops.mul, truediv=_ops.div),
-    **_named(arithmetic, pow=_ops.pow, matmul=_ops.matmul),
-    **_named(_dividing, floordiv=_ops.floor_divide, mod=_ops.remainder),
+    **_named(arithmetic, add=ops.add, sub=ops.sub, mul=ops.mul, truediv=ops.div),
+    **_named(arithmetic, pow=ops.pow, matmul=ops.matmul),
+    **_named(_dividing, floordiv=ops.floor_divide, mod=ops.remainder),
     **_named(_bitwise, xor=operator.xor, **{"and": operator.and_, "or": operator.or_}),
 }
-COMPARISONS = _named(
-    _comparing, lt=_ops.lt, le=_ops.le, gt=_ops.gt, ge=_ops.ge, eq=_ops.eq, ne=_ops.ne
-)
+COMPARISONS = _named(_comparing, lt=ops.lt, le=ops.le, gt=ops.gt, ge=ops.ge, eq=ops.eq, ne=ops.ne)
 UNARY = {
-    **_named(arithmetic, neg=_ops.neg, abs=_ops.abs, pos=_ops.clone),
+    **_named(arithmetic, neg=ops.neg, abs=ops.abs, pos=ops.clone),
     **_named(_bitwise, invert=operator.invert),
 }

@@ -12,14 +12,15 @@ from typing import Any, NamedTuple, NoReturn, Self
 import numpy as np
 
 from ... import _core
-from ..._convert import operand
+from ..._base.dtypes import widened
+from ..._base.tracing import unfollowed
 from ..._core import TensorBase, TraceError
-from ..._dtypes import widened
-from ..._tensor import Tensor
-from ..context import unfollowed
+from ..._tensors.convert import operand
+from ..._tensors.stand_ins import StandIn, holds_tensor, stacked
+from ..._tensors.tensor import Tensor
 from ..floats import TracedFloat
-from ..lists import TracedList, holds_tensor, stacked
-from ..stand_ins import StandIn, runs_in
+from ..kinds import runs_in
+from ..lists import TracedList
 from .dtypes import Kind, name_of
 from .indexing import get_item, set_item
 from .methods import METHODS

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._tensor import Tensor
+from ..._tensors.tensor import Tensor
 from .dtypes import Kind, fitted, stored
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import ClassVar
 
-from ..._device import DeviceLike
-from ..._dtypes import DTypeLike
-from ..._shapes import integer
-from ..._tensor import Tensor, TensorLike
+from ..._base.devices import DeviceLike
+from ..._base.dtypes import DTypeLike
+from ..._base.shapes import integer
+from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from .._parameter import new_parameter
 from ..init import constant_

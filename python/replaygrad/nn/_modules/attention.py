@@ -2,12 +2,12 @@
 
 import functools
 
-from ... import _ops
-from ..._convert import operand
-from ..._device import DeviceLike
-from ..._dtypes import DTypeLike
-from ..._shapes import integer
-from ..._tensor import Tensor, TensorLike
+from ..._base.devices import DeviceLike
+from ..._base.dtypes import DTypeLike
+from ..._base.shapes import integer
+from ..._tensors import ops
+from ..._tensors.convert import operand
+from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from .. import init
 from .._parameter import Parameter, new_parameter
@@ -117,7 +117,7 @@ class MultiheadAttention(Module):
         shape = (len(heads), self.num_heads, 1, self.head_dim)
         extra = [] if learned is None else [learned.reshape(shape[1:]).expand(shape)]
         extra += [heads.new_zeros(shape)] if self.add_zero_attn else []
-        return _ops.cat([heads, *extra], 2) if extra else heads
+        return ops.cat([heads, *extra], 2) if extra else heads
 
     def _mask(self, name: str, mask: TensorLike, *shapes: tuple[int, ...]) -> Tensor:
         bias = mask_bias(_OP, name, mask, self.out_proj.weight.dtype, true_hides=True)

@@ -7,9 +7,9 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
-from ..._foreign.pytorch import refuse_pytorch
-from ..._shapes import integer
-from ..._tensor import TensorLike
+from ..._base.foreign.pytorch import refuse_pytorch
+from ..._base.shapes import integer
+from ..._tensors.tensor import TensorLike
 from .._parameter import Parameter
 from .module import Module
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
-from ..._convert import operand
-from ..._device import DeviceLike
-from ..._dtypes import DTypeLike
-from ..._shapes import integer, integers, repeated
-from ..._tensor import Tensor, TensorLike
+from ..._base.devices import DeviceLike
+from ..._base.dtypes import DTypeLike
+from ..._base.shapes import integer, integers, repeated
+from ..._tensors.convert import operand
+from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from .._parameter import Parameter, new_parameter
 from ..functional._conv import padding_of, transposed_size

@@ -1,6 +1,6 @@
 """Layers that measure how near vectors are to each other."""
 
-from ..._tensor import Tensor, TensorLike
+from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from .module import Module
 

@@ -1,6 +1,6 @@
 """Dropout layers, which do nothing after `eval()`."""
 
-from ..._tensor import Tensor, TensorLike
+from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from ..functional._dropout import check_probability
 from .module import Module

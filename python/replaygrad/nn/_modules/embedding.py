@@ -2,11 +2,11 @@
 
 from typing import Self
 
-from ..._convert import operand
-from ..._device import DeviceLike
-from ..._dtypes import DTypeLike
-from ..._shapes import integer
-from ..._tensor import Tensor, TensorLike
+from ..._base.devices import DeviceLike
+from ..._base.dtypes import DTypeLike
+from ..._base.shapes import integer
+from ..._tensors.convert import operand
+from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from .. import init
 from .._parameter import Parameter, new_parameter

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ... import _ops
-from ..._convert import operand
-from ..._device import DeviceLike
-from ..._dtypes import DTypeLike
-from ..._shapes import integer
-from ..._tensor import Tensor, TensorLike
+from ..._base.devices import DeviceLike
+from ..._base.dtypes import DTypeLike
+from ..._base.shapes import integer
+from ..._tensors import ops
+from ..._tensors.convert import operand
+from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from .. import init
 from .._parameter import Parameter, new_parameter
@@ -107,7 +107,7 @@ class Flatten(Module):
         self.end_dim = end_dim
 
     def forward(self, input: TensorLike) -> Tensor:
-        return _ops.flatten(input, self.start_dim, self.end_dim)
+        return ops.flatten(input, self.start_dim, self.end_dim)
 
     def extra_repr(self) -> str:
         return f"start_dim={self.start_dim}, end_dim={self.end_dim}"

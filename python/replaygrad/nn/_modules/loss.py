@@ -1,6 +1,6 @@
 """Losses as modules. Each calls the function of `nn.functional` that describes its arguments."""
 
-from ..._tensor import Tensor, TensorLike
+from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from ..functional._input import optional
 from ..functional._loss.terms import REDUCTIONS, check_reduction

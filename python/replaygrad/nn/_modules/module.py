@@ -8,18 +8,18 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from ... import _core
-from ..._compile import context
-from ..._convert import operand
-from ..._device import CPU, DeviceLike
-from ..._dtypes import DTypeLike, float32, float64
-from ..._foreign.pytorch import check_attribute, refuse_pytorch
-from ..._ops.conversion import placed, requested
-from ..._tensor import Tensor, TensorLike
+from ..._base import tracing
+from ..._base.devices import CPU, DeviceLike
+from ..._base.dtypes import DTypeLike, float32, float64
+from ..._base.foreign.pytorch import check_attribute, refuse_pytorch
+from ..._tensors.convert import operand
+from ..._tensors.ops.conversion import placed, requested
+from ..._tensors.tensor import Tensor, TensorLike
 from ...autograd import no_grad
 from ...autograd._leaves import clear_grad
+from .._hooks import Hooked
 from .._parameter import Parameter
 from . import state_keys
-from .hooks import Hooked
 
 # The kinds of member. A transient buffer is left out of the state dict.
 _PARAMETER, _BUFFER, _TRANSIENT, _MODULE = "parameter", "buffer", "transient buffer", "module"
@@ -43,7 +43,7 @@ class Module(Hooked):
 
     def __init__(self) -> None:
         if _core.is_tracing():
-            context.current().watcher.ignore(self)
+            tracing.current().watcher.ignore(self)
         vars(self).update(training=True, _kinds={}, _hooks=())
 
     if TYPE_CHECKING:

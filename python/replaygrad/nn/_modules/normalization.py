@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from ... import _ops
-from ..._convert import operand
-from ..._device import DeviceLike
-from ..._dtypes import DTypeLike, int64
-from ..._shapes import integer, integers
-from ..._tensor import Tensor, TensorLike
+from ..._base.devices import DeviceLike
+from ..._base.dtypes import DTypeLike, int64
+from ..._base.shapes import integer, integers
+from ..._tensors import ops
+from ..._tensors.convert import operand
+from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from .. import init
 from .._parameter import Parameter, new_parameter
@@ -70,9 +70,9 @@ class _ChannelNorm(_Norm):
         self.eps, self.momentum = eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
         buffers = {
-            "running_mean": _ops.zeros(size, dtype=dtype, device=device),
-            "running_var": _ops.ones(size, dtype=dtype, device=device),
-            "num_batches_tracked": _ops.zeros((), dtype=int64, device=device),
+            "running_mean": ops.zeros(size, dtype=dtype, device=device),
+            "running_var": ops.ones(size, dtype=dtype, device=device),
+            "num_batches_tracked": ops.zeros((), dtype=int64, device=device),
         }
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer if track_running_stats else None)
@@ -161,7 +161,7 @@ class _InstanceNorm(_ChannelNorm):
 
     def forward(self, input: TensorLike) -> Tensor:
         is_batch = self._check_rank(input) == max(self._inputs)
-        rows = input if is_batch else _ops.unsqueeze(input, 0)
+        rows = input if is_batch else ops.unsqueeze(input, 0)
         measures = self.training or not self.track_running_stats
         state = self.running_mean, self.running_var, self.weight, self.bias
         output = F.instance_norm(rows, *state, measures, self.momentum or 0.0, self.eps)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..._tensor import Tensor, TensorLike
+from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from ..functional._pooling import OutputSize
 from ..functional._windows import Sizes

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ... import _ops
-from ..._convert import operand
-from ..._device import DeviceLike
-from ..._dtypes import DTypeLike
-from ..._ops.conversion import converted
-from ..._shapes import MOST_LAYERS, integer
-from ..._tensor import Tensor, TensorLike
+from ..._base.devices import DeviceLike
+from ..._base.dtypes import DTypeLike
+from ..._base.shapes import MOST_LAYERS, integer
+from ..._tensors import ops
+from ..._tensors.convert import operand
+from ..._tensors.ops.conversion import converted
+from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from .. import init
 from .._parameter import new_parameter
@@ -168,7 +168,7 @@ class _Layers(_Recurrence):
         for drive in self._drive(x, suffix).unbind(0)[::order]:
             state = self._step(drive, state, suffix)
             outputs.append(state[0])
-        return _ops.stack(outputs[::order]), state
+        return ops.stack(outputs[::order]), state
 
     def forward(self, input: TensorLike, hx: _State = None) -> tuple[Tensor, Any]:
         """Returns the last layer's output at every step, and each layer's last state."""
@@ -190,8 +190,8 @@ class _Layers(_Recurrence):
                 output, state = self._sweep(x, [part[len(last)] for part in first], suffix)
                 outputs.append(output)
                 last.append(state)
-            x = _ops.cat(outputs, -1) if self.bidirectional else outputs[0]
-        final = self._packed([_ops.stack(parts) for parts in zip(*last, strict=True)])
+            x = ops.cat(outputs, -1) if self.bidirectional else outputs[0]
+        final = self._packed([ops.stack(parts) for parts in zip(*last, strict=True)])
         return x.transpose(0, 1)._as_result() if is_swapped else x, final
 
     def extra_repr(self) -> str:

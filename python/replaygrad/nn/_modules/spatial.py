@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from ..._shapes import repeated
-from ..._tensor import Tensor, TensorLike
+from ..._base.shapes import repeated
+from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from ..functional._windows import Sizes
 from .module import Module

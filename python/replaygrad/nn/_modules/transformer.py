@@ -5,11 +5,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ..._device import DeviceLike
-from ..._dtypes import DTypeLike
-from ..._ops.creation import Options, chosen_dtype, finished
-from ..._shapes import MOST_LAYERS, integer
-from ..._tensor import Tensor, TensorLike
+from ..._base.devices import DeviceLike
+from ..._base.dtypes import DTypeLike
+from ..._base.shapes import MOST_LAYERS, integer
+from ..._tensors.ops.creation import Options, chosen_dtype, finished
+from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from .. import init
 from ..functional._attention import causal_bias

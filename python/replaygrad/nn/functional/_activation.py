@@ -4,12 +4,12 @@ import math
 import warnings
 from collections.abc import Callable
 
-from ... import _ops
-from ..._convert import operand
-from ..._dtypes import DTypeLike
-from ..._ops.fusion import fused, update
-from ..._shapes import axis
-from ..._tensor import Tensor, TensorLike
+from ..._base.dtypes import DTypeLike
+from ..._base.shapes import axis
+from ..._tensors import ops
+from ..._tensors.convert import operand
+from ..._tensors.ops.fusion import fused, update
+from ..._tensors.tensor import Tensor, TensorLike
 from ._input import floats
 
 __all__ = [
@@ -59,12 +59,12 @@ def applied(
 
 def relu(input: TensorLike, inplace: bool = False) -> Tensor:
     """Returns `max(input, 0)`."""
-    return applied(_ops.relu, input, inplace)
+    return applied(ops.relu, input, inplace)
 
 
 @fused
 def _threshold(x: Tensor, threshold: float, value: float) -> Tensor:
-    return _ops.where(x <= threshold, value, x)
+    return ops.where(x <= threshold, value, x)
 
 
 def threshold(input: TensorLike, threshold: float, value: float, inplace: bool = False) -> Tensor:
@@ -74,7 +74,7 @@ def threshold(input: TensorLike, threshold: float, value: float, inplace: bool =
 
 @fused
 def _hardtanh(x: Tensor, low: float, high: float) -> Tensor:
-    return _ops.where(x <= low, low, _ops.where(x >= high, high, x))
+    return ops.where(x <= low, low, ops.where(x >= high, high, x))
 
 
 def hardtanh(
@@ -93,7 +93,7 @@ def relu6(input: TensorLike, inplace: bool = False) -> Tensor:
 
 @fused
 def _leaky_relu(x: Tensor, slope: TensorLike) -> Tensor:
-    return _ops.where(x > 0, x, x * slope)
+    return ops.where(x > 0, x, x * slope)
 
 
 def leaky_relu(input: TensorLike, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
@@ -118,7 +118,7 @@ def prelu(input: TensorLike, weight: TensorLike) -> Tensor:
 def _elu(x: Tensor, alpha: float) -> Tensor:
     is_positive = x > 0
     # An overflow in the branch that is not taken would still make the gradient NaN.
-    return _ops.where(is_positive, x, _ops.where(is_positive, 0, x).expm1() * alpha)
+    return ops.where(is_positive, x, ops.where(is_positive, 0, x).expm1() * alpha)
 
 
 def elu(input: TensorLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -128,7 +128,7 @@ def elu(input: TensorLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 @fused
 def _celu(x: Tensor, alpha: float) -> Tensor:
-    return _ops.where(x > 0, x, (_ops.where(x > 0, 0, x) / alpha).expm1() * alpha)
+    return ops.where(x > 0, x, (ops.where(x > 0, 0, x) / alpha).expm1() * alpha)
 
 
 def celu(input: TensorLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -203,12 +203,12 @@ def hardswish(input: TensorLike, inplace: bool = False) -> Tensor:
 
 def sigmoid(input: TensorLike) -> Tensor:
     """Returns `1 / (1 + exp(-input))`."""
-    return _ops.sigmoid(input)
+    return ops.sigmoid(input)
 
 
 def tanh(input: TensorLike) -> Tensor:
     """Returns the hyperbolic tangent."""
-    return _ops.tanh(input)
+    return ops.tanh(input)
 
 
 @fused
@@ -218,7 +218,7 @@ def softplus(input: TensorLike, beta: float = 1.0, threshold: float = 20.0) -> T
     x = operand(input)
     scaled = x * beta
     is_linear = scaled > threshold
-    return _ops.where(is_linear, x, _ops.where(is_linear, 0, scaled).exp().log1p() / beta)
+    return ops.where(is_linear, x, ops.where(is_linear, 0, scaled).exp().log1p() / beta)
 
 
 @fused
@@ -227,7 +227,7 @@ def logsigmoid(input: TensorLike) -> Tensor:
     x = operand(input)
     # Unlike `abs` and `minimum`, one shared choice of side gives the right derivatives at 0.
     is_negative = x < 0
-    return _ops.where(is_negative, x, 0) - _ops.where(is_negative, x, -x).exp().log1p()
+    return ops.where(is_negative, x, 0) - ops.where(is_negative, x, -x).exp().log1p()
 
 
 @fused
@@ -248,7 +248,7 @@ def tanhshrink(input: TensorLike) -> Tensor:
 def hardshrink(input: TensorLike, lambd: float = 0.5) -> Tensor:
     """Returns zero within `lambd` of zero, and the input elsewhere."""
     x = operand(input)
-    return _ops.where(x.abs() <= lambd, 0, x)
+    return ops.where(x.abs() <= lambd, 0, x)
 
 
 @fused
@@ -257,7 +257,7 @@ def softshrink(input: TensorLike, lambd: float = 0.5) -> Tensor:
     if lambd < 0:
         raise ValueError(f"softshrink: lambd must not be negative, but is {lambd}")
     x = operand(input)
-    return _ops.where(x.abs() <= lambd, 0, _ops.where(x > 0, x - lambd, x + lambd))
+    return ops.where(x.abs() <= lambd, 0, ops.where(x > 0, x - lambd, x + lambd))
 
 
 @fused
@@ -280,20 +280,20 @@ def _class_dim(op: str, tensor: Tensor, dim: int | None) -> int:
 
 def softmax(input: TensorLike, dim: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """Returns `exp(input)`, scaled to sum to 1 along `dim`."""
-    return _ops.softmax(input, _class_dim("softmax", operand(input), dim), dtype)
+    return ops.softmax(input, _class_dim("softmax", operand(input), dim), dtype)
 
 
 def softmin(input: TensorLike, dim: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """Returns the `softmax` of `-input`."""
     x = operand(input)
-    return _ops.softmax(-x, _class_dim("softmin", x, dim), dtype)
+    return ops.softmax(-x, _class_dim("softmin", x, dim), dtype)
 
 
 def log_softmax(
     input: TensorLike, dim: int | None = None, dtype: DTypeLike | None = None
 ) -> Tensor:
     """Returns the logarithm of `softmax`, without its underflow."""
-    return _ops.log_softmax(input, _class_dim("log_softmax", operand(input), dim), dtype)
+    return ops.log_softmax(input, _class_dim("log_softmax", operand(input), dim), dtype)
 
 
 @fused
@@ -310,8 +310,8 @@ def gumbel_softmax(
     A `hard` sample is exactly one-hot, and has the relaxed sample's gradient.
     """
     x = floats("gumbel_softmax", logits)
-    soft = _perturbed(x, _ops.rand_like(x), tau).softmax(dim)
+    soft = _perturbed(x, ops.rand_like(x), tau).softmax(dim)
     if not hard:
         return soft
-    chosen = _ops.zeros_like(soft).scatter(dim, soft.argmax(dim, keepdim=True), 1.0)
+    chosen = ops.zeros_like(soft).scatter(dim, soft.argmax(dim, keepdim=True), 1.0)
     return chosen + (soft - soft.detach())

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from ... import _core, _ops
-from ..._convert import operand
-from ..._dtypes import bool_, dtype
-from ..._ops.conversion import converted
-from ..._tensor import Tensor, TensorLike
+from ... import _core
+from ..._base.dtypes import bool_, dtype
+from ..._tensors import ops
+from ..._tensors.convert import operand
+from ..._tensors.ops.conversion import converted
+from ..._tensors.tensor import Tensor, TensorLike
 from ._dropout import check_probability, dropout
-from ._loss.terms import predicted, spread
+from ._loss.terms import broadcastable, predicted
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -27,8 +28,8 @@ def mask_bias(op: str, name: str, mask: TensorLike, kind: dtype, *, true_hides: 
         return converted(mask, kind)
     if given.dtype is not bool_:
         raise TypeError(f"{op}: {name} must hold bools or floats, not {given.dtype}; use bool()")
-    hidden = _ops.full((), -math.inf, dtype=kind, device=given.device)
-    return _ops.where(given, hidden, 0) if true_hides else _ops.where(given, 0, hidden)
+    hidden = ops.full((), -math.inf, dtype=kind, device=given.device)
+    return ops.where(given, hidden, 0) if true_hides else ops.where(given, 0, hidden)
 
 
 def attention_weights(
@@ -44,7 +45,7 @@ def attention_weights(
         if may_hide_rows:
             bias = bias if bias.ndim else bias.unsqueeze(0)
             hidden_rows = (bias == -math.inf).all(-1, keepdim=True)
-            bias = _ops.where(hidden_rows, 0, bias)
+            bias = ops.where(hidden_rows, 0, bias)
         scores = scores + bias
     weights = scores.softmax(-1)
     return dropout(weights, dropout_p) if dropout_p else weights, hidden_rows
@@ -52,7 +53,7 @@ def attention_weights(
 
 def zeroed(rows: Tensor, hidden_rows: Tensor | None) -> Tensor:
     """Returns `rows` with zeros for those that `attention_weights` found hidden."""
-    return rows if hidden_rows is None else _ops.where(hidden_rows, 0, rows)
+    return rows if hidden_rows is None else ops.where(hidden_rows, 0, rows)
 
 
 def _shared_heads(op: str, name: str, tensor: Tensor, query: Tensor) -> Tensor:
@@ -100,7 +101,7 @@ def scaled_dot_product_attention(
     bias = causal_bias(q.size(-2), k.size(-2), q.dtype) if is_causal else None
     if attn_mask is not None:
         given = mask_bias(op, "attn_mask", attn_mask, q.dtype, true_hides=False)
-        given = spread(op, "attn_mask", given, scores)
+        given = broadcastable(op, "attn_mask", given, scores)
         bias = given if bias is None else given + bias
     weights, hidden = attention_weights(
         scores, bias, dropout_p, may_hide_rows=attn_mask is not None

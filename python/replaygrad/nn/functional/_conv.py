@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ... import _core
-from ..._convert import operand
-from ..._shapes import integer, repeated
-from ..._tensor import Tensor, TensorLike
+from ..._base.shapes import integer, repeated
+from ..._tensors.convert import operand
+from ..._tensors.tensor import Tensor, TensorLike
 from ._input import as_images, check_spatial, floats, shaped_like
 from ._windows import Sizes, windows_over
 

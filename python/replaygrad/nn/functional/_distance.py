@@ -3,9 +3,9 @@
 import string
 from collections.abc import Sequence
 
-from ... import _ops
-from ..._shapes import axis, broadcast
-from ..._tensor import Tensor, TensorLike
+from ..._base.shapes import axis, broadcast
+from ..._tensors import ops
+from ..._tensors.tensor import Tensor, TensorLike
 from ._input import floats
 from ._normalization import normalize
 
@@ -28,11 +28,11 @@ def cosine_similarity(x1: TensorLike, x2: TensorLike, dim: int = 1, eps: float =
         return (first * second).sum(dim)
     # As a matrix product, all pairs of (m, 1, d) and (1, n, d) take no (m, n, d) tensor.
     labels = string.ascii_letters[: len(shape)]
-    return _ops.einsum(f"{labels},{labels}->{labels.replace(labels[along], '')}", first, second)
+    return ops.einsum(f"{labels},{labels}->{labels.replace(labels[along], '')}", first, second)
 
 
 def pairwise_distance(
     x1: TensorLike, x2: TensorLike, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
     """Returns the `p`-norm of `x1 - x2 + eps` along the last dimension."""
-    return (_ops.sub(x1, x2) + eps).norm(p, -1, keepdim=keepdim)
+    return (ops.sub(x1, x2) + eps).norm(p, -1, keepdim=keepdim)

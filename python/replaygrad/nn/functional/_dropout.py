@@ -1,9 +1,9 @@
 """Dropout, of elements or of whole channels."""
 
-from ... import _ops
-from ..._convert import operand
-from ..._ops.fusion import fused
-from ..._tensor import Tensor, TensorLike
+from ..._tensors import ops
+from ..._tensors.convert import operand
+from ..._tensors.ops.fusion import fused
+from ..._tensors.tensor import Tensor, TensorLike
 from ._activation import applied
 from ._input import floats
 
@@ -26,7 +26,7 @@ def _dropped(op: str, x: Tensor, p: float, training: bool, inplace: bool, shared
     check_probability(op, p)
     if not training or p == 0:
         return x
-    is_kept = _ops.rand(x._shape[: x.ndim - shared] + (1,) * shared, device=x.device) >= p
+    is_kept = ops.rand(x._shape[: x.ndim - shared] + (1,) * shared, device=x.device) >= p
     return applied(_masked, floats(op, x), inplace, is_kept, 1 / (1 - p) if p < 1 else 0)
 
 

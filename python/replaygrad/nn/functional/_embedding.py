@@ -1,12 +1,13 @@
 """From indices to vectors."""
 
-from ... import _core, _ops
-from ..._convert import operand
-from ..._dtypes import int64
-from ..._ops.conversion import beside
-from ..._ops.ranges import positions
-from ..._shapes import integer
-from ..._tensor import Tensor, TensorLike
+from ... import _core
+from ..._base.dtypes import int64
+from ..._base.shapes import integer
+from ..._tensors import ops
+from ..._tensors.convert import operand
+from ..._tensors.ops.conversion import colocated
+from ..._tensors.ops.ranges import positions
+from ..._tensors.tensor import Tensor, TensorLike
 
 __all__ = ["embedding", "one_hot"]
 
@@ -49,7 +50,7 @@ def embedding(
     down to that norm, in place. A negative index is out of range.
     """
     refuse_other_gradients("embedding", scale_grad_by_freq, sparse)
-    indices, table = _indices("embedding", input), beside(operand(weight), input)
+    indices, table = _indices("embedding", input), colocated(operand(weight), input)
     if table.ndim != 2:
         raise ValueError(f"embedding: the weight must be (rows, width), not {table._shape}")
     count, width = table._shape
@@ -59,11 +60,11 @@ def embedding(
     if max_norm is not None:
         rows = _core.gather(table.detach(), 0, places)
         norms = rows.norm(norm_type, 1, keepdim=True)
-        rows = _ops.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+        rows = ops.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
         table.detach()._scatter(0, 1, places, rows, False)
     rows = _core.gather(table, 0, places)
     if padding is not None and rows.requires_grad:
-        rows = _ops.where(column == padding, rows.detach(), rows)
+        rows = ops.where(column == padding, rows.detach(), rows)
     return rows._reshape([*indices._shape, width])._as_result()
 
 

@@ -1,9 +1,9 @@
 """What the layers ask of their input."""
 
-from ..._convert import operand
-from ..._dtypes import float32, float64
-from ..._ops.conversion import converted, is_on_gpu
-from ..._tensor import Tensor, TensorLike
+from ..._base.dtypes import float32, float64
+from ..._tensors.convert import operand
+from ..._tensors.ops.conversion import converted, is_on_gpu
+from ..._tensors.tensor import Tensor, TensorLike
 
 
 def floats(op: str, input: TensorLike, *parameters: Tensor | None) -> Tensor:

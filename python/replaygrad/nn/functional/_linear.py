@@ -4,9 +4,10 @@ import functools
 import math
 from typing import Any
 
-from ... import _core, _ops
-from ..._convert import operand
-from ..._tensor import Tensor, TensorLike
+from ... import _core
+from ..._tensors import ops
+from ..._tensors.convert import operand
+from ..._tensors.tensor import Tensor, TensorLike
 from ...autograd import Function
 from ._input import floats
 
@@ -43,12 +44,12 @@ class _Contraction(Function):
         def piece(start: int) -> Tensor:
             span = start, min(step, sizes[cut] - start)
             parts = [f.narrow(text.index(cut), *span) if cut in text else f for text, f in terms]
-            return _ops.einsum(f"{','.join(given)}->{wanted}", *parts)
+            return ops.einsum(f"{','.join(given)}->{wanted}", *parts)
 
         pieces = map(piece, range(0, max(sizes[cut], 1), step))
         if cut in wanted:
             return _core.cat(list(pieces), wanted.index(cut))
-        return functools.reduce(_ops.add, pieces)
+        return functools.reduce(ops.add, pieces)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

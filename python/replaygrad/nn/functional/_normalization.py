@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..._shapes import Dims, integer, integers
-from ..._tensor import Tensor, TensorLike
+from ..._base.shapes import Dims, integer, integers
+from ..._tensors.tensor import Tensor, TensorLike
 from ._input import floats, optional
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "normalize", "rms_norm"]

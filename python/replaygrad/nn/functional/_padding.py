@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from ... import _core, _ops
-from ..._convert import operand
-from ..._device import UNPLACED
-from ..._ops.gathering import taken
-from ..._shapes import integers
-from ..._tensor import Tensor, TensorLike
+from ... import _core
+from ..._base.devices import UNPLACED
+from ..._base.shapes import integers
+from ..._tensors import ops
+from ..._tensors.convert import operand
+from ..._tensors.ops.gathering import gather_slices
+from ..._tensors.tensor import Tensor, TensorLike
 
 __all__ = ["pad"]
 
@@ -45,7 +46,7 @@ def _sources(x: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
             f"pad: mode {mode!r} cannot pad dimension {dim} of {x._shape} by ({before}, {after}); "
             f"add at most {max(most, 0)} on a side, and neither start nor end with a size of 0"
         )
-    places = _ops.arange(-before, size + after, device=UNPLACED)
+    places = ops.arange(-before, size + after, device=UNPLACED)
     if mode == "reflect":
         places = size - 1 - (size - 1 - places.abs()).abs()
     return places % size + start if mode == "circular" else places.clamp(0, size - 1)
@@ -57,9 +58,12 @@ def _with_own_values(x: Tensor, sources: dict[int, Tensor]) -> Tensor:
     is_stack = math.prod(x._shape[:-2]) >= _MANY_PLANES
     if dims[:2] == [rank - 1, rank - 2] and is_stack and _core.takes_shortcuts(x):
         places = sources[rank - 2].unsqueeze(1) * x._shape[-1] + sources[rank - 1]
-        x, dims = taken(x.flatten(-2), rank - 2, places).unflatten(-1, places._shape), dims[2:]
+        x, dims = (
+            gather_slices(x.flatten(-2), rank - 2, places).unflatten(-1, places._shape),
+            dims[2:],
+        )
     for dim in dims:
-        x = taken(x, dim, sources[dim])
+        x = gather_slices(x, dim, sources[dim])
     return x._as_result()
 
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 from ... import _core
-from ..._convert import operand
-from ..._ops.ranges import positions
-from ..._shapes import integer, repeated
-from ..._tensor import Tensor, TensorLike
+from ..._base.shapes import integer, repeated
+from ..._tensors.convert import operand
+from ..._tensors.ops.ranges import positions
+from ..._tensors.tensor import Tensor, TensorLike
 from ._input import check_spatial
 from ._padding import pad
 from ._windows import Sizes, Window, windows_over

@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import _core, _ops
-from ..._ops.fusion import fused
-from ..._ops.slabs import has_slabs, slabs
-from ..._shapes import check_size, integer, repeated
-from ..._tensor import Tensor, TensorLike
+from ... import _core
+from ..._base.shapes import check_size, integer, repeated
+from ..._tensors import ops
+from ..._tensors.ops.fusion import fused
+from ..._tensors.ops.slabs import has_slabs, slabs
+from ..._tensors.tensor import Tensor, TensorLike
 from ._input import as_images, check_spatial, floats, shaped_like
 from ._resampling import resampled
 from ._windows import Sizes, Window, windows_over
@@ -106,7 +107,7 @@ def _largest_of_taps(x: Tensor, *settings: int) -> Tensor:
     reach = (window.count - 1) * window.stride + 1
     taps = (x[..., start : start + reach : window.stride] for start in starts)
     # Of equal ones, such as both zeros, a clamp keeps the first.
-    return functools.reduce(_ops.clamp_min, taps)
+    return functools.reduce(ops.clamp_min, taps)
 
 
 def _max_pool(

@@ -4,10 +4,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ... import _core, _ops
-from ..._ops.gathering import taken
-from ..._ops.ranges import constant
-from ..._tensor import Tensor
+from ... import _core
+from ..._tensors import ops
+from ..._tensors.ops.gathering import gather_slices
+from ..._tensors.ops.ranges import constant
+from ..._tensors.tensor import Tensor
 
 
 def resampled(x: Tensor, dim: int, places: NDArray[Any], weights: NDArray[Any]) -> Tensor:
@@ -17,7 +18,7 @@ def resampled(x: Tensor, dim: int, places: NDArray[Any], weights: NDArray[Any]) 
     if _core.takes_shortcuts(x):
         return _core.resample(x, dim, constant(places), factors)
     shape = [*places.shape, *[1] * (x.ndim - dim - 1)]
-    terms = taken(x, dim, constant(places.clip(0))).unflatten(dim, places.shape)
+    terms = gather_slices(x, dim, constant(places.clip(0))).unflatten(dim, places.shape)
     if (places < 0).any():
-        terms = _ops.where(constant(places >= 0).reshape(shape), terms, 0)
+        terms = ops.where(constant(places >= 0).reshape(shape), terms, 0)
     return (terms * factors.reshape(shape)).sum(dim + 1)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._convert import operand
-from ..._shapes import check_size, integer, repeated
-from ..._tensor import Tensor, TensorLike
+from ..._base.shapes import check_size, integer, repeated
+from ..._tensors.convert import operand
+from ..._tensors.tensor import Tensor, TensorLike
 from ._input import floats
 from ._pooling import adaptive_avg_pool1d, adaptive_avg_pool2d
 from ._resampling import resampled

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from ..._shapes import repeated
+from ..._base.shapes import repeated
 
 # One integer for each spatial dimension, or one for all of them.
 Sizes: TypeAlias = int | Sequence[int]

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ... import _core
-from ..._compile import context
+from ..._base import tracing
+from ..._base.foreign.pytorch import refuse_pytorch
 from ..._core import TraceError
-from ..._foreign.pytorch import refuse_pytorch
-from ..._tensor import Tensor
+from ..._tensors.tensor import Tensor
 from .._groups import ParamGroup
 from .._optimizer import Optimizer
 
@@ -117,7 +117,7 @@ class LRScheduler:
     def get_last_lr(self) -> list[float]:
         """Returns the rates that it set last, one for each group."""
         if _core.is_tracing():
-            as_input = context.current().hyperparameter
+            as_input = tracing.current().hyperparameter
             return [as_input(vars(self), "_last_lr", *pair) for pair in enumerate(self._last_lr)]
         return list(self._last_lr)
 

@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..._foreign.pytorch import refuse_pytorch
+from ..._base.foreign.pytorch import refuse_pytorch
 from .._optimizer import Optimizer
 from ._base import LRScheduler
 from ._plateau import ReduceLROnPlateau

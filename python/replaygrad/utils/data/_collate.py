@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ... import _core, _ops
-from ..._foreign import readable
-from ..._tensor import Tensor
+from ... import _core
+from ..._base.foreign import readable
+from ..._tensors import ops
+from ..._tensors.tensor import Tensor
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
@@ -53,7 +54,7 @@ def _stacked(batch: Sequence[Any]) -> Tensor:
             "collate_fn"
         )
     if isinstance(batch[0], Tensor):
-        return _ops.stack(list(batch))
+        return ops.stack(list(batch))
     if isinstance(batch[0], int | float):
         return _core.to_tensor(np.asarray(batch))
     is_numpy = isinstance(batch[0], np.ndarray | np.generic)
@@ -63,7 +64,7 @@ def _stacked(batch: Sequence[Any]) -> Tensor:
 def converted(sample: Any) -> Any:
     """Returns one sample with tensors in place of its arrays, for a loader that does not batch."""
     if isinstance(sample, np.ndarray | np.generic) and sample.dtype.kind in "biuf":
-        return _ops.as_tensor(np.asanyarray(sample))
+        return ops.as_tensor(np.asanyarray(sample))
     if isinstance(sample, Mapping):
         return {key: converted(item) for key, item in sample.items()}
     if isinstance(sample, list | tuple):

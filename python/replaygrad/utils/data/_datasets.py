@@ -12,12 +12,12 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from ... import _ops
-from ..._convert import operand
-from ..._foreign import is_from
-from ..._random import Generator
-from ..._shapes import integer
-from ..._tensor import Tensor, TensorLike
+from ..._base.foreign import is_from
+from ..._base.shapes import integer
+from ..._tensors import ops
+from ..._tensors.convert import operand
+from ..._tensors.generators import Generator
+from ..._tensors.tensor import Tensor, TensorLike
 
 Item = TypeVar("Item", covariant=True)
 
@@ -155,6 +155,6 @@ def random_split(
             f"random_split: lengths must be counts that sum to {size}, or fractions that sum to 1, "
             f"not {list(lengths)}"
         )
-    order = _ops.randperm(size, generator=generator).tolist()
+    order = ops.randperm(size, generator=generator).tolist()
     bounds = itertools.pairwise(itertools.accumulate(counts, initial=0))
     return [Subset(dataset, order[start:end]) for start, end in bounds]

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import _core
-from ..._batches import gather_rows
-from ..._random import Generator, stream
-from ..._shapes import integer
-from ..._tensor import Tensor
+from ..._base.shapes import integer
+from ..._tensors.generators import Generator, stream
+from ..._tensors.tensor import Tensor
+from ._batches import gather_rows
 from ._collate import converted, default_collate
 from ._datasets import Item, Subset, TensorDataset, fetch, fetches_batches, is_stream, size_of
 from ._samplers import BatchSampler, RandomSampler, SequentialSampler, count_groups, grouped

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
-from ... import _ops
-from ..._random import Generator, default_generator
-from ..._shapes import integer
-from ..._tensor import Tensor, TensorLike
+from ..._base.shapes import integer
+from ..._tensors import ops
+from ..._tensors.generators import Generator, default_generator
+from ..._tensors.tensor import Tensor, TensorLike
 from ._datasets import Item, size_of
 
 _T = TypeVar("_T")
@@ -70,11 +70,11 @@ class RandomSampler(Sampler[int]):
         size, count = self._size(), self.num_samples
         if self.replacement:
             return _drawn_lazily(
-                lambda n, source: _ops.randint(0, size, (n,), generator=source),
+                lambda n, source: ops.randint(0, size, (n,), generator=source),
                 count,
                 self.generator,
             )
-        rounds = (_ops.randperm(size, generator=self.generator) for _ in range(0, count, size))
+        rounds = (ops.randperm(size, generator=self.generator) for _ in range(0, count, size))
         indices = itertools.chain.from_iterable(order.tolist() for order in rounds)
         return itertools.islice(indices, count)
 
@@ -90,7 +90,7 @@ class SubsetRandomSampler(Sampler[int]):
         self.generator = generator
 
     def __iter__(self) -> Iterator[int]:
-        order = _ops.randperm(len(self), generator=self.generator).tolist()
+        order = ops.randperm(len(self), generator=self.generator).tolist()
         return (self.indices[place] for place in order)
 
     def __len__(self) -> int:
@@ -107,7 +107,7 @@ class WeightedRandomSampler(Sampler[int]):
         replacement: bool = True,
         generator: Generator | None = None,
     ) -> None:
-        self.weights = _ops.as_tensor(weights, dtype="float64")
+        self.weights = ops.as_tensor(weights, dtype="float64")
         if self.weights.ndim != 1:
             raise ValueError(
                 f"WeightedRandomSampler takes one weight a sample, not shape {self.weights._shape}"
@@ -119,9 +119,9 @@ class WeightedRandomSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         weights, count = self.weights.clone(), self.num_samples
         if not self.replacement:
-            return map(int, _ops.multinomial(weights, count, generator=self.generator).tolist())
+            return map(int, ops.multinomial(weights, count, generator=self.generator).tolist())
         return _drawn_lazily(
-            lambda n, source: _ops.multinomial(weights, n, True, generator=source),
+            lambda n, source: ops.multinomial(weights, n, True, generator=source),
             count,
             self.generator,
             # Each draw sums all the weights.

@@ -2,24 +2,25 @@
 
 import numpy as np
 
-from .... import _core, _ops
-from ...._convert import operand
-from ...._dtypes import int64
-from ...._ops.conversion import converted
-from ...._ops.fusion import fused
-from ...._phases import in_phase
-from ...._shapes import integer
-from ...._tensor import Tensor, TensorLike
-from ...._watching import watched
+from .... import _core
+from ...._base.call_log import logged
+from ...._base.dtypes import int64
+from ...._base.phases import in_phase
+from ...._base.shapes import integer
+from ...._tensors import ops
+from ...._tensors.convert import operand
+from ...._tensors.ops.conversion import converted
+from ...._tensors.ops.fusion import fused
+from ...._tensors.tensor import Tensor, TensorLike
 from .terms import (
     REDUCTIONS,
+    broadcastable,
     check_reduction,
     need_rows,
     paired,
     predicted,
     reduced,
-    spread,
-    weighed,
+    weighted,
 )
 
 # PyTorch's floors for the logarithms in `binary_cross_entropy`, and for its gradient's divisor.
@@ -48,7 +49,7 @@ def _rows_of(scores: Tensor, axis: int) -> tuple[int, ...]:
     return scores._shape[:axis] + scores._shape[axis + 1 :]
 
 
-def against_labels(
+def loss_from_labels(
     op: str, scores: Tensor, labels: Tensor, weight: Tensor | None, ignored: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns, for each row, its class, whether it counts, and its weight, which is 0 if not."""
@@ -65,14 +66,14 @@ def against_labels(
             "or astype(int)"
         )
     counts = labels != ignored
-    classes = _core.checked_index(op, _ops.where(counts, labels, 0), scores._shape[axis], False)
+    classes = _core.checked_index(op, ops.where(counts, labels, 0), scores._shape[axis], False)
     if weight is None:
         return classes, counts, converted(counts, scores.dtype)
     shares = _core.gather(weight.flatten(), 0, classes.flatten()).reshape(rows)
-    return classes, counts, _ops.where(counts, shares, 0)
+    return classes, counts, ops.where(counts, shares, 0)
 
 
-@watched
+@logged
 @in_phase("loss")
 def nll_loss(
     input: TensorLike,
@@ -101,13 +102,13 @@ def nll_loss(
         # No row is ignored. A clone keeps the labels for backward, whatever becomes of them.
         places = labels.clone()._view([*labels._shape[:axis], 1, *labels._shape[axis:]])
         return reduced(op, -_core.gather(scores, axis, places)._view(labels._shape), reduction)
-    classes, counts, shares = against_labels(op, scores, labels, weight, ignored)
+    classes, counts, shares = loss_from_labels(op, scores, labels, weight, ignored)
     picked = _core.gather(scores, axis, classes.unsqueeze(axis)).squeeze(axis)
-    terms = _ops.where(counts, -picked, 0)
+    terms = ops.where(counts, -picked, 0)
     return reduced(op, terms if weight is None else terms * shares, reduction, shares)
 
 
-@watched
+@logged
 @in_phase("loss")
 def cross_entropy(
     input: TensorLike,
@@ -152,24 +153,24 @@ def cross_entropy(
     if weight is None and not label_smoothing:
         return _core.cross_entropy(logits, labels, ignored, reduction)
 
-    _, counts, shares = against_labels(op, logits, labels, weight, ignored)
+    _, counts, shares = loss_from_labels(op, logits, labels, weight, ignored)
     terms = _core.cross_entropy(logits, labels, ignored, "none") * shares
     if label_smoothing:
         logs = logits.log_softmax(axis)
         total = (logs if weight is None else logs * weight).sum(axis)
-        terms = terms * (1 - label_smoothing) - _ops.where(counts, total, 0) * even
+        terms = terms * (1 - label_smoothing) - ops.where(counts, total, 0) * even
     return reduced(op, terms, reduction, shares)
 
 
 def _floored_logs(chance: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the logarithms of `chance` and of `1 - chance`, with finite gradients at 0 and 1."""
     never, always = chance == 0, chance == 1
-    log_yes = _ops.where(never, _LEAST_LOG, _ops.where(never, 1, chance).log())
-    log_no = _ops.where(always, _LEAST_LOG, _ops.where(always, 0, -chance).log1p())
+    log_yes = ops.where(never, _LEAST_LOG, ops.where(never, 1, chance).log())
+    log_no = ops.where(always, _LEAST_LOG, ops.where(always, 0, -chance).log1p())
     return log_yes.clamp(min=_LEAST_LOG), log_no
 
 
-@watched
+@logged
 @in_phase("loss")
 def binary_cross_entropy(
     input: TensorLike,
@@ -213,10 +214,10 @@ def _binary_cross_entropy(
     (log_yes, log_no), fixed = _floored_logs(chance.detach()), truth.detach()
     terms = (fixed - 1) * log_no - fixed * log_yes
     (terms,) = _core.attach_rule(rule, [chance, truth], [terms], [(False, 0), (False, 1)])
-    return reduced(op, weighed(op, terms, weight), reduction)
+    return reduced(op, weighted(op, terms, weight), reduction)
 
 
-@watched
+@logged
 @in_phase("loss")
 @fused
 def binary_cross_entropy_with_logits(
@@ -237,15 +238,15 @@ def binary_cross_entropy_with_logits(
     logits, yes = paired(op, input, target, weight, pos_weight)
     no, is_low = 1 - yes, logits < 0
     # `abs` and `relu` would both lose their slope at 0, where the loss is smooth.
-    tail = _ops.where(is_low, logits, -logits).exp().log1p()
+    tail = ops.where(is_low, logits, -logits).exp().log1p()
     if pos_weight is not None:
-        yes = yes * spread(op, "pos_weight", pos_weight, logits)
+        yes = yes * broadcastable(op, "pos_weight", pos_weight, logits)
         tail = tail * (yes + no)
-    terms = logits * _ops.where(is_low, -yes, no) + tail
-    return reduced(op, weighed(op, terms, weight), reduction)
+    terms = logits * ops.where(is_low, -yes, no) + tail
+    return reduced(op, weighted(op, terms, weight), reduction)
 
 
-@watched
+@logged
 @in_phase("loss")
 @fused
 def kl_div(
@@ -266,8 +267,8 @@ def kl_div(
     chance = target.exp() if log_target else target
     # An impossible outcome adds nothing, even if the input rules it out as well.
     never = chance == 0
-    ratio = (target if log_target else _ops.where(never, 1, target).log()) - logs
-    terms = chance * _ops.where(never, 0, ratio)
+    ratio = (target if log_target else ops.where(never, 1, target).log()) - logs
+    terms = chance * ops.where(never, 0, ratio)
     if reduction != "batchmean":
         return reduced("kl_div", terms, reduction)
     need_rows("kl_div", terms)

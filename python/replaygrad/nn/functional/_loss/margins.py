@@ -1,18 +1,18 @@
 """Losses that ask for a margin between scores, or between the distances of embeddings."""
 
-from .... import _ops
-from ...._ops.fusion import fused
-from ...._phases import in_phase
-from ...._tensor import Tensor, TensorLike
-from ...._watching import watched
+from ...._base.call_log import logged
+from ...._base.phases import in_phase
+from ...._tensors import ops
+from ...._tensors.ops.fusion import fused
+from ...._tensors.tensor import Tensor, TensorLike
 from .._distance import pairwise_distance
-from .terms import check_reduction, paired, reduced, spread
+from .terms import broadcastable, check_reduction, paired, reduced
 
 # Added to each squared norm, as in PyTorch, so that a vector of zeros has a cosine.
 _LEAST_SQUARE = 1e-12
 
 
-@watched
+@logged
 @in_phase("loss")
 @fused
 def margin_ranking_loss(
@@ -35,7 +35,7 @@ def margin_ranking_loss(
     return reduced(op, (margin - sign * (first - second)).clamp(min=0), reduction)
 
 
-@watched
+@logged
 @in_phase("loss")
 @fused
 def cosine_embedding_loss(
@@ -58,12 +58,12 @@ def cosine_embedding_loss(
         raise ValueError(f"{op}: the inputs must be (N, D) or (D,), not {first._shape}")
     lengths = [(x.square().sum(-1) + _LEAST_SQUARE).sqrt() for x in (first, second)]
     cosine = (first * second).sum(-1) / (lengths[0] * lengths[1])
-    sign = spread(op, "the target", target, cosine)
-    apart = _ops.where(sign == -1, (cosine - margin).clamp(min=0), 0)
-    return reduced(op, _ops.where(sign == 1, 1 - cosine, apart), reduction)
+    sign = broadcastable(op, "the target", target, cosine)
+    apart = ops.where(sign == -1, (cosine - margin).clamp(min=0), 0)
+    return reduced(op, ops.where(sign == 1, 1 - cosine, apart), reduction)
 
 
-@watched
+@logged
 @in_phase("loss")
 def triplet_margin_loss(
     anchor: TensorLike,

@@ -2,23 +2,24 @@
 
 import math
 
-from .... import _core, _ops
-from ...._ops.conversion import converted
-from ...._ops.fusion import fused
-from ...._phases import in_phase
-from ...._tensor import Tensor, TensorLike
-from ...._watching import watched
-from .terms import check_reduction, paired, reduced, spread, weighed
+from .... import _core
+from ...._base.call_log import logged
+from ...._base.phases import in_phase
+from ...._tensors import ops
+from ...._tensors.ops.conversion import converted
+from ...._tensors.ops.fusion import fused
+from ...._tensors.tensor import Tensor, TensorLike
+from .terms import broadcastable, check_reduction, paired, reduced, weighted
 
 
 def _weighted_mean(op: str, terms: Tensor, weight: TensorLike | None, reduction: str) -> Tensor:
     if weight is None:
         return reduced(op, terms, reduction)
-    shares = spread(op, "weight", weight, terms).expand(terms._shape)
+    shares = broadcastable(op, "weight", weight, terms).expand(terms._shape)
     return reduced(op, terms * shares, reduction, shares)
 
 
-@watched
+@logged
 @in_phase("loss")
 @fused
 def mse_loss(
@@ -38,7 +39,7 @@ def mse_loss(
     return _weighted_mean("mse_loss", (prediction - target).square(), weight, reduction)
 
 
-@watched
+@logged
 @in_phase("loss")
 @fused
 def l1_loss(
@@ -63,7 +64,7 @@ def _huber(error: Tensor, delta: float) -> Tensor:
     return slope * (error - slope / 2)
 
 
-@watched
+@logged
 @in_phase("loss")
 @fused
 def huber_loss(
@@ -81,11 +82,11 @@ def huber_loss(
     if not delta > 0:
         raise ValueError(f"huber_loss: delta must be positive, not {delta}")
     prediction, target = paired("huber_loss", input, target, weight)
-    terms = weighed("huber_loss", _huber(prediction - target, delta), weight)
+    terms = weighted("huber_loss", _huber(prediction - target, delta), weight)
     return reduced("huber_loss", terms, reduction)
 
 
-@watched
+@logged
 @in_phase("loss")
 @fused
 def smooth_l1_loss(
@@ -105,7 +106,7 @@ def smooth_l1_loss(
     return reduced("smooth_l1_loss", _huber(error, beta) / beta if beta else error.abs(), reduction)
 
 
-@watched
+@logged
 @in_phase("loss")
 def gaussian_nll_loss(
     input: TensorLike,
@@ -126,7 +127,7 @@ def gaussian_nll_loss(
     var = converted(var, mean.dtype)
     if mean.ndim and var._shape == mean._shape[:-1]:
         var = var.unsqueeze(-1)
-    var = spread(op, "var", var, mean)
+    var = broadcastable(op, "var", var, mean)
     _core.require(~(var < 0), f"{op}: var holds a negative value; pass it through softplus or exp")
     return _gaussian_nll(mean, target, var, full, eps, reduction)
 
@@ -136,13 +137,13 @@ def _gaussian_nll(
     mean: Tensor, target: Tensor, var: Tensor, full: bool, eps: float, reduction: str
 ) -> Tensor:
     # The floor changes the value alone, so that a variance below it can still grow.
-    var = _ops.where(var < eps, var - var.detach() + eps, var)
+    var = ops.where(var < eps, var - var.detach() + eps, var)
     terms = (var.log() + (mean - target).square() / var) / 2
     terms = terms + math.log(math.tau) / 2 if full else terms
     return reduced("gaussian_nll_loss", terms, reduction)
 
 
-@watched
+@logged
 @in_phase("loss")
 @fused
 def poisson_nll_loss(
@@ -164,7 +165,7 @@ def poisson_nll_loss(
     rate, count = paired("poisson_nll_loss", input, target)
     terms = rate.exp() - count * rate if log_input else rate - count * (rate + eps).log()
     if full:
-        many = _ops.where(count > 1, count, 1)
+        many = ops.where(count > 1, count, 1)
         stirling = many * many.log() - many + (many * math.tau).log() / 2
-        terms = terms + _ops.where(count > 1, stirling, 0)
+        terms = terms + ops.where(count > 1, stirling, 0)
     return reduced("poisson_nll_loss", terms, reduction)

@@ -1,8 +1,8 @@
 """What losses share: reading their arguments, and combining their terms."""
 
-from ...._convert import operand
-from ...._ops.conversion import beside, converted
-from ...._tensor import Tensor, TensorLike
+from ...._tensors.convert import operand
+from ...._tensors.ops.conversion import colocated, converted
+from ...._tensors.tensor import Tensor, TensorLike
 
 REDUCTIONS = ("mean", "sum", "none")
 
@@ -42,7 +42,7 @@ def need_rows(op: str, terms: Tensor) -> None:
 
 def predicted(op: str, input: TensorLike, *others: TensorLike | None) -> Tensor:
     """Returns the input of a loss, which must hold floats. An array joins `others` on the GPU."""
-    prediction = beside(operand(input), *others)
+    prediction = colocated(operand(input), *others)
     if not prediction.is_floating_point():
         raise TypeError(f"{op}: the input must hold floats, not {prediction.dtype}; use float()")
     return prediction
@@ -62,7 +62,7 @@ def paired(
     return prediction, target
 
 
-def spread(op: str, name: str, factor: TensorLike, like: Tensor) -> Tensor:
+def broadcastable(op: str, name: str, factor: TensorLike, like: Tensor) -> Tensor:
     """Returns `factor` in the dtype of `like`, to whose shape it must broadcast."""
     factor = converted(factor, like.dtype)
     sizes = zip(factor._shape[::-1], like._shape[::-1], strict=False)
@@ -74,6 +74,6 @@ def spread(op: str, name: str, factor: TensorLike, like: Tensor) -> Tensor:
     return factor
 
 
-def weighed(op: str, terms: Tensor, weight: TensorLike | None) -> Tensor:
+def weighted(op: str, terms: Tensor, weight: TensorLike | None) -> Tensor:
     """Scales each term, if there is a `weight`."""
-    return terms if weight is None else terms * spread(op, "weight", weight, terms)
+    return terms if weight is None else terms * broadcastable(op, "weight", weight, terms)

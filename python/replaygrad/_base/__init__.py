@@ -1,0 +1,1 @@
+"""The lowest layer: dtypes, devices, shapes, and whatever else needs no `Tensor`."""

@@ -1,0 +1,102 @@
+"""The four dtypes, and the other ways to name them."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import _core
+
+
+class dtype:
+    """The type of a tensor's elements: `float32`, `float64`, `int64` or `bool`."""
+
+    __slots__ = ("_code", "_name")
+
+    def __init__(self, name: str, code: int) -> None:
+        self._name = name
+        self._code = code
+
+    @property
+    def is_floating_point(self) -> bool:
+        """Whether this is `float32` or `float64`."""
+        return self._name.startswith("float")
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return np.dtype(self._name).itemsize
+
+    def __repr__(self) -> str:
+        return f"replaygrad.{self._name}"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return resolve_dtype, (self._name,)
+
+
+DTYPES = tuple(dtype(name, i) for i, name in enumerate(("bool", "int64", "float32", "float64")))
+bool_, int64, float32, float64 = DTYPES
+
+DTypeLike: TypeAlias = dtype | str | np.dtype[Any] | type
+
+# PyTorch's meanings, where NumPy reads a name differently or not at all.
+_ALIASES = {"float": float32, "double": float64, "long": int64}
+
+
+def widened(kind: np.dtype[Any]) -> dtype | None:
+    """Returns the dtype that holds every value of a NumPy dtype, if there is one."""
+    if kind.kind == "f":
+        return {2: float32, 4: float32, 8: float64}.get(kind.itemsize)
+    return {"b": bool_, "i": int64, "u": int64}.get(kind.kind)
+
+
+def get_default_dtype() -> dtype:
+    """Returns the dtype of new float tensors and layers, and of the quotient of two integers."""
+    return DTYPES[_core.get_default_dtype()]
+
+
+def set_default_dtype(d: DTypeLike) -> None:
+    """Sets the default dtype to float32 or float64."""
+    if _core.is_tracing():
+        raise _core.TraceError("a replay would not set the default dtype; do that outside")
+    _core.set_default_dtype(resolve_dtype(d)._code)
+
+
+def resolve_dtype(name: DTypeLike | None, default: dtype | None = None) -> dtype:
+    """Returns the dtype that a string, a NumPy dtype or a Python type names."""
+    if isinstance(name, dtype):
+        return name
+    if name is None:
+        return default or get_default_dtype()
+    if isinstance(name, str) and name in _ALIASES:
+        return _ALIASES[name]
+    try:
+        found = widened(np.dtype(name))
+    except (TypeError, ValueError, SyntaxError):
+        found = None
+    if found is None:
+        raise TypeError(f"{name!r} is not a supported dtype; use float32, float64, int64 or bool")
+    return found
+
+
+class finfo:
+    """The limits of a floating dtype: `bits`, `eps`, `max`, `min`, `tiny`, `smallest_normal` and
+    `resolution`."""
+
+    def __init__(self, type: DTypeLike | None = None) -> None:
+        kind = resolve_dtype(type)
+        if not kind.is_floating_point:
+            raise TypeError(f"finfo takes float32 or float64, not {kind}; use iinfo for int64")
+        limits = np.finfo(kind._name)
+        self.dtype, self.bits, self.eps = kind._name, limits.bits, float(limits.eps)
+        self.max, self.min = float(limits.max), float(limits.min)
+        self.tiny = self.smallest_normal = float(limits.tiny)
+        self.resolution = 10.0**-limits.precision
+
+
+class iinfo:
+    """The limits of `int64`: `bits`, `max` and `min`."""
+
+    def __init__(self, type: DTypeLike) -> None:
+        if (kind := resolve_dtype(type)) is not int64:
+            raise TypeError(f"iinfo takes int64, not {kind}; use finfo for floats")
+        self.dtype, self.bits, self.max, self.min = "int64", 64, (1 << 63) - 1, -(1 << 63)

@@ -1,0 +1,50 @@
+"""Objects that announce their changes, so that their guards can be skipped until they do."""
+
+from .. import _core
+from .tracing import current
+
+
+class Watched:
+    """An object that announces its changes, so that a call need not look at it otherwise.
+
+    It announces after the change, for another thread's sake, and despite an interrupt.
+    """
+
+    def __setattr__(self, name: str, value: object) -> None:
+        try:
+            object.__setattr__(self, name, value)
+        finally:
+            _core.note_change()
+
+    def __delattr__(self, name: str) -> None:
+        try:
+            object.__delattr__(self, name)
+        finally:
+            _core.note_change()
+
+    def _report_use(self) -> None:
+        """Makes the plan under trace, if there is one, depend on this object's attributes."""
+        if _core.is_tracing():
+            current().watcher.watch_object(self)
+
+
+class WatchedDict(dict):  # type: ignore[type-arg]
+    """A dict that announces its changes."""
+
+    def _changed(self) -> None:
+        _core.note_change()
+
+
+def _announcing(name: str) -> None:
+    def method(self: WatchedDict, *args: object, **kwargs: object) -> object:
+        self._changed()
+        try:
+            return getattr(dict, name)(self, *args, **kwargs)
+        finally:
+            _core.note_change()
+
+    setattr(WatchedDict, name, method)
+
+
+for _name in "__setitem__ __delitem__ __ior__ clear pop popitem setdefault update".split():  # noqa: SIM905
+    _announcing(_name)

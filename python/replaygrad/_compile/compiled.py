@@ -1,0 +1,251 @@
+"""`compile`, and the compiled function: its cache of plans, and what it can tell about them."""
+
+import functools
+import os
+import sys
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, NamedTuple, cast, overload
+
+from .. import _core
+from .._base.foreign.pytorch import refuse_pytorch
+from .._base.pytree import Path
+from .._base.tracing import current
+from .._base.watched import Watched
+from .._core import TraceError
+from .arguments import Arguments, take_apart
+from .arrays import call_nested
+from .lists import ListsOpened
+from .recording import Recording, Tracer
+
+# What one function keeps, so that ever new shapes or arguments cannot use up the memory.
+MAX_PLANS = 128
+MAX_CONSTANT_BYTES = 256 << 20
+# A function warns once it has been traced this often, if at least one call in ten was a trace.
+_TRACES_TO_WARN = 16
+# What a compiled module keeps for itself, and does not pass on to the module.
+_OWN_ATTRIBUTES = frozenset(
+    (
+        *("_function", "_check", "_keeps_arrays", "_plans", "_opened"),
+        *("_traces", "_reasons", "_has_warned", "_locks"),
+    )
+)
+
+
+class Stats(NamedTuple):
+    """How often a compiled function was traced and replayed, and the size of its latest plan."""
+
+    traces: int
+    replays: int
+    instructions: dict[str, int]
+    allocations: int
+    buffers: int
+    unpooled_bytes: int
+    arena_bytes: int
+
+
+class Compiled(_core.Dispatcher):
+    """A function that is traced once for each kind of call, and replayed from then on.
+
+    With `keeps_arrays`, an array argument means inside it what it means to NumPy. The library's own
+    functions take theirs as tensors.
+    """
+
+    # For those that were pickled without it.
+    _keeps_arrays = True
+
+    def __init__(
+        self, function: Callable[..., Any], check: bool = False, keeps_arrays: bool = False
+    ) -> None:
+        self._keeps_arrays = keeps_arrays
+        self._function = function
+        self._check = check
+        self._start()
+
+    def _start(self) -> None:
+        # The plans of a checked function are kept from the native fast path.
+        self._plans = [] if self._check else self._entries
+        # Where the lists are that the function uses item by item.
+        self._opened: frozenset[Path] = frozenset()
+        self._traces = 0
+        self._reasons: deque[str] = deque(maxlen=32)
+        self._has_warned = False
+        # By process, as a fork may come while another thread holds one.
+        self._locks: dict[int, threading.RLock] = {}
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[object, ...]:
+        """A decorated function goes by its name. Any other copy starts with no plans."""
+        name: str = vars(self).get("__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return name
+        return _blank, (type(self),), {**vars(self), "_plans": None, "_locks": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
+
+    def stats(self) -> Stats:
+        """Returns the counts of `traces` and `replays`, and for the latest plan its `instructions`
+        by kind, its temporaries (`allocations`), the `buffers` that they share, and the bytes that
+        they take apart (`unpooled_bytes`) and together (`arena_bytes`)."""
+        kinds, sizes = self._plans[0].plan.stats() if self._plans else ({}, [0] * 4)
+        return Stats(self._traces, self._replays, kinds, *sizes[:4])
+
+    def explain(self) -> str:
+        """Returns the latest graph and plan as text, and the reasons for the latest traces."""
+        if not self._plans:
+            return "not traced yet"
+        return f"{self._plans[0].plan.explain()}traces\n" + "\n".join(self._reasons)
+
+    def _prepare(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return args
+
+    def _on_nonfinite(self, error: FloatingPointError) -> Any:
+        raise error
+
+    def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+        if _core.is_tracing():
+            arrays = cast(Recording, current()).arrays
+            return call_nested(self._function, (args, kwargs or {}), arrays, self._keeps_arrays)
+        args, opened = self._prepare(args), self._opened
+        while True:
+            try:
+                result = self._call(take_apart(args, kwargs or {}, opened, self._keeps_arrays))
+            except ListsOpened as more:
+                opened = opened.union(more.paths)
+            else:
+                self._opened = opened
+                return result
+
+    def _call(self, arguments: Arguments) -> Any:
+        call = arguments.outline, arguments.leaves, arguments.origins
+        result = None if self._check else self._replay(self._plans, *call)
+        if result is None:
+            # One trace at a time: another would take the optimizer state that this one makes for
+            # a side effect of its own, and undo it.
+            with self._locks.setdefault(os.getpid(), threading.RLock()):
+                if self._check:
+                    self._compare_with_new_trace(arguments)
+                result = self._replay(self._plans, *call) or self._replay(
+                    [self._trace(arguments)], *call
+                )
+        if result is None:
+            reason = self._objection(self._plans[0], arguments)
+            raise TraceError(
+                f"the function's plan was out of date as soon as it was traced, because {reason}; "
+                "keep that fixed during a call"
+            )
+        return result[0]
+
+    def _record(self, arguments: Arguments) -> _core.Entry:
+        return Tracer(self._function, arguments).entry()
+
+    def _trace(self, arguments: Arguments) -> _core.Entry:
+        plans = self._plans
+        reason = self._objection(plans[0], arguments) if plans else "the first call"
+        entry = self._record(arguments)
+        self._traces += 1
+        self._reasons.append(f"  {self._traces:3} {reason}")
+        is_frequent = self._traces >= max(_TRACES_TO_WARN, self._replays // 10)
+        if is_frequent and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"a compiled function has been traced {self._traces} times, most recently because "
+                f"{reason}; pass changing numbers as float or tensor arguments, and keep shapes "
+                "few. See its explain()",
+                stacklevel=4,
+            )
+        plans.insert(0, entry)
+        del plans[MAX_PLANS:]
+        while plans[1:] and sum(plan.notes.constant_bytes for plan in plans) > MAX_CONSTANT_BYTES:
+            plans.pop()
+        return entry
+
+    @staticmethod
+    def _objection(entry: _core.Entry, arguments: Arguments) -> str:
+        kind, place, words = entry.objection(arguments.outline, arguments.leaves) or ("", 0, None)
+        if kind == "guard":
+            return f"{entry.notes.guard_labels[place]} changed"
+        if kind == "float":
+            return f"{entry.notes.float_labels[place]}, which Python reads, changed"
+        if kind == "leaf":
+            value = arguments.leaves[place]
+            shown = repr(value) if isinstance(value, int | str | None) else type(value).__name__
+            return f"argument {place} is now {shown}"
+        return words or {
+            "structure": "the number, nesting or types of the arguments changed",
+            "grad mode": "gradient tracking was turned on or off",
+            "default dtype": "the default dtype changed",
+            "hyperparameter": "a hyperparameter is no longer a number",
+        }.get(kind, "another thread changed its state")
+
+    def _compare_with_new_trace(self, arguments: Arguments) -> None:
+        for old in self._plans:
+            if old.objection(arguments.outline, arguments.leaves) is None:
+                new = self._record(arguments)
+                self._traces += 1
+                if new.plan.is_equivalent(old.plan) and _core.same(
+                    new.notes.results, old.notes.results
+                ):
+                    return
+                raise TraceError(
+                    "a new trace of the function differs from its plan, so it depends on something "
+                    "that the guards cannot see, such as a clock, a file or a deeply nested "
+                    "object; pass that in as an argument"
+                )
+
+
+def _blank(cls: type[Compiled]) -> Compiled:
+    return cls.__new__(cls)
+
+
+class CompiledModule(Compiled):
+    """A compiled module, whose other attributes are those of the module."""
+
+    @property
+    def _compiled_module(self) -> object:
+        return self._function
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_function"), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in _OWN_ATTRIBUTES:
+            vars(self)[name] = value
+        else:
+            setattr(self._function, name, value)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self
+
+
+@overload
+def compile(function: Callable[..., Any], /, *, check: bool = False) -> Compiled: ...
+@overload
+def compile(*, check: bool = False) -> Callable[[Callable[..., Any]], Compiled]: ...
+def compile(function: Callable[..., Any] | None = None, /, *, check: bool = False) -> Any:
+    """Compiles a function, a method or a module. It gives what the eager one gives, or raises
+    `TraceError`.
+
+    The first call of each kind traces it: forward, backward and optimizer steps alike. Tensors,
+    arrays and floats are inputs of the plan; other arguments select a plan. With `check`, every
+    call is traced again and compared, which finds state that the guards cannot see.
+    """
+    if function is None:
+        return functools.partial(compile, check=check)
+    refuse_pytorch("compile", function)
+    if not callable(function):
+        raise TypeError(f"compile takes a function or a module, not {type(function).__name__}")
+    if isinstance(function, Watched):
+        return CompiledModule(function, check, keeps_arrays=True)
+    compiled = Compiled(function, check, keeps_arrays=True)
+    return functools.update_wrapper(compiled, function, updated=())

@@ -1,0 +1,146 @@
+"""Copies, and changes of dtype and device."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ... import _core
+from ..._base import dtypes
+from ..._base.devices import CPU, DEVICES, GPU, DeviceLike, resolve_device
+from ..._base.devices import device as Device
+from ..._base.dtypes import DTypeLike, resolve_dtype
+from ..._base.foreign import is_from
+from ..convert import operand
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor, TensorLike
+
+
+def requested(
+    args: tuple[Any, ...], dtype: DTypeLike | None, device: DeviceLike | None
+) -> tuple[dtypes.dtype | None, Device | None]:
+    """Reads the arguments of `to`: a device, a dtype, both, or a tensor to take them from."""
+    for arg in args:
+        if isinstance(arg, _core.TensorBase):
+            dtype, device = dtypes.DTYPES[arg._dtype], DEVICES[arg._device]
+        elif isinstance(arg, Device) or (isinstance(arg, str) and not _names_dtype(arg)):
+            device = arg
+        elif is_from("torch", "device", arg):
+            device = str(arg)
+        elif arg is not None:
+            dtype = arg
+    place = None if device is None else resolve_device(device)
+    return None if dtype is None else resolve_dtype(dtype), place
+
+
+def _names_dtype(name: str) -> bool:
+    return name.startswith(("float", "double", "int", "uint", "long", "bool", "half"))
+
+
+def to(
+    input: TensorLike,
+    *args: Any,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+) -> Tensor:
+    """Converts to a dtype, a device, or those of another tensor; copies only if need be."""
+    tensor = operand(input)
+    kind, place = requested(args, dtype, device)
+    kind = kind or tensor.dtype
+    if place is None or place == tensor.device:
+        return tensor if kind is tensor.dtype and not copy else _core.cast(input, kind._code)
+    return _core.convert(input, kind._code, place._code)
+
+
+def placed(tensor: Tensor, device: Device) -> Tensor:
+    """Returns a tensor on `device`, and unlike `to` gives that to one which is unplaced."""
+    return tensor if tensor.device is device else _core.convert(tensor, tensor._dtype, device._code)
+
+
+def is_on_gpu(data: object) -> bool:
+    """Returns whether `data` is a tensor on the GPU."""
+    return isinstance(data, _core.TensorBase) and data._device == GPU._code
+
+
+def colocated(tensor: Tensor, *others: object) -> Tensor:
+    """Takes an unplaced or 0-d tensor to the GPU if one of `others` is there, float64 as float32.
+
+    An elementwise op does that unasked. This is for code that first reads the tensor's dtype or
+    device, or expands it.
+    """
+    is_free = tensor._device is None or (not tensor._shape and tensor._device == CPU._code)
+    if not is_free or not any(map(is_on_gpu, others)):
+        return tensor
+    kind = dtypes.float32 if tensor.is_floating_point() else tensor.dtype
+    return _core.convert(tensor, kind._code, GPU._code)
+
+
+def converted(input: TensorLike, dtype: dtypes.dtype) -> Tensor:
+    """Returns a tensor of `dtype`: the input itself, if it is one."""
+    if isinstance(input, _core.TensorBase) and input._dtype == dtype._code:
+        return operand(input)
+    return _core.cast(input, dtype._code)
+
+
+def as_float32(input: TensorLike) -> Tensor:
+    """Converts to float32."""
+    return converted(input, dtypes.float32)
+
+
+def as_float64(input: TensorLike) -> Tensor:
+    """Converts to float64."""
+    return converted(input, dtypes.float64)
+
+
+def as_int64(input: TensorLike) -> Tensor:
+    """Converts to int64, rounding toward zero."""
+    return converted(input, dtypes.int64)
+
+
+def as_bool(input: TensorLike) -> Tensor:
+    """Converts to bool: true where not zero."""
+    return converted(input, dtypes.bool_)
+
+
+def on_cpu(input: TensorLike) -> Tensor:
+    """Returns the tensor on the CPU."""
+    return to(input, CPU)
+
+
+def clone(input: TensorLike) -> Tensor:
+    """Returns a copy, through which gradients flow."""
+    return _core.to_tensor(operand(input))
+
+
+def detach(input: TensorLike) -> Tensor:
+    """Returns a tensor that shares the elements of `input`, and takes no part in gradients."""
+    return operand(input).detach()
+
+
+def contiguous(input: TensorLike) -> Tensor:
+    """Returns a tensor that `view` can give any shape: this one, or a copy."""
+    tensor = operand(input)
+    return tensor if tensor.is_contiguous() else clone(tensor)
+
+
+def floating(input: TensorLike) -> Tensor:
+    """Returns floats as they are, and converts integers and bools."""
+    tensor = operand(input)
+    return tensor if tensor.is_floating_point() else converted(tensor, dtypes.get_default_dtype())
+
+
+def in_dtype(input: TensorLike, dtype: DTypeLike | None) -> Tensor:
+    """Returns a tensor in the dtype that an optional argument names."""
+    return operand(input) if dtype is None else converted(input, resolve_dtype(dtype))
+
+
+def type_as(self: Tensor, other: TensorLike) -> Tensor:
+    """Converts to the dtype and device of `other`."""
+    return to(self, operand(other))
+
+
+def is_floating_point(input: TensorLike) -> bool:
+    """Returns whether the dtype is float32 or float64."""
+    return operand(input).is_floating_point()

@@ -1,0 +1,117 @@
+"""Joining tensors, and repeating them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ... import _core
+from ..._base.shapes import axis, check_size, existing_axis, integer, integers
+from ..convert import operand
+from .gathering import gather_slices, known_elements
+from .ranges import constant
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor, TensorLike
+
+
+def _parts(op: str, tensors: Sequence[TensorLike]) -> list[Tensor]:
+    if isinstance(tensors, _core.TensorBase) or not hasattr(tensors, "__iter__"):
+        raise TypeError(f"{op} takes a list or tuple of tensors, not a {type(tensors).__name__}")
+    parts = list(map(operand, tensors))
+    if not parts:
+        raise ValueError(f"{op} needs at least one tensor")
+    return parts
+
+
+def cat(tensors: Sequence[TensorLike], dim: int = 0) -> Tensor:
+    """Joins tensors along `dim`; their other sizes must agree. One of shape (0,) is passed over."""
+    parts = _parts("cat", tensors)
+    model = next((part._shape for part in parts if part._shape != (0,)), None)
+    if model is None:
+        return _core.cat(parts, 0)
+    along = existing_axis("cat", dim, model)
+    nothing = [0 if i == along else size for i, size in enumerate(model)]
+    return _core.cat([p.reshape(nothing) if p._shape == (0,) else p for p in parts], along)
+
+
+def stack(tensors: Sequence[TensorLike], dim: int = 0) -> Tensor:
+    """Joins tensors of one shape along a new dimension `dim`."""
+    parts = _parts("stack", tensors)
+    return _core.stack(parts, axis("stack", dim, parts[0].ndim + 1))
+
+
+def _with_rank(tensor: Tensor, rank: int) -> Tensor:
+    return tensor._view([1] * (rank - tensor.ndim) + list(tensor._shape))
+
+
+def hstack(tensors: Sequence[TensorLike]) -> Tensor:
+    """Joins vectors end to end, and larger tensors along dimension 1."""
+    parts = [_with_rank(part, 1) for part in _parts("hstack", tensors)]
+    return cat(parts, int(parts[0].ndim > 1))
+
+
+def vstack(tensors: Sequence[TensorLike]) -> Tensor:
+    """Joins tensors along dimension 0. A vector counts as one row."""
+    return cat([_with_rank(part, 2) for part in _parts("vstack", tensors)])
+
+
+def column_stack(tensors: Sequence[TensorLike]) -> Tensor:
+    """Joins tensors along dimension 1. A vector counts as one column."""
+    parts = _parts("column_stack", tensors)
+    return cat([part if part.ndim > 1 else part.reshape(part.numel(), 1) for part in parts], 1)
+
+
+def repeat(self: Tensor, *repeats: int | Sequence[int]) -> Tensor:
+    """Returns a copy tiled `repeats[i]` times along dimension i. Extra counts add dimensions."""
+    counts = integers("repeat", "a count", repeats, 0)
+    if len(counts) < self.ndim:
+        raise ValueError(f"repeat: shape {self._shape} needs a count for each dimension: {counts}")
+    pairs = list(zip(counts, _with_rank(self, len(counts))._shape, strict=True))
+    # Sizes of 1 are left out, to stay within the largest rank.
+    spread = [(1, n) if i == 0 else (n, n) for pair in pairs for i, n in enumerate(pair) if n != 1]
+    tiles = self.reshape([old for old, _ in spread])._expand([new for _, new in spread])
+    return tiles.clone().reshape([count * size for count, size in pairs])._as_result()
+
+
+def tile(input: TensorLike, *dims: int | Sequence[int]) -> Tensor:
+    """As `repeat`, but missing counts are 1, for the leading dimensions."""
+    tensor, counts = operand(input), integers("tile", "a count", dims, 0)
+    return repeat(tensor, [1] * (tensor.ndim - len(counts)) + counts)
+
+
+def repeat_interleave(input: TensorLike, repeats: TensorLike, dim: int | None = None) -> Tensor:
+    """Repeats each element along `dim`, or of the flattened tensor, by one count or by its own."""
+    op, tensor = "repeat_interleave", operand(input).flatten() if dim is None else operand(input)
+    along = existing_axis(op, dim or 0, tensor._shape)
+    shape, extent = tensor._shape, tensor._shape[along]
+    if isinstance(repeats, int):
+        count = integer(op, "repeats", repeats, 0)
+        copies = tensor.unsqueeze(along + 1).expand(*shape[: along + 1], count, *shape[along + 1 :])
+        return copies.clone().flatten(along, along + 1)._as_result()
+    counts = known_elements(op, repeats, "pass an int or a list")
+    if counts.dtype.kind != "i" or counts.shape not in ((), (1,), (extent,)) or (counts < 0).any():
+        raise ValueError(f"{op}: repeats must be one integer or {extent}, and none negative")
+    # NumPy adds the counts up in a machine word, and writes out of bounds if that overflows.
+    total = counts.sum(dtype=float) * (extent if counts.size == 1 else 1)
+    check_size([integer(op, "the total", int(total))])
+    return gather_slices(tensor, along, constant(np.arange(extent).repeat(counts)))
+
+
+def meshgrid(*tensors: TensorLike, indexing: str = "ij") -> tuple[Tensor, ...]:
+    """Returns each of k vectors as a view of the grid (n1, ..., nk). "xy" swaps n1 and n2."""
+    listed = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], list | tuple) else tensors
+    parts = _parts("meshgrid", listed)
+    if indexing not in ("ij", "xy") or any(part.ndim > 1 for part in parts):
+        raise ValueError(
+            f"meshgrid takes vectors and indexing 'ij' or 'xy', not shapes "
+            f"{[part._shape for part in parts]} and {indexing!r}"
+        )
+    shape = [part.numel() for part in parts]
+    grids = [
+        part._view([n if i == place else 1 for i, n in enumerate(shape)])._expand(shape)
+        for place, part in enumerate(parts)
+    ]
+    return tuple(g.transpose(0, 1) if indexing == "xy" and g.ndim > 1 else g for g in grids)

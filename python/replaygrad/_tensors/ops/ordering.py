@@ -1,0 +1,151 @@
+"""Ops that compare elements along a dimension: extremes, sorting and searching."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+from ... import _core
+from ..._base.dtypes import int64
+from ..._base.shapes import axis, integer
+from ..convert import operand
+from .conversion import colocated
+from .elementwise import maximum, minimum, where
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor, TensorLike
+
+
+class Selection(NamedTuple):
+    """Elements that were chosen along a dimension, and where they were."""
+
+    values: Tensor
+    indices: Tensor
+
+
+def _selection(tensor: Tensor, along: int, indices: Tensor, keepdim: bool = True) -> Selection:
+    values = _core.gather(tensor, along, indices) if tensor.ndim else tensor.clone()
+    if keepdim:
+        return Selection(values, indices)
+    return Selection(values.squeeze(along)._as_result(), indices.squeeze(along)._as_result())
+
+
+def _extreme(op: str, input: TensorLike, dim: Any, keepdim: bool, other: Any) -> Tensor | Selection:
+    tensor = operand(input)
+    if isinstance(dim, _core.TensorBase | list) or getattr(dim, "shape", ()) != ():
+        other = dim
+    if other is not None:
+        return (maximum if op == "max" else minimum)(tensor, other)
+    if dim is None:
+        return _core.reduce(f"a{op}", tensor, range(tensor.ndim), keepdim)
+    along = axis(op, dim, tensor.ndim)
+    return _selection(tensor, along, _core.reduce(f"arg{op}", tensor, [along], True), keepdim)
+
+
+@overload
+def max(input: TensorLike, dim: int, keepdim: bool = False) -> Selection: ...
+@overload
+def max(input: TensorLike, dim: Tensor | None = None, *, other: Tensor | None = None) -> Tensor: ...
+def max(
+    input: TensorLike, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None
+) -> Tensor | Selection:
+    """Returns the largest element; or with `dim`, the `values` and `indices` of the first largest
+    along it; or with a second tensor, the larger of each pair."""
+    return _extreme("max", input, dim, keepdim, other)
+
+
+@overload
+def min(input: TensorLike, dim: int, keepdim: bool = False) -> Selection: ...
+@overload
+def min(input: TensorLike, dim: Tensor | None = None, *, other: Tensor | None = None) -> Tensor: ...
+def min(
+    input: TensorLike, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None
+) -> Tensor | Selection:
+    """Returns the smallest element; or with `dim`, the `values` and `indices` of the first smallest
+    along it; or with a second tensor, the smaller of each pair."""
+    return _extreme("min", input, dim, keepdim, other)
+
+
+def _order(tensor: Tensor, along: int, descending: bool, ranks: range | None = None) -> Tensor:
+    """Returns the indices that sort a dimension, or only those at some of its `ranks`."""
+    if not tensor.ndim:
+        return _core.full([], 0, int64._code, tensor._device)
+    ranks = range(tensor._shape[along]) if ranks is None else ranks
+    return _core.argsort(tensor, along, bool(descending), ranks.start, ranks.stop)
+
+
+def argsort(
+    input: TensorLike, dim: int = -1, descending: bool = False, *, stable: bool = False
+) -> Tensor:
+    """Returns the indices that sort along `dim`. Ties always keep their order; NaN is largest."""
+    tensor = operand(input)
+    return _order(tensor, axis("argsort", dim, tensor.ndim), descending)
+
+
+def sort(
+    input: TensorLike, dim: int = -1, descending: bool = False, *, stable: bool = False
+) -> Selection:
+    """Returns the `values` sorted along `dim`, and their `indices`, as `argsort` gives them."""
+    tensor = operand(input)
+    along = axis("sort", dim, tensor.ndim)
+    return _selection(tensor, along, _order(tensor, along, descending))
+
+
+def topk(
+    input: TensorLike, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> Selection:
+    """Returns the `values` and `indices` of the `k` largest, or smallest, along `dim`, in order."""
+    tensor = operand(input)
+    along = axis("topk", dim, tensor.ndim)
+    extent = tensor._shape[along] if tensor.ndim else 1
+    count = integer("topk", "k", k, 0)
+    if count > extent:
+        raise ValueError(f"topk: k is {k}, but dimension {along} has only {extent} elements")
+    return _selection(tensor, along, _order(tensor, along, largest, range(count)))
+
+
+@overload
+def median(input: TensorLike, dim: None = None) -> Tensor: ...
+@overload
+def median(input: TensorLike, dim: int, keepdim: bool = False) -> Selection: ...
+def median(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> Tensor | Selection:
+    """Returns the median, or with `dim` the `values` and `indices` of those along it. Of two middle
+    elements it takes the lower, and it is NaN if any element is."""
+    tensor = operand(input)
+    if dim is None:
+        flat = tensor.flatten()
+        value = median(flat.detach(), 0).values
+        if not flat.requires_grad:
+            return value
+        # Ties share the gradient.
+        is_tie = flat.eq(value) | flat.isnan()
+        return value + where(is_tie & flat.isfinite(), flat - value, 0).sum() / is_tie.sum()
+    along = axis("median", dim, tensor.ndim)
+    if not tensor.ndim:
+        return sort(tensor)
+    if not tensor._shape[along]:
+        raise IndexError(f"median: dimension {along} of shape {tensor._shape} is empty")
+    middle = (tensor._shape[along] - 1) // 2
+    indices = _order(tensor, along, False, range(middle, middle + 1))
+    if tensor.is_floating_point():
+        largest = _selection(tensor.detach(), along, _order(tensor, along, True, range(1)))
+        indices = where(largest.values.isnan(), largest.indices, indices)
+    return _selection(tensor, along, indices, keepdim)
+
+
+def searchsorted(sorted_sequence: TensorLike, input: TensorLike, *, right: bool = False) -> Tensor:
+    """Returns where each of `input` (..., m) would go in rising rows (..., n), before its equals
+    or with `right` after them. A single row (n,) serves an input of any shape."""
+    rows = colocated(operand(sorted_sequence).detach(), input)
+    values = colocated(operand(input).detach(), rows)
+    if not rows.ndim or (rows.ndim > 1 and rows._shape[:-1] != values._shape[:-1]):
+        raise ValueError(
+            f"searchsorted takes shapes (..., n) and (..., m), not {rows._shape} and "
+            f"{values._shape}"
+        )
+    sought = values.flatten() if rows.ndim == 1 else values
+    return _core.searchsorted(rows, sought, bool(right)).reshape(values._shape)._as_result()
+
+
+def bucketize(input: TensorLike, boundaries: TensorLike, *, right: bool = False) -> Tensor:
+    """Returns the bucket of each element, among rising `boundaries` of shape (n,)."""
+    return searchsorted(boundaries, input, right=right)

@@ -1,0 +1,152 @@
+"""Functions of each element that are composed from the primitive ones."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..._base.dtypes import finfo
+from ..._core import elementwise as _apply
+from ..._core import takes_shortcuts
+from ..convert import operand
+from .conversion import floating, is_on_gpu
+from .elementwise import where
+from .fusion import fused
+from .gathering import gather_slices
+from .ranges import constant
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor, TensorLike
+
+
+def _logarithm_in_float32(x: Tensor, base: int) -> Tensor:
+    """Looks the powers of the base up in a table, to give them whole numbers."""
+    most = int(math.log(finfo(x.dtype).max, base) - 1e-3)
+    powers = constant((float(base) ** np.arange(-most, most + 1)).astype(np.float32))
+    result = x.log() / math.log(base)
+    rough = result.detach()
+    whole = where(rough.abs() < most + 0.5, rough.round(), 0)
+    is_power = gather_slices(powers, 0, (whole + most).long()).reshape(x._shape).eq(x)
+    return result + where(is_power, whole - rough, 0)
+
+
+def _logarithm(input: TensorLike, base: int) -> Tensor:
+    x = floating(input)
+    if takes_shortcuts(x):
+        return _apply(f"log{base}", x)
+    if is_on_gpu(x):
+        return _logarithm_in_float32(x, base)
+    # In double precision, so that a float32 power of the base gives a whole number.
+    return (x.double().log() / math.log(base)).to(x.dtype)
+
+
+def log2(input: TensorLike) -> Tensor:
+    """Returns the logarithm to base 2."""
+    return _logarithm(input, 2)
+
+
+def log10(input: TensorLike) -> Tensor:
+    """Returns the logarithm to base 10."""
+    return _logarithm(input, 10)
+
+
+def exp2(input: TensorLike) -> Tensor:
+    """Returns `2 ** input`."""
+    return _apply("exp2", floating(input))
+
+
+@fused
+def logit(input: TensorLike, eps: float | None = None) -> Tensor:
+    """Returns the inverse of `sigmoid`, after clamping to [eps, 1 - eps] if `eps` is given."""
+    x = floating(input) if eps is None else floating(input).clamp(eps, 1 - eps)
+    return (x / (1 - x)).log()
+
+
+@fused
+def logaddexp(input: TensorLike, other: TensorLike) -> Tensor:
+    """Returns `log(exp(input) + exp(other))`, without overflow."""
+    first, second = floating(input), floating(other)
+    is_first = first >= second
+    high, low = where(is_first, first, second), where(is_first, second, first)
+    return high + where(high.isinf() & low.isinf(), -math.inf, low - high).exp().log1p()
+
+
+@fused
+def xlogy(input: TensorLike, other: TensorLike) -> Tensor:
+    """Returns `input * log(other)`, and 0 where `input` is 0."""
+    x, y = operand(input), floating(other)
+    return x * where(x.eq(0) & ((y <= 0) | y.isinf()), 1, y).log()
+
+
+@fused
+def tan(input: TensorLike) -> Tensor:
+    """Returns the tangent."""
+    x = operand(input)
+    return x.sin() / x.cos()
+
+
+@fused
+def sinh(input: TensorLike) -> Tensor:
+    """Returns the hyperbolic sine."""
+    x = floating(input)
+    return (x.expm1() - (-x).expm1()) / 2
+
+
+@fused
+def cosh(input: TensorLike) -> Tensor:
+    """Returns the hyperbolic cosine."""
+    x = floating(input)
+    return (x.exp() + (-x).exp()) / 2
+
+
+@fused
+def atanh(input: TensorLike) -> Tensor:
+    """Returns the inverse of `tanh`."""
+    x = floating(input)
+    return (x.log1p() - (-x).log1p()) / 2
+
+
+def atan2(input: TensorLike, other: TensorLike) -> Tensor:
+    """Returns the angle of the point (other, input), in [-pi, pi]."""
+    return _apply("atan2", floating(input), floating(other))
+
+
+def atan(input: TensorLike) -> Tensor:
+    """Returns the inverse of `tan`."""
+    return _apply("atan2", floating(input), 1)
+
+
+@fused
+def asin(input: TensorLike) -> Tensor:
+    """Returns the inverse of `sin`."""
+    x = floating(input)
+    return atan2(x, ((1 - x) * (1 + x)).sqrt())
+
+
+@fused
+def acos(input: TensorLike) -> Tensor:
+    """Returns the inverse of `cos`."""
+    x = floating(input)
+    return atan2(((1 - x) * (1 + x)).sqrt(), x)
+
+
+@fused
+def nan_to_num(
+    input: TensorLike,
+    nan: float | None = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+) -> Tensor:
+    """Replaces NaN and the infinities, these by default with the extremes of the dtype."""
+    x = operand(input)
+    if not x.is_floating_point():
+        return x.clone()
+    is_usual = posinf is neginf is None and type(nan) is float and repr(nan) == "0.0"
+    if is_usual and takes_shortcuts(x):
+        return _apply("nan_to_num", x)
+    limits = finfo(x.dtype)
+    result = where(x.eq(math.inf), limits.max if posinf is None else posinf, x)
+    result = where(x.eq(-math.inf), limits.min if neginf is None else neginf, result)
+    return where(x.isnan(), 0 if nan is None else nan, result)

@@ -1,0 +1,52 @@
+"""PyTorch's older constructors, one for each dtype."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..._base.dtypes import DTypeLike, bool_, dtype, float32, float64, int64, resolve_dtype
+from ..._base.shapes import Size
+from .creation import empty, tensor
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+def from_data_or_sizes(op: str, data: Sequence[Any], kind: dtype) -> Tensor:
+    """Returns a copy of one sequence of data, or an empty tensor of the given sizes."""
+    if all(isinstance(size, int | np.integer) for size in data) or type(data[0]) is Size:
+        return empty(*(data or (0,)), dtype=kind)
+    if len(data) > 1:
+        raise TypeError(f"{op} takes one sequence of data, or sizes; put the numbers in a list")
+    return tensor(data[0], dtype=kind)
+
+
+def FloatTensor(*data: Any) -> Tensor:
+    """Returns a float32 tensor of some data, or of the given sizes."""
+    return from_data_or_sizes("FloatTensor", data, float32)
+
+
+def DoubleTensor(*data: Any) -> Tensor:
+    """Returns a float64 tensor of some data, or of the given sizes."""
+    return from_data_or_sizes("DoubleTensor", data, float64)
+
+
+def LongTensor(*data: Any) -> Tensor:
+    """Returns an int64 tensor of some data, or of the given sizes."""
+    return from_data_or_sizes("LongTensor", data, int64)
+
+
+def BoolTensor(*data: Any) -> Tensor:
+    """Returns a bool tensor of some data, or of the given sizes."""
+    return from_data_or_sizes("BoolTensor", data, bool_)
+
+
+def as_type(self: Tensor, dtype: DTypeLike | Callable[..., Tensor]) -> Tensor:
+    """Converts to a dtype, or to that of a constructor such as `FloatTensor`."""
+    named: Any = dtype
+    is_constructor = inspect.unwrap(named) in (FloatTensor, DoubleTensor, LongTensor, BoolTensor)
+    return self.to(named().dtype if is_constructor else resolve_dtype(named))
