@@ -17,7 +17,7 @@ LAYERS = {
     "compile": ["_compile"],
     "training": ["_training"],
     "integrations": ["sklearn", "onnx", "distributed"],
-    "entry points": ["_demo", "_old_names", "__init__", "__main__"],
+    "entry points": ["_demo", "_old_names", "serialization", "__init__", "__main__"],
 }
 HEIGHTS = {top: height for height, tops in enumerate(LAYERS.values()) for top in tops}
 

@@ -28,7 +28,8 @@ def public(names):
 def test_all_lists_the_public_names(module):
     assert len(set(module.__all__)) == len(module.__all__)
     if hasattr(module, "__path__"):
-        assert set(module.__all__) == public(dir(module)) - {"distributed", "onnx", "sklearn"}
+        unlisted = {"distributed", "onnx", "serialization", "sklearn"}
+        assert set(module.__all__) == public(dir(module)) - unlisted
     else:
         assert set(module.__all__) <= public(vars(module))
 

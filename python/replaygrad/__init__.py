@@ -10,6 +10,7 @@ from ._base.dtypes import dtype, float32, float64, get_default_dtype, int64, set
 from ._base.dtypes import float32 as float
 from ._base.dtypes import float64 as double
 from ._base.dtypes import int64 as long
+from ._base.publishing import publish_all as _publish_all
 from ._base.shapes import Size
 from ._compile.compiled import compile
 from ._core import DeviceError, TraceError
@@ -101,3 +102,5 @@ __all__ = [
     "utils",
 ]
 __all__ += _ops.__all__
+
+_publish_all(__name__)

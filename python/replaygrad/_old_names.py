@@ -8,12 +8,15 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from ._tensors.tensor import Tensor
+
 # A row for a package also moves all that is in it, and the longest match wins. A module that still
 # exists is never looked up here, so a name that changes must leave its module too.
 _MOVED = {
     "_batches": "utils.data._batches",
     "_compile.context": "_base.watched",
     "_compile.function": "_compile.compiled",
+    "_compile.function._blank": "_compile.compiled.Compiled.__new__",
     "_compile.train_step": "_training.step",
     "_device": "_base.devices",
     "_dtypes": "_base.dtypes",
@@ -27,8 +30,12 @@ _MOVED = {
     "_reports": "_training.reports",
     "_shapes": "_base.shapes",
     "_tensor": "_tensors.tensor",
+    "_tensor._restore": "_tensors.tensor.restore_tensor",
     "autograd._passes": "_tensors.backward",
     "nn._modules.hooks": "nn._hooks",
+    "nn._modules.hooks._Hook": "nn._hooks.Hook",
+    "utils.data._collate": "utils.data._collation",
+    "utils.data._collate.converted": "utils.data._collation.default_convert",
 }
 
 
@@ -58,7 +65,10 @@ class _OldModules:
         def forward(name: str) -> object:
             if name.startswith("__"):
                 raise AttributeError(name)
-            return pkgutil.resolve_name(str(_present_name(f"{module.__name__}.{name}")))
+            found = pkgutil.resolve_name(str(_present_name(f"{module.__name__}.{name}")))
+            # `Tensor.add` and its like were saved by the name of the op that they are copies of.
+            methods = vars(Tensor).values()
+            return next((m for m in methods if getattr(m, "__wrapped__", None) is found), found)
 
         importlib.import_module(str(_present_name(module.__name__)))
         vars(module)["__getattr__"] = forward

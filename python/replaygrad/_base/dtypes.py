@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import _core
+from .publishing import serializable
 
 
 class dtype:
@@ -61,6 +62,7 @@ def set_default_dtype(d: DTypeLike) -> None:
     _core.set_default_dtype(resolve_dtype(d)._code)
 
 
+@serializable
 def resolve_dtype(name: DTypeLike | None, default: dtype | None = None) -> dtype:
     """Returns the dtype that a string, a NumPy dtype or a Python type names."""
     if isinstance(name, dtype):

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from typing import Self
 
 from .. import _core
+from .publishing import serializable
 
 
 class Handle(ABC):
@@ -22,6 +23,7 @@ class Handle(ABC):
         self.remove()
 
 
+@serializable
 class TensorHandle(Handle):
     """Removes a tensor's hook, by `remove()` or at the end of a `with` block."""
 

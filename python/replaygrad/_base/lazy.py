@@ -12,9 +12,9 @@ from .. import _core
 from . import tracing
 
 
-def _load(package: str, module: str) -> ModuleType:
+def _load(package: str | None, module: str) -> ModuleType:
     def load() -> ModuleType:
-        return importlib.import_module(f"{package}.{module}")
+        return importlib.import_module(f".{module}", package)
 
     if tracing.active.trace is None:
         return load()
@@ -22,20 +22,20 @@ def _load(package: str, module: str) -> ModuleType:
     return tracing.current().unfollowed(lambda: _core.untraced(load))
 
 
-def defer(package: str, modules: Mapping[str, Sequence[str]]) -> None:
-    """Gives `package` the listed names of each of its `modules`.
+def defer(public: str, modules: Mapping[str, Sequence[str]]) -> None:
+    """Gives the module `public` the listed names of each of `modules`, relative to its package.
 
     A module that lists its own name is itself the value. The package repeats the names in imports
     under `TYPE_CHECKING`, for type checkers and editors.
     """
-    owner = sys.modules[package]
+    owner = sys.modules[public]
     homes = {name: module for module, names in modules.items() for name in names}
 
     def resolve(name: str) -> object:
         if name not in homes:
-            message = f"module {package!r} has no attribute {name!r}"
+            message = f"module {public!r} has no attribute {name!r}"
             raise AttributeError(message, name=name, obj=owner)
-        module = _load(package, homes[name])
+        module = _load(owner.__package__, homes[name])
         return vars(owner).setdefault(name, module if name == homes[name] else vars(module)[name])
 
     vars(owner).update(__getattr__=resolve, __dir__=lambda: sorted({*vars(owner), *homes}))

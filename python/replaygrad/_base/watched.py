@@ -1,6 +1,7 @@
 """Objects that announce their changes, so that their guards can be skipped until they do."""
 
 from .. import _core
+from .publishing import serializable
 from .tracing import current
 
 
@@ -28,6 +29,7 @@ class Watched:
             current().watcher.watch_object(self)
 
 
+@serializable
 class WatchedDict(dict):  # type: ignore[type-arg]
     """A dict that announces its changes."""
 

@@ -6,6 +6,7 @@ import os
 from typing import IO, Any, TypeAlias
 
 from .._base.devices import DeviceLike, resolve_device
+from .._base.publishing import publish
 from .._base.pytree import flatten
 from .._tensors.tensor import is_tensor
 from . import atomic, container, structure
@@ -86,3 +87,6 @@ def load(
     for tensor in filter(is_tensor, leaves):
         vars(tensor)["_file"] = name
     return loaded
+
+
+publish("replaygrad", load, save)

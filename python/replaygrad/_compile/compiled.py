@@ -1,5 +1,6 @@
 """`compile`, and the compiled function: its cache of plans, and what it can tell about them."""
 
+import copyreg
 import functools
 import os
 import sys
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple, cast, overload
 
 from .. import _core
 from .._base.foreign.pytorch import refuse_pytorch
+from .._base.publishing import serializable
 from .._base.pytree import Path
 from .._base.tracing import current
 from .._base.watched import Watched
@@ -35,6 +37,7 @@ _OWN_ATTRIBUTES = frozenset(
 )
 
 
+@serializable
 class Stats(NamedTuple):
     """How often a compiled function was traced and replayed, and the size of its latest plan."""
 
@@ -47,6 +50,7 @@ class Stats(NamedTuple):
     arena_bytes: int
 
 
+@serializable
 class Compiled(_core.Dispatcher):
     """A function that is traced once for each kind of call, and replayed from then on.
 
@@ -87,7 +91,13 @@ class Compiled(_core.Dispatcher):
             found = getattr(found, part, None)
         if found is self:
             return name
-        return _blank, (type(self),), {**vars(self), "_plans": None, "_locks": None}
+        return copyreg.__newobj__, (type(self),), self._pickled_state()  # type: ignore[attr-defined]
+
+    def _pickled_state(self) -> dict[str, Any]:
+        state = {**vars(self), "_plans": None, "_locks": None}
+        # From Python 3.14 a wrapper holds this function, which has no public path.
+        state.pop("__annotate__", None)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -204,10 +214,7 @@ class Compiled(_core.Dispatcher):
                 )
 
 
-def _blank(cls: type[Compiled]) -> Compiled:
-    return cls.__new__(cls)
-
-
+@serializable
 class CompiledModule(Compiled):
     """A compiled module, whose other attributes are those of the module."""
 

@@ -16,6 +16,7 @@ from .._base import dtypes, shapes
 from .._base.devices import CPU, DEVICES
 from .._base.devices import device as Device
 from .._base.handles import TensorHandle
+from .._base.publishing import serializable
 from .._base.tracing import preexisting
 from . import convert, ops
 from .copying import deep_copy
@@ -289,7 +290,7 @@ class Tensor(_core.TensorBase):
 
     def __reduce__(self) -> tuple[object, ...]:
         flags = self.requires_grad, self._is_state, self._device
-        return _restore, (type(self), self._numpy(), self._order, *flags), vars(self)
+        return restore_tensor, (type(self), self._numpy(), self._order, *flags), vars(self)
 
     def __copy__(self) -> Self:
         new = _core.TensorBase.__new__(type(self), self._data())
@@ -427,7 +428,8 @@ class Tensor(_core.TensorBase):
 TensorLike: TypeAlias = Tensor | ArrayLike
 
 
-def _restore(
+@serializable
+def restore_tensor(
     cls: type[Tensor],
     array: NDArray[Any],
     order: list[int],

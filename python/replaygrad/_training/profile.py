@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .. import _core
+from .._base.publishing import publish, serializable
 from .._base.shapes import integer
 from .reports.table import table
 
@@ -17,6 +18,7 @@ _LONGEST_NAME = 72
 _SHORTEST_NAME = 24
 
 
+@serializable
 class Timing(NamedTuple):
     """Runs of kernels, and their total time, arithmetic and memory traffic.
 
@@ -39,6 +41,7 @@ class Timing(NamedTuple):
         return self.bytes / self.seconds / 1e9 if self.seconds else 0.0
 
 
+@serializable
 class Instruction(NamedTuple):
     """One instruction of a plan, or one eager op on operands of one shape."""
 
@@ -212,3 +215,6 @@ class profile:
         ]
         with open(os.fspath(path), "w", encoding="utf-8") as file:
             json.dump({"traceEvents": events, "otherData": {"runs": runs}}, file)
+
+
+publish("replaygrad", profile)

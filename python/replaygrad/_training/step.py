@@ -199,7 +199,17 @@ class TrainStep(StepParts, Compiled):
         on_nonfinite: Literal["raise", "skip"] = "raise",
     ) -> None:
         self._take_parts("TrainStep", model, loss_fn, optimizer, clip_norm, on_nonfinite)
-        super().__init__(functools.partial(_train, self.model, loss_fn, optimizer, clip_norm))
+        super().__init__(self._step_function())
+
+    def _step_function(self) -> Callable[..., Tensor]:
+        return functools.partial(_train, *self._parts[:4])
+
+    def _pickled_state(self) -> dict[str, Any]:
+        return {**super()._pickled_state(), "_function": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._function = self._step_function()
 
     if TYPE_CHECKING:
 

@@ -3,6 +3,7 @@
 import typing as _typing
 
 from .._base import lazy as _lazy
+from .._base.publishing import publish_all as _publish_all
 from .._tensors.backward import backward, grad
 from ._mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 
@@ -28,3 +29,5 @@ __all__ = [
     "no_grad",
     "set_grad_enabled",
 ]
+
+_publish_all(__name__)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .. import _core
 from .._base.dtypes import float64
+from .._base.publishing import publish
 from .._tensors.backward import grad
 from .._tensors.tensor import Tensor
 from ._mode import enable_grad
@@ -149,3 +150,6 @@ def gradgradcheck(
     return gradcheck(
         gradients, (*args, *seeds), eps=eps, atol=atol, rtol=rtol, raise_exception=raise_exception
     )
+
+
+publish("replaygrad.autograd", gradcheck, gradgradcheck)

@@ -3,6 +3,7 @@
 import typing as _typing
 
 from .._base import lazy as _lazy
+from .._base.publishing import publish_all as _publish_all
 from . import _modules, functional, init, utils
 from ._modules.activation import *  # noqa: F403
 from ._modules.container import *  # noqa: F403
@@ -59,3 +60,5 @@ __all__ += _modules.loss.__all__
 __all__ += _modules.normalization.__all__
 __all__ += _modules.pooling.__all__
 __all__ += _modules.spatial.__all__
+
+_publish_all(__name__)

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from .._base.handles import Handle
+from .._base.publishing import serializable
 from .._base.watched import Watched
 
 
-class _Hook:
+@serializable
+class Hook:
     """One registration. The same function may have several."""
 
     def __init__(self, function: Callable[..., Any], is_before: bool, with_kwargs: bool) -> None:
@@ -19,10 +21,11 @@ class _Hook:
         self.function, self.is_before, self.with_kwargs = function, is_before, with_kwargs
 
 
+@serializable
 class RemovableHandle(Handle):
     """Removes a hook, by `remove()` or at the end of a `with` block."""
 
-    def __init__(self, owner: Hooked | None, hook: _Hook) -> None:
+    def __init__(self, owner: Hooked | None, hook: Hook) -> None:
         self._owner = (lambda: None) if owner is None else weakref.ref(owner)
         self._hook = hook
 
@@ -41,9 +44,9 @@ class Hooked(Watched):
     """The part of `Module` that keeps and runs hooks."""
 
     # It is replaced and never changed, so compiled steps notice it as they do any attribute.
-    _hooks: tuple[_Hook, ...]
+    _hooks: tuple[Hook, ...]
 
-    def _add_hook(self, hook: _Hook, prepend: bool) -> RemovableHandle:
+    def _add_hook(self, hook: Hook, prepend: bool) -> RemovableHandle:
         self._hooks = (hook, *self._hooks) if prepend else (*self._hooks, hook)
         return RemovableHandle(self, hook)
 
@@ -54,7 +57,7 @@ class Hooked(Watched):
 
         With `with_kwargs` it is `hook(module, args, kwargs)`, and may return both.
         """
-        return self._add_hook(_Hook(hook, True, with_kwargs), prepend)
+        return self._add_hook(Hook(hook, True, with_kwargs), prepend)
 
     def register_forward_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
@@ -64,12 +67,12 @@ class Hooked(Watched):
         With `with_kwargs` it is `hook(module, args, kwargs, output)`. In a compiled function a
         hook is traced with the rest, so its Python side effects happen only then.
         """
-        return self._add_hook(_Hook(hook, False, with_kwargs), prepend)
+        return self._add_hook(Hook(hook, False, with_kwargs), prepend)
 
     def _call_with_hooks(
         self, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        def run(hook: _Hook, *output: Any) -> Any:
+        def run(hook: Hook, *output: Any) -> Any:
             return hook.function(self, args, *[kwargs] * bool(hook.with_kwargs), *output)
 
         for hook in self._hooks:

@@ -5,7 +5,10 @@ sizes follow the batch (`_merging`), that graph is tried against the model (`_tr
 written in ONNX's operators (`_file`).
 """
 
+from .._base.publishing import publish_all as _publish_all
 from ._export import export
 from ._graph import ExportError
 
 __all__ = ["ExportError", "export"]
+
+_publish_all(__name__)

@@ -14,8 +14,6 @@ Axes: TypeAlias = list[tuple[int, int]]
 class ExportError(RuntimeError):
     """A model has no ONNX form, or none with a free batch axis."""
 
-    __module__ = "replaygrad.onnx"
-
 
 class MismatchError(Exception):
     """One graph does not serve all batch sizes. The message says what differs."""

@@ -3,6 +3,7 @@
 import typing as _typing
 
 from .._base import lazy as _lazy
+from .._base.publishing import publish_all as _publish_all
 from ._adam import Adam, AdamW
 from ._optimizer import Optimizer
 from ._sgd import SGD
@@ -32,3 +33,5 @@ __all__ = [
     "RMSprop",
     "lr_scheduler",
 ]
+
+_publish_all(__name__)

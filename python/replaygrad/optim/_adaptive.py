@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._base.publishing import publish
 from .._tensors.ops import full_like
 from .._tensors.tensor import Tensor
 from ._optimizer import Optimizer, Params, check_range, descent_gradient, new_count, new_moment
@@ -142,3 +143,6 @@ class Adadelta(_Adaptive):
         move: Tensor = (moved + eps).sqrt() / (_blend(square, grad * grad, rho) + eps).sqrt() * grad
         _blend(moved, move * move, rho)
         return move.mul(group["lr"])
+
+
+publish("replaygrad.optim", Adadelta, Adagrad, RMSprop)

@@ -6,6 +6,7 @@ import numpy as np
 
 from .. import _core
 from .._base import tracing
+from .._base.publishing import serializable
 from .._base.watched import WatchedDict
 from .._core import TraceError
 
@@ -15,6 +16,7 @@ def _are_floats(value: object) -> bool:
     return all(isinstance(item, float) for item in items)
 
 
+@serializable
 class ParamGroup(WatchedDict):
     """Parameters and their hyperparameters. Under a trace, each float in it is an input of the
     plan, so a scheduler causes no new trace."""
@@ -80,6 +82,7 @@ class ParamGroup(WatchedDict):
         return {key: self[key] for key in self}.values()
 
 
+@serializable
 class States(WatchedDict):
     """The state of each parameter, which starts as an empty dict."""
 

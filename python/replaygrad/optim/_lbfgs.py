@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .. import _core
+from .._base.publishing import publish
 from .._core import TraceError
 from .._tensors.convert import operand
 from .._tensors.ops import zeros_like
@@ -234,3 +235,6 @@ class LBFGS(Optimizer):
             is_level = abs(loss - state["prev_loss"]) < tolerance
             if is_still or is_level or objective.calls >= group["max_eval"]:
                 return
+
+
+publish("replaygrad.optim", LBFGS)

@@ -7,10 +7,10 @@ except ImportError as error:
         "replaygrad.sklearn needs scikit-learn 1.7 or later; run `pip install -U scikit-learn`"
     ) from error
 
+from .._base.publishing import publish_all as _publish_all
 from ._classifier import MLPClassifier
 from ._regressor import MLPRegressor
 
 __all__ = ["MLPClassifier", "MLPRegressor"]
 
-# Pickles name a class by its module, which must therefore be the public one.
-MLPClassifier.__module__ = MLPRegressor.__module__ = __name__
+_publish_all(__name__)

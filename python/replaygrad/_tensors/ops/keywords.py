@@ -29,6 +29,6 @@ def exported(name: str, op: Callable[..., Any]) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
         return op(*args, **_translated(name, kwargs)) if kwargs else op(*args)
 
-    function.__module__ = __package__
+    function.__module__ = "replaygrad"
     function.__name__ = function.__qualname__ = name
     return function

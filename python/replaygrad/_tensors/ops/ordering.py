@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from ... import _core
 from ..._base.dtypes import int64
+from ..._base.publishing import serializable
 from ..._base.shapes import axis, integer
 from ..convert import operand
 from .conversion import colocated
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from ..tensor import Tensor, TensorLike
 
 
+@serializable
 class Selection(NamedTuple):
     """Elements that were chosen along a dimension, and where they were."""
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from ..._base.foreign.pytorch import refuse_pytorch
+from ..._base.publishing import publish
 from ..._base.shapes import integer
 from ...optim.lr_scheduler import ReduceLROnPlateau
 from ..step import TrainStep
@@ -137,3 +138,6 @@ def _check_scheduler(step: TrainStep, scheduler: Any, interval: str, stopping: S
             "change that, or monitor another figure"
         )
     return is_plateau
+
+
+publish("replaygrad", fit)

@@ -3,7 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
+from ..._base.publishing import serializable
 
+
+@serializable
 class History(dict[str, list[float]]):
     """A list for each figure, with one number an epoch: "loss", any of validation and metrics, and
     "lr", the first group's learning rate as the epoch began.

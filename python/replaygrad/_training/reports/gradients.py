@@ -9,12 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._base.devices import GPU
+from ..._base.publishing import publish, serializable
 from ..._tensors.tensor import Tensor
 from ...nn import Module
 from .subject import module_of
 from .table import table
 
 
+@serializable
 class LayerGradient(NamedTuple):
     """A row of a gradient report, for the parameters that a layer holds itself.
 
@@ -30,6 +32,7 @@ class LayerGradient(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
+@serializable
 class GradientReport:
     """What `gradient_report` returns. Print it, or read `exploding`, `vanishing` and `layers`."""
 
@@ -118,3 +121,6 @@ def _sum_of_squares(tensor: Tensor) -> float:
     if not 0 < largest < math.inf:
         return largest
     return largest**2 * float((tensor / largest).square().sum())
+
+
+publish("replaygrad", gradient_report)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from ..._base.publishing import publish, serializable
 from ..._compile.recording import record
 from ..._core import TraceError
 from ..._tensors.convert import operand
@@ -17,6 +18,7 @@ from .subject import module_of
 from .table import table
 
 
+@serializable
 class Layer(NamedTuple):
     """A row of a summary. Its counts include the layers below it, and its FLOPs all its calls.
 
@@ -33,6 +35,7 @@ class Layer(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
+@serializable
 class Summary:
     """What `summary` returns. Print it, or read `layers`, of which the first is the model."""
 
@@ -154,3 +157,6 @@ def _layer(name: str, module: Module, calls: dict[int, list[_Call]]) -> Layer:
     shapes = own[0].output_shapes if own else []
     parameters = _count(module.parameters())
     return Layer(name, type(module).__name__, shapes, parameters, _flops(module, calls), len(own))
+
+
+publish("replaygrad", summary)

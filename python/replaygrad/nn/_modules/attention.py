@@ -4,6 +4,7 @@ import functools
 
 from ..._base.devices import DeviceLike
 from ..._base.dtypes import DTypeLike
+from ..._base.publishing import publish
 from ..._base.shapes import integer
 from ..._tensors import ops
 from ..._tensors.convert import operand
@@ -175,3 +176,6 @@ class MultiheadAttention(Module):
         weights = zeroed(weights, hidden).view_as(weights)
         weights = weights.mean(1) if average_attn_weights else weights
         return output, weights if query.ndim == 3 else weights.squeeze(0)
+
+
+publish("replaygrad.nn", MultiheadAttention)

@@ -12,6 +12,7 @@ from ..._base import tracing
 from ..._base.devices import CPU, DeviceLike
 from ..._base.dtypes import DTypeLike, float32, float64
 from ..._base.foreign.pytorch import check_attribute, refuse_pytorch
+from ..._base.publishing import serializable
 from ..._tensors.convert import operand
 from ..._tensors.ops.conversion import placed, requested
 from ..._tensors.tensor import Tensor, TensorLike
@@ -25,6 +26,7 @@ from . import state_keys
 _PARAMETER, _BUFFER, _TRANSIENT, _MODULE = "parameter", "buffer", "transient buffer", "module"
 
 
+@serializable
 class IncompatibleKeys(NamedTuple):
     """The keys that `load_state_dict` found on one side only."""
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..._base.devices import DeviceLike
 from ..._base.dtypes import DTypeLike
+from ..._base.publishing import publish
 from ..._base.shapes import MOST_LAYERS, integer
 from ..._tensors import ops
 from ..._tensors.convert import operand
@@ -330,3 +331,6 @@ class LSTMCell(_Cell):
     pair."""
 
     _mode = "LSTM"
+
+
+publish("replaygrad.nn", GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell)

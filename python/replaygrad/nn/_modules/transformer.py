@@ -7,6 +7,7 @@ from typing import Any
 
 from ..._base.devices import DeviceLike
 from ..._base.dtypes import DTypeLike
+from ..._base.publishing import publish
 from ..._base.shapes import MOST_LAYERS, integer
 from ..._tensors.ops.creation import Options, chosen_dtype, finished
 from ..._tensors.tensor import Tensor, TensorLike
@@ -287,3 +288,7 @@ class Transformer(Module):
         size = integer(op, "sz", sz, 0)
         options: Options = {"device": device, "dtype": dtype}
         return finished(causal_bias(size, size, chosen_dtype(op, options)), options)
+
+
+publish("replaygrad.nn", Transformer, TransformerDecoder, TransformerEncoder)
+publish("replaygrad.nn", TransformerDecoderLayer, TransformerEncoderLayer)

@@ -1,5 +1,6 @@
 """Layers and losses as functions."""
 
+from ..._base.publishing import publish_all as _publish_all
 from . import (
     _activation,
     _attention,
@@ -43,3 +44,5 @@ __all__ += _padding.__all__
 __all__ += _patches.__all__
 __all__ += _pooling.__all__
 __all__ += _resizing.__all__
+
+_publish_all(__name__)

@@ -1,6 +1,7 @@
 """Learning-rate schedulers. Call `step()` outside a compiled step, which then sees the new rate
 with no new trace."""
 
+from ..._base.publishing import publish_all as _publish_all
 from ._base import LRScheduler
 from ._composed import ChainedScheduler, SequentialLR
 from ._curves import (
@@ -36,3 +37,5 @@ __all__ = [
     "SequentialLR",
     "StepLR",
 ]
+
+_publish_all(__name__)

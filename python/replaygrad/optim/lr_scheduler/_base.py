@@ -160,7 +160,7 @@ class LRScheduler:
         if not isinstance(state, Mapping):
             raise TypeError(f"{name}: a state is a dict, not a {type(state).__name__}")
         # A subclass of the user's may gain attributes as it runs.
-        is_own = type(self).__module__.startswith(f"{__package__}.")
+        is_own = type(self).__module__ == __package__
         missing = sorted(self.state_dict().keys() - state.keys()) if is_own else []
         if missing:
             raise ValueError(

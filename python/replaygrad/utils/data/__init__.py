@@ -1,6 +1,7 @@
 """Datasets, and the loader that draws batches of tensors from them."""
 
-from ._collate import default_collate
+from ..._base.publishing import publish_all as _publish_all
+from ._collation import default_collate
 from ._datasets import ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset, random_split
 from ._loader import DataLoader
 from ._samplers import (
@@ -28,3 +29,5 @@ __all__ = [
     "default_collate",
     "random_split",
 ]
+
+_publish_all(__name__)

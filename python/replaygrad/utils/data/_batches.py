@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from ... import _core
 from ..._base.devices import GPU
 from ..._base.foreign import readable
+from ..._base.publishing import publish, serializable
 from ..._base.shapes import integer
 from ..._tensors.generators import Generator
 from ..._tensors.ops.sampling import rand
 from ..._tensors.tensor import Tensor
 
 
+@serializable
 class Batches:
     """What `batches` returns. Each pass over it is one epoch, and `len` counts the batches."""
 
@@ -97,3 +99,6 @@ def batches(
         raise ValueError(f"batches: the arrays must have the same number of rows, but are {shapes}")
     generator = None if seed is None else Generator().manual_seed(seed)
     return Batches(rows, size, shuffle, drop_last, generator)
+
+
+publish("replaygrad", batches)

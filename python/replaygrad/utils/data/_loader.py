@@ -11,7 +11,7 @@ from ..._base.shapes import integer
 from ..._tensors.generators import Generator, stream
 from ..._tensors.tensor import Tensor
 from ._batches import gather_rows
-from ._collate import converted, default_collate
+from ._collation import default_collate, default_convert
 from ._datasets import Item, Subset, TensorDataset, fetch, fetches_batches, is_stream, size_of
 from ._samplers import BatchSampler, RandomSampler, SequentialSampler, count_groups, grouped
 
@@ -72,7 +72,7 @@ class DataLoader(Generic[Item]):
             batch_sampler = BatchSampler(self.sampler, self.batch_size, drop_last)
         self.batch_sampler = batch_sampler
         is_batched = batch_size is not None
-        self.collate_fn = collate_fn or (default_collate if is_batched else converted)
+        self.collate_fn = collate_fn or (default_collate if is_batched else default_convert)
 
     def __len__(self) -> int:
         if is_stream(self.dataset):

@@ -7,6 +7,7 @@ import numpy as np
 
 from ... import _core
 from ..._base.foreign import readable
+from ..._base.publishing import serializable
 from ..._tensors import ops
 from ..._tensors.tensor import Tensor
 
@@ -61,13 +62,14 @@ def _stacked(batch: Sequence[Any]) -> Tensor:
     return _core.to_tensor(list(batch if is_numpy else map(readable, batch)))
 
 
-def converted(sample: Any) -> Any:
+@serializable
+def default_convert(sample: Any) -> Any:
     """Returns one sample with tensors in place of its arrays, for a loader that does not batch."""
     if isinstance(sample, np.ndarray | np.generic) and sample.dtype.kind in "biuf":
         return ops.as_tensor(np.asanyarray(sample))
     if isinstance(sample, Mapping):
-        return {key: converted(item) for key, item in sample.items()}
+        return {key: default_convert(item) for key, item in sample.items()}
     if isinstance(sample, list | tuple):
-        fields: Any = [converted(item) for item in sample]
+        fields: Any = [default_convert(item) for item in sample]
         return type(sample)(*fields) if hasattr(sample, "_fields") else fields
     return sample
