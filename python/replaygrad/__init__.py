@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from . import _core, _old_names, autograd, cpu, cuda, gpu, linalg, nn, optim
+from . import _core, _old_names, autograd, cpu, gpu, linalg, nn, optim
 from ._base import lazy as _lazy
 from ._base.devices import device
 from ._base.dtypes import bool_ as bool
@@ -23,8 +23,8 @@ from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set
 from .cpu import get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
+    from . import cuda, distributions, utils
     from . import distributed as distributed
-    from . import distributions, utils
     from . import onnx as onnx
     from ._checkpoint import load, save
     from ._training.fit import fit
@@ -41,6 +41,7 @@ _lazy.defer(
         "_training.profile": ["profile"],
         "_training.reports.gradients": ["gradient_report"],
         "_training.reports.summary": ["summary"],
+        "cuda": ["cuda"],
         "distributed": ["distributed"],
         "distributions": ["distributions"],
         "onnx": ["onnx"],

@@ -8,7 +8,6 @@ from . import _modules, functional, init, utils
 from ._modules.activation import *  # noqa: F403
 from ._modules.container import *  # noqa: F403
 from ._modules.conv import *  # noqa: F403
-from ._modules.distance import *  # noqa: F403
 from ._modules.dropout import *  # noqa: F403
 from ._modules.embedding import *  # noqa: F403
 from ._modules.linear import *  # noqa: F403
@@ -16,12 +15,27 @@ from ._modules.loss import *  # noqa: F403
 from ._modules.module import Module
 from ._modules.normalization import *  # noqa: F403
 from ._modules.pooling import *  # noqa: F403
-from ._modules.spatial import *  # noqa: F403
 from ._parameter import Parameter
 
 if _typing.TYPE_CHECKING:
     from ._modules.attention import MultiheadAttention
+    from ._modules.distance import CosineSimilarity, PairwiseDistance
     from ._modules.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
+    from ._modules.spatial import (
+        ConstantPad1d,
+        ConstantPad2d,
+        Fold,
+        PixelShuffle,
+        PixelUnshuffle,
+        ReflectionPad1d,
+        ReflectionPad2d,
+        ReplicationPad1d,
+        ReplicationPad2d,
+        Unfold,
+        Upsample,
+        ZeroPad1d,
+        ZeroPad2d,
+    )
     from ._modules.transformer import (
         Transformer,
         TransformerDecoder,
@@ -34,7 +48,23 @@ _lazy.defer(
     __name__,
     {
         "_modules.attention": ["MultiheadAttention"],
+        "_modules.distance": ["CosineSimilarity", "PairwiseDistance"],
         "_modules.recurrent": ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"],
+        "_modules.spatial": [
+            "ConstantPad1d",
+            "ConstantPad2d",
+            "Fold",
+            "PixelShuffle",
+            "PixelUnshuffle",
+            "ReflectionPad1d",
+            "ReflectionPad2d",
+            "ReplicationPad1d",
+            "ReplicationPad2d",
+            "Unfold",
+            "Upsample",
+            "ZeroPad1d",
+            "ZeroPad2d",
+        ],
         "_modules.transformer": [
             "Transformer",
             "TransformerDecoder",
@@ -49,16 +79,18 @@ __all__ = ["Module", "MultiheadAttention", "Parameter", "functional", "init", "u
 __all__ += ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
 __all__ += ["Transformer", "TransformerDecoder", "TransformerEncoder"]
 __all__ += ["TransformerDecoderLayer", "TransformerEncoderLayer"]
+__all__ += ["ConstantPad1d", "ConstantPad2d", "Fold", "PixelShuffle", "PixelUnshuffle"]
+__all__ += ["ReflectionPad1d", "ReflectionPad2d", "ReplicationPad1d", "ReplicationPad2d", "Unfold"]
+__all__ += ["Upsample", "ZeroPad1d", "ZeroPad2d"]
+__all__ += ["CosineSimilarity", "PairwiseDistance"]
 __all__ += _modules.activation.__all__
 __all__ += _modules.container.__all__
 __all__ += _modules.conv.__all__
-__all__ += _modules.distance.__all__
 __all__ += _modules.dropout.__all__
 __all__ += _modules.embedding.__all__
 __all__ += _modules.linear.__all__
 __all__ += _modules.loss.__all__
 __all__ += _modules.normalization.__all__
 __all__ += _modules.pooling.__all__
-__all__ += _modules.spatial.__all__
 
 _publish_all(__name__)

@@ -1,10 +1,9 @@
 """Layers that measure how near vectors are to each other."""
 
+from ..._base.publishing import publish
 from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from .module import Module
-
-__all__ = ["CosineSimilarity", "PairwiseDistance"]
 
 
 class CosineSimilarity(Module):
@@ -27,3 +26,6 @@ class PairwiseDistance(Module):
 
     def forward(self, x1: TensorLike, x2: TensorLike) -> Tensor:
         return F.pairwise_distance(x1, x2, self.norm, self.eps, self.keepdim)
+
+
+publish("replaygrad.nn", CosineSimilarity, PairwiseDistance)

@@ -20,7 +20,6 @@ from ...autograd import no_grad
 from ...autograd._leaves import clear_grad
 from .._hooks import Hooked
 from .._parameter import Parameter
-from . import state_keys
 
 # The kinds of member. A transient buffer is left out of the state dict.
 _PARAMETER, _BUFFER, _TRANSIENT, _MODULE = "parameter", "buffer", "transient buffer", "module"
@@ -245,6 +244,8 @@ class Module(Hooked):
         if problems:
             files = sorted({x._file for x in state_dict.values() if hasattr(x, "_file")})
             source = " and ".join(files) or "the state"
+            from . import state_keys  # Only this error needs it.
+
             advice = state_keys.advice(state_dict, missing, unexpected) if strict else None
             raise ValueError(
                 f"load_state_dict: {source} does not fit this {type(self).__name__}: "

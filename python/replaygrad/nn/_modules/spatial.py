@@ -3,27 +3,12 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+from ..._base.publishing import publish
 from ..._base.shapes import repeated
 from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from ..functional._windows import Sizes
 from .module import Module
-
-__all__ = [
-    "ConstantPad1d",
-    "ConstantPad2d",
-    "Fold",
-    "PixelShuffle",
-    "PixelUnshuffle",
-    "ReflectionPad1d",
-    "ReflectionPad2d",
-    "ReplicationPad1d",
-    "ReplicationPad2d",
-    "Unfold",
-    "Upsample",
-    "ZeroPad1d",
-    "ZeroPad2d",
-]
 
 
 class _Pad(Module):
@@ -194,3 +179,21 @@ class PixelUnshuffle(Module):
 
     def extra_repr(self) -> str:
         return self._settings("downscale_factor")
+
+
+publish(
+    "replaygrad.nn",
+    ConstantPad1d,
+    ConstantPad2d,
+    Fold,
+    PixelShuffle,
+    PixelUnshuffle,
+    ReflectionPad1d,
+    ReflectionPad2d,
+    ReplicationPad1d,
+    ReplicationPad2d,
+    Unfold,
+    Upsample,
+    ZeroPad1d,
+    ZeroPad2d,
+)

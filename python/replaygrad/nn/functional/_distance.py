@@ -1,6 +1,5 @@
 """How near vectors are to each other."""
 
-import string
 from collections.abc import Sequence
 
 from ..._base.shapes import axis, broadcast
@@ -10,6 +9,9 @@ from ._input import floats
 from ._normalization import normalize
 
 __all__ = ["cosine_similarity", "pairwise_distance"]
+
+# `string` has these too, but compiles a regular expression as it is imported.
+_LABELS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 
 def _with_whole_axis(x: Tensor, shape: Sequence[int], along: int) -> Tensor:
@@ -27,7 +29,7 @@ def cosine_similarity(x1: TensorLike, x2: TensorLike, dim: int = 1, eps: float =
     if first._shape == second._shape:
         return (first * second).sum(dim)
     # As a matrix product, all pairs of (m, 1, d) and (1, n, d) take no (m, n, d) tensor.
-    labels = string.ascii_letters[: len(shape)]
+    labels = _LABELS[: len(shape)]
     return ops.einsum(f"{labels},{labels}->{labels.replace(labels[along], '')}", first, second)
 
 
