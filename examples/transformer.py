@@ -87,8 +87,8 @@ def sample(model: nn.Module, alphabet: list[str], prompt: NDArray[np.int64], len
 
     @rg.compile
     def advance(window: rg.Tensor) -> rg.Tensor:
-        chances = F.softmax(model(window)[:, -1] / 0.7, dim=-1)
-        return rg.cat([window[:, 1:], rg.multinomial(chances, 1)], dim=1)
+        probabilities = F.softmax(model(window)[:, -1] / 0.7, dim=-1)
+        return rg.cat([window[:, 1:], rg.multinomial(probabilities, 1)], dim=1)
 
     window, text = rg.tensor(prompt[np.newaxis], device=model.positions.device), ""
     for _ in range(length):

@@ -26,7 +26,7 @@ SPLITS = {2: [(4, 4), (2, 6), (8, 0), (0, 8)], 3: [(2, 1, 5), (2, 0, 6), (0, 0, 
 WEIGHT = np.array([0.0, 0.5, 3.0])
 rng = np.random.default_rng(0)
 X, SEQUENCES = rng.normal(size=(ROWS, 5)), rng.normal(size=(ROWS, 5, 4))
-CHANCES = rng.dirichlet(np.ones(3), ROWS)
+PROBS = rng.dirichlet(np.ones(3), ROWS)
 # The first two rows, which are a shard, have a class of no weight or are ignored.
 LABELS = np.array([0, 0, 1, 2, 2, 0, 1, 2])
 PADDED = np.array([-100, -100, 1, 2, -100, 0, 1, 2])
@@ -126,9 +126,9 @@ def case_class_losses_equal_one_process():
     for loss, target in [
         (F.cross_entropy, LABELS),
         (F.cross_entropy, PADDED),
-        (F.cross_entropy, CHANCES),
+        (F.cross_entropy, PROBS),
         (partial(F.cross_entropy, ignore_index=0), LABELS),
-        (partial(F.cross_entropy, weight=WEIGHT), CHANCES),
+        (partial(F.cross_entropy, weight=WEIGHT), PROBS),
         (partial(F.nll_loss, weight=WEIGHT), PADDED),
         (partial(F.cross_entropy, reduction="sum"), PADDED),
         (nn.CrossEntropyLoss(WEIGHT, label_smoothing=0.2), LABELS),
@@ -153,19 +153,19 @@ def case_elementwise_losses_equal_one_process():
         nn.PoissonNLLLoss(),
         partial(nn.GaussianNLLLoss(), var=2.0),
     ]:
-        assert_trains_as_one(mlp(), loss, X, CHANCES)
+        assert_trains_as_one(mlp(), loss, X, PROBS)
 
 
 def case_own_losses_equal_one_process():
     for loss, denominator, target in [
-        (lambda out, y: (out - y).abs().mean(), "rows", CHANCES),
-        (lambda out, y: (out - y).abs().mean(), None, CHANCES),
+        (lambda out, y: (out - y).abs().mean(), "rows", PROBS),
+        (lambda out, y: (out - y).abs().mean(), None, PROBS),
         (lambda out, y: 2 * F.cross_entropy(out, y) + 1, "rows", LABELS),
-        (lambda out, y: (out - y).square().sum(1).mean(), None, CHANCES),
+        (lambda out, y: (out - y).square().sum(1).mean(), None, PROBS),
         (lambda out, y: (F.cross_entropy(out, y), F.mse_loss(out, out))[0], None, PADDED),
         (lambda out, y: F.cross_entropy(input=out * 2, target=y), None, PADDED),
         (lambda out, y: nn.NLLLoss(WEIGHT)(out.log_softmax(1), y), None, LABELS),
-        (lambda out, y: (out - y).abs().sum(), "none", CHANCES),
+        (lambda out, y: (out - y).abs().sum(), "none", PROBS),
         (masked_error, lambda out, y: (y > 0).sum(), LABELS),
     ]:
         assert_trains_as_one(mlp(), loss, X, target, denominator=denominator)
@@ -174,11 +174,11 @@ def case_own_losses_equal_one_process():
 def case_an_unknown_denominator_is_refused():
     for loss, target in [
         (masked_error, LABELS),
-        (lambda out, y: (out - y).abs().sum(), CHANCES),
+        (lambda out, y: (out - y).abs().sum(), PROBS),
         (lambda out, y: 2 * F.cross_entropy(out, y), PADDED),
         (lambda out, y: F.cross_entropy(out, y).mean(), PADDED),
         (lambda out, y: F.cross_entropy(out, y).mul_(2), PADDED),
-        (lambda out, y: (out - y).sum(0).mean(), CHANCES),
+        (lambda out, y: (out - y).sum(0).mean(), PROBS),
     ]:
         step = make(mlp(), loss)
         before = bits(step)
@@ -193,7 +193,7 @@ def case_an_unknown_denominator_is_refused():
 
 # Shards of as many rows as the output has columns, of one row, and of neither.
 SQUARE = {2: [(3, 3), (1, 1), (1, 3), (2, 4)], 3: [(3, 3, 3), (1, 1, 1), (1, 3, 2)]}[SIZE]
-ROWS_9, CHANCES_9 = np.vstack([X, X[:1] + 1]), np.vstack([CHANCES, CHANCES[:1]])
+ROWS_9, PROBS_9 = np.vstack([X, X[:1] + 1]), np.vstack([PROBS, PROBS[:1]])
 
 
 class Transposed(nn.Linear):
@@ -224,7 +224,7 @@ def case_sizes_that_equal_the_rows_are_not_taken_for_them():
         (lambda: Transposed(5, 3), lambda out, y: out.square().sum(1).mean()),
     ]:
         for split in SQUARE:
-            batch = own(ROWS_9, CHANCES_9, split=split)
+            batch = own(ROWS_9, PROBS_9, split=split)
             assert_refused(make(model(), loss), batch, ValueError, "pass denominator=")
 
 
@@ -242,7 +242,7 @@ def case_rows_are_found_on_any_axis_of_the_terms():
         (lambda: Transposed(5, 3).double(), lambda out, y: (out - y.T).square().sum(0).mean()),
     ]:
         for split in SQUARE:
-            step, batch = make(model(), loss), (ROWS_9[: sum(split)], CHANCES_9[: sum(split)])
+            step, batch = make(model(), loss), (ROWS_9[: sum(split)], PROBS_9[: sum(split)])
             assert_follows(step, alone(step), *batch, splits=[split])
 
 
@@ -250,7 +250,7 @@ def case_a_model_that_is_built_for_one_size_has_its_loss_inferred():
     step = make(BuiltForOneSize(5, 3).double(), lambda out, y: (out - y).square().sum(1).mean())
     reference = alone(step)
     step.model.rows, reference.model.rows = SPLITS[0][RANK], ROWS
-    assert_follows(step, reference, X, CHANCES, splits=SPLITS[:1])
+    assert_follows(step, reference, X, PROBS, splits=SPLITS[:1])
 
 
 def case_ranks_may_pad_their_sequences_to_other_lengths():
@@ -278,8 +278,8 @@ def case_lists_of_rows_are_batches():
     step = make(mlp(), lambda out, y: (out - y).square().mean())
     reference = alone(step)
     for split in SPLITS:
-        loss = step(*map(list, own(X, CHANCES, split=split))).item()
-        assert loss == pytest.approx(reference(X, CHANCES).item(), rel=1e-12)
+        loss = step(*map(list, own(X, PROBS, split=split))).item()
+        assert loss == pytest.approx(reference(X, PROBS).item(), rel=1e-12)
 
 
 def case_float32_with_clipping_and_a_schedule_equals_one_process():

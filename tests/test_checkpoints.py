@@ -352,7 +352,7 @@ def test_a_path_that_ends_in_a_slash_makes_no_file(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_an_array_of_another_library_is_refused_with_the_mend(path):
+def test_an_array_of_another_library_is_refused_with_the_fix(path):
     class Foreign:
         def __array__(self):
             return np.ones(2)

@@ -101,7 +101,7 @@ def test_the_bench_prints_a_table():
     assert "| speed-up" in output
 
 
-def test_a_missing_mpi4py_names_the_mend(monkeypatch):
+def test_a_missing_mpi4py_names_the_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     model = nn.Linear(2, 2)
     with pytest.raises(ImportError, match="pip install mpi4py mpich"):

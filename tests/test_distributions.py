@@ -176,14 +176,14 @@ def test_validation_can_be_turned_off():
     assert Uniform(0, 1, validate_args=False).log_prob(2).item() == -math.inf
     with pytest.raises(IndexError):
         Categorical([1.0], validate_args=False).log_prob(1)
-    spread = rg.compile(lambda x: Normal(0, x).stddev)
+    stddev = rg.compile(lambda x: Normal(0, x).stddev)
     Distribution.set_default_validate_args(False)
     try:
-        assert spread(-rg.ones(())).item() == -1
+        assert stddev(-rg.ones(())).item() == -1
     finally:
         Distribution.set_default_validate_args(True)
     with pytest.raises(ValueError, match="scale"):
-        spread(-rg.ones(()))
+        stddev(-rg.ones(()))
 
 
 ERRORS = {

@@ -295,7 +295,7 @@ def test_plot_draws_every_figure():
     assert drawn == [{name: history[name] for name in names} for names in panels]
 
 
-def test_plot_without_matplotlib_names_the_mend(monkeypatch):
+def test_plot_without_matplotlib_names_the_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match="pip install matplotlib"):
         rg.fit(make_step(), [(X, Y)], epochs=1).plot()

@@ -186,10 +186,10 @@ DRAWS = {
 
 @pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
 def test_draws_in_slabs_are_those_of_a_compiled_function(draw):
-    chances, found = rg.tensor(normals(0)).sigmoid(), []
+    probabilities, found = rg.tensor(normals(0)).sigmoid(), []
     for function in (draw, rg.compile(draw)):
         rg.manual_seed(3)
-        found.append((function(chances).numpy(), rg.get_rng_state().numpy()))
+        found.append((function(probabilities).numpy(), rg.get_rng_state().numpy()))
     np.testing.assert_equal(*found)
 
 
@@ -264,7 +264,7 @@ def test_a_long_permutation_has_each_number_once_and_no_trend():
     assert abs(np.corrcoef(order, rising)[0, 1]) < 5 / SIDE
 
 
-def test_the_gradients_of_joined_tensors_can_be_written_apart():
+def test_the_gradients_of_joined_tensors_can_be_written_independently():
     x, y = (rg.zeros(SIDE, SIDE, requires_grad=True) for _ in range(2))
     given = normals(0, 2 * SIDE, SIDE)
     seed = rg.tensor(given)

@@ -270,12 +270,12 @@ def test_mistake_is_named(mistake, message):
 @pytest.mark.parametrize(
     "layer", [nn.BatchNorm2d(3), nn.LayerNorm(4), nn.AvgPool2d(2), nn.ConvTranspose2d(3, 1, 1)]
 )
-def test_integer_images_are_refused_with_the_mend(layer):
+def test_integer_images_are_refused_with_the_fix(layer):
     with pytest.raises(TypeError, match="x / 255"):
         layer(IMAGES.astype(np.uint8))
 
 
-def test_float_indices_are_refused_with_the_mend():
+def test_float_indices_are_refused_with_the_fix():
     with pytest.raises(TypeError, match=r"long\(\)"):
         nn.Embedding(3, 2)([1.0])
 

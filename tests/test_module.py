@@ -112,7 +112,7 @@ def test_double_converts_floats_and_gradients_in_place():
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
-def test_copy_is_equal_apart_and_still_tied(duplicate):
+def test_copy_is_equal_independent_and_still_tied(duplicate):
     net = Net().eval()
     net.first.bias.requires_grad = False
     twin, before = duplicate(net), contents(net)

@@ -337,7 +337,7 @@ def test_bad_examples_and_paths_are_named(path):
         rg.onnx.export(rg.relu, rg.zeros(1, 4), path.parent / "missing" / "model.onnx")
 
 
-def test_the_name_resolves_without_the_package_and_export_names_the_mend(path):
+def test_the_name_resolves_without_the_package_and_export_names_the_fix(path):
     script = """
 import sys
 sys.modules["onnx"] = None

@@ -85,8 +85,8 @@ def test_unique_gives_the_same_values_whatever_else_is_asked(kind, shape):
 def test_selections_and_scans_compile_over_slabs_of_a_batch():
     def step(x):
         x = (x * 3).tanh()
-        spread = x.std(1, keepdim=True) + x.norm(3, 1, keepdim=True)
-        return x.topk(3).values * spread + x.cumprod(1)[:, 1:4] + x.median(1, True).values
+        scale = x.std(1, keepdim=True) + x.norm(3, 1, keepdim=True)
+        return x.topk(3).values * scale + x.cumprod(1)[:, 1:4] + x.median(1, True).values
 
     x = rg.randn(2051, 100, generator=rg.Generator().manual_seed(0))
     np.testing.assert_allclose(rg.compile(step)(x).numpy(), step(x).numpy(), 1e-6, 1e-6)

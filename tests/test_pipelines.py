@@ -22,7 +22,7 @@ class Tokens(nn.Module):
 
 
 class Curvature(nn.Module):
-    """Its weights each get several terms of gradient, which are summed across slabs."""
+    """Its weights each get several partial gradients, which are summed across slabs."""
 
     def __init__(self):
         super().__init__()

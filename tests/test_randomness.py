@@ -17,7 +17,7 @@ def test_seed_repeats_draws_and_initial_weights(seed):
     assert draws(seed) == draws(seed) != draws(1)
 
 
-def test_state_resumes_a_stream_and_generators_are_apart():
+def test_state_resumes_a_stream_and_generators_are_independent():
     state, generator = rg.get_rng_state(), rg.Generator().manual_seed(3)
     first = rg.rand(3).tolist()
     assert rg.rand(3).tolist() != first

@@ -182,7 +182,7 @@ def test_an_interrupt_keeps_the_training_so_far(monkeypatch):
     assert_array_equal(model.predict(X), expected.predict(X))
 
 
-def test_without_scikit_learn_the_import_names_the_mend():
+def test_without_scikit_learn_the_import_names_the_fix():
     code = "import sys; sys.modules['sklearn'] = None; import replaygrad.sklearn"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install -U scikit-learn" in run.stderr

@@ -46,8 +46,9 @@ STEPS = """
     a+full(c) full(c)-a a*full(c) (full(c)+full(0.0))*a where(a<b,c,full(-0.0)) maximum(a,b)
     a.abs() a.relu() a.sign() a.sqrt() a.exp() a.log() a.tanh() a.sigmoid() a.floor() atan2(a,b)
     a.clamp(min=c) a.softmax(1) (a.flatten()+c).view(a.shape) a.double().to(a.dtype)
-    spread(a.sum(1)) spread((-a).sum(1)) spread((a*b).sum(1)) spread(a.mean(1)) spread(a.amax(1))
-    spread((a[:,:1]*b[:,:1]).sum(1)) a[:,:1]*b[:,:1].expand(a.shape)
+    expanded(a.sum(1)) expanded((-a).sum(1)) expanded((a*b).sum(1))
+    expanded(a.mean(1)) expanded(a.amax(1))
+    expanded((a[:,:1]*b[:,:1]).sum(1)) a[:,:1]*b[:,:1].expand(a.shape)
 """.split()  # noqa: SIM905
 
 
@@ -65,7 +66,7 @@ def test_random_programs_give_the_same_bits_compiled(seed, dtype):
         def program(x, y, codes=codes):
             names = {
                 "full": lambda c: rg.full_like(x, c),
-                "spread": lambda row: row[:, None].expand(x.shape),
+                "expanded": lambda row: row[:, None].expand(x.shape),
                 **{name: getattr(rg, name) for name in ("where", "maximum", "atan2")},
             }
             values = [x, y]

@@ -21,7 +21,7 @@ class Row:
     # What PyTorch runs instead, if it lacks the op.
     peer_code: str | None = None
     backward: bool = True
-    # Results then agree only in their mean and spread.
+    # Results then agree only in their mean and standard deviation.
     random: bool = False
     # Whether the bound on the ratio leaves it out.
     exempt: bool = False

@@ -294,8 +294,8 @@ def test_labels_of_any_form_give_one_loss(run):
 def test_an_array_of_any_layout_counts_as_its_copy(run):
     grid, x = normal(4, 4), rg.zeros(4, 4, device="gpu")
     unaligned = np.frombuffer(b"\0" + grid.tobytes(), np.float32, offset=1).reshape(4, 4)
-    spread = np.broadcast_to(grid[:, 1], (4, 4))
-    for array in (grid[::-1], np.asfortranarray(grid), spread, unaligned, grid.astype(">f4")):
+    broadcast = np.broadcast_to(grid[:, 1], (4, 4))
+    for array in (grid[::-1], np.asfortranarray(grid), broadcast, unaligned, grid.astype(">f4")):
         assert_array_equal(read(run(rg.add)(x, array)), array)
 
 

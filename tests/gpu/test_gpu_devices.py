@@ -155,7 +155,7 @@ COPIES = {"pickle": lambda x: pickle.loads(pickle.dumps(x)), "deepcopy": copy.de
 
 
 @pytest.mark.parametrize("copied", COPIES.values(), ids=COPIES)
-def test_a_copy_stays_on_the_gpu_and_apart(copied):
+def test_a_copy_stays_on_the_gpu_and_shares_nothing(copied):
     weight = rg.nn.Parameter(gpu(GRID).T)
     twin = copied(weight)
     weight.detach().zero_()

@@ -70,7 +70,7 @@ def test_twenty_steps_follow_the_cpu_in_one_submission_each(name):
         assert loss == pytest.approx(reference(x, y).item(), rel=1e-5 if index < 3 else 1e-3)
         if index >= 1:
             assert (counts.submissions, counts.downloads) == (1, 1)
-            # The loss and the findings of the checks. The least weight has 144 elements.
+            # The loss and the status words of the checks. The least weight has 144 elements.
             assert counts.downloaded_bytes <= 128
             batch_bytes = 4 * (x.size + y.size)
             assert batch_bytes <= counts.uploaded_bytes <= batch_bytes + 256

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .losses import chances
+from .losses import probabilities
 from .row import Row, labels, positive
 
 
@@ -64,7 +64,9 @@ ROWS = [
     *rows("Categorical-probs", given("Categorical", "probs"), [positive(2, 3)], CLASSES, "logits"),
     *rows("Categorical-single", given("Categorical", "logits"), [(3,)], CLASSES, "logits"),
     *rows("Bernoulli-logits", given("Bernoulli", "logits"), [(2, 3)], BITS, "probs variance"),
-    *rows("Bernoulli-probs", given("Bernoulli", "probs"), [chances(2, 3)], BITS, "logits mean"),
+    *rows(
+        "Bernoulli-probs", given("Bernoulli", "probs"), [probabilities(2, 3)], BITS, "logits mean"
+    ),
     Row("Normal-cdf", lambda lib, a, b, x: normal(lib, a, b).cdf(x), (3,), positive(3), (2, 3)),
     Row("Normal-number", lambda lib, a, x: normal(lib, a.T, 1 / 3).log_prob(x), (3, 2), (2, 3)),
     Row("Uniform-kl", nested_uniforms, positive(3), positive(3)),

@@ -9,7 +9,7 @@ from .row import Row, labels, positive
 CLASS_WEIGHTS = [0.5, 2.0, 1.25]
 
 
-def chances(*shape):
+def probabilities(*shape):
     return lambda rng: rng.uniform(0.05, 0.95, shape)
 
 
@@ -103,17 +103,22 @@ ROWS = [
     *elementwise("l1_loss"),
     *elementwise("huber_loss"),
     *elementwise("smooth_l1_loss"),
-    *elementwise(LOGITS, target=chances),
-    *elementwise("kl_div", target=chances),
+    *elementwise(LOGITS, target=probabilities),
+    *elementwise("kl_div", target=probabilities),
     *loss("mse_loss", "weighted", (2, 3), (2, 3), **TERM_WEIGHTS),
     *loss("l1_loss", "weighted", (2, 3), (2, 3), **TERM_WEIGHTS),
     *loss("huber_loss", "weighted", (2, 3), (2, 3), delta=0.5, **TERM_WEIGHTS),
     *once("smooth_l1_loss", "wide", (4, 3), (4, 3), beta=2.5),
     *once("smooth_l1_loss", "sharp", (4, 3), (4, 3), beta=0.0),
-    *(binary(f"{shape}", chances(*shape), chances(*shape)) for shape in [(2, 3), (), (0, 2)]),
-    *loss(LOGITS, "weighted", (2, 3), chances(2, 3), pos_weight=CLASS_WEIGHTS, **TERM_WEIGHTS),
+    *(
+        binary(f"{shape}", probabilities(*shape), probabilities(*shape))
+        for shape in [(2, 3), (), (0, 2)]
+    ),
+    *loss(
+        LOGITS, "weighted", (2, 3), probabilities(2, 3), pos_weight=CLASS_WEIGHTS, **TERM_WEIGHTS
+    ),
     fixed_target(LOGITS, "extreme", [[0.0, 0, 0], [-200, 200, 40]], TRUTHS),
-    *loss("kl_div", "batch", (4, 3), chances(4, 3), reductions=["batchmean"]),
+    *loss("kl_div", "batch", (4, 3), probabilities(4, 3), reductions=["batchmean"]),
     *loss("kl_div", "logs", (4, 3), (4, 3), reductions=["batchmean", "none"], log_target=True),
     fixed_target("kl_div", "impossible", (2, 3), TRUTHS, reduction="batchmean"),
     *loss("gaussian_nll_loss", "plain", (4, 3), (4, 3), positive(4, 3)),

@@ -4,7 +4,7 @@ import replaygrad as rg
 from layer_cases import CASES, SEQUENCES, Case
 from layer_cases import ROWS as BATCH
 
-from .losses import CLASS_WEIGHTS, SIGNS, chances
+from .losses import CLASS_WEIGHTS, SIGNS, probabilities
 from .row import Row, labels, positive
 
 
@@ -55,7 +55,9 @@ ROWS = [
     layer(Case("Identity", BATCH)),
     loss("CrossEntropyLoss", (5, 3), labels(3, 5), label_smoothing=0.1, **CLASSES),
     loss("NLLLoss", (5, 3), labels(3, 5), reduction="sum", **CLASSES),
-    loss("BCEWithLogitsLoss", (4, 3), chances(4, 3), weight=[1, 2, 3], pos_weight=CLASS_WEIGHTS),
+    loss(
+        "BCEWithLogitsLoss", (4, 3), probabilities(4, 3), weight=[1, 2, 3], pos_weight=CLASS_WEIGHTS
+    ),
     loss("MSELoss", *PAIR, reduction="sum"),
     loss("L1Loss", *PAIR, reduction="none"),
     loss("HuberLoss", *PAIR, delta=0.5, reduction="none"),

@@ -19,9 +19,9 @@ def draw_from_numpy(lib, monkeypatch):
     def randn(*size, device=None):
         return lib.tensor(rng.standard_normal(size, dtype=np.float32))
 
-    def choose(chances):
-        bounds = chances.detach().numpy().cumsum(-1)[..., :-1]
-        return lib.tensor((rng.random((*chances.shape[:-1], 1)) > bounds).sum(-1))
+    def choose(probabilities):
+        bounds = probabilities.detach().numpy().cumsum(-1)[..., :-1]
+        return lib.tensor((rng.random((*probabilities.shape[:-1], 1)) > bounds).sum(-1))
 
     monkeypatch.setattr(lib, "randn", randn)
     monkeypatch.setattr(lib, "randn_like", lambda like: randn(*like.shape))

@@ -157,7 +157,7 @@ def test_module_reads_as_pytorchs(make, inputs, options):
         lambda nn: nn.GRUCell(16, 128),
     ],
 )
-def test_weights_start_with_pytorchs_spread(make):
+def test_weights_start_with_pytorchs_scale(make):
     torch.manual_seed(0)
     found, expected = (
         {name: np.std(x.numpy()) for name, x in make(lib.nn).state_dict().items()}

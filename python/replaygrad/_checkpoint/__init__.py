@@ -43,7 +43,7 @@ def save(obj: object, path: Path | IO[bytes]) -> None:
     written as it stands.
     """
     name = None if hasattr(path, "write") else _checked_path("save", path, "save(obj, path)")
-    pieces = container.pack(*structure.take_apart(obj))
+    pieces = container.pack(*structure.encode(obj))
     if name is not None:
         atomic.write("save", name, pieces)
     elif not isinstance(path, str | os.PathLike):
@@ -78,7 +78,7 @@ def load(
     try:
         outline, arrays = container.unpack(content)
         del content
-        loaded = structure.put_together(outline, arrays, place)
+        loaded = structure.decode(outline, arrays, place)
     except container.Unreadable as error:
         raise ValueError(f"load: {name} {error}") from None
     # So that `load_state_dict` can name the file if the tensors do not fit.

@@ -27,7 +27,7 @@ _GPU_INTEGERS = range(-1 << 31, 1 << 31)
 _Keys = tuple[object, ...]
 
 
-def take_apart(obj: object) -> tuple[object, Arrays]:
+def encode(obj: object) -> tuple[object, Arrays]:
     """Returns the outline of an object, and the arrays that it names."""
     arrays: Arrays = {}
     return _outline(obj, (), arrays), arrays
@@ -64,16 +64,16 @@ def _outline(value: Any, keys: _Keys, arrays: Arrays) -> object:
         ]
         return ["ordered_dict" if isinstance(value, OrderedDict) else "dict", pairs]
     if hasattr(value, "state_dict"):
-        mend = "save its state_dict(), and restore that with load_state_dict()"
+        fix = "save its state_dict(), and restore that with load_state_dict()"
     elif hasattr(value, "get_state"):
-        mend = "save its get_state()"
+        fix = "save its get_state()"
     elif hasattr(value, "__array__"):
-        mend = f"it is from {type(value).__module__}, so convert it with numpy.asarray"
+        fix = f"it is from {type(value).__module__}, so convert it with numpy.asarray"
     else:
-        mend = "convert it to dicts, lists, tuples, tensors, arrays, numbers or strings"
+        fix = "convert it to dicts, lists, tuples, tensors, arrays, numbers or strings"
     raise TypeError(
         f"save: {_place(keys)} is a {type(value).__name__}, and a checkpoint holds data, not "
-        f"objects; {mend}"
+        f"objects; {fix}"
     )
 
 
@@ -113,7 +113,7 @@ def _stored(array: NDArray[Any], keys: _Keys, arrays: Arrays) -> str:
     return name
 
 
-def put_together(outline: Any, arrays: Arrays, place: device) -> Any:
+def decode(outline: Any, arrays: Arrays, place: device) -> Any:
     """Returns the object of an outline. Each array is taken out, so a file cannot multiply one."""
     try:
         return _value(outline, arrays, place)

@@ -95,7 +95,7 @@ def _is_batch(
     return id(items) in batches
 
 
-def take_apart(
+def flatten_call(
     args: tuple[Any, ...], kwargs: dict[str, Any], opened: Collection[Path], keeps_arrays: bool
 ) -> Arguments:
     """Converts a call. The lists at `opened` are known to be used item by item."""

@@ -18,7 +18,7 @@ from .._base.pytree import Path
 from .._base.tracing import current
 from .._base.watched import Watched
 from .._core import TraceError
-from .arguments import Arguments, take_apart
+from .arguments import Arguments, flatten_call
 from .arrays import call_nested
 from .lists import ListsOpened
 from .recording import Recording, Tracer
@@ -129,7 +129,7 @@ class Compiled(_core.Dispatcher):
         args, opened = self._prepare(args), self._opened
         while True:
             try:
-                result = self._call(take_apart(args, kwargs or {}, opened, self._keeps_arrays))
+                result = self._call(flatten_call(args, kwargs or {}, opened, self._keeps_arrays))
             except ListsOpened as more:
                 opened = opened.union(more.paths)
             else:
@@ -149,7 +149,7 @@ class Compiled(_core.Dispatcher):
                     [self._trace(arguments)], *call
                 )
         if result is None:
-            reason = self._objection(self._plans[0], arguments)
+            reason = self._miss_reason(self._plans[0], arguments)
             raise TraceError(
                 f"the function's plan was out of date as soon as it was traced, because {reason}; "
                 "keep that fixed during a call"
@@ -161,7 +161,7 @@ class Compiled(_core.Dispatcher):
 
     def _trace(self, arguments: Arguments) -> _core.Entry:
         plans = self._plans
-        reason = self._objection(plans[0], arguments) if plans else "the first call"
+        reason = self._miss_reason(plans[0], arguments) if plans else "the first call"
         entry = self._record(arguments)
         self._traces += 1
         self._reasons.append(f"  {self._traces:3} {reason}")
@@ -181,7 +181,7 @@ class Compiled(_core.Dispatcher):
         return entry
 
     @staticmethod
-    def _objection(entry: _core.Entry, arguments: Arguments) -> str:
+    def _miss_reason(entry: _core.Entry, arguments: Arguments) -> str:
         kind, place, words = entry.objection(arguments.outline, arguments.leaves) or ("", 0, None)
         if kind == "guard":
             return f"{entry.notes.guard_labels[place]} changed"

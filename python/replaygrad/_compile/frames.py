@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .guards import ABSENT, Guard, Site, frozen
+from .guards import ABSENT, Guard, Site, snapshot
 from .kinds import is_installed, is_users
 from .paths import reads_of
 from .watcher import Watcher
@@ -93,7 +93,7 @@ class Frames:
         try:
             if event == "call":
                 if frame.f_globals.get("__name__") not in self._own:
-                    self._meet(frame)
+                    self._on_call(frame)
             elif event == "c_call":
                 if argument is os.urandom:
                     self._watcher.draws.note_entropy(frame, Frames.follow.__code__)
@@ -103,7 +103,7 @@ class Frames:
             self._failure = error
             raise
 
-    def _meet(self, frame: FrameType) -> None:
+    def _on_call(self, frame: FrameType) -> None:
         module = frame.f_globals.get("__name__") or ""
         if module.startswith("replaygrad."):
             self._own.add(module)
@@ -116,7 +116,7 @@ class Frames:
         code, watcher, variables = frame.f_code, self._watcher, dict(frame.f_locals)
         if code.co_freevars or code.co_cellvars:
             free = [(name, variables.get(name, ABSENT)) for name in code.co_freevars]
-            self._closures.append((frame, {name: (x, frozen(x)) for name, x in free}))
+            self._closures.append((frame, {name: (x, snapshot(x)) for name, x in free}))
         reads = reads_of(code, code.co_filename)
         if "getattr" in reads.names:
             self.names.update(x for x in variables.values() if type(x) is str)

@@ -24,12 +24,12 @@ class Site(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
-def frozen(value: object) -> object:
+def snapshot(value: object) -> object:
     """Returns a value that stays as `value` is now, as far as `_core.same` compares."""
     if isinstance(value, np.ndarray):
         return np.array(value, order="C")
     if type(value) is tuple and holds_array(value):
-        return tuple(map(frozen, value))
+        return tuple(map(snapshot, value))
     return value
 
 
@@ -69,7 +69,7 @@ class Guard:
         "_items",
         "access",
         "expected",
-        "is_quiet",
+        "is_announced",
         "key",
         "label",
         "owner",
@@ -81,11 +81,11 @@ class Guard:
         self.access, self.owner, self.key = access, owner, key
         self.label, self.site = label, site
         self.value = _read(access, owner, key)
-        self.expected = frozen(self.value)
+        self.expected = snapshot(self.value)
         is_whole = access in ("length", "elements")
         self._items = dict(dict.items(owner)) if is_whole and isinstance(owner, dict) else {}
         # Its owner announces changes, so it need not be checked while none has been announced.
-        self.is_quiet = False
+        self.is_announced = False
 
     def holds(self) -> bool:
         """Whether the state is as it was."""

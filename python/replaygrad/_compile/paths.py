@@ -10,7 +10,7 @@ _CONSTANT = {"LOAD_CONST", "LOAD_SMALL_INT"}
 _STORES = {"STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"}
 
 
-class Path(NamedTuple):
+class AccessPath(NamedTuple):
     """A variable, and the attributes and constant items that are taken from it in one go."""
 
     is_global: bool
@@ -23,7 +23,7 @@ class Path(NamedTuple):
 class Reads(NamedTuple):
     """What one function's code mentions."""
 
-    paths: tuple[Path, ...]
+    paths: tuple[AccessPath, ...]
     # Every name and string that could name an attribute.
     names: frozenset[str]
     # The line that assigns to a name.
@@ -39,7 +39,7 @@ def reads_of(code: CodeType, filename: str) -> Reads:
     Bytecode that is not recognised ends a path early, which only makes the guards wider.
     """
     instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
-    paths: dict[tuple[object, ...], Path] = {}
+    paths: dict[tuple[object, ...], AccessPath] = {}
     stores, imports = {}, {}
     for place, instruction in enumerate(instructions):
         op, argument = instruction.opname, instruction.argval
@@ -55,12 +55,12 @@ def reads_of(code: CodeType, filename: str) -> Reads:
             *others, last = argument if isinstance(argument, tuple) else (argument,)
             steps = () if op == "STORE_GLOBAL" else _steps(instructions, place + 1)
             for path in (
-                *(Path(False, name, (), line) for name in others),
-                Path(is_global, last, steps, line),
+                *(AccessPath(False, name, (), line) for name in others),
+                AccessPath(is_global, last, steps, line),
             ):
                 paths.setdefault(path[:3], path)
             if name := _name_asked_for(instructions, place, steps):
-                path = Path(is_global, last, (*steps, (True, name)), line)
+                path = AccessPath(is_global, last, (*steps, (True, name)), line)
                 paths.setdefault(path[:3], path)
     # A class pattern keeps the names of its attributes in a tuple.
     constants = (x for c in code.co_consts for x in (c if type(c) is tuple else (c,)))

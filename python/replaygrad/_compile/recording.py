@@ -68,7 +68,7 @@ class Notes(NamedTuple):
 
 def _is_mode_switch(guard: Guard) -> bool:
     """Whether a broken guard is a module's `train()` or `eval()`, which a replay can repeat."""
-    is_mode = guard.is_quiet and guard.key == "training" and isinstance(guard.value, bool)
+    is_mode = guard.is_announced and guard.key == "training" and isinstance(guard.value, bool)
     return is_mode and cast("dict[str, object]", guard.owner).get("training") is (not guard.value)
 
 
@@ -197,7 +197,7 @@ class Recording:
                 "not do; change a copy of it, such as dict(batch)"
             )
             raise TraceError(self._located(message, None))
-        return self._take_apart(result)
+        return self._flatten_result(result)
 
     def _located(self, message: str, site: Site | None) -> str:
         site = site or self.frames.first
@@ -233,7 +233,7 @@ class Recording:
             site = stores.get(guard.key) or stores.get(guard.label) or guard.site
             raise TraceError(self._located(message, site))
 
-    def _take_apart(self, result: object) -> list[Tensor]:
+    def _flatten_result(self, result: object) -> list[Tensor]:
         leaves: list[Any] = []
         structure = flatten(result, leaves)
         tensors: list[Tensor] = []
@@ -272,8 +272,11 @@ class Recording:
 
     def entry(self, plan: _core.Plan, arguments: Arguments) -> _core.Entry:
         """Returns the entry for the plan of this recording."""
-        guards = sorted(self._guards, key=lambda guard: guard.is_quiet)
-        native = [[g.native() for g in guards if g.is_quiet == quiet] for quiet in (False, True)]
+        guards = sorted(self._guards, key=lambda guard: guard.is_announced)
+        native = [
+            [g.native() for g in guards if g.is_announced == announced]
+            for announced in (False, True)
+        ]
         sources = [
             (group, key, place) for (_, key, place), (group, _) in self._hyperparameters.items()
         ]

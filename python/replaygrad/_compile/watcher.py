@@ -34,16 +34,17 @@ _OPAQUE = (*ATOMS, _core.TensorBase, StandIn)
 class Watcher:
     """The guards of one trace.
 
-    An object is lasting if it was reached from something that was there before the trace. A change
-    to a lasting object is an error. Any other may be the trace's own, and just loses its guards.
+    An object is preexisting if it was reached from something that was there before the trace. A
+    change to such an object is an error. Any other may be the trace's own, and just loses its
+    guards.
     """
 
     def __init__(self) -> None:
         self.draws = Draws()
-        # Lasting iterators that the code can advance. No guard can tell how far they have got.
+        # Preexisting iterators that the code can advance. No guard can tell how far they have got.
         self.iterators: list[tuple[str, Site | None]] = []
         self._guards: dict[tuple[int, str, object], Guard] = {}
-        self._lasting: dict[int, object] = {}
+        self._preexisting: dict[int, object] = {}
         self._visited: dict[tuple[int, object], object] = {}
         self._ignored: dict[int, object] = {}
         # Objects that were passed on, whose attributes any code of the trace may have read.
@@ -54,9 +55,9 @@ class Watcher:
 
     def mark_preexisting(self, value: object) -> None:
         """Notes that `value`, and whatever it would pass to a function, predates the trace."""
-        if id(value) in self._lasting or isinstance(value, _OPAQUE):
+        if id(value) in self._preexisting or isinstance(value, _OPAQUE):
             return
-        self._lasting[id(value)] = value
+        self._preexisting[id(value)] = value
         parts: Iterable[object] = ()
         if isinstance(value, MethodType):
             parts = value.__self__, value.__func__
@@ -73,33 +74,33 @@ class Watcher:
     def guard(self, access: str, owner: object, key: object, label: str, site: Site | None) -> Any:
         """Guards one fact, and returns its present value."""
         guard = self._guards.get((id(owner), access, key))
-        if guard is None or (guard.is_quiet and holds_array(guard.value)):
+        if guard is None or (guard.is_announced and holds_array(guard.value)):
             guard = self._guards[id(owner), access, key] = Guard(access, owner, key, label, site)
-            guard.is_quiet = isinstance(owner, WatchedDict) and not holds_array(guard.value)
+            guard.is_announced = isinstance(owner, WatchedDict) and not holds_array(guard.value)
         guard.site = guard.site or site
         if isinstance(guard.value, np.ndarray):
             self._compared.add(id(guard.value))
-        if id(owner) in self._lasting:
+        if id(owner) in self._preexisting:
             self.mark_preexisting(guard.value)
         return guard.value
 
     def add(self, guard: Guard) -> None:
-        """Takes a guard on a lasting owner."""
-        self._lasting[id(guard.owner)] = guard.owner
+        """Takes a guard on a preexisting owner."""
+        self._preexisting[id(guard.owner)] = guard.owner
         self._guards.setdefault((id(guard.owner), guard.access, guard.key), guard)
 
     def guard_list(self, owner: list[Any], label: str) -> None:
-        """Guards the elements of a lasting list."""
+        """Guards the elements of a preexisting list."""
         self.mark_preexisting(owner)
         self.guard("elements", owner, None, label, None)
 
-    def _guard_quietly(self, owner: dict[str, Any], label: str) -> None:
-        """Guards the items of a lasting container whose holder announces its changes."""
-        self._lasting[id(owner)] = owner
+    def _guard_announced_items(self, owner: dict[str, Any], label: str) -> None:
+        """Guards the items of a preexisting container whose holder announces its changes."""
+        self._preexisting[id(owner)] = owner
         for key in (*owner, ABSENT):
             access, name = ("length", label) if key is ABSENT else ("item", f"{label}.{key}")
             guard = Guard(access, owner, key, name, None)
-            guard.is_quiet, guard.expected = True, guard.value
+            guard.is_announced, guard.expected = True, guard.value
             self.add(guard)
             self.mark_preexisting(guard.value)
 
@@ -109,10 +110,10 @@ class Watcher:
             return
         self._visited[id(value), None] = value
         self.mark_preexisting(value)
-        self._guard_quietly(vars(value), type(value).__name__)
+        self._guard_announced_items(vars(value), type(value).__name__)
         if "_kinds" in vars(value):
             self.guard("attribute", type(value), "forward", f"{type(value).__name__}.forward", None)
-            self._guard_quietly(vars(value)["_kinds"], type(value).__name__)
+            self._guard_announced_items(vars(value)["_kinds"], type(value).__name__)
         for part in list(vars(value).values()):
             if isinstance(part, Watched):
                 self.watch_object(part)
@@ -130,8 +131,8 @@ class Watcher:
     def ignore(self, value: Watched) -> None:
         """Leaves unguarded a module that the trace itself is making."""
         self._ignored[id(value)] = value
-        self._lasting.pop(id(value), None)
-        self._lasting.pop(id(vars(value)), None)
+        self._preexisting.pop(id(value), None)
+        self._preexisting.pop(id(vars(value)), None)
         self._forget(vars(value))
 
     def watch_array(self, array: Any) -> None:
@@ -159,7 +160,9 @@ class Watcher:
         else:
             # Any other descriptor may give a new object each time, so read the class's own dict.
             self.guard("item", gc.get_referents(vars(home))[0], name, label, site)
-        is_open = isinstance(getattr(owner, "__dict__", None), dict) and id(owner) in self._lasting
+        is_open = (
+            isinstance(getattr(owner, "__dict__", None), dict) and id(owner) in self._preexisting
+        )
         is_hidable = isinstance(member, FunctionType) and not name.startswith("__")
         if is_open and is_hidable and not isinstance(owner, Watched):
             self.guard("item", vars(owner), name, label, site)
@@ -194,7 +197,7 @@ class Watcher:
                 # A write into `vars(module)` is not announced, so settings are always compared.
                 guard = self._guards.get((id(dict_of(owner)), "item", key))
                 if guard is not None and isinstance(value, ATOMS) and key != "training":
-                    guard.is_quiet = False
+                    guard.is_announced = False
             elif is_attribute and key in _WRITE_ONLY and isinstance(value, list | set | deque):
                 return
             elif not is_attribute and is_plain_item(value, key):
@@ -208,15 +211,15 @@ class Watcher:
         self.use(value, label, site, names)
 
     def _note_iterator(self, value: object, label: str, site: Site | None) -> None:
-        if id(value) in self._lasting and is_opaque_iterator(value):
+        if id(value) in self._preexisting and is_opaque_iterator(value):
             self.iterators.append((label, site))
 
     def _attribute(self, owner: object, name: str, label: str, site: Site | None) -> Any:
         if isinstance(owner, Watched):
             self.watch_object(owner)
         if name in dict_of(owner):
-            if id(owner) in self._lasting:
-                self._lasting[id(vars(owner))] = vars(owner)
+            if id(owner) in self._preexisting:
+                self._preexisting[id(vars(owner))] = vars(owner)
             return self.guard("item", vars(owner), name, label, site)
         return self.guard("attribute", owner, name, label, site)
 
@@ -228,7 +231,7 @@ class Watcher:
         if isinstance(value, _OPAQUE) or value is ABSENT or depth == 0:
             return
         if isinstance(value, np.ndarray):
-            if id(value) in self._lasting:
+            if id(value) in self._preexisting:
                 self._guard_array(value, label, site)
             else:
                 self.watch_array(value)
@@ -245,7 +248,7 @@ class Watcher:
             named = [(name, f"{label}.{name}") for name in names if name in vars(value)]
             parts += [(self._attribute(value, name, full, site), full) for name, full in named]
         for part, name in parts:
-            if id(value) in self._lasting:
+            if id(value) in self._preexisting:
                 self.mark_preexisting(part)
             self.use(part, name, site, names, depth - (not isinstance(part, _NO_LEVEL)))
 
@@ -274,7 +277,7 @@ class Watcher:
             return [] if value.__name__ in _WRITE_ONLY else [(value.__self__, label)]
         if isinstance(value, FunctionType | MethodType) or is_library_part(value):
             return []
-        probe = probe_of(value) if id(value) in self._lasting else None
+        probe = probe_of(value) if id(value) in self._preexisting else None
         if probe is not None and not isinstance(value, Watched):
             if self._is_new(value, "contents"):
                 self.add(Guard("attribute", probe, "contents", f"the contents of {label}", site))
@@ -293,7 +296,7 @@ class Watcher:
 
     def _guard_added_attributes(self, names: frozenset[str]) -> None:
         """Guards the attributes that were put on tensors, and the absence of further ones."""
-        holders = [pair for key, pair in self._whole.items() if key in self._lasting]
+        holders = [pair for key, pair in self._whole.items() if key in self._preexisting]
         for guard in list(self._guards.values()):
             for value in guard.value if type(guard.value) is tuple else (guard.value,):
                 if isinstance(value, _core.TensorBase) and not is_of_trace(value):
@@ -308,8 +311,8 @@ class Watcher:
                     self.guard("length", vars(value), None, f"the attributes of {label}", None)
 
     def finish(self, names: frozenset[str]) -> tuple[list[Guard], list[Guard]]:
-        """Returns the guards that hold, and the broken ones on lasting objects. `names` are those
-        that any code of the trace mentions."""
+        """Returns the guards that hold, and the broken ones on preexisting objects. `names` are
+        those that any code of the trace mentions."""
         # A guarded string may be the name that `getattr` is given.
         if "getattr" in names:
             names |= {guard.value for guard in self._guards.values() if type(guard.value) is str}
@@ -322,9 +325,9 @@ class Watcher:
                 self._guard_array(array, f"a captured array of shape {array.shape}", None)
         kept, broken = [], []
         for guard in self._guards.values():
-            is_lasting = id(guard.owner) in self._lasting
+            is_preexisting = id(guard.owner) in self._preexisting
             if not guard.holds():
-                broken += [guard] * is_lasting
-            elif is_lasting or not is_of_trace(guard.value):
+                broken += [guard] * is_preexisting
+            elif is_preexisting or not is_of_trace(guard.value):
                 kept.append(guard)
         return kept, broken

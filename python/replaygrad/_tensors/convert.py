@@ -12,7 +12,7 @@ from .. import _core
 from .._base import tracing
 from .._base.dtypes import widened
 from .._base.foreign import readable
-from .._base.foreign.cells import objection, unboxed
+from .._base.foreign.cells import unboxed, why_not_numeric
 from .stand_ins import ListStandIn, StandIn, holds_tensor, stacked
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def _refusal(data: object, array: NDArray[Any]) -> str:
     if array.dtype.names:
         return "records; pick a field, or use numpy.lib.recfunctions.structured_to_unstructured"
     if array.dtype.hasobject and array.ndim:
-        return f"object data: {objection(array)}"
+        return f"object data: {why_not_numeric(array)}"
     held = type(data).__name__ if array.ndim == 0 else f"{array.dtype.name} data"
     return f"{held}; pass real numbers or bools"
 

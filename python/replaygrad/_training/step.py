@@ -11,7 +11,7 @@ from .. import _core
 from .._base import tracing
 from .._base.foreign.pytorch import refuse_pytorch
 from .._base.phases import in_phase
-from .._compile.arguments import take_apart
+from .._compile.arguments import flatten_call
 from .._compile.compiled import Compiled
 from .._tensors.convert import is_weakly_typed, plain_array
 from .._tensors.ops import tensor
@@ -44,7 +44,7 @@ def listed_rows(step: Compiled, batch: Sequence[Any]) -> int:
         return 0
     if _is_batch(target):
         return len(target)
-    lists = take_apart((*[None] * len(inputs), target), {}, step._opened, False).lists
+    lists = flatten_call((*[None] * len(inputs), target), {}, step._opened, False).lists
     return len(target) if (0, len(inputs)) in lists else 0
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from .._tensors import ops
 from .._tensors.tensor import Tensor, TensorLike
 from ..nn.functional import binary_cross_entropy_with_logits
-from .distribution import Distribution, either, off_the_ends, parameters
+from .distribution import Distribution, clamp_probs, parameters, probs_or_logits
 
 __all__ = ["Bernoulli"]
 
@@ -20,7 +20,7 @@ class Bernoulli(Distribution):
         logits: TensorLike | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        self._param = given = either("Bernoulli", probs, logits)
+        self._param = given = probs_or_logits("Bernoulli", probs, logits)
         super().__init__(given._shape, (), validate_args)
         self._has_logits = logits is not None
         self._shown = ("logits" if self._has_logits else "probs",)
@@ -35,7 +35,7 @@ class Bernoulli(Distribution):
         """The log-odds of a 1, of shape `batch_shape`."""
         if self._has_logits:
             return self._param
-        probs = off_the_ends(self._param)
+        probs = clamp_probs(self._param)
         return probs.log() - (-probs).log1p()
 
     @property
@@ -62,7 +62,7 @@ class Bernoulli(Distribution):
         shape, kind = self._extended_shape(sample_shape), self._param.dtype
         return (ops.rand(shape, dtype=kind, device=self._param.device) < self.probs).to(kind)
 
-    def _surprise(self, target: Tensor) -> Tensor:
+    def _cross_entropy(self, target: Tensor) -> Tensor:
         """Returns the cross-entropy against other probabilities."""
         logits, target = parameters("Bernoulli", self.logits, target)
         # A certain outcome costs nothing, but its infinite logit would meet a factor of 0.
@@ -75,7 +75,7 @@ class Bernoulli(Distribution):
         outcome = self._value(value, self._param.dtype)
         if self._validate_args:
             self._require((outcome == 0) | (outcome == 1), "a value is neither 0 nor 1; round it")
-        return -self._surprise(outcome)
+        return -self._cross_entropy(outcome)
 
     def entropy(self) -> Tensor:
-        return self._surprise(self.probs)
+        return self._cross_entropy(self.probs)

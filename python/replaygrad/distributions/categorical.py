@@ -9,7 +9,7 @@ from .._tensors import ops
 from .._tensors.convert import operand
 from .._tensors.ops.conversion import colocated
 from .._tensors.tensor import Tensor, TensorLike
-from .distribution import Distribution, either, off_the_ends
+from .distribution import Distribution, clamp_probs, probs_or_logits
 
 __all__ = ["Categorical"]
 
@@ -26,7 +26,7 @@ class Categorical(Distribution):
         logits: TensorLike | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        given = either("Categorical", probs, logits)
+        given = probs_or_logits("Categorical", probs, logits)
         if not given.ndim or not given._shape[-1]:
             raise ValueError(
                 f"Categorical needs a last dimension of at least one class, not {given._shape}"
@@ -48,7 +48,7 @@ class Categorical(Distribution):
     @property
     def logits(self) -> Tensor:
         """The log-probability of each class, (*batch_shape, C)."""
-        return self._param if self._has_logits else off_the_ends(self._param).log()
+        return self._param if self._has_logits else clamp_probs(self._param).log()
 
     @property
     def probs(self) -> Tensor:

@@ -37,7 +37,7 @@ def parameters(op: str, *given: TensorLike) -> list[Tensor]:
     return [x if x._shape == shape else x.expand(shape) for x in floats]
 
 
-def either(op: str, probs: TensorLike | None, logits: TensorLike | None) -> Tensor:
+def probs_or_logits(op: str, probs: TensorLike | None, logits: TensorLike | None) -> Tensor:
     """Returns whichever of `probs` and `logits` was given."""
     given = [x for x in (probs, logits) if x is not None]
     if len(given) != 1:
@@ -45,7 +45,7 @@ def either(op: str, probs: TensorLike | None, logits: TensorLike | None) -> Tens
     return parameters(op, *given)[0]
 
 
-def off_the_ends(probs: Tensor) -> Tensor:
+def clamp_probs(probs: Tensor) -> Tensor:
     """Keeps probabilities one rounding step from 0 and 1, so that their logits are finite."""
     step = float(np.finfo(probs.dtype._name).eps)
     return probs.clamp(step, 1 - step)

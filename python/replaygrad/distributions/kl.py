@@ -55,23 +55,23 @@ def _normals(p: Normal, q: Normal) -> Tensor:
 
 @register_kl(Categorical, Categorical)
 def _categoricals(p: Categorical, q: Categorical) -> Tensor:
-    chance, counts = p.probs, (p._param._shape[-1], q._param._shape[-1])
+    probs, counts = p.probs, (p._param._shape[-1], q._param._shape[-1])
     if counts[0] != counts[1]:
         raise ValueError(f"kl_divergence: p has {counts[0]} classes, but q has {counts[1]}")
     # A finite logit is possible, even if its probability rounds to 0.
     is_ruled_out = q.logits == -math.inf if q._has_logits else q.probs == 0
-    terms = chance * ops.where((chance == 0) | is_ruled_out, 0, p.logits - q.logits)
-    return ops.where(is_ruled_out & (chance > 0), math.inf, terms).sum(-1)
+    terms = probs * ops.where((probs == 0) | is_ruled_out, 0, p.logits - q.logits)
+    return ops.where(is_ruled_out & (probs > 0), math.inf, terms).sum(-1)
 
 
 @register_kl(Bernoulli, Bernoulli)
 def _bernoullis(p: Bernoulli, q: Bernoulli) -> Tensor:
-    chance = p.probs
-    divergence = q._surprise(chance) - p.entropy()
+    probs = p.probs
+    divergence = q._cross_entropy(probs) - p.entropy()
     if q._has_logits:
         return divergence
     is_certain = (q.probs == 0) | (q.probs == 1)
-    return ops.where(is_certain & (chance != q.probs), math.inf, divergence)
+    return ops.where(is_certain & (probs != q.probs), math.inf, divergence)
 
 
 @register_kl(Uniform, Uniform)

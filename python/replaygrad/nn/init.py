@@ -111,7 +111,7 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
-    """Returns the factor on a weight's spread that makes up for the activation after it.
+    """Returns the factor on a weight's std that makes up for the activation after it.
 
     `param` is the negative slope of "leaky_relu".
     """
@@ -219,9 +219,9 @@ def _normal_between(low: float, high: float, count: int, generator: Generator | 
     peak = min(max(0, low), high)
     reach = math.hypot(peak, 8)
     low, high = max(low, -reach), min(high, reach)
-    shares, chances = ops.rand(2, count, dtype=float64, generator=generator)
+    shares, uniforms = ops.rand(2, count, dtype=float64, generator=generator)
     tries = shares * (high - low) + low
-    return tries[chances < ((peak - tries) * (peak + tries) / 2).exp()]
+    return tries[uniforms < ((peak - tries) * (peak + tries) / 2).exp()]
 
 
 @no_grad()

@@ -14,14 +14,14 @@ class _Adaptive(Optimizer):
 
     def _update(self, group: dict[str, Any], parameters: list[Tensor]) -> None:
         for parameter in parameters:
-            parameter.sub_(self._move(parameter, descent_gradient(parameter, group), group))
+            parameter.sub_(self._delta(parameter, descent_gradient(parameter, group), group))
 
-    def _move(self, parameter: Tensor, grad: Tensor, group: dict[str, Any]) -> Tensor:
+    def _delta(self, parameter: Tensor, grad: Tensor, group: dict[str, Any]) -> Tensor:
         """Updates a parameter's state, and returns what to subtract from the parameter."""
         raise NotImplementedError
 
 
-def _blend(average: Tensor, value: Tensor, keep: float) -> Tensor:
+def _update_average(average: Tensor, value: Tensor, keep: float) -> Tensor:
     return average.copy_(keep * average + (1 - keep) * value)
 
 
@@ -58,19 +58,19 @@ class RMSprop(_Adaptive):
         }
         return {"step": new_count(), **{key: new_moment(parameter) for key in used if used[key]}}
 
-    def _move(self, parameter: Tensor, grad: Tensor, group: dict[str, Any]) -> Tensor:
+    def _delta(self, parameter: Tensor, grad: Tensor, group: dict[str, Any]) -> Tensor:
         square, step = self._state_of(parameter, group, "square_avg", "step")
         step.add_(1)
-        spread = _blend(square, grad * grad, group["alpha"])
+        variance = _update_average(square, grad * grad, group["alpha"])
         if group["centered"]:
             (mean,) = self._state_of(parameter, group, "grad_avg")
             # Rounding can take the variance of a steady gradient below zero.
-            spread = (spread - _blend(mean, grad, group["alpha"]).square()).relu()
-        move: Tensor = grad / (spread.sqrt() + group["eps"])
+            variance = (variance - _update_average(mean, grad, group["alpha"]).square()).relu()
+        delta: Tensor = grad / (variance.sqrt() + group["eps"])
         if group["momentum"] != 0:
             (velocity,) = self._state_of(parameter, group, "momentum_buffer")
-            move = velocity.copy_(group["momentum"] * velocity + move)
-        return move.mul(group["lr"])
+            delta = velocity.copy_(group["momentum"] * velocity + delta)
+        return delta.mul(group["lr"])
 
 
 class Adagrad(_Adaptive):
@@ -101,7 +101,7 @@ class Adagrad(_Adaptive):
         total = full_like(parameter, group["initial_accumulator_value"])
         return {"step": new_count(), "sum": total}
 
-    def _move(self, parameter: Tensor, grad: Tensor, group: dict[str, Any]) -> Tensor:
+    def _delta(self, parameter: Tensor, grad: Tensor, group: dict[str, Any]) -> Tensor:
         total, step = self._state_of(parameter, group, "sum", "step")
         rate: Tensor = group["lr"] / (1 + step * group["lr_decay"])
         step.add_(1)
@@ -136,13 +136,15 @@ class Adadelta(_Adaptive):
         averages = {key: new_moment(parameter) for key in ("square_avg", "acc_delta")}
         return {"step": new_count(), **averages}
 
-    def _move(self, parameter: Tensor, grad: Tensor, group: dict[str, Any]) -> Tensor:
+    def _delta(self, parameter: Tensor, grad: Tensor, group: dict[str, Any]) -> Tensor:
         square, moved, step = self._state_of(parameter, group, "square_avg", "acc_delta", "step")
         rho, eps = group["rho"], group["eps"]
         step.add_(1)
-        move: Tensor = (moved + eps).sqrt() / (_blend(square, grad * grad, rho) + eps).sqrt() * grad
-        _blend(moved, move * move, rho)
-        return move.mul(group["lr"])
+        delta: Tensor = (
+            (moved + eps).sqrt() / (_update_average(square, grad * grad, rho) + eps).sqrt() * grad
+        )
+        _update_average(moved, delta * delta, rho)
+        return delta.mul(group["lr"])
 
 
 publish("replaygrad.optim", Adadelta, Adagrad, RMSprop)

@@ -78,7 +78,7 @@ class Epochs:
         model.t_ += len(self._order)
         if model.verbose:
             print(f"Iteration {model.n_iter_}, loss = {model.loss_:.8f}")
-        is_stalled = self._judge_score(self._held_out) if self._held_out else self._judge_loss()
+        is_stalled = self._track_score(self._held_out) if self._held_out else self._track_loss()
         model._stalls = model._stalls + 1 if is_stalled else 0
         if self._schedule == "invscaling":
             model._rate = float(model.learning_rate_init / (model.t_ + 1) ** model.power_t)
@@ -93,14 +93,14 @@ class Epochs:
             model._stalls = 0
         return not goes_on
 
-    def _judge_loss(self) -> bool:
+    def _track_loss(self) -> bool:
         """Notes the epoch's loss, and returns whether it gained less than `tol`."""
         model = self._model
         best = np.inf if model.best_loss_ is None else model.best_loss_
         model.best_loss_ = min(best, model.loss_)
         return bool(model.loss_ > best - model.tol)
 
-    def _judge_score(self, held_out: Samples) -> bool:
+    def _track_score(self, held_out: Samples) -> bool:
         """Notes the validation score, and returns whether it gained less than `tol`."""
         model, network = self._model, self._descent.network
         score = model._validation_score(network.predict(held_out.x), held_out)

@@ -67,6 +67,8 @@ class MLPRegressor(RegressorMixin, Perceptron, _Loss):  # type: ignore[misc]
         weights = np.ones(len(y)) if samples.weights is None else samples.weights[:, 0]
         with np.errstate(all="ignore"):
             residual = weights @ (y - outputs) ** 2
-            spread = weights @ (y - weights @ y / weights.sum()) ** 2
+            total_squares = weights @ (y - weights @ y / weights.sum()) ** 2
             # A constant target scores 1 if it is met, and else 0.
-            return float(np.where(spread != 0, 1 - residual / spread, residual == 0).mean())
+            return float(
+                np.where(total_squares != 0, 1 - residual / total_squares, residual == 0).mean()
+            )

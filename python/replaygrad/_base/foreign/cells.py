@@ -36,7 +36,7 @@ def unboxed(array: NDArray[Any], none_is_missing: bool = False) -> NDArray[Any]:
     return np.array(cells).reshape(array.shape)
 
 
-def objection(array: NDArray[Any]) -> str:
+def why_not_numeric(array: NDArray[Any]) -> str:
     """Says what keeps an array of objects, of one dimension or more, from being numbers."""
     for place, cell in np.ndenumerate(array):
         if isinstance(cell, list | tuple | np.ndarray):

@@ -23,7 +23,7 @@ def _given(argument: Any) -> Any:
     return argument.tensor if isinstance(argument, Value) else argument
 
 
-def _over(op: Callable[..., Tensor], tensor: Tensor, axis: Any, keepdims: bool) -> Tensor:
+def _reduce(op: Callable[..., Tensor], tensor: Tensor, axis: Any, keepdims: bool) -> Tensor:
     """Reduces. No axes mean all of them to a tensor, and none to NumPy."""
     if isinstance(axis, tuple) and not axis:
         return op(tensor.unsqueeze(0), 0, keepdim=False)
@@ -47,10 +47,10 @@ def _total(
 ) -> Tensor:
     if op is ops.mean and kind.kind != "f":
         raise NotImplementedError
-    return fitted(_over(op, a.to(kind), axis, keepdims), kind)
+    return fitted(_reduce(op, a.to(kind), axis, keepdims), kind)
 
 
-def _spread(
+def _dispersion(
     op: Callable[..., Tensor],
     kind: Kind,
     a: Value,
@@ -63,10 +63,10 @@ def _spread(
     if kind.kind != "f":
         raise NotImplementedError
     corrected = functools.partial(op, correction=_given(ddof))
-    return fitted(_over(corrected, a.to(kind), axis, keepdims), kind)
+    return fitted(_reduce(corrected, a.to(kind), axis, keepdims), kind)
 
 
-def _choice(
+def _arg_extreme(
     op: Callable[..., Tensor],
     kind: Kind,
     a: Value,
@@ -74,14 +74,14 @@ def _choice(
     out: None = None,
     keepdims: bool = False,
 ) -> Tensor:
-    return _over(op, a.tensor, axis, keepdims)
+    return _reduce(op, a.tensor, axis, keepdims)
 
 
 def _along(tensor: Tensor, axis: int | None) -> tuple[Tensor, int]:
     return (tensor.reshape(-1), 0) if axis is None or not tensor.ndim else (tensor, axis)
 
 
-def _running(
+def _cumulative(
     op: Callable[..., Tensor],
     kind: Kind,
     a: Value,
@@ -230,16 +230,16 @@ METHODS: dict[str, Callable[..., Any]] = {
     "sum": functools.partial(_total, ops.sum),
     "prod": functools.partial(_total, _product),
     "mean": functools.partial(_total, ops.mean),
-    "var": functools.partial(_spread, ops.var),
-    "std": functools.partial(_spread, ops.std),
-    "max": functools.partial(_choice, ops.amax),
-    "min": functools.partial(_choice, ops.amin),
-    "argmax": functools.partial(_choice, ops.argmax),
-    "argmin": functools.partial(_choice, ops.argmin),
-    "any": functools.partial(_choice, ops.any),
-    "all": functools.partial(_choice, ops.all),
-    "cumsum": functools.partial(_running, ops.cumsum),
-    "cumprod": functools.partial(_running, ops.cumprod),
+    "var": functools.partial(_dispersion, ops.var),
+    "std": functools.partial(_dispersion, ops.std),
+    "max": functools.partial(_arg_extreme, ops.amax),
+    "min": functools.partial(_arg_extreme, ops.amin),
+    "argmax": functools.partial(_arg_extreme, ops.argmax),
+    "argmin": functools.partial(_arg_extreme, ops.argmin),
+    "any": functools.partial(_arg_extreme, ops.any),
+    "all": functools.partial(_arg_extreme, ops.all),
+    "cumsum": functools.partial(_cumulative, ops.cumsum),
+    "cumprod": functools.partial(_cumulative, ops.cumprod),
     "argsort": _argsort,
     "sort": _sort,
     "fill": _fill,

@@ -47,7 +47,7 @@ def chosen_device(options: Options, default: device = CPU) -> device:
     return resolve_device(options.get("device"), default)
 
 
-def finished(tensor: Tensor, options: Options) -> Tensor:
+def with_options(tensor: Tensor, options: Options) -> Tensor:
     """Applies `device` and `requires_grad` to a new tensor."""
     tensor = placed(tensor, chosen_device(options))
     return tensor.requires_grad_() if options.get("requires_grad") else tensor
@@ -76,7 +76,9 @@ def tensor(data: TensorLike, **options: Unpack[Options]) -> Tensor:
     kind = chosen_dtype("tensor", options, getattr(source, "dtype", None))
     source = source.detach() if isinstance(source, _core.TensorBase) else source
     place = chosen_device(options, GPU if is_on_gpu(source) else CPU)
-    return finished(_core.convert(source, kind._code, place._code), {**options, "device": place})
+    return with_options(
+        _core.convert(source, kind._code, place._code), {**options, "device": place}
+    )
 
 
 def as_tensor(
@@ -139,7 +141,7 @@ def _filled(
     shape: Sequence[int], fill: TensorLike, kind: dtype, options: Options, order: _Size = None
 ) -> Tensor:
     place = chosen_device(options)._code
-    return finished(_core.full(shape, fill, kind._code, place, order), options)
+    return with_options(_core.full(shape, fill, kind._code, place, order), options)
 
 
 def zeros(*sizes: int | Sequence[int], size: _Size = None, **options: Unpack[Options]) -> Tensor:
@@ -160,7 +162,7 @@ def empty(*sizes: int | Sequence[int], size: _Size = None, **options: Unpack[Opt
 def full_like(input: TensorLike, fill_value: TensorLike, **options: Unpack[Options]) -> Tensor:
     """Returns `fill_value` in the shape, dtype and device of `input`."""
     like = operand(input)
-    options = inheriting("full_like", like, options)
+    options = options_like("full_like", like, options)
     return _filled(
         like._shape, fill_value, chosen_dtype("full_like", options), options, like._order
     )
@@ -181,7 +183,7 @@ def empty_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
     return full_like(input, 0, **options)
 
 
-def inheriting(op: str, tensor: Tensor, options: Options) -> Options:
+def options_like(op: str, tensor: Tensor, options: Options) -> Options:
     """Returns the options, with the dtype and device of `tensor` unless they name others."""
     kind = chosen_dtype(op, options, tensor.dtype)
     return {**options, "dtype": kind, "device": chosen_device(options, tensor.device)}
@@ -189,28 +191,28 @@ def inheriting(op: str, tensor: Tensor, options: Options) -> Options:
 
 def new_tensor(self: Tensor, data: TensorLike, **options: Unpack[Options]) -> Tensor:
     """Returns a copy of `data` in this tensor's dtype and device."""
-    return tensor(data, **inheriting("new_tensor", self, options))
+    return tensor(data, **options_like("new_tensor", self, options))
 
 
 def new_full(
     self: Tensor, size: Sequence[int], fill_value: TensorLike, **options: Unpack[Options]
 ) -> Tensor:
     """Returns `fill_value` in shape `size` and this tensor's dtype and device."""
-    return full(size, fill_value, **inheriting("new_full", self, options))
+    return full(size, fill_value, **options_like("new_full", self, options))
 
 
 def new_zeros(
     self: Tensor, *sizes: int | Sequence[int], size: _Size = None, **options: Unpack[Options]
 ) -> Tensor:
     """Returns zeros of shape `size`, in this tensor's dtype and device."""
-    return zeros(*sizes, size=size, **inheriting("new_zeros", self, options))
+    return zeros(*sizes, size=size, **options_like("new_zeros", self, options))
 
 
 def new_ones(
     self: Tensor, *sizes: int | Sequence[int], size: _Size = None, **options: Unpack[Options]
 ) -> Tensor:
     """Returns ones of shape `size`, in this tensor's dtype and device."""
-    return ones(*sizes, size=size, **inheriting("new_ones", self, options))
+    return ones(*sizes, size=size, **options_like("new_ones", self, options))
 
 
 def from_dlpack(ext_tensor: Any) -> Tensor:

@@ -231,7 +231,7 @@ def masked_fill(input: TensorLike, mask: TensorLike, value: TensorLike) -> Tenso
     return elementwise.where(truths, fill, tensor)
 
 
-def known_elements(op: str, data: TensorLike, mend: str) -> NDArray[Any]:
+def known_elements(op: str, data: TensorLike, fix: str) -> NDArray[Any]:
     """Returns elements that decide a shape. A trace knows those of lists and arrays alone."""
     if not isinstance(data, _core.TensorBase):
         operand(data)  # Makes a trace guard the array.
@@ -239,7 +239,7 @@ def known_elements(op: str, data: TensorLike, mend: str) -> NDArray[Any]:
     if _core.is_tracing():
         raise _core.TraceError(
             f"{op} gives a shape that depends on a tensor's values, which a compiled function "
-            f"cannot have; {mend}"
+            f"cannot have; {fix}"
         )
     return data._numpy()
 
@@ -251,8 +251,8 @@ def _true_indices(op: str, mask: TensorLike, is_flat: bool = False) -> Tensor:
         truths = operand(mask)
         indices = _core.nonzero(truths.flatten() if is_flat or not truths.ndim else truths)
     else:
-        mend = "use where(mask, x, other), masked_fill or a product with the mask"
-        known = np.atleast_1d(known_elements(op, mask, mend))
+        fix = "use where(mask, x, other), masked_fill or a product with the mask"
+        known = np.atleast_1d(known_elements(op, mask, fix))
         indices = constant(np.ascontiguousarray(np.argwhere(known.ravel() if is_flat else known)))
     return colocated(indices, mask)
 

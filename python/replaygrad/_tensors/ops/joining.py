@@ -71,8 +71,8 @@ def repeat(self: Tensor, *repeats: int | Sequence[int]) -> Tensor:
         raise ValueError(f"repeat: shape {self._shape} needs a count for each dimension: {counts}")
     pairs = list(zip(counts, _with_rank(self, len(counts))._shape, strict=True))
     # Sizes of 1 are left out, to stay within the largest rank.
-    spread = [(1, n) if i == 0 else (n, n) for pair in pairs for i, n in enumerate(pair) if n != 1]
-    tiles = self.reshape([old for old, _ in spread])._expand([new for _, new in spread])
+    extents = [(1, n) if i == 0 else (n, n) for pair in pairs for i, n in enumerate(pair) if n != 1]
+    tiles = self.reshape([old for old, _ in extents])._expand([new for _, new in extents])
     return tiles.clone().reshape([count * size for count, size in pairs])._as_result()
 
 

@@ -1,4 +1,4 @@
-"""Measures of size and spread: norms, variances and distances."""
+"""Norms, variances and distances."""
 
 from __future__ import annotations
 
@@ -56,8 +56,8 @@ def _variance(
         raise TypeError(f"{op} got both unbiased and correction; give one of them")
     tensor = _floats(op, input)
     named = axes(op, dim, tensor.ndim)
-    spread, mean = _core.variance(tensor, named, float(correction), op.startswith("std"))
-    return _result(spread, named, keepdim), _result(mean, named, keepdim)
+    dispersion, mean = _core.variance(tensor, named, float(correction), op.startswith("std"))
+    return _result(dispersion, named, keepdim), _result(mean, named, keepdim)
 
 
 def var(

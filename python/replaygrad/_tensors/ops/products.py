@@ -141,7 +141,7 @@ def outer(input: TensorLike, vec2: TensorLike) -> Tensor:
 
 
 @fused
-def _blended(input: TensorLike, product: Tensor, beta: float, alpha: float) -> Tensor:
+def _scaled_sum(input: TensorLike, product: Tensor, beta: float, alpha: float) -> Tensor:
     # With beta 0 the input is ignored, NaN included.
     if beta == 0:
         return product * alpha
@@ -152,11 +152,11 @@ def addmm(
     input: TensorLike, mat1: TensorLike, mat2: TensorLike, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
     """Returns `beta * input + alpha * mm(mat1, mat2)`."""
-    return _blended(input, mm(mat1, mat2), beta, alpha)
+    return _scaled_sum(input, mm(mat1, mat2), beta, alpha)
 
 
 def baddbmm(
     input: TensorLike, batch1: TensorLike, batch2: TensorLike, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
     """Returns `beta * input + alpha * bmm(batch1, batch2)`."""
-    return _blended(input, bmm(batch1, batch2), beta, alpha)
+    return _scaled_sum(input, bmm(batch1, batch2), beta, alpha)

@@ -13,7 +13,7 @@ from ..._base.devices import CPU
 from ..._base.dtypes import dtype, float32, float64, int64
 from ..._base.shapes import integer
 from .conversion import is_on_gpu
-from .creation import Options, chosen_device, chosen_dtype, finished, zeros
+from .creation import Options, chosen_device, chosen_dtype, with_options, zeros
 from .slabs import slabs
 
 if TYPE_CHECKING:
@@ -59,12 +59,12 @@ def arange(
         first, stride = float(first), float(stride)
     count = integer("arange", "the length", count)
     if not _core.is_tracing() and all(isinstance(n, float) or abs(n) < 1 << 63 for n in numbers):
-        return finished(_core.ramps([(first, stride, 0, count)], kind._code), options)
+        return with_options(_core.ramps([(first, stride, 0, count)], kind._code), options)
     # A trace keeps the bare positions, by which an export knows a range that grows with its input.
     values = positions(count).double() if isinstance(stride, float) else positions(count)
     if (first, stride) != (0, 1):
         values = values * stride + first
-    return finished(values.to(kind), options)
+    return with_options(values.to(kind), options)
 
 
 def _are_numbers(start: TensorLike, end: TensorLike) -> bool:
@@ -98,8 +98,8 @@ def linspace(start: TensorLike, end: TensorLike, steps: int, **options: Unpack[O
     kind = chosen_dtype("linspace", options)
     if _are_numbers(start, end):
         count = integer("linspace", "steps", steps, 0)
-        return finished(_spaced_numbers(start, end, count, slice(0, count), kind), options)
-    return finished(_spaced("linspace", start, end, steps).to(kind), options)
+        return with_options(_spaced_numbers(start, end, count, slice(0, count), kind), options)
+    return with_options(_spaced("linspace", start, end, steps).to(kind), options)
 
 
 def logspace(
@@ -108,12 +108,12 @@ def logspace(
     """Returns `base` to the powers that `linspace` gives."""
     kind = chosen_dtype("logspace", options)
     if not _are_numbers(start, end) or type(base) not in (int, float):
-        return finished((base ** _spaced("logspace", start, end, steps)).to(kind), options)
+        return with_options((base ** _spaced("logspace", start, end, steps)).to(kind), options)
     count = integer("logspace", "steps", steps, 0)
     powers = zeros(count, dtype=kind)
     for part in slabs([count]):
         powers[part] = base ** _spaced_numbers(start, end, count, part, float64)
-    return finished(powers, options)
+    return with_options(powers, options)
 
 
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
@@ -121,6 +121,6 @@ def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     rows, columns = integer("eye", "n", n, 0), integer("eye", "m", n if m is None else m, 0)
     if not _core.is_tracing() and chosen_device(options) is CPU:
         matrix = zeros(rows, columns, dtype=chosen_dtype("eye", options))
-        return finished(matrix.fill_diagonal_(1), options)
+        return with_options(matrix.fill_diagonal_(1), options)
     ones = positions(rows).unsqueeze(1).eq(positions(columns))
-    return finished(ones.to(chosen_dtype("eye", options)), options)
+    return with_options(ones.to(chosen_dtype("eye", options)), options)

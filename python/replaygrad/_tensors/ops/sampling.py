@@ -13,7 +13,15 @@ from ..._base.shapes import broadcast, integer, integers, plain
 from ..convert import operand
 from ..generators import Generator, stream, windows
 from .conversion import is_on_gpu
-from .creation import Options, chosen_device, chosen_dtype, finished, inheriting, new_shape, zeros
+from .creation import (
+    Options,
+    chosen_device,
+    chosen_dtype,
+    new_shape,
+    options_like,
+    with_options,
+    zeros,
+)
 from .elementwise import where
 from .ordering import searchsorted
 from .reductions import count_nonzero
@@ -86,7 +94,7 @@ def rand(
     """Returns numbers of shape `size`, uniform in [0, 1)."""
     code = _float_code("rand", chosen_dtype("rand", options))
     shape, place = new_shape("rand", sizes, size), chosen_device(options)._code
-    return finished(stream(generator).uniform(shape, code, place), options)
+    return with_options(stream(generator).uniform(shape, code, place), options)
 
 
 def randn(
@@ -99,8 +107,8 @@ def randn(
     code = _float_code("randn", chosen_dtype("randn", options))
     shape, place = new_shape("randn", sizes, size), chosen_device(options)
     if _is_drawn_in_slabs(shape, place):
-        return finished(_fill(zeros(shape, dtype=DTYPES[code]), generator, _normals), options)
-    return finished(stream(generator).normal(shape, code, place._code), options)
+        return with_options(_fill(zeros(shape, dtype=DTYPES[code]), generator, _normals), options)
+    return with_options(stream(generator).normal(shape, code, place._code), options)
 
 
 def uniform_(
@@ -127,7 +135,7 @@ def rand_like(
 ) -> Tensor:
     """Returns numbers uniform in [0, 1), in the shape, dtype and device of `input`."""
     like = operand(input)
-    return rand(like._shape, generator=generator, **inheriting("rand_like", like, options))
+    return rand(like._shape, generator=generator, **options_like("rand_like", like, options))
 
 
 def randn_like(
@@ -135,7 +143,7 @@ def randn_like(
 ) -> Tensor:
     """Returns standard normal numbers, in the shape, dtype and device of `input`."""
     like = operand(input)
-    return randn(like._shape, generator=generator, **inheriting("randn_like", like, options))
+    return randn(like._shape, generator=generator, **options_like("randn_like", like, options))
 
 
 def randint(
@@ -160,7 +168,7 @@ def randint(
     if last - first >= 1 << 63:
         raise ValueError(f"randint: {first} to {last} is too wide; keep it under 2^63 integers")
     draws = stream(generator).integers(shape, last - first, chosen_device(options)._code)
-    return finished((draws + first if first else draws).to(kind), options)
+    return with_options((draws + first if first else draws).to(kind), options)
 
 
 def randint_like(
@@ -174,7 +182,7 @@ def randint_like(
     """As `randint`, in the shape, dtype and device of `input`."""
     like = operand(input)
     return randint(
-        low, high, like._shape, generator=generator, **inheriting("randint_like", like, options)
+        low, high, like._shape, generator=generator, **options_like("randint_like", like, options)
     )
 
 
@@ -192,10 +200,10 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
         order = stream(generator).permutation(n)
     else:
         order = draw(shape, None, None).argsort()
-    return finished(order.to(kind), options)
+    return with_options(order.to(kind), options)
 
 
-def _hollow(tensor: Tensor) -> Tensor:
+def _dtype_probe(tensor: Tensor) -> Tensor:
     """Returns a view that promotes as the tensor does, and has no elements unless that is 0-d."""
     return tensor[(slice(0),) * tensor.ndim] if tensor.ndim else tensor
 
@@ -210,17 +218,19 @@ def normal(
 ) -> Tensor:
     """Returns normal numbers of shape `size`, or of the shape that `mean` and `std` broadcast to.
     No gradient flows through them."""
-    centre, spread = operand(mean), operand(std)
-    _core.require(spread >= 0, "normal: std must not be negative")
-    shape = broadcast("normal", [centre._shape, spread._shape]) if size is None else size
-    kind = chosen_dtype("normal", options, (_hollow(centre) * 1.0 + _hollow(spread)).dtype)
-    is_given_on_gpu = is_on_gpu(centre) or is_on_gpu(spread)
+    centre, scale = operand(mean), operand(std)
+    _core.require(scale >= 0, "normal: std must not be negative")
+    shape = broadcast("normal", [centre._shape, scale._shape]) if size is None else size
+    kind = chosen_dtype("normal", options, (_dtype_probe(centre) * 1.0 + _dtype_probe(scale)).dtype)
+    is_given_on_gpu = is_on_gpu(centre) or is_on_gpu(scale)
     place = chosen_device(options, GPU if is_given_on_gpu else CPU)
     if size is None and _is_drawn_in_slabs(shape, place) and not is_given_on_gpu:
         given = (it.detach() if isinstance(it, _core.TensorBase) else it for it in (mean, std))
-        return finished(_fill(zeros(shape, dtype=kind), generator, _normals_about, *given), options)
+        return with_options(
+            _fill(zeros(shape, dtype=kind), generator, _normals_about, *given), options
+        )
     noise = randn(shape, dtype=kind, device=place, generator=generator)
-    return finished((noise * std + mean).detach().to(kind), {**options, "device": place})
+    return with_options((noise * std + mean).detach().to(kind), {**options, "device": place})
 
 
 def _gpu_words(shape: Sequence[int], generator: Generator | None) -> tuple[Tensor, Tensor]:
@@ -239,12 +249,12 @@ def _fine_draws(shape: Sequence[int], like: Tensor, generator: Generator | None)
     return (high + low / _TICKS).clamp(0.5 / _TICKS**2, 1 - 1 / _TICKS)
 
 
-def _check_chances(op: str, p: TensorLike) -> None:
-    chance = operand(p)
-    _core.require((chance >= 0) & (chance <= 1), f"{op}: probabilities must lie in [0, 1]")
+def _check_probabilities(op: str, p: TensorLike) -> None:
+    probs = operand(p)
+    _core.require((probs >= 0) & (probs <= 1), f"{op}: probabilities must lie in [0, 1]")
 
 
-def _trials(like: Tensor, generator: Generator | None, p: TensorLike) -> Tensor:
+def _bernoullis(like: Tensor, generator: Generator | None, p: TensorLike) -> Tensor:
     if like.is_floating_point():
         return (rand_like(like, generator=generator) < p).to(like.dtype)
     return (_fine_draws(like._shape, like, generator) < p).to(like.dtype)
@@ -256,18 +266,18 @@ def bernoulli(
     """Returns 1 with the probability in each element, or with `p`, and else 0, in the input's
     shape, dtype and device."""
     like = operand(input)
-    chances = like if p is None else p
-    _check_chances("bernoulli", chances)
-    return _trials(like, generator, chances)
+    probs = like if p is None else p
+    _check_probabilities("bernoulli", probs)
+    return _bernoullis(like, generator, probs)
 
 
 def bernoulli_(self: Tensor, p: TensorLike = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fills the tensor with 1 at probability `p`, and else 0, and returns it."""
-    _check_chances("bernoulli_", p)
-    return _fill(self, generator, _trials, p)
+    _check_probabilities("bernoulli_", p)
+    return _fill(self, generator, _bernoullis, p)
 
 
-def _waiting_times(like: Tensor, generator: Generator | None, rate: float) -> Tensor:
+def _exponentials(like: Tensor, generator: Generator | None, rate: float) -> Tensor:
     # Callers take logarithms, so no draw may be 0. Double precision makes that all but impossible.
     return (-_fine_draws(like._shape, like, generator)).log1p() / -rate
 
@@ -276,7 +286,7 @@ def exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None 
     """Fills the tensor with exponential numbers of mean `1 / lambd`, and returns it."""
     _float_code("exponential_", self.dtype)
     _core.require(operand(lambd) > 0, "exponential_: lambd must be positive")
-    return _fill(self, generator, _waiting_times, lambd)
+    return _fill(self, generator, _exponentials, lambd)
 
 
 def _integers_between(like: Tensor, generator: Generator | None, low: int, high: int) -> Tensor:
@@ -357,7 +367,7 @@ def _choices(given: Tensor, count: int, are_distinct: bool, generator: Generator
     weights = given.to(float32 if is_on_gpu(given) else float64)
     if are_distinct:
         # The order in which exponential clocks of these rates ring.
-        times = _waiting_times(weights, generator, 1).log() - weights.log()
+        times = _exponentials(weights, generator, 1).log() - weights.log()
         return times.topk(count, largest=False).indices
     shape = (*weights._shape[:-1], count)
     if is_on_gpu(weights):

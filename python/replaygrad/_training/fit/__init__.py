@@ -9,7 +9,7 @@ from ..._base.publishing import publish
 from ..._base.shapes import integer
 from ...optim.lr_scheduler import ReduceLROnPlateau
 from ..step import TrainStep
-from . import feeds
+from . import loaders
 from .epoch import Evaluator, Metric, in_mode, train_epoch
 from .history import History
 from .last_batch import check_last_batch
@@ -52,10 +52,10 @@ def fit(
     are measured in eval mode on `validation`, as "val_" and their name, or else on `data`. These
     and the losses are means over all rows.
 
-    `monitor` is the figure to watch, by default "val_loss" or else "loss"; a metric needs its
+    `monitor` is what to watch, by default "val_loss" or else "loss"; a metric needs its
     `mode` too. With `patience`, training stops after that many epochs that did not beat the best by
     `min_delta`, and the model ends with its best weights. `scheduler` steps after each epoch or
-    each step; `ReduceLROnPlateau` gets the watched figure.
+    each step; `ReduceLROnPlateau` gets the monitored metric.
 
     `checkpoint` is a file that is written after each epoch. With `resume`, training goes on from it
     if it exists, up to `epochs` in all, with the same bits as if it had never stopped. It also has
@@ -71,17 +71,17 @@ def fit(
             "rg.TrainStep(model, loss_fn, optimizer), or loop over rg.batches for any other step"
         )
     epochs = integer("fit", "epochs", epochs, 0)
-    training = feeds.batches_of("data", data, batch_size, shuffle, drop_last)
-    if batch_size is not None and not (feeds.is_uncut(data) or feeds.is_uncut(validation)):
+    training = loaders.batches_of("data", data, batch_size, shuffle, drop_last)
+    if batch_size is not None and not any(map(loaders.is_unbatched, (data, validation))):
         raise ValueError(
             f"fit: this {type(data).__name__} counts as batches already; leave out batch_size, or "
             "wrap single samples in a DataLoader"
         )
-    feeds.check_passes("data", training, epochs * (2 if metrics and validation is None else 1))
+    loaders.check_passes("data", training, epochs * (2 if metrics and validation is None else 1))
     held_out = None
     if validation is not None:
-        held_out = feeds.batches_of("validation", validation, batch_size or _VALIDATION_ROWS)
-        feeds.check_passes("validation", held_out, epochs)
+        held_out = loaders.batches_of("validation", validation, batch_size or _VALIDATION_ROWS)
+        loaders.check_passes("validation", held_out, epochs)
 
     evaluator = Evaluator(step, {} if metrics is None else metrics)
     names = ["loss", *evaluator.metrics]
@@ -94,7 +94,7 @@ def fit(
     stopping = Stopping(monitor, mode, patience, min_delta).checked(names)
     is_plateau = _check_scheduler(step, scheduler, scheduler_interval, stopping)
     each_step = scheduler if scheduler_interval == "step" else None
-    run = Run(step, scheduler, feeds.generators_of(training, held_out), names, stopping)
+    run = Run(step, scheduler, loaders.generators_of(training, held_out), names, stopping)
     run.attach(checkpoint, resume)
 
     display = Progress(progress, epochs)
@@ -102,23 +102,23 @@ def fit(
         check_last_batch(step, training)
         while run.history.epochs < epochs and not run.history.stopped_early:
             epoch = run.history.epochs + 1
-            figures = {"lr": float(step.optimizer.param_groups[0].get("lr", "nan"))}
+            logs = {"lr": float(step.optimizer.param_groups[0].get("lr", "nan"))}
             with display.epoch(epoch, training) as shown:
-                figures["loss"] = train_epoch(step, shown, each_step, epoch)
+                logs["loss"] = train_epoch(step, shown, each_step, epoch)
             if held_out is not None:
-                figures |= {f"val_{name}": x for name, x in evaluator.measure(held_out).items()}
+                logs |= {f"val_{name}": x for name, x in evaluator.measure(held_out).items()}
             elif metrics:
-                figures = evaluator.measure(training) | figures
+                logs = evaluator.measure(training) | logs
             if scheduler is not None and each_step is None:
-                scheduler.step(*([figures[stopping.monitor]] if is_plateau else []))
-            run.end_epoch(figures)
-            display.report(epoch, {name: figures[name] for name in names})
+                scheduler.step(*([logs[stopping.monitor]] if is_plateau else []))
+            run.end_epoch(logs)
+            display.report(epoch, {name: logs[name] for name in names})
     run.restore_best()
     return run.history
 
 
 def _check_scheduler(step: TrainStep, scheduler: Any, interval: str, stopping: Stopping) -> bool:
-    """Returns whether the scheduler wants the watched figure."""
+    """Returns whether the scheduler wants the monitored metric."""
     if interval not in ("epoch", "step"):
         raise ValueError(f"fit: scheduler_interval must be 'epoch' or 'step', not {interval!r}")
     if scheduler is None:

@@ -16,8 +16,8 @@ from ...autograd import no_grad
 from ...nn import Module
 from ...nn._training_mode import preserve_training_mode
 from ..step import TrainStep, listed_rows
-from .companions import modules_of
-from .placement import placed_for
+from .extra_state import modules_of
+from .placement import on_device_of
 
 Metric: TypeAlias = Callable[[Any, Any], SupportsFloat]
 
@@ -90,12 +90,12 @@ def _length(part: Any) -> int:
     )
 
 
-def train_epoch(step: TrainStep, feed: Iterable[Any], scheduler: Any, epoch: int) -> float:
+def train_epoch(step: TrainStep, loader: Iterable[Any], scheduler: Any, epoch: int) -> float:
     """Steps on each batch, and returns the mean loss over the rows that were not skipped."""
     total, rows, skipped = 0.0, 0, step.skipped
     interrupts = _Interrupts()
     with interrupts.caught():
-        for batch in placed_for(step.model, feed):
+        for batch in on_device_of(step.model, loader):
             count = _rows(batch)
             interrupts.is_held = True
             loss = float(step(*batch))
@@ -145,11 +145,11 @@ class Evaluator:
             functools.partial(_forward, step.model, step.loss_fn, bool(metrics))
         )
 
-    def measure(self, feed: Iterable[Any]) -> dict[str, float]:
+    def measure(self, loader: Iterable[Any]) -> dict[str, float]:
         """Returns the mean over all rows of the loss and of each metric, in eval mode."""
         totals, rows = dict.fromkeys(("loss", *self.metrics), 0.0), 0
         with in_mode(self._step, training=False), no_grad():
-            for given in placed_for(self._step.model, feed):
+            for given in on_device_of(self._step.model, loader):
                 count, batch = _rows(given), self._step._prepare(tuple(given))
                 loss, output = self._forward(*batch)
                 count = listed_rows(self._forward, given) or count

@@ -8,10 +8,10 @@ from ..._base.publishing import serializable
 
 @serializable
 class History(dict[str, list[float]]):
-    """A list for each figure, with one number an epoch: "loss", any of validation and metrics, and
+    """A list for each metric, with one number an epoch: "loss", any of validation and metrics, and
     "lr", the first group's learning rate as the epoch began.
 
-    `best_epoch` is the place in these lists of the best watched figure, and `stopped_early` says
+    `best_epoch` is the place in these lists of the best monitored metric, and `stopped_early` says
     whether patience ran out.
     """
 
@@ -26,7 +26,7 @@ class History(dict[str, list[float]]):
         return len(self["loss"])
 
     def plot(self) -> Any:
-        """Draws a panel for each figure against the epoch, and returns the Matplotlib figure."""
+        """Draws a panel for each metric against the epoch, and returns the Matplotlib figure."""
         try:
             from matplotlib import pyplot, ticker
         except ImportError:

@@ -10,10 +10,10 @@ from ..._tensors.tensor import Tensor
 from ...nn import Module
 
 
-def placed_for(model: Module, feed: Iterable[Any]) -> Iterable[Any]:
+def on_device_of(model: Module, loader: Iterable[Any]) -> Iterable[Any]:
     """Returns the same batches, with their tensors on the GPU if all of the model is there."""
     is_on_gpu = {parameter.device for parameter in model.parameters()} == {GPU}
-    return map(_uploaded, feed) if is_on_gpu else feed
+    return map(_uploaded, loader) if is_on_gpu else loader
 
 
 def _uploaded(batch: Any) -> Any:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .feeds import count_of
+from .loaders import count_of
 
 
 class Progress:
@@ -17,19 +17,19 @@ class Progress:
         self._epochs = epochs
 
     @contextlib.contextmanager
-    def epoch(self, number: int, feed: Iterable[Any]) -> Iterator[Iterable[Any]]:
+    def epoch(self, number: int, loader: Iterable[Any]) -> Iterator[Iterable[Any]]:
         """Gives the same batches, which move a bar."""
         if not self._is_shown:
-            yield feed
+            yield loader
             return
         from tqdm import tqdm
 
         title = f"epoch {number}/{self._epochs}"
-        with tqdm(feed, title, count_of(feed), leave=False, unit="step") as bar:
+        with tqdm(loader, title, count_of(loader), leave=False, unit="step") as bar:
             yield bar
 
-    def report(self, number: int, figures: dict[str, float]) -> None:
-        """Prints the figures of an epoch."""
+    def report(self, number: int, logs: dict[str, float]) -> None:
+        """Prints the metrics of an epoch."""
         if self._is_shown:
-            text = ", ".join(f"{name} {value:.5g}" for name, value in figures.items())
+            text = ", ".join(f"{name} {value:.5g}" for name, value in logs.items())
             print(f"epoch {number}/{self._epochs}: {text}", file=sys.stderr, flush=True)

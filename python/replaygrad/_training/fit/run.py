@@ -10,7 +10,7 @@ from ..._checkpoint import load, save
 from ..._tensors.generators import Generator
 from ..._tensors.tensor import Tensor
 from ..step import TrainStep
-from . import companions
+from . import extra_state
 from .history import History
 
 
@@ -65,7 +65,7 @@ class Run:
         self._stopping = stopping
         self._path: str | None = None
         self._best: dict[str, Tensor] | None = None
-        self._best_companions: dict[str, Any] | None = None
+        self._best_extra_state: dict[str, Any] | None = None
         self.history = History([*names, "lr"])
 
     def attach(self, checkpoint: str | os.PathLike[str] | None, resume: bool) -> None:
@@ -90,17 +90,17 @@ class Run:
                 self._set_state(before)
                 raise ValueError(f"fit: cannot resume from {path}: {error}") from None
 
-    def end_epoch(self, figures: dict[str, float]) -> None:
-        """Records an epoch, judges it, and writes the checkpoint."""
+    def end_epoch(self, logs: dict[str, float]) -> None:
+        """Records an epoch, notes if it is the best, and writes the checkpoint."""
         history = self.history
         for name, values in history.items():
-            values.append(figures[name])
+            values.append(logs[name])
         if self._stopping.is_latest_best(history):
             history.best_epoch = history.epochs - 1
-            self._best = self._best_companions = None
+            self._best = self._best_extra_state = None
             if self._stopping.patience is not None:
                 self._best = self._step.model.state_dict()
-                self._best_companions = companions.state_of(self._step)
+                self._best_extra_state = extra_state.state_of(self._step)
         history.stopped_early = self._stopping.is_due(history)
         if self._path is not None:
             save(self._state(), self._path)
@@ -109,13 +109,13 @@ class Run:
         """Gives the model its best weights, if there is early stopping."""
         if self._best is not None and self._stopping.patience is not None:
             self._step.model.load_state_dict(self._best)
-            if self._best_companions is not None:
-                companions.load(self._step, self._best_companions)
+            if self._best_extra_state is not None:
+                extra_state.load(self._step, self._best_extra_state)
 
     def _state(self) -> dict[str, Any]:
         return {
             "model": self._step.model.state_dict(),
-            "companions": companions.state_of(self._step),
+            "companions": extra_state.state_of(self._step),
             "optimizer": self._step.optimizer.state_dict(),
             "scheduler": None if self._scheduler is None else self._scheduler.state_dict(),
             "generators": [generator.get_state() for generator in self._generators],
@@ -123,7 +123,7 @@ class Run:
             "watched": (self._stopping.monitor, self._stopping.mode),
             "best_epoch": self.history.best_epoch,
             "best_model": self._best,
-            "best_companions": self._best_companions,
+            "best_companions": self._best_extra_state,
             "skipped": self._step.skipped,
         }
 
@@ -154,13 +154,13 @@ class Run:
     def _set_state(self, state: dict[str, Any]) -> None:
         self._step.model.load_state_dict(state["model"])
         self._step.optimizer.load_state_dict(state["optimizer"])
-        companions.load(self._step, state["companions"])
+        extra_state.load(self._step, state["companions"])
         if self._scheduler is not None:
             self._scheduler.load_state_dict(state["scheduler"])
         for generator, position in zip(self._generators, state["generators"], strict=True):
             generator.set_state(position)
         self._step.skipped, self._best = state["skipped"], state["best_model"]
-        self._best_companions = state["best_companions"]
+        self._best_extra_state = state["best_companions"]
         self.history.update(state["history"])
         self.history.best_epoch = state["best_epoch"]
         self.history.stopped_early = self._stopping.is_due(self.history)

@@ -58,13 +58,13 @@ class GradientReport:
             )
             for layer in self.layers
         ]
-        findings = (
+        problems = (
             ("exploding", self.exploding, "lower the learning rate, clip, or scale the data"),
             ("vanishing", self.vanishing, "look for saturated or dead units, or add normalization"),
         )
         foot = "\n".join(
-            f"{status} in {', '.join(name or 'the model' for name in names)}: {mend}"
-            for status, names, mend in findings
+            f"{status} in {', '.join(name or 'the model' for name in names)}: {fix}"
+            for status, names, fix in problems
             if names
         )
         heads = "layer", "gradient norm", "weight norm", "status"

@@ -9,7 +9,7 @@ from ..._base.devices import DeviceLike
 from ..._base.dtypes import DTypeLike
 from ..._base.publishing import publish
 from ..._base.shapes import MOST_LAYERS, integer
-from ..._tensors.ops.creation import Options, chosen_dtype, finished
+from ..._tensors.ops.creation import Options, chosen_dtype, with_options
 from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from .. import init
@@ -287,7 +287,7 @@ class Transformer(Module):
         op = "generate_square_subsequent_mask"
         size = integer(op, "sz", sz, 0)
         options: Options = {"device": device, "dtype": dtype}
-        return finished(causal_bias(size, size, chosen_dtype(op, options)), options)
+        return with_options(causal_bias(size, size, chosen_dtype(op, options)), options)
 
 
 publish("replaygrad.nn", Transformer, TransformerDecoder, TransformerEncoder)

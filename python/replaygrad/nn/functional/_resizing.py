@@ -49,7 +49,7 @@ def _cubic_weight(distance: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(np.where(distance <= 1, near, far))
 
 
-def _blended(x: Tensor, dim: int, positions: NDArray[Any], is_cubic: bool) -> Tensor:
+def _interpolated(x: Tensor, dim: int, positions: NDArray[Any], is_cubic: bool) -> Tensor:
     """Returns the values at fractional `positions`, as weighted sums of their neighbours."""
     positions = positions if is_cubic else np.maximum(positions, 0)
     offsets = np.array((-1, 0, 1, 2) if is_cubic else (0, 1))
@@ -116,7 +116,7 @@ def interpolate(
         if is_nearest:
             x = _nearest(x, i + 2, new, step, 0.5 if mode == "nearest-exact" else 0)
         elif align_corners:
-            x = _blended(x, i + 2, np.linspace(0, old - 1, new), mode == "bicubic")
+            x = _interpolated(x, i + 2, np.linspace(0, old - 1, new), mode == "bicubic")
         else:
-            x = _blended(x, i + 2, (np.arange(new) + 0.5) * step - 0.5, mode == "bicubic")
+            x = _interpolated(x, i + 2, (np.arange(new) + 0.5) * step - 0.5, mode == "bicubic")
     return x

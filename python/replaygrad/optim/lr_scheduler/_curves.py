@@ -14,30 +14,30 @@ class _Curve(LRScheduler):
     # Whether a scheduler that is made with `last_epoch` applies the change of the next epoch.
     _steps_on_resume = False
 
-    def _height(self, epoch: float) -> float:
+    def _multiplier(self, epoch: float) -> float:
         raise NotImplementedError
 
-    def _floor(self) -> float:
+    def _lowest_rate(self) -> float:
         return 0.0
 
-    def _change(self, epoch: int) -> float | None:
-        """Returns the height over the one before, unless that is zero."""
-        before = self._height(epoch - 1) if epoch else 1.0
-        return self._height(epoch) / before if before else None
+    def _multiplier_ratio(self, epoch: int) -> float | None:
+        """Returns the multiplier over the one before, unless that is zero."""
+        before = self._multiplier(epoch - 1) if epoch else 1.0
+        return self._multiplier(epoch) / before if before else None
 
     def get_lr(self) -> list[float]:
-        epoch, rates, floor = self.last_epoch, self._rates(), self._floor()
-        change = self._change(epoch)
+        epoch, rates, floor = self.last_epoch, self._rates(), self._lowest_rate()
+        change = self._multiplier_ratio(epoch)
         if change == 1 or (self._is_initial and epoch and not self._steps_on_resume):
             return rates
         if change is None:
             pairs = zip(rates, self.base_lrs, strict=True)
-            return [rate + (base - floor) * self._height(epoch) for rate, base in pairs]
+            return [rate + (base - floor) * self._multiplier(epoch) for rate, base in pairs]
         return [floor + (rate - floor) * change for rate in rates]
 
     def _get_closed_form_lr(self) -> list[float]:
-        floor, height = self._floor(), self._height(self.last_epoch)
-        return [floor + (base - floor) * height for base in self.base_lrs]
+        floor, multiplier = self._lowest_rate(), self._multiplier(self.last_epoch)
+        return [floor + (base - floor) * multiplier for base in self.base_lrs]
 
 
 class _Geometric(_Curve):
@@ -45,14 +45,14 @@ class _Geometric(_Curve):
 
     gamma: float
 
-    def _drops(self, epoch: float) -> float:
+    def _decays(self, epoch: float) -> float:
         raise NotImplementedError
 
-    def _height(self, epoch: float) -> float:
-        return math.pow(self.gamma, self._drops(epoch))
+    def _multiplier(self, epoch: float) -> float:
+        return math.pow(self.gamma, self._decays(epoch))
 
-    def _change(self, epoch: int) -> float:
-        return math.pow(self.gamma, self._drops(epoch) - (self._drops(epoch - 1) if epoch else 0))
+    def _multiplier_ratio(self, epoch: int) -> float:
+        return math.pow(self.gamma, self._decays(epoch) - (self._decays(epoch - 1) if epoch else 0))
 
 
 class StepLR(_Geometric):
@@ -67,7 +67,7 @@ class StepLR(_Geometric):
         self.gamma = self._number("gamma", gamma, 0)
         super().__init__(optimizer, last_epoch)
 
-    def _drops(self, epoch: float) -> float:
+    def _decays(self, epoch: float) -> float:
         return epoch // self.step_size
 
 
@@ -87,7 +87,7 @@ class MultiStepLR(_Geometric):
         self.gamma = self._number("gamma", gamma, 0)
         super().__init__(optimizer, last_epoch)
 
-    def _drops(self, epoch: float) -> float:
+    def _decays(self, epoch: float) -> float:
         return sum(1 for milestone in self.milestones if milestone <= epoch)
 
 
@@ -98,7 +98,7 @@ class ExponentialLR(_Geometric):
         self.gamma = self._number("gamma", gamma, 0)
         super().__init__(optimizer, last_epoch)
 
-    def _drops(self, epoch: float) -> float:
+    def _decays(self, epoch: float) -> float:
         return epoch
 
 
@@ -118,7 +118,7 @@ class ConstantLR(_Curve):
         self.total_iters: int = self._number("total_iters", total_iters, 0)
         super().__init__(optimizer, last_epoch)
 
-    def _height(self, epoch: float) -> float:
+    def _multiplier(self, epoch: float) -> float:
         return self.factor if epoch < self.total_iters else 1.0
 
 
@@ -139,7 +139,7 @@ class LinearLR(_Curve):
         self.total_iters: int = self._number("total_iters", total_iters, 0)
         super().__init__(optimizer, last_epoch)
 
-    def _height(self, epoch: float) -> float:
+    def _multiplier(self, epoch: float) -> float:
         done = _progress(epoch, self.total_iters)
         return self.start_factor * (1 - done) + self.end_factor * done
 
@@ -154,7 +154,7 @@ class PolynomialLR(_Curve):
         self.power: float = self._number("power", power, 0)
         super().__init__(optimizer, last_epoch)
 
-    def _height(self, epoch: float) -> float:
+    def _multiplier(self, epoch: float) -> float:
         return math.pow(1 - _progress(epoch, self.total_iters), self.power)
 
 
@@ -168,10 +168,10 @@ class CosineAnnealingLR(_Curve):
         self.eta_min: float = self._number("eta_min", eta_min, 0)
         super().__init__(optimizer, last_epoch)
 
-    def _floor(self) -> float:
+    def _lowest_rate(self) -> float:
         return self.eta_min
 
-    def _height(self, epoch: float) -> float:
+    def _multiplier(self, epoch: float) -> float:
         return half_cosine(epoch / self.T_max)
 
 

@@ -37,8 +37,8 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         self.T_i: int = length
 
     def get_lr(self) -> list[float]:
-        height = half_cosine(self.T_cur / self.T_i)
-        return [self.eta_min + (base - self.eta_min) * height for base in self.base_lrs]
+        multiplier = half_cosine(self.T_cur / self.T_i)
+        return [self.eta_min + (base - self.eta_min) * multiplier for base in self.base_lrs]
 
     def step(self, epoch: float | None = None) -> None:
         """Moves on by one step, or to `epoch`, which may be a fraction."""

@@ -53,8 +53,8 @@ class Batches:
 def gather_rows(tensor: Tensor, index: Tensor) -> Tensor:
     """Returns the rows at an index of shape (count,), which must be known to be in range."""
     count, rest = index._shape[0], tensor._shape[1:]
-    spread = index._reshape((count, *[1] * len(rest)))._expand((count, *rest))
-    return _core.gather(tensor, 0, spread)
+    expanded = index._reshape((count, *[1] * len(rest)))._expand((count, *rest))
+    return _core.gather(tensor, 0, expanded)
 
 
 def _take(array: Any, rows: NDArray[Any]) -> Any:

@@ -162,11 +162,11 @@ def cross_entropy(
     return reduced(op, terms, reduction, shares)
 
 
-def _floored_logs(chance: Tensor) -> tuple[Tensor, Tensor]:
-    """Returns the logarithms of `chance` and of `1 - chance`, with finite gradients at 0 and 1."""
-    never, always = chance == 0, chance == 1
-    log_yes = ops.where(never, _LEAST_LOG, ops.where(never, 1, chance).log())
-    log_no = ops.where(always, _LEAST_LOG, ops.where(always, 0, -chance).log1p())
+def _floored_logs(probs: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the logarithms of `probs` and of `1 - chance`, with finite gradients at 0 and 1."""
+    never, always = probs == 0, probs == 1
+    log_yes = ops.where(never, _LEAST_LOG, ops.where(never, 1, probs).log())
+    log_no = ops.where(always, _LEAST_LOG, ops.where(always, 0, -probs).log1p())
     return log_yes.clamp(min=_LEAST_LOG), log_no
 
 
@@ -186,34 +186,34 @@ def binary_cross_entropy(
     """
     op = "binary_cross_entropy"
     check_reduction(op, reduction, size_average, reduce)
-    chance, truth = paired(op, input, target, weight)
+    probs, targets = paired(op, input, target, weight)
     _core.require(
-        (chance >= 0) & (chance <= 1),
+        (probs >= 0) & (probs <= 1),
         f"{op}: the input holds NaN or a value outside [0, 1]; for logits, use {op}_with_logits",
     )
-    _core.require((truth >= 0) & (truth <= 1), f"{op}: the target must lie within [0, 1]")
-    return _binary_cross_entropy(chance, truth, weight, reduction)
+    _core.require((targets >= 0) & (targets <= 1), f"{op}: the target must lie within [0, 1]")
+    return _binary_cross_entropy(probs, targets, weight, reduction)
 
 
 @fused
 def _binary_cross_entropy(
-    chance: Tensor, truth: Tensor, weight: TensorLike | None, reduction: str
+    probs: Tensor, targets: Tensor, weight: TensorLike | None, reduction: str
 ) -> Tensor:
-    op, is_truth_tracked = "binary_cross_entropy", truth.requires_grad
+    op, is_truth_tracked = "binary_cross_entropy", targets.requires_grad
 
     # The floors would cut off the gradient just where a prediction is the most wrong.
     def rule(grads: list[Tensor | None], kept: list[Tensor]) -> list[Tensor | None]:
-        (grad,), (chance, truth) = grads, kept
+        (grad,), (probs, targets) = grads, kept
         assert grad is not None
-        by_chance = grad * (chance - truth) / (chance * (1 - chance)).clamp(min=_LEAST_VARIANCE)
+        grad_probs = grad * (probs - targets) / (probs * (1 - probs)).clamp(min=_LEAST_VARIANCE)
         if not is_truth_tracked:
-            return [by_chance, None]
-        log_yes, log_no = _floored_logs(chance)
-        return [by_chance, grad * (log_no - log_yes)]
+            return [grad_probs, None]
+        log_yes, log_no = _floored_logs(probs)
+        return [grad_probs, grad * (log_no - log_yes)]
 
-    (log_yes, log_no), fixed = _floored_logs(chance.detach()), truth.detach()
+    (log_yes, log_no), fixed = _floored_logs(probs.detach()), targets.detach()
     terms = (fixed - 1) * log_no - fixed * log_yes
-    (terms,) = _core.attach_rule(rule, [chance, truth], [terms], [(False, 0), (False, 1)])
+    (terms,) = _core.attach_rule(rule, [probs, targets], [terms], [(False, 0), (False, 1)])
     return reduced(op, weighted(op, terms, weight), reduction)
 
 
@@ -264,11 +264,11 @@ def kl_div(
     """
     check_reduction("kl_div", reduction, size_average, reduce, (*REDUCTIONS, "batchmean"))
     logs, target = paired("kl_div", input, target)
-    chance = target.exp() if log_target else target
+    probs = target.exp() if log_target else target
     # An impossible outcome adds nothing, even if the input rules it out as well.
-    never = chance == 0
+    never = probs == 0
     ratio = (target if log_target else ops.where(never, 1, target).log()) - logs
-    terms = chance * ops.where(never, 0, ratio)
+    terms = probs * ops.where(never, 0, ratio)
     if reduction != "batchmean":
         return reduced("kl_div", terms, reduction)
     need_rows("kl_div", terms)

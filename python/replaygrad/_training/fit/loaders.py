@@ -21,7 +21,7 @@ def _is_dataset(data: object) -> bool:
     return is_indexed or isinstance(data, Dataset)
 
 
-def is_uncut(data: object) -> bool:
+def is_unbatched(data: object) -> bool:
     """Whether the data is rows, which have yet to be cut into batches."""
     return _are_arrays(data) or _is_dataset(data)
 
@@ -34,7 +34,7 @@ def batches_of(
     drop_last: bool = False,
 ) -> Iterable[Any]:
     """Returns the batches of the argument `name`. Training rows are shuffled by default."""
-    if not is_uncut(data):
+    if not is_unbatched(data):
         if (
             hasattr(data, "__array__")
             or isinstance(data, str | dict)
@@ -59,36 +59,36 @@ def batches_of(
     return batches(*data, batch_size=batch_size, shuffle=shuffle, drop_last=drop_last)
 
 
-def check_passes(name: str, feed: Iterable[Any], passes: int) -> None:
-    """Refuses a feed that is known to be empty, or to be spent before the last pass."""
-    if passes > 1 and isinstance(feed, Iterator):
+def check_passes(name: str, loader: Iterable[Any], passes: int) -> None:
+    """Refuses a loader that is known to be empty, or to be spent before the last pass."""
+    if passes > 1 and isinstance(loader, Iterator):
         raise TypeError(
             f"fit: {name} is an iterator, which one pass uses up; pass a list, a DataLoader, or an "
             "object whose __iter__ starts anew"
         )
-    if count_of(feed) == 0:
+    if count_of(loader) == 0:
         raise ValueError(f"fit: {name} has no batches; pass more rows, or leave out drop_last")
 
 
-def count_of(feed: Any) -> int | None:
-    """Returns the number of batches, if the feed knows it."""
+def count_of(loader: Any) -> int | None:
+    """Returns the number of batches, if the loader knows it."""
     try:
-        return len(feed)
+        return len(loader)
     except TypeError:
         return None
 
 
-def generators_of(*feeds: object) -> list[Generator]:
-    """Returns the default generator, and those that the feeds shuffle with."""
+def generators_of(*loaders: object) -> list[Generator]:
+    """Returns the default generator, and those that the loaders shuffle with."""
     found: list[object] = [default_generator]
-    for feed in feeds:
-        if isinstance(feed, Batches):
-            found.append(feed._generator)
-        elif isinstance(feed, DataLoader):
+    for loader in loaders:
+        if isinstance(loader, Batches):
+            found.append(loader._generator)
+        elif isinstance(loader, DataLoader):
             samplers = (
-                feed.sampler,
-                feed.batch_sampler,
-                getattr(feed.batch_sampler, "sampler", None),
+                loader.sampler,
+                loader.batch_sampler,
+                getattr(loader.batch_sampler, "sampler", None),
             )
-            found += [getattr(owner, "generator", None) for owner in (feed, *samplers)]
+            found += [getattr(owner, "generator", None) for owner in (loader, *samplers)]
     return [generator for generator in found if isinstance(generator, Generator)]

@@ -117,7 +117,7 @@ def test_clipping_finds_the_norm_of_huge_and_tiny_gradients(scale, p, mode):
 @MODES
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("rows", [3, 1000, 100_001])
-def test_equal_elements_have_no_spread_at_all(rows, dtype, mode):
+def test_equal_elements_have_exactly_zero_variance(rows, dtype, mode):
     row = np.array([0.1, 0.7, 1234.567, -3e37], dtype)
     for x, dim in [(np.tile(row, (rows, 1)), 0), (np.tile(row[:, None], rows), 1)]:
         for op in (rg.var_mean, rg.std_mean):
