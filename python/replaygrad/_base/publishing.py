@@ -49,13 +49,14 @@ def _as_method(function: FunctionType, cls: type, name: str) -> FunctionType:
     code, closure = function.__code__, function.__closure__
     method = FunctionType(code, function.__globals__, name, function.__defaults__, closure)
     method.__kwdefaults__ = function.__kwdefaults__
-    functools.update_wrapper(method, function, ("__doc__", "__annotations__"))
+    method.__doc__, method.__annotations__ = function.__doc__, function.__annotations__
+    vars(method).update(vars(function), __wrapped__=function)
     method.__qualname__ = f"{cls.__qualname__}.{name}"
     return method
 
 
 def _publish_class(module: str, cls: Any) -> None:
-    members = dict(vars(cls))
+    members = vars(cls).copy()
     cls.__module__ = _ClassModule.of(module, cls.__module__)
     if "__firstlineno__" in members:
         # Python 3.13 drops it when `__module__` is set.

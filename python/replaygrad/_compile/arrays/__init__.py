@@ -13,7 +13,6 @@ import numpy as np
 
 from ..._base.foreign import is_from
 from .dtypes import name_of
-from .foreign import TracedNarrow, TracedTable
 from .nesting import call_nested
 from .stand_in import ArrayArguments, Form, TracedArray
 
@@ -55,6 +54,8 @@ def stand_in_class(form: Form) -> type[TracedArray] | None:
     """Returns the class of an argument's stand-in, or None if that is a tensor."""
     if form.type is np.ndarray:
         return TracedArray
+    from .foreign import TracedNarrow, TracedTable  # Most programs pass only NumPy's arrays.
+
     if hasattr(form.type, "__torch_function__"):
         return TracedNarrow if form.dtype else None
     return TracedTable
