@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from . import _core, _old_names, autograd, cpu, gpu, linalg, nn, optim
+from . import _core, _old_names, autograd, cpu, gpu, nn, optim
 from ._base import lazy as _lazy
 from ._base.devices import device
 from ._base.dtypes import bool_ as bool
@@ -23,7 +23,7 @@ from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set
 from .cpu import get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
-    from . import cuda, distributions, utils
+    from . import cuda, distributions, linalg, utils
     from . import distributed as distributed
     from . import onnx as onnx
     from ._checkpoint import load, save
@@ -44,6 +44,7 @@ _lazy.defer(
         "cuda": ["cuda"],
         "distributed": ["distributed"],
         "distributions": ["distributions"],
+        "linalg": ["linalg"],
         "onnx": ["onnx"],
         "utils": ["utils"],
         "utils.data._batches": ["batches"],

@@ -9,7 +9,6 @@ from ._modules.activation import *  # noqa: F403
 from ._modules.container import *  # noqa: F403
 from ._modules.conv import *  # noqa: F403
 from ._modules.dropout import *  # noqa: F403
-from ._modules.embedding import *  # noqa: F403
 from ._modules.linear import *  # noqa: F403
 from ._modules.loss import *  # noqa: F403
 from ._modules.module import Module
@@ -20,6 +19,7 @@ from ._parameter import Parameter
 if _typing.TYPE_CHECKING:
     from ._modules.attention import MultiheadAttention
     from ._modules.distance import CosineSimilarity, PairwiseDistance
+    from ._modules.embedding import Embedding
     from ._modules.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
     from ._modules.spatial import (
         ConstantPad1d,
@@ -49,6 +49,7 @@ _lazy.defer(
     {
         "_modules.attention": ["MultiheadAttention"],
         "_modules.distance": ["CosineSimilarity", "PairwiseDistance"],
+        "_modules.embedding": ["Embedding"],
         "_modules.recurrent": ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"],
         "_modules.spatial": [
             "ConstantPad1d",
@@ -82,12 +83,11 @@ __all__ += ["TransformerDecoderLayer", "TransformerEncoderLayer"]
 __all__ += ["ConstantPad1d", "ConstantPad2d", "Fold", "PixelShuffle", "PixelUnshuffle"]
 __all__ += ["ReflectionPad1d", "ReflectionPad2d", "ReplicationPad1d", "ReplicationPad2d", "Unfold"]
 __all__ += ["Upsample", "ZeroPad1d", "ZeroPad2d"]
-__all__ += ["CosineSimilarity", "PairwiseDistance"]
+__all__ += ["CosineSimilarity", "Embedding", "PairwiseDistance"]
 __all__ += _modules.activation.__all__
 __all__ += _modules.container.__all__
 __all__ += _modules.conv.__all__
 __all__ += _modules.dropout.__all__
-__all__ += _modules.embedding.__all__
 __all__ += _modules.linear.__all__
 __all__ += _modules.loss.__all__
 __all__ += _modules.normalization.__all__

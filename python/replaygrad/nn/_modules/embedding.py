@@ -4,6 +4,7 @@ from typing import Self
 
 from ..._base.devices import DeviceLike
 from ..._base.dtypes import DTypeLike
+from ..._base.publishing import publish
 from ..._base.shapes import integer
 from ..._tensors.convert import operand
 from ..._tensors.tensor import Tensor, TensorLike
@@ -12,8 +13,6 @@ from .. import init
 from .._parameter import Parameter, new_parameter
 from ..functional._embedding import padding_row, refuse_other_gradients
 from .module import Module
-
-__all__ = ["Embedding"]
 
 
 class Embedding(Module):
@@ -83,3 +82,6 @@ class Embedding(Module):
         defaults = {"padding_idx": None, "max_norm": None, "norm_type": 2}
         shown = [self._settings(k) for k, v in defaults.items() if getattr(self, k) != v]
         return ", ".join([str(self.num_embeddings), str(self.embedding_dim), *shown])
+
+
+publish("replaygrad.nn", Embedding)
