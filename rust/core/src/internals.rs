@@ -1,9 +1,9 @@
 //! What the benchmarks and tests need of the private parts. Any release may change them.
 
+use crate::base::Result;
 pub use crate::compiler::Fusion;
 use crate::compiler::LEFT_OUT;
-use crate::error::Result;
-use crate::ops::{ConvOptions, ConvShape, Role};
+use crate::ir::{ConvOptions, ConvShape, Role};
 
 /// Leaves a fusion out of the plans that `body` compiles.
 pub fn without<R>(fusion: Fusion, body: impl FnOnce() -> R) -> R {

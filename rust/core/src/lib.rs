@@ -27,43 +27,96 @@
 //! # }
 //! ```
 
-mod autodiff;
+// The layers. Each imports only those above it, which `tests/layers.rs` checks.
+
+mod base;
+
+mod memory;
+
+mod ir;
+
 mod backend;
-mod capture;
+
+mod plan;
+
 mod compiler;
-mod error;
-mod graph;
-mod headroom;
+
+mod value;
+
+mod tensor;
+
+mod function;
+
+mod linalg;
+
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
-pub mod ops;
-pub mod profile;
-mod replay;
-mod stats;
-mod sync;
-mod tensor;
 #[cfg(test)]
 mod testing;
 #[cfg(test)]
 mod tests;
 
-pub use autodiff::{
-    Hook, Options, Root, backward, backward_to, gradients, is_grad_enabled, set_grad_enabled,
-    with_grad,
+pub use backend::after_fork;
+pub use base::sync::before_fork;
+pub use base::{
+    DType, Device, Dims, Element, Error, MAX_ELEMENTS, MAX_RANK, PlanStats, Result, RuleError,
+    Scalar, Shape, Type, resolve_axis,
 };
-pub use backend::{Backend, cpu, default_backend, gpu};
-pub use capture::{Argument, Slice, add_float_argument, compile};
+pub use function::{Executable, Results, Workspace, compile};
 #[doc(hidden)]
-pub use capture::{Given, Outline, OutlineNode, note_array_read, outline};
-pub use error::{Error, Result, RuleError};
-pub use graph::recorder::{is_tracing, untraced};
+pub use function::{Given, Outline, OutlineNode, outline};
+pub use linalg::{Backend, default_backend};
 #[doc(hidden)]
-pub use headroom::ReservingAllocator;
-pub use replay::{Executable, Results, Workspace};
-pub use stats::PlanStats;
-pub use sync::{after_fork, before_fork};
-pub use tensor::{
-    Array, DType, Device, Dims, Element, HookHandle, MAX_ELEMENTS, MAX_RANK, PoolStats, Scalar,
-    Shape, Tensor, Type, Value, pool_stats, resolve_axis,
-};
+pub use memory::headroom::ReservingAllocator;
+pub use memory::{Array, PoolStats, pool_stats};
+#[doc(hidden)]
+pub use tensor::stand_in::note_array_read;
+pub use tensor::stand_in::{Argument, Slice, add_float_argument};
+pub use tensor::{HookHandle, Tensor, backward, backward_to, gradients};
+pub use value::Value;
+pub use value::autodiff::{Hook, Options, Root, is_grad_enabled, set_grad_enabled, with_grad};
+pub use value::recorder::{is_tracing, untraced};
+
+/// The ops that are not methods of [`Value`], and the settings of those that are.
+pub mod ops {
+    #[doc(hidden)]
+    pub use crate::backend::FUSED_FROM;
+    pub use crate::base::{Span, View};
+    pub use crate::ir::{Adam, ConvOptions, Fold, Map};
+    pub use crate::tensor::{AdamState, AdamTuning, Generator};
+    pub use crate::value::autodiff::{Kept, Rule, attach_rule};
+    #[doc(hidden)]
+    pub use crate::value::fusion::{Composite, composite};
+    #[doc(hidden)]
+    pub use crate::value::ops::takes_shortcuts;
+    pub use crate::value::ops::{Reduction, as_update, check_finite, cross_entropy, matmul_batch};
+}
+
+/// The CPU backend: its instruction sets, its threads, and its products of `ndarray` views.
+pub mod cpu {
+    pub use crate::backend::cpu::{
+        Isa, MAX_THREADS, Path, Target, measure_peak, set_thread_count, thread_count,
+    };
+    #[doc(hidden)]
+    pub use crate::backend::cpu::{Ramp, copy_from, ramps};
+    pub use crate::linalg::CpuBackend;
+}
+
+/// The GPU backend, on wgpu. It starts on first use, and needs the cargo feature `gpu`: without
+/// that, there is no adapter.
+///
+/// Every element takes one 32-bit word there, so `I64` is held as a checked `i32`, and there is no
+/// `F64`. An op runs on the device of its inputs or gives an error: nothing falls back to the CPU.
+pub mod gpu {
+    pub use crate::backend::gpu::{
+        Counters, Info, Kind, Limits, counters, info, is_available, synchronize,
+    };
+    pub use crate::linalg::{GpuBackend, GpuMatrix};
+}
+
+/// The profiler: the time of each kernel that this thread runs, eager or replayed.
+pub mod profile {
+    pub use crate::backend::profile::{Event, MAX_EVENTS, Profile, Total, Work, start, stop};
+    pub use crate::base::Phase;
+}

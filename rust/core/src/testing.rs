@@ -3,10 +3,11 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use crate::cpu::{Isa, Path, Target};
-use crate::ops::{ConvOptions, ConvShape};
-use crate::tensor::Layout;
-use crate::{Array, DType, Dims, Value};
+use crate::backend::cpu::{Isa, Path, Target};
+use crate::base::{DType, Dims, Layout};
+use crate::ir::{ConvOptions, ConvShape};
+use crate::memory::Array;
+use crate::value::Value;
 
 #[derive(Clone)]
 pub struct Rng(fastrand::Rng);

@@ -3,9 +3,9 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::{cpu, gpu};
-use crate::error::Result;
-use crate::ops::Op;
-use crate::tensor::{Array, Buffer, Device, Layout};
+use crate::base::{Device, Layout, Result};
+use crate::ir::Op;
+use crate::memory::{Array, Buffer};
 
 /// Runs any op but a view.
 #[inline]

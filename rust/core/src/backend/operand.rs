@@ -1,6 +1,6 @@
 //! What a kernel knows of a value, on any device.
 
-use crate::tensor::{DType, Layout, Type};
+use crate::base::{DType, Layout, Type};
 
 /// An input or output of a kernel. The offset of its layout is 0.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

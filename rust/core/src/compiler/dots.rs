@@ -1,8 +1,7 @@
 //! Sums a product of two values without storing it, as variances and the gradients of scales do.
 
-use crate::error::Result;
-use crate::graph::{Graph, Node, Rewrite, ValueId};
-use crate::ops::{Fold, Map, Op, Reduce, SumOfProducts};
+use crate::base::Result;
+use crate::ir::{Fold, Graph, Map, Node, Op, Reduce, Rewrite, SumOfProducts, ValueId};
 
 pub(super) fn run(graph: &Graph) -> Result<Graph> {
     let uses = graph.use_counts();

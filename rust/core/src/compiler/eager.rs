@@ -1,83 +1,28 @@
-//! Fusion in eager mode. A few ops on large values are noted in a graph, a sketch, which gets the
-//! passes of a compiled function and runs at once. Their intermediate values then stay in the cache.
-//!
-//! The operands are constants of the sketch, and nothing is kept of it: making one costs tens of
-//! microseconds, far less than one pass over a value that is worth it.
+//! Optimising a throwaway graph and running it at once, for the fusion of eager ops. Its operands
+//! are its constants, and its intermediate values stay in the cache.
 
 use smallvec::{SmallVec, smallvec};
 
 use super::{dots, fuse, schedule, simplify};
 use crate::backend::cpu::eager;
-use crate::error::Result;
-use crate::graph::{Graph, Node, Output, ValueId, recorder};
-use crate::ops::{Concat, Fold, Gradients, Op, Reduce, Span, View};
-use crate::tensor::{Array, Data, Device, Value};
+use crate::base::{Result, Span, View};
+use crate::ir::{Concat, Fold, Graph, Node, Op, Reduce, ValueId};
+use crate::memory::Array;
 
 /// The bytes of constants that may be folded: enough for numbers, and for no operand.
 const FOLD_BUDGET: usize = 1024;
 /// About the elements of a chain's result that are made and summed at a time. Measured on `nansum`.
 const SLAB: usize = 1 << 17;
 
-/// Returns the values that `body` gives, off the tape. No trace may be open, and no operand be on
-/// the GPU.
-pub(crate) fn run(body: impl FnOnce() -> Result<Gradients>) -> Result<Gradients> {
-    let (graph, mut results) = sketch(body)?;
-    let outputs: Vec<ValueId> = graph.outputs.iter().map(|output| output.value).collect();
-    let arrays = evaluate(&graph, &graph.nodes, &outputs)?;
-    for (result, array) in results.iter_mut().flatten().zip(arrays) {
-        *result = Value::on(Data::Concrete(array), result.device);
-    }
-    Ok(results)
-}
-
-/// A value that one more op will give, or whose numbers are the one input.
-pub(crate) struct LastStep {
-    pub op: Option<Op>,
-    pub inputs: Vec<Array>,
-    pub device: Option<Device>,
-}
-
-impl LastStep {
-    pub fn finish(mut self) -> Result<Value> {
-        let array = match &self.op {
-            Some(op) => run_on(op, &self.inputs)?.remove(0),
-            None => self.inputs.remove(0),
-        };
-        Ok(Value::on(Data::Concrete(array), self.device))
-    }
-}
-
-/// As [`run`] for one value, but it stops before an elementwise op that gives that value, so that
-/// the caller can say where the result goes.
-pub(crate) fn run_to_last_step(body: impl FnOnce() -> Result<Value>) -> Result<LastStep> {
-    let (graph, results) = sketch(|| Ok(smallvec![Some(body()?)]))?;
-    let (result, device) = ([graph.outputs[0].value], results[0].as_ref().and_then(Value::device));
-    let (op, nodes, wanted) = match graph.nodes.split_last() {
-        Some((last, others)) if is_chain(&last.op) && last.outputs[..] == result => {
-            (Some(last.op.clone()), others, &last.inputs[..])
-        }
-        _ => (None, &graph.nodes[..], &result[..]),
-    };
-    Ok(LastStep { op, inputs: evaluate(&graph, nodes, wanted)?, device })
-}
-
-/// The optimised graph of `body`, whose outputs are the values that it gave.
-fn sketch(body: impl FnOnce() -> Result<Gradients>) -> Result<(Graph, Gradients)> {
-    let sketch = recorder::Sketch::begin()?;
-    let results = body()?;
-    let ids = results.iter().flatten().map(recorder::id_of).collect::<Result<Vec<_>>>()?;
-    let mut graph = sketch.finish();
-    graph.outputs = ids
-        .into_iter()
-        .map(|value| Output { value, layout: None, replaces: None, device: None })
-        .collect();
-    let graph = schedule::run(&simplify::within(&graph, FOLD_BUDGET)?)?;
-    Ok((fuse::run(&dots::run(&graph)?)?, results))
+/// The graph after the passes that pay for one run.
+pub(crate) fn optimize(graph: &Graph) -> Result<Graph> {
+    let graph = schedule::run(&simplify::within(graph, FOLD_BUDGET)?)?;
+    fuse::run(&dots::run(&graph)?)
 }
 
 /// Runs the first nodes of a graph that has no inputs, and frees each value after its last use.
 /// What is `wanted` is outputs of the graph, or inputs of the next node.
-fn evaluate(graph: &Graph, nodes: &[Node], wanted: &[ValueId]) -> Result<Vec<Array>> {
+pub(crate) fn evaluate(graph: &Graph, nodes: &[Node], wanted: &[ValueId]) -> Result<Vec<Array>> {
     let mut uses = graph.use_counts();
     let mut arrays: Vec<Option<Array>> =
         graph.value_ids().map(|value| graph.constant(value).cloned()).collect();
@@ -105,11 +50,11 @@ fn evaluate(graph: &Graph, nodes: &[Node], wanted: &[ValueId]) -> Result<Vec<Arr
     Ok(wanted.iter().map(|&value| take(&mut arrays, value)).collect())
 }
 
-fn is_chain(op: &Op) -> bool {
+pub(crate) fn is_chain(op: &Op) -> bool {
     matches!(op, Op::Map(_) | Op::Flushed(_) | Op::Fused(_))
 }
 
-fn run_on(op: &Op, inputs: &[Array]) -> Result<SmallVec<[Array; 1]>> {
+pub(crate) fn run_on(op: &Op, inputs: &[Array]) -> Result<SmallVec<[Array; 1]>> {
     eager::run(op, &inputs.iter().collect::<Vec<_>>())
 }
 

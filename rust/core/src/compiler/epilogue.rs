@@ -1,9 +1,8 @@
 //! Moves a bias, an addend and a ReLU or its gradient into the matmul or convolution whose result
 //! they take, which saves a pass over that result for each.
 
-use crate::error::Result;
-use crate::graph::{Graph, Node, Origin, Rewrite};
-use crate::ops::{Activation, Epilogue, Map, Op, Role};
+use crate::base::Result;
+use crate::ir::{Activation, Epilogue, Graph, Map, Node, Op, Origin, Rewrite, Role};
 
 pub(super) fn run(graph: &Graph) -> Result<Graph> {
     let uses = graph.use_counts();

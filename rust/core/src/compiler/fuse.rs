@@ -4,9 +4,8 @@
 //! it reads, and any other reader closes them. So no chain can depend on itself, and the pass takes
 //! linear time.
 
-use crate::error::Result;
-use crate::graph::{Graph, Node, Origin, Rewrite, ValueId, ValueIds};
-use crate::ops::{Fused, Op, Step};
+use crate::base::Result;
+use crate::ir::{Fused, Graph, Node, Op, Origin, Rewrite, Step, ValueId, ValueIds};
 
 #[derive(Default)]
 struct Chain {

@@ -2,9 +2,8 @@
 //! layout and no copy is needed. A gradient thus takes its weight's layout, and whatever feeds a
 //! convolution is channels-last.
 
-use crate::graph::{Graph, Origin};
-use crate::ops::{Op, Role, View};
-use crate::tensor::Layout;
+use crate::base::{Layout, View};
+use crate::ir::{Graph, Op, Origin, Role};
 
 /// The axes of more than one element.
 fn extended(shape: &[usize]) -> usize {

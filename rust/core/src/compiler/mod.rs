@@ -1,27 +1,21 @@
 //! From a graph to a plan: the passes, then lowering to kernels, then memory.
 
+pub(crate) mod cpu;
 mod dots;
 pub(crate) mod eager;
 mod epilogue;
 mod fuse;
-mod in_place;
+mod gpu;
 mod layout;
-mod lower;
-mod lower_gpu;
-mod memory;
-pub(crate) mod pipeline;
-mod program;
 mod schedule;
 pub(crate) mod simplify;
 mod stages;
 
 use std::cell::Cell;
 
-use crate::backend::cpu::Target;
-use crate::error::Result;
-use crate::graph::Graph;
-use crate::headroom;
-use crate::replay::{Code, Plan};
+use crate::base::Result;
+use crate::ir::Graph;
+use crate::plan::Code;
 
 type Pass = fn(&Graph) -> Result<Graph>;
 
@@ -54,7 +48,7 @@ pub(crate) fn compile(graph: Graph) -> Result<(Graph, Code)> {
     if graph.uses_gpu() {
         return stages::run(&graph).map(|stages| (graph, Code::Staged(stages)));
     }
-    compile_cpu(graph).map(|(graph, plan)| (graph, Code::Cpu(plan)))
+    cpu::compile(graph).map(|(graph, plan)| (graph, Code::Cpu(plan)))
 }
 
 /// Fusion moves nodes, so their order is settled afterwards.
@@ -68,16 +62,4 @@ fn fuse_all(mut graph: Graph) -> Result<Graph> {
         graph = pass(&graph)?;
     }
     schedule::run(&graph)
-}
-
-fn compile_cpu(graph: Graph) -> Result<(Graph, Plan)> {
-    let (graph, target) = (fuse_all(graph)?, Target::current()?);
-    let mut program = lower::run(&graph, &layout::preferences(&graph), target)?;
-    if is_on(Fusion::Pipelines) {
-        pipeline::run(&mut program, &graph.outputs, target)?;
-    }
-    in_place::run(&mut program, &graph.outputs);
-    let arena = memory::plan(&program);
-    headroom::check()?;
-    Ok((graph, program.into_plan(&arena)))
 }

@@ -1,8 +1,8 @@
 //! Drops dead nodes, and puts first all that the checks need. What is left runs after the last
 //! check, where nothing can fail, so it may write state in place.
 
-use crate::error::Result;
-use crate::graph::{Graph, Node, Origin, Rewrite, ValueId};
+use crate::base::Result;
+use crate::ir::{Graph, Node, Origin, Rewrite, ValueId};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {

@@ -7,11 +7,9 @@ use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
 use crate::backend::cpu::eager;
-use crate::error::Result;
-use crate::graph::{Graph, Rewrite, ValueId, ValueIds};
-use crate::ops::{Fold, Map, Op, Reduce, View};
-use crate::profile::Phase;
-use crate::tensor::{Array, Device, Scalar, Shape, Type};
+use crate::base::{Device, Phase, Result, Scalar, Shape, Type, View};
+use crate::ir::{Fold, Graph, Map, Op, Reduce, Rewrite, ValueId, ValueIds};
+use crate::memory::Array;
 
 /// The bytes that folding may add to one graph. Past it, constants are computed by each replay.
 const FOLD_BUDGET: usize = 64 << 20;

@@ -6,12 +6,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{compile_cpu, layout, lower_gpu};
-use crate::error::Result;
-use crate::graph::{Graph, Output, ValueId, ValueIds};
-use crate::ops::Op;
-use crate::replay::{Body, Stage, Stages};
-use crate::tensor::{Device, Layout};
+use super::{cpu, gpu, layout};
+use crate::base::{Device, Layout, Result};
+use crate::ir::{Graph, Op, Output, ValueId, ValueIds};
+use crate::plan::{Body, Stage, Stages};
 
 fn device_of(stage: usize) -> Device {
     if stage.is_multiple_of(2) { Device::Cpu } else { Device::Gpu }
@@ -128,9 +126,9 @@ pub(super) fn run(graph: &Graph) -> Result<Stages> {
 
 fn compile(part: Graph, device: Device, read_next: Vec<usize>) -> Result<(Graph, Body)> {
     if device == Device::Cpu {
-        return compile_cpu(part).map(|(graph, plan)| (graph, Body::Cpu(plan)));
+        return cpu::compile(part).map(|(graph, plan)| (graph, Body::Cpu(plan)));
     }
     let graph = super::fuse_all(part)?;
-    let (routine, constants) = lower_gpu::run(&graph, &layout::preferences(&graph))?;
+    let (routine, constants) = gpu::run(&graph, &layout::preferences(&graph))?;
     Ok((graph, Body::Gpu { routine: Box::new(routine), constants, read_next }))
 }

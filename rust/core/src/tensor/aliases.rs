@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{
-    Array, Content, Counter, Data, Device, Dims, History, Layout, Shape, Storage, Tensor, Tracking,
-    Tuple, Type, Value,
+use super::{History, Tensor, Tracking};
+use crate::base::{
+    Device, Dims, Error, Layout, Result, Shape, Span, Tuple, Type, View, bail, ensure,
 };
-use crate::error::{Error, Result, bail, ensure};
-use crate::graph::recorder;
-use crate::ops::{Op, Primitive, Span, View, Windows};
+use crate::ir::{Op, Primitive, Windows};
+use crate::memory::Array;
+use crate::value::{Content, Counter, Data, Storage, Value, recorder};
 
 impl Tensor {
     /// A tensor that shares this one's storage, and sees it through `view`.

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Buffer, DType, Data, History, Layout, Tensor, Tracking, Tuple, Value};
-use crate::autodiff::{self, Options};
-use crate::capture;
-use crate::error::{Result, ensure};
+use super::{History, Tensor, Tracking, stand_in};
+use crate::base::{DType, Layout, Result, Tuple, ensure};
+use crate::memory::Buffer;
+use crate::value::autodiff::{self, Options};
+use crate::value::{Data, Value};
 
 #[derive(Clone)]
 pub(crate) enum GradSlot {
@@ -63,7 +64,7 @@ impl Tensor {
         match slot {
             GradSlot::Empty => Ok(None),
             GradSlot::Filled(grad) => Ok(Some(grad)),
-            GradSlot::Outside => capture::grad_of(&this),
+            GradSlot::Outside => stand_in::grad_of(&this),
         }
     }
 
@@ -123,7 +124,7 @@ impl Tensor {
     /// on. If it fails, no `grad` has changed.
     pub fn backward(&self, seed: Option<&Value>, options: Options) -> Result<()> {
         let root = autodiff::Root::new(&self.read()?, seed)?;
-        autodiff::backward(&[root], options)
+        super::backward(&[root], options)
     }
 
     /// What `grad` is to become once `addend` is added: a new tensor, or a new value for the old.

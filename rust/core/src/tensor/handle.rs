@@ -1,19 +1,16 @@
 //! The tensor that users hold: a storage, the views that lead from it, and a history.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use super::{
-    Array, Content, Counter, DType, Data, Device, GradSlot, History, Layout, Shape, Stamp, Storage,
-    Type, Value, Watch,
-};
-use crate::autodiff::{self, Edge};
-use crate::capture;
-use crate::error::{Result, ensure};
-use crate::graph::recorder::{self, TraceId};
-use crate::ops::View;
-use crate::sync::lock;
+use super::{GradSlot, History, stand_in};
+use crate::base::{DType, Device, Layout, Result, Shape, Type, View, ensure, lock};
+use crate::memory::Array;
+use crate::value::autodiff::{self, Edge, Holder};
+use crate::value::recorder::{self, TraceId};
+use crate::value::{Content, Counter, Data, Stamp, Storage, Value, Watch};
 
 /// The parts of a signature: the kind of history, whether the gradient has ever had an observer, and
 /// above those the count of other changes that a plan must notice.
@@ -61,7 +58,23 @@ impl WeakTensor {
     }
 }
 
+impl Holder for Inner {
+    fn is_at(self: Arc<Self>, edge: &Edge) -> bool {
+        Tensor(self).last_edge().is_some_and(|own| own.is(edge))
+    }
+}
+
 impl Tensor {
+    /// The handle by which the tape knows it, which does not keep it alive.
+    pub(crate) fn as_holder(&self) -> Weak<dyn Holder> {
+        Arc::downgrade(&self.0) as Weak<Inner>
+    }
+
+    pub(crate) fn of_holder(holder: Arc<dyn Holder>) -> Self {
+        let holder: Arc<dyn Any + Send + Sync> = holder;
+        Self(holder.downcast().expect("only tensors hold gradients"))
+    }
+
     pub(crate) fn assemble(storage: Arc<Storage>, views: Vec<View>, logical: Layout) -> Self {
         let state = State {
             storage,
@@ -214,7 +227,7 @@ impl Tensor {
     pub(crate) fn local(&self) -> Result<Cow<'_, Self>> {
         match (self.0.birth, recorder::current()) {
             (birth, now) if birth == now => Ok(Cow::Borrowed(self)),
-            (None, _) => capture::twin_of(self).map(Cow::Owned),
+            (None, _) => stand_in::twin_of(self).map(Cow::Owned),
             (Some(_), _) => Err(recorder::escaped()),
         }
     }
@@ -382,7 +395,7 @@ impl Tensor {
         // A tape that was made for the old type must not meet a view of the new one.
         let old = state.accumulator.take_if(|_| retyped);
         if let Some(old) = &old {
-            state.accumulator.insert(Edge::leaf(&this)).inherit_observers(old);
+            state.accumulator.insert(Edge::leaf(Some(this.as_holder()))).inherit_observers(old);
         }
         let is_leaf = matches!(state.history, History::Leaf(_));
         drop(state);

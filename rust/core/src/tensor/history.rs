@@ -5,9 +5,8 @@
 //! view gets a new edge straight to the base, whose history now holds the write.
 
 use super::Tensor;
-use crate::autodiff::{self, Edge, Observer};
-use crate::error::Result;
-use crate::ops::View;
+use crate::base::{Result, View};
+use crate::value::autodiff::{self, Edge, Observer};
 
 #[derive(Clone)]
 pub(crate) enum History {
@@ -60,13 +59,13 @@ impl Tensor {
         drop(state);
         drop(old);
         if let Some(edge) = retained {
-            edge.observe(Observer::Retainer(self.downgrade()));
+            edge.observe(Observer::Retainer(self.as_holder()));
         }
     }
 
     /// Its edge as a leaf, which is the same however often `requires_grad` is switched.
     pub(crate) fn accumulator(&self) -> Edge {
-        self.state().accumulator.get_or_insert_with(|| Edge::leaf(self)).clone()
+        self.state().accumulator.get_or_insert_with(|| Edge::leaf(Some(self.as_holder()))).clone()
     }
 
     pub(crate) fn make_leaf(&self) {

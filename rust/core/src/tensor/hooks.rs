@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{History, Tensor, Tracking, WeakTensor};
-use crate::autodiff::{Edge, Hook, Observer, Ticket};
-use crate::error::{Error, Result, ensure};
-use crate::graph::recorder;
+use crate::base::{Error, Result, ensure};
+use crate::value::autodiff::{Edge, Hook, Observer, Ticket};
+use crate::value::recorder;
 
 /// Removes a hook. Dropping it leaves the hook where it is.
 pub struct HookHandle {
@@ -61,7 +61,7 @@ impl Tensor {
         if this.tracking() == Tracking::Computed
             && !std::mem::replace(&mut this.state().retains_grad, true)
         {
-            edge.observe(Observer::Retainer(this.downgrade()));
+            edge.observe(Observer::Retainer(this.as_holder()));
             this.note_observers();
             this.base().note_observers();
         }

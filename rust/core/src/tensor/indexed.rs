@@ -7,14 +7,14 @@
 
 use std::ops::Range;
 
+use super::Tensor;
 use super::positions::positions;
 use super::write::apart_from;
-use super::{Array, Buffer, Content, DType, Data, Layout, Shape, Tensor, Tuple, Type, Value};
-use crate::autodiff;
 use crate::backend::cpu;
-use crate::error::{Result, ensure};
-use crate::graph::recorder;
-use crate::ops::{Gather, Op, Primitive, Scatter, View};
+use crate::base::{DType, Layout, Result, Shape, Tuple, Type, View, ensure};
+use crate::ir::{Gather, Op, Primitive, Scatter};
+use crate::memory::{Array, Buffer};
+use crate::value::{Content, Data, Value, autodiff, recorder};
 
 impl Tensor {
     /// [`Value::gather`] along the one axis into which `axes` merge.

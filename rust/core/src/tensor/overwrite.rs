@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Array, Buffer, Content, Device, Layout, Tensor, Value};
-use crate::autodiff;
+use super::Tensor;
 use crate::backend::{Operand, cpu};
-use crate::compiler::eager::{LastStep, run_to_last_step};
-use crate::error::Result;
-use crate::graph::recorder;
-use crate::ops::{Composite, View, can_fuse, noted};
+use crate::base::{Device, Layout, Result, View};
+use crate::memory::{Array, Buffer};
+use crate::value::fusion::{LastStep, run_to_last_step};
+use crate::value::{Composite, Content, Value, autodiff, can_fuse, noted, recorder};
 
 impl Tensor {
     /// [`Tensor::update`] by `change([old, operands..])`. If no tape is kept, eager mode fuses the ops

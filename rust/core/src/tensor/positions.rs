@@ -5,10 +5,11 @@
 
 use std::ops::Range;
 
-use super::{Array, Buffer, DType, Device, Layout, Scalar, Storage, Tensor, Value};
-use crate::error::Result;
-use crate::graph::recorder;
-use crate::ops::{Map, View};
+use super::Tensor;
+use crate::base::{DType, Device, Layout, Result, Scalar, View};
+use crate::ir::Map;
+use crate::memory::{Array, Buffer};
+use crate::value::{Storage, Value, recorder};
 
 /// Positions cost an integer for each element that moves, so they pay only for a small share.
 const LARGEST_SHARE: usize = 16;

@@ -3,12 +3,14 @@
 
 use std::sync::Arc;
 
-use super::{Array, Buffer, Content, Data, Device, History, Layout, Storage, Tensor, Tuple, Value};
-use crate::autodiff::{self, Edge};
+use super::{History, Tensor};
 use crate::backend::eager;
-use crate::error::{Error, Result, bail, ensure};
-use crate::graph::recorder::misplaced;
-use crate::ops::{Op, Update, View};
+use crate::base::{Device, Error, Layout, Result, Tuple, View, bail, ensure};
+use crate::ir::{Op, Update};
+use crate::memory::{Array, Buffer};
+use crate::value::autodiff::{self, Edge};
+use crate::value::recorder::misplaced;
+use crate::value::{Content, Data, Storage, Value};
 
 /// PyTorch keeps the history of a value that is wholly overwritten, and sends zeros back along it.
 /// A tensor does so this many times. After that it is a buffer, which would keep every step's tape.

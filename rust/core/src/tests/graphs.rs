@@ -1,10 +1,14 @@
 //! Random programs, with views, in-place writes, gradients and checks, give the same results and
 //! leave the same state compiled and eager.
 
-use crate::compiler::pipeline::FORCED;
-use crate::ops::{ConvOptions, Fold, Map, Span, View, check_finite};
+use crate::base::{DType, Result, Span, View};
+use crate::compiler::cpu::pipeline::FORCED;
+use crate::ir::{ConvOptions, Fold, Map};
+use crate::ops::check_finite;
+use crate::tensor::stand_in::Argument;
 use crate::testing::{Rng, assert_close, fast_targets, for_seeds, numbers};
-use crate::{Argument, DType, Options, Result, Tensor, Value, Workspace, compile, with_grad};
+use crate::value::Value;
+use crate::{Options, Tensor, Workspace, compile, with_grad};
 
 const SHAPES: [&[usize]; 6] = [&[], &[4], &[4, 4], &[4, 1], &[2, 4, 4], &[2, 4, 4, 4]];
 

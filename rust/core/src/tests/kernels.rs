@@ -1,12 +1,12 @@
 //! The other kernels equal plain loops, in any layout, at every instruction set.
 
-use crate::ops::{
-    Adam, AdamState, AdamTuning, ConvOptions, Fold, Generator, Map, Reduction, check_finite,
-    cross_entropy,
-};
-use crate::tensor::Layout;
+use crate::Tensor;
+use crate::base::{DType, Error, Layout, Scalar, Type};
+use crate::ir::{Adam, ConvOptions, Fold, Map};
+use crate::memory::Array;
+use crate::ops::{AdamState, AdamTuning, Generator, Reduction, check_finite, cross_entropy};
 use crate::testing::{Rng, assert_close, fast_targets, for_seeds, numbers, rounding};
-use crate::{Array, DType, Error, Scalar, Tensor, Type, Value};
+use crate::value::Value;
 
 pub fn shape(rng: &mut Rng, limit: usize) -> Vec<usize> {
     let limits = rng.pick(&[

@@ -1,7 +1,7 @@
 //! Property tests that cross modules and need the crate's internals.
 
+mod axis_kernels;
 mod graphs;
 mod kernels;
-mod passes;
 mod products;
-mod spread;
+mod statistics;

@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
-use crate::cpu::Path;
-use crate::ops::{Activation, Conv, ConvShape, Epilogue, Map, Matmul, Op, Role};
+use crate::backend::cpu::Path;
+use crate::base::DType;
+use crate::ir::{Activation, Conv, ConvShape, Epilogue, Map, Matmul, Op, Role};
 use crate::testing::{Rng, assert_close, fast_targets, for_seeds, numbers, rounding, target};
-use crate::{DType, Value};
+use crate::value::Value;
 
 /// Checks `make(epilogue)` on every target against the scalar product and separate elementwise ops.
 fn check(

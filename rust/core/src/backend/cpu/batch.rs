@@ -5,16 +5,16 @@ use std::sync::OnceLock;
 
 use super::tasks::{Cuts, MAX_TASKS, task_count};
 use super::{Target, eager, thread_count};
-use crate::error::Result;
-use crate::ops::Op;
-use crate::tensor::Array;
+use crate::base::Result;
+use crate::ir::Op;
+use crate::memory::Array;
 
 /// The cycles that a product takes whatever its size: finding its kernel, and allocating.
 const OVERHEAD: usize = 200;
 
 /// The rough cost of `[m, k, n]`, at 32 multiply-adds and 8 elements of memory a cycle. It errs
 /// low, because a batch of a few microseconds loses more by moving between cores than it gains.
-pub(super) fn cycles(shape: [usize; 3]) -> usize {
+pub(crate) fn cycles(shape: [usize; 3]) -> usize {
     let [m, k, n] = shape.map(|extent| extent as f64);
     // Beyond 2^32 the cost changes no choice, and sums of costs must not overflow.
     (m * k * n / 32.0 + (m * k + k * n + m * n) / 8.0).min(f64::from(u32::MAX)) as usize + OVERHEAD
@@ -22,7 +22,7 @@ pub(super) fn cycles(shape: [usize; 3]) -> usize {
 
 /// Collects `product` of each index of `costs`. Small products share one fork-join, inside which
 /// their own tasks run serially, and each large one has all the threads in turn.
-pub(super) fn dispatch<R: Send + Sync>(
+pub(crate) fn dispatch<R: Send + Sync>(
     costs: &[usize],
     product: impl Fn(usize) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {

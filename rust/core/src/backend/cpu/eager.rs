@@ -10,12 +10,13 @@ use std::time::Instant;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::{SmallVec, smallvec};
 
-use super::kernel::select_in_place;
+use super::kernels::select_in_place;
 use super::{Address, Kernel, Operand, Request, Target, copy_kernel, select};
-use crate::error::Result;
-use crate::ops::{FUSED_FROM, Op};
-use crate::profile::{self, Phase, Work};
-use crate::tensor::{Array, Buffer, Layout, Type};
+use crate::backend::FUSED_FROM;
+use crate::backend::profile::{self, Work};
+use crate::base::{Layout, Phase, Result, Type};
+use crate::ir::Op;
+use crate::memory::{Array, Buffer};
 
 /// The most choices that a thread remembers. A training step makes a few hundred.
 const REMEMBERED: usize = 2048;

@@ -6,8 +6,7 @@ use std::time::Instant;
 
 use super::simd::{Level, Real, Vector, token, with_level, with_real};
 use super::{Target, thread_count, threads};
-use crate::error::{Result, ensure};
-use crate::tensor::DType;
+use crate::base::{DType, Result, ensure};
 
 /// Independent chains of multiply-adds: enough to fill two units with a latency of up to six.
 const CHAINS: usize = 12;

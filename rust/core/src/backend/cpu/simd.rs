@@ -6,7 +6,7 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 use pulp::{MemMask, Simd};
 
 use super::math::{Arithmetic, Math};
-use crate::tensor::Element;
+use crate::base::Element;
 
 /// An instruction set, as a type. A value of it proves that the machine has the instructions.
 pub(super) trait Level: Simd + Arithmetic {
@@ -61,22 +61,22 @@ macro_rules! with_level {
     ($target:expr, $L:ident => $body:expr) => {
         match $target.isa() {
             #[cfg(target_arch = "x86_64")]
-            $crate::cpu::Isa::Avx512 => {
+            $crate::backend::cpu::Isa::Avx512 => {
                 type $L = pulp::x86::V4;
                 $body
             }
             #[cfg(target_arch = "x86_64")]
-            $crate::cpu::Isa::Avx2 => {
+            $crate::backend::cpu::Isa::Avx2 => {
                 type $L = pulp::x86::V3;
                 $body
             }
             #[cfg(target_arch = "aarch64")]
-            $crate::cpu::Isa::Neon => {
+            $crate::backend::cpu::Isa::Neon => {
                 type $L = pulp::aarch64::Neon;
                 $body
             }
             #[cfg(test)]
-            $crate::cpu::Isa::Wide => {
+            $crate::backend::cpu::Isa::Wide => {
                 type $L = pulp::Scalar512b;
                 $body
             }
@@ -91,7 +91,7 @@ macro_rules! with_level {
 /// Evaluates the body with `$T` naming the [`Real`] of a float dtype.
 macro_rules! with_real {
     ($dtype:expr, $T:ident => $body:expr) => {
-        if $dtype == $crate::DType::F32 {
+        if $dtype == $crate::base::DType::F32 {
             type $T = f32;
             $body
         } else {

@@ -21,7 +21,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::{Address, Kernel};
-use crate::error::Result;
+use crate::base::Result;
 
 /// A call that cannot unwind.
 type Callback<'a> = &'a mut dyn FnMut();

@@ -14,9 +14,8 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use super::subnormals::Mode;
-use crate::error::{Error, Result, ensure};
-use crate::headroom;
-use crate::sync::update;
+use crate::base::{Error, Result, ensure, update};
+use crate::memory::headroom;
 
 /// The most threads that [`set_thread_count`] takes.
 pub const MAX_THREADS: usize = 256;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Info;
 use super::shader::Pass;
-use crate::error::{Result, bail};
+use crate::base::{Result, bail};
 
 pub(crate) enum Gpu {}
 pub(crate) enum Allocation {}

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use crate::sync::lock;
+use crate::base::lock;
 
 /// What this process has asked of the GPU so far.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]

@@ -6,11 +6,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::{Gpu, Memory, Mode, Operand, Program, Resident, Routine, transfer};
-use crate::error::Result;
-use crate::ops::Op;
-use crate::profile::Phase;
-use crate::sync::lock;
-use crate::tensor::{Array, Buffer, DType, Layout};
+use crate::base::{DType, Layout, Phase, Result, lock};
+use crate::ir::Op;
+use crate::memory::{Array, Buffer};
 
 /// The most routines that are remembered. A training step makes a few hundred.
 const REMEMBERED: usize = 4096;

@@ -1,8 +1,4 @@
-//! The GPU backend, on wgpu. It starts on first use, and needs the cargo feature `gpu`: without
-//! that, there is no adapter.
-//!
-//! Every element takes one 32-bit word there, so `I64` is held as a checked `i32`, and there is no
-//! `F64`. An op runs on the device of its inputs or gives an error: nothing falls back to the CPU.
+//! The GPU backend, on wgpu. Every element takes one 32-bit word there.
 
 mod counters;
 #[cfg_attr(not(feature = "gpu"), path = "absent.rs")]
@@ -10,7 +6,6 @@ mod driver;
 pub(crate) mod eager;
 mod info;
 mod kernels;
-mod matrices;
 mod program;
 mod routine;
 mod settings;
@@ -22,12 +17,11 @@ pub(crate) mod transfer;
 pub use counters::{Counters, counters};
 use driver::Gpu;
 pub use info::{Info, Kind, Limits};
-pub use matrices::{GpuBackend, GpuMatrix};
 pub(crate) use program::{Operand, Program};
 pub(crate) use routine::{Memory, Mode, Routine};
 pub(crate) use transfer::Resident;
 
-use crate::error::Result;
+use crate::base::Result;
 
 /// Whether there is an adapter to run on. The first call starts it.
 pub fn is_available() -> bool {

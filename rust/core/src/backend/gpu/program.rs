@@ -7,10 +7,9 @@ use std::sync::Arc;
 use super::shader::{Pass, Shader};
 use super::{Gpu, kernels};
 use crate::backend;
-use crate::error::Result;
-use crate::ops::{Op, View};
-use crate::profile::{Phase, Work};
-use crate::tensor::{DType, Layout, Type};
+use crate::backend::profile::Work;
+use crate::base::{DType, Layout, Phase, Result, Type, View};
+use crate::ir::Op;
 
 /// A host input of up to this many elements shares one buffer, and one upload, with the others.
 const SMALL: usize = 16;

@@ -11,11 +11,9 @@ use super::driver::{Allocation, Batch, Dispatch, Gpu, Provenance, Readback};
 use super::info::STORAGE_BUFFERS;
 use super::program::{Home, NUMBERS, Operand, Program, STATUS};
 use super::{Resident, settings, transfer};
-use crate::error::Result;
-use crate::profile::{self, Phase};
-use crate::stats::PlanStats;
-use crate::sync::lock;
-use crate::tensor::{Array, Buffer};
+use crate::backend::profile;
+use crate::base::{Phase, PlanStats, Result, lock};
+use crate::memory::{Array, Buffer};
 
 pub(crate) struct Routine {
     /// Without its sources.

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use crate::error::{Error, Result};
+use crate::base::{Error, Result};
 
 /// The dispatches that eager ops queue before they are submitted. The GPU is idle until then.
 const EAGER_CAP: usize = 64;

@@ -8,8 +8,7 @@ use std::ops::Range;
 
 use super::Operand;
 use super::info::STORAGE_BUFFERS;
-use crate::error::{Result, ensure};
-use crate::tensor::{DType, Layout};
+use crate::base::{DType, Layout, Result, ensure};
 
 /// A binding starts at a multiple of this many words, on every adapter.
 pub(super) const ALIGNMENT: usize = 64;

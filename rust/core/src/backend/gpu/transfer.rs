@@ -1,12 +1,12 @@
 //! Arrays on the GPU, and their way there and back.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::sync::{Arc, Mutex};
 
 use super::driver::{Allocation, Gpu, Provenance, Readback};
-use crate::error::{Error, Result, bail};
-use crate::sync::lock;
-use crate::tensor::{Array, Buffer, DType, Layout};
+use crate::base::{DType, Error, Layout, Result, bail, lock};
+use crate::memory::{Array, Buffer, DeviceMemory};
 
 /// The memory of a [`Buffer`] on the GPU: one word for each element.
 pub(crate) struct Resident {
@@ -15,6 +15,15 @@ pub(crate) struct Resident {
     pub(super) ahead: Mutex<Option<(Arc<Readback>, usize)>>,
     /// That of the latest write, if there has been one.
     pub(super) provenance: Mutex<Option<Provenance>>,
+}
+
+impl DeviceMemory for Resident {}
+
+impl Buffer {
+    /// What lies behind a buffer on the GPU.
+    pub fn resident(&self) -> Option<&Resident> {
+        (self.device_memory()? as &dyn Any).downcast_ref()
+    }
 }
 
 impl Resident {
@@ -98,7 +107,7 @@ pub(crate) fn upload(array: &Array) -> Result<Array> {
 }
 
 /// [`upload`], for a caller that is about to submit.
-pub(super) fn upload_unsubmitted(array: &Array) -> Result<Array> {
+pub(crate) fn upload_unsubmitted(array: &Array) -> Result<Array> {
     let (gpu, array) = (Gpu::get()?, tight(array)?);
     let words = encode(&array)?;
     let allocation = gpu.allocate_idle(words.len())?;
@@ -117,7 +126,7 @@ pub(crate) fn download(array: &Array) -> Result<Array> {
 }
 
 /// [`download`] of each array, in one submission.
-pub(super) fn download_all(arrays: &[Array]) -> Result<Vec<Array>> {
+pub(crate) fn download_all(arrays: &[Array]) -> Result<Vec<Array>> {
     let gpu = Gpu::get()?;
     let first = gpu.epoch();
     let prepare = |array| {

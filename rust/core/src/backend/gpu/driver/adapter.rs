@@ -4,7 +4,7 @@ use pollster::block_on;
 
 use crate::backend::gpu::info::STORAGE_BUFFERS;
 use crate::backend::gpu::{Info, Kind, Limits, settings};
-use crate::error::{Error, Result, bail};
+use crate::base::{Error, Result, bail};
 
 /// No tensor is larger, so that a shader can count its words, and a little past them, in 32 bits.
 const MAX_BYTES: u64 = 1 << 33;

@@ -8,9 +8,8 @@ use wgpu::BufferUsages as Usage;
 
 use super::{Gpu, is_forked};
 use crate::backend::gpu::counters::count;
-use crate::error::{Error, Result, ensure};
-use crate::sync::lock;
-use crate::tensor::size_class;
+use crate::base::{Error, Result, ensure, lock};
+use crate::memory::size_class;
 
 /// The most bytes that the pool keeps idle.
 const CAPACITY: u64 = 512 << 20;

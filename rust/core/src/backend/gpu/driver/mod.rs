@@ -18,7 +18,7 @@ pub(crate) use readback::Readback;
 pub(crate) use receipts::Provenance;
 
 use super::{Info, settings};
-use crate::error::{Error, Result, ensure};
+use crate::base::{Error, Result, ensure};
 
 /// The device. It lives as long as the process.
 pub(crate) struct Gpu {

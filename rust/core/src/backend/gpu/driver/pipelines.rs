@@ -12,8 +12,7 @@ use super::{Allocation, Gpu, is_forked};
 use crate::backend::gpu::counters::count;
 use crate::backend::gpu::info::STORAGE_BUFFERS;
 use crate::backend::gpu::shader::Pass;
-use crate::error::{Error, Result};
-use crate::sync::lock;
+use crate::base::{Error, Result, lock};
 
 /// The most pipelines that are kept for dispatches yet to be prepared. Shapes are not part of a
 /// shader, so a model needs some tens.

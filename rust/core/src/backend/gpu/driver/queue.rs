@@ -9,8 +9,7 @@ use super::memory::out_of_memory;
 use super::receipts::Submission;
 use super::{Allocation, Dispatch, Gpu, Provenance, Readback};
 use crate::backend::gpu::counters::count;
-use crate::error::Result;
-use crate::sync::lock;
+use crate::base::{Result, lock};
 
 /// The most submissions that the CPU runs ahead by. Each holds the memory of its uploads.
 pub(super) const IN_FLIGHT: usize = 8;

@@ -7,7 +7,7 @@ use wgpu::BufferUsages;
 
 use super::{Allocation, Gpu};
 use crate::backend::gpu::counters::count;
-use crate::error::{Error, Result};
+use crate::base::{Error, Result};
 
 /// A buffer that commands copy into. Nothing is waited for, nor downloaded, until it is read.
 pub(crate) struct Readback {

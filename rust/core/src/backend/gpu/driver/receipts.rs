@@ -13,8 +13,7 @@ use wgpu::BufferUsages as Usage;
 
 use super::Gpu;
 use super::queue::IN_FLIGHT;
-use crate::error::{Error, Result};
-use crate::sync::lock;
+use crate::base::{Error, Result, lock};
 
 /// The epoch, and the count of dispatches.
 const LEDGER_BYTES: u64 = 8;

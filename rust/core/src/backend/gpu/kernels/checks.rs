@@ -5,9 +5,8 @@ use super::tree::{Total, Tree, define_finish, define_term};
 use super::{each, pieces};
 use crate::backend::gpu::shader::Shader;
 use crate::backend::gpu::{Operand, Program};
-use crate::error::{Error, Result};
-use crate::ops::{CheckFinite, CheckIndex, CountLabels, Require};
-use crate::tensor::DType;
+use crate::base::{DType, Error, Result};
+use crate::ir::{CheckFinite, CheckIndex, CountLabels, Require};
 
 fn over_all(total: Total, input: &Operand) -> Tree {
     Tree { total, rows: 1, len: input.layout.numel(), along: true }

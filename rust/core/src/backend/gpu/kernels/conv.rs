@@ -4,8 +4,8 @@ use super::product::{Finish, Product};
 use super::tree::{Total, Tree, define_finish};
 use crate::backend::gpu::shader::Shader;
 use crate::backend::gpu::{Operand, Program};
-use crate::error::Result;
-use crate::ops::{Conv, ConvShape, MaxPool, Role};
+use crate::base::Result;
+use crate::ir::{Conv, ConvShape, MaxPool, Role};
 
 const PATCHES: &str = include_str!("wgsl/patches.wgsl");
 

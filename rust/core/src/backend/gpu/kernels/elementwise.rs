@@ -5,9 +5,9 @@ use std::ops::Range;
 use super::{DIVIDE, EXP, INTEGERS, Overflow, each, pieces};
 use crate::backend::gpu::shader::{Shader, scalar};
 use crate::backend::gpu::{Operand, Program};
-use crate::error::Result;
-use crate::ops::{Fused, Map, Primitive};
-use crate::tensor::DType::{self, Bool, F32, I64};
+use crate::base::DType::{self, Bool, F32, I64};
+use crate::base::Result;
+use crate::ir::{Fused, Map, Primitive};
 
 /// Adds passes that call `each(i)` on all elements of the `inputs`, as `x0(i)`, `x1(i)` and so on,
 /// and of the `outputs`, as `set_y0(i, value)`. They go in the order of the first output's memory.

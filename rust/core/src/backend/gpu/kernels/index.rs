@@ -4,9 +4,8 @@ use super::elementwise::copy;
 use super::{Overflow, WORD, around, each};
 use crate::backend::gpu::shader::{Shader, scalar};
 use crate::backend::gpu::{Operand, Program};
-use crate::error::Result;
-use crate::ops::{Concat, Gather, Scatter, Update, View};
-use crate::tensor::{DType, Layout};
+use crate::base::{DType, Layout, Result, View};
+use crate::ir::{Concat, Gather, Scatter, Update};
 
 /// A scatter of fewer lines than this shares out the places of each among threads.
 const BUSY: usize = 8192;

@@ -4,8 +4,8 @@ use super::pieces;
 use super::product::{Finish, Product};
 use crate::backend::gpu::shader::Shader;
 use crate::backend::gpu::{Operand, Program};
-use crate::error::Result;
-use crate::ops::{Epilogue, Matmul};
+use crate::base::Result;
+use crate::ir::{Epilogue, Matmul};
 
 pub(super) fn matmul(
     program: &mut Program,

@@ -16,14 +16,13 @@ mod reduce;
 mod scan;
 mod softmax;
 mod sort;
-mod spread;
+mod statistics;
 mod tree;
 
 use super::shader::Shader;
 use super::{Operand, Program};
-use crate::error::{Result, ensure};
-use crate::ops::{Flushed, Fused, Op, Role};
-use crate::tensor::{DType, Layout};
+use crate::base::{DType, Layout, Result, ensure};
+use crate::ir::{Flushed, Fused, Op, Role};
 
 /// The dtype of an operand that holds plain words.
 pub(super) const WORD: DType = DType::Bool;
@@ -57,7 +56,7 @@ pub(super) fn add(
     }
     let Some(op) = op else { return elementwise::copy(program, &inputs[0], &outputs[0]) };
     match op {
-        Op::View(_) | Op::Transfer(_) | Op::Custom(_) => unreachable!("{op:?} runs nothing"),
+        Op::View(_) | Op::Transfer(_) => unreachable!("{op:?} runs nothing"),
         Op::Adam(_) | Op::Random(_) | Op::Flip(_) | Op::Resample(_) | Op::Windows(_) => {
             unreachable!("{op:?} has another form on the GPU")
         }
@@ -74,10 +73,12 @@ pub(super) fn add(
         Op::SearchSorted(op) => sort::search(program, *op, inputs, &outputs[0]),
         Op::Reduce(op) => reduce::reduce(program, *op, inputs, &outputs[0]),
         Op::SumOfProducts(op) => reduce::reduce(program, op.sum(), inputs, &outputs[0]),
-        Op::Norm(op) => spread::norm(program, *op, &inputs[0], &outputs[0]),
-        Op::Variance(op) => spread::variance(program, *op, &inputs[0], outputs),
-        Op::Distances(op) => spread::distances(program, *op, inputs, &outputs[0]),
-        Op::DistancesBackward(op) => spread::distances_backward(program, *op, inputs, &outputs[0]),
+        Op::Norm(op) => statistics::norm(program, *op, &inputs[0], &outputs[0]),
+        Op::Variance(op) => statistics::variance(program, *op, &inputs[0], outputs),
+        Op::Distances(op) => statistics::distances(program, *op, inputs, &outputs[0]),
+        Op::DistancesBackward(op) => {
+            statistics::distances_backward(program, *op, inputs, &outputs[0])
+        }
         Op::Matmul(op) => matmul::matmul(program, *op, inputs, &outputs[0]),
         Op::Conv(op) => conv::conv(program, op, inputs, &outputs[0]),
         Op::MaxPool(op) => conv::max_pool(program, op, &inputs[0], outputs),

@@ -2,7 +2,7 @@
 
 use crate::backend::gpu::Operand;
 use crate::backend::gpu::shader::ALIGNMENT;
-use crate::ops::{Span, View};
+use crate::base::{Span, View};
 
 /// Operands of one shape, cut down to the same region of it.
 pub(super) struct Piece {

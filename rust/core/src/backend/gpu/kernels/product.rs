@@ -4,9 +4,8 @@
 use super::tree::{Total, Tree, define_finish, define_term};
 use crate::backend::gpu::shader::Shader;
 use crate::backend::gpu::{Operand, Program};
-use crate::error::Result;
-use crate::ops::{Activation, Epilogue};
-use crate::tensor::DType;
+use crate::base::{DType, Result};
+use crate::ir::{Activation, Epilogue};
 
 /// With no more rows or columns than this, most of a tile would be wasted.
 const FEW: usize = 8;

@@ -3,8 +3,8 @@
 use super::{INTEGERS, each};
 use crate::backend::gpu::shader::scalar;
 use crate::backend::gpu::{Operand, Program};
-use crate::error::Result;
-use crate::ops::Draw;
+use crate::base::Result;
+use crate::ir::Draw;
 
 pub(super) fn draw(
     program: &mut Program,

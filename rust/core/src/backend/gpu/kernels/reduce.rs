@@ -4,9 +4,8 @@ use super::Overflow;
 use super::tree::{Total, Tree, define_finish, define_term};
 use crate::backend::gpu::shader::{Shader, scalar};
 use crate::backend::gpu::{Operand, Program};
-use crate::error::Result;
-use crate::ops::{Fold, Reduce};
-use crate::tensor::{DType, Dims};
+use crate::base::{DType, Dims, Result};
+use crate::ir::{Fold, Reduce};
 
 /// With two inputs, the terms are their products.
 pub(super) fn reduce(

@@ -4,9 +4,8 @@ use super::index::declare_sum;
 use super::{Overflow, each};
 use crate::backend::gpu::shader::scalar;
 use crate::backend::gpu::{Operand, Program};
-use crate::error::Result;
-use crate::ops::{Running, Scan};
-use crate::tensor::{DType, Dims};
+use crate::base::{DType, Dims, Result};
+use crate::ir::{Running, Scan};
 
 /// The terms that one thread sums in order.
 const BLOCK: usize = 128;

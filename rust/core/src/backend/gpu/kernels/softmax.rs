@@ -4,9 +4,8 @@ use super::tree::{Total, Tree, define_finish, define_term};
 use super::{EXP, around, each};
 use crate::backend::gpu::shader::Shader;
 use crate::backend::gpu::{Operand, Program};
-use crate::error::Result;
-use crate::ops::{CrossEntropy, Softmax, Targets};
-use crate::tensor::DType;
+use crate::base::{DType, Result};
+use crate::ir::{CrossEntropy, Softmax, Targets};
 
 /// Logits whose rows run along one axis, and the largest and the sum of each row.
 struct Rows {

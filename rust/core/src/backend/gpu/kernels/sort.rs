@@ -4,9 +4,8 @@ use super::each;
 use super::scan::{axis_last, lines};
 use crate::backend::gpu::shader::scalar;
 use crate::backend::gpu::{Operand, Program};
-use crate::error::Result;
-use crate::ops::{Argsort, SearchSorted};
-use crate::tensor::DType;
+use crate::base::{DType, Result};
+use crate::ir::{Argsort, SearchSorted};
 
 /// A merge sort of whole lines, whose last round writes only the wanted ranks.
 pub(super) fn argsort(

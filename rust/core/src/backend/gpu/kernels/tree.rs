@@ -4,7 +4,7 @@
 use super::{EXP, INTEGERS, THREADS, WORD};
 use crate::backend::gpu::Program;
 use crate::backend::gpu::shader::Shader;
-use crate::error::Result;
+use crate::base::Result;
 
 /// A thread takes about this many terms before a row gets more threads.
 const TERMS: usize = 8;

@@ -1,9 +1,10 @@
 //! Every elementwise op in every dtype, and chains of them.
 
 use super::{Case, vector};
-use crate::ops::{Fused, Map, Op, Primitive, Step};
+use crate::base::{DType, Error};
+use crate::ir::{Fused, Map, Op, Primitive, Step};
 use crate::testing::for_seeds;
-use crate::{DType, Error, Value};
+use crate::value::Value;
 
 const NAMES: &str = "neg abs sign floor round relu exp expm1 log log1p sqrt sin cos tanh sigmoid erf \
     bitwise_not add sub mul div pow floor_divide remainder maximum minimum gate bitwise_and \

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use super::{Case, has_adapter, vector};
-use crate::ops::{
+use crate::base::{DType, Device, Error, Span, Type, View};
+use crate::ir::{
     Argsort, CheckFinite, CheckIndex, Concat, ConvShape, CountLabels, CrossEntropy, Draw, Fold,
-    Gather, Generator, Map, MaxPool, Op, Reduce, Require, Role, Running, Scan, Scatter, Softmax,
-    Span, SumOfProducts, Targets, Update, View,
+    Gather, Map, MaxPool, Op, Reduce, Require, Role, Running, Scan, Scatter, Softmax,
+    SumOfProducts, Targets, Update,
 };
+use crate::ops::Generator;
 use crate::testing::{Rng, for_seeds, numbers, rounding};
-use crate::{DType, Device, Error, Type, Value};
+use crate::value::Value;
 
 /// Now and then with an axis longer than one thread may loop.
 fn shape(rng: &mut Rng) -> Vec<usize> {

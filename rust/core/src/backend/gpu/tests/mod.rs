@@ -4,7 +4,7 @@
 mod elementwise;
 mod kernels;
 mod products;
-mod spread;
+mod statistics;
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
@@ -14,11 +14,11 @@ use naga::valid::{Capabilities, ValidationFlags, Validator};
 
 use super::{Memory, Mode, Operand, Program, Resident, Routine, transfer};
 use crate::backend::cpu;
-use crate::ops::Op;
-use crate::profile::Phase;
-use crate::sync::lock;
+use crate::base::{Device, Phase, Result, lock};
+use crate::ir::Op;
+use crate::memory::Array;
 use crate::testing::numbers;
-use crate::{Array, Device, Result, Value};
+use crate::value::Value;
 
 /// In words. It is that of the smallest adapters.
 const LIMIT: usize = 32 << 20;
@@ -97,7 +97,7 @@ impl Case {
         let upload = |array: &Array| {
             let len = array.buffer().len() / array.dtype().size();
             let whole =
-                transfer::upload(&array.with_layout(crate::tensor::Layout::row_major(&[len])))?;
+                transfer::upload(&array.with_layout(crate::base::Layout::row_major(&[len])))?;
             Ok(whole.with_layout(array.layout().clone()))
         };
         let inputs = self.inputs.iter().map(upload).collect::<Result<Vec<_>>>()?;

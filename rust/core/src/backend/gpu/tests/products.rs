@@ -1,9 +1,10 @@
 //! Matrix products and convolutions, with every epilogue.
 
 use super::{Case, LIMIT};
-use crate::ops::{Activation, Conv, Epilogue, Matmul, Op, Role};
+use crate::base::DType;
+use crate::ir::{Activation, Conv, Epilogue, Matmul, Op, Role};
 use crate::testing::{Rng, for_seeds, rounding};
-use crate::{DType, Value};
+use crate::value::Value;
 
 /// Appends the inputs of a random epilogue.
 fn epilogue(rng: &mut Rng, inputs: &mut Vec<Value>, result: &[usize], channel: usize) -> Epilogue {

@@ -1,0 +1,122 @@
+//! The Adam update, in one pass over a parameter, its gradient and its two moments.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use super::{Address, Kernel, Request};
+use crate::backend::cpu::simd::{Level, Real, Vector, token, with_level, with_real};
+use crate::backend::cpu::subnormals::Mode;
+use crate::backend::cpu::tasks::{Cuts, passing_over};
+use crate::base::Result;
+use crate::ir::Adam;
+
+struct Update<T, L> {
+    level: L,
+    op: Adam,
+    tasks: Cuts,
+    _element: PhantomData<T>,
+}
+
+pub(super) fn select(op: Adam, request: &mut Request) -> Box<dyn Kernel> {
+    let (layout, dtype) = (request.input(0).compact(), request.inputs[0].dtype);
+    for index in [0, 1, 2, 4] {
+        request.require(index, &layout);
+    }
+    request.outputs[..3].iter_mut().for_each(|output| output.layout = layout.clone());
+    let tasks = Cuts::for_work(layout.numel(), 64, passing_over(layout.numel() * dtype.size()));
+    with_real!(dtype, T => with_level!(request.target, L => {
+        Box::new(Update::<T, L> { level: token!(L), op, tasks, _element: PhantomData })
+    }))
+}
+
+/// The corrections of the two moments. All parameters of a step usually share them, and the powers
+/// take as long as the update of a small one.
+fn biases(key @ [beta1, beta2, steps]: [f64; 3]) -> [f64; 2] {
+    thread_local! {
+        static LAST: Cell<([f64; 3], [f64; 2])> = const { Cell::new(([f64::NAN; 3], [0.0; 2])) };
+    }
+    if LAST.get().0 != key {
+        LAST.set((key, [beta1, beta2].map(|beta| 1.0 - beta.powf(steps + 1.0))));
+    }
+    LAST.get().1
+}
+
+impl<T: Real, L: Level> Kernel for Update<T, L> {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        // SAFETY: these inputs are single numbers, and so is the last output.
+        let [steps, lr, beta1, beta2, eps, decay] = unsafe {
+            let numbers = [3, 5, 6, 7, 8, 9].map(|index| *operands[index].at::<f64>(0));
+            *operands[13].at(0) = numbers[0] + 1.0;
+            numbers
+        };
+        let [bias1, bias2] = biases([beta1, beta2, steps]);
+        let (shrink, pull) = if self.op.decoupled { (1.0 - lr * decay, 0.0) } else { (1.0, decay) };
+        let sign = if self.op.maximize { -1.0 } else { 1.0 };
+        let constants = [
+            sign,
+            pull,
+            shrink,
+            1.0 - beta1,
+            beta2,
+            1.0 - beta2,
+            1.0 / bias2.sqrt(),
+            eps,
+            lr / bias1,
+        ];
+        let constants = constants.map(T::from_f64);
+        let (from, to) = ([0, 1, 2, 4].map(|i| operands[i]), [10, 11, 12].map(|i| operands[i]));
+        let update = |run: Range<usize>| {
+            let level = self.level;
+            level.enter(
+                #[inline(always)]
+                move || {
+                    let lanes = T::Vector::<L>::LANES;
+                    let mut vectors = [T::Vector::<L>::splat(level, T::ZERO); 9];
+                    for (vector, constant) in vectors.iter_mut().zip(constants) {
+                        *vector = T::Vector::<L>::splat(level, constant);
+                    }
+                    let [sign, pull_by, shrink, rate1, beta2, rate2, unbias, eps, step] = vectors;
+                    macro_rules! update {
+                        ($at:expr, $mask:expr) => {
+                            let p = T::Vector::<L>::load(level, from[0].at($at), $mask);
+                            let m = T::Vector::<L>::load(level, from[1].at($at), $mask);
+                            let v = T::Vector::<L>::load(level, from[2].at($at), $mask);
+                            let g = T::Vector::<L>::load(level, from[3].at($at), $mask) * sign;
+                            let g = if pull == 0.0 { g } else { p.mul_add(pull_by, g) };
+                            let m = (g - m).mul_add(rate1, m);
+                            let v = (g * rate2).mul_add(g, v * beta2);
+                            let p = p * shrink - step * m / v.sqrt().mul_add(unbias, eps);
+                            p.store(to[0].at($at), $mask);
+                            m.store(to[1].at($at), $mask);
+                            v.store(to[2].at($at), $mask);
+                        };
+                    }
+                    let end = run.end - run.len() % lanes;
+                    // SAFETY: the run lies within each tensor, and no other task has it. A vector
+                    // is loaded before it is stored, so the update may be in place.
+                    unsafe {
+                        for at in (run.start..end).step_by(lanes) {
+                            update!(at, None);
+                        }
+                        if end < run.end {
+                            let mask = Some(T::Vector::<L>::mask(level, run.end - end));
+                            update!(end, mask);
+                        }
+                    }
+                },
+            );
+        };
+        self.tasks.run(|run| Mode::FLUSH.run(|| update(run)));
+        Ok(())
+    }
+
+    fn may_overwrite(&self, input: usize, output: usize) -> bool {
+        input == output
+    }
+
+    fn method(&self) -> String {
+        format!("{} tasks", self.tasks.count)
+    }
+}

@@ -1,0 +1,238 @@
+//! The forward pass and the gradient of the input, on the register tile, with no column buffer.
+//!
+//! Both gather: a result pixel sums over some taps, each reading one source pixel. Pixels that use
+//! the same taps at the same distances form a class, and a class is a dense product whose rows are
+//! its pixels and whose segments are its taps. That one idea covers padding, dilation, and the
+//! phases of a strided backward pass, and multiplies no zeros.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use super::blocks::{Blocks, LineTable, classify};
+use crate::backend::cpu::kernels::finish::Finish;
+use crate::backend::cpu::kernels::matrix::{CopyMatrix, MatRef, copier};
+use crate::backend::cpu::kernels::tile::{Panel, Row, Rows, Segment, Tiles};
+use crate::backend::cpu::simd::Real;
+use crate::backend::cpu::tasks::{Cuts, task_count};
+use crate::backend::cpu::{Address, Kernel, Target};
+use crate::base::{Layout, Result};
+use crate::ir::{Conv, ConvAxis, Epilogue, Role};
+
+/// The bytes of source and result in a block, which each panel of weights passes over in L2.
+const BLOCK_BYTES: usize = 192 << 10;
+/// Blocks are not split for more tasks below this many pixels: the classes at the edges would
+/// fill too few rows of a tile.
+const BLOCK_PIXELS: usize = 160;
+
+/// The positions along one axis that use the same taps.
+struct AxisClass {
+    /// Each tap, and how far past the position's first source it reads.
+    taps: Vec<(usize, usize)>,
+    /// Each position, in order, and its first source.
+    members: Vec<(usize, usize)>,
+}
+
+fn axis_classes(axis: &ConvAxis, result: Role) -> Vec<AxisClass> {
+    let is_forward = result == Role::Output;
+    let reads = |position| {
+        let source = move |tap| {
+            if is_forward { axis.source(position, tap) } else { axis.reader(position, tap) }
+        };
+        (0..axis.taps).filter_map(move |tap| Some((tap, source(tap)?)))
+    };
+    let first = |position| reads(position).map(|read| read.1).min().unwrap_or(0);
+    let pattern = |position| {
+        let first = first(position);
+        reads(position).map(|(tap, source)| (tap, source - first)).collect::<Vec<_>>()
+    };
+    let classes = classify(if is_forward { axis.output } else { axis.input }, pattern).into_iter();
+    let with_sources = |members: Vec<usize>| members.into_iter().map(|p| (p, first(p))).collect();
+    classes.map(|(taps, members)| AxisClass { taps, members: with_sources(members) }).collect()
+}
+
+struct Class {
+    rows: LineTable<Row>,
+    segments: Vec<Segment>,
+    depth: usize,
+}
+
+/// Joins runs of segments that follow one another in both A and B, as the taps of a filter row do.
+fn join(segments: Vec<Segment>, depth: usize) -> (Vec<Segment>, usize) {
+    let follows =
+        |pair: &[Segment]| (pair[1].a, pair[1].b) == (pair[0].a + depth, pair[0].b + depth);
+    let run = 1 + segments.windows(2).take_while(|pair| follows(pair)).count();
+    if segments.chunks(run).all(|chunk| chunk.len() == run && chunk.windows(2).all(follows)) {
+        return (segments.into_iter().step_by(run).collect(), depth * run);
+    }
+    (segments, depth)
+}
+
+/// A panel of result channels, and its weights.
+struct Strip {
+    channels: Range<usize>,
+    /// The first source channel.
+    source: usize,
+    /// Where its weights start in the weight tensor, and in the scratch.
+    weight: usize,
+    packed: usize,
+}
+
+pub(super) struct Direct<T> {
+    tiles: Tiles<T>,
+    copy: CopyMatrix<T>,
+    epilogue: Epilogue,
+    classes: Vec<Class>,
+    strips: Vec<Strip>,
+    /// Where each tap starts in the weight tensor.
+    taps: Vec<usize>,
+    /// The source channels of one tap, and the weight's strides along those and along the strip.
+    depth: usize,
+    weight_strides: [usize; 2],
+    packed_len: usize,
+    /// The elements of one image of the source and of the result.
+    image: Row,
+    blocks: Blocks,
+    /// Pieces of the strips, for when there are too few blocks.
+    shares: Cuts,
+    tasks: Cuts,
+}
+
+impl<T: Real> Direct<T> {
+    pub fn new(op: &Conv, weight: &Layout, target: Target) -> Result<Self> {
+        let (shape, tiles) = (&op.shape, op.shape.tiles::<T>(target));
+        let [source, result] = [op.result.factors()[0], op.result].map(|role| shape.layout(role));
+        let [out_stride, in_stride, y_stride, x_stride] = [0, 1, 2, 3].map(|i| weight.strides[i]);
+        let (groups, depth, width, weight_strides) = match op.result {
+            _ if shape.is_depthwise() => (1, 1, shape.groups, [0, out_stride]),
+            Role::Output => (shape.groups, shape.inputs, shape.outputs, [in_stride, out_stride]),
+            _ => (shape.groups, shape.outputs, shape.inputs, [out_stride, in_stride]),
+        };
+        let (mut strips, mut packed_len) = (Vec::new(), 0);
+        for group in 0..groups {
+            for columns in tiles.panels(0..width) {
+                strips.push(Strip {
+                    channels: group * width + columns.start..group * width + columns.end,
+                    source: if shape.is_depthwise() { columns.start } else { group * depth },
+                    weight: group * shape.outputs * out_stride + columns.start * weight_strides[1],
+                    packed: packed_len,
+                });
+                packed_len += shape.taps() * depth * columns.len().next_multiple_of(tiles.lanes);
+            }
+        }
+        let across = shape.axes[1].taps;
+        let taps =
+            (0..shape.taps()).map(|t| t / across * y_stride + t % across * x_stride).collect();
+
+        let wanted = task_count(shape.cycles(tiles.lanes));
+        let for_cache = ((source.numel() + result.numel()) * size_of::<T>()).div_ceil(BLOCK_BYTES);
+        let for_tasks = wanted.min(result.numel() / result.shape[1] / BLOCK_PIXELS);
+        let blocks = Blocks::new(shape.batch, result.shape[2], for_cache.max(for_tasks / 2 + 1));
+        blocks.check_size::<Row>(result.shape[3])?;
+        let shares = Cuts::new(strips.len(), 1, wanted.min(8) / blocks.count());
+
+        let [down, along] = shape.axes.each_ref().map(|axis| axis_classes(axis, op.result));
+        let pixel = |layout: &Layout, image: usize, y: usize, x: usize| {
+            image * layout.strides[0] + y * layout.strides[2] + x * layout.strides[3]
+        };
+        let mut classes = Vec::new();
+        for (down, along) in down.iter().flat_map(|down| along.iter().map(move |x| (down, x))) {
+            let (source, result) = (&source, &result);
+            let rows = LineTable::new(&blocks, |image, y| {
+                let place = down.members.binary_search_by_key(&y, |member| member.0).ok()?;
+                let top = down.members[place].1;
+                Some(along.members.iter().map(move |&(x, left)| Row {
+                    a: pixel(source, image, top, left),
+                    c: pixel(result, image, y, x),
+                }))
+            })?;
+            let segments = down.taps.iter().flat_map(|&(tap_y, dy)| {
+                along.taps.iter().map(move |&(tap_x, dx)| Segment {
+                    a: pixel(source, 0, dy, dx),
+                    b: (tap_y * across + tap_x) * depth,
+                })
+            });
+            let (segments, depth) = join(segments.collect(), depth);
+            classes.push(Class { rows, segments, depth });
+        }
+        Ok(Self {
+            tiles,
+            copy: copier(target),
+            epilogue: op.epilogue,
+            classes,
+            strips,
+            taps,
+            depth,
+            weight_strides,
+            packed_len,
+            image: Row { a: source.strides[0], c: result.strides[0] },
+            tasks: Cuts::new(blocks.count() * shares.count, 1, wanted),
+            blocks,
+            shares,
+        })
+    }
+
+    fn padded_width(&self, strip: &Strip) -> usize {
+        strip.channels.len().next_multiple_of(self.tiles.lanes)
+    }
+
+    /// Copies the weights of each strip to `[tap, depth, width]`, which a tile reads in sequence.
+    ///
+    /// # Safety
+    /// The addresses must be those of this kernel's weight and scratch.
+    unsafe fn pack(&self, weight: Address, scratch: Address) {
+        Cuts::for_work(self.strips.len(), 1, self.packed_len / 2).run(|strips| {
+            for strip in &self.strips[strips] {
+                let width = self.padded_width(strip);
+                let packed = MatRef::new(scratch.at(strip.packed), [width, 1]);
+                for (index, tap) in self.taps.iter().enumerate() {
+                    let from = MatRef::new(weight.at(strip.weight + tap), self.weight_strides);
+                    let shape = [self.depth, strip.channels.len()];
+                    // SAFETY: the caller's contract, and no other task has this strip.
+                    unsafe { (self.copy)(from, packed.from(index * self.depth, 0), shape) };
+                }
+            }
+        });
+    }
+}
+
+impl<T: Real> Kernel for Direct<T> {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        let (finish, result, scratch) = Finish::<T>::bind(self.epilogue, operands);
+        // SAFETY: the caller's contract.
+        unsafe { self.pack(operands[1], scratch) };
+        self.tasks.run(|units| {
+            for unit in units {
+                let block = self.blocks.block(unit / self.shares.count);
+                for strip in &self.strips[self.shares.piece(unit % self.shares.count)] {
+                    let position = block.first_image * self.image.c + strip.channels.start;
+                    for class in &self.classes {
+                        let panel = Panel {
+                            a: operands[0].at(block.first_image * self.image.a + strip.source),
+                            b: scratch.at(strip.packed),
+                            c: result.at(position),
+                            rows: Rows::Listed(class.rows.of(&block)),
+                            columns: strip.channels.len(),
+                            segments: &class.segments,
+                            depth: class.depth,
+                            a_step: 1,
+                            b_step: self.padded_width(strip),
+                            finish: finish.from(position, strip.channels.start),
+                        };
+                        // SAFETY: a class names only taps that read inside the source, and no other
+                        // task has these pixels and channels.
+                        unsafe { self.tiles.run(&panel) };
+                    }
+                }
+            }
+        });
+        Ok(())
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.packed_len * size_of::<T>()
+    }
+
+    fn method(&self) -> String {
+        format!("direct, {} pixel classes, {} tasks", self.classes.len(), self.tasks.count)
+    }
+}

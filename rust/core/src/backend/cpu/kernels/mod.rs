@@ -1,0 +1,116 @@
+//! The kernels, and the choice of one for an op. Eager mode and plans both choose here.
+
+mod adam;
+mod argmax;
+mod check;
+mod conv;
+mod copy;
+mod distances;
+mod elementwise;
+mod finish;
+mod flip;
+mod flushed_product;
+mod index;
+mod loss;
+mod matmul;
+mod matrix;
+mod max_pool;
+mod nonzero;
+mod powers;
+mod ramp;
+mod random;
+mod reduce;
+mod resample;
+mod runs;
+mod scan;
+mod search;
+mod softmax;
+mod sort;
+mod statistics;
+mod tile;
+mod triangle;
+mod windows;
+
+pub(crate) use check::are_all_below;
+pub(crate) use copy::copy_bytes;
+pub(crate) use index::scatter_into;
+pub(crate) use nonzero::nonzero;
+pub use ramp::{Ramp, ramps};
+pub(super) use reduce::Extents;
+pub(crate) use triangle::zero_triangle;
+
+use super::kernel::Nothing;
+use super::subnormals::Flushing;
+use super::{Address, Kernel, Operand, Request, Target};
+use crate::base::{Layout, Result};
+use crate::ir::{Fused, Op};
+
+/// Chooses the kernel for an op whose shape rule has accepted the request's types.
+pub(crate) fn select(op: &Op, request: &mut Request) -> Result<Box<dyn Kernel>> {
+    let outputs = &request.outputs;
+    if !outputs.is_empty() && outputs.iter().all(|output| output.layout.numel() == 0) {
+        return Ok(Box::new(Nothing));
+    }
+    Ok(match op {
+        Op::View(_) | Op::Transfer(_) => unreachable!("{op:?} runs nothing"),
+        Op::Draw(_) => unreachable!("only the GPU draws so"),
+        Op::Concat(op) => copy::select_concat(*op, request),
+        Op::Gather(op) => index::select_gather(*op, request),
+        Op::Scatter(op) => index::select_scatter(*op, request),
+        Op::Flip(op) => flip::select(*op, request),
+        Op::Resample(op) => resample::select(*op, request),
+        Op::Windows(op) => windows::select(*op, request),
+        Op::Scan(op) => scan::select(*op, request),
+        Op::Argsort(op) => sort::select(*op, request),
+        Op::SearchSorted(op) => search::select(*op, request),
+        Op::MaxPool(op) => max_pool::select(op, request),
+        Op::CheckIndex(op) => check::select_index(op, request),
+        Op::Require(op) => check::select_require(op, request),
+        Op::Update(update) => copy::select_update(update, request),
+        Op::Map(map) => elementwise::select(&Fused::single(*map, request.inputs.len()), request)?,
+        Op::Flushed(op) => Box::new(Flushing(select(&Op::Map(op.0), request)?)),
+        Op::Fused(fused) if fused.flushes => {
+            Box::new(Flushing(elementwise::select(fused, request)?))
+        }
+        Op::Fused(fused) => elementwise::select(fused, request)?,
+        Op::Reduce(op) => reduce::select(*op, request),
+        Op::SumOfProducts(op) => reduce::select_products(op.sum(), request),
+        Op::Norm(op) => statistics::select_norm(*op, request),
+        Op::Variance(op) => statistics::select_variance(*op, request),
+        Op::Distances(op) => distances::select(*op, request),
+        Op::DistancesBackward(op) => distances::select_backward(*op, request),
+        Op::Matmul(op) => {
+            let channel = request.output().rank() - 1;
+            flushed_product::wrap(matmul::select(*op, request), op.epilogue, channel, request)
+        }
+        Op::Conv(op) => flushed_product::wrap(conv::select(op, request)?, op.epilogue, 1, request),
+        Op::Softmax(op) => softmax::select(*op, request),
+        Op::CrossEntropy(op) => loss::select(*op, request),
+        Op::CountLabels(op) => check::select_labels(*op, request),
+        Op::Random(op) => random::select(op, request),
+        Op::Adam(op) => adam::select(*op, request),
+        Op::CheckFinite(op) => check::select(op, request),
+    })
+}
+
+/// Chooses the kernel for an elementwise op of one output that is to lie in `region`, which may have
+/// gaps. The inputs that `is_region` names are that very memory. `None` for any other op.
+pub(super) fn select_in_place(
+    op: &Op,
+    request: &mut Request,
+    region: &Layout,
+    is_region: &[bool],
+) -> Result<Option<Box<dyn Kernel>>> {
+    let chain = match (op, op.elementwise()) {
+        (Op::Fused(fused), _) if fused.outputs.len() == 1 => fused.clone(),
+        (_, Some((map, flushes))) => Fused { flushes, ..Fused::single(map, request.inputs.len()) },
+        _ => return Ok(None),
+    };
+    let kernel = elementwise::select_for(&chain, request, region.clone(), is_region)?;
+    Ok(Some(if chain.flushes { Box::new(Flushing(kernel)) } else { kernel }))
+}
+
+/// The kernel that copies its input to its output, whose layout may have gaps but no repeats.
+pub(crate) fn copy_kernel(target: Target, from: &Operand, to: &Layout) -> Box<dyn Kernel> {
+    copy::select(target, from, to)
+}

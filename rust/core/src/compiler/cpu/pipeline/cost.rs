@@ -1,0 +1,123 @@
+//! Whether a pipeline pays, and into how many slabs it cuts its batch. Costs are rough cycles on
+//! one core. They follow from shapes alone, so the threads change no bit of a result.
+
+use rustc_hash::FxHashMap;
+
+use super::Member;
+use super::cut::Cut;
+use crate::backend::cpu::task_count;
+use crate::compiler::cpu::program::{Call, Located};
+
+/// Calls that would have this many tasks by themselves get at least as many in a pipeline.
+pub(super) const FEWEST_TASKS: usize = 8;
+/// The most tasks. Each has its own copy of every sum, and one chain adds these up.
+const MOST_TASKS: usize = 16;
+/// The live temporaries of a slab, which should stay in an L2 cache beside the weights.
+const SLAB_BYTES: usize = 192 << 10;
+/// The cost of calling a kernel.
+const CALL: usize = 250;
+/// The share of its work, in percent, that a pipeline may spend on being cut into slabs.
+const OVERHEAD: usize = 3;
+/// The same, for the slabs that give each thread a task. By themselves, the calls would spend more
+/// on meeting and on moving rows between cores.
+const MOST_OVERHEAD: usize = 60;
+/// With less work, about 40 µs, a second core loses more by fetching the weights than it gains.
+const LEAST_WORK: usize = 120_000;
+
+#[cfg(test)]
+thread_local! {
+    /// Slabs and tasks that every pipeline gets, whatever it costs.
+    pub(crate) static FORCED: std::cell::Cell<Option<[usize; 2]>> = const { std::cell::Cell::new(None) };
+}
+
+fn forced() -> Option<[usize; 2]> {
+    #[cfg(test)]
+    return FORCED.get();
+    #[cfg(not(test))]
+    None
+}
+
+/// How a batch of `units` is cut.
+#[derive(Clone, Copy)]
+pub(super) struct Division {
+    pub units: usize,
+    /// The units of each slab but the last.
+    pub height: usize,
+    pub slabs: usize,
+    pub tasks: usize,
+}
+
+fn bytes(value: &Located) -> usize {
+    value.operand().bytes()
+}
+
+pub(super) fn cycles(call: &Call) -> usize {
+    let flops_a_cycle = if call.is_product() { 128 } else { 32 };
+    let size = call.outputs.first().map_or(4, |output| output.dtype.size());
+    (call.work.flops as usize / flops_a_cycle).saturating_mul(size) + call.work.bytes as usize / 32
+}
+
+/// What each further slab adds: a call, and a pass over each operand that is not cut.
+pub(super) fn per_slab(call: &Call, cut: &Cut) -> usize {
+    let whole = call.inputs.iter().zip(&cut.inputs).filter(|pair| pair.1.is_none());
+    let summed = if cut.output.is_none() { bytes(&call.outputs[0]) } else { 0 };
+    CALL + whole.map(|pair| bytes(pair.0)).sum::<usize>() / 16 + summed / 8
+}
+
+/// It is not, where a few rows meet a large weight: threads then do better to share out the weight.
+pub(super) fn is_worth_cutting(call: &Call, cut: &Cut) -> bool {
+    let tasks = task_count(cycles(call)).min(FEWEST_TASKS);
+    let allowed = cycles(call) / 6 + 16 * CALL;
+    forced().is_some() || cut.extent >= tasks && per_slab(call, cut) * tasks <= allowed
+}
+
+/// Small calls, such as those on a layer's statistics, say nothing of where the batch is.
+pub(super) fn may_start(call: &Call) -> bool {
+    forced().is_some() || cycles(call) >= 4 * CALL
+}
+
+/// The most bytes that are live at once, of the rows that the members read and write.
+fn footprint(members: &[Member]) -> usize {
+    let mut spans: FxHashMap<usize, (usize, usize, usize)> = FxHashMap::default();
+    for (index, Member { call, cut }) in members.iter().enumerate() {
+        let inputs = call.inputs.iter().zip(&cut.inputs).filter_map(|(x, axis)| axis.map(|_| x));
+        for value in inputs.chain(call.outputs.iter().filter(|_| cut.output.is_some())) {
+            spans.entry(value.buffer).or_insert((index, index, bytes(value))).1 = index;
+        }
+    }
+    let mut live = vec![0; members.len()];
+    for (first, last, bytes) in spans.into_values() {
+        live[first..=last].iter_mut().for_each(|total| *total += bytes);
+    }
+    live.into_iter().max().unwrap_or(0)
+}
+
+/// `None` if the members do better by themselves.
+pub(super) fn divide(members: &[Member], units: usize) -> Option<Division> {
+    let division = |slabs: usize, tasks: usize| {
+        let height = units.div_ceil(slabs);
+        let slabs = units.div_ceil(height);
+        Division { units, height, slabs, tasks: tasks.min(slabs) }
+    };
+    if members.len() < 2 {
+        return None;
+    }
+    if let Some([slabs, tasks]) = forced() {
+        return Some(division(slabs, tasks));
+    }
+    let work = members.iter().map(|member| cycles(&member.call)).fold(0, usize::saturating_add);
+    let each: usize = members.iter().map(|member| per_slab(&member.call, &member.cut)).sum();
+    let alone = members.iter().map(|member| task_count(cycles(&member.call))).max()?;
+    let fewest = alone.clamp(2, FEWEST_TASKS);
+    if fewest > units || work < LEAST_WORK || fewest * each > work / 100 * MOST_OVERHEAD {
+        return None;
+    }
+    let affordable = (work / 100 * OVERHEAD / each).max(fewest);
+    let for_cache = footprint(members).div_ceil(SLAB_BYTES).next_power_of_two();
+    let slabs = for_cache.max(task_count(work).min(MOST_TASKS)).min(1 << affordable.ilog2());
+    let sums = members.iter().filter(|member| member.cut.output.is_none());
+    let summed: usize = sums.map(|member| bytes(&member.call.outputs[0])).sum();
+    // The sums of a task go out to the shared cache and come back, at about 4 bytes a cycle.
+    let tasks = if MOST_TASKS * summed / 4 <= work / 100 { MOST_TASKS } else { FEWEST_TASKS };
+    Some(division(slabs, tasks))
+}

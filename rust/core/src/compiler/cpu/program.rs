@@ -1,0 +1,189 @@
+//! What lies between a graph and a plan: calls of kernels, over buffers that have no addresses yet.
+
+use std::sync::Arc;
+
+use super::memory::Arena;
+use crate::backend::Operand;
+use crate::backend::cpu::{Address, Kernel, Target, copy_kernel};
+use crate::backend::profile::Work;
+use crate::base::{DType, Layout, Phase};
+use crate::ir::Op;
+use crate::memory::Array;
+use crate::plan::{Action, Delivery, Instruction, Place, Plan};
+
+/// Where a buffer's memory comes from.
+pub(super) enum Home {
+    Input(usize),
+    Constant(Array),
+    Arena,
+    Output(usize),
+}
+
+pub(super) struct Slot {
+    pub home: Home,
+    pub bytes: usize,
+}
+
+/// A value as a layout within a buffer.
+#[derive(Clone)]
+pub(super) struct Located {
+    pub buffer: usize,
+    pub dtype: DType,
+    pub layout: Layout,
+}
+
+impl Located {
+    pub fn operand(&self) -> Operand {
+        Operand { dtype: self.dtype, layout: self.layout.rebased() }
+    }
+}
+
+/// A kernel and its operands. It alone writes the buffers of its outputs, and it writes them whole.
+pub(super) struct Call {
+    pub action: Action,
+    /// `None` for a copy or a pipeline.
+    pub op: Option<Op>,
+    pub inputs: Vec<Located>,
+    pub outputs: Vec<Located>,
+    pub scratch: Option<usize>,
+    pub can_fail: bool,
+    pub work: Arc<Work>,
+    pub phase: Phase,
+}
+
+impl Call {
+    pub fn is_product(&self) -> bool {
+        matches!(self.op, Some(Op::Matmul(_) | Op::Conv(_)))
+    }
+
+    /// Whether an output can take over a buffer that this call reads and no later one does.
+    pub fn may_reuse(&self, buffer: usize, output: usize) -> bool {
+        let result = &self.outputs[output];
+        self.inputs.iter().enumerate().filter(|pair| pair.1.buffer == buffer).all(
+            |(index, input)| {
+                self.action.may_overwrite(index, output)
+                    && (input.dtype.size(), input.layout.offset) == (result.dtype.size(), 0)
+                    && input.layout.same_strides(&result.layout)
+            },
+        )
+    }
+}
+
+/// Calls over numbered buffers. The first buffers are the graph's inputs.
+#[derive(Default)]
+pub(super) struct Program {
+    pub buffers: Vec<Slot>,
+    pub calls: Vec<Call>,
+    pub outputs: Vec<Located>,
+}
+
+impl Program {
+    pub fn add_buffer(&mut self, home: Home, bytes: usize) -> usize {
+        self.buffers.push(Slot { home, bytes });
+        self.buffers.len() - 1
+    }
+
+    pub fn allocate(&mut self, home: Home, Operand { dtype, layout }: &Operand) -> Located {
+        let buffer = self.add_buffer(home, layout.numel() * dtype.size());
+        Located { buffer, dtype: *dtype, layout: layout.clone() }
+    }
+
+    /// Appends the call of a kernel that was chosen for `op`, or of a copy if there is none.
+    pub fn push(
+        &mut self,
+        op: Option<Op>,
+        kernel: Box<dyn Kernel>,
+        [inputs, outputs]: [Vec<Located>; 2],
+        phase: Phase,
+    ) -> &mut Call {
+        let [given, results]: [Vec<Operand>; 2] =
+            [&inputs, &outputs].map(|values| values.iter().map(Located::operand).collect());
+        let work = Arc::new(Work::of(op.as_ref(), &given, &results));
+        let bytes = kernel.scratch_bytes();
+        let scratch = (bytes > 0).then(|| self.add_buffer(Home::Arena, bytes));
+        let can_fail = op.as_ref().is_some_and(|op| op.primitive().can_fail());
+        let action = Action::Kernel(kernel);
+        self.calls.push(Call { action, op, inputs, outputs, scratch, can_fail, work, phase });
+        self.calls.last_mut().expect("it was just added")
+    }
+
+    /// Appends a copy of a value into a new temporary.
+    pub fn push_copy(
+        &mut self,
+        from: &Located,
+        layout: &Layout,
+        target: Target,
+        phase: Phase,
+    ) -> Located {
+        let to = self.allocate(Home::Arena, &Operand { dtype: from.dtype, layout: layout.clone() });
+        let kernel = copy_kernel(target, &from.operand(), layout);
+        self.push(None, kernel, [vec![from.clone()], vec![to.clone()]], phase);
+        to
+    }
+
+    /// For each buffer, the last call that touches it.
+    pub fn last_uses(&self) -> Vec<usize> {
+        let mut last = vec![0; self.buffers.len()];
+        for (index, call) in self.calls.iter().enumerate() {
+            let operands = call.inputs.iter().chain(&call.outputs).map(|operand| operand.buffer);
+            operands.chain(call.scratch).for_each(|buffer| last[buffer] = index);
+        }
+        last
+    }
+
+    pub fn into_plan(self, arena: &Arena) -> Plan {
+        let Self { buffers, calls, outputs } = self;
+        let place = |buffer: usize, offset: usize| match &buffers[buffer].home {
+            &Home::Input(index) => Place::Input { index, offset },
+            &Home::Output(index) => Place::Output { index, offset },
+            Home::Arena => Place::Arena(arena.offsets[buffer] + offset),
+            Home::Constant(array) => {
+                Place::Constant(Address(array.buffer().start().wrapping_add(offset)))
+            }
+        };
+        let checked = |Located { buffer, dtype, layout }: &Located| {
+            // The one bounds check of a plan: kernels stay within their operands' layouts.
+            assert!(
+                layout.end() * dtype.size() <= buffers[*buffer].bytes,
+                "an operand leaves its buffer"
+            );
+            place(*buffer, layout.offset * dtype.size())
+        };
+        let instruction = |call: Call| {
+            let operands = call.inputs.iter().chain(&call.outputs).map(checked);
+            let scratch =
+                call.scratch.map_or(Place::Constant(Address::NULL), |buffer| place(buffer, 0));
+            Instruction {
+                places: operands.chain([scratch]).collect(),
+                action: call.action,
+                can_fail: call.can_fail,
+                work: call.work,
+                phase: call.phase,
+            }
+        };
+        let delivery = |output: Located| Delivery {
+            in_place: matches!(buffers[output.buffer].home, Home::Input(_)),
+            bytes: buffers[output.buffer].bytes,
+            dtype: output.dtype,
+            layout: output.layout,
+        };
+        let constant = |slot: &Slot| {
+            if let Home::Constant(array) = &slot.home { Some(array.clone()) } else { None }
+        };
+        let (mut local_bytes, mut local_threads) = (0, 0);
+        for call in &calls {
+            if let Action::Pipeline(pipeline) = &call.action {
+                local_bytes = pipeline.local_bytes.max(local_bytes);
+                local_threads = pipeline.tasks.max(local_threads);
+            }
+        }
+        Plan {
+            local_bytes,
+            local_threads,
+            instructions: calls.into_iter().map(instruction).collect(),
+            outputs: outputs.into_iter().map(delivery).collect(),
+            constants: buffers.iter().filter_map(constant).collect(),
+            arena: arena.usage,
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Ends a trace, by turning every way in which the stand-ins have changed into an effect.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::interface::{CapturedStorage, Effect, Interface, NewGrad, Passed, Sharing};
+use super::overlap::Memory;
+use crate::base::{Layout, Result, ensure};
+use crate::ir::{Graph, Output};
+use crate::tensor::stand_in::{Outsider, Owner, Session, Trace, address_of};
+use crate::tensor::{GradSlot, History, Tensor, Tracking};
+use crate::value::recorder::{self, untraced};
+use crate::value::{Counter, Storage, Value};
+
+#[derive(Default)]
+struct Outputs(Vec<Output>);
+
+impl Outputs {
+    fn add(
+        &mut self,
+        value: &Value,
+        layout: Option<Layout>,
+        replaces: Option<usize>,
+    ) -> Result<usize> {
+        self.0.push(Output {
+            value: recorder::id_of(value)?,
+            layout,
+            replaces,
+            device: value.device,
+        });
+        Ok(self.0.len() - 1)
+    }
+}
+
+pub(super) fn collect(trace: Trace, results: &[Tensor]) -> Result<(Graph, Interface)> {
+    let results = results.iter().map(Tensor::read).collect::<Result<Vec<_>>>()?;
+    let mut session = trace.session();
+    let guards = std::mem::take(&mut session.guards);
+    let mut interface = Interface { guards, ..Interface::default() };
+    let (mut outputs, mut changed) = (Outputs::default(), FxHashSet::default());
+    // What follows reads the stand-ins too, so their uses are noted first.
+    note_accesses(&session, &mut interface);
+    let mut grads = NewGrads::new(&session);
+    // A gradient comes after its tensor, and is found through it, so it must be changed first.
+    for outsider in session.outsiders.iter().rev() {
+        let (owner, storage) = (&outsider.owner, outsider.stand_in.state().storage.clone());
+        let is_passed = !matches!(owner, Owner::Captured(_));
+        let mut effects = Vec::new();
+        refuse_new_observers(outsider)?;
+        let is_written = is_passed && storage.writes() > 0;
+        if is_written {
+            let output = outputs.add(&storage.load(), Some(storage.layout.clone()), None)?;
+            effects
+                .push(Effect::Write { output, is_counted: Counter::default().get(&storage) > 0 });
+        }
+        effects.extend(new_tracking(outsider).map(Effect::Track));
+        effects.extend(grads.of(outsider, &mut outputs)?.map(Effect::SetGrad));
+        let matters = !effects.is_empty() || outsider.stand_in.tracking() == Tracking::Leaf;
+        if matches!(owner, Owner::Argument(index) if interface.guards.floats.contains(index)) {
+            // A float has no storage to share.
+        } else if is_passed {
+            let must_be_contiguous = is_written && storage.uses.strides_matter.load(Relaxed);
+            interface.passed.push(Passed {
+                owner: owner.clone(),
+                is_changed: matters,
+                must_be_contiguous,
+            });
+        } else if !effects.is_empty() {
+            changed.insert(address_of(&storage));
+        }
+        interface.effects.extend(effects.into_iter().map(|effect| (owner.clone(), effect)));
+    }
+    interface.effects.sort_by_key(|(_, effect)| match effect {
+        Effect::Write { .. } => 0,
+        Effect::Track(_) => 1,
+        Effect::SetGrad(_) => 2,
+    });
+
+    let mut storages: Vec<_> = session.storages.into_values().collect();
+    storages.sort_by_key(|storage| storage.input);
+    for storage in storages {
+        // Foreign memory may overlap an argument, so it is replaced only once it is known not to.
+        let replaces = storage.real.foreign.is_none().then_some(storage.input);
+        let add = || outputs.add(&storage.twin.load(), Some(storage.real.layout.clone()), replaces);
+        let output = (storage.twin.writes() > 0).then(add).transpose()?;
+        let is_changed = output.is_some() || changed.contains(&address_of(&storage.twin));
+        let used = storage.counters.into_iter().filter(|[_, twin]| twin.get(&storage.twin) > 0);
+        interface.captured.push(CapturedStorage {
+            counters: used.map(|[real, _]| real).collect(),
+            storage: storage.real,
+            input: storage.input,
+            output,
+            is_changed,
+        });
+    }
+    interface.captured.sort_by_key(|state| address_of(&state.storage));
+    for result in &results {
+        interface.results.push((outputs.add(result, None, None)?, result.requires_grad()));
+    }
+    let mut graph = trace.end();
+    graph.outputs = outputs.0;
+    interface.guards.uses_gpu = graph.uses_gpu();
+    Ok((graph, interface))
+}
+
+fn note_accesses(session: &Session, interface: &mut Interface) {
+    for (addresses, time) in interface.guards.arrays.drain(..) {
+        interface.accesses.add_array(addresses, time);
+    }
+    for outsider in session.outsiders.iter().filter(|it| !matches!(it.owner, Owner::Captured(_))) {
+        let storage = outsider.stand_in.state().storage.clone();
+        interface.accesses.add(Memory::Passed(outsider.owner.clone()), &storage);
+    }
+    for storage in session.storages.values() {
+        if let Some(range) = storage.real.foreign.clone() {
+            interface.accesses.add(Memory::Fixed(range, "a captured tensor"), &storage.twin);
+        }
+    }
+}
+
+fn refuse_new_observers(outsider: &Outsider) -> Result<()> {
+    let (hooks, retains) = outsider.observers;
+    let is_same =
+        outsider.stand_in.hooks().len() <= hooks && outsider.stand_in.retains_grad()? <= retains;
+    ensure!(
+        is_same || outsider.real.is_none(),
+        Trace,
+        "the function leaves a hook or retain_grad() on {}, which a replay would not do; call that \
+         outside the function, or remove the hook before it returns",
+        outsider.owner
+    );
+    Ok(())
+}
+
+fn new_tracking(outsider: &Outsider) -> Option<Tracking> {
+    let now = outsider.stand_in.state().history.clone();
+    let is_same = match (&outsider.history, &now) {
+        (History::Computed(old), History::Computed(new)) => old.is(new),
+        (old, new) => std::mem::discriminant(old) == std::mem::discriminant(new),
+    };
+    (!is_same).then(|| outsider.stand_in.tracking())
+}
+
+/// What a stand-in's `grad` has become, if that is not what it was.
+fn changed_grad(outsider: &Outsider) -> Option<Option<Tensor>> {
+    match (outsider.stand_in.state().grad.clone(), &outsider.grad) {
+        (GradSlot::Outside, _) | (GradSlot::Empty, Some(None)) => None,
+        (GradSlot::Filled(new), Some(Some(old))) if new.id() == old.id() => None,
+        (GradSlot::Empty, _) => Some(None),
+        (GradSlot::Filled(grad), _) => Some(Some(grad)),
+    }
+}
+
+/// Whose memory a storage of the trace is, if a gradient does not have it to itself.
+enum Holder {
+    /// It stands for a captured storage.
+    Captured(Arc<Storage>),
+    Passed(Owner),
+    /// One new gradient lies in it.
+    Grad,
+    /// Several do. This is its output, once it has one.
+    Grads(Option<usize>),
+}
+
+/// Makes the effects that set gradients, which keep the memory that they share in the trace.
+struct NewGrads<'a> {
+    session: &'a Session,
+    holders: FxHashMap<usize, Holder>,
+}
+
+impl<'a> NewGrads<'a> {
+    fn new(session: &'a Session) -> Self {
+        let mut holders = FxHashMap::default();
+        for grad in session.outsiders.iter().filter_map(changed_grad).flatten() {
+            holders
+                .entry(grad.storage_id())
+                .and_modify(|it| *it = Holder::Grads(None))
+                .or_insert(Holder::Grad);
+        }
+        for outsider in &session.outsiders {
+            holders.insert(outsider.stand_in.storage_id(), Holder::Passed(outsider.owner.clone()));
+        }
+        for storage in session.storages.values() {
+            holders.insert(address_of(&storage.twin), Holder::Captured(storage.real.clone()));
+        }
+        Self { session, holders }
+    }
+
+    fn of(&mut self, outsider: &Outsider, outputs: &mut Outputs) -> Result<Option<NewGrad>> {
+        let Some(grad) = changed_grad(outsider) else { return Ok(None) };
+        let Some(grad) = grad else { return Ok(Some(NewGrad::Nothing)) };
+        if let Some(&place) = self.session.places.get(&grad.id())
+            && let Owner::Captured(real) = &self.session.outsiders[place].owner
+        {
+            return Ok(Some(NewGrad::Captured(real.clone())));
+        }
+        let (storage, views, logical) = {
+            let state = grad.state();
+            (state.storage.clone(), state.views.clone(), state.logical.clone())
+        };
+        let tracked = grad.requires_grad()?;
+        let mut add_whole = || outputs.add(&storage.load(), Some(storage.layout.clone()), None);
+        let (owner, output) = match self.holders.get_mut(&grad.storage_id()) {
+            Some(Holder::Captured(real)) => {
+                (Some(Owner::Captured(untraced(|| Tensor::on_all_of(real.clone())))), None)
+            }
+            // An array may take the place of the tensor.
+            Some(Holder::Passed(owner)) => (Some(owner.clone()), Some(add_whole()?)),
+            Some(Holder::Grads(Some(output))) => (None, Some(*output)),
+            Some(Holder::Grads(output)) => (None, Some(*output.insert(add_whole()?))),
+            Some(Holder::Grad) | None => {
+                let layout = Some(outsider.stand_in.memory_layout());
+                return Ok(Some(NewGrad::Computed {
+                    output: outputs.add(&grad.read()?, layout, None)?,
+                    tracked,
+                }));
+            }
+        };
+        Ok(Some(NewGrad::Shared(Box::new(Sharing { owner, output, views, logical, tracked }))))
+    }
+}

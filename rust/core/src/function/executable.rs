@@ -1,0 +1,283 @@
+//! A compiled function's call: bind the inputs, run the plan, and commit its effects.
+#![allow(unsafe_code)]
+
+use std::sync::{Arc, Mutex, RwLockReadGuard, RwLockWriteGuard};
+
+use smallvec::SmallVec;
+
+use super::{Effect, Interface};
+use crate::backend::cpu::{Address, thread_count};
+use crate::backend::gpu;
+use crate::base::{ForkBarrier, PlanStats, Result, ensure, lock};
+use crate::compiler;
+use crate::ir::Graph;
+use crate::memory::{Array, Buffer};
+use crate::plan::{Code, Frame, Plan, Stages};
+use crate::tensor::Tensor;
+use crate::tensor::stand_in::{Argument, Source};
+use crate::value::{Content, Storage, recorder};
+
+/// The tensors that a call returns.
+pub type Results = SmallVec<[Tensor; 2]>;
+
+/// A traced function, compiled for arguments of certain types.
+pub struct Executable {
+    pub(super) graph: Graph,
+    pub(super) code: Code,
+    pub(super) interface: Interface,
+}
+
+/// The memory that replays work in. The plans of one function share one, and take turns with it.
+#[derive(Default)]
+pub struct Workspace(Mutex<Memory>);
+
+#[derive(Default)]
+struct Memory {
+    /// The plan's arena, and then the locals of so many threads.
+    arena: Option<Arc<Buffer>>,
+    threads: usize,
+    /// A buffer for each output. A commit swaps it with the one that it replaces, so that a step
+    /// allocates nothing, and the old state stays whole until the step has succeeded.
+    spares: Vec<Option<Arc<Buffer>>>,
+    frame: Frame,
+    gpu: gpu::Memory,
+    /// The inputs that are passed by value, while the plan reads them.
+    passed: Vec<Array>,
+    /// Memory that is set aside before the plan runs, and freed for the writes into arguments that
+    /// follow its commit, so that those cannot run out.
+    reserve: Vec<Arc<Buffer>>,
+    /// Empty between calls. Only its capacity is kept, as words of the size of a [`Held`].
+    locks: Vec<[usize; size_of::<Held<'_>>() / size_of::<usize>()]>,
+}
+
+/// The lock on a captured storage.
+enum Held<'a> {
+    Reading(RwLockReadGuard<'a, Content>),
+    Writing(RwLockWriteGuard<'a, Content>),
+}
+
+impl Held<'_> {
+    fn buffer(&self) -> &Arc<Buffer> {
+        match self {
+            Self::Reading(content) => content.buffer(),
+            Self::Writing(content) => content.buffer(),
+        }
+    }
+
+    fn buffer_mut(&mut self) -> &mut Arc<Buffer> {
+        let Self::Writing(content) = self else { unreachable!("a written storage is locked so") };
+        content.buffer_mut()
+    }
+}
+
+/// An empty vector with the allocation of another, whose elements have the same size.
+fn recycle<A, B>(mut old: Vec<A>) -> Vec<B> {
+    old.clear();
+    old.into_iter().map(|_| unreachable!()).collect()
+}
+
+impl Executable {
+    pub(crate) fn new(graph: Graph, interface: Interface) -> Result<Self> {
+        let (graph, code) = compiler::compile(graph)?;
+        Ok(Self { graph, code, interface })
+    }
+
+    /// Why this plan would not do what the function does with these arguments, if it would not.
+    pub fn objection(&self, arguments: &[Argument<'_>]) -> Option<String> {
+        self.interface.check(arguments).err().map(|broken| broken.describe(arguments))
+    }
+
+    /// Whether the arguments, and the tensors that the trace met, are as the plan expects them.
+    pub fn accepts(&self, arguments: &[Argument<'_>]) -> bool {
+        self.interface.check(arguments).is_ok()
+    }
+
+    /// Whether both compute the same, from the same constants and captured tensors.
+    pub fn is_equivalent(&self, other: &Self) -> bool {
+        let storages = |this: &Self| {
+            let captured = this.interface.captured.iter();
+            captured.map(|state| (Arc::as_ptr(&state.storage), state.input)).collect::<Vec<_>>()
+        };
+        are_equivalent(&self.graph, &other.graph) && storages(self) == storages(other)
+    }
+
+    /// The size of the plan.
+    pub fn stats(&self) -> PlanStats {
+        match &self.code {
+            Code::Cpu(plan) => plan.stats(),
+            Code::Staged(stages) => stages.stats(),
+        }
+    }
+
+    /// The floating-point operations of one call's matrix products and convolutions.
+    pub fn flops(&self) -> u64 {
+        self.graph.flops()
+    }
+
+    /// The graph after the passes, and the plan, as text.
+    pub fn explain(&self) -> String {
+        match &self.code {
+            Code::Cpu(plan) => format!("graph\n{}plan\n{plan}", self.graph),
+            Code::Staged(stages) => stages.to_string(),
+        }
+    }
+
+    /// Replays the function. It gives `None` unless it [`accepts`](Self::accepts) the arguments.
+    /// If it fails, no tensor has changed.
+    pub fn call(
+        &self,
+        workspace: &Workspace,
+        arguments: &[Argument<'_>],
+    ) -> Result<Option<Results>> {
+        ensure!(
+            !recorder::is_tracing(),
+            Trace,
+            "a plan cannot run inside a trace; call its function"
+        );
+        let _no_fork = ForkBarrier::enter();
+        let memory = &mut *lock(&workspace.0);
+        if !self.accepts(arguments) {
+            return Ok(None);
+        }
+        memory.spares.resize(memory.spares.len().max(self.code.outputs().len()), None);
+        let ran = match &self.code {
+            Code::Cpu(plan) => {
+                self.bind(plan, memory, arguments).and_then(|()| self.run(plan, memory))
+            }
+            Code::Staged(stages) => self.run_stages(stages, memory, arguments),
+        };
+        memory.passed.clear();
+        memory.reserve.clear();
+        ran?;
+        self.publish(&mut memory.spares, arguments).map(Some)
+    }
+
+    /// Finds memory for all but the captured storages.
+    fn bind(&self, plan: &Plan, memory: &mut Memory, arguments: &[Argument<'_>]) -> Result<()> {
+        memory.threads = thread_count()?.min(plan.local_threads);
+        let bytes = plan.arena.bytes + memory.threads * plan.local_bytes;
+        if memory.arena.as_ref().is_none_or(|arena| arena.len() < bytes) {
+            memory.arena = None;
+            memory.arena = Some(Buffer::unfilled(bytes)?);
+        }
+        memory.frame.outputs.clear();
+        for (output, spare) in plan.outputs.iter().zip(&mut memory.spares) {
+            let serves = |spare: &mut Arc<Buffer>| {
+                spare.len() == output.bytes && !spare.is_on_gpu() && Buffer::is_exclusive(spare)
+            };
+            if !output.in_place && !spare.as_mut().is_some_and(serves) {
+                *spare = Some(Buffer::unfilled(output.bytes)?);
+            }
+            let spare = spare.as_ref().filter(|_| !output.in_place);
+            memory.frame.outputs.push(spare.map_or(Address::NULL, |spare| Address(spare.start())));
+        }
+        for (owner, effect) in &self.interface.effects {
+            let &Effect::Write { output, .. } = effect else { break };
+            let layout = &plan.outputs[output].layout;
+            for bytes in
+                owner.tensor(arguments).iter().flat_map(|tensor| tensor.copies_to_store(layout))
+            {
+                memory.reserve.push(Buffer::unfilled(bytes)?);
+            }
+        }
+        memory.frame.inputs.clear();
+        for (source, input) in self.interface.guards.sources.iter().zip(&self.graph.inputs) {
+            let start = match source {
+                Source::Captured => std::ptr::null_mut(),
+                Source::Passed(owner) => owner.address(
+                    arguments,
+                    self.graph.ty(input.value),
+                    input,
+                    &mut memory.passed,
+                )?,
+            };
+            memory.frame.inputs.push(Address(start));
+        }
+        Ok(())
+    }
+
+    /// Locks the captured storages. They are sorted by address, so two plans cannot wait for each other.
+    fn lock_captured(&self, memory: &mut Memory) -> Vec<Held<'_>> {
+        let mut locks: Vec<Held<'_>> = recycle(std::mem::take(&mut memory.locks));
+        locks.extend(self.interface.captured.iter().map(|state| match state.output {
+            Some(_) => Held::Writing(state.storage.exclusive()),
+            None => Held::Reading(state.storage.shared()),
+        }));
+        locks
+    }
+
+    /// Runs the plan with the captured storages locked, and commits their new contents.
+    fn run(&self, plan: &Plan, memory: &mut Memory) -> Result<()> {
+        let mut locks = self.lock_captured(memory);
+        for (state, held) in self.interface.captured.iter().zip(&mut locks) {
+            if state.output.is_some_and(|output| plan.outputs[output].in_place) {
+                Buffer::unshare(held.buffer_mut())?;
+            }
+            memory.frame.inputs[state.input] = Address(held.buffer().start());
+        }
+        let arena = memory.arena.as_ref().expect("it was bound");
+        if cfg!(debug_assertions) {
+            // SAFETY: the arena is ours. As floats these bytes are NaN, which tests notice.
+            unsafe { arena.start().write_bytes(0xff, arena.len()) };
+        }
+        // SAFETY: `bind` checked each input's type and layout, and a storage never changes either.
+        // The arena, the spares and each storage that is written in place are ours alone.
+        unsafe { plan.run(arena, memory.threads, &mut memory.frame)? };
+        self.commit(locks, memory);
+        Ok(())
+    }
+
+    /// As [`Executable::bind`] and then [`Executable::run`], for a plan that uses the GPU.
+    fn run_stages(
+        &self,
+        stages: &Stages,
+        memory: &mut Memory,
+        arguments: &[Argument<'_>],
+    ) -> Result<()> {
+        let passed =
+            self.interface.guards.sources.iter().zip(&self.graph.inputs).map(|pair| match pair {
+                (Source::Captured, _) => Ok(None),
+                (Source::Passed(owner), input) => {
+                    owner.array(arguments, self.graph.ty(input.value), input).map(Some)
+                }
+            });
+        let mut inputs = passed.collect::<Result<Vec<_>>>()?;
+        let locks = self.lock_captured(memory);
+        for (state, held) in self.interface.captured.iter().zip(&locks) {
+            let Storage { dtype, layout, .. } = &*state.storage;
+            inputs[state.input] = Some(Array::new(held.buffer().clone(), *dtype, layout.clone()));
+        }
+        stages.run(inputs.into_iter().flatten().collect(), &mut memory.spares, &mut memory.gpu)?;
+        self.commit(locks, memory);
+        Ok(())
+    }
+
+    /// Gives the captured storages their new contents, and unlocks them.
+    fn commit(&self, mut locks: Vec<Held<'_>>, memory: &mut Memory) {
+        for (state, held) in self.interface.captured.iter().zip(&mut locks) {
+            let Some(output) = state.output else { continue };
+            if !self.code.outputs()[output].in_place {
+                Buffer::exchange(
+                    held.buffer_mut(),
+                    memory.spares[output].as_mut().expect("it was bound"),
+                );
+            }
+            state.storage.note_write();
+            state.counters.iter().for_each(|counter| counter.bump(&state.storage));
+        }
+        memory.locks = recycle(locks);
+    }
+}
+
+/// Whether both have the same nodes, constants and outputs, in the same order.
+fn are_equivalent(first: &Graph, second: &Graph) -> bool {
+    let bytes = |graph: &Graph, value| {
+        let array = graph.constant(value)?.to_row_major().ok()?;
+        array.as_bytes().map(<[u8]>::to_vec)
+    };
+    let is_same =
+        |value| first.ty(value) == second.ty(value) && bytes(first, value) == bytes(second, value);
+    (&first.nodes, &first.outputs) == (&second.nodes, &second.outputs)
+        && first.value_count() == second.value_count()
+        && first.value_ids().all(is_same)
+}

@@ -1,0 +1,12 @@
+//! The intermediate representation: an SSA graph of ops, which is the same on every device.
+
+mod graph;
+mod ops;
+mod print;
+mod rewrite;
+mod verify;
+
+pub(crate) use graph::{Graph, Input, Node, Origin, Output, ValueId, ValueIds};
+pub use ops::*;
+pub(crate) use print::describe;
+pub(crate) use rewrite::Rewrite;

@@ -1,0 +1,42 @@
+//! The Adam update of one parameter, as one pass over its memory.
+
+use crate::base::{DType, Result, Type, ensure};
+use crate::ir::{Primitive, Types, expect_floats};
+
+/// Adam, with PyTorch's formulas. As an op it takes the four tensors of [`AdamState`], the gradient
+/// and the five numbers of [`AdamTuning`], and gives the next four tensors.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+pub struct Adam {
+    /// Shrink the weights directly, as AdamW does, and not through the gradient.
+    pub decoupled: bool,
+    /// Climb the gradient.
+    pub maximize: bool,
+}
+
+impl Primitive for Adam {
+    fn name(&self) -> &'static str {
+        "adam"
+    }
+
+    fn flops(&self, inputs: &[Type], _outputs: &[Type]) -> usize {
+        14 * inputs[0].numel()
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        let tensors = [0, 1, 2, 4].map(|index| inputs[index].clone());
+        expect_floats("Adam", &tensors)?;
+        ensure!(
+            tensors.iter().all(|tensor| *tensor == inputs[0]),
+            Value,
+            "Adam: the state or gradient does not fit the {} parameter; make a new optimizer",
+            inputs[0]
+        );
+        let is_number = |input: &Type| input.dtype == DType::F64 && input.shape.is_empty();
+        ensure!(
+            is_number(&inputs[3]) && inputs[5..].iter().all(is_number),
+            Value,
+            "Adam: the step count and each hyperparameter must be a single number"
+        );
+        Ok(inputs[..4].iter().cloned().collect())
+    }
+}

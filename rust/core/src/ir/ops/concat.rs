@@ -1,0 +1,60 @@
+//! Joining tensors.
+
+use smallvec::smallvec;
+
+use crate::base::{Result, Span, Tuple, Type, View, ensure};
+use crate::ir::{Primitive, Types};
+
+/// Joins its inputs along an axis.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Concat {
+    pub axis: usize,
+}
+
+impl Concat {
+    /// Where each input lies in the result.
+    pub fn regions<'a>(
+        self,
+        inputs: impl Iterator<Item = &'a [usize]>,
+    ) -> impl Iterator<Item = View> {
+        inputs.scan(0, move |start, shape| {
+            *start += shape[self.axis];
+            Some(View::along(
+                shape,
+                self.axis,
+                Span::run(*start - shape[self.axis], shape[self.axis]),
+            ))
+        })
+    }
+}
+
+impl Primitive for Concat {
+    fn name(&self) -> &'static str {
+        "cat"
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        let (first, axis) = (&inputs[0], self.axis);
+        ensure!(
+            axis < first.shape.len(),
+            Index,
+            "cat: shape {} has no dimension {axis}",
+            Tuple(&first.shape)
+        );
+        let mut shape = first.shape.clone();
+        shape[axis] = 0;
+        for input in inputs {
+            let pairs = input.shape.iter().zip(&first.shape).enumerate();
+            ensure!(
+                (input.dtype, input.shape.len()) == (first.dtype, shape.len())
+                    && pairs.into_iter().all(|(i, (a, b))| i == axis || a == b),
+                Value,
+                "cat: shapes {} and {} may differ only in dimension {axis}",
+                Tuple(&first.shape),
+                Tuple(&input.shape)
+            );
+            shape[axis] = shape[axis].saturating_add(input.shape[axis]);
+        }
+        Ok(smallvec![Type::new(first.dtype, &shape)?])
+    }
+}

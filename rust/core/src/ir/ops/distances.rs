@@ -1,0 +1,68 @@
+//! The distances between all pairs of rows of two matrices, without an array of their differences.
+
+use smallvec::smallvec;
+
+use crate::base::{Error, Result, Tuple, Type, ensure};
+use crate::ir::{Order, Primitive, Types, expect_floats};
+
+pub(crate) fn misfit(a: &[usize], b: &[usize]) -> Error {
+    Error::Value(format!(
+        "cdist takes shapes (..., m, d) and (..., n, d) whose first dimensions broadcast, not {} \
+         and {}",
+        Tuple(a),
+        Tuple(b)
+    ))
+}
+
+/// From `[stack.., m, d]` and `[stack.., n, d]`, the distances `[stack.., m, n]`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Distances {
+    pub order: Order,
+}
+
+impl Primitive for Distances {
+    fn name(&self) -> &'static str {
+        "cdist"
+    }
+
+    fn flops(&self, inputs: &[Type], outputs: &[Type]) -> usize {
+        outputs[0].numel().saturating_mul(3 * inputs[0].shape[inputs[0].shape.len() - 1])
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        expect_floats("cdist", inputs)?;
+        let (a, b) = (&inputs[0].shape, &inputs[1].shape);
+        match (a.split_last_chunk(), b.split_last_chunk()) {
+            (Some((stack, &[m, d])), Some((other, &[n, depth])))
+                if (stack, d) == (other, depth) =>
+            {
+                Ok(smallvec![Type::new(inputs[0].dtype, &[stack, &[m, n]].concat())?])
+            }
+            _ => Err(misfit(a, b)),
+        }
+    }
+}
+
+/// From both inputs of [`Distances`], the gradient of its result, and that result: the gradient of
+/// its first input. As in PyTorch, each tie for an infinite order gets all of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct DistancesBackward {
+    pub order: Order,
+}
+
+impl Primitive for DistancesBackward {
+    fn name(&self) -> &'static str {
+        "cdist_backward"
+    }
+
+    fn flops(&self, inputs: &[Type], _outputs: &[Type]) -> usize {
+        Distances { order: self.order }.flops(inputs, &inputs[3..])
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        let distances = &Distances { order: self.order }.infer(inputs)?[0];
+        let fits = inputs[2..].iter().all(|input| input == distances);
+        ensure!(fits, Value, "cdist_backward: the gradient and the distances must be {distances}");
+        Ok(smallvec![inputs[0].clone()])
+    }
+}

@@ -1,0 +1,113 @@
+//! Norms and variances. They are primitives because a sum of powers overflows long before its root
+//! does, and because deviations from a rounded mean are not zero where all elements are equal.
+
+use smallvec::smallvec;
+
+use crate::base::{Result, Tuple, Type, ensure};
+use crate::ir::{Primitive, Reduce, Types, expect_floats};
+
+/// The `p` of a norm.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Order {
+    /// The count of elements that are not zero.
+    Zero,
+    One,
+    Two,
+    /// Infinity.
+    Largest,
+    /// Minus infinity.
+    Smallest,
+    /// The bits of any other number.
+    Other(u64),
+}
+
+impl Order {
+    pub(crate) fn new(op: &str, p: f64) -> Result<Self> {
+        ensure!(!p.is_nan(), Value, "{op}: p must be a number, not nan");
+        Ok(match p {
+            0.0 => Self::Zero,
+            1.0 => Self::One,
+            2.0 => Self::Two,
+            f64::INFINITY => Self::Largest,
+            f64::NEG_INFINITY => Self::Smallest,
+            _ => Self::Other(p.to_bits()),
+        })
+    }
+
+    #[inline(always)]
+    pub fn p(self) -> f64 {
+        match self {
+            Self::Zero => 0.0,
+            Self::One => 1.0,
+            Self::Two => 2.0,
+            Self::Largest => f64::INFINITY,
+            Self::Smallest => f64::NEG_INFINITY,
+            Self::Other(bits) => f64::from_bits(bits),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Norm {
+    pub order: Order,
+    pub over: Reduce,
+}
+
+impl Norm {
+    pub fn is_extreme(self) -> bool {
+        matches!(self.order, Order::Largest | Order::Smallest)
+    }
+}
+
+impl Primitive for Norm {
+    fn name(&self) -> &'static str {
+        "norm"
+    }
+
+    fn flops(&self, inputs: &[Type], _outputs: &[Type]) -> usize {
+        2 * inputs[0].numel()
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        expect_floats("norm", inputs)?;
+        ensure!(
+            !self.is_extreme() || self.over.count(&inputs[0].shape) > 0,
+            Index,
+            "norm: a dimension of shape {} is empty, so there is nothing to choose from",
+            Tuple(&inputs[0].shape)
+        );
+        self.over.infer(inputs)
+    }
+}
+
+/// Gives the variance, or its root, and then the mean.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Variance {
+    pub over: Reduce,
+    /// The bits of the number that is taken from the count.
+    pub correction: u64,
+    pub root: bool,
+}
+
+impl Variance {
+    /// What divides the sum of `count` squares.
+    pub fn divisor(self, count: usize) -> f64 {
+        (count as f64 - f64::from_bits(self.correction)).max(0.0)
+    }
+}
+
+impl Primitive for Variance {
+    fn name(&self) -> &'static str {
+        if self.root { "std" } else { "var" }
+    }
+
+    fn flops(&self, inputs: &[Type], _outputs: &[Type]) -> usize {
+        5 * inputs[0].numel()
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        expect_floats(self.name(), inputs)?;
+        let result = self.over.infer(inputs)?.swap_remove(0);
+        Ok(smallvec![result.clone(), result])
+    }
+}

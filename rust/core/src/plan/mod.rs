@@ -1,0 +1,25 @@
+//! What was compiled, and the interpreter that replays it.
+
+mod cpu;
+mod pipeline;
+mod print;
+mod stages;
+
+pub(crate) use cpu::{Action, ArenaUsage, Delivery, Frame, Instruction, Place, Plan};
+pub(crate) use pipeline::{Advance, Locals, Pipeline};
+pub(crate) use stages::{Body, Stage, Stages};
+
+/// What computes a graph.
+pub(crate) enum Code {
+    Cpu(Plan),
+    Staged(Stages),
+}
+
+impl Code {
+    pub fn outputs(&self) -> &[Delivery] {
+        match self {
+            Self::Cpu(plan) => &plan.outputs,
+            Self::Staged(stages) => &stages.outputs,
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! What a trace sees in place of its arguments, and of the tensors that it meets from outside.
+//!
+//! A stand-in takes the trace's reads and writes, so tracing changes nothing. What the trace assumed
+//! of the originals becomes its guards.
+
+mod argument;
+mod guards;
+mod session;
+mod twins;
+
+pub(crate) use argument::Owner;
+pub use argument::{Argument, Slice};
+pub(crate) use guards::{Broken, Expected, Guards, Source, address_of};
+pub(crate) use session::{Outsider, Session, Trace, add_argument, grad_of, twin_of};
+pub use session::{add_float_argument, note_array_read};

@@ -1,0 +1,113 @@
+//! The twin of a captured tensor: the same views of a twin storage, and the same place on the tape.
+
+use std::sync::Arc;
+
+use super::session::{Session, TwinStorage, holding, start_history};
+use super::{Owner, Source, address_of};
+use crate::base::{Result, lock};
+use crate::tensor::{Derived, History, Tensor};
+use crate::value::Counter;
+use crate::value::autodiff::{self, Edge, Observer};
+use crate::value::recorder::untraced;
+
+impl Session {
+    pub fn capture(&mut self, real: &Tensor) -> Result<Tensor> {
+        if let Some(&place) = self.places.get(&real.id()) {
+            return Ok(self.outsiders[place].stand_in.clone());
+        }
+        let signature = real.signature();
+        let twin = self.on_twin_storage(real)?;
+        let storage = real.state().storage.clone();
+        if lock(&storage.mirrored).is_some() {
+            storage.check_mirror()?;
+            self.guards.mirrors.push((real.clone(), storage));
+        }
+        let (base, mut retainers) = (real.base(), Vec::new());
+        if !real.is_view() {
+            start_history(&twin, real.tracking());
+            let hooks = real.hooks();
+            if !hooks.is_empty() {
+                let edge = twin.last_edge().unwrap_or_else(|| twin.accumulator());
+                hooks.into_iter().for_each(|hook| drop(edge.observe(Observer::Hook(hook))));
+            }
+        } else {
+            let (base, views) = (self.capture(&base)?, real.views_of_base());
+            let derived = self.derived(real, &base, &mut retainers)?;
+            twin.set_history(History::View { base, views, derived });
+        }
+        if real.state().retains_grad {
+            twin.retain_grad()?;
+        }
+        self.guards.signatures.push((real.clone(), signature));
+        self.places.insert(real.id(), self.outsiders.len());
+        self.enrol(Owner::Captured(real.clone()), Some(real.clone()), &twin);
+        for retainer in &retainers {
+            self.capture(retainer)?;
+        }
+        Ok(twin)
+    }
+
+    fn on_twin_storage(&mut self, real: &Tensor) -> Result<Tensor> {
+        let (storage, views, logical, counter) = {
+            let state = real.state();
+            (
+                state.storage.clone(),
+                state.views.clone(),
+                state.logical.clone(),
+                state.counter.clone(),
+            )
+        };
+        let address = address_of(&storage);
+        if !self.storages.contains_key(&address) {
+            let input = self.guards.sources.len();
+            let value =
+                self.add_input(Source::Captured, storage.dtype, &storage.layout, storage.device)?;
+            let mut twin = holding(value, storage.layout.clone());
+            twin.read_only = storage.read_only;
+            let pair =
+                TwinStorage { real: storage, twin: Arc::new(twin), input, counters: Vec::new() };
+            self.storages.insert(address, pair);
+        }
+        let TwinStorage { twin, counters, .. } =
+            self.storages.get_mut(&address).expect("it is there now");
+        let place =
+            counters.iter().position(|[real, _]| real.id() == counter.id()).unwrap_or_else(|| {
+                counters.push([counter, Counter::separate()]);
+                counters.len() - 1
+            });
+        Ok(Tensor::assemble(twin.clone(), views, logical).counting_by(counters[place][1].clone()))
+    }
+
+    /// Copies the entries that lead from the view `real` to its base. The tensors that retain a
+    /// gradient on the way go to `retainers`.
+    fn derived(
+        &mut self,
+        real: &Tensor,
+        base: &Tensor,
+        retainers: &mut Vec<Tensor>,
+    ) -> Result<Option<Derived>> {
+        let Some(source) = base.last_edge() else { return Ok(None) };
+        let (end, first) = (real.base().last_edge(), untraced(|| real.edge())?);
+        let line = std::iter::successors(first, |edge| Some(edge.as_view()?.0.clone()));
+        let line: Vec<Edge> =
+            line.take_while(|edge| !end.as_ref().is_some_and(|end| end.is(edge))).collect();
+        let (mut edge, mut is_particular) = (source.clone(), false);
+        for step in line.iter().rev() {
+            let Some((_, ty, view)) = step.as_view() else { return Ok(None) };
+            if let Some(known) = self.edges.get(&step.entry_id()) {
+                (edge, is_particular) = (known.clone(), true);
+                continue;
+            }
+            edge = autodiff::record_views(edge, ty.clone(), std::slice::from_ref(view))?
+                .outside_view();
+            step.hooks().for_each(|hook| drop(edge.observe(Observer::Hook(hook))));
+            retainers.extend(step.retainers().map(Tensor::of_holder));
+            is_particular |= !step.observers().is_empty();
+            self.edges.insert(step.entry_id(), edge.clone());
+        }
+        if is_particular {
+            self.guards.versions.push((real.clone(), real.counted_writes()));
+        }
+        Ok(Some(Derived { edge, source, version: 0 }))
+    }
+}

@@ -1,0 +1,156 @@
+//! A backward pass: what it starts from, where it ends, and what it refuses.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::Holder;
+use super::tape::{Barrier, Edge, Entry, Kind};
+use super::walk::{Found, reachable, walk};
+use crate::base::{Error, Phase, Result, Scalar, Tuple, bail, ensure};
+use crate::value::Value;
+
+/// What a backward pass leaves behind.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Options {
+    /// Keep the saved values, so that another pass can follow.
+    pub retain_graph: bool,
+    /// Note the pass itself on the tape, so that its gradients can be differentiated.
+    pub create_graph: bool,
+}
+
+/// A value to differentiate, and the gradient that it starts with.
+pub struct Root {
+    pub(super) edge: Edge,
+    pub(super) seed: Value,
+}
+
+impl Root {
+    /// Without a `seed`, the value must have one element, and starts with 1.
+    pub fn new(value: &Value, seed: Option<&Value>) -> Result<Self> {
+        let Some(edge) = value.edge.clone() else {
+            bail!(
+                Autograd,
+                "backward: this tensor does not require grad; compute it from a tensor with \
+                 requires_grad=True, outside no_grad()"
+            );
+        };
+        let shape = Tuple(value.shape());
+        let seed = match seed {
+            Some(seed) => {
+                ensure!(
+                    seed.shape() == value.shape(),
+                    Value,
+                    "backward: the gradient has shape {}, but the tensor has shape {shape}",
+                    Tuple(seed.shape())
+                );
+                seed.converted(value.dtype(), value.device)?
+            }
+            None => {
+                ensure!(
+                    value.numel() == 1,
+                    Autograd,
+                    "backward: a tensor of shape {shape} needs a gradient to start from; \
+                     pass one, or reduce the tensor with sum() or mean()"
+                );
+                Value::full(&value.ty(), Scalar::Int(1))?.placed(value.device)?
+            }
+        };
+        Ok(Self { edge, seed })
+    }
+}
+
+/// The part of the tape that a pass goes over.
+pub(crate) struct Pass<'a> {
+    roots: &'a [Root],
+    entries: Vec<&'a Arc<Entry>>,
+    /// The entries at which it ends. `None` stands for every leaf, and all that is observed.
+    targets: Option<FxHashSet<u64>>,
+}
+
+impl<'a> Pass<'a> {
+    pub fn to_leaves(roots: &'a [Root]) -> Result<Self> {
+        let entries = reachable(roots);
+        for entry in &entries {
+            if let Kind::Barrier(why) = entry.kind {
+                return Err(why.error());
+            }
+        }
+        Ok(Self { roots, entries, targets: None })
+    }
+
+    pub fn to_inputs(roots: &'a [Root], inputs: &[Value]) -> Result<Self> {
+        let (edges, entries) = (edges_of(inputs)?, reachable(roots));
+        Ok(Self { roots, targets: Some(targets(&edges, &entries)?), entries })
+    }
+
+    /// Runs the rules. Call it inside [`differentiate`].
+    pub fn run(&self, options: Options) -> Result<Found> {
+        let is_target = |entry: &Entry| match &self.targets {
+            Some(targets) => targets.contains(&entry.sequence),
+            None => matches!(entry.kind, Kind::Leaf(_)) || entry.observers.get().is_some(),
+        };
+        walk(self.roots, &self.entries, is_target, options)
+    }
+
+    /// Takes the gradients of the leaves among the targets, oldest leaf first.
+    pub fn leaves(&self, found: &mut Found) -> Vec<(Arc<dyn Holder>, Value)> {
+        let of_leaf = |entry: &&Arc<Entry>| {
+            let Kind::Leaf(Some(leaf)) = &entry.kind else { return None };
+            let grad = found.targets.remove(&entry.sequence)?.pop()??;
+            Some((leaf.upgrade()?, grad))
+        };
+        self.entries.iter().filter_map(of_leaf).collect()
+    }
+}
+
+impl Found {
+    /// The gradient of each of `inputs`; `None` for one that the roots do not depend on.
+    pub fn of(&self, inputs: &[Value]) -> Vec<Option<Value>> {
+        let of = |edge: &Edge| self.targets.get(&edge.entry.sequence)?.get(edge.output)?.clone();
+        inputs.iter().map(|input| of(input.edge.as_ref()?)).collect()
+    }
+}
+
+/// The gradient of the roots with respect to each of `inputs`. No tensor's `grad` changes.
+pub(crate) fn gradients_of(
+    roots: &[Root],
+    inputs: &[Value],
+    options: Options,
+) -> Result<Vec<Option<Value>>> {
+    let pass = Pass::to_inputs(roots, inputs)?;
+    Ok(differentiate(options, || pass.run(options))?.of(inputs))
+}
+
+/// Runs `body` in the phase and the gradient mode of a backward pass.
+pub(crate) fn differentiate<R>(options: Options, body: impl FnOnce() -> R) -> R {
+    Phase::Backward.scope(|| super::with_grad(options.create_graph, body))
+}
+
+fn edges_of(inputs: &[Value]) -> Result<Vec<&Edge>> {
+    inputs.iter().map(|input| input.edge.as_ref()).collect::<Option<_>>().ok_or_else(|| {
+        Error::Autograd("grad: an input does not require grad; call requires_grad_() on it".into())
+    })
+}
+
+/// The entries of `edges`, unless a barrier may hide a path to one. A gradient that left that path
+/// out would be silently wrong.
+fn targets(edges: &[&Edge], entries: &[&Arc<Entry>]) -> Result<FxHashSet<u64>> {
+    for &entry in entries {
+        let Kind::Barrier(why) = entry.kind else { continue };
+        let may_hide = |edge: &&Edge| match why {
+            Barrier::Compiled => edge.entry.sequence <= entry.sequence,
+            Barrier::Outside => {
+                let line =
+                    std::iter::successors(Some(*edge), |it| it.entry.inputs.first()?.as_ref());
+                let may_be_outside =
+                    edge.entry.inputs.is_empty() || matches!(edge.entry.kind, Kind::OutsideView);
+                may_be_outside && !line.last().is_some_and(|base| Arc::ptr_eq(&base.entry, entry))
+            }
+        };
+        if edges.iter().any(may_hide) {
+            return Err(why.error());
+        }
+    }
+    Ok(edges.iter().map(|edge| edge.entry.sequence).collect())
+}

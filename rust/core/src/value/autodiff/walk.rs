@@ -1,0 +1,237 @@
+//! The reverse walk. Gradient rules are ops, so it runs eagerly or lands in the graph under trace.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::sum::Sum;
+use super::tape::{Edge, Entry, Holder, Kind, Saved, Step};
+use super::{Options, Root};
+use crate::base::{Result, Type, View, bail, ensure, lock};
+use crate::ir::Op;
+use crate::value::{Gradients, Stamp, Value};
+
+/// What a gradient rule can see of its op's forward run.
+pub(crate) struct Backward<'a> {
+    op: &'a Step,
+    entry: &'a Arc<Entry>,
+    input_types: &'a [Type],
+    saved: &'a Saved,
+    grads: &'a [Option<Value>],
+    needed: &'a [bool],
+}
+
+impl Backward<'_> {
+    /// The op's name, for errors.
+    pub fn name(&self) -> &'static str {
+        self.op.name()
+    }
+
+    /// The gradient of an output, unless nothing used that output.
+    pub fn grad_of(&self, output: usize) -> Option<&Value> {
+        self.grads.get(output)?.as_ref()
+    }
+
+    /// The gradient of the only output.
+    pub fn grad(&self) -> &Value {
+        self.grad_of(0).expect("a rule runs only when a gradient has reached it")
+    }
+
+    /// Whether the first two inputs are one value, so that the first may take the gradient of both.
+    pub fn has_twin_inputs(&self) -> bool {
+        matches!(&self.entry.inputs[..], [Some(a), Some(b)] if a.is(b) && !a.is_barrier())
+    }
+
+    pub fn input_types(&self) -> &[Type] {
+        self.input_types
+    }
+
+    pub fn input_type(&self, index: usize) -> &Type {
+        &self.input_types[index]
+    }
+
+    pub fn input(&self, index: usize) -> Result<Value> {
+        self.restore(&self.saved.inputs[index], self.entry.inputs[index].clone())
+    }
+
+    pub fn output(&self, output: usize) -> Result<Value> {
+        self.restore(&self.saved.outputs[output], Some(Edge { entry: self.entry.clone(), output }))
+    }
+
+    fn restore(&self, saved: &Option<Value>, edge: Option<Edge>) -> Result<Value> {
+        let value = saved.as_ref().expect("a rule reads only what its `saves` names");
+        ensure!(
+            value.stamp.as_ref().is_none_or(|stamp| stamp.is_usable()),
+            Autograd,
+            "backward: a {} tensor that {} saved has been modified by an in-place operation; \
+             change it after backward(), or change a clone()",
+            value.ty(),
+            self.name()
+        );
+        Ok(Value { edge: edge.filter(|_| value.dtype().is_float()), ..value.reread()? })
+    }
+
+    /// Runs `rule` for each input whose gradient is needed. It may give a gradient in any shape
+    /// that the input was broadcast to.
+    pub fn each(&self, mut rule: impl FnMut(usize) -> Result<Value>) -> Result<Gradients> {
+        let indexed = self.needed.iter().enumerate();
+        indexed.map(|(index, &needed)| needed.then(|| rule(index)).transpose()).collect()
+    }
+}
+
+/// Every entry that the roots lead to, oldest first. The zeros of an overwritten value are not worth
+/// an error, so its history is left out if a pass could not get through it.
+pub(super) fn reachable(roots: &[Root]) -> Vec<&Arc<Entry>> {
+    let entries = search(roots, &FxHashSet::default());
+    if !entries.iter().any(|entry| matches!((&entry.kind, &entry.inputs[..]), (Kind::Copy, [_, _])))
+    {
+        return entries;
+    }
+    let mut blocked = FxHashSet::default();
+    for entry in entries {
+        let is_stale = |value: &Value| !value.stamp.as_ref().is_none_or(Stamp::is_usable);
+        let (needed, is_blocked) = match &entry.kind {
+            Kind::Op { saved, .. } => {
+                let has_stale = |saved: &Saved| {
+                    saved.inputs.iter().chain(&saved.outputs).flatten().any(is_stale)
+                };
+                (&entry.inputs[..], lock(saved).as_deref().is_none_or(has_stale))
+            }
+            Kind::Copy | Kind::OutsideView => (&entry.inputs[..1], false),
+            kind => (&[][..], matches!(kind, Kind::Barrier(_))),
+        };
+        if is_blocked || needed.iter().flatten().any(|edge| blocked.contains(&edge.entry.sequence))
+        {
+            blocked.insert(entry.sequence);
+        }
+    }
+    search(roots, &blocked)
+}
+
+/// As [`reachable`], given the entries that an overwrite is not to lead to.
+fn search<'a>(roots: &'a [Root], blocked: &FxHashSet<u64>) -> Vec<&'a Arc<Entry>> {
+    let mut seen = FxHashSet::default();
+    let mut entries = Vec::new();
+    let mut pending: Vec<&Arc<Entry>> = roots.iter().map(|root| &root.edge.entry).collect();
+    while let Some(entry) = pending.pop() {
+        if seen.insert(entry.sequence) {
+            entries.push(entry);
+            let inputs = match (&entry.kind, &entry.inputs[..]) {
+                (Kind::Copy, [_, Some(old)]) if blocked.contains(&old.entry.sequence) => {
+                    &entry.inputs[..1]
+                }
+                (_, inputs) => inputs,
+            };
+            pending.extend(inputs.iter().flatten().map(|edge| &edge.entry));
+        }
+    }
+    entries.sort_unstable_by_key(|entry| entry.sequence);
+    entries
+}
+
+/// What a walk has computed.
+#[derive(Default)]
+pub(crate) struct Found {
+    /// The gradients of each target's outputs, by the entry's sequence number.
+    pub(super) targets: FxHashMap<u64, SmallVec<[Option<Value>; 1]>>,
+    /// The gradients that tensors retain.
+    pub retained: Vec<(Arc<dyn Holder>, Value)>,
+}
+
+/// The gradients of the outputs of each entry that the walk has not yet reached.
+#[derive(Default)]
+struct Pending(FxHashMap<u64, SmallVec<[Sum; 1]>>);
+
+impl Pending {
+    fn of(&mut self, edge: &Edge) -> &mut Sum {
+        let sums = self.0.entry(edge.entry.sequence).or_default();
+        sums.resize_with(sums.len().max(edge.output + 1), Sum::default);
+        &mut sums[edge.output]
+    }
+}
+
+/// Runs the rules that lie between the roots and the targets, and returns the targets' gradients.
+pub(super) fn walk(
+    roots: &[Root],
+    entries: &[&Arc<Entry>],
+    is_target: impl Fn(&Entry) -> bool,
+    options: Options,
+) -> Result<Found> {
+    let mut wanted = FxHashSet::default();
+    let leads_on = |wanted: &FxHashSet<u64>, edge: &Option<Edge>| {
+        edge.as_ref().is_some_and(|edge| wanted.contains(&edge.entry.sequence))
+    };
+    for entry in entries {
+        if is_target(entry) || entry.inputs.iter().any(|edge| leads_on(&wanted, edge)) {
+            wanted.insert(entry.sequence);
+        }
+    }
+    let (mut pending, mut found) = (Pending::default(), Found::default());
+    for root in roots {
+        pending.of(&root.edge).add(root.seed.clone())?;
+    }
+    for &entry in entries.iter().rev() {
+        let Some(sums) = pending.0.remove(&entry.sequence) else { continue };
+        let mut grads: SmallVec<[_; 1]> =
+            sums.into_iter().map(Sum::total).collect::<Result<_>>()?;
+        let needed: SmallVec<[bool; 8]> =
+            entry.inputs.iter().map(|edge| leads_on(&wanted, edge)).collect();
+        // As in PyTorch, a target's gradient goes through its hooks only if the pass ends there.
+        let goes_on = needed.contains(&true);
+        if is_target(entry) && goes_on {
+            found.targets.insert(entry.sequence, grads.clone());
+        }
+        if entry.observers.get().is_some() && wanted.contains(&entry.sequence) {
+            for (output, slot) in grads.iter_mut().enumerate() {
+                let (edge, Some(grad)) = (Edge { entry: entry.clone(), output }, slot.take())
+                else {
+                    continue;
+                };
+                let grad = slot.insert(edge.hooked(grad)?);
+                found.retained.extend(edge.retainers().map(|tensor| (tensor, grad.clone())));
+            }
+        }
+        if !goes_on {
+            if is_target(entry) {
+                found.targets.insert(entry.sequence, grads);
+            }
+            continue;
+        }
+        if let (Kind::Copy | Kind::OutsideView, [Some(grad)]) = (&entry.kind, &grads[..]) {
+            for (index, edge) in entry.inputs.iter().enumerate() {
+                let Some(edge) = edge.as_ref().filter(|_| needed[index]) else { continue };
+                let zeros = || Value::zeros(&grad.ty())?.placed(grad.device);
+                pending.of(edge).add(if index == 0 { grad.clone() } else { zeros()? })?;
+            }
+        }
+        let Kind::Op { op, input_types, devices, saved } = &entry.kind else { continue };
+        if let (Step::Op(Op::View(View::Slice(spans))), [Some(edge)], [Some(grad)]) =
+            (op, &entry.inputs[..], &grads[..])
+        {
+            pending.of(edge).add_slice(&input_types[0], spans, grad.clone());
+            continue;
+        }
+        let (slot, held) = (saved, lock(saved).clone());
+        let Some(saved) = held.as_deref() else {
+            bail!(
+                Autograd,
+                "backward: the values that {} saved were freed by an earlier backward pass; \
+                 pass retain_graph=True to that one, or run the forward pass again",
+                op.name()
+            );
+        };
+        let context = Backward { op, entry, input_types, saved, grads: &grads, needed: &needed };
+        let results = op.rule().gradients(&context)?;
+        if !options.retain_graph && saved.inputs.iter().chain(&saved.outputs).any(Option::is_some) {
+            *lock(slot) = None;
+        }
+        for (index, (grad, ty)) in results.into_iter().zip(input_types).enumerate() {
+            if let (Some(grad), Some(edge)) = (grad, &entry.inputs[index]) {
+                let device = devices.get(index).copied().unwrap_or(grad.device);
+                pending.of(edge).add(grad.sum_to(&ty.shape)?.converted(ty.dtype, device)?)?;
+            }
+        }
+    }
+    Ok(found)
+}

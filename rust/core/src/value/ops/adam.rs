@@ -1,0 +1,61 @@
+//! The Adam update of one parameter, as one pass over its memory.
+
+use std::cell::RefCell;
+
+use crate::base::Result;
+use crate::ir::{Adam, Fused, Map, Op, Primitive, Step};
+use crate::value::{Differentiable, Value, Values};
+
+impl Differentiable for Adam {}
+
+impl Adam {
+    /// The op on the GPU, which has no `F64`: the CPU works out the coefficients, and one chain
+    /// applies them.
+    pub(crate) fn as_chain(self, inputs: &[Value]) -> Result<Values> {
+        self.infer(&inputs.iter().map(Value::ty).collect::<Vec<_>>())?;
+        let [p, m, v, steps, g, lr, beta1, beta2, eps, decay] = std::array::from_fn(|i| &inputs[i]);
+        let one = steps.constant(1.0)?;
+        let steps = steps.add(&one)?;
+        let bias = |beta: &Value| one.sub(&Map::Pow.of(&[beta, &steps])?);
+        let coefficients = [
+            if self.decoupled { one.sub(&lr.mul(decay)?)? } else { decay.clone() },
+            one.sub(beta1)?,
+            beta2.clone(),
+            one.sub(beta2)?,
+            one.div(&Map::Sqrt.of(&[&bias(beta2)?])?)?,
+            eps.clone(),
+            lr.div(&bias(beta1)?)?,
+        ];
+        let coefficients =
+            coefficients.iter().map(|it| it.cast(p.dtype())).collect::<Result<Vec<_>>>()?;
+        let operands: Vec<&Value> = [p, m, v, g].into_iter().chain(&coefficients).collect();
+        let mut next = Op::Fused(self.chain()).apply(&operands)?;
+        next.push(steps);
+        Ok(next)
+    }
+
+    fn chain(self) -> Fused {
+        use Map::{Add, Div, Mul, Neg, Sqrt, Sub};
+        let [mut p, m, v, mut g, decay, rate1, beta2, rate2, unbias, eps, step] =
+            std::array::from_fn(|i| i);
+        let steps = RefCell::new(Vec::new());
+        let of = |map, inputs: &[usize]| {
+            steps.borrow_mut().push(Step { map, inputs: inputs.into() });
+            step + steps.borrow().len()
+        };
+        if self.maximize {
+            g = of(Neg, &[g]);
+        }
+        let decayed = of(Mul, &[p, decay]);
+        if self.decoupled {
+            p = decayed
+        } else {
+            g = of(Add, &[decayed, g])
+        }
+        let m = of(Add, &[of(Mul, &[of(Sub, &[g, m]), rate1]), m]);
+        let v = of(Add, &[of(Mul, &[of(Mul, &[g, rate2]), g]), of(Mul, &[v, beta2])]);
+        let denominator = of(Add, &[of(Mul, &[of(Sqrt, &[v]), unbias]), eps]);
+        let p = of(Sub, &[p, of(Div, &[of(Mul, &[step, m]), denominator])]);
+        Fused { steps: steps.into_inner().into(), outputs: [p, m, v].into(), flushes: false }
+    }
+}

@@ -1,0 +1,35 @@
+//! The methods of [`Value`](super::Value) that build each op, and the op's gradient rule.
+
+mod adam;
+mod check;
+mod concat;
+mod conv;
+mod distances;
+mod elementwise;
+mod flip;
+mod flushed;
+mod index;
+mod loss;
+mod matmul;
+mod max_pool;
+mod random;
+mod reduce;
+mod resample;
+mod scan;
+mod shortcuts;
+mod softmax;
+mod sort;
+mod statistics;
+mod transfer;
+mod view;
+mod windows;
+
+pub use check::check_finite;
+pub(crate) use elementwise::promote;
+pub use flushed::as_update;
+pub use loss::{Reduction, cross_entropy};
+pub use matmul::matmul_batch;
+pub use shortcuts::takes_shortcuts;
+use softmax::through_softmax;
+use statistics::{one_for_zero, unless_zero};
+pub(crate) use transfer::narrowed;

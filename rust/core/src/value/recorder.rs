@@ -1,0 +1,207 @@
+//! The graph that this thread is tracing, to which ops append themselves.
+
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::{Data, Value, Values};
+use crate::base::{DType, Device, Error, Layout, Phase, Result, Type, ensure};
+use crate::ir::{Graph, Op, ValueId, ValueIds};
+use crate::memory::headroom;
+
+/// The most nodes of one trace. It stops a loop that never ends before it fills the memory.
+pub(crate) const MAX_NODES: usize = 2_000_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct TraceId(u64);
+
+/// A value of a graph under trace.
+#[derive(Clone)]
+pub(crate) struct Traced {
+    pub trace: TraceId,
+    pub value: ValueId,
+    pub ty: Type,
+}
+
+thread_local! {
+    /// The trace that ops go to. It is `None` inside [`untraced`].
+    static CURRENT: Cell<Option<TraceId>> = const { Cell::new(None) };
+    static OPEN: RefCell<Option<(TraceId, Graph)>> = const { RefCell::new(None) };
+    static SKETCH: Cell<Option<TraceId>> = const { Cell::new(None) };
+    static MISPLACED: Cell<bool> = const { Cell::new(false) };
+    static EXPORTING: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) fn current() -> Option<TraceId> {
+    CURRENT.get()
+}
+
+/// Whether ops on this thread go to a graph.
+pub fn is_tracing() -> bool {
+    current().is_some()
+}
+
+/// Runs `body` eagerly, even under a trace. State that a step creates on first use is made so.
+pub fn untraced<R>(body: impl FnOnce() -> R) -> R {
+    struct Resume(Option<TraceId>);
+    impl Drop for Resume {
+        fn drop(&mut self) {
+            CURRENT.set(self.0);
+        }
+    }
+    let _resume = Resume(CURRENT.take());
+    body()
+}
+
+/// Whether this thread is tracing a function in order to write it in another format.
+pub(crate) fn is_exporting() -> bool {
+    EXPORTING.get()
+}
+
+/// Runs `body`, which makes such a trace.
+pub(crate) fn exporting<R>(body: impl FnOnce() -> R) -> R {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            EXPORTING.set(self.0);
+        }
+    }
+    let _restore = Restore(EXPORTING.replace(true));
+    body()
+}
+
+pub(crate) fn begin() -> Result<()> {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    ensure!(OPEN.with_borrow(Option::is_none), Trace, "this thread is already tracing a function");
+    headroom::check_afresh()?;
+    let id = TraceId(NEXT.fetch_add(1, Relaxed));
+    OPEN.set(Some((id, Graph::default())));
+    CURRENT.set(Some(id));
+    MISPLACED.set(false);
+    Ok(())
+}
+
+pub(crate) fn end() -> Option<Graph> {
+    CURRENT.set(None);
+    OPEN.take().map(|(_, graph)| graph)
+}
+
+/// Whether this thread is making a graph, be it inside [`untraced`].
+pub(crate) fn is_open() -> bool {
+    OPEN.with_borrow(Option::is_some)
+}
+
+/// An open trace that eager mode will run at once. Inside [`untraced`], an op on one of its values
+/// still goes to it.
+pub(crate) struct Sketch(());
+
+impl Sketch {
+    pub fn begin() -> Result<Self> {
+        begin()?;
+        SKETCH.set(current());
+        Ok(Self(()))
+    }
+
+    pub fn finish(self) -> Graph {
+        end().expect("it is open")
+    }
+}
+
+impl Drop for Sketch {
+    fn drop(&mut self) {
+        SKETCH.set(None);
+        end();
+    }
+}
+
+/// Whether it is a value of the open [`Sketch`].
+#[inline]
+pub(crate) fn is_sketched(value: &Value) -> bool {
+    matches!(&value.data, Data::Traced(traced) if SKETCH.get() == Some(traced.trace))
+}
+
+/// The open graph's own value for these numbers, off the tape.
+pub(crate) fn stand_in(value: &Value) -> Result<Value> {
+    with_graph(|trace, graph| {
+        let id = intern(trace, graph, value)?;
+        Ok(traced(trace, graph, id, value.device))
+    })
+}
+
+fn with_graph<R>(body: impl FnOnce(TraceId, &mut Graph) -> Result<R>) -> Result<R> {
+    headroom::check()?;
+    OPEN.with_borrow_mut(|open| {
+        let (trace, graph) = open.as_mut().ok_or_else(escaped)?;
+        body(*trace, graph)
+    })
+}
+
+fn traced(trace: TraceId, graph: &Graph, value: ValueId, device: Option<Device>) -> Value {
+    Value::on(Data::Traced(Traced { trace, value, ty: graph.ty(value).clone() }), device)
+}
+
+fn intern(trace: TraceId, graph: &mut Graph, value: &Value) -> Result<ValueId> {
+    match &value.data {
+        Data::Concrete(array) => Ok(graph.add_constant(&array.to_device(Device::Cpu)?)),
+        Data::Traced(traced) if traced.trace == trace => Ok(traced.value),
+        Data::Traced(_) => Err(escaped()),
+    }
+}
+
+/// The graph's name for a value.
+pub(crate) fn id_of(value: &Value) -> Result<ValueId> {
+    with_graph(|trace, graph| intern(trace, graph, value))
+}
+
+pub(crate) fn add_input(dtype: DType, layout: Layout, device: Option<Device>) -> Result<Value> {
+    with_graph(|trace, graph| {
+        let value = graph.add_input(dtype, layout, device.unwrap_or_default());
+        Ok(traced(trace, graph, value, device))
+    })
+}
+
+/// The error for data that is not where an op needs it.
+pub(crate) fn misplaced(message: String) -> Error {
+    MISPLACED.set(true);
+    Error::Device(message)
+}
+
+/// Whether the latest trace met such an error. What its function made of that, the engine cannot see.
+pub(crate) fn was_misplaced() -> bool {
+    MISPLACED.get()
+}
+
+pub(crate) fn append(op: &Op, inputs: &[&Value], device: Option<Device>) -> Result<Values> {
+    with_graph(|trace, graph| {
+        ensure!(
+            graph.nodes.len() < MAX_NODES,
+            Trace,
+            "a compiled function can hold at most {MAX_NODES} ops; compile the body of the loop, \
+             and loop outside it"
+        );
+        let inputs = inputs.iter().map(|input| intern(trace, graph, input));
+        let inputs = inputs.collect::<Result<ValueIds>>()?;
+        let outputs =
+            graph.add_node(op.clone(), inputs, Phase::current(), device.unwrap_or_default())?;
+        Ok(outputs.into_iter().map(|value| traced(trace, graph, value, device)).collect())
+    })
+}
+
+pub(crate) fn escaped() -> Error {
+    Error::Trace(
+        "this tensor was made while a compiled function was traced, and has no value outside \
+         that trace; return it from the function, or copy_() it into a tensor made outside"
+            .into(),
+    )
+}
+
+/// The error for reading the numbers of a value of `trace`.
+pub(crate) fn unreadable(trace: TraceId) -> Error {
+    if current() != Some(trace) {
+        return escaped();
+    }
+    Error::Trace(
+        "a tensor has no value while its function is traced, so item(), numpy() and \
+         `if tensor:` cannot work there; return the tensor and read it outside, or use where()"
+            .into(),
+    )
+}

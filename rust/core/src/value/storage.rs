@@ -1,0 +1,196 @@
+//! The mutable, versioned cell that a tensor and all its views share.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use super::{Data, Value, Watch, recorder};
+use crate::base::{DType, Device, Error, Layout, Result, lock};
+use crate::memory::{Array, Buffer};
+
+/// How a trace has used a storage. Its plan needs that to tell which sharing of memory would matter.
+#[derive(Default)]
+pub(crate) struct Uses {
+    /// Times from [`Uses::now`], or 0 for never.
+    pub last_read: AtomicU64,
+    pub first_write: AtomicU64,
+    /// Strides have decided something, such as whether a reshape is a view or a copy.
+    pub strides_matter: AtomicBool,
+}
+
+impl Uses {
+    /// A number above all that it has given.
+    pub fn now() -> u64 {
+        static CLOCK: AtomicU64 = AtomicU64::new(1);
+        CLOCK.fetch_add(1, Relaxed)
+    }
+}
+
+pub(crate) enum Content {
+    /// Fills the buffer, in the storage's layout.
+    Memory(Arc<Buffer>),
+    /// Belongs to a trace, where the compiler picks layouts.
+    Symbolic(Data),
+}
+
+impl Content {
+    /// The memory of a storage that was made outside any trace.
+    pub fn buffer(&self) -> &Arc<Buffer> {
+        let Self::Memory(buffer) = self else { unreachable!("only a trace's storage has none") };
+        buffer
+    }
+
+    pub fn buffer_mut(&mut self) -> &mut Arc<Buffer> {
+        let Self::Memory(buffer) = self else { unreachable!("only a trace's storage has none") };
+        buffer
+    }
+}
+
+pub(crate) struct Storage {
+    pub dtype: DType,
+    pub device: Option<Device>,
+    /// Dense, and fixed for life: writes keep it, so plans can rely on it.
+    pub layout: Layout,
+    /// If writes are refused, the mend to offer.
+    pub read_only: Option<&'static str>,
+    /// See [`crate::Tensor::mark_as_state`].
+    pub is_state: AtomicBool,
+    /// See [`crate::Tensor::mirror`].
+    pub mirrored: Mutex<Option<Watch>>,
+    /// Counts writes from the first [`Watch`] on.
+    pub(super) watched_writes: OnceLock<Arc<AtomicU64>>,
+    /// The addresses of its memory, if that is shared with an outside owner.
+    pub foreign: Option<Range<usize>>,
+    /// It stands for an outside storage during a trace.
+    pub is_twin: bool,
+    pub uses: Uses,
+    /// The usual [`super::Counter`] of its tensors.
+    pub(super) version: AtomicU64,
+    writes: AtomicU64,
+    content: RwLock<Content>,
+}
+
+impl Storage {
+    /// Holds `value` in a dense `layout`, or in the order that it has.
+    pub fn new(value: &Value, layout: Option<&Layout>) -> Result<Self> {
+        let layout = match (layout, &value.data) {
+            (Some(layout), _) => layout.clone(),
+            (None, Data::Concrete(array)) => array.layout().compact(),
+            (None, Data::Traced(_)) => Layout::row_major(value.shape()),
+        };
+        let content = if recorder::is_tracing() || recorder::is_sketched(value) {
+            Content::Symbolic(value.data.clone())
+        } else {
+            Content::Memory(value.array()?.owned_as(&layout)?.into_buffer())
+        };
+        Ok(Self::of(value.dtype(), value.device, layout, content))
+    }
+
+    pub fn of(dtype: DType, device: Option<Device>, layout: Layout, content: Content) -> Self {
+        let foreign = match &content {
+            Content::Memory(buffer) if buffer.is_foreign() => {
+                Some(buffer.start().addr()..buffer.start().addr() + buffer.len())
+            }
+            _ => None,
+        };
+        Self {
+            dtype,
+            device,
+            layout,
+            read_only: None,
+            is_state: false.into(),
+            mirrored: Mutex::default(),
+            watched_writes: OnceLock::new(),
+            foreign,
+            is_twin: false,
+            uses: Uses::default(),
+            version: 0.into(),
+            writes: 0.into(),
+            content: RwLock::new(content),
+        }
+    }
+
+    /// The count of all writes, whether autograd knows of them or not.
+    pub fn writes(&self) -> u64 {
+        self.writes.load(Relaxed)
+    }
+
+    /// The caller holds the write lock, so a plain store is enough.
+    pub fn note_write(&self) {
+        self.writes.store(self.writes() + 1, Relaxed);
+        if let Some(watched) = self.watched_writes.get() {
+            watched.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Fails if it stands in for a view of another storage, and that has been written.
+    pub fn check_mirror(&self) -> Result<()> {
+        if lock(&self.mirrored).as_ref().is_none_or(Watch::is_untouched) {
+            return Ok(());
+        }
+        let kind = if recorder::is_tracing() { Error::Trace } else { Error::Value };
+        Err(kind(
+            "this tensor is a copy that a tensor index or unfold made, and its source has changed \
+             since; clone() it to keep the old values, or unfold or index the source again"
+                .into(),
+        ))
+    }
+
+    pub fn note_read(&self) {
+        if recorder::is_tracing() {
+            self.uses.last_read.store(Uses::now(), Relaxed);
+        }
+    }
+
+    pub fn shared(&self) -> RwLockReadGuard<'_, Content> {
+        self.content.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn exclusive(&self) -> RwLockWriteGuard<'_, Content> {
+        self.content.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn load(&self) -> Value {
+        let data = match &*self.shared() {
+            Content::Memory(buffer) => {
+                Data::Concrete(Array::new(buffer.clone(), self.dtype, self.layout.clone()))
+            }
+            Content::Symbolic(data) => {
+                self.note_read();
+                data.clone()
+            }
+        };
+        Value::on(data, self.device)
+    }
+
+    /// Swaps buffers, if this is an ordinary storage of that dtype and layout, beside the buffer.
+    pub fn refill(&mut self, dtype: DType, layout: &Layout, buffer: &mut Arc<Buffer>) -> bool {
+        let fits = self.dtype == dtype
+            && self.layout == *layout
+            && self.read_only.is_none()
+            && (self.device == Some(Device::Gpu)) == buffer.is_on_gpu();
+        match self.content.get_mut() {
+            Ok(Content::Memory(old)) if fits && !old.is_foreign() => std::mem::swap(old, buffer),
+            _ => return false,
+        }
+        true
+    }
+
+    /// Replaces the whole contents by a value of the same type and device.
+    pub fn replace(&self, value: &Value) -> Result<()> {
+        let content = &mut *self.exclusive();
+        match content {
+            Content::Symbolic(data) => {
+                *data = value.data.clone();
+                if self.writes() == 0 {
+                    self.uses.first_write.store(Uses::now(), Relaxed);
+                }
+            }
+            Content::Memory(buffer) => {
+                Buffer::exchange(buffer, &mut value.array()?.owned_as(&self.layout)?.into_buffer());
+            }
+        }
+        self.note_write();
+        Ok(())
+    }
+}
