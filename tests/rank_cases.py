@@ -246,6 +246,27 @@ def case_rows_are_found_on_any_axis_of_the_terms():
             assert_follows(step, alone(step), *batch, splits=[split])
 
 
+class TimeMajor(nn.GRU):
+    def forward(self, x):
+        return super().forward(x)[0]
+
+
+def case_rows_are_followed_through_a_model_that_has_them_on_axis_1():
+    step = make(TimeMajor(5, 1).double(), lambda out, y: (out[..., 0] - y.T).square().mean())
+    reference, x, y = alone(step), SEQUENCES.transpose(2, 0, 1), TOKENS / 100
+    start = 2 * RANK
+    rows = slice(start, ROWS if IS_LAST else start + 2)
+    assert step(x[:, rows], y[rows]).item() == pytest.approx(reference(x, y).item(), rel=1e-12)
+
+
+def case_a_python_loop_over_the_rows_has_its_loss_inferred():
+    def loss(output, target):
+        pairs = zip(output, target, strict=True)
+        return rg.stack([(row - wanted).square().sum() for row, wanted in pairs]).mean()
+
+    assert_trains_as_one(mlp(), loss, X, PROBS)
+
+
 def case_a_model_that_is_built_for_one_size_has_its_loss_inferred():
     step = make(BuiltForOneSize(5, 3).double(), lambda out, y: (out - y).square().sum(1).mean())
     reference = alone(step)

@@ -228,6 +228,35 @@ def test_an_index_out_of_range_fails_in_the_runtime_too(index, path):
         run(session_of(path), np.array([1, index]))
 
 
+class Stateful(nn.LSTM):
+    def __init__(self):
+        super().__init__(3, 4, num_layers=2, batch_first=True)
+
+    def forward(self, x, h, c):
+        return super().forward(x, (h, c))[0]
+
+
+# At a batch of 2, each has an axis of that length which is not the batch.
+TIED = {
+    "a state with the batch on axis 1": (
+        Stateful,
+        lambda n: (floats(n, 5, 3), floats(2, n, 4), floats(2, n, 4)),
+    ),
+    "a weight that is an input": (lambda: rg.matmul, lambda n: (floats(n, 2), floats(2, 3))),
+    "a square of pairs": (lambda: lambda x, a: a @ x + x, lambda n: (floats(n, 3), floats(n, n))),
+    "a second tower": (
+        lambda: lambda x, y, scale: (x * scale, y.exp()),
+        lambda n: (floats(n, 2), floats(n, 3), floats(2)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TIED)
+def test_the_batch_axes_are_those_that_the_ops_tie_together(name, path):
+    make, inputs = TIED[name]
+    assert_free(make(), inputs, path, 2)
+
+
 def test_the_batch_can_be_another_axis(path):
     lstm = nn.LSTM(3, 4)
 

@@ -1,7 +1,7 @@
 //! What each fusion gains: the gradients of a normalised MLP, compiled with all and with all but one.
 
 use harness::{Work, is_wanted};
-use replaygrad::internals::{Fusion, without};
+use replaygrad::internals::Fusion;
 use replaygrad::ops::{Generator, Map};
 use replaygrad::{Options, Result, Tensor, Value};
 
@@ -38,11 +38,11 @@ pub fn fusions(table: &mut Table) -> Result<()> {
             .push([random(&generator, &[WIDTH; 2], &[1, 0])?, random(&generator, &[WIDTH], &[0])?]);
     }
     layers.as_flattened().iter().try_for_each(|parameter| parameter.set_requires_grad(true))?;
-    let compile = || Plan::new(|| backward(&x, &layers));
-    let mut plans = vec![("fusions, all".to_string(), compile()?, Vec::new())];
+    let compile = |left_out| Plan::without(left_out, || backward(&x, &layers));
+    let mut plans = vec![("fusions, all".to_string(), compile(None)?, Vec::new())];
     for fusion in [Fusion::Epilogues, Fusion::Dots, Fusion::Chains, Fusion::Pipelines] {
         let name = format!("fusions, no {fusion:?}").to_lowercase();
-        plans.push((name, without(fusion, compile)?, Vec::new()));
+        plans.push((name, compile(Some(fusion))?, Vec::new()));
     }
     for _ in 0..TURNS {
         for (_, plan, times) in &mut plans {

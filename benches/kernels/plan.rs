@@ -1,9 +1,10 @@
 //! Timing a kernel as the only work of a plan, which is how a training step meets it.
 
 use harness::measure;
+use replaygrad::internals::{Fusion, compile_without};
 use replaygrad::ops::Generator;
 use replaygrad::{
-    DType, Executable, Options, Result, Root, Tensor, Type, Value, Workspace, compile, gradients,
+    DType, Executable, Options, Result, Root, Tensor, Type, Value, Workspace, gradients,
 };
 
 /// Standard normal numbers, with the axes laid out in `order`.
@@ -31,7 +32,11 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(effects: impl Fn() -> Result<()>) -> Result<Self> {
-        let executable = compile(&[], |_| effects().map(|()| Vec::new()))?;
+        Self::without(None, effects)
+    }
+
+    pub fn without(fusion: Option<Fusion>, effects: impl Fn() -> Result<()>) -> Result<Self> {
+        let executable = compile_without(fusion, &[], |_| effects().map(|()| Vec::new()))?;
         Ok(Self { executable, workspace: Workspace::default() })
     }
 

@@ -70,12 +70,18 @@ def title(loss_fn: Any) -> str:
     return str(getattr(inner, "__name__", type(inner).__name__))
 
 
-def first_shape(argument: object) -> tuple[int, ...]:
-    """Returns the shape of the first tensor in an argument, which may be nested."""
+def first_tensor(argument: object) -> Tensor | None:
+    """Returns the first tensor in an argument, which may be nested."""
     leaves: list[Any] = []
     flatten(argument, leaves)
     tensors = (leaf.tensor if type(leaf) is TracedList else leaf for leaf in leaves)
-    return next((each._shape for each in tensors if isinstance(each, Tensor)), ())
+    return next((each for each in tensors if isinstance(each, Tensor)), None)
+
+
+def first_shape(argument: object) -> tuple[int, ...]:
+    """Returns the shape of `first_tensor`, or that of a number if there is none."""
+    tensor = first_tensor(argument)
+    return () if tensor is None else tensor._shape
 
 
 def rows_of(target: object) -> int:

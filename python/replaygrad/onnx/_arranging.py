@@ -1,39 +1,43 @@
 """The ONNX forms of the primitives that make, view, join and index tensors."""
 
+from typing import Any
+
 from ._builder import Builder, Form
 from ._graph import Extent, Node, affine, terms
 
 
-def _region(b: Builder, node: Node, x: str, shape: tuple[Extent, ...]) -> str:
-    """Cuts `shape` out of `x`, at the starts and steps that are the node's attributes."""
-    starts, steps = node.attributes[::2], node.fixed(node.attributes[1::2])
-    axes = [axis for axis, extent in enumerate(shape) if extent != node.inputs[0].shape[axis]]
-    if not axes:
+def _region(b: Builder, node: Node, x: str, view: dict[str, Any]) -> str:
+    """Cuts a slice out of `x`, which has the shape of the node's first input."""
+    pairs = enumerate(zip(view["Slice"], node.inputs[0].shape, strict=True))
+    spans = {axis: span for axis, (span, extent) in pairs if span["len"] != extent}
+    if not spans:
         return x
+    steps = node.fixed([span["step"] for span in spans.values()])
 
-    def end(axis: int) -> Extent:
-        pairs = zip(terms(starts[axis]), terms(shape[axis]), strict=True)
-        return affine(*(start + length * steps[axis] for start, length in pairs))
+    def end(span: dict[str, Extent], step: int) -> Extent:
+        pairs = zip(terms(span["start"]), terms(span["len"]), strict=True)
+        return affine(*(start + length * step for start, length in pairs))
 
-    first, last = b.sizes([starts[i] for i in axes]), b.sizes([end(i) for i in axes])
-    return b("Slice", x, first, last, b.number(axes), b.number([steps[i] for i in axes]))
+    starts = b.sizes([span["start"] for span in spans.values()])
+    ends = b.sizes(list(map(end, spans.values(), steps)))
+    return b("Slice", x, starts, ends, b.number(list(spans)), b.number(steps))
 
 
 def _update(b: Builder, node: Node, whole: str, part: str) -> str:
     """Scatters the part to the positions that the same slice takes from a grid of positions."""
     grid = b.reshape(b.count(b("Size", whole)), node.shape)
-    positions = _region(b, node, grid, node.inputs[1].shape)
+    positions = _region(b, node, grid, node.attributes["region"])
     flat = (b.reshape(value, [-1]) for value in (whole, positions, part))
     return b.reshape(b("ScatterElements", *flat), node.shape)
 
 
 def _clamped(b: Builder, node: Node, index: str) -> str:
-    slope, offset = terms(node.inputs[0].shape[node.settings[0]])
+    slope, offset = terms(node.inputs[0].shape[node.axis])
     return b("Clip", index, b.number(0), b.size(affine(slope, offset - 1)))
 
 
 def _gather(b: Builder, node: Node, data: str, index: str) -> str:
-    (axis,), source = node.settings, node.inputs[1]
+    axis, source = node.axis, node.inputs[1]
     if source.op == "expand":
         narrow = source.inputs[0]
         padded = (1,) * (len(node.shape) - len(narrow.shape)) + narrow.shape
@@ -48,7 +52,7 @@ def _gather(b: Builder, node: Node, data: str, index: str) -> str:
 
 def _scatter(reduction: str) -> Form:
     def form(b: Builder, node: Node, data: str, index: str, values: str) -> str:
-        index, axis = _clamped(b, node, index), node.settings[0]
+        index, axis = _clamped(b, node, index), node.axis
         return b("ScatterElements", data, index, values, axis=axis, reduction=reduction)
 
     return form
@@ -56,8 +60,8 @@ def _scatter(reduction: str) -> Form:
 
 def _check_index(b: Builder, node: Node, index: str) -> str:
     """Looks each index up in a range, which wraps a negative one and fails on a wrong one."""
-    extent, wraps = node.attributes
-    if not wraps:
+    extent = node.attributes["extent"]
+    if not node.attributes["wraps"]:
         index = b("Where", b("Less", index, b.number(0)), b.size(extent), index)
     return b("Gather", b.count(b.size(extent)), index)
 
@@ -68,11 +72,11 @@ FORMS: dict[str, Form] = {
     "range": lambda b, node: b.count(b.size(node.shape[0])),
     "to": lambda _, __, x: x,
     "reshape": lambda b, node, x: b.reshape(x, node.shape),
-    "permute": lambda b, node, x: b("Transpose", x, perm=node.settings),
+    "permute": lambda b, node, x: b("Transpose", x, perm=node.attributes["Permute"]),
     "expand": lambda b, node, x: b("Expand", x, b.sizes(node.shape)),
-    "slice": lambda b, node, x: _region(b, node, x, node.shape),
+    "slice": lambda b, node, x: _region(b, node, x, node.attributes),
     "update": _update,
-    "cat": lambda b, node, *x: b("Concat", *x, axis=node.settings[0]),
+    "cat": lambda b, node, *x: b("Concat", *x, axis=node.axis),
     "gather": _gather,
     "scatter": _scatter("none"),
     "scatter_add": _scatter("add"),

@@ -32,26 +32,38 @@ def extreme(b: Builder, op: str, x: str, dtype: str, axes: list[int]) -> str:
 
 def _extreme(op: str) -> Form:
     def form(b: Builder, node: Node, x: str) -> str:
+        axes = node.attributes["axes"]
         if is_float(node):
-            return extreme(b, op, x, node.dtype, node.settings)
-        return b.cast(reduce(b, op, ordered(b, node, x), node.settings), node.dtype)
+            return extreme(b, op, x, node.dtype, axes)
+        return b.cast(reduce(b, op, ordered(b, node, x), axes), node.dtype)
 
     return form
 
 
 def _position(op: str) -> Form:
     def form(b: Builder, node: Node, x: str) -> str:
-        if not node.settings or 0 in node.shape:
+        axes = node.attributes["axes"]
+        if not axes or 0 in node.shape:
             return b("Expand", b.number(0), b.sizes(node.shape))
         if not is_float(node.inputs[0]):
             # ONNX Runtime 1.18 has neither op for int64. TopK takes the first of equals too.
-            best = {"axis": node.settings[0], "largest": int(op == "ArgMax")}
+            best = {"axis": axes[0], "largest": int(op == "ArgMax")}
             return b.several(2, "TopK", ordered(b, node, x), b.number([1]), **best)[1]
-        result = b(op, x, axis=node.settings[0])
-        has_nan = b.cast(reduce(b, "ReduceMax", nans(b, x), node.settings), "bool")
-        return b("Where", has_nan, b("ArgMax", nans(b, x), axis=node.settings[0]), result)
+        has_nan = b.cast(reduce(b, "ReduceMax", nans(b, x), axes), "bool")
+        return b("Where", has_nan, b("ArgMax", nans(b, x), axis=axes[0]), b(op, x, axis=axes[0]))
 
     return form
+
+
+def _nansum(b: Builder, node: Node, x: str) -> str:
+    numbers = b("Where", b("IsNaN", x), b.number(0, node.dtype), x)
+    return reduce(b, "ReduceSum", numbers, node.attributes["axes"])
+
+
+def _product(b: Builder, node: Node, x: str) -> str:
+    """Floats are multiplied in double precision, where partial products stay in range."""
+    wide = b.cast(x, "float64") if is_float(node) else x
+    return b.cast(reduce(b, "ReduceProd", wide, node.attributes["axes"]), node.dtype)
 
 
 def _matmul(b: Builder, node: Node, x: str, y: str) -> str:
@@ -99,10 +111,10 @@ def _max_pool(b: Builder, node: Node, x: str) -> str:
 
 def _cross_entropy(b: Builder, node: Node, logits: str, target: str) -> str:
     logs, zero = b("LogSoftmax", logits, axis=1), b.number(0, node.dtype)
-    if not node.settings:
+    if node.attributes["targets"] == "Probabilities":
         return b("Neg", reduce(b, "ReduceSum", b("Mul", logs, target), [1]))
     labels = b.reshape(target, node.shape)
-    is_ignored = b("Equal", labels, b.number(node.settings[0]))
+    is_ignored = b("Equal", labels, b.number(node.attributes["targets"]["Labels"]["ignore"]))
     # A negative label must fail, as one that is too large does.
     labels = b("Where", b("Less", labels, b.number(0)), b.size(node.inputs[0].shape[1]), labels)
     chosen = b("GatherElements", logs, b("Where", is_ignored, b.number(0), labels), axis=1)
@@ -110,18 +122,20 @@ def _cross_entropy(b: Builder, node: Node, logits: str, target: str) -> str:
 
 
 def _count_labels(b: Builder, node: Node, labels: str) -> str:
-    counts = b("Not", b("Equal", labels, b.number(node.settings[0])))
+    counts = b("Not", b("Equal", labels, b.number(node.attributes["ignore"])))
     return b("ReduceSum", b.cast(counts, node.dtype), keepdims=0)
 
 
 FORMS: dict[str, Form] = {
-    "sum": lambda b, node, x: reduce(b, "ReduceSum", x, node.settings),
+    "sum": lambda b, node, x: reduce(b, "ReduceSum", x, node.attributes["axes"]),
+    "nansum": _nansum,
+    "prod": _product,
     "amax": _extreme("ReduceMax"),
     "amin": _extreme("ReduceMin"),
     "argmax": _position("ArgMax"),
     "argmin": _position("ArgMin"),
-    "softmax": lambda b, node, x: b("Softmax", x, axis=node.settings[0]),
-    "log_softmax": lambda b, node, x: b("LogSoftmax", x, axis=node.settings[0]),
+    "softmax": lambda b, node, x: b("Softmax", x, axis=node.axis),
+    "log_softmax": lambda b, node, x: b("LogSoftmax", x, axis=node.axis),
     "matmul": _matmul,
     "conv2d": _conv,
     "conv2d_backward_data": _conv_transpose,

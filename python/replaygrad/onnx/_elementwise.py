@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from ._builder import Builder, Form
 from ._graph import Node
 
@@ -59,6 +61,22 @@ def _log1p(b: Builder, node: Node, x: str) -> str:
     return b("Where", b("Equal", total, one), x, b("Mul", b("Log", total), scale))
 
 
+def _logarithm(base: int) -> Form:
+    """In double precision, so that a float32 power of the base gives a whole number."""
+
+    def form(b: Builder, node: Node, x: str) -> str:
+        natural = b("Log", b.cast(x, "float64"))
+        return b.cast(b("Div", natural, b.number(math.log(base), "float64")), node.dtype)
+
+    return form
+
+
+def _nan_to_num(b: Builder, node: Node, x: str) -> str:
+    largest = float(np.finfo(node.dtype).max)
+    bounded = b("Clip", x, b.number(-largest, node.dtype), b.number(largest, node.dtype))
+    return b("Where", b("IsNaN", x), b.number(0, node.dtype), bounded)
+
+
 def _trunc(b: Builder, node: Node, x: str) -> str:
     if node.dtype == "int64":
         return x
@@ -113,9 +131,9 @@ def _floor_divide(b: Builder, node: Node, x: str, y: str) -> str:
     return b("Where", is_extreme, b("Floor", b("Div", x, y)), b("Round", exact))
 
 
-def _gate(b: Builder, node: Node, value: str, gate: str) -> str:
+def _relu_backward(b: Builder, node: Node, grad: str, output: str) -> str:
     zero = b.number(0, node.dtype)
-    return b("Where", b("LessOrEqual", gate, zero), zero, value)
+    return b("Where", b("LessOrEqual", output, zero), zero, grad)
 
 
 def _where(b: Builder, node: Node, condition: str, yes: str, no: str) -> str:
@@ -154,8 +172,11 @@ FORMS: dict[str, Form] = {
     "sign": _sign,
     "expm1": _expm1,
     "log1p": _log1p,
+    "log2": _logarithm(2),
+    "log10": _logarithm(10),
+    "nan_to_num": _nan_to_num,
     "remainder": _remainder,
     "floor_divide": _floor_divide,
-    "gate": _gate,
+    "gate": _relu_backward,
     "where": _where,
 }

@@ -12,6 +12,7 @@ from ..autograd import no_grad
 from ..nn import Module
 from ..nn._training_mode import preserve_training_mode
 from . import _names
+from ._batch import default_axes
 from ._merging import fixed_graph, free_graph
 from ._tracing import Call
 
@@ -31,7 +32,7 @@ def export(
     `model` is a module or a function. `args` is an example input, or a tuple of arguments. Each
     tensor or array in it becomes an input of the file, and each tensor returned an output.
 
-    Axis 0 of the first input is the batch, and so is axis 0 of any other input of that length.
+    Axis 0 of the first input is the batch, and so is each axis that the model's ops tie to it.
     `dynamic_axes`, such as `{"input": [1]}`, gives the batch axes instead; `{}` fixes all sizes.
     With `dtype=float32`, all that is float64 is written as float32, inputs and outputs included.
 
@@ -59,9 +60,12 @@ def export(
         if isinstance(model, Module):
             stack.enter_context(preserve_training_mode(model))
             model.eval()
-        graph = fixed_graph(call)
+        trace = call.trace(call.examples)
+        graph = fixed_graph(trace)
         outputs = _names.completed("output", output_names, len(graph.outputs))
         _names.check_distinct([*inputs, *outputs])
+        if dynamic_axes is None:
+            dynamic_axes = default_axes(trace, inputs, call.examples)
         axes, batch = _names.batch_axes(dynamic_axes, inputs, outputs, call.examples)
         if axes:
             graph = free_graph(call, axes)

@@ -5,7 +5,7 @@ from typing import Any
 import onnx
 
 from .. import _core
-from . import _arranging, _combining, _elementwise, _ordering, _spread
+from . import _arranging, _combining, _elementwise, _ordering, _statistics
 from ._builder import Builder
 from ._graph import Affine, ExportError, Extent, Graph, Node, no_form
 
@@ -14,7 +14,9 @@ IR_VERSION = 10
 # What protobuf can hold in one message.
 _MAX_BYTES = 2**31 - 1
 
-_FORMS = _elementwise.FORMS | _arranging.FORMS | _combining.FORMS | _ordering.FORMS | _spread.FORMS
+_FORMS = (
+    _elementwise.FORMS | _arranging.FORMS | _combining.FORMS | _ordering.FORMS | _statistics.FORMS
+)
 
 
 def serialize(

@@ -1,6 +1,7 @@
 """Finds how integers and constants follow the batch, from what they are at several sizes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,19 @@ class Fitter:
             raise MismatchError(f"{what} changes its length with the batch")
         return tuple(self._extent(numbers, what) for numbers in zip(*lists, strict=True))
 
+    def attributes(self, trees: Sequence[Any], what: str) -> Any:
+        """Fits each integer in nested dicts and lists. All else in them must stay the same."""
+        first = trees[0]
+        if all(tree == first for tree in trees):
+            return first
+        if all(type(tree) is int for tree in trees):
+            return self._extent(trees, what)
+        if all(isinstance(tree, dict) and tree.keys() == first.keys() for tree in trees):
+            return {key: self.attributes([tree[key] for tree in trees], what) for key in first}
+        if all(isinstance(tree, list | tuple) and len(tree) == len(first) for tree in trees):
+            return [self.attributes(items, what) for items in zip(*trees, strict=True)]
+        raise MismatchError(f"{what} changes with the batch")
+
     def _extent(self, numbers: Sequence[int], what: str) -> Extent:
         if len(set(numbers)) == 1:
             return numbers[0]
@@ -47,7 +61,7 @@ class Fitter:
         return extent
 
     def expanded(self, node: Node, shape: tuple[Extent, ...]) -> Node:
-        return node if node.shape == shape else self.add(Node("expand", node.dtype, shape, (node,)))
+        return node if node.shape == shape else self._view("expand", shape, node)
 
     def constant(self, arrays: Sequence[Array], name: str | None = None) -> Node:
         """Returns a node that gives each of the arrays at its batch size."""
@@ -66,11 +80,17 @@ class Fitter:
             )
         return node
 
+    def _view(self, op: str, shape: tuple[Extent, ...], node: Node) -> Node:
+        return self.add(Node(op, node.dtype, shape, (node,), {"View": {op.title(): shape}}))
+
     def _apply(self, op: str, shape: tuple[Extent, ...], *inputs: Node) -> Node:
-        return self.add(Node(op, inputs[0].dtype, shape, inputs))
+        return self.add(Node(op, inputs[0].dtype, shape, inputs, {"Map": op.title()}))
 
     def _cast(self, node: Node, dtype: str) -> Node:
-        return node if node.dtype == dtype else self.add(Node("cast", dtype, node.shape, (node,)))
+        if node.dtype == dtype:
+            return node
+        description = {"Map": {"Cast": dtype}}
+        return self.add(Node("cast", dtype, node.shape, (node,), description))
 
     def _formula(self, arrays: Sequence[Array]) -> Node | None:
         """Fits numbers that are affine in the batch, as a count is, or whose inverses are."""
@@ -110,7 +130,7 @@ class Fitter:
                 for array, size in zip(arrays, self.sizes, strict=True)
             ]
             if node := self._ramp(parts, blocks, axis + place):
-                return self._apply("reshape", shape, node)
+                return self._view("reshape", shape, node)
         return None
 
     def _ramp(self, arrays: Sequence[Array], shape: tuple[Extent, ...], axis: int) -> Node | None:
@@ -129,7 +149,7 @@ class Fitter:
             if not _is_near(first + step * counts, array):
                 return None
         node = self._cast(self.add(Node("range", "int64", (shape[axis],))), arrays[0].dtype.name)
-        column = self._apply("reshape", (shape[axis], *trailing), node)
+        column = self._view("reshape", (shape[axis], *trailing), node)
         rises = self.expanded(self.constant(steps), shape)
         return self._apply(
             "add", shape, self._apply("mul", shape, rises, column), self.constant(firsts)

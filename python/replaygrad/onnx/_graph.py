@@ -1,7 +1,7 @@
 """The graph that is exported: the engine's primitives, with sizes that may follow the batch."""
 
 import dataclasses
-import struct
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
@@ -44,11 +44,6 @@ def at(extent: Extent, batch: int) -> int:
     return slope * batch + offset
 
 
-def as_float(bits: int) -> float:
-    """Returns the number that an attribute gives by its bits."""
-    return float(struct.unpack("d", struct.pack("q", bits))[0])
-
-
 @dataclasses.dataclass(eq=False, repr=False)
 class Node:
     """One value, and the op that gives it.
@@ -61,17 +56,25 @@ class Node:
     dtype: str
     shape: tuple[Extent, ...]
     inputs: tuple["Node", ...] = ()
-    attributes: tuple[Extent, ...] = ()
+    # The engine's description of the op, `{kind: attributes}`, and which of its outputs this is.
+    description: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    output: int = 0
     # A constant's numbers, and its key if it is a weight.
     data: Array | None = None
     name: str | None = None
 
     @property
-    def settings(self) -> list[int]:
-        """The attributes of an op that needs them fixed."""
-        return self.fixed(self.attributes)
+    def attributes(self) -> Any:
+        """The fields of the op's Rust struct, by name. Any integer among them may be `Affine`."""
+        (attributes,) = self.description.values()
+        return attributes
 
-    def fixed(self, extents: tuple[Extent, ...]) -> list[int]:
+    @property
+    def axis(self) -> int:
+        return int(self.attributes["axis"])
+
+    def fixed(self, extents: Sequence[Extent]) -> list[int]:
+        """Returns sizes that the op's form needs to be the same for every batch."""
         numbers = [extent for extent in extents if isinstance(extent, int)]
         if len(numbers) < len(extents):
             raise ExportError(
@@ -108,8 +111,13 @@ class Windows(NamedTuple):
 
     @classmethod
     def of(cls, node: Node) -> "Windows":
-        *axes, groups = node.settings
-        taps, stride, before, dilation = (axes[i::4] for i in range(4))
+        geometry = node.attributes["shape"]
+        taps, stride, before, dilation = (
+            node.fixed([axis[name] for axis in geometry["axes"]])
+            for name in ("taps", "stride", "padding", "dilation")
+        )
+        # The groups of a pool are its channels, which its form does not need.
+        (groups,) = [1] if node.op.startswith("max_pool") else node.fixed([geometry["groups"]])
         image, counts = node.fixed(node.inputs[0].shape[2:]), node.fixed(node.shape[2:])
         if node.op == "conv2d_backward_data":
             image, counts = counts, image

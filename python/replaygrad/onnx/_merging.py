@@ -16,9 +16,9 @@ _SIZES = ((7, 10, 19), (23, 26, 37), (43, 58, 71))
 _LARGE_SIZES = 1031, 251, 97
 
 
-def fixed_graph(call: Call) -> Graph:
-    """Returns the graph for the example's own shapes."""
-    return _merge([call.trace(call.examples)], [0])
+def fixed_graph(trace: Trace) -> Graph:
+    """Returns the graph for the shapes of one trace."""
+    return _merge([trace], [0])
 
 
 def free_graph(call: Call, axes: Axes) -> Graph:
@@ -98,16 +98,16 @@ def _merge(traces: Sequence[Trace], sizes: Sequence[int]) -> Graph:
         if op == "constant":
             arrays = [step.data for step in steps if step.data is not None]
             return fitter.expanded(fitter.constant(arrays, steps[0].name), shape)
-        attributes = fitter.extents([step.attributes for step in steps], f"a setting of {op}")
-        if op == "input" and attributes[0] in inputs:
-            return inputs[attributes[0]]
+        description = fitter.attributes([step.description for step in steps], f"a setting of {op}")
+        if op == "input" and description["Input"] in inputs:
+            return inputs[description["Input"]]
         operands = tuple(merged[places] for places in zip(*(s.inputs for s in steps), strict=True))
-        return fitter.add(Node(op, dtype, shape, operands, attributes))
+        return fitter.add(Node(op, dtype, shape, operands, description, steps[0].output))
 
     # An input stays one even if no result needs it.
     inputs: dict[object, Node] = {}
     for steps in zip(*([s for s in t.steps if s.op == "input"] for t in traces), strict=True):
-        inputs[steps[0].attributes[0]] = merge(steps)
+        inputs[steps[0].description["Input"]] = merge(steps)
     for places in _counterparts(traces):
         merged[places] = merge([t.steps[place] for t, place in zip(traces, places, strict=True)])
     outputs = [merged[places] for places in zip(*(t.results for t in traces), strict=True)]

@@ -26,18 +26,12 @@ def check_distinct(names: list[str]) -> None:
 
 
 def batch_axes(
-    given: Mapping[str, Sequence[int] | Mapping[int, str]] | None,
+    given: Mapping[str, Sequence[int] | Mapping[int, str]],
     inputs: list[str],
     outputs: list[str],
     examples: list[Tensor],
 ) -> tuple[Axes, str]:
     """Returns the axes that are the batch, and its name in the file."""
-    if given is None:
-        lengths = {
-            place: example.shape[0] for place, example in enumerate(examples) if example.ndim
-        }
-        first = next(iter(lengths.values()), None)
-        given = {inputs[place]: [0] for place, length in lengths.items() if length == first}
     if not isinstance(given, Mapping):
         raise TypeError("onnx.export: dynamic_axes must be a dict, such as {'input': [0]}")
     axes: Axes = []

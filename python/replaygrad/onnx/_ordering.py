@@ -6,11 +6,11 @@ from ._graph import Node
 
 
 def _argsort(b: Builder, node: Node, x: str) -> str:
-    (axis, largest), source = node.fixed(node.attributes[:2]), node.inputs[0]
+    axis, largest, source = node.axis, int(node.attributes["descending"]), node.inputs[0]
     if 0 in node.shape:
         # TopK of nothing crashes ONNX Runtime 1.18 to 1.20.
         return b("Expand", b.number(0), b.sizes(node.shape))
-    start = b.sizes(node.attributes[2:])
+    start = b.sizes([node.attributes["first"]])
     end = b("Add", start, b.sizes([node.shape[axis]]))
 
     def order(keys: str, count: str) -> str:
@@ -24,7 +24,9 @@ def _argsort(b: Builder, node: Node, x: str) -> str:
         leading = b("GatherElements", first, second, axis=axis)
     else:
         leading = order(ordered(b, node, x), end)
-    return b("Slice", leading, start, end, b.number([axis])) if node.attributes[2] else leading
+    return (
+        b("Slice", leading, start, end, b.number([axis])) if node.attributes["first"] else leading
+    )
 
 
 def _searchsorted(b: Builder, node: Node, rows: str, values: str) -> str:
@@ -34,15 +36,19 @@ def _searchsorted(b: Builder, node: Node, rows: str, values: str) -> str:
     for bit in reversed(range(length.bit_length())):
         further = b("Min", b("Add", place, b.number(1 << bit)), b.number(length))
         last = b("GatherElements", rows, b("Sub", further, b.number(1)), axis=-1)
-        stops = b("Greater" if node.settings[0] else "GreaterOrEqual", last, values)
+        stops = b("Greater" if node.attributes["right"] else "GreaterOrEqual", last, values)
         place = b("Where", stops, place, further)
     return place
+
+
+def _cumsum(b: Builder, node: Node, x: str) -> str:
+    return b("CumSum", x, b.size(node.axis), reverse=int(node.attributes["reverse"]))
 
 
 def _by_doubling(b: Builder, node: Node, totals: str, links: str | None = None) -> str:
     """Running products, or with `links` a recurrence. Each round doubles the run of elements that
     a total covers, and that a link spans."""
-    axis, reverse = node.settings
+    axis, reverse = node.axis, node.attributes["reverse"]
     (length,) = node.fixed(node.shape[axis : axis + 1])
 
     def part(x: str, start: int, end: int) -> str:
@@ -66,7 +72,7 @@ def _by_doubling(b: Builder, node: Node, totals: str, links: str | None = None) 
 
 
 FORMS: dict[str, Form] = {
-    "cumsum": lambda b, node, x: b("CumSum", x, b.size(node.settings[0]), reverse=node.settings[1]),
+    "cumsum": _cumsum,
     "cumprod": _by_doubling,
     "recurrence": _by_doubling,
     "argsort": _argsort,

@@ -1,7 +1,8 @@
 """The call that is exported, and its trace on given inputs."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,6 @@ from ._graph import Array, ExportError
 _LATER_OUTPUTS = {
     "max_pool2d": ["max_pool2d_positions"],
     "cross_entropy": ["cross_entropy_backward"] * 2,
-    "random": ["random"],
     "var": ["mean"],
     "std": ["mean"],
 }
@@ -32,7 +32,9 @@ class Step(NamedTuple):
     dtype: str
     shape: list[int]
     inputs: list[int]
-    attributes: list[int]
+    # As in `Node`. That of an input is `{"Input": its position}`.
+    description: Mapping[str, Any] = MappingProxyType({})
+    output: int = 0
     # A constant's numbers, which broadcast to its shape, and its key if it is a weight.
     data: Array | None = None
     name: str | None = None
@@ -41,6 +43,8 @@ class Step(NamedTuple):
 class Trace(NamedTuple):
     steps: list[Step]
     results: list[int]
+    # For each input, the axes that ops tie to its first: each the place of a step, and an axis.
+    ties: list[list[list[int]]]
 
 
 def _is_data(leaf: object) -> bool:
@@ -109,29 +113,31 @@ class Call:
     def trace(self, inputs: list[Tensor]) -> Trace:
         """Computes nothing and changes nothing."""
         with contraction_order.repeating(self.orders):
-            values, nodes, results, written = _core.outline(
+            values, nodes, results, written, ties = _core.outline(
                 inputs,
                 lambda given: Recording().run(self.run, None, list(inputs), given),
                 [tensor for _, tensor in self._weights],
             )
         steps = [self._source(*value) for value in values]
-        for op, attributes, operands, outputs in nodes:
-            for place, name in zip(outputs, [op, *_LATER_OUTPUTS.get(op, [])], strict=False):
+        for op, description, operands, outputs in nodes:
+            names = [op, *_LATER_OUTPUTS.get(op, [])]
+            for output, (place, name) in enumerate(zip(outputs, names, strict=False)):
                 steps[place] = steps[place]._replace(
-                    op=name, inputs=operands, attributes=attributes
+                    op=name, inputs=operands, description=description, output=output
                 )
         _refuse_state(steps, results, written)
-        return Trace(steps, results)
+        return Trace(steps, results, ties)
 
     def _source(
         self, dtype: str, shape: list[int], source: int | Array | tuple[Tensor, list[int]] | None
     ) -> Step:
         if isinstance(source, int):
-            return Step("input", dtype, shape, [], [source])
+            return Step("input", dtype, shape, [], {"Input": source})
         if isinstance(source, tuple):
-            return Step("constant", dtype, shape, [], [], *self._captured(*source))
+            data, name = self._captured(*source)
+            return Step("constant", dtype, shape, [], data=data, name=name)
         # What has no source and no node is a `.grad` that the model reads.
-        return Step("grad" if source is None else "constant", dtype, shape, [], [], source)
+        return Step("grad" if source is None else "constant", dtype, shape, [], data=source)
 
     def _captured(self, storage: Tensor, sharers: list[int]) -> tuple[Array, str | None]:
         """Returns the numbers of a storage, and the key of a weight that is all of it."""

@@ -1,17 +1,17 @@
-"""Runs a merged graph on the engine, and compares it with the model.
+"""Has the engine run a merged graph, and compares it with the model.
 
 The traces of small batches cannot be merged with the others, so those sizes are checked by value.
 """
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 
 from .. import _core
-from .._base.dtypes import resolve_dtype
 from .._tensors.generators import get_rng_state, set_rng_state
 from .._tensors.tensor import Tensor
-from ._graph import Array, Axes, Graph, MismatchError, Node, Windows, as_float, at, no_form
+from ._graph import Affine, Array, Axes, Graph, MismatchError, Node, at, no_form
 from ._tracing import Call
 
 # Relative to the largest element. The model may have run on the GPU, which rounds differently.
@@ -78,89 +78,24 @@ def _run(graph: Graph, inputs: list[Tensor], batch: int) -> list[Array]:
     return [values[node]._numpy() for node in graph.outputs]
 
 
-def _compute(node: Node, x: list[Tensor], batch: int) -> Tensor:
-    shape = [at(extent, batch) for extent in node.shape]
-    settings = [at(extent, batch) for extent in node.attributes]
+def _compute(node: Node, inputs: list[Tensor], batch: int) -> Tensor:
     match node.op:
         case "constant":
             return _core.to_tensor(np.asarray(node.data))
         case "batch":
             return _core.to_tensor(np.array(batch))
         case "range":
-            return _core.to_tensor(np.arange(shape[0]))
+            return _core.to_tensor(np.arange(at(node.shape[0], batch)))
         case "to":
-            return x[0]
-        case "cast":
-            return _core.cast(x[0], resolve_dtype(node.dtype)._code)
-        case "reshape":
-            return x[0]._reshape(shape)
-        case "expand":
-            return x[0]._expand(shape)
-        case "permute":
-            return x[0]._permute(settings)
-        case "slice":
-            return _region(x[0], settings, shape)
-        case "update":
-            whole = x[0].clone()
-            _region(whole, settings, list(x[1].shape))._write(x[1])
-            return whole
-        case "cat":
-            return _core.cat(x, settings[0])
-        case "gather":
-            return _core.gather(x[0], settings[0], x[1])
-        case "scatter" | "scatter_add":
-            return _core.scatter(x[0], settings[0], x[1], x[2], node.op == "scatter_add")
-        case "check_index":
-            return _core.checked_index("export", x[0], settings[0], bool(settings[1]))
-        case "cumsum":
-            flipped = settings[:1] if settings[1] else []
-            return _core.cumsum(x[0].flip(flipped), settings[0]).flip(flipped)
-        case "argsort":
-            axis, descending, start = settings
-            return _core.argsort(x[0], axis, bool(descending), start, start + shape[axis])
-        case "cumprod":
-            return _core.cumprod(x[0], settings[0])
-        case "recurrence":
-            return _core.recurrence(x[0], x[1], settings[0], bool(settings[1]))
-        case "searchsorted":
-            return _core.searchsorted(x[0], x[1], bool(settings[0]))
-        case "norm":
-            return _core.norm(x[0], as_float(settings[0]), settings[1:])
-        case "var" | "std" | "mean":
-            both = _core.variance(x[0], settings[1:], as_float(settings[0]), node.op == "std")
-            return both[node.op == "mean"]
-        case "cdist":
-            return _core.cdist(x[0], x[1], as_float(settings[0]))
-        case "cdist_backward":
-            return _core.cdist_backward(x[0], x[1], x[2], x[3], as_float(settings[0]))
-        case "sum" | "amax" | "amin" | "argmax" | "argmin":
-            return _core.reduce(node.op, x[0], settings, True)
-        case "softmax" | "log_softmax":
-            return _core.softmax(x[0], settings[0], node.op == "log_softmax")
-        case "matmul":
-            return _core.matmul(x[0], x[1])
-        case "conv2d" | "conv2d_backward_data" | "max_pool2d" | "max_pool2d_positions":
-            return _slide(node, x, shape)
-        case "cross_entropy":
-            return _core.cross_entropy(x[0], x[1], sum(settings), "none")._reshape(shape)
-        case "count_labels":
-            return x[0].ne(settings[0]).sum().to(resolve_dtype(node.dtype))
-        case "grad" | "cross_entropy_backward" | "conv2d_backward_weights":
+            return inputs[0]
+        case "grad":
             raise no_form(node)
-        case _:
-            return _core.elementwise(node.op, *x)
+    return _core.apply(_at_batch(node.description, batch), inputs)[node.output]
 
 
-def _region(whole: Tensor, settings: list[int], shape: list[int]) -> Tensor:
-    return whole._slice(list(zip(settings[::2], shape, settings[1::2], strict=True)))
-
-
-def _slide(node: Node, x: list[Tensor], shape: list[int]) -> Tensor:
-    windows = Windows.of(node)
-    padding = list(zip(windows.before, windows.after, strict=True))
-    options = windows.stride, padding, windows.dilation, windows.groups
-    if node.op == "conv2d":
-        return _core.conv2d(x[0], x[1], None, options)
-    if node.op == "conv2d_backward_data":
-        return _core.conv_transpose2d(x[0], x[1], None, options, shape[2:])
-    return _core.max_pool2d(x[0], windows.taps, options)[node.op == "max_pool2d_positions"]
+def _at_batch(tree: Any, batch: int) -> Any:
+    if isinstance(tree, dict):
+        return {key: _at_batch(item, batch) for key, item in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [_at_batch(item, batch) for item in tree]
+    return at(tree, batch) if isinstance(tree, Affine) else tree

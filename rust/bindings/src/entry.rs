@@ -210,10 +210,10 @@ pub struct Entry {
     default_dtype: DType,
     hyperparameters: Vec<Hyperparameter>,
     float_reads: Vec<FloatRead>,
-    /// Those from `first_quiet` on can fail only after `note_change`.
+    /// Those from `first_announced` on can fail only after `note_change`.
     guards: Vec<Guard>,
-    first_quiet: usize,
-    /// The count of changes when the quiet guards last held.
+    first_announced: usize,
+    /// The count of changes when the announced guards last held.
     checked_at: AtomicU64,
     /// Builds the result from the plan's tensors; `None` if it is the one tensor.
     pub rebuild: Option<Py<PyAny>>,
@@ -280,7 +280,7 @@ impl Entry {
         }
         let changes = guards::changes();
         let count = if self.checked_at.load(Relaxed) == changes {
-            self.first_quiet
+            self.first_announced
         } else {
             self.guards.len()
         };
@@ -295,7 +295,7 @@ impl Entry {
 #[pymethods]
 impl Entry {
     /// `call` is the structure and the leaves; `floats` the hyperparameters and the reads; `guards`
-    /// the ordinary ones and the quiet ones. At the places `typed`, an array and a tensor may not
+    /// the ordinary ones and the announced ones. At the places `typed`, an array and a tensor may not
     /// stand for each other, nor may NumPy's float and Python's.
     #[new]
     #[pyo3(signature = (plan, call, floats, guards, rebuild, notes, typed=Vec::new()))]
@@ -319,7 +319,7 @@ impl Entry {
             default_dtype: DType::default_float(),
             hyperparameters: floats.0,
             float_reads: floats.1,
-            first_quiet: guards.0.len(),
+            first_announced: guards.0.len(),
             guards: guards
                 .0
                 .into_iter()

@@ -3,6 +3,7 @@
 
 mod arrays;
 mod convert;
+mod described;
 mod dispatcher;
 mod entry;
 mod errors;
@@ -14,8 +15,9 @@ mod ops;
 mod ordering;
 mod outline;
 mod profile;
+mod random;
 mod settings;
-mod spread;
+mod statistics;
 mod tensor;
 mod training;
 mod update;
@@ -32,6 +34,7 @@ mod _core {
     use super::{
         arrays::note_array_read,
         convert::{from_numpy, register, to_tensor, weakened},
+        described::{apply, composite, tied_axes},
         dispatcher::Dispatcher,
         entry::{Entry, Plan, add_float_argument, is_tracing, trace, untraced},
         errors::{DeviceError, TraceError},
@@ -43,18 +46,19 @@ mod _core {
             stack,
         },
         ops::{
-            Generator, cast, composite, conv_transpose2d, conv2d, convert, cross_entropy,
-            elementwise, full, is_worth_fusing, linear, matmul, matmul_batch, max_pool2d, mean,
-            power, ramps, reduce, softmax, takes_shortcuts,
+            cast, conv_transpose2d, conv2d, convert, cross_entropy, elementwise, full, fuse,
+            is_worth_fusing, linear, matmul, matmul_batch, max_pool2d, mean, power, ramps, reduce,
+            softmax,
         },
-        ordering::{argsort, cumprod, cumsum, recurrence, searchsorted},
+        ordering::{argsort, cumprod, cumsum, searchsorted},
         outline::outline,
         profile::{call_in_phase, start_profile, stop_profile},
+        random::Generator,
         settings::{
             after_fork, before_fork, get_default_dtype, get_num_threads, instruction_set,
             measure_peak, pool_stats, set_default_dtype, set_num_threads,
         },
-        spread::{cdist, cdist_backward, norm, variance},
+        statistics::{cdist, norm, variance},
         tensor::TensorBase,
         training::{
             adam_step, attach_rule, backward, check_finite, grad, is_grad_enabled, set_grad_enabled,

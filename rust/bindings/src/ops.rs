@@ -6,7 +6,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use replaygrad::ops::{self, ConvOptions, Fold, Map, Reduction};
-use replaygrad::{DType, Device, Error, RuleError, Scalar, Type, Value, cpu, is_tracing};
+use replaygrad::{DType, Device, Error, RuleError, Scalar, Value, cpu, is_tracing};
 use smallvec::SmallVec;
 
 use crate::convert::{
@@ -28,21 +28,15 @@ pub fn elementwise<'py>(name: &str, inputs: &Bound<'py, PyTuple>) -> Outcome<Obj
     wrap_value(inputs.py(), &map.of(&values.iter().collect::<SmallVec<[&Value; 3]>>())?)
 }
 
-/// Whether eager mode has a tensor among these that is large enough for [`composite`] to pay.
+/// Whether eager mode has a tensor among these that is large enough for [`fuse`] to pay.
 #[pyfunction]
 pub fn is_worth_fusing(args: &Bound<'_, PyTuple>) -> bool {
     let is_large = |base: &Bound<'_, TensorBase>| base.get().tensor.ty().numel() >= ops::FUSED_FROM;
     !is_tracing() && args.iter_borrowed().any(|arg| arg.cast().is_ok_and(|base| is_large(&base)))
 }
 
-/// Whether an op on this may be a primitive that only the CPU has.
-#[pyfunction]
-pub fn takes_shortcuts(tensor: &Bound<'_, TensorBase>) -> bool {
-    ops::takes_shortcuts(tensor.get().tensor.device())
-}
-
 /// A Python function from a list of tensors to a tensor, as the engine calls it.
-pub fn as_composite(function: Object<'_>) -> Arc<ops::Composite> {
+pub fn as_fusable(function: Object<'_>) -> Arc<ops::Fusable> {
     let function = function.unbind();
     let call = move |py: Python<'_>, inputs: &[Value]| {
         let inputs = inputs.iter().map(|input| wrap_value(py, input));
@@ -56,8 +50,8 @@ pub fn as_composite(function: Object<'_>) -> Arc<ops::Composite> {
 
 /// `function(tensors)`, which eager mode runs fused. The backward pass calls it again.
 #[pyfunction]
-pub fn composite<'py>(function: Object<'py>, tensors: Vec<Object<'py>>) -> Outcome<Object<'py>> {
-    wrap_value(function.py(), &ops::composite(as_composite(function), &values(&tensors)?)?[0])
+pub fn fuse<'py>(function: Object<'py>, tensors: Vec<Object<'py>>) -> Outcome<Object<'py>> {
+    wrap_value(function.py(), &ops::fuse(as_fusable(function), &values(&tensors)?)?[0])
 }
 
 /// An integer that fits 64 bits, or else a float.
@@ -258,68 +252,4 @@ pub fn cross_entropy<'py>(
         logits.py(),
         &ops::cross_entropy(&value(logits)?, &value(target)?, ignore_index, reduction)?,
     )
-}
-
-#[pyclass(frozen, module = "replaygrad._core")]
-pub struct Generator(ops::Generator);
-
-#[pymethods]
-impl Generator {
-    #[new]
-    fn new(seed: u64) -> Outcome<Self> {
-        Ok(Self(ops::Generator::new(seed)?))
-    }
-
-    fn seed(&self, seed: u64) -> Outcome<()> {
-        Ok(self.0.seed(seed)?)
-    }
-
-    fn window(&self, start: usize, total: usize) -> Outcome<Self> {
-        Ok(Self(self.0.window(start, total)?))
-    }
-
-    fn state<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
-        wrap(py, self.0.state().clone())
-    }
-
-    fn uniform<'py>(
-        &self,
-        py: Python<'py>,
-        shape: Vec<usize>,
-        dtype: usize,
-        device: Option<u8>,
-    ) -> Outcome<Object<'py>> {
-        let (ty, device) = (Type::new(dtype_of(dtype)?, &shape)?, device_of(device));
-        wrap_value(py, &self.0.uniform_on(&ty, device)?)
-    }
-
-    /// Without a bound, they have 63 bits and are drawn on the host.
-    fn integers<'py>(
-        &self,
-        py: Python<'py>,
-        shape: Vec<usize>,
-        below: Option<i64>,
-        device: Option<u8>,
-    ) -> Outcome<Object<'py>> {
-        let numbers = match below {
-            Some(below) => self.0.integers_on(&shape, below, device_of(device))?,
-            None => self.0.uniform(&Type::new(DType::I64, &shape)?)?.placed(device_of(device))?,
-        };
-        wrap_value(py, &numbers)
-    }
-
-    fn permutation<'py>(&self, py: Python<'py>, count: usize) -> Outcome<Object<'py>> {
-        wrap_value(py, &self.0.permutation(count)?)
-    }
-
-    fn normal<'py>(
-        &self,
-        py: Python<'py>,
-        shape: Vec<usize>,
-        dtype: usize,
-        device: Option<u8>,
-    ) -> Outcome<Object<'py>> {
-        let (ty, device) = (Type::new(dtype_of(dtype)?, &shape)?, device_of(device));
-        wrap_value(py, &self.0.normal_on(&ty, device)?)
-    }
 }

@@ -15,16 +15,6 @@ pub fn cumprod<'py>(input: &Object<'py>, axis: usize) -> Outcome<Object<'py>> {
     wrap_value(input.py(), &value(input)?.cumprod(axis)?)
 }
 
-#[pyfunction]
-pub fn recurrence<'py>(
-    input: &Object<'py>,
-    links: &Object<'py>,
-    axis: usize,
-    reverse: bool,
-) -> Outcome<Object<'py>> {
-    wrap_value(input.py(), &value(input)?.recurrence(&value(links)?, axis, reverse)?)
-}
-
 /// The positions that a sort would put at the ranks from `start` up to `end`.
 #[pyfunction]
 pub fn argsort<'py>(

@@ -11,7 +11,9 @@ use crate::tensor::TensorBase;
 
 /// A dtype's name, a shape, and a source.
 type Value<'py> = (String, Vec<usize>, Option<Object<'py>>);
-type Outline<'py> = (Vec<Value<'py>>, Vec<OutlineNode>, Vec<usize>, Vec<usize>);
+/// A name, a description, inputs and outputs.
+type Node<'py> = (&'static str, Object<'py>, Vec<usize>, Vec<usize>);
+type Outline<'py> = (Vec<Value<'py>>, Vec<Node<'py>>, Vec<usize>, Vec<usize>, Vec<Vec<[usize; 2]>>);
 
 fn tensors(bases: &[Bound<'_, TensorBase>]) -> Vec<Tensor> {
     bases.iter().map(|base| base.get().tensor.clone()).collect()
@@ -45,5 +47,9 @@ pub fn outline<'py>(
     let values = outline.values.into_iter().map(|(ty, given)| {
         Ok((ty.dtype().to_string(), ty.shape().to_vec(), given.map(source).transpose()?))
     });
-    Ok((values.collect::<Outcome<_>>()?, outline.nodes, outline.results, outline.written))
+    let node = |(op, inputs, outputs): OutlineNode| {
+        PyResult::Ok((op.name(), pythonize::pythonize(py, &op)?, inputs, outputs))
+    };
+    let nodes = outline.nodes.into_iter().map(node).collect::<PyResult<_>>()?;
+    Ok((values.collect::<Outcome<_>>()?, nodes, outline.results, outline.written, outline.ties))
 }

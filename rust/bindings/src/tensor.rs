@@ -183,7 +183,8 @@ impl TensorBase {
         source: &Object<'_>,
         add: bool,
     ) -> Outcome<()> {
-        let [index, source] = [index, source].map(|it| Outcome::Ok(self.tensor.apart(value(it)?)?));
+        let [index, source] =
+            [index, source].map(|it| Outcome::Ok(self.tensor.unaliased(value(it)?)?));
         Ok(self.tensor.scatter(axis..axis + count, &index?, &source?, add)?)
     }
 
@@ -213,14 +214,8 @@ impl TensorBase {
         wrap(py, self.tensor.snapshot(crate::convert::HAS_GAPS)?)
     }
 
-    fn _windows<'py>(
-        &self,
-        py: Python<'py>,
-        axis: usize,
-        cut: [usize; 2],
-        copy: Option<&Object<'py>>,
-    ) -> Outcome<Object<'py>> {
-        wrap(py, self.tensor.windows(axis, cut, copy.map(value).transpose()?.as_ref())?)
+    fn _windows<'py>(&self, py: Python<'py>, axis: usize, cut: [usize; 2]) -> Outcome<Object<'py>> {
+        wrap(py, self.tensor.windows(axis, cut)?)
     }
 
     fn _mirror(&self, source: &Self) -> Outcome<()> {
@@ -232,7 +227,7 @@ impl TensorBase {
     }
 
     fn _write(&self, data: &Object<'_>) -> Outcome<()> {
-        Ok(self.tensor.write(&self.tensor.apart(value(data)?)?)?)
+        Ok(self.tensor.write(&self.tensor.unaliased(value(data)?)?)?)
     }
 
     /// Writes `change(old)`, where `old` is a copy that the write does not count as changing.
@@ -240,11 +235,11 @@ impl TensorBase {
         self.tensor.update(|old| value(&change.call1((wrap_value(change.py(), old)?,))?))
     }
 
-    /// As `_update`, for a function of `[old, *operands]` that `composite` would take.
+    /// As `_update`, for a function of `[old, *operands]` that `fuse` would take.
     fn _update_fused(&self, change: Object<'_>, operands: Vec<Object<'_>>) -> Outcome<()> {
         Ok(self
             .tensor
-            .update_fused(&*crate::ops::as_composite(change), crate::convert::values(&operands)?)?)
+            .update_fused(&*crate::ops::as_fusable(change), crate::convert::values(&operands)?)?)
     }
 
     fn _zero_triangle(&self, diagonal: i64, above: bool) -> Outcome<bool> {

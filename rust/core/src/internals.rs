@@ -1,16 +1,19 @@
 //! What the benchmarks and tests need of the private parts. Any release may change them.
 
 use crate::base::Result;
+use crate::compiler::CompileOptions;
 pub use crate::compiler::Fusion;
-use crate::compiler::LEFT_OUT;
+use crate::function::compile_with;
 use crate::ir::{ConvOptions, ConvShape, Role};
+use crate::{Argument, Executable, Tensor};
 
-/// Leaves a fusion out of the plans that `body` compiles.
-pub fn without<R>(fusion: Fusion, body: impl FnOnce() -> R) -> R {
-    let before = LEFT_OUT.replace(Some(fusion));
-    let result = body();
-    LEFT_OUT.set(before);
-    result
+/// [`compile`](crate::compile), with a fusion left out.
+pub fn compile_without(
+    fusion: Option<Fusion>,
+    arguments: &[Argument<'_>],
+    function: impl FnMut(&[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Executable> {
+    compile_with(CompileOptions { left_out: fusion, ..Default::default() }, arguments, function)
 }
 
 /// Loses the GPU, as a fault of its driver would.

@@ -85,11 +85,11 @@ pub mod ops {
     pub use crate::base::{Span, View};
     pub use crate::ir::{Adam, ConvOptions, Fold, Map};
     pub use crate::tensor::{AdamState, AdamTuning, Generator};
+    #[doc(hidden)]
+    pub use crate::value::DescribedOp;
     pub use crate::value::autodiff::{Kept, Rule, attach_rule};
     #[doc(hidden)]
-    pub use crate::value::fusion::{Composite, composite};
-    #[doc(hidden)]
-    pub use crate::value::ops::takes_shortcuts;
+    pub use crate::value::fusion::{Fusable, fuse};
     pub use crate::value::ops::{Reduction, as_update, check_finite, cross_entropy, matmul_batch};
 }
 

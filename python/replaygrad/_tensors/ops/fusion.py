@@ -59,7 +59,7 @@ def fused(function: _F) -> _F:
     def run(*args: Any, **keywords: Any) -> Any:
         if is_worth_fusing(args) and (call := _of_tensors(function, args, keywords)):
             with _unless_an_element_is_read():
-                return _core.composite(*call)
+                return _core.fuse(*call)
         return function(*args, **keywords)
 
     return cast(_F, run)

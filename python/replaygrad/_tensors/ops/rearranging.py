@@ -10,7 +10,6 @@ from ..._base.shapes import axis, existing_axis, integer, integers
 from ..convert import operand
 from .elementwise import where
 from .fusion import fused, update
-from .gathering import gather_slices
 from .ranges import positions
 
 if TYPE_CHECKING:
@@ -26,12 +25,7 @@ def flip(
     named = [axis("flip", dim, tensor.ndim) for dim in listed]
     if len(set(named)) < len(named):
         raise ValueError(f"flip: {listed} names a dimension twice")
-    if tensor.ndim and _core.takes_shortcuts(tensor):
-        return _core.flip(tensor, named)
-    for along in named if tensor.ndim else ():
-        extent = tensor._shape[along]
-        tensor = gather_slices(tensor, along, extent - 1 - positions(extent))
-    return tensor.clone()
+    return _core.flip(tensor, named) if tensor.ndim else tensor.clone()
 
 
 def roll(
@@ -136,8 +130,4 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
             .unflatten(along, (count, size))
             .movedim(along + 1, -1)
         )
-    copy = None
-    if not _core.takes_shortcuts(self):
-        places = (positions(count) * step).unsqueeze(1) + positions(size)
-        copy = gather_slices(self, along, places).unflatten(along, (count, size))
-    return self._windows(along, (size, step), copy).movedim(along + 1, -1)
+    return self._windows(along, (size, step)).movedim(along + 1, -1)

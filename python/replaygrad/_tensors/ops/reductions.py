@@ -100,9 +100,7 @@ def all(input: TensorLike, dim: Dims = None, keepdim: bool = False) -> Tensor:
 def nansum(input: TensorLike, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Returns the sum over `dim` of the elements that are not NaN."""
     tensor = operand(input)
-    if tensor.is_floating_point() and _core.takes_shortcuts(tensor):
-        return _reduce("nansum", tensor, dim, keepdim)
-    return sum(where(tensor.isnan(), 0, tensor), dim, keepdim)
+    return _reduce("nansum" if tensor.is_floating_point() else "sum", tensor, dim, keepdim)
 
 
 @fused
@@ -146,15 +144,8 @@ def prod(
     along = axis("prod", dim, tensor.ndim)
     if not tensor.ndim or tensor._shape[along] < 2:
         return sum(tensor, along, keepdim) + int(tensor.ndim and not tensor._shape[along])
-    if _core.takes_shortcuts(tensor):
-        # The engine keeps its result for backward, and the caller may write into this one.
-        return _core.reduce("prod", tensor, [along], keepdim).clone()
-    # Halves are multiplied, with no division, so that derivatives are exact at zeros too.
-    while (count := tensor._shape[along]) > 1:
-        half = count // 2
-        pairs = tensor.narrow(along, 0, half) * tensor.narrow(along, half, half)
-        tensor = _core.cat([pairs, tensor.narrow(along, -1, 1)], along) if count % 2 else pairs
-    return tensor if keepdim else tensor.squeeze(along)._as_result()
+    # The engine keeps its result for backward, and the caller may write into this one.
+    return _core.reduce("prod", tensor, [along], keepdim).clone()
 
 
 def cumsum(input: TensorLike, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:

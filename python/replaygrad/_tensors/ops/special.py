@@ -5,51 +5,25 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from ..._base.dtypes import finfo
 from ..._core import elementwise as _apply
-from ..._core import takes_shortcuts
 from ..convert import operand
-from .conversion import floating, is_on_gpu
+from .conversion import floating
 from .elementwise import where
 from .fusion import fused
-from .gathering import gather_slices
-from .ranges import constant
 
 if TYPE_CHECKING:
     from ..tensor import Tensor, TensorLike
 
 
-def _logarithm_in_float32(x: Tensor, base: int) -> Tensor:
-    """Looks the powers of the base up in a table, to give them whole numbers."""
-    most = int(math.log(finfo(x.dtype).max, base) - 1e-3)
-    powers = constant((float(base) ** np.arange(-most, most + 1)).astype(np.float32))
-    result = x.log() / math.log(base)
-    rough = result.detach()
-    whole = where(rough.abs() < most + 0.5, rough.round(), 0)
-    is_power = gather_slices(powers, 0, (whole + most).long()).reshape(x._shape).eq(x)
-    return result + where(is_power, whole - rough, 0)
-
-
-def _logarithm(input: TensorLike, base: int) -> Tensor:
-    x = floating(input)
-    if takes_shortcuts(x):
-        return _apply(f"log{base}", x)
-    if is_on_gpu(x):
-        return _logarithm_in_float32(x, base)
-    # In double precision, so that a float32 power of the base gives a whole number.
-    return (x.double().log() / math.log(base)).to(x.dtype)
-
-
 def log2(input: TensorLike) -> Tensor:
     """Returns the logarithm to base 2."""
-    return _logarithm(input, 2)
+    return _apply("log2", floating(input))
 
 
 def log10(input: TensorLike) -> Tensor:
     """Returns the logarithm to base 10."""
-    return _logarithm(input, 10)
+    return _apply("log10", floating(input))
 
 
 def exp2(input: TensorLike) -> Tensor:
@@ -143,8 +117,7 @@ def nan_to_num(
     x = operand(input)
     if not x.is_floating_point():
         return x.clone()
-    is_usual = posinf is neginf is None and type(nan) is float and repr(nan) == "0.0"
-    if is_usual and takes_shortcuts(x):
+    if posinf is neginf is None and type(nan) is float and repr(nan) == "0.0":
         return _apply("nan_to_num", x)
     limits = finfo(x.dtype)
     result = where(x.eq(math.inf), limits.max if posinf is None else posinf, x)

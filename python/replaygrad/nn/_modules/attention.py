@@ -12,7 +12,7 @@ from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from .. import init
 from .._parameter import Parameter, new_parameter
-from ..functional._attention import attention_weights, causal_bias, mask_bias, zeroed
+from ..functional._attention import attention, causal_bias, mask_bias
 from ..functional._dropout import check_probability
 from .linear import Linear
 from .module import Module
@@ -154,26 +154,30 @@ class MultiheadAttention(Module):
         if attn_mask is not None:
             bias = self._mask("attn_mask", attn_mask, (length, keys), (count * heads, length, keys))
             bias = bias if bias.ndim == 2 else bias.reshape(count, heads, length, keys)
-        may_hide_rows = bias is not None
-        if is_causal and (bias is None or (key_padding_mask is None and not need_weights)):
-            bias, may_hide_rows = causal_bias(length, keys, q.dtype), False
+        is_causal = is_causal and (bias is None or (key_padding_mask is None and not need_weights))
+        k, v = self._extended(k, self.bias_k), self._extended(v, self.bias_v)
+        added = k.size(2) - keys
+        if is_causal:
+            # Every query sees the keys that were added.
+            bias, is_causal = causal_bias(length, keys, q.dtype) if added else None, not added
         if key_padding_mask is not None:
             shape = (count, keys) if query.ndim == 3 else (keys,)
             padding = self._mask("key_padding_mask", key_padding_mask, shape)
             padding = padding.reshape(count, 1, 1, keys)
-            bias, may_hide_rows = padding if bias is None else bias + padding, True
-        k, v = self._extended(k, self.bias_k), self._extended(v, self.bias_v)
-        if bias is not None and k.size(2) > keys:
-            bias, may_hide_rows = F.pad(bias, (0, k.size(2) - keys)), False
+            bias = padding if bias is None else bias + padding
+        if bias is not None and added:
+            bias = F.pad(bias, (0, added))
 
-        scores, chance = (q * self.head_dim**-0.5) @ k.mT, self.dropout if self.training else 0
-        weights, hidden = attention_weights(scores, bias, chance, may_hide_rows=may_hide_rows)
+        scale, dropout_p = self.head_dim**-0.5, self.dropout if self.training else 0
+        results = attention(
+            q, k, v, scale, bias, dropout_p, is_causal=is_causal, gives_weights=need_weights
+        )
         order = (0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3)
-        output = self.out_proj(zeroed(weights @ v, hidden).permute(order).reshape(query._shape))
+        output = self.out_proj(results[0].permute(order).reshape(query._shape))
         if not need_weights:
             return output, None
         # In PyTorch too they are a view, whose gradient leaves out the way through the output.
-        weights = zeroed(weights, hidden).view_as(weights)
+        weights = results[1].view_as(results[1])
         weights = weights.mean(1) if average_attn_weights else weights
         return output, weights if query.ndim == 3 else weights.squeeze(0)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ... import _core
 from ..._base.devices import DeviceLike
 from ..._base.dtypes import DTypeLike
 from ..._base.publishing import publish
@@ -15,6 +16,7 @@ from .. import functional as F
 from .. import init
 from .._parameter import new_parameter
 from ..functional._dropout import check_probability
+from ..functional._input import floats
 from .module import Module
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
@@ -30,7 +32,7 @@ def _plain_mode(op: str, nonlinearity: str) -> str:
 
 
 class _Recurrence(Module):
-    """The weights and the step that layers and cells share. A suffix names one set of weights, and
+    """The weights and the call that layers and cells share. A suffix names one set of weights, and
     a state is a list: the hidden values, and for an LSTM the cell values too."""
 
     def __init__(
@@ -96,31 +98,19 @@ class _Recurrence(Module):
                 )
         return state
 
-    def _drive(self, x: Tensor, suffix: str) -> Tensor:
-        """Returns the part of the gates that does not depend on the state."""
-        bias = getattr(self, f"bias_ih{suffix}") if self.bias else None
-        # A GRU's reset gate scales the other bias, so there it has to wait for the step.
-        if bias is not None and self.mode != "GRU":
-            bias = bias + getattr(self, f"bias_hh{suffix}")
-        return F.linear(x, getattr(self, f"weight_ih{suffix}"), bias)
-
-    def _step(self, drive: Tensor, state: list[Tensor], suffix: str) -> list[Tensor]:
-        hidden, weight = state[0], getattr(self, f"weight_hh{suffix}")
-        if self.mode == "GRU":
-            bias = getattr(self, f"bias_hh{suffix}") if self.bias else None
-            new, old = drive.chunk(3, -1), F.linear(hidden, weight, bias).chunk(3, -1)
-            reset, keep = (new[0] + old[0]).sigmoid(), (new[1] + old[1]).sigmoid()
-            candidate = (new[2] + reset * old[2]).tanh()
-            return [candidate + keep * (hidden - candidate)]
-        gates = F.linear(hidden, weight) + drive
-        if self.mode != "LSTM":
-            return [gates.tanh() if self.mode == "RNN_TANH" else gates.relu()]
-        admit, keep, candidate, show = gates.chunk(4, -1)
-        cell = keep.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
-        hidden = show.sigmoid() * cell.tanh()
-        if self.proj_size:
-            hidden = F.linear(hidden, getattr(self, f"weight_hr{suffix}"))
-        return [hidden, cell]
+    def _run(self, x: Tensor, state: list[Tensor], suffix: str) -> list[Tensor]:
+        """Runs one set of weights over (L, ...), and returns its outputs and its last state."""
+        names = ["weight_ih", "weight_hh"] + ["bias_ih", "bias_hh"] * bool(self.bias)
+        names += ["weight_hr"] * bool(self.proj_size)
+        weights = [getattr(self, name + suffix) for name in names]
+        return _core.composite(
+            "Recurrent",
+            *(floats(type(self).__name__, x, weights[0]), *state, *weights),
+            cell=self.mode,
+            has_bias=bool(self.bias),
+            has_projection=bool(self.proj_size),
+            reverse=suffix.endswith("_reverse"),
+        )
 
     def _packed(self, state: list[Tensor]) -> Any:
         return tuple(state) if self.mode == "LSTM" else state[0]
@@ -162,15 +152,6 @@ class _Layers(_Recurrence):
     def flatten_parameters(self) -> None:
         """Does nothing: the weights are already laid out as the kernels read them."""
 
-    def _sweep(self, x: Tensor, state: list[Tensor], suffix: str) -> tuple[Tensor, list[Tensor]]:
-        """Runs one set of weights over (L, ...), and returns its outputs and its last state."""
-        order = -1 if suffix.endswith("_reverse") else 1
-        outputs = []
-        for drive in self._drive(x, suffix).unbind(0)[::order]:
-            state = self._step(drive, state, suffix)
-            outputs.append(state[0])
-        return ops.stack(outputs[::order]), state
-
     def forward(self, input: TensorLike, hx: _State = None) -> tuple[Tensor, Any]:
         """Returns the last layer's output at every step, and each layer's last state."""
         x = self._checked(input, "N, L" if self.batch_first else "L, N")
@@ -188,7 +169,7 @@ class _Layers(_Recurrence):
                 x = F.dropout(x, self.dropout, self.training)
             outputs = []
             for suffix in self._suffixes(layer):
-                output, state = self._sweep(x, [part[len(last)] for part in first], suffix)
+                output, *state = self._run(x, [part[len(last)] for part in first], suffix)
                 outputs.append(output)
                 last.append(state)
             x = ops.cat(outputs, -1) if self.bidirectional else outputs[0]
@@ -292,7 +273,7 @@ class _Cell(_Recurrence):
         """Returns the state that follows `hx`, which is zeros by default."""
         x = self._checked(input, "N")
         state = self._initial(hx, x._shape[:-1], "")
-        return self._packed(self._step(self._drive(x, ""), state, ""))
+        return self._packed(self._run(x.unsqueeze(0), state, "")[1:])
 
     def extra_repr(self) -> str:
         return self._described(bias=True)

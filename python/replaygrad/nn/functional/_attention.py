@@ -1,17 +1,18 @@
-"""Attention. Masks become one small tensor that is added to the scores."""
+"""Attention: its masks, and the call of the engine's composite op."""
 
 import math
 
 import numpy as np
 
 from ... import _core
-from ..._base.dtypes import bool_, dtype
+from ..._base.dtypes import bool_, dtype, get_default_dtype
 from ..._tensors import ops
 from ..._tensors.convert import operand
+from ..._tensors.generators import stream
 from ..._tensors.ops.conversion import converted
 from ..._tensors.tensor import Tensor, TensorLike
-from ._dropout import check_probability, dropout
-from ._loss.terms import broadcastable, predicted
+from ._dropout import check_probability
+from ._loss.terms import predicted
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -32,28 +33,36 @@ def mask_bias(op: str, name: str, mask: TensorLike, kind: dtype, *, true_hides: 
     return ops.where(given, hidden, 0) if true_hides else ops.where(given, 0, hidden)
 
 
-def attention_weights(
-    scores: Tensor, bias: Tensor | None, dropout_p: float, *, may_hide_rows: bool
-) -> tuple[Tensor, Tensor | None]:
-    """Returns the weights (..., L, S), and which rows (..., L, 1) `bias` hides wholly.
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    scale: float,
+    bias: Tensor | None,
+    dropout_p: float,
+    *,
+    is_causal: bool,
+    gives_weights: bool = False,
+) -> list[Tensor]:
+    """Returns the output, and the weights if it `gives_weights`. `bias` is from `mask_bias`."""
+    dropout = state = None
+    if dropout_p:
+        kind = get_default_dtype()
+        dropout = {"p": float(dropout_p), "dtype": kind._name}
+        state = stream(None).reserve(_scores_shape(query, key), kind._code)
+    return _core.composite(
+        "Attention",
+        *(query, key, value, scale, bias, state),
+        has_mask=bias is not None,
+        is_causal=bool(is_causal),
+        dropout=dropout,
+        gives_weights=bool(gives_weights),
+    )
 
-    Such a row gets finite weights. The caller zeroes what it makes of them, which is usually much
-    smaller than they are.
-    """
-    hidden_rows = None
-    if bias is not None:
-        if may_hide_rows:
-            bias = bias if bias.ndim else bias.unsqueeze(0)
-            hidden_rows = (bias == -math.inf).all(-1, keepdim=True)
-            bias = ops.where(hidden_rows, 0, bias)
-        scores = scores + bias
-    weights = scores.softmax(-1)
-    return dropout(weights, dropout_p) if dropout_p else weights, hidden_rows
 
-
-def zeroed(rows: Tensor, hidden_rows: Tensor | None) -> Tensor:
-    """Returns `rows` with zeros for those that `attention_weights` found hidden."""
-    return rows if hidden_rows is None else ops.where(hidden_rows, 0, rows)
+def _scores_shape(query: Tensor, key: Tensor) -> tuple[int, ...]:
+    stack = np.broadcast_shapes(query._shape[:-2], key._shape[:-2])
+    return (*stack, query._shape[-2], key._shape[-2])
 
 
 def _shared_heads(op: str, name: str, tensor: Tensor, query: Tensor) -> Tensor:
@@ -97,13 +106,8 @@ def scaled_dot_product_attention(
         )
     if enable_gqa:
         k, v = _shared_heads(op, "the key", k, q), _shared_heads(op, "the value", v, q)
-    scores = (q * (max(q.size(-1), 1) ** -0.5 if scale is None else scale)) @ k.mT
-    bias = causal_bias(q.size(-2), k.size(-2), q.dtype) if is_causal else None
+    scale = max(q.size(-1), 1) ** -0.5 if scale is None else scale
+    bias = None
     if attn_mask is not None:
-        given = mask_bias(op, "attn_mask", attn_mask, q.dtype, true_hides=False)
-        given = broadcastable(op, "attn_mask", given, scores)
-        bias = given if bias is None else given + bias
-    weights, hidden = attention_weights(
-        scores, bias, dropout_p, may_hide_rows=attn_mask is not None
-    )
-    return zeroed(weights @ v, hidden)
+        bias = mask_bias(op, "attn_mask", attn_mask, q.dtype, true_hides=False)
+    return attention(q, k, v, scale, bias, dropout_p, is_causal=is_causal)[0]

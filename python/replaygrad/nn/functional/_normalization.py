@@ -5,24 +5,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ... import _core
 from ..._base.shapes import Dims, integer, integers
+from ..._tensors.ops.conversion import converted
 from ..._tensors.tensor import Tensor, TensorLike
 from ._input import floats, optional
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "normalize", "rms_norm"]
 
 
-def _channel_moments(x: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Returns the centred input, the mean, the biased variance, and a drift that must still be
-    taken from the centred input.
-
-    The drift is zero, but carries every derivative of the mean. Folded into the bias, it spares
-    the backward pass a second round of sums over the whole batch.
-    """
-    mean = x.mean(dims, keepdim=True)
-    fixed = mean.detach()
-    centred, drift = x - fixed, mean - fixed
-    return centred, mean, centred.square().mean(dims, keepdim=True) - drift.square(), drift
+def _normalized(
+    name: str, x: Tensor, eps: float, weight: Tensor | None, bias: Tensor | None, **settings: object
+) -> list[Tensor]:
+    """Returns the outputs of the engine's composite op of this name."""
+    affine = {"weight": weight is not None, "bias": bias is not None}
+    parameters = (None if each is None else converted(each, x.dtype) for each in (weight, bias))
+    return _core.composite(name, x, eps, *parameters, affine=affine, **settings)
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -73,19 +71,18 @@ def _channel_norm(
             raise ValueError(f"{op}: outside training it needs running_mean and running_var")
         return _affine(x - mean, _affine((variance + eps).rsqrt(), weight, None), bias)
     if count == 1:
-        mend = "use batches of two rows or more (drop_last=True drops a short last one), or eval()"
+        fix = "use batches of two rows or more (drop_last=True drops a short last one), or eval()"
         raise ValueError(
             f"{op}: training needs more than one value for each channel, but the input has shape "
-            f"{x._shape}; {mend if 0 in dims else 'use a larger input'}"
+            f"{x._shape}; {fix if 0 in dims else 'use a larger input'}"
         )
     if not x.numel():
         return _affine(x.clone(), weight, bias)
-    centred, mean, variance, drift = _channel_moments(x, dims)
+    y, mean, variance = _normalized("BatchNorm", x, eps, weight, bias, per_row=0 not in dims)
     if running_mean is not None and running_var is not None:
         _track(running_mean, mean, momentum)
         _track(running_var, variance * (count / (count - 1)), momentum)
-    scale = _affine((variance + eps).rsqrt(), weight, None)
-    return centred * scale + _affine(drift, -scale, bias)
+    return y
 
 
 def batch_norm(
@@ -133,28 +130,19 @@ def group_norm(
     scale = optional(weight)
     x = floats("group_norm", input, scale)
     scale, shift = _per_channel("group_norm", x, weight=scale, bias=optional(bias))
-    rows, channels, *rest = x._shape
+    channels = x._shape[1]
     groups = integer("group_norm", "num_groups", num_groups, 1)
     if channels % groups:
         raise ValueError(
             f"group_norm: num_groups={groups} must divide the {channels} channels of {x._shape}"
         )
-
-    def group_mean(values: Tensor) -> Tensor:
-        """Gives each channel its group's mean. Passes over whole pixels suit channels-last data."""
-        means = values.mean(range(2, x.ndim)) if rest else values
-        grouped = means._reshape([rows, groups, channels // groups])
-        shared = grouped.mean(2, keepdim=True)._expand(grouped._shape)
-        return shared._reshape([rows, channels] + [1] * len(rest))
-
-    centred = x - group_mean(x)
-    factors = _affine((group_mean(centred.square()) + eps).rsqrt(), scale, None)
-    return _affine(centred, factors, shift)
+    return _normalized("GroupNorm", x, eps, scale, shift, groups=groups)[0]
 
 
 def _last_dims(
     op: str, x: Tensor, normalized_shape: int | Sequence[int], *parameters: Tensor | None
-) -> range:
+) -> int:
+    """Checks the shapes, and returns how many dimensions are normalised."""
     shape = tuple(integers(op, "normalized_shape", [normalized_shape], 0))
     if not shape or x._shape[-len(shape) :] != shape:
         raise ValueError(
@@ -164,7 +152,7 @@ def _last_dims(
     for parameter in parameters:
         if parameter is not None and parameter._shape != shape:
             raise ValueError(f"{op}: a weight or bias must be {shape}, not {parameter._shape}")
-    return range(x.ndim - len(shape), x.ndim)
+    return len(shape)
 
 
 def layer_norm(
@@ -178,10 +166,7 @@ def layer_norm(
     scale, shift = optional(weight), optional(bias)
     x = floats("layer_norm", input, scale, shift)
     dims = _last_dims("layer_norm", x, normalized_shape, scale, shift)
-    # Squaring after centring keeps the variance accurate when the mean is large.
-    centred = x - x.mean(dims, keepdim=True)
-    variance = centred.square().mean(dims, keepdim=True)
-    return _affine(centred * (variance + eps).rsqrt(), scale, shift)
+    return _normalized("LayerNorm", x, eps, scale, shift, axes=dims)[0]
 
 
 def rms_norm(
@@ -196,9 +181,9 @@ def rms_norm(
     """
     scale = optional(weight)
     x = floats("rms_norm", input, scale)
-    power = x.square().mean(_last_dims("rms_norm", x, normalized_shape, scale), keepdim=True)
+    dims = _last_dims("rms_norm", x, normalized_shape, scale)
     floor = float(np.finfo(x.dtype._name).eps) if eps is None else eps
-    return _affine(x * (power + floor).rsqrt(), scale, None)
+    return _normalized("RmsNorm", x, floor, scale, None, axes=dims)[0]
 
 
 def normalize(input: TensorLike, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:

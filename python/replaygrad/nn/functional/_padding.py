@@ -56,7 +56,7 @@ def _with_own_values(x: Tensor, sources: dict[int, Tensor]) -> Tensor:
     """Gathers along each dimension of `sources`, the last first."""
     dims, rank = list(sources), x.ndim
     is_stack = math.prod(x._shape[:-2]) >= _MANY_PLANES
-    if dims[:2] == [rank - 1, rank - 2] and is_stack and _core.takes_shortcuts(x):
+    if dims[:2] == [rank - 1, rank - 2] and is_stack:
         places = sources[rank - 2].unsqueeze(1) * x._shape[-1] + sources[rank - 1]
         x, dims = (
             gather_slices(x.flatten(-2), rank - 2, places).unflatten(-1, places._shape),

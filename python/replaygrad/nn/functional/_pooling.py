@@ -84,7 +84,7 @@ def _stretch_sums(
 def _averages(images: Tensor, windows: Sequence[Window], lengths: Sequence[NDArray[Any]]) -> Tensor:
     """Returns the sum of each window, over the product of its `lengths` down and across."""
     channels, taps = images._shape[1], windows[0].taps * windows[1].taps
-    if (channels < _FEW_CHANNELS or taps >= _MANY_TAPS) and _core.takes_shortcuts(images):
+    if channels < _FEW_CHANNELS or taps >= _MANY_TAPS:
         for dim, window, divisors in zip((2, 3), windows, lengths, strict=True):
             if dim == 3 or window.size > 1 or window.count > 1 or (divisors != 1).any():
                 starts = np.arange(window.count) * window.stride - window.padding

@@ -98,6 +98,16 @@ impl Array {
         }
     }
 
+    /// The same numbers, in memory that cannot overlap `buffer`.
+    pub(crate) fn disjoint_from(&self, buffer: &Arc<Buffer>) -> Result<Self> {
+        let may_overlap = self.buffer().is_foreign() && buffer.is_foreign();
+        if may_overlap || Arc::ptr_eq(self.buffer(), buffer) {
+            self.map_distinct(|distinct| eager::copy(distinct, &distinct.layout().compact()))
+        } else {
+            Ok(self.clone())
+        }
+    }
+
     /// The same numbers in row-major order, copied only if need be.
     pub fn to_row_major(&self) -> Result<Self> {
         self.arranged(&Layout::row_major(self.shape()))

@@ -9,13 +9,27 @@ pub mod gpu;
 mod operand;
 pub mod profile;
 
-pub(crate) use operand::Operand;
+pub(crate) use operand::{Located, Operand, last_uses};
 
-use crate::base::sync;
+use crate::base::{Device, Error, sync};
+use crate::ir::{Composite, Op};
 
 /// The elements from which fusing eager ops pays for its graph. Measured on the three passes of
 /// `leaky_relu`, on a Zen 3.
 pub const FUSED_FROM: usize = 1 << 17;
+
+/// Whether a device runs a composite as it is. If not, it runs the decomposition.
+pub(crate) fn has_kernel(composite: &Composite, device: Device) -> bool {
+    match device {
+        Device::Cpu => cpu::has_kernel(composite),
+        Device::Gpu => false,
+    }
+}
+
+/// The error for an op that should have become a layout, a transfer or a decomposition by now.
+fn no_kernel(op: &Op, device: Device) -> Error {
+    Error::Device(format!("{} has no kernel for the {device}", op.description().name()))
+}
 
 /// Lets replays go on. In the child it also forgets the worker threads, which `fork` does not copy.
 pub fn after_fork(in_child: bool) {

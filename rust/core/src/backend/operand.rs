@@ -1,4 +1,4 @@
-//! What a kernel knows of a value, on any device.
+//! What a kernel and a program know of a value, on any device.
 
 use crate::base::{DType, Layout, Type};
 
@@ -19,4 +19,43 @@ impl Operand {
         let extents = self.layout.axes().map(|(n, stride)| if stride == 0 { n.min(1) } else { n });
         extents.product::<usize>() * self.dtype.size()
     }
+}
+
+/// A value as a layout within one of the numbered buffers of a program.
+#[derive(Clone)]
+pub(crate) struct Located {
+    pub buffer: usize,
+    pub dtype: DType,
+    pub layout: Layout,
+}
+
+impl Located {
+    pub fn operand(&self) -> Operand {
+        Operand { dtype: self.dtype, layout: self.layout.rebased() }
+    }
+
+    /// The same buffer in another layout.
+    pub fn with(&self, layout: Layout) -> Self {
+        Self { layout, ..*self }
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    pub fn ty(&self) -> Type {
+        Type { dtype: self.dtype, shape: self.layout.shape.clone() }
+    }
+}
+
+/// Liveness: for each of `count` buffers, the last of the steps that touches it.
+pub(crate) fn last_uses(
+    count: usize,
+    steps: impl Iterator<Item = impl Iterator<Item = usize>>,
+) -> Vec<usize> {
+    let mut last = vec![0; count];
+    for (index, buffers) in steps.enumerate() {
+        buffers.for_each(|buffer| last[buffer] = index);
+    }
+    last
 }

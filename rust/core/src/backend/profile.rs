@@ -40,7 +40,7 @@ impl Work {
         let [inputs, outputs]: [Vec<Type>; 2] =
             [inputs, outputs].map(|operands| operands.iter().map(Operand::ty).collect());
         let (kind, title, flops) = match op {
-            Some(op) => (op.kind(), describe(op), op.primitive().flops(&inputs, &outputs)),
+            Some(op) => (op.kind(), describe(op), op.description().flops(&inputs, &outputs)),
             None => ("copy", "copy".into(), 0),
         };
         Self { kind, title, inputs, outputs, flops: flops as u64, bytes }

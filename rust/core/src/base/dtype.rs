@@ -3,20 +3,26 @@
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Result, ensure};
 
 static DEFAULT_IS_DOUBLE: AtomicBool = AtomicBool::new(false);
 
 /// The type of a tensor's elements, in order of promotion.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum DType {
     /// One byte an element; any byte but 0 is true.
+    #[serde(rename = "bool")]
     Bool,
     /// 64-bit signed integers, for labels and indices.
+    #[serde(rename = "int64")]
     I64,
     /// Single precision, the default for floats.
+    #[serde(rename = "float32")]
     F32,
     /// Double precision.
+    #[serde(rename = "float64")]
     F64,
 }
 
@@ -44,12 +50,16 @@ impl DType {
 
     /// Whether this is `F32` or `F64`.
     pub fn is_float(self) -> bool {
-        self >= Self::F32
+        self.category() == 2
     }
 
     /// Bool, integer or float, as 0, 1 or 2.
     pub(crate) fn category(self) -> u8 {
-        self.min(Self::F32) as u8
+        match self {
+            Self::Bool => 0,
+            Self::I64 => 1,
+            Self::F32 | Self::F64 => 2,
+        }
     }
 }
 

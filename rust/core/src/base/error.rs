@@ -1,6 +1,6 @@
 //! The errors of the engine, one variant for each kind that a caller may want to tell apart.
 
-/// Why an operation was refused. Each message names the op, what it got, and the mend.
+/// Why an operation was refused. Each message names the op, what it got, and the fix.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -1,9 +1,11 @@
 //! Views: ways to see the same elements differently, and the layouts that they lead to.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Dims, Layout, Result, Shape, Tuple, Type, broadcast_shapes, ensure};
 
 /// Evenly spaced positions along one axis.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Span {
     /// The first position.
     pub start: usize,
@@ -27,7 +29,7 @@ impl Span {
 }
 
 /// A way to see the same elements differently.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum View {
     /// The same row-major sequence in another shape.
     Reshape(Shape),

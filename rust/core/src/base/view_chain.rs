@@ -41,7 +41,9 @@ fn shorten(chain: &mut Vec<View>, shape: &[usize]) {
     }
     let end = &layouts[layouts.len() - 1];
     for (kept, from) in (first..).zip(&layouts) {
-        if let Some(views) = shortcut(from, end).filter(|views| kept + views.len() < chain.len()) {
+        if let Some(views) =
+            direct_views(from, end).filter(|views| kept + views.len() < chain.len())
+        {
             chain.splice(kept.., views);
             return;
         }
@@ -53,7 +55,7 @@ fn shorten(chain: &mut Vec<View>, shape: &[usize]) {
 ///
 /// From shape (4, 6) and strides (6, 1) to shape (2, 1, 3), strides (2, 0, 6) and offset 7: the offset
 /// is the corner (1, 1), and stride 2 is a step of 2 along axis 1. So it is `[1:4, 1:4:2].T[:, None]`.
-fn shortcut(from: &Layout, to: &Layout) -> Option<Vec<View>> {
+fn direct_views(from: &Layout, to: &Layout) -> Option<Vec<View>> {
     let moves = |&(extent, stride): &(usize, usize)| extent > 1 && stride > 0;
     let mut axes = from.order();
     axes.retain(|axis| moves(&(from.shape[*axis], from.strides[*axis])));

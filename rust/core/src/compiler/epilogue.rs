@@ -50,7 +50,7 @@ fn absorb(graph: &Graph, product: &Node, map: Map, user: &Node, position: usize)
         }
         Map::Add if !epilogue.addend && is_full => epilogue.addend = true,
         Map::Relu => epilogue.activation = Activation::Relu,
-        Map::Gate if position == 0 && is_full => epilogue.activation = Activation::Gate,
+        Map::Gate if position == 0 && is_full => epilogue.activation = Activation::ReluBackward,
         _ => return None,
     }
     let inputs = product.inputs.iter().copied().chain(other).collect();

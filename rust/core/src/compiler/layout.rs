@@ -2,13 +2,8 @@
 //! layout and no copy is needed. A gradient thus takes its weight's layout, and whatever feeds a
 //! convolution is channels-last.
 
-use crate::base::{Layout, View};
-use crate::ir::{Graph, Op, Origin, Role};
-
-/// The axes of more than one element.
-fn extended(shape: &[usize]) -> usize {
-    shape.iter().filter(|&&extent| extent > 1).count()
-}
+use crate::base::Layout;
+use crate::ir::{Graph, Origin, Preference};
 
 /// A dense layout or none, for each value. Where users disagree, the last one wins.
 pub(super) fn preferences(graph: &Graph) -> Vec<Option<Layout>> {
@@ -20,29 +15,14 @@ pub(super) fn preferences(graph: &Graph) -> Vec<Option<Layout>> {
         let result = node.outputs.iter().find_map(|output| wanted[output.index()].clone());
         for (position, &input) in node.inputs.iter().enumerate() {
             let shape = graph.ty(input).shape();
-            let wish = match (&node.op, &result) {
-                (Op::View(View::Permute(axes)), Some(result)) => {
-                    Some(result.permute(&View::inverse(axes)))
-                }
-                (Op::View(View::Reshape(_)), Some(result)) => result.reshape(shape),
-                // Joining axes that lie in another order would take a copy.
-                (Op::View(View::Reshape(joined)), None) if extended(joined) < extended(shape) => {
-                    Some(Layout::row_major(shape))
-                }
-                (Op::Update(_) | Op::Concat(_), Some(result)) => {
-                    Some(Layout::ordered(shape, result.order().into_iter()))
-                }
-                (Op::Map(_) | Op::Flushed(_) | Op::Fused(_), _) => result.clone(),
-                (Op::Conv(conv), _) => {
-                    let role = conv.result.factors().get(position).copied().unwrap_or(conv.result);
-                    (role != Role::Weight).then(|| conv.shape.layout(role))
-                }
-                (Op::MaxPool(pool), _) => Some(pool.shape.layout(Role::Input)),
-                (Op::Adam(_), _) => match graph.origin(node.inputs[0]) {
-                    &Origin::Input(parameter) => Some(graph.inputs[parameter].layout.clone()),
+            let wish = match node.op.description().input_layout(position, shape, result.as_ref()) {
+                Preference::Any => None,
+                Preference::Exactly(layout) => Some(layout),
+                Preference::LikeResult => result.clone(),
+                Preference::LikeState => match graph.origin(node.inputs[0]) {
+                    &Origin::Input(state) => Some(graph.inputs[state].layout.clone()),
                     _ => result.clone(),
                 },
-                _ => None,
             };
             if wanted[input.index()].is_none() {
                 wanted[input.index()] = wish.filter(|wish| &wish.shape[..] == shape);

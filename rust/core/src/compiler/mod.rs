@@ -1,17 +1,16 @@
 //! From a graph to a plan: the passes, then lowering to kernels, then memory.
 
-pub(crate) mod cpu;
+mod cpu;
 mod dots;
 pub(crate) mod eager;
 mod epilogue;
 mod fuse;
 mod gpu;
 mod layout;
+mod lower;
 mod schedule;
 pub(crate) mod simplify;
 mod stages;
-
-use std::cell::Cell;
 
 use crate::base::Result;
 use crate::ir::Graph;
@@ -32,33 +31,40 @@ pub enum Fusion {
     Pipelines,
 }
 
-thread_local! {
-    /// The fusion that a benchmark leaves out, to show what it gains.
-    pub(crate) static LEFT_OUT: Cell<Option<Fusion>> = const { Cell::new(None) };
+/// What benchmarks and tests change of a compilation.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct CompileOptions {
+    /// A fusion to leave out, which shows what it gains.
+    pub left_out: Option<Fusion>,
+    /// The slabs and tasks that every pipeline gets, whatever it costs.
+    pub forced_slabs: Option<[usize; 2]>,
 }
 
-fn is_on(fusion: Fusion) -> bool {
-    LEFT_OUT.get() != Some(fusion)
+impl CompileOptions {
+    fn has(self, fusion: Fusion) -> bool {
+        self.left_out != Some(fusion)
+    }
 }
 
-/// Returns the graph after the passes that apply to all of it, and what runs it.
-pub(crate) fn compile(graph: Graph) -> Result<(Graph, Code)> {
+/// Returns the graph after the passes that apply to all of it, and what runs it. Each composite
+/// in it must have a kernel on its device.
+pub(crate) fn compile(graph: Graph, options: CompileOptions) -> Result<(Graph, Code)> {
     // Fusion counts uses, so dead nodes go first.
     let graph = schedule::run(&simplify::run(&graph)?)?;
     if graph.uses_gpu() {
-        return stages::run(&graph).map(|stages| (graph, Code::Staged(stages)));
+        return stages::run(&graph, options).map(|stages| (graph, Code::Staged(stages)));
     }
-    cpu::compile(graph).map(|(graph, plan)| (graph, Code::Cpu(plan)))
+    cpu::compile(graph, options).map(|(graph, plan)| (graph, Code::Cpu(plan)))
 }
 
 /// Fusion moves nodes, so their order is settled afterwards.
-fn fuse_all(mut graph: Graph) -> Result<Graph> {
+fn fuse_all(mut graph: Graph, options: CompileOptions) -> Result<Graph> {
     let fusions: [(Fusion, Pass); 3] = [
         (Fusion::Epilogues, epilogue::run),
         (Fusion::Dots, dots::run),
         (Fusion::Chains, fuse::run),
     ];
-    for (_, pass) in fusions.into_iter().filter(|pair| is_on(pair.0)) {
+    for (_, pass) in fusions.into_iter().filter(|pair| options.has(pair.0)) {
         graph = pass(&graph)?;
     }
     schedule::run(&graph)

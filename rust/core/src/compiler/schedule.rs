@@ -5,31 +5,31 @@ use crate::base::Result;
 use crate::ir::{Graph, Node, Origin, Rewrite, ValueId};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Phase {
+enum Urgency {
     Check,
     Commit,
     Dead,
 }
 
 pub(super) fn run(graph: &Graph) -> Result<Graph> {
-    let phase_of =
-        |node: &Node| if node.op.primitive().can_fail() { Phase::Check } else { Phase::Dead };
-    let mut phases: Vec<Phase> = graph.nodes.iter().map(phase_of).collect();
-    let need = |phases: &mut [Phase], value: ValueId, phase: Phase| {
+    let urgency_of =
+        |node: &Node| if node.op.description().can_fail() { Urgency::Check } else { Urgency::Dead };
+    let mut urgencies: Vec<Urgency> = graph.nodes.iter().map(urgency_of).collect();
+    let need = |urgencies: &mut [Urgency], value: ValueId, urgency: Urgency| {
         if let &Origin::Node(node) = graph.origin(value) {
-            phases[node] = phases[node].min(phase);
+            urgencies[node] = urgencies[node].min(urgency);
         }
     };
     for output in &graph.outputs {
-        need(&mut phases, output.value, Phase::Commit);
+        need(&mut urgencies, output.value, Urgency::Commit);
     }
     for (index, node) in graph.nodes.iter().enumerate().rev() {
-        let phase = phases[index];
-        node.inputs.iter().for_each(|&input| need(&mut phases, input, phase));
+        let urgency = urgencies[index];
+        node.inputs.iter().for_each(|&input| need(&mut urgencies, input, urgency));
     }
     let mut rewrite = Rewrite::new(graph);
-    for phase in [Phase::Check, Phase::Commit] {
-        for (node, _) in graph.nodes.iter().zip(&phases).filter(|pair| *pair.1 == phase) {
+    for urgency in [Urgency::Check, Urgency::Commit] {
+        for (node, _) in graph.nodes.iter().zip(&urgencies).filter(|pair| *pair.1 == urgency) {
             rewrite.emit(node)?;
         }
     }

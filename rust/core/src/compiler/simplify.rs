@@ -8,7 +8,7 @@ use smallvec::smallvec;
 
 use crate::backend::cpu::eager;
 use crate::base::{Device, Phase, Result, Scalar, Shape, Type, View};
-use crate::ir::{Fold, Graph, Map, Op, Reduce, Rewrite, ValueId, ValueIds};
+use crate::ir::{Flushed, Fold, Graph, Map, Op, Reduce, Rewrite, ValueId, ValueIds};
 use crate::memory::Array;
 
 /// The bytes that folding may add to one graph. Past it, constants are computed by each replay.
@@ -28,6 +28,11 @@ pub(crate) fn within(graph: &Graph, budget: usize) -> Result<Graph> {
         let inputs = rewrite.get_all(&node.inputs);
         let outputs = match &node.op {
             Op::View(view) => smallvec![pass.view(&mut rewrite.new, view, inputs[0])?],
+            // The GPU has one kind of arithmetic, and more of it fuses as one.
+            &Op::Flushed(Flushed(map)) if node.device == Device::Gpu => {
+                let result = graph.ty(node.outputs[0]);
+                smallvec![pass.map(&mut rewrite.new, &Op::Map(map), &inputs, result)?]
+            }
             op @ (Op::Map(_) | Op::Flushed(_)) => {
                 let result = graph.ty(node.outputs[0]);
                 smallvec![pass.map(&mut rewrite.new, op, &inputs, result)?]
@@ -102,7 +107,7 @@ impl Simplifier {
 
     fn fold(&mut self, graph: &Graph, op: &Op, inputs: &[ValueId]) -> Result<Option<Vec<Array>>> {
         let constants: Option<Vec<&Array>> = inputs.iter().map(|&i| graph.constant(i)).collect();
-        let Some(constants) = constants.filter(|_| !op.primitive().can_fail()) else {
+        let Some(constants) = constants.filter(|_| !op.description().can_fail()) else {
             return Ok(None);
         };
         match op {
@@ -111,7 +116,7 @@ impl Simplifier {
             Op::Draw(_) => return Ok(None),
             _ => {}
         }
-        let bytes = op.primitive().infer(&graph.types(inputs))?.iter().map(Type::bytes).sum();
+        let bytes = op.description().infer(&graph.types(inputs))?.iter().map(Type::bytes).sum();
         let Some(left) = self.budget.checked_sub(bytes) else { return Ok(None) };
         self.budget = left;
         Ok(Some(eager::run(op, &constants)?.into_vec()))

@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{cpu, gpu, layout};
+use super::{CompileOptions, cpu, gpu};
 use crate::base::{Device, Layout, Result};
 use crate::ir::{Graph, Op, Output, ValueId, ValueIds};
 use crate::plan::{Body, Stage, Stages};
@@ -50,7 +50,7 @@ impl Part<'_> {
     }
 }
 
-pub(super) fn run(graph: &Graph) -> Result<Stages> {
+pub(super) fn run(graph: &Graph, options: CompileOptions) -> Result<Stages> {
     // For each value, the stage from which it is ready, and the last that reads it.
     let (mut ready, mut needed) = (vec![0; graph.value_count()], vec![0; graph.value_count()]);
     let (mut registers, mut homes) = (Vec::new(), FxHashMap::default());
@@ -114,7 +114,7 @@ pub(super) fn run(graph: &Graph) -> Result<Stages> {
         if part.nodes.is_empty() && part.outputs.is_empty() {
             continue;
         }
-        let (graph, body) = compile(part, device_of(stage), read_next)?;
+        let (graph, body) = compile(part, device_of(stage), read_next, options)?;
         homes.extend(handed_on.into_iter().zip(first..));
         let deliveries = body.deliveries().into_iter();
         registers
@@ -124,11 +124,16 @@ pub(super) fn run(graph: &Graph) -> Result<Stages> {
     Ok(Stages::new(graph.inputs.len(), stages, outputs))
 }
 
-fn compile(part: Graph, device: Device, read_next: Vec<usize>) -> Result<(Graph, Body)> {
+fn compile(
+    part: Graph,
+    device: Device,
+    read_next: Vec<usize>,
+    options: CompileOptions,
+) -> Result<(Graph, Body)> {
     if device == Device::Cpu {
-        return cpu::compile(part).map(|(graph, plan)| (graph, Body::Cpu(plan)));
+        return cpu::compile(part, options).map(|(graph, plan)| (graph, Body::Cpu(plan)));
     }
-    let graph = super::fuse_all(part)?;
-    let (routine, constants) = gpu::run(&graph, &layout::preferences(&graph))?;
+    let graph = super::fuse_all(part, options)?;
+    let (routine, constants) = gpu::compile(&graph)?;
     Ok((graph, Body::Gpu { routine: Box::new(routine), constants, read_next }))
 }

@@ -9,7 +9,7 @@ use super::interface::{CapturedStorage, Effect, Interface, NewGrad, Passed, Shar
 use super::overlap::Memory;
 use crate::base::{Layout, Result, ensure};
 use crate::ir::{Graph, Output};
-use crate::tensor::stand_in::{Outsider, Owner, Session, Trace, address_of};
+use crate::tensor::stand_in::{External, Owner, Session, Trace, address_of};
 use crate::tensor::{GradSlot, History, Tensor, Tracking};
 use crate::value::recorder::{self, untraced};
 use crate::value::{Counter, Storage, Value};
@@ -44,20 +44,20 @@ pub(super) fn collect(trace: Trace, results: &[Tensor]) -> Result<(Graph, Interf
     note_accesses(&session, &mut interface);
     let mut grads = NewGrads::new(&session);
     // A gradient comes after its tensor, and is found through it, so it must be changed first.
-    for outsider in session.outsiders.iter().rev() {
-        let (owner, storage) = (&outsider.owner, outsider.stand_in.state().storage.clone());
+    for external in session.externals.iter().rev() {
+        let (owner, storage) = (&external.owner, external.stand_in.state().storage.clone());
         let is_passed = !matches!(owner, Owner::Captured(_));
         let mut effects = Vec::new();
-        refuse_new_observers(outsider)?;
+        refuse_new_observers(external)?;
         let is_written = is_passed && storage.writes() > 0;
         if is_written {
             let output = outputs.add(&storage.load(), Some(storage.layout.clone()), None)?;
             effects
                 .push(Effect::Write { output, is_counted: Counter::default().get(&storage) > 0 });
         }
-        effects.extend(new_tracking(outsider).map(Effect::Track));
-        effects.extend(grads.of(outsider, &mut outputs)?.map(Effect::SetGrad));
-        let matters = !effects.is_empty() || outsider.stand_in.tracking() == Tracking::Leaf;
+        effects.extend(new_tracking(external).map(Effect::Track));
+        effects.extend(grads.of(external, &mut outputs)?.map(Effect::SetGrad));
+        let matters = !effects.is_empty() || external.stand_in.tracking() == Tracking::Leaf;
         if matches!(owner, Owner::Argument(index) if interface.guards.floats.contains(index)) {
             // A float has no storage to share.
         } else if is_passed {
@@ -83,10 +83,11 @@ pub(super) fn collect(trace: Trace, results: &[Tensor]) -> Result<(Graph, Interf
     for storage in storages {
         // Foreign memory may overlap an argument, so it is replaced only once it is known not to.
         let replaces = storage.real.foreign.is_none().then_some(storage.input);
-        let add = || outputs.add(&storage.twin.load(), Some(storage.real.layout.clone()), replaces);
-        let output = (storage.twin.writes() > 0).then(add).transpose()?;
-        let is_changed = output.is_some() || changed.contains(&address_of(&storage.twin));
-        let used = storage.counters.into_iter().filter(|[_, twin]| twin.get(&storage.twin) > 0);
+        let add =
+            || outputs.add(&storage.proxy.load(), Some(storage.real.layout.clone()), replaces);
+        let output = (storage.proxy.writes() > 0).then(add).transpose()?;
+        let is_changed = output.is_some() || changed.contains(&address_of(&storage.proxy));
+        let used = storage.counters.into_iter().filter(|[_, proxy]| proxy.get(&storage.proxy) > 0);
         interface.captured.push(CapturedStorage {
             counters: used.map(|[real, _]| real).collect(),
             storage: storage.real,
@@ -109,43 +110,43 @@ fn note_accesses(session: &Session, interface: &mut Interface) {
     for (addresses, time) in interface.guards.arrays.drain(..) {
         interface.accesses.add_array(addresses, time);
     }
-    for outsider in session.outsiders.iter().filter(|it| !matches!(it.owner, Owner::Captured(_))) {
-        let storage = outsider.stand_in.state().storage.clone();
-        interface.accesses.add(Memory::Passed(outsider.owner.clone()), &storage);
+    for external in session.externals.iter().filter(|it| !matches!(it.owner, Owner::Captured(_))) {
+        let storage = external.stand_in.state().storage.clone();
+        interface.accesses.add(Memory::Passed(external.owner.clone()), &storage);
     }
     for storage in session.storages.values() {
         if let Some(range) = storage.real.foreign.clone() {
-            interface.accesses.add(Memory::Fixed(range, "a captured tensor"), &storage.twin);
+            interface.accesses.add(Memory::Fixed(range, "a captured tensor"), &storage.proxy);
         }
     }
 }
 
-fn refuse_new_observers(outsider: &Outsider) -> Result<()> {
-    let (hooks, retains) = outsider.observers;
+fn refuse_new_observers(external: &External) -> Result<()> {
+    let (hooks, retains) = external.observers;
     let is_same =
-        outsider.stand_in.hooks().len() <= hooks && outsider.stand_in.retains_grad()? <= retains;
+        external.stand_in.hooks().len() <= hooks && external.stand_in.retains_grad()? <= retains;
     ensure!(
-        is_same || outsider.real.is_none(),
+        is_same || external.real.is_none(),
         Trace,
         "the function leaves a hook or retain_grad() on {}, which a replay would not do; call that \
          outside the function, or remove the hook before it returns",
-        outsider.owner
+        external.owner
     );
     Ok(())
 }
 
-fn new_tracking(outsider: &Outsider) -> Option<Tracking> {
-    let now = outsider.stand_in.state().history.clone();
-    let is_same = match (&outsider.history, &now) {
+fn new_tracking(external: &External) -> Option<Tracking> {
+    let now = external.stand_in.state().history.clone();
+    let is_same = match (&external.history, &now) {
         (History::Computed(old), History::Computed(new)) => old.is(new),
         (old, new) => std::mem::discriminant(old) == std::mem::discriminant(new),
     };
-    (!is_same).then(|| outsider.stand_in.tracking())
+    (!is_same).then(|| external.stand_in.tracking())
 }
 
 /// What a stand-in's `grad` has become, if that is not what it was.
-fn changed_grad(outsider: &Outsider) -> Option<Option<Tensor>> {
-    match (outsider.stand_in.state().grad.clone(), &outsider.grad) {
+fn changed_grad(external: &External) -> Option<Option<Tensor>> {
+    match (external.stand_in.state().grad.clone(), &external.grad) {
         (GradSlot::Outside, _) | (GradSlot::Empty, Some(None)) => None,
         (GradSlot::Filled(new), Some(Some(old))) if new.id() == old.id() => None,
         (GradSlot::Empty, _) => Some(None),
@@ -173,26 +174,26 @@ struct NewGrads<'a> {
 impl<'a> NewGrads<'a> {
     fn new(session: &'a Session) -> Self {
         let mut holders = FxHashMap::default();
-        for grad in session.outsiders.iter().filter_map(changed_grad).flatten() {
+        for grad in session.externals.iter().filter_map(changed_grad).flatten() {
             holders
                 .entry(grad.storage_id())
                 .and_modify(|it| *it = Holder::Grads(None))
                 .or_insert(Holder::Grad);
         }
-        for outsider in &session.outsiders {
-            holders.insert(outsider.stand_in.storage_id(), Holder::Passed(outsider.owner.clone()));
+        for external in &session.externals {
+            holders.insert(external.stand_in.storage_id(), Holder::Passed(external.owner.clone()));
         }
         for storage in session.storages.values() {
-            holders.insert(address_of(&storage.twin), Holder::Captured(storage.real.clone()));
+            holders.insert(address_of(&storage.proxy), Holder::Captured(storage.real.clone()));
         }
         Self { session, holders }
     }
 
-    fn of(&mut self, outsider: &Outsider, outputs: &mut Outputs) -> Result<Option<NewGrad>> {
-        let Some(grad) = changed_grad(outsider) else { return Ok(None) };
+    fn of(&mut self, external: &External, outputs: &mut Outputs) -> Result<Option<NewGrad>> {
+        let Some(grad) = changed_grad(external) else { return Ok(None) };
         let Some(grad) = grad else { return Ok(Some(NewGrad::Nothing)) };
         if let Some(&place) = self.session.places.get(&grad.id())
-            && let Owner::Captured(real) = &self.session.outsiders[place].owner
+            && let Owner::Captured(real) = &self.session.externals[place].owner
         {
             return Ok(Some(NewGrad::Captured(real.clone())));
         }
@@ -211,7 +212,7 @@ impl<'a> NewGrads<'a> {
             Some(Holder::Grads(Some(output))) => (None, Some(*output)),
             Some(Holder::Grads(output)) => (None, Some(*output.insert(add_whole()?))),
             Some(Holder::Grad) | None => {
-                let layout = Some(outsider.stand_in.memory_layout());
+                let layout = Some(external.stand_in.memory_layout());
                 return Ok(Some(NewGrad::Computed {
                     output: outputs.add(&grad.read()?, layout, None)?,
                     tracked,

@@ -1,20 +1,22 @@
 //! A compiled function's call: bind the inputs, run the plan, and commit its effects.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, RwLockReadGuard, RwLockWriteGuard};
 
 use smallvec::SmallVec;
 
 use super::{Effect, Interface};
 use crate::backend::cpu::{Address, thread_count};
-use crate::backend::gpu;
+use crate::backend::{gpu, has_kernel};
 use crate::base::{ForkBarrier, PlanStats, Result, ensure, lock};
-use crate::compiler;
-use crate::ir::Graph;
+use crate::compiler::{self, CompileOptions};
+use crate::ir::{Graph, Op, describe};
 use crate::memory::{Array, Buffer};
 use crate::plan::{Code, Frame, Plan, Stages};
 use crate::tensor::Tensor;
 use crate::tensor::stand_in::{Argument, Source};
+use crate::value::interpreter::decompose;
 use crate::value::{Content, Storage, recorder};
 
 /// The tensors that a call returns.
@@ -25,6 +27,8 @@ pub struct Executable {
     pub(super) graph: Graph,
     pub(super) code: Code,
     pub(super) interface: Interface,
+    /// How many composites of each name had no kernel.
+    decomposed: BTreeMap<String, usize>,
 }
 
 /// The memory that replays work in. The plans of one function share one, and take turns with it.
@@ -77,9 +81,13 @@ fn recycle<A, B>(mut old: Vec<A>) -> Vec<B> {
 }
 
 impl Executable {
-    pub(crate) fn new(graph: Graph, interface: Interface) -> Result<Self> {
-        let (graph, code) = compiler::compile(graph)?;
-        Ok(Self { graph, code, interface })
+    pub(crate) fn new(graph: Graph, interface: Interface, options: CompileOptions) -> Result<Self> {
+        let mut decomposed = BTreeMap::new();
+        for (composite, _) in graph.composites().filter(|it| !has_kernel(it.0, it.1)) {
+            *decomposed.entry(describe(&Op::Composite(composite.clone()))).or_default() += 1;
+        }
+        let (graph, code) = compiler::compile(decompose(graph, has_kernel)?, options)?;
+        Ok(Self { graph, code, interface, decomposed })
     }
 
     /// Why this plan would not do what the function does with these arguments, if it would not.
@@ -114,12 +122,15 @@ impl Executable {
         self.graph.flops()
     }
 
-    /// The graph after the passes, and the plan, as text.
+    /// The graph after the passes, the plan, and the composite ops that had no kernel, as text.
     pub fn explain(&self) -> String {
-        match &self.code {
+        let text = match &self.code {
             Code::Cpu(plan) => format!("graph\n{}plan\n{plan}", self.graph),
             Code::Staged(stages) => stages.to_string(),
-        }
+        };
+        let counts = self.decomposed.iter().map(|(name, count)| format!("  {count} {name}\n"));
+        let title = if self.decomposed.is_empty() { "" } else { "decomposed into other ops\n" };
+        text + title + &counts.collect::<String>()
     }
 
     /// Replays the function. It gives `None` unless it [`accepts`](Self::accepts) the arguments.
@@ -196,7 +207,8 @@ impl Executable {
         Ok(())
     }
 
-    /// Locks the captured storages. They are sorted by address, so two plans cannot wait for each other.
+    /// Locks the captured storages. They are sorted by address, so two plans cannot wait for each
+    /// other.
     fn lock_captured(&self, memory: &mut Memory) -> Vec<Held<'_>> {
         let mut locks: Vec<Held<'_>> = recycle(std::mem::take(&mut memory.locks));
         locks.extend(self.interface.captured.iter().map(|state| match state.output {

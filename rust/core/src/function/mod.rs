@@ -18,6 +18,7 @@ pub(crate) use interface::{Effect, Interface, NewGrad, Sharing};
 pub use outline::{Given, Outline, OutlineNode, outline};
 
 use crate::base::Error;
+use crate::compiler::CompileOptions;
 use crate::ir::Graph;
 use crate::tensor::Tensor;
 use crate::tensor::stand_in::{Argument, Trace, add_argument};
@@ -31,6 +32,14 @@ use crate::value::recorder;
 /// If an [`Argument::Slice`] turns out to feed the GPU, it is traced again with that there from the
 /// start, so that all which it does with the argument is done there.
 pub fn compile<E: From<Error>>(
+    arguments: &[Argument<'_>],
+    function: impl FnMut(&[Tensor]) -> Result<Vec<Tensor>, E>,
+) -> Result<Executable, E> {
+    compile_with(CompileOptions::default(), arguments, function)
+}
+
+pub(crate) fn compile_with<E: From<Error>>(
+    options: CompileOptions,
     arguments: &[Argument<'_>],
     mut function: impl FnMut(&[Tensor]) -> Result<Vec<Tensor>, E>,
 ) -> Result<Executable, E> {
@@ -50,10 +59,11 @@ pub fn compile<E: From<Error>>(
         }
     }
     let (graph, interface) = traced?;
-    Ok(Executable::new(graph, interface)?)
+    Ok(Executable::new(graph, interface, options)?)
 }
 
-fn trace<E: From<Error>>(
+/// The graph as it was traced, which is the same on every device.
+pub(crate) fn trace<E: From<Error>>(
     arguments: &[Argument<'_>],
     function: &mut impl FnMut(&[Tensor]) -> Result<Vec<Tensor>, E>,
     uploads: &[usize],

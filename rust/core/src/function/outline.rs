@@ -1,12 +1,13 @@
 //! A traced function as plain data, from which other formats are written.
 
-use crate::base::{Error, Type, View};
+use crate::base::{Error, Type};
 use crate::compiler::simplify;
-use crate::ir::{ConvShape, Graph, Op, Reduce, Targets, Update, ValueId};
+use crate::ir::{Composite, Graph, Node, ValueId};
 use crate::memory::Array;
 use crate::tensor::Tensor;
 use crate::tensor::stand_in::{Argument, Owner, Source};
-use crate::value::recorder;
+use crate::value::DescribedOp;
+use crate::value::interpreter::decompose;
 
 /// What is known of a value before the nodes run.
 pub enum Given {
@@ -18,10 +19,10 @@ pub enum Given {
     Constant(Array),
 }
 
-/// An op's name and attributes, and its inputs and outputs as places in [`Outline::values`].
-pub type OutlineNode = (&'static str, Vec<i64>, Vec<usize>, Vec<usize>);
+/// An op, and its inputs and outputs as places in [`Outline::values`].
+pub type OutlineNode = (DescribedOp, Vec<usize>, Vec<usize>);
 
-/// The simplified graph of a function, before fusion. Dead nodes are still in it.
+/// The simplified graph of a function, in primitives and before fusion. Dead nodes are still in it.
 pub struct Outline {
     /// The type of each value, and its source unless a node computes it.
     pub values: Vec<(Type, Option<Given>)>,
@@ -31,6 +32,9 @@ pub struct Outline {
     pub results: Vec<usize>,
     /// The captured values that the function writes into.
     pub written: Vec<usize>,
+    /// For each argument, the axes of arguments and of captured values that are tied to its first
+    /// axis, and as long. Each is the place of a value, and an axis.
+    pub ties: Vec<Vec<[usize; 2]>>,
 }
 
 /// Traces `function` as [`compile`](super::compile) does, and describes it instead of compiling it.
@@ -38,7 +42,9 @@ pub fn outline<E: From<Error>>(
     arguments: &[Argument<'_>],
     mut function: impl FnMut(&[Tensor]) -> std::result::Result<Vec<Tensor>, E>,
 ) -> std::result::Result<Outline, E> {
-    let (graph, interface) = recorder::exporting(|| super::trace(arguments, &mut function, &[]))?;
+    let (graph, interface) = super::trace(arguments, &mut function, &[])?;
+    let ties = ties(&graph, &interface.guards.sources, arguments.len());
+    let graph = decompose(graph, |composite, _| matches!(composite, Composite::Random(_)))?;
     // A folded constant would hide how it depends on the shapes of the arguments.
     let graph = simplify::within(&graph, 0)?;
     let mut values = constants(&graph);
@@ -54,12 +60,11 @@ pub fn outline<E: From<Error>>(
         written.extend(captured.output.map(|_| value));
     }
     let places = |values: &[ValueId]| values.iter().map(|value| value.index()).collect();
-    let nodes = graph.nodes.iter().map(|node| {
-        let name = node.op.primitive().name();
-        (name, attributes(&node.op), places(&node.inputs), places(&node.outputs))
-    });
+    let node =
+        |node: &Node| (DescribedOp(node.op.clone()), places(&node.inputs), places(&node.outputs));
+    let nodes = graph.nodes.iter().map(node);
     let results = interface.results.iter().map(|result| graph.outputs[result.0].value.index());
-    Ok(Outline { values, nodes: nodes.collect(), results: results.collect(), written })
+    Ok(Outline { values, nodes: nodes.collect(), results: results.collect(), written, ties })
 }
 
 /// Every value's type, and the numbers of the constants without their repeats.
@@ -68,42 +73,23 @@ fn constants(graph: &Graph) -> Vec<(Type, Option<Given>)> {
     graph.value_ids().map(|value| (graph.ty(value).clone(), constant(value))).collect()
 }
 
-/// The settings that an op's name and types do not show. A float is given by its bits.
-fn attributes(op: &Op) -> Vec<i64> {
-    let windows = |shape: &ConvShape| {
-        let axes = shape.axes.iter().flat_map(|it| [it.taps, it.stride, it.padding, it.dilation]);
-        axes.chain([shape.groups]).collect()
-    };
-    let axes = |op: Reduce| (0..u32::BITS as usize).filter(move |&axis| op.covers(axis));
-    let float_and_axes = |bits: u64, over: Reduce| {
-        [bits as i64].into_iter().chain(axes(over).map(|axis| axis as i64)).collect()
-    };
-    let sizes: Vec<usize> = match op {
-        Op::View(View::Permute(axes)) => axes.to_vec(),
-        Op::View(View::Slice(spans)) | Op::Update(Update { region: View::Slice(spans) }) => {
-            spans.iter().flat_map(|span| [span.start, span.step]).collect()
+/// [`Outline::ties`]. A pass puts the inputs first, so the place of each is its position.
+fn ties(graph: &Graph, sources: &[Source], argument_count: usize) -> Vec<Vec<[usize; 2]>> {
+    let mut ties = vec![Vec::new(); argument_count];
+    for (source, input) in sources.iter().zip(&graph.inputs) {
+        let (&Source::Passed(Owner::Argument(index)), Some(&extent)) =
+            (source, input.layout.shape.first())
+        else {
+            continue;
+        };
+        let Some(ties) = ties.get_mut(index) else { continue };
+        let found = graph.tied_axes(input.value, 0);
+        for (place, other) in graph.inputs.iter().enumerate() {
+            let axes = found[other.value.index()].iter().map(|site| site.axis);
+            ties.extend(
+                axes.filter(|&axis| other.layout.shape[axis] == extent).map(|axis| [place, axis]),
+            );
         }
-        Op::Concat(op) => vec![op.axis],
-        Op::Gather(op) => vec![op.axis],
-        Op::Scatter(op) => vec![op.axis],
-        Op::Softmax(op) => vec![op.axis],
-        Op::Scan(op) => vec![op.axis, op.reverse.into()],
-        Op::Argsort(op) => vec![op.axis, op.descending.into(), op.first],
-        Op::SearchSorted(op) => vec![op.right.into()],
-        Op::Reduce(op) => axes(*op).collect(),
-        Op::Norm(op) => return float_and_axes(op.order.p().to_bits(), op.over),
-        Op::Variance(op) => return float_and_axes(op.correction, op.over),
-        Op::Distances(op) => return vec![op.order.p().to_bits() as i64],
-        Op::DistancesBackward(op) => return vec![op.order.p().to_bits() as i64],
-        Op::Conv(op) => windows(&op.shape),
-        Op::MaxPool(op) => windows(&op.shape),
-        Op::CheckIndex(op) => vec![op.extent, op.wraps.into()],
-        Op::CountLabels(op) => return vec![op.ignore],
-        Op::CrossEntropy(op) => match op.targets {
-            Targets::Labels { ignore } => return vec![ignore],
-            Targets::Probabilities => Vec::new(),
-        },
-        _ => Vec::new(),
-    };
-    sizes.into_iter().map(|size| size as i64).collect()
+    }
+    ties
 }

@@ -78,9 +78,9 @@ impl Access {
 pub(super) struct Accesses(Vec<Access>);
 
 impl Accesses {
-    /// Notes the memory for which `twin` stood in the trace.
-    pub fn add(&mut self, memory: Memory, twin: &Storage) {
-        let Uses { last_read, first_write, .. } = &twin.uses;
+    /// Notes the memory for which `proxy` stood in the trace.
+    pub fn add(&mut self, memory: Memory, proxy: &Storage) {
+        let Uses { last_read, first_write, .. } = &proxy.uses;
         let (last_read, first_write) = (last_read.load(Relaxed), first_write.load(Relaxed));
         self.0.push(Access { memory, last_read, first_write, is_exclusive: false });
     }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::Op;
+use super::{Composite, Op};
 use crate::base::{DType, Device, Layout, Phase, Result, Scalar, Type};
 use crate::memory::{Array, headroom};
 
@@ -131,7 +131,7 @@ impl Graph {
         device: Device,
     ) -> Result<ValueIds> {
         headroom::check()?;
-        let (types, origin) = (op.primitive().infer(&self.types(&inputs))?, self.nodes.len());
+        let (types, origin) = (op.description().infer(&self.types(&inputs))?, self.nodes.len());
         let outputs: ValueIds =
             types.into_iter().map(|ty| self.add_value(ty, Origin::Node(origin))).collect();
         self.nodes.push(Node { op, inputs, outputs: outputs.clone(), phase, device });
@@ -149,9 +149,18 @@ impl Graph {
             _ => false,
         };
         let flops = |node: &Node| {
-            node.op.primitive().flops(&self.types(&node.inputs), &self.types(&node.outputs)) as u64
+            node.op.description().flops(&self.types(&node.inputs), &self.types(&node.outputs))
+                as u64
         };
         self.nodes.iter().filter(counts).map(flops).fold(0, u64::saturating_add)
+    }
+
+    /// Each composite, with the device of its node.
+    pub fn composites(&self) -> impl Iterator<Item = (&Composite, Device)> {
+        self.nodes.iter().filter_map(|node| match &node.op {
+            Op::Composite(composite) => Some((composite, node.device)),
+            _ => None,
+        })
     }
 
     /// Whether anything is on the GPU. Constants are always on the host.

@@ -2,16 +2,19 @@
 
 use std::fmt;
 
-use super::{Graph, Op, Origin, ValueId};
+use super::{Composite, Graph, Op, Origin, ValueId};
 use crate::base::View;
 
 /// An op's name, with the attributes that its types do not show.
 pub(crate) fn describe(op: &Op) -> String {
-    let name = op.primitive().name();
+    let name = op.description().name();
     match op {
         Op::View(View::Permute(axes)) => format!("{name}{axes:?}"),
         Op::Matmul(matmul) => format!("{name}{}", matmul.epilogue),
         Op::Conv(conv) => format!("{name}{}", conv.epilogue),
+        Op::Composite(Composite::Gradient(gradient)) => {
+            format!("{}_{name}", describe(&Op::Composite((*gradient.of).clone())))
+        }
         Op::Fused(fused) => {
             let steps = fused.steps.iter().map(|step| describe(&Op::Map(step.map)));
             format!("{name}[{}]", steps.collect::<Vec<_>>().join(" "))

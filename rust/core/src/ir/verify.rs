@@ -14,7 +14,7 @@ impl Graph {
                 let is_own = matches!(self.origin(output), &Origin::Node(at) if at == index);
                 assert!(is_own, "{output:?} is computed twice");
             }
-            let inferred = node.op.primitive().infer(&self.types(&node.inputs));
+            let inferred = node.op.description().infer(&self.types(&node.inputs));
             assert_eq!(inferred.as_deref(), Ok(&self.types(&node.outputs)[..]), "node {index}");
         }
         assert_eq!(self.inputs.len(), source.inputs.len());
@@ -22,7 +22,8 @@ impl Graph {
         for (new, old) in self.outputs.iter().zip(&source.outputs) {
             assert_eq!(self.ty(new.value), source.ty(old.value), "a pass changed an output's type");
         }
-        let can_fail = |graph: &Self| graph.nodes.iter().any(|node| node.op.primitive().can_fail());
+        let can_fail =
+            |graph: &Self| graph.nodes.iter().any(|node| node.op.description().can_fail());
         assert_eq!(can_fail(self), can_fail(source), "a pass lost a check");
     }
 }

@@ -18,7 +18,7 @@ use crate::memory::Buffer;
 /// The most choices that a thread remembers.
 const REMEMBERED: usize = 512;
 
-/// The CPU, with the [`Target`] of the calling thread and [`thread_count`](super::thread_count)
+/// The CPU, with the [`Target`] of the calling thread and [`thread_count`](crate::cpu::thread_count)
 /// threads. It reads each factor where it lies, unless a stride is negative.
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]

@@ -30,7 +30,7 @@ impl Action {
     pub fn may_overwrite(&self, input: usize, output: usize) -> bool {
         match self {
             Self::Kernel(kernel) => kernel.may_overwrite(input, output),
-            Self::Pipeline(pipeline) => pipeline.heirs[output].contains(&input),
+            Self::Pipeline(pipeline) => pipeline.reusable_inputs[output].contains(&input),
         }
     }
 }

@@ -15,7 +15,8 @@ use crate::base::lock;
 pub(crate) enum Advance {
     /// From one slab to the next. An operand that every slab reads whole has 0.
     PerSlab(usize),
-    /// From one task to the next: each task sums the terms of its slabs in a place of its own.
+    /// From one task to the next: each task adds up the partial sums of its slabs in a place of its
+    /// own.
     PerTask(usize),
 }
 
@@ -25,7 +26,7 @@ pub(crate) struct Pipeline {
     pub bodies: Vec<Vec<Instruction>>,
     pub advances: Vec<Advance>,
     /// For each output, the inputs whose memory it may take.
-    pub heirs: Vec<Vec<usize>>,
+    pub reusable_inputs: Vec<Vec<usize>>,
     pub slabs: usize,
     /// With fewer tasks than slabs, the bodies add to sums that start at zero.
     pub tasks: usize,

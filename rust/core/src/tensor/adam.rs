@@ -47,12 +47,7 @@ impl Adam {
             for number in [lr, beta1, beta2, eps, weight_decay] {
                 inputs.push(number.converted(DType::F64, None)?);
             }
-            let next = match inputs.iter().any(Value::is_on_gpu) {
-                true => self.as_chain(&inputs)?,
-                false => {
-                    Op::Adam(self).apply(&inputs.iter().collect::<SmallVec<[&Value; 10]>>())?
-                }
-            };
+            let next = Op::from(self).apply(&inputs.iter().collect::<SmallVec<[&Value; 10]>>())?;
             tensors.iter().zip(&next).try_for_each(|(tensor, value)| tensor.write(value))
         })
     }

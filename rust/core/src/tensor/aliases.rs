@@ -6,9 +6,9 @@ use super::{History, Tensor, Tracking};
 use crate::base::{
     Device, Dims, Error, Layout, Result, Shape, Span, Tuple, Type, View, bail, ensure,
 };
-use crate::ir::{Op, Primitive, Windows};
+use crate::ir::{Description, Op, Windows};
 use crate::memory::Array;
-use crate::value::{Content, Counter, Data, Storage, Value, recorder};
+use crate::value::{Content, Counter, Data, Storage, recorder};
 
 impl Tensor {
     /// A tensor that shares this one's storage, and sees it through `view`.
@@ -58,29 +58,20 @@ impl Tensor {
     }
 
     /// The windows of `size` elements, `step` apart. `axis` comes to count them, and a new axis after
-    /// it runs through each. They are a snapshot that [mirrors](Self::mirror) this tensor. Where the
-    /// CPU's kernel may not be used, the caller gives their `copy`.
+    /// it runs through each. They are a snapshot that [mirrors](Self::mirror) this tensor.
     #[doc(hidden)]
-    pub fn windows(
-        &self,
-        axis: usize,
-        [size, step]: [usize; 2],
-        copy: Option<&Value>,
-    ) -> Result<Self> {
+    pub fn windows(&self, axis: usize, [size, step]: [usize; 2]) -> Result<Self> {
         let value = self.read()?;
         let op = Windows::along(value.shape(), axis, size, step);
-        let ty = op.infer(&[value.ty()])?.remove(0);
-        let held = |copy: &Value| {
-            ensure!(copy.ty() == ty, Value, "the windows must be {ty}");
-            Ok((Storage::new(copy, None)?, copy.edge.clone()))
-        };
-        let (mut storage, edge) = match (copy, &value.data) {
-            (Some(copy), _) => held(copy)?,
-            (None, Data::Concrete(array)) if !recorder::is_open() && !array.is_on_gpu() => (
-                overlapping(array, op, value.device)?,
-                Op::Windows(op).record_only(&[&value])?.edge,
-            ),
-            (None, _) => held(&value.windows(axis, size, step)?)?,
+        op.infer(&[value.ty()])?;
+        let (mut storage, edge) = match &value.data {
+            Data::Concrete(array) if !recorder::is_open() && !array.is_on_gpu() => {
+                (overlapping(array, op, value.device)?, Op::from(op).record_only(&[&value])?.edge)
+            }
+            _ => {
+                let copy = value.windows(axis, size, step)?;
+                (Storage::new(&copy, None)?, copy.edge)
+            }
         };
         storage.read_only = Some(
             "it is a copy of windows that share elements, as those of an expanded tensor do; \

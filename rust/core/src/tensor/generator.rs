@@ -7,9 +7,9 @@ use std::sync::Arc;
 use super::Tensor;
 use crate::backend::FUSED_FROM;
 use crate::base::{DType, Device, Result, Scalar, Type, ensure};
-use crate::ir::{Draw, Integers, Map, Op, Random};
+use crate::ir::{Integers, Map, Random};
 use crate::memory::Array;
-use crate::value::{Value, composite, recorder};
+use crate::value::{Value, fuse, recorder};
 
 /// Up to this bound, 63 bits modulo the bound favour no integer by more than one part in 2^23.
 const ONE_DRAW_BELOW: u64 = 1 << 40;
@@ -45,15 +45,15 @@ impl Generator {
 
     /// Floats uniform in `[0, 1)`, or integers uniform in `[0, 2^63)`.
     pub fn uniform(&self, ty: &Type) -> Result<Value> {
-        self.on_cpu(Random { ty: ty.clone(), integers: Integers::Whole })
+        self.draw(ty, Integers::Whole, None)
     }
 
     /// The integers from 0 up to `count` in random order, on the CPU.
     pub fn permutation(&self, count: usize) -> Result<Value> {
-        self.on_cpu(Random { ty: Type::new(DType::I64, &[count])?, integers: Integers::Shuffled })
+        self.draw(&Type::new(DType::I64, &[count])?, Integers::Shuffled, None)
     }
 
-    /// A copy of this stream, each of whose draws on the CPU is a part of the draw of `total`
+    /// A copy of this stream, each of whose draws is a part of the draw of `total`
     /// elements that this one would make: that from element `start` on, which must be even. So
     /// a large tensor can be drawn piece by piece, and be the same.
     #[doc(hidden)]
@@ -62,29 +62,33 @@ impl Generator {
         Ok(Self { state: Tensor::new(&self.state.read()?)?, window: Some([start, total]) })
     }
 
-    fn on_cpu(&self, op: Random) -> Result<Value> {
-        let (state, per_counter) = (self.state.read()?, 8 / op.ty.dtype.size());
-        let Some([start, total]) = self.window else {
-            let mut outputs = Op::Random(op).apply(&[&state])?;
-            self.state.write(&outputs[1])?;
-            return Ok(outputs.swap_remove(0));
-        };
+    /// Returns the state from which numbers of this type are to be drawn, and moves on past them. An op
+    /// that draws for itself, as attention does for its dropout, takes that as an input.
+    #[doc(hidden)]
+    pub fn reserve(&self, ty: &Type) -> Result<Value> {
+        self.advance(ty, |state| Ok(state.detach()))
+    }
+
+    fn draw(&self, ty: &Type, integers: Integers, device: Option<Device>) -> Result<Value> {
+        self.advance(ty, |state| state.draw(Random::new(ty, integers), device))
+    }
+
+    /// Runs `draw` on the state, and if that succeeds moves on by the counters that it has used.
+    fn advance(&self, ty: &Type, draw: impl FnOnce(&Value) -> Result<Value>) -> Result<Value> {
+        let (state, per_counter) = (self.state.read()?, 8 / ty.dtype.size());
         let past = |elements: usize| {
             state.add(&Array::from_slice(&[2], &[0, elements.div_ceil(per_counter) as i64])?.into())
         };
+        let [start, total] = self.window.unwrap_or([0, ty.numel()]);
+        let drawn = if start == 0 { draw(&state) } else { draw(&past(start)?) }?;
         self.state.write(&past(total)?)?;
-        Op::Random(op).value(&[&past(start)?])
+        Ok(drawn)
     }
 
     /// Floats uniform in `[0, 1)`, drawn on a device.
     pub fn uniform_on(&self, ty: &Type, device: Option<Device>) -> Result<Value> {
         ensure!(ty.dtype.is_float(), Type, "uniform numbers are floats, not {}", ty.dtype);
-        match device {
-            Some(Device::Gpu) => {
-                self.draw(Draw { ty: ty.clone(), below: 1 }, ty.numel().div_ceil(2))
-            }
-            _ => self.uniform(ty)?.placed(device),
-        }
+        self.draw(ty, Integers::Whole, device)
     }
 
     /// Integers uniform in `[0, below)`, drawn on a device.
@@ -95,41 +99,28 @@ impl Generator {
         device: Option<Device>,
     ) -> Result<Value> {
         ensure!(below > 0, Value, "random integers need a positive bound, not {below}");
-        let ty = Type::new(DType::I64, shape)?;
-        if device != Some(Device::Gpu) {
-            return self.integers(&ty, below.cast_unsigned())?.placed(device);
-        }
         ensure!(
-            below <= 1 << 31,
+            below <= 1 << 31 || device != Some(Device::Gpu),
             Device,
             "the GPU holds int64 in 32 bits, so it cannot draw from {below} integers; draw on the CPU"
         );
-        self.draw(Draw { ty: ty.clone(), below: below as usize }, ty.numel())
+        self.integers(&Type::new(DType::I64, shape)?, below.cast_unsigned(), device)
     }
 
-    /// Integers uniform in `[0, below)`, on the CPU.
-    fn integers(&self, ty: &Type, below: u64) -> Result<Value> {
+    fn integers(&self, ty: &Type, below: u64, device: Option<Device>) -> Result<Value> {
         let number = |integer: u64| Value::number(Scalar::Int(integer.cast_signed()));
         if below <= ONE_DRAW_BELOW || below.is_power_of_two() {
-            let integers = NonZero::new(below).map_or(Integers::Whole, Integers::Below);
-            return self.on_cpu(Random { ty: ty.clone(), integers });
+            return self.draw(
+                ty,
+                NonZero::new(below).map_or(Integers::Whole, Integers::Below),
+                device,
+            );
         }
         // Two digits, which together pass the bound by under 2^-31 of it.
         let base = 1 << (below.ilog2() - 31);
-        let high = self.integers(ty, below.div_ceil(base))?;
-        let wide = high.mul(&number(base)?)?.add(&self.integers(ty, base)?)?;
+        let high = self.integers(ty, below.div_ceil(base), device)?;
+        let wide = high.mul(&number(base)?)?.add(&self.integers(ty, base, device)?)?;
         Map::Remainder.of(&[&wide, &number(below)?])
-    }
-
-    /// Draws on the GPU, and moves the state on by as many counters as the CPU would use.
-    fn draw(&self, op: Draw, counters: usize) -> Result<Value> {
-        let integers =
-            |numbers: &[i64]| Array::from_slice(&[numbers.len()], numbers).map(Value::from);
-        let (state, places) = (self.state.read()?, integers(&[1, 1 << 16, 1 << 32, 1 << 48])?);
-        let shifted = Op::Map(Map::FloorDiv).value(&[&state.unsqueeze(1)?, &places])?;
-        let numbers = Op::Draw(op).value(&[&Map::And.of(&[&shifted, &integers(&[0xffff])?])?])?;
-        self.state.write(&state.add(&integers(&[0, counters as i64])?)?)?;
-        Ok(numbers)
     }
 
     /// Standard normal floats, by the Box-Muller transform.
@@ -143,7 +134,7 @@ impl Generator {
         let draws = [self.uniform_on(ty, device)?, self.uniform_on(ty, device)?];
         let normals = match ty.numel() {
             ..FUSED_FROM => box_muller(&draws),
-            _ => composite(Arc::new(box_muller), &draws),
+            _ => fuse(Arc::new(box_muller), &draws),
         };
         Ok(normals?.remove(0))
     }

@@ -171,10 +171,10 @@ impl Tensor {
         self
     }
 
-    /// A copy, off the tape, that refuses writes and offers `mend` instead.
-    pub fn snapshot(&self, mend: &'static str) -> Result<Self> {
+    /// A copy, off the tape, that refuses writes and offers `fix` instead.
+    pub fn snapshot(&self, fix: &'static str) -> Result<Self> {
         let mut storage = Storage::new(&self.read_detached()?, None)?;
-        storage.read_only = Some(mend);
+        storage.read_only = Some(fix);
         Ok(Self::of_storage(storage))
     }
 
@@ -222,12 +222,12 @@ impl Tensor {
         self.signature() & OBSERVED != 0
     }
 
-    /// The tensor that stands for this one here: under a trace, an outside tensor has a twin, which
+    /// The tensor that stands for this one here: under a trace, an outside tensor has a proxy, which
     /// takes the reads and writes so that tracing changes nothing.
     pub(crate) fn local(&self) -> Result<Cow<'_, Self>> {
         match (self.0.birth, recorder::current()) {
             (birth, now) if birth == now => Ok(Cow::Borrowed(self)),
-            (None, _) => stand_in::twin_of(self).map(Cow::Owned),
+            (None, _) => stand_in::proxy_of(self).map(Cow::Owned),
             (Some(_), _) => Err(recorder::escaped()),
         }
     }

@@ -9,12 +9,11 @@ use std::ops::Range;
 
 use super::Tensor;
 use super::positions::positions;
-use super::write::apart_from;
 use crate::backend::cpu;
 use crate::base::{DType, Layout, Result, Shape, Tuple, Type, View, ensure};
-use crate::ir::{Gather, Op, Primitive, Scatter};
+use crate::ir::{Description, Gather, Op, Scatter};
 use crate::memory::{Array, Buffer};
-use crate::value::{Content, Data, Value, autodiff, recorder};
+use crate::value::{Data, Value, autodiff, recorder};
 
 impl Tensor {
     /// [`Value::gather`] along the one axis into which `axes` merge.
@@ -82,13 +81,9 @@ impl Tensor {
                 Some(region) => (region, places.clone()),
                 None => as_distances(&region, &axes, places)?,
             };
-            if let Content::Memory(buffer) = &mut *storage.exclusive() {
-                let (places, sources) =
-                    (apart_from(&places, buffer)?, apart_from(sources, buffer)?);
-                Buffer::unshare(buffer)?;
-                cpu::scatter_into(op, &places, &sources, buffer, &region)?;
-                storage.note_write();
-            }
+            storage.write_in_place([&places, sources], |buffer, given| {
+                cpu::scatter_into(op, &given[0], &given[1], buffer, &region)
+            })?;
             this.count_write();
             Ok(())
         })

@@ -7,13 +7,13 @@ use crate::backend::{Operand, cpu};
 use crate::base::{Device, Layout, Result, View};
 use crate::memory::{Array, Buffer};
 use crate::value::fusion::{LastStep, run_to_last_step};
-use crate::value::{Composite, Content, Value, autodiff, can_fuse, noted, recorder};
+use crate::value::{Content, Fusable, Value, autodiff, can_fuse, noted, recorder};
 
 impl Tensor {
     /// [`Tensor::update`] by `change([old, operands..])`. If no tape is kept, eager mode fuses the ops
     /// of `change` on the CPU, and the last of them writes straight into this tensor.
     #[doc(hidden)]
-    pub fn update_fused(&self, change: &Composite, mut operands: Vec<Value>) -> Result<()> {
+    pub fn update_fused(&self, change: &Fusable, mut operands: Vec<Value>) -> Result<()> {
         let this = self.local()?;
         let is_tracked = autodiff::is_grad_enabled()
             && (this.base().state().hides_history
@@ -47,11 +47,10 @@ impl Tensor {
             .filter(|it| it.rank() >= 2 && it.numel() > 0 && storage.device != Some(Device::Gpu));
         let Some(region) = region else { return Ok(false) };
         self.write_by(&self.placeholder()?.detach(), false, || {
-            if let Content::Memory(buffer) = &mut *storage.exclusive() {
-                Buffer::unshare(buffer)?;
+            storage.write_in_place([], |buffer, _| {
                 cpu::zero_triangle(buffer, &region, storage.dtype.size(), diagonal, above);
-                storage.note_write();
-            }
+                Ok(())
+            })?;
             self.count_write();
             Ok(())
         })?;

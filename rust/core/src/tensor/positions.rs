@@ -24,7 +24,7 @@ impl Tensor {
         let is_on_cpu = storage.device != Some(Device::Gpu) && !index.is_on_gpu();
         let least = index.numel().saturating_mul(LARGEST_SHARE).max(FEWEST_ELEMENTS);
         let pays = recorder::is_tracing()
-            && storage.is_twin
+            && storage.is_proxy
             && storage.layout.is_dense()
             && storage.layout.numel() >= least;
         View::trace_layout(&state.views, &storage.layout)

@@ -7,10 +7,9 @@ use super::{History, Tensor};
 use crate::backend::eager;
 use crate::base::{Device, Error, Layout, Result, Tuple, View, bail, ensure};
 use crate::ir::{Op, Update};
-use crate::memory::{Array, Buffer};
 use crate::value::autodiff::{self, Edge};
 use crate::value::recorder::misplaced;
-use crate::value::{Content, Data, Storage, Value};
+use crate::value::{Content, Data, Value};
 
 /// PyTorch keeps the history of a value that is wholly overwritten, and sends zeros back along it.
 /// A tensor does so this many times. After that it is a buffer, which would keep every step's tape.
@@ -151,8 +150,8 @@ impl Tensor {
 
     pub(crate) fn check_writable(&self) -> Result<()> {
         let state = self.state();
-        if let Some(mend) = state.storage.read_only {
-            bail!(Value, "this tensor is a read-only snapshot; {mend}");
+        if let Some(fix) = state.storage.read_only {
+            bail!(Value, "this tensor is a read-only snapshot; {fix}");
         }
         let mut shape = state.storage.layout.shape.clone();
         for view in &state.views {
@@ -180,7 +179,8 @@ impl Tensor {
         std::iter::repeat_n(state.storage.layout.numel() * state.storage.dtype.size(), count)
     }
 
-    /// Puts a value of this local tensor's type and device into the storage, and leaves the history alone.
+    /// Puts a value of this local tensor's type and device into the storage, and leaves the history
+    /// alone.
     pub(crate) fn store(&self, value: &Value) -> Result<()> {
         let (storage, views) = {
             let state = self.state();
@@ -189,8 +189,14 @@ impl Tensor {
         if views.is_empty() {
             storage.replace(value)?;
         } else {
-            let region = View::trace_layout(&views, &storage.layout);
-            if !region.map_or(Ok(false), |region| store_region(&storage, &region, value))? {
+            let is_stored = match (View::trace_layout(&views, &storage.layout), &value.data) {
+                (Some(region), Data::Concrete(array)) => storage
+                    .write_in_place([array], |buffer, sources| {
+                        eager::copy_into(&sources[0], buffer, &region)
+                    })?,
+                _ => false,
+            };
+            if !is_stored {
                 storage.replace(&embed(storage.load(), &views, value.clone(), View::invert)?)?;
             }
         }
@@ -206,35 +212,15 @@ impl Tensor {
     /// `value`, as a copy if it is a part of this tensor's memory. A value is a snapshot, so while it
     /// lives a write has to copy all of that memory.
     #[doc(hidden)]
-    pub fn apart(&self, mut value: Value) -> Result<Value> {
+    pub fn unaliased(&self, mut value: Value) -> Result<Value> {
         let storage = self.state().storage.clone();
         if let (Data::Concrete(array), Content::Memory(buffer)) =
             (&mut value.data, &*storage.shared())
             && Arc::ptr_eq(array.buffer(), buffer)
         {
-            *array = apart_from(array, buffer)?;
+            *array = array.disjoint_from(buffer)?;
         }
         Ok(value)
-    }
-}
-
-/// Writes into memory without touching the rest of it. Returns false if the storage has no memory.
-fn store_region(storage: &Storage, region: &Layout, value: &Value) -> Result<bool> {
-    let Content::Memory(buffer) = &mut *storage.exclusive() else { return Ok(false) };
-    let source = apart_from(value.array()?, buffer)?;
-    Buffer::unshare(buffer)?;
-    eager::copy_into(&source, buffer, region)?;
-    storage.note_write();
-    Ok(true)
-}
-
-/// The numbers of `source`, in memory that cannot overlap `buffer`.
-pub(super) fn apart_from(source: &Array, buffer: &Arc<Buffer>) -> Result<Array> {
-    let may_overlap = source.buffer().is_foreign() && buffer.is_foreign();
-    if may_overlap || Arc::ptr_eq(source.buffer(), buffer) {
-        source.map_distinct(|distinct| eager::copy(distinct, &distinct.layout().compact()))
-    } else {
-        Ok(source.clone())
     }
 }
 

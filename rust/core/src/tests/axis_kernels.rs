@@ -68,7 +68,7 @@ fn resampling_and_its_transpose_equal_a_sparse_product() {
             sums
         });
         on_every_target(|| {
-            let op = Op::Resample(Resample { axis, old, transposed });
+            let op = Op::from(Resample { axis, old, transposed });
             let found = op.apply(&[&data, &of_slice(&[new, taps], &places), &weights]).unwrap();
             assert_close(&found[0], &expected, rounding(dtype, places.len()));
         });
@@ -86,7 +86,7 @@ fn windows_are_copied_out_and_added_back() {
         assert_close(&windows, &by_lines(&data, axis, |x| places().map(|i| x[i]).collect()), 0.0);
         let repeats = |i| places().filter(|&place| place == i).count() as f64;
         let sums = by_lines(&data, axis, |x| (0..extent).map(|i| x[i] * repeats(i)).collect());
-        let back = Op::Windows(Windows { axis, extent, size, step, transposed: true });
+        let back = Op::from(Windows { axis, extent, size, step, transposed: true });
         assert_close(&back.apply(&[&windows]).unwrap()[0], &sums, 1e-13);
     });
 }
@@ -265,7 +265,7 @@ fn a_chain_of_comparisons_and_choices_equals_a_plain_loop() {
             Ok(values.split_off(values.len() - 1))
         });
         on_every_target(|| {
-            let found = crate::ops::composite(function.clone(), &inputs).unwrap();
+            let found = crate::ops::fuse(function.clone(), &inputs).unwrap();
             assert_close(&found[0], &expected[expected.len() - 1], 0.0);
         });
     });

@@ -2,13 +2,14 @@
 //! leave the same state compiled and eager.
 
 use crate::base::{DType, Result, Span, View};
-use crate::compiler::cpu::pipeline::FORCED;
+use crate::compiler::CompileOptions;
+use crate::function::compile_with;
 use crate::ir::{ConvOptions, Fold, Map};
 use crate::ops::check_finite;
 use crate::tensor::stand_in::Argument;
 use crate::testing::{Rng, assert_close, fast_targets, for_seeds, numbers};
 use crate::value::Value;
-use crate::{Options, Tensor, Workspace, compile, with_grad};
+use crate::{Options, Tensor, Workspace, with_grad};
 
 const SHAPES: [&[usize]; 6] = [&[], &[4], &[4, 4], &[4, 1], &[2, 4, 4], &[2, 4, 4, 4]];
 
@@ -82,7 +83,9 @@ fn assert_same(compiled: &Tensor, eager: &Tensor) {
 fn random_programs_give_the_same_compiled_and_eager() {
     for_seeds(3000, |rng| {
         // Programs this small would get no pipelines by themselves.
-        FORCED.set(rng.pick(&[None, Some([2, 2]), Some([3, 2]), Some([4, 1]), Some([16, 3])]));
+        let forced_slabs =
+            rng.pick(&[None, Some([2, 2]), Some([3, 2]), Some([4, 1]), Some([16, 3])]);
+        let options = CompileOptions { forced_slabs, ..Default::default() };
         let target = rng.pick(&fast_targets());
         let initial = SHAPES.map(|shape| rng.value(DType::F64, shape));
         let [eager_state, compiled_state] = [(); 2].map(|()| {
@@ -98,7 +101,7 @@ fn random_programs_give_the_same_compiled_and_eager() {
             let arguments = compiled_batch.clone().map(Argument::Tensor);
             let trace = || {
                 let body = |given: &[Tensor]| program(choices.clone(), &compiled_state, given);
-                target.scope(|| compile(&arguments, body)).unwrap()
+                target.scope(|| compile_with(options, &arguments, body)).unwrap()
             };
             let executable = plan
                 .take()

@@ -1,6 +1,9 @@
 //! Property tests that cross modules and need the crate's internals.
 
 mod axis_kernels;
+mod axis_roles;
+mod composites;
+mod every_op;
 mod graphs;
 mod kernels;
 mod products;

@@ -24,7 +24,7 @@ fn check(
     let mut expected = target(Path::Scalar).scope(|| run(make(Epilogue::default()), &inputs));
     let (shape, mut epilogue) = (expected.shape().to_vec(), Epilogue::default());
     if let Some(channel) = channel.filter(|_| rng.one_in(2)) {
-        let activation = rng.pick(&[Activation::None, Activation::Relu, Activation::Gate]);
+        let activation = rng.pick(&[Activation::None, Activation::Relu, Activation::ReluBackward]);
         epilogue = Epilogue { bias: rng.one_in(2), addend: rng.one_in(2), activation };
         let mut bias_shape = vec![1; shape.len() - channel];
         bias_shape[0] = shape[channel];
@@ -36,7 +36,7 @@ fn check(
         }
         if activation == Activation::Relu {
             expected = expected.relu().unwrap();
-        } else if activation == Activation::Gate {
+        } else if activation == Activation::ReluBackward {
             inputs.push(rng.value(dtype, &shape));
             expected = Map::Gate.of(&[&expected, &inputs[inputs.len() - 1]]).unwrap();
         }

@@ -37,8 +37,8 @@ fn norms_and_variances_equal_plain_sums() {
         for target in fast_targets() {
             target.scope(|| {
                 assert_close(&x.norm(p, &[1]).unwrap(), &norms, 4.0 * tolerance);
-                let [spread, mean] = x.variance(&[1], 0.0, true).unwrap();
-                assert_close(&spread, &deviations, tolerance);
+                let [dispersion, mean] = x.variance(&[1], 0.0, true).unwrap();
+                assert_close(&dispersion, &deviations, tolerance);
                 assert_close(&mean, &means, tolerance);
             });
         }

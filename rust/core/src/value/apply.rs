@@ -1,39 +1,62 @@
-//! Applying an op: eager, it runs at once; under a trace, it is appended to the graph.
+//! Applying an op: eager, it runs at once; under a trace, it is appended to the graph. A composite
+//! that neither can take is decomposed.
 
 use smallvec::SmallVec;
 
 use super::{Data, Value, autodiff, recorder};
-use crate::backend::eager;
-use crate::base::{Result, Type};
+use crate::backend::{eager, has_kernel};
+use crate::base::{DType, Device, Result, Type};
 use crate::ir::Op;
 use crate::memory::{Array, headroom};
 
 pub(crate) type Values = SmallVec<[Value; 1]>;
 
+pub(super) fn types_of(values: &[&Value]) -> SmallVec<[Type; 4]> {
+    values.iter().map(|value| value.ty()).collect()
+}
+
+/// The device of an op's output. The GPU has no `F64`, so Adam's step count stays on the host.
+#[inline]
+pub(super) fn output_device(dtype: DType, device: Option<Device>) -> Option<Device> {
+    device.filter(|&device| device != Device::Gpu || dtype != DType::F64)
+}
+
 impl Op {
     /// Runs the op, or appends it to the graph under trace, and notes it on the tape.
+    #[inline]
     pub fn apply(self, inputs: &[&Value]) -> Result<Values> {
         let op = self.in_scope(inputs);
         let device = op.device(inputs)?;
-        op.check_shortcut(device)?;
-        let is_noted = recorder::is_tracing() || inputs.iter().any(|it| recorder::is_sketched(it));
+        op.apply_on(device, inputs)
+    }
+
+    /// [`Op::apply`] of this very op, on a device that is known to suit it.
+    pub(super) fn apply_on(self, device: Option<Device>, inputs: &[&Value]) -> Result<Values> {
+        let is_noted =
+            recorder::is_tracing() || inputs.iter().any(|it| recorder::is_being_fused(it));
+        if let Self::Composite(composite) = &self {
+            let keeps = if is_noted { recorder::keeps } else { has_kernel };
+            if !keeps(composite, device.unwrap_or_default()) {
+                composite.description().infer(&types_of(inputs))?;
+                return composite.decompose(inputs, device);
+            }
+        }
         let mut outputs: Values = if is_noted {
-            recorder::append(&op, inputs, device)?
+            recorder::append(&self, inputs, device)?
         } else {
             headroom::check()?;
             let arrays = inputs.iter().map(|input| input.array());
             let arrays = arrays.collect::<Result<SmallVec<[&Array; 4]>>>()?;
-            let outputs = eager::run(&op, &arrays, device.unwrap_or_default())?;
+            let outputs = eager::run(&self, &arrays, device.unwrap_or_default())?;
             outputs.into_iter().map(|array| Value::on(Data::Concrete(array), device)).collect()
         };
-        autodiff::record(op, inputs, &mut outputs);
+        autodiff::record(self, inputs, &mut outputs);
         Ok(outputs)
     }
 
     /// Notes an op of one output on the tape, and gives a placeholder for its result.
     pub fn record_only(self, inputs: &[&Value]) -> Result<Value> {
-        let types: SmallVec<[Type; 4]> = inputs.iter().map(|input| input.ty()).collect();
-        let ty = self.primitive().infer(&types)?.swap_remove(0);
+        let ty = self.description().infer(&types_of(inputs))?.swap_remove(0);
         let mut outputs = [Value::placeholder_of(&ty, inputs[0].device, None)?];
         autodiff::record(self, inputs, &mut outputs);
         let [output] = outputs;

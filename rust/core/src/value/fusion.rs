@@ -1,25 +1,23 @@
-//! Fusion in eager mode. A few ops on large values are noted in a throwaway graph, a sketch, which gets
+//! Fusion in eager mode. A few ops on large values are noted in a throwaway graph, which gets
 //! the passes of a compiled function and runs at once.
 //!
-//! Nothing is kept of a sketch: making one costs tens of microseconds, far less than one pass over a
+//! Nothing is kept of that graph: making one costs tens of microseconds, far less than one pass over a
 //! value that is worth it.
 
 use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::autodiff::{
-    Edge, Kept, Options, Root, attach_rule, gradients_of, is_grad_enabled, with_grad,
-};
+use super::autodiff::{Kept, attach_rule, is_grad_enabled, vector_jacobian_product, with_grad};
 use super::{Data, Gradients, Value, recorder};
 use crate::backend::FUSED_FROM;
 use crate::base::{Device, Result};
 use crate::compiler::eager::{evaluate, is_chain, optimize, run_on};
-use crate::ir::{Graph, Op, Output, ValueId};
+use crate::ir::{Graph, Op, Output, ValueId, flagged};
 use crate::memory::Array;
 
 /// A function of its arguments alone: it reads no other tensor, draws nothing and writes nothing.
-pub type Composite = dyn Fn(&[Value]) -> Result<Vec<Value>> + Send + Sync;
+pub type Fusable = dyn Fn(&[Value]) -> Result<Vec<Value>> + Send + Sync;
 
 pub(crate) fn can_fuse(operands: &[Value]) -> bool {
     !recorder::is_open() && !operands.iter().any(Value::is_on_gpu)
@@ -39,7 +37,7 @@ pub(crate) fn fused_rule(
 
 /// Returns `function(inputs)`. In eager mode on the CPU its ops run fused, and the tape keeps only
 /// the inputs, from which the backward pass computes what it needs again.
-pub fn composite(function: Arc<Composite>, inputs: &[Value]) -> Result<Vec<Value>> {
+pub fn fuse(function: Arc<Fusable>, inputs: &[Value]) -> Result<Vec<Value>> {
     if !can_fuse(inputs) {
         return function(inputs);
     }
@@ -53,7 +51,7 @@ pub fn composite(function: Arc<Composite>, inputs: &[Value]) -> Result<Vec<Value
         let seeded: Vec<bool> = grads.iter().map(Option::is_some).collect();
         let operands: Vec<Value> = inputs.iter().chain(grads.iter().flatten()).cloned().collect();
         let backward = backward_of(function.clone(), tracked.clone(), seeded);
-        let mut found = composite(backward, &operands)?.into_iter();
+        let mut found = fuse(backward, &operands)?.into_iter();
         Ok(tracked.iter().map(|&is_tracked| is_tracked.then(|| found.next()).flatten()).collect())
     };
     let kept: Vec<Kept> = (0..inputs.len()).map(Kept::Input).collect();
@@ -63,8 +61,8 @@ pub fn composite(function: Arc<Composite>, inputs: &[Value]) -> Result<Vec<Value
     Ok(outputs)
 }
 
-/// Notes the ops of `function` in the open sketch.
-pub(crate) fn noted(function: &Composite, inputs: &[Value]) -> Result<Vec<Value>> {
+/// Notes the ops of `function` in the open fusion graph.
+pub(crate) fn noted(function: &Fusable, inputs: &[Value]) -> Result<Vec<Value>> {
     let stand_ins = inputs.iter().map(recorder::stand_in).collect::<Result<Vec<_>>>()?;
     // Only what meets a stand-in is noted, so a signal handler that runs meanwhile is eager.
     recorder::untraced(|| with_grad(false, || function(&stand_ins)))
@@ -72,44 +70,19 @@ pub(crate) fn noted(function: &Composite, inputs: &[Value]) -> Result<Vec<Value>
 
 /// From the inputs of `function`, and then a gradient for each output that is `seeded`: the gradient
 /// of each input that is `tracked`.
-fn backward_of(
-    function: Arc<Composite>,
-    tracked: Arc<[bool]>,
-    seeded: Vec<bool>,
-) -> Arc<Composite> {
+fn backward_of(function: Arc<Fusable>, tracked: Arc<[bool]>, seeded: Vec<bool>) -> Arc<Fusable> {
     Arc::new(move |operands| {
+        let operands: Vec<&Value> = operands.iter().collect();
         let (inputs, seeds) = operands.split_at(tracked.len());
-        let options = Options { retain_graph: true, create_graph: is_grad_enabled() };
-        let (roots, targets) = with_grad(true, || -> Result<_> {
-            let (mut inputs, mut targets) = (inputs.to_vec(), Vec::new());
-            for (input, _) in inputs.iter_mut().zip(&*tracked).filter(|pair| *pair.1) {
-                *input = own_edge(input)?;
-                targets.push(input.clone());
-            }
-            let outputs = function(&inputs)?;
-            let outputs = outputs.iter().zip(&seeded).filter(|pair| *pair.1).map(|pair| pair.0);
-            let roots = outputs.zip(seeds).filter(|(output, _)| output.requires_grad());
-            let roots = roots.map(|(output, seed)| Root::new(output, Some(seed)));
-            Ok((roots.collect::<Result<Vec<_>>>()?, targets))
-        })?;
-        let found = gradients_of(&roots, &targets, options)?.into_iter().zip(&targets);
-        let zeros = |target: &Value| Value::zeros(&target.ty())?.placed(target.device);
-        found.map(|(grad, target)| grad.map_or_else(|| zeros(target), Ok)).collect()
+        let forward = |inputs: &[Value]| Ok(flagged(function(inputs)?, &seeded).collect());
+        vector_jacobian_product(forward, inputs, &tracked, seeds)
     })
-}
-
-/// The same numbers on a new edge of the tape, whose gradient includes no other use of them.
-fn own_edge(value: &Value) -> Result<Value> {
-    if value.requires_grad() {
-        return value.scale(1.0);
-    }
-    Ok(Value { edge: Some(Edge::leaf(None)), ..value.clone() })
 }
 
 /// Returns the values that `body` gives, off the tape. No trace may be open, and no operand be on
 /// the GPU.
 fn run(body: impl FnOnce() -> Result<Gradients>) -> Result<Gradients> {
-    let (graph, mut results) = sketch(body)?;
+    let (graph, mut results) = fusion_graph(body)?;
     let outputs: Vec<ValueId> = graph.outputs.iter().map(|output| output.value).collect();
     let arrays = evaluate(&graph, &graph.nodes, &outputs)?;
     for (result, array) in results.iter_mut().flatten().zip(arrays) {
@@ -138,7 +111,7 @@ impl LastStep {
 /// As [`run`] for one value, but it stops before an elementwise op that gives that value, so that
 /// the caller can say where the result goes.
 pub(crate) fn run_to_last_step(body: impl FnOnce() -> Result<Value>) -> Result<LastStep> {
-    let (graph, results) = sketch(|| Ok(smallvec![Some(body()?)]))?;
+    let (graph, results) = fusion_graph(|| Ok(smallvec![Some(body()?)]))?;
     let (result, device) = ([graph.outputs[0].value], results[0].as_ref().and_then(Value::device));
     let (op, nodes, wanted) = match graph.nodes.split_last() {
         Some((last, others)) if is_chain(&last.op) && last.outputs[..] == result => {
@@ -150,11 +123,11 @@ pub(crate) fn run_to_last_step(body: impl FnOnce() -> Result<Value>) -> Result<L
 }
 
 /// The optimised graph of `body`, whose outputs are the values that it gave.
-fn sketch(body: impl FnOnce() -> Result<Gradients>) -> Result<(Graph, Gradients)> {
-    let sketch = recorder::Sketch::begin()?;
+fn fusion_graph(body: impl FnOnce() -> Result<Gradients>) -> Result<(Graph, Gradients)> {
+    let recording = recorder::Recording::for_fusion()?;
     let results = body()?;
     let ids = results.iter().flatten().map(recorder::id_of).collect::<Result<Vec<_>>>()?;
-    let mut graph = sketch.finish();
+    let mut graph = recording.finish();
     graph.outputs = ids
         .into_iter()
         .map(|value| Output { value, layout: None, replaces: None, device: None })

@@ -2,8 +2,11 @@
 
 mod apply;
 pub(crate) mod autodiff;
+mod composite;
 mod data;
+mod described;
 pub(crate) mod fusion;
+pub(crate) mod interpreter;
 pub(crate) mod ops;
 pub(crate) mod recorder;
 mod stamp;
@@ -11,8 +14,10 @@ mod storage;
 
 pub(crate) use apply::Values;
 pub(crate) use autodiff::{Differentiable, Gradients, Saves};
+use composite::Decomposition;
 pub(crate) use data::Data;
 pub use data::Value;
-pub(crate) use fusion::{Composite, can_fuse, composite, fused_rule, noted};
+pub use described::DescribedOp;
+pub(crate) use fusion::{Fusable, can_fuse, fuse, fused_rule, noted};
 pub(crate) use stamp::{Counter, Stamp, Watch};
 pub(crate) use storage::{Content, Storage, Uses};

@@ -3,9 +3,11 @@
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::apply::output_device;
 use super::{Data, Value, Values};
+use crate::backend::has_kernel;
 use crate::base::{DType, Device, Error, Layout, Phase, Result, Type, ensure};
-use crate::ir::{Graph, Op, ValueId, ValueIds};
+use crate::ir::{Composite, Graph, Op, ValueId, ValueIds};
 use crate::memory::headroom;
 
 /// The most nodes of one trace. It stops a loop that never ends before it fills the memory.
@@ -22,13 +24,21 @@ pub(crate) struct Traced {
     pub ty: Type,
 }
 
+/// Whether a graph keeps a composite on a device as one node. If not, it gets the decomposition.
+pub(crate) type Keeps = fn(&Composite, Device) -> bool;
+
+struct Open {
+    trace: TraceId,
+    graph: Graph,
+    keeps: Keeps,
+}
+
 thread_local! {
     /// The trace that ops go to. It is `None` inside [`untraced`].
     static CURRENT: Cell<Option<TraceId>> = const { Cell::new(None) };
-    static OPEN: RefCell<Option<(TraceId, Graph)>> = const { RefCell::new(None) };
-    static SKETCH: Cell<Option<TraceId>> = const { Cell::new(None) };
+    static OPEN: RefCell<Option<Open>> = const { RefCell::new(None) };
+    static FUSING: Cell<Option<TraceId>> = const { Cell::new(None) };
     static MISPLACED: Cell<bool> = const { Cell::new(false) };
-    static EXPORTING: Cell<bool> = const { Cell::new(false) };
 }
 
 pub(crate) fn current() -> Option<TraceId> {
@@ -52,29 +62,17 @@ pub fn untraced<R>(body: impl FnOnce() -> R) -> R {
     body()
 }
 
-/// Whether this thread is tracing a function in order to write it in another format.
-pub(crate) fn is_exporting() -> bool {
-    EXPORTING.get()
+/// As [`Keeps`], for the open graph.
+pub(super) fn keeps(composite: &Composite, device: Device) -> bool {
+    OPEN.with_borrow(|open| open.as_ref().is_none_or(|open| (open.keeps)(composite, device)))
 }
 
-/// Runs `body`, which makes such a trace.
-pub(crate) fn exporting<R>(body: impl FnOnce() -> R) -> R {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            EXPORTING.set(self.0);
-        }
-    }
-    let _restore = Restore(EXPORTING.replace(true));
-    body()
-}
-
-pub(crate) fn begin() -> Result<()> {
+pub(crate) fn begin(keeps: Keeps) -> Result<()> {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     ensure!(OPEN.with_borrow(Option::is_none), Trace, "this thread is already tracing a function");
     headroom::check_afresh()?;
     let id = TraceId(NEXT.fetch_add(1, Relaxed));
-    OPEN.set(Some((id, Graph::default())));
+    OPEN.set(Some(Open { trace: id, graph: Graph::default(), keeps }));
     CURRENT.set(Some(id));
     MISPLACED.set(false);
     Ok(())
@@ -82,7 +80,7 @@ pub(crate) fn begin() -> Result<()> {
 
 pub(crate) fn end() -> Option<Graph> {
     CURRENT.set(None);
-    OPEN.take().map(|(_, graph)| graph)
+    OPEN.take().map(|open| open.graph)
 }
 
 /// Whether this thread is making a graph, be it inside [`untraced`].
@@ -90,15 +88,20 @@ pub(crate) fn is_open() -> bool {
     OPEN.with_borrow(Option::is_some)
 }
 
-/// An open trace that eager mode will run at once. Inside [`untraced`], an op on one of its values
-/// still goes to it.
-pub(crate) struct Sketch(());
+/// An open graph that the engine makes for itself. It is closed when this is dropped.
+pub(crate) struct Recording(());
 
-impl Sketch {
-    pub fn begin() -> Result<Self> {
-        begin()?;
-        SKETCH.set(current());
-        Ok(Self(()))
+impl Recording {
+    pub fn begin(keeps: Keeps) -> Result<Self> {
+        begin(keeps).map(|()| Self(()))
+    }
+
+    /// A graph that eager mode will run at once. Inside [`untraced`], an op on one of its values
+    /// still goes to it.
+    pub fn for_fusion() -> Result<Self> {
+        let recording = Self::begin(has_kernel)?;
+        FUSING.set(current());
+        Ok(recording)
     }
 
     pub fn finish(self) -> Graph {
@@ -106,17 +109,17 @@ impl Sketch {
     }
 }
 
-impl Drop for Sketch {
+impl Drop for Recording {
     fn drop(&mut self) {
-        SKETCH.set(None);
+        FUSING.set(None);
         end();
     }
 }
 
-/// Whether it is a value of the open [`Sketch`].
+/// Whether it is a value of the open [fusion graph](Recording::for_fusion).
 #[inline]
-pub(crate) fn is_sketched(value: &Value) -> bool {
-    matches!(&value.data, Data::Traced(traced) if SKETCH.get() == Some(traced.trace))
+pub(crate) fn is_being_fused(value: &Value) -> bool {
+    matches!(&value.data, Data::Traced(traced) if FUSING.get() == Some(traced.trace))
 }
 
 /// The open graph's own value for these numbers, off the tape.
@@ -127,10 +130,10 @@ pub(crate) fn stand_in(value: &Value) -> Result<Value> {
     })
 }
 
-fn with_graph<R>(body: impl FnOnce(TraceId, &mut Graph) -> Result<R>) -> Result<R> {
+pub(super) fn with_graph<R>(body: impl FnOnce(TraceId, &mut Graph) -> Result<R>) -> Result<R> {
     headroom::check()?;
     OPEN.with_borrow_mut(|open| {
-        let (trace, graph) = open.as_mut().ok_or_else(escaped)?;
+        let Open { trace, graph, .. } = open.as_mut().ok_or_else(escaped)?;
         body(*trace, graph)
     })
 }
@@ -182,7 +185,9 @@ pub(crate) fn append(op: &Op, inputs: &[&Value], device: Option<Device>) -> Resu
         let inputs = inputs.collect::<Result<ValueIds>>()?;
         let outputs =
             graph.add_node(op.clone(), inputs, Phase::current(), device.unwrap_or_default())?;
-        Ok(outputs.into_iter().map(|value| traced(trace, graph, value, device)).collect())
+        let output =
+            |value| traced(trace, graph, value, output_device(graph.ty(value).dtype, device));
+        Ok(outputs.into_iter().map(output).collect())
     })
 }
 

@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use smallvec::SmallVec;
+
 use super::{Data, Value, Watch, recorder};
 use crate::base::{DType, Device, Error, Layout, Result, lock};
 use crate::memory::{Array, Buffer};
@@ -51,7 +53,7 @@ pub(crate) struct Storage {
     pub device: Option<Device>,
     /// Dense, and fixed for life: writes keep it, so plans can rely on it.
     pub layout: Layout,
-    /// If writes are refused, the mend to offer.
+    /// If writes are refused, the fix to offer.
     pub read_only: Option<&'static str>,
     /// See [`crate::Tensor::mark_as_state`].
     pub is_state: AtomicBool,
@@ -62,7 +64,7 @@ pub(crate) struct Storage {
     /// The addresses of its memory, if that is shared with an outside owner.
     pub foreign: Option<Range<usize>>,
     /// It stands for an outside storage during a trace.
-    pub is_twin: bool,
+    pub is_proxy: bool,
     pub uses: Uses,
     /// The usual [`super::Counter`] of its tensors.
     pub(super) version: AtomicU64,
@@ -78,7 +80,7 @@ impl Storage {
             (None, Data::Concrete(array)) => array.layout().compact(),
             (None, Data::Traced(_)) => Layout::row_major(value.shape()),
         };
-        let content = if recorder::is_tracing() || recorder::is_sketched(value) {
+        let content = if recorder::is_tracing() || recorder::is_being_fused(value) {
             Content::Symbolic(value.data.clone())
         } else {
             Content::Memory(value.array()?.owned_as(&layout)?.into_buffer())
@@ -102,7 +104,7 @@ impl Storage {
             mirrored: Mutex::default(),
             watched_writes: OnceLock::new(),
             foreign,
-            is_twin: false,
+            is_proxy: false,
             uses: Uses::default(),
             version: 0.into(),
             writes: 0.into(),
@@ -174,6 +176,22 @@ impl Storage {
             _ => return false,
         }
         true
+    }
+
+    /// Lets `write` change some of the memory, which no snapshot then shares, and counts that. It is
+    /// given `sources` in memory of their own. Returns false if the storage has no memory.
+    pub fn write_in_place<const N: usize>(
+        &self,
+        sources: [&Array; N],
+        write: impl FnOnce(&Buffer, &[Array]) -> Result<()>,
+    ) -> Result<bool> {
+        let Content::Memory(buffer) = &mut *self.exclusive() else { return Ok(false) };
+        let sources = sources.iter().map(|source| source.disjoint_from(buffer));
+        let sources = sources.collect::<Result<SmallVec<[Array; N]>>>()?;
+        Buffer::unshare(buffer)?;
+        write(buffer, &sources)?;
+        self.note_write();
+        Ok(true)
     }
 
     /// Replaces the whole contents by a value of the same type and device.

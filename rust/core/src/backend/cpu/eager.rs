@@ -39,7 +39,7 @@ impl Choice {
         let (settled, kernel) = match op {
             Some(op) => {
                 let types: SmallVec<[Type; 4]> = given.iter().map(Operand::ty).collect();
-                let outputs = op.primitive().infer(&types)?;
+                let outputs = op.description().infer(&types)?;
                 let mut settled = Request::new(target, given.clone(), &outputs);
                 let kernel = select(op, &mut settled)?;
                 (settled, kernel)
@@ -152,7 +152,7 @@ pub(crate) fn run_in_place(
     let given: Operands =
         inputs.iter().map(|input| input.as_ref().map_or_else(|| own.clone(), operand)).collect();
     let types: SmallVec<[Type; 4]> = given.iter().map(Operand::ty).collect();
-    if op.primitive().infer(&types)?[..] != [own.ty()] {
+    if op.description().infer(&types)?[..] != [own.ty()] {
         return Ok(false);
     }
     let mut settled = Request::new(Target::current()?, given.clone(), &[own.ty()]);

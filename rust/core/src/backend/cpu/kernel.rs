@@ -48,9 +48,10 @@ pub(crate) trait Kernel: Send + Sync {
     /// Runs on `operands`: the inputs, then the outputs, then the scratch memory.
     ///
     /// # Safety
-    /// Each address must be aligned for its dtype and valid for the layout that [`select`] left in
-    /// the request. Inputs must be filled. An output or the scratch may overlap nothing else, except
-    /// that an output may coincide with an input as [`Kernel::may_overwrite`] allows.
+    /// Each address must be aligned for its dtype and valid for the layout that
+    /// [`select`](super::select) left in the request. Inputs must be filled. An output or the
+    /// scratch may overlap nothing else, except that an output may coincide with an input as
+    /// [`Kernel::may_overwrite`] allows.
     unsafe fn run(&self, operands: &[Address]) -> Result<()>;
 
     fn scratch_bytes(&self) -> usize {

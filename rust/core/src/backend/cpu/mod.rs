@@ -16,11 +16,12 @@ pub(crate) use batch::run_products;
 pub(crate) use kernel::{Address, Kernel, Request};
 pub use kernels::{Ramp, ramps};
 pub(crate) use kernels::{
-    are_all_below, copy_bytes, copy_kernel, nonzero, scatter_into, select, zero_triangle,
+    are_all_below, copy_bytes, copy_kernel, has_kernel, nonzero, scatter_into, select,
+    zero_triangle,
 };
 pub use peak::measure_peak;
 pub use target::{Isa, Path, Target};
-pub(crate) use tasks::{for_one_thread, task_count};
+pub(crate) use tasks::task_count;
 pub use threads::{MAX_THREADS, set_thread_count, thread_count};
 
 use super::Operand;

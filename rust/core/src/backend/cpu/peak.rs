@@ -1,4 +1,4 @@
-//! Measuring the most arithmetic that this machine can do, to judge kernels against.
+//! Measuring the most arithmetic that this machine can do, to compare kernels with.
 #![allow(unsafe_code)]
 
 use std::hint::black_box;

@@ -91,12 +91,18 @@ macro_rules! with_level {
 /// Evaluates the body with `$T` naming the [`Real`] of a float dtype.
 macro_rules! with_real {
     ($dtype:expr, $T:ident => $body:expr) => {
-        if $dtype == $crate::base::DType::F32 {
-            type $T = f32;
-            $body
-        } else {
-            type $T = f64;
-            $body
+        match $dtype {
+            $crate::base::DType::F32 => {
+                type $T = f32;
+                $body
+            }
+            $crate::base::DType::F64 => {
+                type $T = f64;
+                $body
+            }
+            $crate::base::DType::Bool | $crate::base::DType::I64 => {
+                unreachable!("the type rule admits only floats")
+            }
         }
     };
 }
@@ -153,10 +159,11 @@ pub(super) trait Vector<T, L>:
     /// `self * factor + addend`, rounded once where the instruction set can.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     fn sqrt(self) -> Self;
-    /// Zero where `gate <= 0`. A NaN in either passes.
-    fn gated(self, gate: Self) -> Self;
-    /// [`Vector::gated`], for which a subnormal gate is not zero in any floating-point mode.
-    fn gated_by_bits(self, gate: Self) -> Self;
+    /// Zero where `relu_output <= 0`. A NaN in either passes.
+    fn relu_backward(self, relu_output: Self) -> Self;
+    /// [`Vector::relu_backward`], for which a subnormal ReLU output is not zero in any
+    /// floating-point mode.
+    fn relu_backward_by_bits(self, relu_output: Self) -> Self;
     /// Zero where it is negative. NaN stays.
     fn relu(self) -> Self;
     /// The larger of each pair. With a NaN, it is either.
@@ -302,25 +309,30 @@ macro_rules! real {
                 Self(self.0, self.0.$sqrt(self.1))
             }
             #[inline(always)]
-            fn gated(self, gate: Self) -> Self {
+            fn relu_backward(self, relu_output: Self) -> Self {
                 let zero = self.0.$splat(0.0);
-                Self(self.0, self.0.$select(self.0.$at_most(gate.1, zero), zero, self.1))
+                Self(self.0, self.0.$select(self.0.$at_most(relu_output.1, zero), zero, self.1))
             }
             #[inline(always)]
-            fn gated_by_bits(self, gate: Self) -> Self {
+            fn relu_backward_by_bits(self, relu_output: Self) -> Self {
                 use bytemuck::cast;
                 let (level, zero) = (self.0, self.0.$splat(0.0));
                 // As signed integers, the floats from -0 to -inf are the lowest, and NaNs follow.
                 let nans = level.$splat_signed(<$T>::NEG_INFINITY.to_bits().cast_signed() + 1);
-                let open = level.$select(level.$above_as_signed(nans, cast(gate.1)), zero, self.1);
+                let open =
+                    level.$select(level.$above_as_signed(nans, cast(relu_output.1)), zero, self.1);
                 Self(
                     level,
-                    level.$select(level.$equal_as_bits(cast(gate.1), cast(zero)), zero, open),
+                    level.$select(
+                        level.$equal_as_bits(cast(relu_output.1), cast(zero)),
+                        zero,
+                        open,
+                    ),
                 )
             }
             #[inline(always)]
             fn relu(self) -> Self {
-                self.gated(self)
+                self.relu_backward(self)
             }
             #[inline(always)]
             fn sum(self) -> $T {

@@ -74,6 +74,7 @@ impl Path {
 pub struct Target {
     isa: Isa,
     path: Path,
+    is_single_task: bool,
 }
 
 thread_local! {
@@ -103,7 +104,7 @@ impl Target {
             isa.name(),
             names.join(", ")
         );
-        Ok(Self { isa, path })
+        Ok(Self { isa, path, is_single_task: false })
     }
 
     /// The target of this thread: the best that the machine has, unless `REPLAYGRAD_ISA`,
@@ -127,6 +128,15 @@ impl Target {
         }
         let _restore = Restore(OVERRIDE.replace(Some(self)));
         body()
+    }
+
+    /// The target for kernels that keep to one task, because they will run inside one.
+    pub(crate) fn single_task(self) -> Self {
+        Self { is_single_task: true, ..self }
+    }
+
+    pub(super) fn is_single_task(self) -> bool {
+        self.is_single_task
     }
 
     /// The instruction set.

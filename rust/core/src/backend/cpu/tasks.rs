@@ -1,11 +1,10 @@
 //! Dividing work into tasks. The division depends on shapes alone, never on the number of threads,
 //! so every sum is taken in the same order on any machine with the same instruction set.
 
-use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::threads;
+use super::{Target, threads};
 
 /// The least work of a task, in cycles. Below twice this, moving data between two cores costs more
 /// than the second core gains.
@@ -17,15 +16,11 @@ const FEW: usize = 8;
 /// Several for each thread to steal, and few enough that partial sums fit on the stack.
 pub(super) const MAX_TASKS: usize = 64;
 
-thread_local! {
-    static MOST: Cell<usize> = const { Cell::new(MAX_TASKS) };
-}
-
 /// The tasks for work of about this many cycles: a power of two, so that neighbouring instructions
 /// cut their rows at the same places.
 pub(crate) fn task_count(cycles: usize) -> usize {
     let count = (cycles / GRAIN).min(FEW).max(cycles / COARSE_GRAIN);
-    1 << count.clamp(1, MOST.get()).ilog2()
+    1 << count.clamp(1, MAX_TASKS).ilog2()
 }
 
 /// The cycles to count for a pass over this much memory. All kernels that meet a weight thus begin
@@ -34,16 +29,16 @@ pub(super) fn passing_over(bytes: usize) -> usize {
     bytes / 6
 }
 
-/// Makes the kernels that `choose` chooses keep to one task, because they will run inside one.
-pub(crate) fn for_one_thread<R>(choose: impl FnOnce() -> R) -> R {
-    struct Restore(usize);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            MOST.set(self.0);
-        }
+impl Target {
+    /// [`task_count`] for a kernel that is being chosen.
+    pub(super) fn task_count(self, cycles: usize) -> usize {
+        if self.is_single_task() { 1 } else { task_count(cycles) }
     }
-    let _restore = Restore(MOST.replace(1));
-    choose()
+
+    /// [`Cuts::for_work`] for a kernel that is being chosen.
+    pub(super) fn cuts(self, extent: usize, unit: usize, cycles: usize) -> Cuts {
+        Cuts::new(extent, unit, self.task_count(cycles))
+    }
 }
 
 /// A range, cut into nearly equal pieces at multiples of a unit.

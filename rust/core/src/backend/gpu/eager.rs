@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-use super::{Gpu, Memory, Mode, Operand, Program, Resident, Routine, transfer};
+use super::{CommandList, Gpu, Located, Memory, Mode, Resident, Routine, transfer};
 use crate::base::{DType, Layout, Phase, Result, lock};
 use crate::ir::Op;
 use crate::memory::{Array, Buffer};
@@ -37,17 +37,17 @@ fn routine(task: Task, inputs: &[&Array]) -> Result<Arc<Routine>> {
     if let Some(known) = lock(&ROUTINES).get(&key).filter(|known| !known.is_lost(gpu)) {
         return Ok(known.clone());
     }
-    let (mut program, phase) = (Program::new()?, Phase::current());
-    let operands: Vec<Operand> = key.1.iter().map(|it| program.input(it.0, &it.1, it.2)).collect();
+    let (mut commands, phase) = (CommandList::new()?, Phase::current());
+    let operands: Vec<Located> = key.1.iter().map(|it| commands.input(it.0, &it.1, it.2)).collect();
     match &key.0 {
         Task::Op(op) => {
-            for output in program.op(op, &operands, None, phase)? {
-                program.deliver(&output, None, phase)?;
+            for output in commands.op(op, &operands, None, phase)? {
+                commands.deliver(output);
             }
         }
-        Task::Copy(region) => program.deliver_into(&operands[0], region, phase)?,
+        Task::Copy(region) => commands.deliver_into(&operands[0], region, phase)?,
     }
-    let (routine, mut routines) = (Arc::new(Routine::new(program)?), lock(&ROUTINES));
+    let (routine, mut routines) = (Arc::new(Routine::new(commands)?), lock(&ROUTINES));
     if routines.len() >= REMEMBERED {
         routines.clear();
     }
@@ -64,7 +64,7 @@ pub(crate) fn run(op: &Op, inputs: &[&Array], mode: Mode<'_>) -> Result<SmallVec
     let ready = ready.collect::<Result<SmallVec<[_; 4]>>>()?;
     let inputs: SmallVec<[&Array; 4]> = ready.iter().map(AsRef::as_ref).collect();
     let routine = routine(Task::Op(op.clone()), &inputs)?;
-    let allocate = |output: &Operand| unfilled(output.dtype, &output.layout);
+    let allocate = |output: &Located| unfilled(output.dtype, &output.layout);
     let outputs: SmallVec<[Array; 1]> =
         routine.outputs().iter().map(allocate).collect::<Result<_>>()?;
     let buffers: SmallVec<[&Buffer; 4]> = outputs.iter().map(|output| &**output.buffer()).collect();

@@ -1,12 +1,12 @@
 //! The GPU backend, on wgpu. Every element takes one 32-bit word there.
 
+mod commands;
 mod counters;
 #[cfg_attr(not(feature = "gpu"), path = "absent.rs")]
 mod driver;
 pub(crate) mod eager;
 mod info;
 mod kernels;
-mod program;
 mod routine;
 mod settings;
 mod shader;
@@ -14,13 +14,14 @@ mod shader;
 mod tests;
 pub(crate) mod transfer;
 
+pub(crate) use commands::CommandList;
 pub use counters::{Counters, counters};
 use driver::Gpu;
 pub use info::{Info, Kind, Limits};
-pub(crate) use program::{Operand, Program};
 pub(crate) use routine::{Memory, Mode, Routine};
 pub(crate) use transfer::Resident;
 
+use super::Located;
 use crate::base::Result;
 
 /// Whether there is an adapter to run on. The first call starts it.

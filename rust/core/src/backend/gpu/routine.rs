@@ -1,4 +1,4 @@
-//! A program made ready to run: its pipelines are compiled, and its temporaries share buffers.
+//! A command list made ready to run: its pipelines are compiled, and its temporaries share buffers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -7,17 +7,17 @@ use std::time::Instant;
 
 use smallvec::SmallVec;
 
+use super::commands::{CommandList, Home, NUMBERS, STATUS};
 use super::driver::{Allocation, Batch, Dispatch, Gpu, Provenance, Readback};
 use super::info::STORAGE_BUFFERS;
-use super::program::{Home, NUMBERS, Operand, Program, STATUS};
 use super::{Resident, settings, transfer};
-use crate::backend::profile;
+use crate::backend::{Located, last_uses, profile};
 use crate::base::{Phase, PlanStats, Result, lock};
 use crate::memory::{Array, Buffer};
 
 pub(crate) struct Routine {
     /// Without its sources.
-    program: Program,
+    commands: CommandList,
     dispatches: Vec<Dispatch>,
     /// For each slot that is neither an input on the GPU nor an output, its place in a [`Memory`].
     places: Vec<usize>,
@@ -53,26 +53,24 @@ pub(crate) enum Mode<'a> {
 
 /// Gives each temporary a whole buffer, which no other has while it lives: a buffer cannot be both
 /// read-only and writable in one dispatch, so there is no arena.
-fn assign(program: &Program) -> (Vec<usize>, Vec<(usize, bool)>) {
-    let (mut places, mut needs) = (vec![usize::MAX; program.slots.len()], Vec::new());
-    let mut last_uses = vec![0; program.slots.len()];
-    for (index, pass) in program.passes.iter().enumerate() {
-        pass.bindings.iter().for_each(|binding| last_uses[binding.buffer] = index);
-    }
-    for (place, slot) in places.iter_mut().zip(&program.slots) {
+fn assign(commands: &CommandList) -> (Vec<usize>, Vec<(usize, bool)>) {
+    let (mut places, mut needs) = (vec![usize::MAX; commands.slots.len()], Vec::new());
+    let bound = commands.passes.iter().map(|pass| pass.bindings.iter().map(|it| it.buffer));
+    let last_uses = last_uses(commands.slots.len(), bound);
+    for (place, slot) in places.iter_mut().zip(&commands.slots) {
         if matches!(slot.home, Home::Uploaded(_)) || (slot.home == Home::Status && slot.words > 0) {
             *place = needs.len();
             needs.push((slot.words, slot.home != Home::Status));
         }
     }
     let mut free = BTreeSet::<(usize, usize)>::new();
-    for (index, pass) in program.passes.iter().enumerate() {
+    for (index, pass) in commands.passes.iter().enumerate() {
         let buffers = pass.bindings.iter().map(|binding| binding.buffer);
-        let temporaries = buffers.filter(|&buffer| program.slots[buffer].home == Home::Temporary);
+        let temporaries = buffers.filter(|&buffer| commands.slots[buffer].home == Home::Temporary);
         for buffer in temporaries.clone() {
             if places[buffer] == usize::MAX {
                 // The smallest that fits, or else the largest, which grows.
-                let words = program.slots[buffer].words;
+                let words = commands.slots[buffer].words;
                 let found = free.range((words, 0)..).next().or(free.last()).copied();
                 places[buffer] = found.and_then(|it| free.take(&it)).map_or(needs.len(), |it| it.1);
                 needs.resize(needs.len().max(places[buffer] + 1), (0, false));
@@ -86,15 +84,15 @@ fn assign(program: &Program) -> (Vec<usize>, Vec<(usize, bool)>) {
 }
 
 impl Routine {
-    pub fn new(mut program: Program) -> Result<Self> {
+    pub fn new(mut commands: CommandList) -> Result<Self> {
         let gpu = Gpu::get()?;
         let first = gpu.epoch();
         let dispatches =
-            program.passes.iter().map(|pass| gpu.prepare(pass)).collect::<Result<_>>()?;
-        program.passes.iter_mut().for_each(|pass| pass.source = String::new());
-        let (places, needs) = assign(&program);
+            commands.passes.iter().map(|pass| gpu.prepare(pass)).collect::<Result<_>>()?;
+        commands.passes.iter_mut().for_each(|pass| pass.source = String::new());
+        let (places, needs) = assign(&commands);
         let prepared = gpu.batch().work_since(first);
-        Ok(Self { program, dispatches, places, needs, numbers: Mutex::default(), prepared })
+        Ok(Self { commands, dispatches, places, needs, numbers: Mutex::default(), prepared })
     }
 
     /// Whether the GPU has dropped the uploads that made it ready.
@@ -102,12 +100,12 @@ impl Routine {
         gpu.is_lost(self.prepared)
     }
 
-    pub fn outputs(&self) -> &[Operand] {
-        &self.program.outputs
+    pub fn outputs(&self) -> &[Located] {
+        &self.commands.outputs
     }
 
-    /// Runs on inputs of the program's layouts, into buffers that nothing else reads or writes. If
-    /// there are checks, it waits for their findings.
+    /// Runs on inputs of the command list's layouts, into buffers that nothing else reads or writes. If
+    /// there are checks, it waits for their status words.
     pub fn run(
         &self,
         inputs: &[&Array],
@@ -115,7 +113,7 @@ impl Routine {
         memory: &mut Memory,
         mode: Mode<'_>,
     ) -> Result<()> {
-        let (gpu, program, caps) = (Gpu::get()?, &self.program, settings::caps()?);
+        let (gpu, commands, caps) = (Gpu::get()?, &self.commands, settings::caps()?);
         let (cap, ahead) = match mode {
             Mode::Eager => (caps.eager, &[][..]),
             Mode::Batched => (caps.plan, &[][..]),
@@ -126,27 +124,29 @@ impl Routine {
         self.provide(gpu, memory)?;
         let numbers = &mut *lock(&self.numbers);
         self.upload(gpu, inputs, memory, numbers)?;
-        let buffer = |slot: usize| match program.slots[slot].home {
+        let buffer = |slot: usize| match commands.slots[slot].home {
             Home::Resident(index) => &Resident::of(inputs[index].buffer()).allocation,
             Home::Output(index) => &Resident::of(outputs[index]).allocation,
-            Home::Numbers => &numbers.as_ref().expect("a program that binds it has numbers").buffer,
+            Home::Numbers => {
+                &numbers.as_ref().expect("a command list that binds it has numbers").buffer
+            }
             Home::Status | Home::Uploaded(_) | Home::Temporary => &memory.0[self.places[slot]],
         };
         outputs.iter().for_each(|output| drop(lock(&Resident::of(output).ahead).take()));
-        let findings = program.slots[STATUS].words;
-        let words = findings + ahead.len();
+        let status_words = commands.slots[STATUS].words;
+        let words = status_words + ahead.len();
         let readback = (words > 0).then(|| gpu.readback(words).map(Arc::new)).transpose()?;
 
         let mut batch = gpu.batch();
-        if findings > 0 {
+        if status_words > 0 {
             batch.clear(buffer(STATUS));
         }
         batch = self.queue(gpu, batch, cap, buffer, matches!(mode, Mode::Plan(_)))?;
         if let Some(readback) = &readback {
-            if findings > 0 {
-                batch.fetch(buffer(STATUS), 0..findings, readback, 0);
+            if status_words > 0 {
+                batch.fetch(buffer(STATUS), 0..status_words, readback, 0);
             }
-            for (&output, at) in ahead.iter().zip(findings..) {
+            for (&output, at) in ahead.iter().zip(status_words..) {
                 let resident = Resident::of(outputs[output]);
                 batch.fetch(&resident.allocation, 0..1, readback, at);
                 *lock(&resident.ahead) = Some((readback.clone(), at));
@@ -154,7 +154,7 @@ impl Routine {
         }
         let is_due = batch.dispatches() >= cap || (matches!(mode, Mode::Eager) && batch.is_heavy());
         let (waits, work) =
-            (findings > 0 || matches!(mode, Mode::Plan(_)), batch.work_since(first));
+            (status_words > 0 || matches!(mode, Mode::Plan(_)), batch.work_since(first));
         outputs.iter().for_each(|output| *lock(&Resident::of(output).provenance) = Some(work));
         if is_due || waits {
             batch.submit()?;
@@ -163,7 +163,7 @@ impl Routine {
         if waits {
             gpu.confirm(work)?;
         }
-        readback.map_or(Ok(()), |readback| self.judge(&readback))
+        readback.map_or(Ok(()), |readback| self.check_status(&readback))
     }
 
     /// Fails if a run would build on lost data: an input, or an output that it only partly writes.
@@ -194,19 +194,19 @@ impl Routine {
         memory: &Memory,
         latest: &mut Option<Numbers>,
     ) -> Result<()> {
-        let mut words = Vec::with_capacity(self.program.slots[NUMBERS].words);
-        for &index in &self.program.numbers {
+        let mut words = Vec::with_capacity(self.commands.slots[NUMBERS].words);
+        for &index in &self.commands.numbers {
             words.extend_from_slice(&transfer::encode(inputs[index])?);
         }
         let is_there =
             latest.as_ref().is_some_and(|it| it.words == words && !gpu.is_lost(it.provenance));
-        if !self.program.numbers.is_empty() && !is_there {
+        if !self.commands.numbers.is_empty() && !is_there {
             let idle = latest.take().map(|it| it.buffer).filter(|buffer| !buffer.is_queued());
             let buffer = idle.map_or_else(|| gpu.allocate_idle(words.len()), Ok)?;
             let provenance = gpu.batch().write(&buffer, &words)?;
             *latest = Some(Numbers { words, buffer, provenance });
         }
-        for (slot, &place) in self.program.slots.iter().zip(&self.places) {
+        for (slot, &place) in self.commands.slots.iter().zip(&self.places) {
             if let Home::Uploaded(index) = slot.home {
                 let words = transfer::encode(inputs[index])?;
                 gpu.batch().write(&memory.0[place], &words)?;
@@ -229,7 +229,7 @@ impl Routine {
             drop(batch);
             gpu.synchronize().map(|()| (gpu.batch(), Instant::now()))
         };
-        for instruction in &self.program.instructions {
+        for instruction in &self.commands.instructions {
             let mut start = None;
             if profile::is_on() {
                 let (next, now) = finish(batch)?;
@@ -239,7 +239,7 @@ impl Routine {
                 if batch.dispatches() >= cap {
                     batch.submit()?;
                 }
-                let bindings = self.program.passes[index].bindings.iter();
+                let bindings = self.commands.passes[index].bindings.iter();
                 let buffers: SmallVec<[_; STORAGE_BUFFERS]> =
                     bindings.map(|binding| buffer(binding.buffer)).collect();
                 batch.dispatch(&self.dispatches[index], &buffers)?;
@@ -255,17 +255,17 @@ impl Routine {
     }
 
     /// The error of the first check that has failed.
-    fn judge(&self, readback: &Readback) -> Result<()> {
-        let mut checks = self.program.checks.iter();
-        checks.try_for_each(|check| (check.verdict)(&readback.words()?[check.words.clone()]))
+    fn check_status(&self, readback: &Readback) -> Result<()> {
+        let mut checks = self.commands.checks.iter();
+        checks.try_for_each(|check| (check.check_status)(&readback.words()?[check.words.clone()]))
     }
 
     pub fn stats(&self) -> PlanStats {
         let mut instructions = BTreeMap::new();
-        for instruction in &self.program.instructions {
+        for instruction in &self.commands.instructions {
             *instructions.entry(instruction.work.kind).or_default() += 1;
         }
-        let slots = self.program.slots.iter().zip(&self.places);
+        let slots = self.commands.slots.iter().zip(&self.places);
         let used =
             slots.filter(|(slot, place)| slot.home == Home::Temporary && **place != usize::MAX);
         let places: BTreeSet<usize> = used.clone().map(|pair| *pair.1).collect();
@@ -282,9 +282,9 @@ impl Routine {
 
 impl fmt::Display for Routine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (number, instruction) in self.program.instructions.iter().enumerate() {
+        for (number, instruction) in self.commands.instructions.iter().enumerate() {
             let (work, passes) =
-                (&instruction.work, &self.program.passes[instruction.passes.clone()]);
+                (&instruction.work, &self.commands.passes[instruction.passes.clone()]);
             let outputs: Vec<String> = work.outputs.iter().map(ToString::to_string).collect();
             let arrow = if outputs.is_empty() { "" } else { " -> " };
             let groups: Vec<u32> =

@@ -6,7 +6,7 @@
 use std::fmt::Write;
 use std::ops::Range;
 
-use super::Operand;
+use super::Located;
 use super::info::STORAGE_BUFFERS;
 use crate::base::{DType, Layout, Result, ensure};
 
@@ -89,16 +89,16 @@ impl Shader {
 
     /// Defines `name(i0, i1, ...)`, which gives an element. Each argument counts through as many of
     /// the operand's axes as its entry of `groups` says, in row-major order.
-    pub fn read(&mut self, name: &str, operand: &Operand, groups: &[usize]) {
+    pub fn read(&mut self, name: &str, operand: &Located, groups: &[usize]) {
         self.access(name, operand, groups, false);
     }
 
     /// As [`Shader::read`], and also defines `set_name(i0, i1, ..., value)`.
-    pub fn write(&mut self, name: &str, operand: &Operand, groups: &[usize]) {
+    pub fn write(&mut self, name: &str, operand: &Located, groups: &[usize]) {
         self.access(name, operand, groups, true);
     }
 
-    fn access(&mut self, name: &str, operand: &Operand, groups: &[usize], writes: bool) {
+    fn access(&mut self, name: &str, operand: &Located, groups: &[usize], writes: bool) {
         assert_eq!(groups.iter().sum::<usize>(), operand.layout.rank());
         let (binding, offset) = self.bind(operand, writes);
         let (mut place, mut axes) = (self.number(offset), operand.layout.axes());
@@ -133,7 +133,7 @@ impl Shader {
     }
 
     /// The binding through which an operand is seen, and its offset there.
-    fn bind(&mut self, Operand { buffer, layout, .. }: &Operand, writes: bool) -> (usize, usize) {
+    fn bind(&mut self, Located { buffer, layout, .. }: &Located, writes: bool) -> (usize, usize) {
         let window = window(layout, self.limit);
         let offset = layout.offset.min(window.end) - window.start;
         let is_shared =

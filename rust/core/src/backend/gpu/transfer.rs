@@ -152,7 +152,8 @@ fn decode(words: &[u32], like: &Array) -> Result<Array> {
     let buffer = match like.dtype() {
         DType::I64 => Buffer::collect(words.iter().map(|word| i64::from(word.cast_signed()))),
         DType::Bool => Buffer::collect(words.iter().map(|&word| u8::from(word != 0))),
-        _ => Buffer::copy_of(bytemuck::cast_slice(words)),
+        DType::F32 => Buffer::copy_of(bytemuck::cast_slice(words)),
+        DType::F64 => unreachable!("nothing of this dtype goes up"),
     };
     Ok(Array::new(buffer?, like.dtype(), Layout::rebased(like.layout())))
 }

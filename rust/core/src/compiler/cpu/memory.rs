@@ -73,9 +73,9 @@ pub(super) fn plan(program: &Program) -> Arena {
         for (position, new) in call.outputs.iter().map(|output| output.buffer).enumerate() {
             if is_temporary(&new) {
                 let suits = |&old: &usize| size(old) == size(new) && call.may_reuse(old, position);
-                let heir =
+                let reused =
                     dying.iter().position(suits).map(|found| offsets[dying.swap_remove(found)]);
-                offsets[new] = heir.unwrap_or_else(|| gaps.take(size(new)));
+                offsets[new] = reused.unwrap_or_else(|| gaps.take(size(new)));
             }
         }
         if let Some(scratch) = call.scratch {

@@ -3,21 +3,23 @@
 mod in_place;
 mod lower;
 mod memory;
-pub(crate) mod pipeline;
+mod pipeline;
 mod program;
 
-use super::{Fusion, fuse_all, is_on, layout};
+use self::lower::Cpu;
+use super::{CompileOptions, Fusion, fuse_all};
 use crate::backend::cpu::Target;
 use crate::base::Result;
 use crate::ir::Graph;
 use crate::memory::headroom;
 use crate::plan::Plan;
 
-pub(super) fn compile(graph: Graph) -> Result<(Graph, Plan)> {
-    let (graph, target) = (fuse_all(graph)?, Target::current()?);
-    let mut program = lower::run(&graph, &layout::preferences(&graph), target)?;
-    if is_on(Fusion::Pipelines) {
-        pipeline::run(&mut program, &graph.outputs, target)?;
+pub(super) fn compile(graph: Graph, options: CompileOptions) -> Result<(Graph, Plan)> {
+    let (graph, target) = (fuse_all(graph, options)?, Target::current()?);
+    let mut program =
+        super::lower::run(&graph, Cpu { target, program: Default::default() })?.program;
+    if options.has(Fusion::Pipelines) {
+        pipeline::run(&mut program, &graph.outputs, target, options.forced_slabs)?;
     }
     in_place::run(&mut program, &graph.outputs);
     let arena = memory::plan(&program);

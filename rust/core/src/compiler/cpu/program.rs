@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::memory::Arena;
-use crate::backend::Operand;
 use crate::backend::cpu::{Address, Kernel, Target, copy_kernel};
 use crate::backend::profile::Work;
-use crate::base::{DType, Layout, Phase};
+use crate::backend::{Located, Operand, last_uses};
+use crate::base::{Layout, Phase};
 use crate::ir::Op;
 use crate::memory::Array;
 use crate::plan::{Action, Delivery, Instruction, Place, Plan};
@@ -22,20 +22,6 @@ pub(super) enum Home {
 pub(super) struct Slot {
     pub home: Home,
     pub bytes: usize,
-}
-
-/// A value as a layout within a buffer.
-#[derive(Clone)]
-pub(super) struct Located {
-    pub buffer: usize,
-    pub dtype: DType,
-    pub layout: Layout,
-}
-
-impl Located {
-    pub fn operand(&self) -> Operand {
-        Operand { dtype: self.dtype, layout: self.layout.rebased() }
-    }
 }
 
 /// A kernel and its operands. It alone writes the buffers of its outputs, and it writes them whole.
@@ -101,7 +87,7 @@ impl Program {
         let work = Arc::new(Work::of(op.as_ref(), &given, &results));
         let bytes = kernel.scratch_bytes();
         let scratch = (bytes > 0).then(|| self.add_buffer(Home::Arena, bytes));
-        let can_fail = op.as_ref().is_some_and(|op| op.primitive().can_fail());
+        let can_fail = op.as_ref().is_some_and(|op| op.description().can_fail());
         let action = Action::Kernel(kernel);
         self.calls.push(Call { action, op, inputs, outputs, scratch, can_fail, work, phase });
         self.calls.last_mut().expect("it was just added")
@@ -123,12 +109,14 @@ impl Program {
 
     /// For each buffer, the last call that touches it.
     pub fn last_uses(&self) -> Vec<usize> {
-        let mut last = vec![0; self.buffers.len()];
-        for (index, call) in self.calls.iter().enumerate() {
-            let operands = call.inputs.iter().chain(&call.outputs).map(|operand| operand.buffer);
-            operands.chain(call.scratch).for_each(|buffer| last[buffer] = index);
-        }
-        last
+        let touched = self.calls.iter().map(|call| {
+            call.inputs
+                .iter()
+                .chain(&call.outputs)
+                .map(|operand| operand.buffer)
+                .chain(call.scratch)
+        });
+        last_uses(self.buffers.len(), touched)
     }
 
     pub fn into_plan(self, arena: &Arena) -> Plan {

@@ -1,11 +1,15 @@
 //! The Adam update of one parameter, as one pass over its memory.
 
-use crate::base::{DType, Result, Type, ensure};
-use crate::ir::{Primitive, Types, expect_floats};
+use serde::{Deserialize, Serialize};
 
-/// Adam, with PyTorch's formulas. As an op it takes the four tensors of [`AdamState`], the gradient
-/// and the five numbers of [`AdamTuning`], and gives the next four tensors.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+use super::{Preference, expect_count};
+use crate::base::{DType, Layout, Result, Type, ensure};
+use crate::ir::{Description, Dimension, Types, axes, expect_floats};
+
+/// Adam, with PyTorch's formulas. As an op it takes the four tensors of
+/// [`AdamState`](crate::ops::AdamState), the gradient and the five numbers of
+/// [`AdamTuning`](crate::ops::AdamTuning), and gives the next four tensors.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default, Serialize, Deserialize)]
 pub struct Adam {
     /// Shrink the weights directly, as AdamW does, and not through the gradient.
     pub decoupled: bool,
@@ -13,7 +17,7 @@ pub struct Adam {
     pub maximize: bool,
 }
 
-impl Primitive for Adam {
+impl Description for Adam {
     fn name(&self) -> &'static str {
         "adam"
     }
@@ -23,6 +27,7 @@ impl Primitive for Adam {
     }
 
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        expect_count("Adam", inputs, 10)?;
         let tensors = [0, 1, 2, 4].map(|index| inputs[index].clone());
         expect_floats("Adam", &tensors)?;
         ensure!(
@@ -38,5 +43,13 @@ impl Primitive for Adam {
             "Adam: the step count and each hyperparameter must be a single number"
         );
         Ok(inputs[..4].iter().cloned().collect())
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        axes::elementwise(inputs, outputs)
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::LikeState
     }
 }

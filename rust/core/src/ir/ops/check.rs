@@ -3,11 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::base::{DType, Error, Result, Type, ensure};
-use crate::ir::{Primitive, Shared, Types, expect_floats};
+use serde::{Deserialize, Serialize};
+
+use super::Preference;
+use crate::base::{DType, Error, Layout, Result, Type, ensure};
+use crate::ir::{AxisRole, Description, Dimension, Shared, Types, axes, expect_floats};
 
 /// Fails unless every input is finite. With `norm`, their joint sum of squares must be finite too.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct CheckFinite {
     /// What to call each input in the error.
     pub names: Shared<String>,
@@ -23,7 +26,7 @@ impl CheckFinite {
         ))
     }
 
-    /// Judges the joint sum of squares, given the largest number of the inputs' dtype.
+    /// Checks the joint sum of squares, given the largest number of the inputs' dtype.
     pub fn check_norm(&self, squares: f64, limit: f64) -> Result<()> {
         ensure!(
             !self.norm || squares <= limit,
@@ -34,7 +37,7 @@ impl CheckFinite {
     }
 }
 
-impl Primitive for CheckFinite {
+impl Description for CheckFinite {
     fn name(&self) -> &'static str {
         "check_finite"
     }
@@ -48,6 +51,15 @@ impl Primitive for CheckFinite {
         Ok(Types::new())
     }
 
+    fn axis_roles(&self, _: &[Type], _: &[Type]) -> Vec<Dimension> {
+        // Its inputs have nothing to do with each other.
+        Vec::new()
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
+    }
+
     fn can_fail(&self) -> bool {
         true
     }
@@ -55,7 +67,7 @@ impl Primitive for CheckFinite {
 
 /// Gives its integer input, with a negative index counted from the end if `wraps`, and fails if one
 /// lies outside `0..extent`.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct CheckIndex {
     /// The op to name in the error.
     pub user: Arc<str>,
@@ -78,7 +90,7 @@ impl CheckIndex {
     }
 }
 
-impl Primitive for CheckIndex {
+impl Description for CheckIndex {
     fn name(&self) -> &'static str {
         "check_index"
     }
@@ -93,13 +105,21 @@ impl Primitive for CheckIndex {
         Ok(inputs.iter().cloned().collect())
     }
 
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        axes::elementwise(inputs, outputs)
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
+    }
+
     fn can_fail(&self) -> bool {
         true
     }
 }
 
 /// Fails with a message unless every element of its bool input is true.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Require {
     pub message: Arc<str>,
 }
@@ -110,7 +130,7 @@ impl Require {
     }
 }
 
-impl Primitive for Require {
+impl Description for Require {
     fn name(&self) -> &'static str {
         "require"
     }
@@ -118,6 +138,14 @@ impl Primitive for Require {
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         ensure!(inputs[0].dtype == DType::Bool, Type, "a requirement is bool, not {}", inputs[0]);
         Ok(Types::new())
+    }
+
+    fn axis_roles(&self, inputs: &[Type], _: &[Type]) -> Vec<Dimension> {
+        axes::aligned(&inputs[0].shape, inputs, &[], |_| AxisRole::Reduced)
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
     }
 
     fn can_fail(&self) -> bool {

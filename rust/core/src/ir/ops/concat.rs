@@ -1,12 +1,14 @@
 //! Joining tensors.
 
+use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use crate::base::{Result, Span, Tuple, Type, View, ensure};
-use crate::ir::{Primitive, Types};
+use super::Preference;
+use crate::base::{Layout, Result, Span, Tuple, Type, View, ensure};
+use crate::ir::{Description, Dimension, Types, axes};
 
 /// Joins its inputs along an axis.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Concat {
     pub axis: usize,
 }
@@ -28,7 +30,7 @@ impl Concat {
     }
 }
 
-impl Primitive for Concat {
+impl Description for Concat {
     fn name(&self) -> &'static str {
         "cat"
     }
@@ -56,5 +58,13 @@ impl Primitive for Concat {
             shape[axis] = shape[axis].saturating_add(input.shape[axis]);
         }
         Ok(smallvec![Type::new(first.dtype, &shape)?])
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        axes::resized_along(inputs, outputs, self.axis)
+    }
+
+    fn input_layout(&self, _: usize, shape: &[usize], result: Option<&Layout>) -> Preference {
+        result.map(|result| Layout::ordered(shape, result.order().into_iter())).into()
     }
 }

@@ -3,10 +3,12 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
+use super::{Op, Part, Preference};
 use crate::base::{Layout, MAX_ELEMENTS, Result, Tuple, Type, bail, ensure};
-use crate::ir::{Epilogue, Op, Primitive, Types, expect_floats};
+use crate::ir::{AxisRole, Description, Dimension, Epilogue, Site, Types, axes, expect_floats};
 
 /// The settings of a convolution, height first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,7 +30,7 @@ impl Default for ConvOptions {
 }
 
 /// The geometry along height or width.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct ConvAxis {
     pub input: usize,
     pub output: usize,
@@ -54,7 +56,7 @@ impl ConvAxis {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct ConvShape {
     pub batch: usize,
     pub groups: usize,
@@ -65,7 +67,7 @@ pub(crate) struct ConvShape {
     pub axes: [ConvAxis; 2],
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Role {
     Input,
     Weight,
@@ -151,6 +153,21 @@ impl ConvShape {
         Layout::ordered(&self.dims(role), order.into_iter())
     }
 
+    /// The geometry for a part of a dimension, if that is the batch: the first axis of the first input,
+    /// which is never the weight.
+    pub fn for_part(&self, dimension: &Dimension, batch: usize) -> Option<Arc<Self>> {
+        (dimension.input(0) == Some(0)).then(|| Arc::new(Self { batch, ..self.clone() }))
+    }
+
+    /// Refuses a geometry that [`ConvShape::new`] would not have given.
+    pub fn check(&self, op: &str) -> Result<()> {
+        let sizes =
+            self.axes.iter().flat_map(|it| [it.input, it.output, it.taps, it.stride, it.dilation]);
+        let mut sizes = sizes.chain([self.groups, self.inputs, self.outputs]);
+        ensure!(sizes.all(|size| size > 0), Value, "{op}: only the batch of {self:?} may be 0");
+        Ok(())
+    }
+
     /// The multiply-adds of any one direction, padding included.
     pub fn work(&self) -> usize {
         let [y, x] = &self.axes;
@@ -159,7 +176,7 @@ impl ConvShape {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Conv {
     /// What it computes: `Output` is the forward pass, and the others are its two gradients.
     pub result: Role,
@@ -174,7 +191,7 @@ impl Conv {
     }
 }
 
-impl Primitive for Conv {
+impl Description for Conv {
     fn name(&self) -> &'static str {
         match self.result {
             Role::Output => "conv2d",
@@ -189,6 +206,7 @@ impl Primitive for Conv {
 
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         expect_floats("conv2d", inputs)?;
+        self.shape.check("conv2d")?;
         for (input, role) in inputs.iter().zip(self.result.factors()) {
             let expected = self.shape.dims(role);
             ensure!(input.shape[..] == expected, Value, "conv2d: {input} is not {expected:?}");
@@ -196,5 +214,41 @@ impl Primitive for Conv {
         let result = Type::new(inputs[0].dtype, &self.shape.dims(self.result))?;
         self.epilogue.check(&inputs[2..], &result, 1)?;
         Ok(smallvec![result])
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        // The axis of the batch, and of each kind of channel, in the input, the weight and the output.
+        let table = [[Some(0), None, Some(0)], [Some(1), Some(1), None], [None, Some(0), Some(1)]];
+        let (of_result, factors) = (axes::elementwise(inputs, outputs), self.result.factors());
+        let dimension = |axes: &[Option<usize>; 3]| {
+            let own = factors.map(|factor| axes[factor as usize]);
+            let Some(axis) = axes[self.result as usize] else {
+                let role =
+                    if self.epilogue.is_linear() { AxisRole::Summed } else { AxisRole::Reduced };
+                return Dimension::new(role, inputs[0].shape[own[0].unwrap_or(0)], own, []);
+            };
+            let mut dimension = of_result[axis].clone();
+            dimension.inputs[..2]
+                .copy_from_slice(&own.map(|axis| axis.map(|axis| Site { axis, stride: 1 })));
+            dimension
+        };
+        // With groups, the weight's channels are not those of the images.
+        table[..if self.shape.groups == 1 { 3 } else { 1 }].iter().map(dimension).collect()
+    }
+
+    fn input_layout(&self, input: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        let role = self.result.factors().get(input).copied().unwrap_or(self.result);
+        (role != Role::Weight).then(|| self.shape.layout(role)).into()
+    }
+
+    fn output_layout(&self, _: &[usize]) -> Option<Layout> {
+        Some(self.shape.layout(self.result))
+    }
+
+    fn for_part(&self, dimension: &Dimension, extent: usize) -> Part {
+        match self.shape.for_part(dimension, extent) {
+            Some(shape) => Part::Changed(Op::Conv(Self { shape, ..self.clone() })),
+            None => Part::Unsupported,
+        }
     }
 }

@@ -1,9 +1,11 @@
 //! The distances between all pairs of rows of two matrices, without an array of their differences.
 
+use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use crate::base::{Error, Result, Tuple, Type, ensure};
-use crate::ir::{Order, Primitive, Types, expect_floats};
+use super::Preference;
+use crate::base::{Error, Layout, Result, Tuple, Type, ensure};
+use crate::ir::{AxisRole, Description, Dimension, Order, Site, Types, axes, expect_floats};
 
 pub(crate) fn misfit(a: &[usize], b: &[usize]) -> Error {
     Error::Value(format!(
@@ -14,13 +16,22 @@ pub(crate) fn misfit(a: &[usize], b: &[usize]) -> Error {
     ))
 }
 
+/// The dimensions of the distances, `[stack.., m, n]`.
+fn pairs(inputs: &[Type], distances: &[Type]) -> Vec<Dimension> {
+    let (mut dimensions, last) = (axes::elementwise(inputs, distances), inputs[0].shape.len() - 1);
+    dimensions[last - 1].inputs[1] = None;
+    dimensions[last].inputs[0] = None;
+    dimensions[last].inputs[1] = Some(Site { axis: last - 1, stride: 1 });
+    dimensions
+}
+
 /// From `[stack.., m, d]` and `[stack.., n, d]`, the distances `[stack.., m, n]`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Distances {
     pub order: Order,
 }
 
-impl Primitive for Distances {
+impl Description for Distances {
     fn name(&self) -> &'static str {
         "cdist"
     }
@@ -41,16 +52,27 @@ impl Primitive for Distances {
             _ => Err(misfit(a, b)),
         }
     }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        let mut dimensions = pairs(inputs, outputs);
+        let (a, last) = (&inputs[0].shape, inputs[0].shape.len() - 1);
+        dimensions.push(Dimension::new(AxisRole::Reduced, a[last], [Some(last); 2], []));
+        dimensions
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
+    }
 }
 
 /// From both inputs of [`Distances`], the gradient of its result, and that result: the gradient of
 /// its first input. As in PyTorch, each tie for an infinite order gets all of it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct DistancesBackward {
     pub order: Order,
 }
 
-impl Primitive for DistancesBackward {
+impl Description for DistancesBackward {
     fn name(&self) -> &'static str {
         "cdist_backward"
     }
@@ -64,5 +86,23 @@ impl Primitive for DistancesBackward {
         let fits = inputs[2..].iter().all(|input| input == distances);
         ensure!(fits, Value, "cdist_backward: the gradient and the distances must be {distances}");
         Ok(smallvec![inputs[0].clone()])
+    }
+
+    fn axis_roles(&self, inputs: &[Type], _: &[Type]) -> Vec<Dimension> {
+        let mut dimensions = pairs(inputs, &inputs[3..]);
+        let (a, last) = (&inputs[0].shape, inputs[0].shape.len() - 1);
+        dimensions[last].role = AxisRole::Reduced;
+        dimensions[last].outputs.clear();
+        dimensions.push(Dimension::new(
+            AxisRole::Independent,
+            a[last],
+            [Some(last); 2],
+            [Some(last)],
+        ));
+        dimensions
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
     }
 }

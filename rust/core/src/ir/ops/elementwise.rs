@@ -1,9 +1,11 @@
-//! Ops that work on each element alone, with PyTorch's broadcasting and type promotion.
+//! Ops that work on each element alone, and broadcast their inputs.
 
+use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use crate::base::{DType, Result, Tuple, Type, bail, broadcast_shapes, ensure};
-use crate::ir::{Primitive, Types};
+use super::Preference;
+use crate::base::{DType, Layout, Result, Tuple, Type, bail, broadcast_shapes, ensure};
+use crate::ir::{Description, Dimension, Types, axes};
 
 /// The dtypes that an op computes in.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,12 +22,12 @@ pub(crate) enum Domain {
 }
 
 macro_rules! define_maps {
-    ($($variant:ident $name:literal $arity:literal $domain:ident,)+) => {
+    ($($(#[$doc:meta])* $variant:ident $name:literal $arity:literal $domain:ident,)+) => {
         /// An elementwise primitive.
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
         #[non_exhaustive]
         pub enum Map {
-            $(#[doc = concat!("`", $name, "`.")] $variant,)+
+            $(#[doc = concat!("`", $name, "`.")] $(#[$doc])* $variant,)+
             /// Conversion to a dtype.
             Cast(DType),
         }
@@ -85,6 +87,7 @@ define_maps! {
     ClampMin "clamp_min" 2 Any,
     ClampMax "clamp_max" 2 Any,
     Atan2 "atan2" 2 Floats,
+    /// The backward pass of a ReLU, from the gradient and the ReLU's output.
     Gate "gate" 2 Floats,
     And "bitwise_and" 2 Bits,
     Or "bitwise_or" 2 Bits,
@@ -111,7 +114,7 @@ impl Map {
     }
 }
 
-impl Primitive for Map {
+impl Description for Map {
     fn name(&self) -> &'static str {
         self.row().0
     }
@@ -154,5 +157,13 @@ impl Primitive for Map {
             shape = joint;
         }
         Ok(smallvec![Type::new(self.output_dtype(dtype), &shape)?])
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        axes::elementwise(inputs, outputs)
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::LikeResult
     }
 }

@@ -1,14 +1,17 @@
 //! The arithmetic of an optimizer's update, which takes subnormals for zero. It is an op of its own,
 //! so that no pass mistakes it for the exact one.
 
-use crate::base::{Result, Type};
-use crate::ir::{Map, Op, Primitive, Types};
+use serde::{Deserialize, Serialize};
+
+use super::{Op, Preference};
+use crate::base::{Layout, Result, Type};
+use crate::ir::{Description, Dimension, Map, Types, axes};
 
 /// An elementwise op whose subnormal operands and results count as zeros.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Flushed(pub Map);
 
-impl Primitive for Flushed {
+impl Description for Flushed {
     fn name(&self) -> &'static str {
         self.0.name()
     }
@@ -19,6 +22,14 @@ impl Primitive for Flushed {
 
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         self.0.infer(inputs)
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        axes::elementwise(inputs, outputs)
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::LikeResult
     }
 }
 

@@ -3,10 +3,12 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::base::{Result, Type, broadcast_shapes, ensure};
-use crate::ir::{Fold, Map, Primitive, Reduce, Shared, Types, expect_floats};
+use super::Preference;
+use crate::base::{Layout, Result, Type, broadcast_shapes, ensure};
+use crate::ir::{Description, Dimension, Fold, Map, Reduce, Shared, Types, axes, expect_floats};
 
 /// One op of a chain. Values are numbered with the chain's inputs first, then each step's result.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -64,7 +66,7 @@ impl Fused {
     }
 }
 
-impl Primitive for Fused {
+impl Description for Fused {
     fn name(&self) -> &'static str {
         "elementwise"
     }
@@ -83,12 +85,21 @@ impl Primitive for Fused {
         );
         Ok(self.outputs.iter().map(|&value| types[value].clone()).collect())
     }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        axes::elementwise(inputs, outputs)
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::LikeResult
+    }
 }
 
 /// The sum over some axes of the product of two floats of one type.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct SumOfProducts {
     /// As in [`Reduce`].
+    #[serde(with = "crate::ir::attributes::axis_list")]
     pub axes: u32,
 }
 
@@ -98,7 +109,7 @@ impl SumOfProducts {
     }
 }
 
-impl Primitive for SumOfProducts {
+impl Description for SumOfProducts {
     fn name(&self) -> &'static str {
         "sum_of_products"
     }
@@ -112,20 +123,28 @@ impl Primitive for SumOfProducts {
         ensure!(inputs[0] == inputs[1], Value, "sum_of_products: the factors differ in shape");
         self.sum().infer(&inputs[..1])
     }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        self.sum().axis_roles(inputs, outputs)
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
+    }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default, Serialize, Deserialize)]
 pub(crate) enum Activation {
     #[default]
     None,
     Relu,
-    /// [`Map::Gate`] with one more input, which is the gradient of a ReLU.
-    Gate,
+    /// [`Map::Gate`], with the ReLU's output as one more input.
+    ReluBackward,
 }
 
 /// `activation(product + bias + addend)`. Each part that is present takes one input, in this order,
 /// after the two factors.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default, Serialize, Deserialize)]
 pub(crate) struct Epilogue {
     /// One number for each channel.
     pub bias: bool,
@@ -138,7 +157,12 @@ impl Epilogue {
     pub fn input_count(self) -> usize {
         usize::from(self.bias)
             + usize::from(self.addend)
-            + usize::from(self.activation == Activation::Gate)
+            + usize::from(self.activation == Activation::ReluBackward)
+    }
+
+    /// Whether it at most adds an addend, so that partial sums can go through it.
+    pub fn is_linear(self) -> bool {
+        !self.bias && self.activation == Activation::None
     }
 
     /// Whether `candidate` broadcasts to `result` with one number for each position on `channel`.
@@ -169,7 +193,7 @@ impl fmt::Display for Epilogue {
             (self.bias, "bias"),
             (self.addend, "add"),
             (self.activation == Activation::Relu, "relu"),
-            (self.activation == Activation::Gate, "gate"),
+            (self.activation == Activation::ReluBackward, "gate"),
         ];
         parts.iter().filter(|part| part.0).try_for_each(|part| write!(f, "+{}", part.1))
     }

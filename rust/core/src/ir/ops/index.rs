@@ -1,9 +1,11 @@
 //! Reading and writing at positions that a tensor gives.
 
+use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use crate::base::{DType, Result, Tuple, Type, ensure};
-use crate::ir::{Primitive, Types};
+use super::Preference;
+use crate::base::{DType, Layout, Result, Tuple, Type, ensure};
+use crate::ir::{AxisRole, Description, Dimension, Types, axes};
 
 /// Checks an index tensor for an axis of `data`. The other axes may be shorter than those of `data`.
 fn check_index(op: &str, data: &Type, index: &Type, axis: usize) -> Result<()> {
@@ -33,13 +35,13 @@ fn check_index(op: &str, data: &Type, index: &Type, axis: usize) -> Result<()> {
 }
 
 /// `result[.., i, ..] = data[.., index[.., i, ..], ..]`. It clamps each index to the axis, so that it
-/// cannot fail; [`Value::checked_index`] is what refuses a wrong one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+/// cannot fail; [`CheckIndex`](super::CheckIndex) is what refuses a wrong one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Gather {
     pub axis: usize,
 }
 
-impl Primitive for Gather {
+impl Description for Gather {
     fn name(&self) -> &'static str {
         "gather"
     }
@@ -48,17 +50,28 @@ impl Primitive for Gather {
         check_index("gather", &inputs[0], &inputs[1], self.axis)?;
         Ok(smallvec![Type::new(inputs[0].dtype, &inputs[1].shape)?])
     }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        let is_cropped = |axis| axis != self.axis && inputs[0].shape[axis] != inputs[1].shape[axis];
+        let mut dimensions = axes::windowed_along(inputs, outputs, is_cropped);
+        dimensions[self.axis].inputs[0] = None;
+        dimensions
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
+    }
 }
 
 /// From data, an index and values of the index's shape: the data with each value written or added
 /// where [`Gather`] would read. Of several writes to one place, the last stands.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Scatter {
     pub axis: usize,
     pub add: bool,
 }
 
-impl Primitive for Scatter {
+impl Description for Scatter {
     fn name(&self) -> &'static str {
         if self.add { "scatter_add" } else { "scatter" }
     }
@@ -77,5 +90,19 @@ impl Primitive for Scatter {
             "{name}: {values} does not fit the index {index}"
         );
         Ok(smallvec![data.clone()])
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        let (axis, index) = (self.axis, &inputs[1].shape);
+        let mixes = |other| other == axis || inputs[0].shape[other] != index[other];
+        let mut dimensions = axes::windowed_along(inputs, outputs, mixes);
+        dimensions[axis].inputs.truncate(1);
+        let written = [None, Some(axis), Some(axis)];
+        dimensions.push(Dimension::new(AxisRole::Windowed, index[axis], written, []));
+        dimensions
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
     }
 }

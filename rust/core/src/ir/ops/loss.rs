@@ -1,11 +1,13 @@
 //! Softmax cross-entropy, which gives its own slope in the same pass over the logits.
 
+use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use crate::base::{DType, Error, Result, Type, bail, ensure};
-use crate::ir::{Primitive, Types, expect_floats};
+use super::Preference;
+use crate::base::{DType, Error, Layout, Result, Type, bail, ensure};
+use crate::ir::{AxisRole, Description, Dimension, Types, axes, expect_floats};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Targets {
     /// One class for each row. A row whose label is `ignore` counts for nothing, and so does one
     /// that [`CountLabels`] refuses.
@@ -16,12 +18,12 @@ pub(crate) enum Targets {
 
 /// From logits `[rows, classes]` and targets: each row's loss `[rows, 1]`, its derivative by the
 /// logits, and the total weight of its target `[rows, 1]`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct CrossEntropy {
     pub targets: Targets,
 }
 
-impl Primitive for CrossEntropy {
+impl Description for CrossEntropy {
     fn name(&self) -> &'static str {
         "cross_entropy"
     }
@@ -44,11 +46,24 @@ impl Primitive for CrossEntropy {
         let column = Type::new(logits.dtype, &[rows, 1])?;
         Ok(smallvec![column.clone(), logits.clone(), column])
     }
+
+    fn axis_roles(&self, inputs: &[Type], _: &[Type]) -> Vec<Dimension> {
+        let (logits, of_target) =
+            (&inputs[0].shape, (self.targets == Targets::Probabilities).then_some(1));
+        vec![
+            Dimension::new(AxisRole::Independent, logits[0], [Some(0); 2], [Some(0); 3]),
+            Dimension::new(AxisRole::Windowed, logits[1], [Some(1), of_target], [None, Some(1)]),
+        ]
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
+    }
 }
 
 /// Counts the labels `[rows]` that are not `ignore`, and fails if one of those names no class. Apart
 /// from the loss, it lets the backward pass of a row begin before the loss of every row is known.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct CountLabels {
     pub classes: usize,
     pub ignore: i64,
@@ -67,7 +82,7 @@ impl CountLabels {
     }
 }
 
-impl Primitive for CountLabels {
+impl Description for CountLabels {
     fn name(&self) -> &'static str {
         "count_labels"
     }
@@ -76,6 +91,14 @@ impl Primitive for CountLabels {
         let count = Type::new(self.dtype, &[])?;
         expect_floats("cross_entropy", std::slice::from_ref(&count))?;
         Ok(smallvec![count])
+    }
+
+    fn axis_roles(&self, inputs: &[Type], _: &[Type]) -> Vec<Dimension> {
+        axes::aligned(&inputs[0].shape, inputs, &[], |_| AxisRole::Summed)
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
     }
 
     fn can_fail(&self) -> bool {

@@ -1,17 +1,19 @@
 //! Matrix products.
 
+use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use crate::base::{Result, Tuple, Type, bail, broadcast_shapes};
-use crate::ir::{Epilogue, Primitive, Types, expect_floats};
+use super::Preference;
+use crate::base::{Layout, Result, Tuple, Type, bail, broadcast_shapes};
+use crate::ir::{AxisRole, Description, Dimension, Epilogue, Types, axes, expect_floats};
 
 /// `[..., m, k]` times `[..., k, n]`. The leading axes broadcast, and the channel axis is the last.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default, Serialize, Deserialize)]
 pub(crate) struct Matmul {
     pub epilogue: Epilogue,
 }
 
-impl Primitive for Matmul {
+impl Description for Matmul {
     fn name(&self) -> &'static str {
         "matmul"
     }
@@ -39,5 +41,23 @@ impl Primitive for Matmul {
             Tuple(a),
             Tuple(b)
         )
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        let (mut dimensions, rank) = (axes::elementwise(inputs, outputs), outputs[0].shape.len());
+        dimensions[rank - 2].inputs[1] = None;
+        dimensions[rank - 1].inputs[0] = None;
+        let role = if self.epilogue.is_linear() { AxisRole::Summed } else { AxisRole::Reduced };
+        let [a, b] = [inputs[0].shape.len() - 1, inputs[1].shape.len() - 2];
+        dimensions.push(Dimension::new(role, inputs[0].shape[a], [Some(a), Some(b)], []));
+        dimensions
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
+    }
+
+    fn output_layout(&self, shape: &[usize]) -> Option<Layout> {
+        Some(Layout::row_major(shape))
     }
 }

@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use crate::base::{DType, Result, Type, ensure};
-use crate::ir::{ConvShape, Primitive, Role, Types, expect_floats};
+use super::{Op, Part, Preference};
+use crate::base::{DType, Layout, Result, Type, ensure};
+use crate::ir::{ConvShape, Description, Dimension, Role, Types, axes, expect_floats};
 
 /// The largest of each window, and its position in its plane. NaN wins, and else the first.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct MaxPool {
     /// That of a depthwise convolution with the same windows.
     pub shape: Arc<ConvShape>,
 }
 
-impl Primitive for MaxPool {
+impl Description for MaxPool {
     fn name(&self) -> &'static str {
         "max_pool2d"
     }
@@ -25,6 +27,7 @@ impl Primitive for MaxPool {
 
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         expect_floats("max_pool2d", inputs)?;
+        self.shape.check("max_pool2d")?;
         let (input, dims) = (&inputs[0], self.shape.dims(Role::Output));
         ensure!(
             input.shape[..] == self.shape.dims(Role::Input),
@@ -39,5 +42,22 @@ impl Primitive for MaxPool {
             "max_pool2d: a window's lines of {input} have 2^32 pixels or more; pool in two steps"
         );
         Ok(smallvec![Type::new(input.dtype, &dims)?, Type::new(DType::I64, &dims)?])
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        axes::elementwise(inputs, outputs).into_iter().take(2).collect()
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Exactly(self.shape.layout(Role::Input))
+    }
+
+    fn output_layout(&self, _: &[usize]) -> Option<Layout> {
+        Some(self.shape.layout(Role::Output))
+    }
+
+    fn for_part(&self, dimension: &Dimension, extent: usize) -> Part {
+        let shape = self.shape.for_part(dimension, extent);
+        shape.map_or(Part::Unsupported, |shape| Part::Changed(Op::MaxPool(Self { shape })))
     }
 }

@@ -1,6 +1,7 @@
 //! The description of each op, one file a family.
 
 mod adam;
+mod attention;
 mod check;
 mod concat;
 mod conv;
@@ -9,11 +10,14 @@ mod elementwise;
 mod flip;
 mod flushed;
 mod fused;
+mod gradient;
 mod index;
 mod loss;
 mod matmul;
 mod max_pool;
+mod normalization;
 mod random;
+mod recurrent;
 mod reduce;
 mod resample;
 mod scan;
@@ -24,11 +28,11 @@ mod transfer;
 mod view;
 mod windows;
 
-use std::sync::Arc;
-
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 pub use self::adam::*;
+pub(crate) use self::attention::*;
 pub(crate) use self::check::*;
 pub(crate) use self::concat::*;
 pub use self::conv::*;
@@ -37,11 +41,14 @@ pub use self::elementwise::*;
 pub(crate) use self::flip::*;
 pub(crate) use self::flushed::*;
 pub(crate) use self::fused::*;
+pub(crate) use self::gradient::*;
 pub(crate) use self::index::*;
 pub(crate) use self::loss::*;
 pub(crate) use self::matmul::*;
 pub(crate) use self::max_pool::*;
+pub(crate) use self::normalization::*;
 pub(crate) use self::random::*;
+pub(crate) use self::recurrent::*;
 pub use self::reduce::*;
 pub(crate) use self::resample::*;
 pub(crate) use self::scan::*;
@@ -51,16 +58,35 @@ pub(crate) use self::statistics::*;
 pub(crate) use self::transfer::*;
 pub(crate) use self::view::*;
 pub(crate) use self::windows::*;
-use crate::base::{Result, Type, View, bail};
+use super::Dimension;
+use crate::base::{Layout, Result, Type, View, bail, ensure};
 
 pub(crate) type Types = SmallVec<[Type; 1]>;
 
 /// All that the compiler knows of an op.
-pub(crate) trait Primitive {
+pub(crate) trait Description {
     fn name(&self) -> &'static str;
 
     /// The types of the outputs, or an error for the user. Kernels rely on what it has checked.
     fn infer(&self, inputs: &[Type]) -> Result<Types>;
+
+    /// Its [dimensions](super::axes), for operands of types that `infer` has accepted and given.
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension>;
+
+    /// The layout in which it would like an input of this `shape`. `result` is that which the users
+    /// of its outputs would like.
+    fn input_layout(&self, input: usize, shape: &[usize], result: Option<&Layout>) -> Preference;
+
+    /// The dense layout for its outputs, if they do not best lie as an input of their shape does.
+    fn output_layout(&self, _shape: &[usize]) -> Option<Layout> {
+        None
+    }
+
+    /// The op for a part of one of its dimensions, `extent` long. Only an op whose attributes hold
+    /// extents has anything to change.
+    fn for_part(&self, _dimension: &Dimension, _extent: usize) -> Part {
+        Part::Same
+    }
 
     /// Whether it can refuse its data. Such an op always runs, and before any state is written.
     fn can_fail(&self) -> bool {
@@ -73,76 +99,123 @@ pub(crate) trait Primitive {
     }
 }
 
-macro_rules! define_ops {
-    ($($variant:ident($payload:ty)),+ $(,)?) => {
-        /// A primitive with its attributes.
-        #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-        pub(crate) enum Op {
-            $($variant($payload)),+
-        }
-
-        impl Op {
-            pub fn primitive(&self) -> &dyn Primitive {
-                match self {
-                    $(Self::$variant(op) => op),+
-                }
-            }
-        }
-    };
+/// An answer of [`Description::input_layout`].
+pub(crate) enum Preference {
+    Any,
+    /// That which the users of the outputs would like.
+    LikeResult,
+    /// That of the first input if it is state, whose layout is fixed, and else as `LikeResult`.
+    LikeState,
+    Exactly(Layout),
 }
 
-/// Calls a macro with the table of all ops.
+impl From<Option<Layout>> for Preference {
+    fn from(layout: Option<Layout>) -> Self {
+        layout.map_or(Self::Any, Self::Exactly)
+    }
+}
+
+/// An answer of [`Description::for_part`].
+pub(crate) enum Part {
+    Same,
+    Changed(Op),
+    Unsupported,
+}
+
+/// Calls a macro with the table of the primitives, for each of which every backend has a kernel or a
+/// change of layout, and of the composites, each of which has a decomposition into those.
 macro_rules! with_ops {
     ($then:ident) => {
         $then! {
-            View(View),
-            Update(Update),
-            Concat(Concat),
-            Gather(Gather),
-            Scatter(Scatter),
-            Flip(Flip),
-            Resample(Resample),
-            Windows(Windows),
-            Scan(Scan),
-            Argsort(Argsort),
-            SearchSorted(SearchSorted),
-            Map(Map),
-            Flushed(Flushed),
-            Fused(Fused),
-            Reduce(Reduce),
-            SumOfProducts(SumOfProducts),
-            Norm(Norm),
-            Variance(Variance),
-            Distances(Distances),
-            DistancesBackward(DistancesBackward),
-            Matmul(Matmul),
-            Conv(Conv),
-            Softmax(Softmax),
-            CrossEntropy(CrossEntropy),
-            CountLabels(CountLabels),
-            Random(Random),
-            Draw(Draw),
-            Adam(Adam),
-            MaxPool(MaxPool),
-            CheckFinite(CheckFinite),
-            CheckIndex(CheckIndex),
-            Require(Require),
-            Transfer(Transfer),
+            primitives {
+                View, Update, Concat, Transfer,
+                Gather, Scatter, Scan, Argsort, SearchSorted,
+                Map, Flushed, Reduce, Norm, Variance, Softmax,
+                Matmul, Conv, MaxPool, Distances, DistancesBackward,
+                CrossEntropy, CountLabels, CheckFinite, CheckIndex, Require,
+                // Only the compiler and decompositions introduce these.
+                #[serde(skip)] Fused, SumOfProducts, Draw,
+            }
+            composites {
+                Attention, LayerNorm, RmsNorm, GroupNorm, BatchNorm, Recurrent,
+                Adam, Random, Flip, Resample, Windows, Gradient,
+            }
         }
     };
 }
 pub(crate) use with_ops;
 
-with_ops!(define_ops);
+macro_rules! define_ops {
+    (
+        primitives { $($(#[$attribute:meta])* $primitive:ident,)+ }
+        composites { $($composite:ident,)+ }
+    ) => {
+        /// An op with its attributes.
+        #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub(crate) enum Op {
+            $($(#[$attribute])* $primitive($primitive),)+
+            Composite(Composite),
+        }
 
-/// A list inside an op, cheap to clone.
-pub(crate) type Shared<T> = Arc<[T]>;
+        /// An op that a backend may have a kernel for, and that is otherwise decomposed.
+        #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub(crate) enum Composite {
+            $($composite($composite),)+
+        }
+
+        impl Op {
+            pub fn description(&self) -> &dyn Description {
+                match self {
+                    $(Self::$primitive(op) => op,)+
+                    Self::Composite(op) => op.description(),
+                }
+            }
+        }
+
+        impl Composite {
+            pub fn description(&self) -> &dyn Description {
+                match self {
+                    $(Self::$composite(op) => op,)+
+                }
+            }
+        }
+
+        $(impl From<$composite> for Op {
+            fn from(op: $composite) -> Self {
+                Self::Composite(Composite::$composite(op))
+            }
+        })+
+    };
+}
+
+with_ops!(define_ops);
 
 impl Op {
     /// The name under which its instructions are counted.
     pub fn kind(&self) -> &'static str {
-        if self.elementwise().is_some() { "elementwise" } else { self.primitive().name() }
+        if self.elementwise().is_some() { "elementwise" } else { self.description().name() }
     }
+
+    /// As [`Description::for_part`]. `None` if it cannot be computed for such a part.
+    pub fn for_part(&self, dimension: &Dimension, extent: usize) -> Option<Self> {
+        match self.description().for_part(dimension, extent) {
+            Part::Same => Some(self.clone()),
+            Part::Changed(op) => Some(op),
+            Part::Unsupported => None,
+        }
+    }
+}
+
+/// Refuses any other number of inputs.
+fn expect_count(op: &str, inputs: &[Type], count: usize) -> Result<()> {
+    ensure!(inputs.len() == count, Type, "{op} takes {count} tensors, not {}", inputs.len());
+    Ok(())
+}
+
+/// Refuses an input that is not one number.
+fn expect_number(op: &str, name: &str, input: &Type) -> Result<()> {
+    ensure!(input.shape.is_empty(), Value, "{op}: {name} must be a single number, not {input}");
+    Ok(())
 }
 
 /// Refuses inputs that are not all floats of one dtype.

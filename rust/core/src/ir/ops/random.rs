@@ -1,23 +1,31 @@
-//! Counter-based random numbers. The generator's state is a tensor, so a replay draws what eager
-//! mode draws, and a failed step draws nothing.
+//! Counter-based random numbers.
 
 use std::num::NonZero;
 
+use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use crate::base::{DType, Result, Type, ensure};
-use crate::ir::{Primitive, Types};
+use super::{Preference, expect_count};
+use crate::base::{DType, Layout, Result, Shape, Type, ensure};
+use crate::ir::{Description, Dimension, Types};
 
-/// From a state `[seed, counter]`: numbers of type `ty`, in row-major order, and the next state.
-/// Floats are uniform in `[0, 1)`.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+/// From a state `[seed, counter]`: numbers of this dtype and shape, in row-major order. Floats are
+/// uniform in `[0, 1)`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Random {
-    pub ty: Type,
+    pub dtype: DType,
+    pub shape: Shape,
     pub integers: Integers,
 }
 
+impl Random {
+    pub fn new(ty: &Type, integers: Integers) -> Self {
+        Self { dtype: ty.dtype, shape: ty.shape.clone(), integers }
+    }
+}
+
 /// What becomes of the 63 bits that are drawn for each integer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Integers {
     Whole,
     Below(NonZero<u64>),
@@ -25,37 +33,53 @@ pub(crate) enum Integers {
     Shuffled,
 }
 
-impl Primitive for Random {
+impl Description for Random {
     fn name(&self) -> &'static str {
         "random"
     }
 
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
-        let state = Type::new(DType::I64, &[2])?;
-        ensure!(inputs[0] == state, Value, "a random state is {state}, not {}", inputs[0]);
-        ensure!(
-            self.ty.dtype != DType::Bool,
-            Type,
-            "random numbers cannot be bool; compare floats"
-        );
-        Ok(smallvec![self.ty.clone(), state])
+        expect_count("random", inputs, 1)?;
+        expect_random_state(&inputs[0])?;
+        ensure!(self.dtype != DType::Bool, Type, "random numbers cannot be bool; compare floats");
+        Ok(smallvec![Type::new(self.dtype, &self.shape)?])
+    }
+
+    fn axis_roles(&self, _: &[Type], _: &[Type]) -> Vec<Dimension> {
+        // Each number depends on its position in the whole.
+        Vec::new()
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
     }
 }
 
-/// The GPU's half of [`Random`], whose state stays on the CPU. From that state, in eight pieces of 16
-/// bits, it gives the same floats, or the same integers modulo `below`.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Draw {
-    pub ty: Type,
-    pub below: usize,
+pub(super) fn expect_random_state(input: &Type) -> Result<()> {
+    let state = Type::new(DType::I64, &[2])?;
+    ensure!(*input == state, Value, "a random state is {state}, not {input}");
+    Ok(())
 }
 
-impl Primitive for Draw {
+/// [`Random`] for a device without 64-bit integers. It takes the state in eight pieces of 16 bits.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Draw(pub Random);
+
+impl Description for Draw {
     fn name(&self) -> &'static str {
         "random"
     }
 
     fn infer(&self, _inputs: &[Type]) -> Result<Types> {
-        Ok(smallvec![self.ty.clone()])
+        Ok(smallvec![Type::new(self.0.dtype, &self.0.shape)?])
+    }
+
+    fn axis_roles(&self, _: &[Type], _: &[Type]) -> Vec<Dimension> {
+        // Each number depends on its position in the whole.
+        Vec::new()
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
     }
 }

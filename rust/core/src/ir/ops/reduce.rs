@@ -1,12 +1,14 @@
 //! Reductions over any set of axes.
 
+use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use crate::base::{DType, Dims, Result, Tuple, Type, ensure};
-use crate::ir::{Primitive, Types, expect_floats};
+use super::Preference;
+use crate::base::{DType, Dims, Layout, Result, Tuple, Type, ensure};
+use crate::ir::{AxisRole, Description, Dimension, Types, axes, expect_floats};
 
 /// How a reduction combines elements.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Fold {
     /// The sum. Floats are summed in blocks, and the blocks in double precision.
@@ -19,9 +21,9 @@ pub enum Fold {
     ArgMax,
     /// The position of the first smallest along one axis; NaN counts as smallest.
     ArgMin,
-    /// The sum of the floats that are not NaN, on the CPU.
+    /// The sum of the floats that are not NaN.
     NanSum,
-    /// The product along one axis, on the CPU. Floats are multiplied in double precision.
+    /// The product along one axis. The CPU multiplies floats in double precision.
     Product,
 }
 
@@ -33,15 +35,22 @@ impl Fold {
 }
 
 /// Reduces the axes in a bit set to extent 1.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Reduce {
     pub fold: Fold,
+    #[serde(with = "crate::ir::attributes::axis_list")]
     pub axes: u32,
 }
 
 impl Reduce {
     pub fn covers(self, axis: usize) -> bool {
         self.axes >> axis & 1 == 1
+    }
+
+    /// The dimensions of an op that gives these axes that `role`.
+    pub fn dimensions(self, inputs: &[Type], outputs: &[Type], role: AxisRole) -> Vec<Dimension> {
+        let role = |axis| if self.covers(axis) { role } else { AxisRole::Independent };
+        axes::aligned(&inputs[0].shape, inputs, outputs, role)
     }
 
     /// The elements that go into each result.
@@ -54,7 +63,7 @@ impl Reduce {
     }
 }
 
-impl Primitive for Reduce {
+impl Description for Reduce {
     fn name(&self) -> &'static str {
         match self.fold {
             Fold::Sum => "sum",
@@ -97,5 +106,14 @@ impl Primitive for Reduce {
             }
         }
         Ok(smallvec![result])
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        let role = if self.fold == Fold::Sum { AxisRole::Summed } else { AxisRole::Reduced };
+        self.dimensions(inputs, outputs, role)
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
     }
 }

@@ -1,16 +1,17 @@
-//! Weighted sums of a few positions along an axis, as in interpolation and average pooling. It is
-//! a [shortcut](super::shortcuts) for a gather, a product and a sum.
+//! Weighted sums of a few positions along an axis, as in interpolation and average pooling.
 
+use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use crate::base::{DType, Result, Type, ensure};
-use crate::ir::{Primitive, Types, expect_floats};
+use super::{Preference, expect_count};
+use crate::base::{DType, Layout, Result, Type, ensure};
+use crate::ir::{Description, Dimension, Types, axes, expect_floats};
 
 /// From data, and places and weights that are both `[new, taps]`: along the axis,
 /// `result[i] = Σ weights[i, tap] · data[places[i, tap]]`. A place that is out of range adds nothing.
 ///
 /// That is a product with a sparse matrix, so its gradient is one with the transpose.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Resample {
     pub axis: usize,
     /// The extent of the axis that the places point into.
@@ -19,7 +20,7 @@ pub(crate) struct Resample {
     pub transposed: bool,
 }
 
-impl Primitive for Resample {
+impl Description for Resample {
     fn name(&self) -> &'static str {
         if self.transposed { "resample_backward" } else { "resample" }
     }
@@ -30,6 +31,7 @@ impl Primitive for Resample {
     }
 
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        expect_count("resample", inputs, 3)?;
         let [data, places, weights] = [0, 1, 2].map(|index| &inputs[index]);
         expect_floats("resample", &[data.clone(), weights.clone()])?;
         ensure!(
@@ -51,5 +53,13 @@ impl Primitive for Resample {
         let mut shape = data.shape.clone();
         shape[self.axis] = to;
         Ok(smallvec![Type::new(data.dtype, &shape)?])
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        axes::resized_along(&inputs[..1], outputs, self.axis)
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
     }
 }

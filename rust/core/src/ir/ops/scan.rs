@@ -1,12 +1,14 @@
 //! Ops in which each element along an axis follows from the one before.
 
+use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use crate::base::{DType, Result, Type, ensure};
-use crate::ir::{Primitive, Types, expect_floats};
+use super::Preference;
+use crate::base::{DType, Layout, Result, Type, ensure};
+use crate::ir::{Description, Dimension, Types, axes, expect_floats};
 
 /// How a result `y[i]` follows from `y[i - 1]`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Running {
     /// `x[i] + y[i - 1]`.
     Sum,
@@ -17,7 +19,7 @@ pub(crate) enum Running {
     Linked,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Scan {
     pub running: Running,
     pub axis: usize,
@@ -25,7 +27,7 @@ pub(crate) struct Scan {
     pub reverse: bool,
 }
 
-impl Primitive for Scan {
+impl Description for Scan {
     fn name(&self) -> &'static str {
         match self.running {
             Running::Sum => "cumsum",
@@ -47,5 +49,13 @@ impl Primitive for Scan {
             ensure!(links == input, Value, "{name}: the links {links} do not fit {input}");
         }
         Ok(smallvec![input.clone()])
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        axes::windowed_along(inputs, outputs, |axis| axis == self.axis)
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
     }
 }

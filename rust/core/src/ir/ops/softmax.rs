@@ -1,17 +1,19 @@
 //! Softmax and its logarithm.
 
+use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use crate::base::{Result, Type, ensure};
-use crate::ir::{Primitive, Types, expect_floats};
+use super::Preference;
+use crate::base::{Layout, Result, Type, ensure};
+use crate::ir::{Description, Dimension, Types, axes, expect_floats};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Softmax {
     pub axis: usize,
     pub log: bool,
 }
 
-impl Primitive for Softmax {
+impl Description for Softmax {
     fn name(&self) -> &'static str {
         if self.log { "log_softmax" } else { "softmax" }
     }
@@ -25,5 +27,13 @@ impl Primitive for Softmax {
         expect_floats(name, inputs)?;
         ensure!(axis < inputs[0].shape.len(), Index, "{name}: there is no dimension {axis}");
         Ok(smallvec![inputs[0].clone()])
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        axes::windowed_along(inputs, outputs, |axis| axis == self.axis)
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
     }
 }

@@ -1,12 +1,14 @@
 //! Sorting, selection by rank, and searching what is sorted. All of them give positions.
 
+use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use crate::base::{DType, Result, Tuple, Type, ensure};
-use crate::ir::{Primitive, Types};
+use super::Preference;
+use crate::base::{DType, Layout, Result, Tuple, Type, ensure};
+use crate::ir::{AxisRole, Description, Dimension, Types, axes};
 
 /// The positions of the elements that a stable sort would put at `count` places from `first` on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Argsort {
     pub axis: usize,
     pub descending: bool,
@@ -14,7 +16,7 @@ pub(crate) struct Argsort {
     pub count: usize,
 }
 
-impl Primitive for Argsort {
+impl Description for Argsort {
     fn name(&self) -> &'static str {
         "argsort"
     }
@@ -31,16 +33,24 @@ impl Primitive for Argsort {
         shape[axis] = self.count;
         Ok(smallvec![Type::new(DType::I64, &shape)?])
     }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        axes::resized_along(inputs, outputs, self.axis)
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
+    }
 }
 
 /// From rising rows `[.., n]` and values `[.., m]`: how many elements of its row precede each value.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct SearchSorted {
     /// The elements that equal a value precede it.
     pub right: bool,
 }
 
-impl Primitive for SearchSorted {
+impl Description for SearchSorted {
     fn name(&self) -> &'static str {
         "searchsorted"
     }
@@ -59,5 +69,17 @@ impl Primitive for SearchSorted {
             Tuple(&inputs[1].shape)
         );
         Ok(smallvec![Type::new(DType::I64, &inputs[1].shape)?])
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        let (mut dimensions, last) =
+            (axes::elementwise(inputs, outputs), inputs[0].shape.len() - 1);
+        dimensions[last].inputs[0] = None;
+        dimensions.push(Dimension::new(AxisRole::Reduced, inputs[0].shape[last], [Some(last)], []));
+        dimensions
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
     }
 }

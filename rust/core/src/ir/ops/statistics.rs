@@ -1,13 +1,16 @@
 //! Norms and variances. They are primitives because a sum of powers overflows long before its root
 //! does, and because deviations from a rounded mean are not zero where all elements are equal.
 
+use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use crate::base::{Result, Tuple, Type, ensure};
-use crate::ir::{Primitive, Reduce, Types, expect_floats};
+use super::Preference;
+use crate::base::{Layout, Result, Tuple, Type, ensure};
+use crate::ir::{AxisRole, Description, Dimension, Float, Reduce, Types, expect_floats};
 
 /// The `p` of a norm.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "f64", into = "f64")]
 pub(crate) enum Order {
     /// The count of elements that are not zero.
     Zero,
@@ -17,21 +20,32 @@ pub(crate) enum Order {
     Largest,
     /// Minus infinity.
     Smallest,
-    /// The bits of any other number.
-    Other(u64),
+    Other(Float),
 }
 
-impl Order {
-    pub(crate) fn new(op: &str, p: f64) -> Result<Self> {
-        ensure!(!p.is_nan(), Value, "{op}: p must be a number, not nan");
-        Ok(match p {
+impl From<f64> for Order {
+    fn from(p: f64) -> Self {
+        match p {
             0.0 => Self::Zero,
             1.0 => Self::One,
             2.0 => Self::Two,
             f64::INFINITY => Self::Largest,
             f64::NEG_INFINITY => Self::Smallest,
-            _ => Self::Other(p.to_bits()),
-        })
+            _ => Self::Other(p.into()),
+        }
+    }
+}
+
+impl From<Order> for f64 {
+    fn from(order: Order) -> Self {
+        order.p()
+    }
+}
+
+impl Order {
+    pub(crate) fn new(op: &str, p: f64) -> Result<Self> {
+        ensure!(!p.is_nan(), Value, "{op}: p must be a number, not nan");
+        Ok(p.into())
     }
 
     #[inline(always)]
@@ -42,12 +56,12 @@ impl Order {
             Self::Two => 2.0,
             Self::Largest => f64::INFINITY,
             Self::Smallest => f64::NEG_INFINITY,
-            Self::Other(bits) => f64::from_bits(bits),
+            Self::Other(p) => p.into(),
         }
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Norm {
     pub order: Order,
     pub over: Reduce,
@@ -59,7 +73,7 @@ impl Norm {
     }
 }
 
-impl Primitive for Norm {
+impl Description for Norm {
     fn name(&self) -> &'static str {
         "norm"
     }
@@ -78,25 +92,33 @@ impl Primitive for Norm {
         );
         self.over.infer(inputs)
     }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        self.over.dimensions(inputs, outputs, AxisRole::Reduced)
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
+    }
 }
 
 /// Gives the variance, or its root, and then the mean.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Variance {
     pub over: Reduce,
-    /// The bits of the number that is taken from the count.
-    pub correction: u64,
+    /// What is taken from the count.
+    pub correction: Float,
     pub root: bool,
 }
 
 impl Variance {
     /// What divides the sum of `count` squares.
     pub fn divisor(self, count: usize) -> f64 {
-        (count as f64 - f64::from_bits(self.correction)).max(0.0)
+        (count as f64 - f64::from(self.correction)).max(0.0)
     }
 }
 
-impl Primitive for Variance {
+impl Description for Variance {
     fn name(&self) -> &'static str {
         if self.root { "std" } else { "var" }
     }
@@ -109,5 +131,13 @@ impl Primitive for Variance {
         expect_floats(self.name(), inputs)?;
         let result = self.over.infer(inputs)?.swap_remove(0);
         Ok(smallvec![result.clone(), result])
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        self.over.dimensions(inputs, outputs, AxisRole::Reduced)
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
     }
 }

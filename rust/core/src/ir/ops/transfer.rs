@@ -1,22 +1,32 @@
-//! Moving values between devices, and the rule for the device on which an op runs.
+//! Moving a value between devices.
 
+use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use crate::base::{Device, Result, Type};
-use crate::ir::{Primitive, Types};
+use super::Preference;
+use crate::base::{Device, Layout, Result, Type};
+use crate::ir::{Description, Dimension, Types, axes};
 
 /// Its input, on another device.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Transfer {
     pub to: Device,
 }
 
-impl Primitive for Transfer {
+impl Description for Transfer {
     fn name(&self) -> &'static str {
         "to"
     }
 
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         Ok(smallvec![inputs[0].clone()])
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        axes::elementwise(inputs, outputs)
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
     }
 }

@@ -1,13 +1,14 @@
-//! Sliding windows along an axis. They are a [shortcut](super::shortcuts) for a gather, whose index
-//! would be larger than its result.
+//! Sliding windows along an axis.
 
+use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
+use super::{Preference, expect_count};
 use crate::base::{Layout, Result, Type, bail, ensure};
-use crate::ir::{Primitive, Types};
+use crate::ir::{AxisRole, Description, Dimension, Types};
 
 /// Turns an axis of `extent` into two: one that counts the windows, and one that runs through each.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Windows {
     pub axis: usize,
     pub extent: usize,
@@ -37,12 +38,13 @@ impl Windows {
     }
 }
 
-impl Primitive for Windows {
+impl Description for Windows {
     fn name(&self) -> &'static str {
         if self.transposed { "unfold_backward" } else { "unfold" }
     }
 
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        expect_count("unfold", inputs, 1)?;
         let (input, Self { axis, extent, size, step, .. }) = (&inputs[0], *self);
         ensure!(
             axis < input.shape.len() && size <= extent && step > 0,
@@ -57,5 +59,19 @@ impl Primitive for Windows {
             bail!(Value, "unfold: {input} does not fit {self:?}");
         };
         Ok(smallvec![Type::new(input.dtype, &[&input.shape[..axis], to, after].concat())?])
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        let line = if self.transposed { &outputs[0] } else { &inputs[0] };
+        let other = |(axis, &extent): (usize, &usize)| {
+            let in_windows = axis + usize::from(axis > self.axis);
+            let [from, to] = if self.transposed { [in_windows, axis] } else { [axis, in_windows] };
+            Dimension::new(AxisRole::Independent, extent, [Some(from)], [Some(to)])
+        };
+        line.shape.iter().enumerate().filter(|pair| pair.0 != self.axis).map(other).collect()
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Any
     }
 }

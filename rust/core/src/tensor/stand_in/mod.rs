@@ -5,11 +5,11 @@
 
 mod argument;
 mod guards;
+mod proxies;
 mod session;
-mod twins;
 
 pub(crate) use argument::Owner;
 pub use argument::{Argument, Slice};
 pub(crate) use guards::{Broken, Expected, Guards, Source, address_of};
-pub(crate) use session::{Outsider, Session, Trace, add_argument, grad_of, twin_of};
+pub(crate) use session::{External, Session, Trace, add_argument, grad_of, proxy_of};
 pub use session::{add_float_argument, note_array_read};

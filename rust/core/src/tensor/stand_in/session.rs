@@ -16,7 +16,7 @@ use crate::value::recorder::{self, untraced};
 use crate::value::{Content, Counter, Storage, Uses, Value};
 
 /// Something from outside, and the tensor that stands for it.
-pub(crate) struct Outsider {
+pub(crate) struct External {
     pub owner: Owner,
     /// `None` for an array or a float.
     pub real: Option<Tensor>,
@@ -30,11 +30,11 @@ pub(crate) struct Outsider {
 }
 
 /// A captured storage, and the one that stands for it.
-pub(crate) struct TwinStorage {
+pub(crate) struct ProxyStorage {
     pub real: Arc<Storage>,
-    pub twin: Arc<Storage>,
+    pub proxy: Arc<Storage>,
     pub input: usize,
-    /// The version counters of its captured tensors, each with the twin's.
+    /// The version counters of its captured tensors, each with the proxy's.
     pub counters: Vec<[Counter; 2]>,
 }
 
@@ -45,10 +45,10 @@ pub(crate) struct Session {
     /// The arguments that are arrays, and whose stand-ins are on the GPU.
     uploads: Vec<usize>,
     pub guards: Guards,
-    pub outsiders: Vec<Outsider>,
-    /// Places in `outsiders`, by the id of a stand-in and by that of a captured tensor.
+    pub externals: Vec<External>,
+    /// Places in `externals`, by the id of a stand-in and by that of a captured tensor.
     pub places: FxHashMap<usize, usize>,
-    pub storages: FxHashMap<usize, TwinStorage>,
+    pub storages: FxHashMap<usize, ProxyStorage>,
     /// The edges that stand for those of views from outside, by the id of the real entry.
     pub edges: FxHashMap<u64, Edge>,
 }
@@ -66,7 +66,7 @@ pub(crate) struct Trace(PhantomData<*const ()>);
 
 impl Trace {
     pub fn begin(pinned: FxHashSet<usize>, uploads: Vec<usize>) -> Result<Self> {
-        recorder::begin()?;
+        recorder::begin(|_, _| true)?;
         SESSION.set(Some(Session { pinned, uploads, ..Session::default() }));
         Ok(Self(PhantomData))
     }
@@ -88,8 +88,8 @@ impl Drop for Trace {
     }
 }
 
-/// The twin of a tensor that the traced function has captured.
-pub(crate) fn twin_of(tensor: &Tensor) -> Result<Tensor> {
+/// The proxy of a tensor that the traced function has captured.
+pub(crate) fn proxy_of(tensor: &Tensor) -> Result<Tensor> {
     with_session(|session| session.capture(tensor))
 }
 
@@ -97,9 +97,9 @@ pub(crate) fn twin_of(tensor: &Tensor) -> Result<Tensor> {
 pub(crate) fn grad_of(stand_in: &Tensor) -> Result<Option<Tensor>> {
     with_session(|session| {
         let place = session.places[&stand_in.id()];
-        let outsider = &session.outsiders[place];
-        let owner = Owner::GradOf(Box::new(outsider.owner.clone()));
-        let real = untraced(|| outsider.real.as_ref().map(Tensor::grad).transpose())?.flatten();
+        let external = &session.externals[place];
+        let owner = Owner::GradOf(Box::new(external.owner.clone()));
+        let real = untraced(|| external.real.as_ref().map(Tensor::grad).transpose())?.flatten();
         let grad = match real {
             Some(real) => Some(session.pass(owner, &Argument::Tensor(real))?),
             None => {
@@ -108,7 +108,7 @@ pub(crate) fn grad_of(stand_in: &Tensor) -> Result<Option<Tensor>> {
             }
         };
         stand_in.put_grad(grad.clone());
-        Ok(session.outsiders[place].grad.insert(grad).clone())
+        Ok(session.externals[place].grad.insert(grad).clone())
     })
 }
 
@@ -152,8 +152,8 @@ impl Session {
         let history = stand_in.state().history.clone();
         let retains_grad = stand_in.state().retains_grad;
         stand_in.state().grad = GradSlot::Outside;
-        self.places.insert(stand_in.id(), self.outsiders.len());
-        self.outsiders.push(Outsider {
+        self.places.insert(stand_in.id(), self.externals.len());
+        self.externals.push(External {
             owner,
             real,
             stand_in: stand_in.clone(),
@@ -199,7 +199,7 @@ impl Session {
 pub(crate) fn holding(value: Value, layout: Layout) -> Storage {
     let mut storage =
         Storage::of(value.dtype(), value.device, layout, Content::Symbolic(value.data));
-    storage.is_twin = true;
+    storage.is_proxy = true;
     storage
 }
 

@@ -8,6 +8,7 @@ use super::Holder;
 use super::tape::{Barrier, Edge, Entry, Kind};
 use super::walk::{Found, reachable, walk};
 use crate::base::{Error, Phase, Result, Scalar, Tuple, bail, ensure};
+use crate::ir::flagged;
 use crate::value::Value;
 
 /// What a backward pass leaves behind.
@@ -112,14 +113,39 @@ impl Found {
     }
 }
 
-/// The gradient of the roots with respect to each of `inputs`. No tensor's `grad` changes.
-pub(crate) fn gradients_of(
-    roots: &[Root],
-    inputs: &[Value],
-    options: Options,
-) -> Result<Vec<Option<Value>>> {
-    let pass = Pass::to_inputs(roots, inputs)?;
-    Ok(differentiate(options, || pass.run(options))?.of(inputs))
+/// Runs `function` on `inputs`, and gives the gradient of each that is `needed`, from one of
+/// `seeds` for each output. With the tape on, those gradients can be differentiated in turn.
+pub(crate) fn vector_jacobian_product(
+    function: impl FnOnce(&[Value]) -> Result<Vec<Value>>,
+    inputs: &[&Value],
+    needed: &[bool],
+    seeds: &[&Value],
+) -> Result<Vec<Value>> {
+    // An input gets a new edge, whose gradient includes no other use of it.
+    let with_own_edge = |(&input, &is_needed): (&&Value, &bool)| {
+        let edge = match input.edge.clone() {
+            Some(edge) if is_needed => Some(edge.fork()),
+            edge => edge.or_else(|| is_needed.then(|| Edge::leaf(None))),
+        };
+        Value { edge, ..input.clone() }
+    };
+    let inputs: Vec<Value> = inputs.iter().zip(needed).map(with_own_edge).collect();
+    let outputs = super::with_grad(true, || function(&inputs))?;
+    let roots = outputs.iter().zip(seeds).filter(|(output, _)| output.requires_grad());
+    let roots = roots.map(|(output, seed)| Root::new(output, Some(seed)));
+    let roots = roots.collect::<Result<Vec<_>>>()?;
+    let targets: Vec<Value> = flagged(inputs, needed).collect();
+    // No path to a new edge can lie behind a barrier, so none needs checking.
+    let sequences = edges_of(&targets)?.iter().map(|edge| edge.entry.sequence).collect();
+    let pass = Pass { roots: &roots, entries: reachable(&roots), targets: Some(sequences) };
+    let options = Options { retain_graph: true, create_graph: super::is_grad_enabled() };
+    let found = differentiate(options, || pass.run(options))?.of(&targets);
+    let zeros = |target: &Value| Value::zeros(&target.ty())?.placed(target.device);
+    found
+        .into_iter()
+        .zip(&targets)
+        .map(|(grad, target)| grad.map_or_else(|| zeros(target), Ok))
+        .collect()
 }
 
 /// Runs `body` in the phase and the gradient mode of a backward pass.

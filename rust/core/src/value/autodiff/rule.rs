@@ -33,11 +33,12 @@ impl Differentiable for Fused {}
 impl Differentiable for SumOfProducts {}
 
 macro_rules! define_rules {
-    ($($variant:ident($payload:ty)),+ $(,)?) => {
+    (primitives { $($(#[$attribute:meta])* $primitive:ident,)+ } composites $composites:tt) => {
         impl Op {
             pub(crate) fn rule(&self) -> &dyn Differentiable {
                 match self {
-                    $(Self::$variant(op) => op),+
+                    $(Self::$primitive(op) => op,)+
+                    Self::Composite(op) => op.rule(),
                 }
             }
         }

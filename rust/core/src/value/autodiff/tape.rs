@@ -34,7 +34,7 @@ impl Step {
 
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Op(op) => op.primitive().name(),
+            Self::Op(op) => op.description().name(),
             Self::Custom(_) => "a custom function",
         }
     }
@@ -145,7 +145,12 @@ impl Edge {
     /// A new edge that passes its gradient on to this one. A copy needs it, or the gradient with
     /// respect to the copy would include every other use of the original.
     pub fn copy(self) -> Self {
-        if self.is_barrier() { self } else { Self::new(Kind::Copy, [Some(self)]) }
+        if self.is_barrier() { self } else { self.fork() }
+    }
+
+    /// As [`Edge::copy`], of a barrier too.
+    pub(super) fn fork(self) -> Self {
+        Self::new(Kind::Copy, [Some(self)])
     }
 
     /// The edge of a tensor in which the value of `new` has taken the place of that of `old`.

@@ -39,8 +39,13 @@ impl Backward<'_> {
     }
 
     /// Whether the first two inputs are one value, so that the first may take the gradient of both.
-    pub fn has_twin_inputs(&self) -> bool {
+    pub fn has_same_inputs(&self) -> bool {
         matches!(&self.entry.inputs[..], [Some(a), Some(b)] if a.is(b) && !a.is_barrier())
+    }
+
+    /// For each input, whether its gradient is needed.
+    pub fn needed(&self) -> &[bool] {
+        self.needed
     }
 
     pub fn input_types(&self) -> &[Type] {

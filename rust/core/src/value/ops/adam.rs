@@ -1,19 +1,16 @@
-//! The Adam update of one parameter, as one pass over its memory.
+//! The decomposition of Adam's update.
 
 use std::cell::RefCell;
 
-use crate::base::Result;
-use crate::ir::{Adam, Fused, Map, Op, Primitive, Step};
-use crate::value::{Differentiable, Value, Values};
+use crate::base::{Device, Result};
+use crate::ir::{Adam, Fused, Map, Op, Step};
+use crate::value::{Decomposition, Value, Values};
 
-impl Differentiable for Adam {}
-
-impl Adam {
-    /// The op on the GPU, which has no `F64`: the CPU works out the coefficients, and one chain
-    /// applies them.
-    pub(crate) fn as_chain(self, inputs: &[Value]) -> Result<Values> {
-        self.infer(&inputs.iter().map(Value::ty).collect::<Vec<_>>())?;
-        let [p, m, v, steps, g, lr, beta1, beta2, eps, decay] = std::array::from_fn(|i| &inputs[i]);
+impl Decomposition for Adam {
+    /// The host works out the coefficients in `F64`, and one chain applies them. It is built as a
+    /// chain, so that in eager mode too it is one pass.
+    fn decompose(&self, inputs: &[&Value], _: Option<Device>) -> Result<Values> {
+        let [p, m, v, steps, g, lr, beta1, beta2, eps, decay] = std::array::from_fn(|i| inputs[i]);
         let one = steps.constant(1.0)?;
         let steps = steps.add(&one)?;
         let bias = |beta: &Value| one.sub(&Map::Pow.of(&[beta, &steps])?);
@@ -29,12 +26,14 @@ impl Adam {
         let coefficients =
             coefficients.iter().map(|it| it.cast(p.dtype())).collect::<Result<Vec<_>>>()?;
         let operands: Vec<&Value> = [p, m, v, g].into_iter().chain(&coefficients).collect();
-        let mut next = Op::Fused(self.chain()).apply(&operands)?;
+        let mut next = Op::Fused(self.update_chain()).apply(&operands)?;
         next.push(steps);
         Ok(next)
     }
+}
 
-    fn chain(self) -> Fused {
+impl Adam {
+    fn update_chain(self) -> Fused {
         use Map::{Add, Div, Mul, Neg, Sqrt, Sub};
         let [mut p, m, v, mut g, decay, rate1, beta2, rate2, unbias, eps, step] =
             std::array::from_fn(|i| i);

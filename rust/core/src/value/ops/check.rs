@@ -1,4 +1,4 @@
-//! Checks of data, which stop a step before it has changed anything.
+//! The methods of the checks of data.
 
 use crate::backend::cpu;
 use crate::base::Result;

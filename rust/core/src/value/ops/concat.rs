@@ -1,7 +1,7 @@
-//! Joining tensors.
+//! The methods and gradient rules of joining.
 
 use super::narrowed;
-use crate::base::{Result, Tuple, Type, View, ensure};
+use crate::base::{Error, Result, Tuple, Type, View, ensure};
 use crate::ir::{Concat, Op};
 use crate::value::autodiff::Backward;
 use crate::value::{Differentiable, Gradients, Value, recorder};
@@ -37,8 +37,7 @@ impl Value {
     pub fn concat(values: &[Self], axis: usize) -> Result<Self> {
         let dtype =
             values.iter().map(Self::dtype).max().map(|dtype| narrowed(dtype, values.iter()));
-        let dtype =
-            dtype.ok_or_else(|| crate::Error::Value("cat needs at least one tensor".into()))?;
+        let dtype = dtype.ok_or_else(|| Error::Value("cat needs at least one tensor".into()))?;
         let values = values.iter().map(|value| value.cast(dtype)).collect::<Result<Vec<_>>>()?;
         Op::Concat(Concat { axis }).value(&values.iter().collect::<Vec<_>>())
     }

@@ -1,5 +1,4 @@
-//! Two-dimensional convolution. Input, weight and output form one trilinear form, so one primitive
-//! computes any of the three from the other two, and is its own gradient.
+//! The methods and gradient rules of convolution.
 
 use std::sync::Arc;
 
@@ -38,8 +37,8 @@ impl Value {
         Conv::op(Role::Output, &shape).value(&[self, weight])?.with_channel_bias("conv2d", bias)
     }
 
-    /// The transpose of [`Value::conv2d`], on `[N, C, H, W]`, with a weight `[C, out / groups, kH, kW]`.
-    /// `size` is the height and width of the result.
+    /// The transpose of [`Value::conv2d`], on `[N, C, H, W]`, with a weight `[C, out / groups, kH,
+    /// kW]`. `size` is the height and width of the result.
     pub fn conv_transpose2d(
         &self,
         weight: &Self,

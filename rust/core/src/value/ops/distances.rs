@@ -1,4 +1,4 @@
-//! The distances between all pairs of rows of two matrices, without an array of their differences.
+//! The methods and gradient rules of pairwise distances.
 
 use super::{narrowed, one_for_zero, promote, unless_zero};
 use crate::base::{Result, broadcast_shapes};

@@ -1,4 +1,5 @@
-//! Ops that work on each element alone, with PyTorch's broadcasting and type promotion.
+//! The methods and gradient rules of the elementwise ops, with PyTorch's broadcasting and type
+//! promotion.
 
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use crate::base::{DType, Result, Scalar, ensure};
 use crate::ir::{Domain, Map, Op};
 use crate::memory::Array;
 use crate::value::autodiff::Backward;
-use crate::value::{Data, Differentiable, Gradients, Saves, Value, composite, fused_rule};
+use crate::value::{Data, Differentiable, Gradients, Saves, Value, fuse, fused_rule};
 
 impl Map {
     /// Promotes, broadcasts and applies. `Gate(g, y)` is `g` where `y > 0` or is NaN, and else 0.
@@ -91,7 +92,7 @@ impl Differentiable for Map {
 
     fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
         let is_one_pass = match self {
-            Self::Mul => !cx.has_twin_inputs(),
+            Self::Mul => !cx.has_same_inputs(),
             Self::Add | Self::Sub | Self::Neg | Self::Cast(_) | Self::Where => true,
             Self::Relu | Self::Gate | Self::Exp | Self::Log => true,
             _ => false,
@@ -108,7 +109,7 @@ impl Map {
         if *self == Self::Gate {
             return Ok(smallvec![Some(Self::Gate.of(&[g, &cx.input(1)?])?), None]);
         }
-        if *self == Self::Mul && cx.has_twin_inputs() {
+        if *self == Self::Mul && cx.has_same_inputs() {
             return Ok(smallvec![Some(g.mul(&x()?)?.scale(2.0)?), None]);
         }
         cx.each(|input| match (self, input) {
@@ -283,6 +284,6 @@ impl Value {
             return function(self);
         }
         let function = move |inputs: &[Self]| Ok(vec![function(&inputs[0])?]);
-        Ok(composite(Arc::new(function), std::slice::from_ref(self))?.remove(0))
+        Ok(fuse(Arc::new(function), std::slice::from_ref(self))?.remove(0))
     }
 }

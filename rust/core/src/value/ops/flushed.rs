@@ -1,5 +1,4 @@
-//! The arithmetic of an optimizer's update, which takes subnormals for zero. It is an op of its own,
-//! so that no pass mistakes it for the exact one.
+//! The scope of an optimizer's update, in which elementwise ops become [`Flushed`].
 
 use std::cell::Cell;
 
@@ -16,14 +15,23 @@ thread_local! {
 /// takes subnormals for zero, so that decaying state does not settle where a CPU is slow. A forward
 /// or backward pass inside it is exact.
 pub fn as_update<R>(body: impl FnOnce() -> R) -> R {
+    updating(true, || Phase::Optimizer.scope(body))
+}
+
+/// Runs `body` exactly, even inside [`as_update`].
+pub(crate) fn outside_update<R>(body: impl FnOnce() -> R) -> R {
+    updating(false, body)
+}
+
+fn updating<R>(is_update: bool, body: impl FnOnce() -> R) -> R {
     struct Restore(bool);
     impl Drop for Restore {
         fn drop(&mut self) {
             IN_UPDATE.set(self.0);
         }
     }
-    let _restore = Restore(IN_UPDATE.replace(true));
-    Phase::Optimizer.scope(body)
+    let _restore = Restore(IN_UPDATE.replace(is_update));
+    body()
 }
 
 impl Differentiable for Flushed {}
@@ -41,8 +49,7 @@ impl Op {
             ) if IN_UPDATE.get()
                 && Phase::current() == Phase::Optimizer
                 && !is_grad_enabled()
-                && inputs[inputs.len() - 1].dtype().is_float()
-                && !inputs.iter().any(|input| input.is_on_gpu()) =>
+                && inputs[inputs.len() - 1].dtype().is_float() =>
             {
                 Self::Flushed(Flushed(map))
             }

@@ -1,4 +1,4 @@
-//! Softmax cross-entropy, which gives its own slope in the same pass over the logits.
+//! The methods and gradient rules of cross-entropy.
 
 use super::through_softmax;
 use crate::base::{DType, Dims, Result, Shape, Tuple, ensure};

@@ -1,4 +1,4 @@
-//! Matrix products.
+//! The methods and gradient rules of matrix products.
 
 use super::{narrowed, promote};
 use crate::backend::eager;
@@ -77,7 +77,8 @@ impl Factors {
 }
 
 /// [`Value::matmul`] of each pair, with the same bits. Eager, small products share the threads in
-/// one dispatch, or on the GPU queue as any ops do. Under a trace, each becomes an instruction of the plan.
+/// one dispatch, or on the GPU queue as any ops do. Under a trace, each becomes an instruction of
+/// the plan.
 pub fn matmul_batch(pairs: &[(Value, Value)]) -> Result<Vec<Value>> {
     if recorder::is_tracing() || pairs.iter().any(|(a, b)| a.is_on_gpu() || b.is_on_gpu()) {
         return pairs.iter().map(|(a, b)| a.matmul(b)).collect();

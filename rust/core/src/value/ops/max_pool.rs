@@ -1,4 +1,4 @@
-//! Max pooling. Average pooling is a depthwise convolution, and needs no primitive.
+//! The methods and gradient rules of max pooling.
 
 use std::sync::Arc;
 

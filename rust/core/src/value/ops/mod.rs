@@ -1,6 +1,8 @@
-//! The methods of [`Value`](super::Value) that build each op, and the op's gradient rule.
+//! The methods of [`Value`](super::Value) that build each op, the op's gradient rule, and
+//! for a composite its decomposition.
 
 mod adam;
+mod attention;
 mod check;
 mod concat;
 mod conv;
@@ -12,11 +14,12 @@ mod index;
 mod loss;
 mod matmul;
 mod max_pool;
+mod normalization;
 mod random;
+mod recurrent;
 mod reduce;
 mod resample;
 mod scan;
-mod shortcuts;
 mod softmax;
 mod sort;
 mod statistics;
@@ -27,9 +30,9 @@ mod windows;
 pub use check::check_finite;
 pub(crate) use elementwise::promote;
 pub use flushed::as_update;
+pub(super) use flushed::outside_update;
 pub use loss::{Reduction, cross_entropy};
 pub use matmul::matmul_batch;
-pub use shortcuts::takes_shortcuts;
 use softmax::through_softmax;
 use statistics::{one_for_zero, unless_zero};
 pub(crate) use transfer::narrowed;

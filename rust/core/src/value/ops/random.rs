@@ -1,7 +1,34 @@
-//! Random draws, which have no gradient.
+//! Random draws from a given state. Moving the state on is the generator's part.
 
-use crate::ir::{Draw, Random};
-use crate::value::Differentiable;
+use super::transfer::no_doubles;
+use crate::backend::gpu;
+use crate::base::{DType, Device, Result};
+use crate::ir::{Draw, Map, Op, Random};
+use crate::memory::Array;
+use crate::value::{Decomposition, Differentiable, Value, Values};
 
-impl Differentiable for Random {}
+impl Decomposition for Random {
+    fn decompose(&self, inputs: &[&Value], device: Option<Device>) -> Result<Values> {
+        let integers =
+            |numbers: &[i64]| Array::from_slice(&[numbers.len()], numbers).map(Value::from);
+        let places = integers(&[1, 1 << 16, 1 << 32, 1 << 48])?;
+        let shifted = Op::Map(Map::FloorDiv).value(&[&inputs[0].unsqueeze(1)?, &places])?;
+        let quarters = Map::And.of(&[&shifted, &integers(&[0xffff])?])?;
+        Op::Draw(Draw(self.clone())).apply_on(device, &[&quarters])
+    }
+}
+
 impl Differentiable for Draw {}
+
+impl Value {
+    /// The numbers that follow from this random state, which is on the host, drawn on a device.
+    pub(crate) fn draw(&self, op: Random, device: Option<Device>) -> Result<Self> {
+        if device == Some(Device::Gpu) {
+            gpu::info()?;
+            if op.dtype == DType::F64 {
+                return Err(no_doubles("random"));
+            }
+        }
+        Ok(Op::from(op).apply_on(device, &[self])?.swap_remove(0))
+    }
+}

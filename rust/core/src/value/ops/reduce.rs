@@ -1,9 +1,10 @@
-//! Reductions over any set of axes.
+//! The methods and gradient rules of the reductions.
 
 use smallvec::smallvec;
 
+use super::narrowed;
 use crate::base::{DType, Dims, Result, Shape, Span, View, ensure};
-use crate::ir::{Fold, Map, Op, Primitive, Reduce};
+use crate::ir::{Description, Fold, Map, Op, Reduce};
 use crate::value::autodiff::{Backward, is_grad_enabled};
 use crate::value::{Data, Differentiable, Gradients, Saves, Value, fused_rule};
 
@@ -36,7 +37,8 @@ impl Differentiable for Reduce {
                 }
                 [axis] if x.numel() > 0 => {
                     // The tree's partial products can be far larger than the whole.
-                    let [grad, x] = [cx.grad(), &x].map(|it| it.cast(DType::F64));
+                    let [grad, x] =
+                        [cx.grad(), &x].map(|it| it.cast(narrowed(DType::F64, [it].into_iter())));
                     through_product(&grad?, &x?, axis)?.cast(input.dtype)
                 }
                 _ => cx.grad().broadcast_to(&input.shape),
@@ -55,12 +57,16 @@ impl Differentiable for Reduce {
     }
 }
 
-/// Whether these are known numbers, none of them zero, subnormal, infinite or NaN.
+/// Whether these are floats on the host, none of them zero, subnormal, infinite or NaN.
 fn is_all_normal(value: &Value) -> Result<bool> {
     let Data::Concrete(array) = &value.data else { return Ok(false) };
+    if array.is_on_gpu() {
+        return Ok(false);
+    }
     Ok(match array.dtype() {
         DType::F32 => array.to_vec::<f32>()?.into_iter().all(f32::is_normal),
-        _ => array.to_vec::<f64>()?.into_iter().all(f64::is_normal),
+        DType::F64 => array.to_vec::<f64>()?.into_iter().all(f64::is_normal),
+        DType::Bool | DType::I64 => false,
     })
 }
 

@@ -1,4 +1,4 @@
-//! Ops in which each element along an axis follows from the one before.
+//! The methods and gradient rules of running sums, products and recurrences.
 
 use smallvec::smallvec;
 

@@ -1,4 +1,4 @@
-//! Softmax and its logarithm.
+//! The methods and gradient rules of softmax.
 
 use crate::base::Result;
 use crate::ir::{Fold, Op, Softmax};

@@ -1,4 +1,4 @@
-//! Sorting, selection by rank, and searching what is sorted. All of them give positions.
+//! Sorting, selection by rank, and searching what is sorted.
 
 use std::ops::Range;
 

@@ -1,5 +1,4 @@
-//! Norms and variances. They are primitives because a sum of powers overflows long before its root
-//! does, and because deviations from a rounded mean are not zero where all elements are equal.
+//! The methods and gradient rules of norms and variances.
 
 use smallvec::smallvec;
 
@@ -85,25 +84,29 @@ impl Differentiable for Variance {
     fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
         let x = cx.input(0)?;
         let count = self.over.count(x.shape());
-        let through_spread = |grad: &Value| {
+        let through_dispersion = |grad: &Value| {
             // After a write through `.data`, the saved mean is no longer that of `x`.
             let outputs = match x.stamp.as_ref().is_none_or(|stamp| stamp.is_untouched()) {
                 true => smallvec![cx.output(0)?, cx.output(1)?],
                 false => Op::Variance(*self).apply(&[&x])?,
             };
-            let (centred, spread) = (x.sub(&outputs[1])?, outputs[0].clone());
+            let (centred, dispersion) = (x.sub(&outputs[1])?, outputs[0].clone());
             let share = grad.div(&x.constant(self.divisor(count))?)?;
             match self.root {
-                true => centred.div(&one_for_zero(&spread)?)?.mul(&unless_zero(&spread, &share)?),
+                true => centred
+                    .div(&one_for_zero(&dispersion)?)?
+                    .mul(&unless_zero(&dispersion, &share)?),
                 false => centred.mul(&share.scale(2.0)?),
             }
         };
         let through_mean =
             |grad: &Value| grad.div(&x.constant(count as f64)?)?.broadcast_to(x.shape());
         cx.each(|_| match (cx.grad_of(0), cx.grad_of(1)) {
-            (Some(spread), Some(mean)) => through_spread(spread)?.add(&through_mean(mean)?),
+            (Some(dispersion), Some(mean)) => {
+                through_dispersion(dispersion)?.add(&through_mean(mean)?)
+            }
             (None, Some(mean)) => through_mean(mean),
-            _ => through_spread(cx.grad()),
+            _ => through_dispersion(cx.grad()),
         })
     }
 }
@@ -118,7 +121,7 @@ impl Value {
     /// The variance over `axes`, or its `root`, and the mean. The axes stay with extent 1, and the
     /// divisor is the count less `correction`.
     pub fn variance(&self, axes: &[usize], correction: f64, root: bool) -> Result<[Self; 2]> {
-        let (over, correction) = (sum_over("var", axes, self.rank())?, correction.to_bits());
+        let (over, correction) = (sum_over("var", axes, self.rank())?, correction.into());
         let outputs = Op::Variance(Variance { over, correction, root }).apply(&[self])?;
         Ok([outputs[0].clone(), outputs[1].clone()])
     }

@@ -1,7 +1,7 @@
 //! Moving values between devices, and the rule for the device on which an op runs.
 
 use crate::backend::gpu;
-use crate::base::{DType, Device, Result};
+use crate::base::{DType, Device, Error, Result};
 use crate::ir::{Map, Op, Transfer};
 use crate::value::autodiff::Backward;
 use crate::value::recorder::misplaced;
@@ -20,6 +20,12 @@ pub(crate) fn narrowed<'a>(dtype: DType, mut operands: impl Iterator<Item = &'a 
     if dtype == DType::F64 && operands.any(Value::is_on_gpu) { DType::F32 } else { dtype }
 }
 
+pub(super) fn no_doubles(op: &str) -> Error {
+    misplaced(format!(
+        "{op}: the GPU has no float64; convert to float32, as with float(), or work on the CPU"
+    ))
+}
+
 impl Op {
     /// The device of the outputs. As in PyTorch, a 0-d tensor on the CPU goes with any other.
     #[inline]
@@ -28,13 +34,13 @@ impl Op {
         let bound = on_cpu().find(|input| input.rank() > 0);
         match (self, inputs.iter().find(|input| input.is_on_gpu()), bound) {
             (Self::Transfer(Transfer { to: Device::Cpu }), ..) => return Ok(Some(Device::Cpu)),
-            (Self::Transfer(_) | Self::Draw(_), ..) => drop(gpu::info()?),
+            (Self::Transfer(_), ..) => drop(gpu::info()?),
             (_, Some(_), None) => {}
             (_, Some(gpu), Some(cpu)) => {
                 return Err(misplaced(format!(
                     "{}: a {} tensor is on the GPU, and a {} one on the CPU; move one of them, \
                      with to('gpu') or cpu()",
-                    self.primitive().name(),
+                    self.description().name(),
                     gpu.ty(),
                     cpu.ty()
                 )));
@@ -45,15 +51,12 @@ impl Op {
                 return Ok(decides.then_some(Device::Cpu));
             }
         }
-        let gives_doubles = match self {
-            Self::Draw(draw) => draw.ty.dtype == DType::F64,
-            _ => *self == Self::Map(Map::Cast(DType::F64)),
-        };
-        if gives_doubles || inputs.iter().any(|input| input.dtype() == DType::F64) {
-            return Err(misplaced(format!(
-                "{}: the GPU has no float64; convert to float32, as with float(), or work on the CPU",
-                self.primitive().name()
-            )));
+        // A composite works out its single numbers on the host.
+        let is_composite = matches!(self, Self::Composite(_));
+        let is_double =
+            |input: &&Value| input.dtype() == DType::F64 && (input.rank() > 0 || !is_composite);
+        if *self == Self::Map(Map::Cast(DType::F64)) || inputs.iter().any(is_double) {
+            return Err(no_doubles(self.description().name()));
         }
         Ok(Some(Device::Gpu))
     }

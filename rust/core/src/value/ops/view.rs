@@ -1,4 +1,4 @@
-//! Ops that only rearrange: the views, and the update of a region, which is a slice's transpose.
+//! The methods and gradient rules of views and updates of a region.
 
 use smallvec::SmallVec;
 

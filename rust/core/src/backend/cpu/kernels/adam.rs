@@ -25,7 +25,8 @@ pub(super) fn select(op: Adam, request: &mut Request) -> Box<dyn Kernel> {
         request.require(index, &layout);
     }
     request.outputs[..3].iter_mut().for_each(|output| output.layout = layout.clone());
-    let tasks = Cuts::for_work(layout.numel(), 64, passing_over(layout.numel() * dtype.size()));
+    let tasks =
+        request.target.cuts(layout.numel(), 64, passing_over(layout.numel() * dtype.size()));
     with_real!(dtype, T => with_level!(request.target, L => {
         Box::new(Update::<T, L> { level: token!(L), op, tasks, _element: PhantomData })
     }))

@@ -22,7 +22,7 @@ pub(super) fn select(op: &CheckFinite, request: &mut Request) -> Box<dyn Kernel>
     (0..request.inputs.len()).for_each(|index| request.require_dense(index));
     let describe = |input: &super::Operand| {
         let len = input.layout.numel();
-        (input.dtype, Cuts::for_work(len, 64, passing_over(len * input.dtype.size())))
+        (input.dtype, request.target.cuts(len, 64, passing_over(len * input.dtype.size())))
     };
     let inputs = request.inputs.iter().map(describe).collect();
     with_level!(request.target, L => Box::new(Check { level: token!(L), op: op.clone(), inputs }))

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::matrix::{CopyMatrix, MatRef, copier};
-use crate::backend::cpu::tasks::{Cuts, for_one_thread, passing_over, task_count};
+use crate::backend::cpu::tasks::{Cuts, passing_over};
 use crate::backend::cpu::{Address, Kernel, Operand, Request, Target};
 use crate::base::{Layout, Result, with_element};
 use crate::ir::{Concat, Update};
@@ -97,7 +97,7 @@ pub(super) fn select(target: Target, from: &Operand, to: &Layout) -> Box<dyn Ker
     let transposes = |&axis: &usize| merged[1].strides[axis] == 1 && merged[1].strides[last] > 1;
     let row_axis = (0..last).find(transposes).unwrap_or(last - 1);
     let [to_stack, from_stack] = [0, 1].map(|side| Stack::new(&merged[side], row_axis));
-    let wanted = task_count(to.numel() * from.dtype.size() / 12);
+    let wanted = target.task_count(to.numel() * from.dtype.size() / 12);
     let matrices = to_stack.outer.numel();
     let rows = Cuts::new(shape[row_axis], 16, wanted / matrices.max(1));
     let columns = Cuts::new(shape[last], 16, wanted / matrices.max(1) / rows.count);
@@ -234,14 +234,14 @@ impl SlabJoiner {
             let (mut inputs, mut layout) = (request.inputs.clone(), layout.clone());
             inputs.iter_mut().for_each(|input| input.layout.shape[axis] = height);
             layout.shape[axis] = height;
-            for_one_thread(|| Joiner::new(op, request.target, &inputs, &layout))
+            Joiner::new(op, request.target.single_task(), &inputs, &layout)
         });
         let operands = request.inputs.iter().chain(&request.outputs);
         let steps = operands.map(|it| it.layout.strides[axis] * height * size).collect();
         Some(Self {
             joiners,
             steps,
-            tasks: Cuts::for_work(count, 1, passing_over(layout.numel() * size)),
+            tasks: request.target.cuts(count, 1, passing_over(layout.numel() * size)),
         })
     }
 }

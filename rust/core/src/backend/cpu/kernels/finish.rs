@@ -25,25 +25,25 @@ pub(super) fn add_into<T: Real>(sums: &mut [T], part: &[T]) {
     }
 }
 
-/// `gate <= 0`, from the bits, so that a subnormal gate is open in any floating-point mode.
+/// `relu_output <= 0`, from the bits, so that a subnormal ReLU output counts as positive in any floating-point mode.
 #[inline(always)]
-fn is_closed<T: Real>(gate: T) -> bool {
+fn is_inactive<T: Real>(relu_output: T) -> bool {
     macro_rules! test {
         ($Float:ty, $Bits:ty) => {{
-            let bits: $Bits = bytemuck::pod_read_unaligned(bytemuck::bytes_of(&gate));
+            let bits: $Bits = bytemuck::pod_read_unaligned(bytemuck::bytes_of(&relu_output));
             (bits == 0) | (bits <= <$Float>::NEG_INFINITY.to_bits().cast_signed())
         }};
     }
     if size_of::<T>() == 4 { test!(f32, i32) } else { test!(f64, i64) }
 }
 
-/// `activation(product + bias + addend)`. An absent part is null. The addend and the gate are laid
+/// `activation(product + bias + addend)`. An absent part is null. The addend and the ReLU output are laid
 /// out as the result is, and the bias runs along its columns.
 #[derive(Clone, Copy)]
 pub(super) struct Finish<T> {
     pub bias: *const T,
     pub addend: *const T,
-    pub gate: *const T,
+    pub relu_output: *const T,
     pub relu: bool,
 }
 
@@ -53,7 +53,7 @@ unsafe impl<T> Sync for Finish<T> {}
 impl<T: Real> Finish<T> {
     pub const NONE: Self = {
         let null = std::ptr::null();
-        Self { bias: null, addend: null, gate: null, relu: false }
+        Self { bias: null, addend: null, relu_output: null, relu: false }
     };
 
     /// From the operands of a product. It also returns the result and the scratch, which follow.
@@ -65,11 +65,13 @@ impl<T: Real> Finish<T> {
             next += usize::from(present);
             if present { operands[next - 1] } else { Address::NULL }
         };
-        let parts = [epilogue.bias, epilogue.addend, epilogue.activation == Activation::Gate];
-        let [bias, addend, gate] = parts.map(|present| take(present).at::<T>(0).cast_const());
+        let parts =
+            [epilogue.bias, epilogue.addend, epilogue.activation == Activation::ReluBackward];
+        let [bias, addend, relu_output] =
+            parts.map(|present| take(present).at::<T>(0).cast_const());
         let is_left_out = (epilogue.bias || epilogue.addend) && operands[2].0.is_null();
         let relu = epilogue.activation == Activation::Relu && !is_left_out;
-        (Self { bias, addend, gate, relu }, take(true), take(true))
+        (Self { bias, addend, relu_output, relu }, take(true), take(true))
     }
 
     /// For the part of the result that starts `position` elements in, on `channel`.
@@ -79,7 +81,7 @@ impl<T: Real> Finish<T> {
         Self {
             bias: shift(self.bias, channel),
             addend: shift(self.addend, position),
-            gate: shift(self.gate, position),
+            relu_output: shift(self.relu_output, position),
             relu: self.relu,
         }
     }
@@ -89,7 +91,12 @@ impl<T: Real> Finish<T> {
     pub fn pass(self, is_first: bool, is_last: bool, result: *const T) -> Self {
         let start = if is_first { self } else { Self { addend: result, ..Self::NONE } };
         let end = if is_last { self } else { Self::NONE };
-        Self { bias: start.bias, addend: start.addend, gate: end.gate, relu: end.relu }
+        Self {
+            bias: start.bias,
+            addend: start.addend,
+            relu_output: end.relu_output,
+            relu: end.relu,
+        }
     }
 
     /// Finishes a product that is already stored.
@@ -97,7 +104,8 @@ impl<T: Real> Finish<T> {
     /// # Safety
     /// `result` must be valid for `[rows, columns]`, and so must each part that is present.
     pub unsafe fn apply(self, result: MatRef<T>, [rows, columns]: [usize; 2]) {
-        if self.bias.is_null() && self.addend.is_null() && self.gate.is_null() && !self.relu {
+        if self.bias.is_null() && self.addend.is_null() && self.relu_output.is_null() && !self.relu
+        {
             return;
         }
         let by_rows = result.strides[1] == 1 || rows == 1;
@@ -142,8 +150,8 @@ impl<T: Real> Finish<T> {
         if self.relu {
             each!(|x, i| if x <= T::ZERO { T::ZERO } else { x });
         }
-        if !self.gate.is_null() {
-            each!(|x, i| if is_closed(*self.gate.add(i * step)) { T::ZERO } else { x });
+        if !self.relu_output.is_null() {
+            each!(|x, i| if is_inactive(*self.relu_output.add(i * step)) { T::ZERO } else { x });
         }
     }
 }

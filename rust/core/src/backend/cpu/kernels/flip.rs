@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use super::{Address, Kernel, Request};
 use crate::backend::cpu::simd::{Level, token, with_level};
-use crate::backend::cpu::tasks::{Cuts, passing_over, task_count};
+use crate::backend::cpu::tasks::{Cuts, passing_over};
 use crate::base::{Element, Result, with_element};
 use crate::ir::Flip;
 
@@ -50,7 +50,7 @@ pub(super) fn select(op: Flip, request: &mut Request) -> Box<dyn Kernel> {
         [(); 2].map(|()| outer.pop().unwrap_or(Stretch { extent: 1, is_reversed: false }));
     outer.reverse();
     let (dtype, count) = (request.inputs[0].dtype, layout.numel() / row.extent);
-    let wanted = task_count(passing_over(layout.numel() * dtype.size()));
+    let wanted = request.target.task_count(passing_over(layout.numel() * dtype.size()));
     let columns = Cuts::new(row.extent, 64, wanted / count);
     let tasks = Cuts::new(count * columns.count, 1, wanted);
     request.outputs[0].layout = layout;

@@ -4,8 +4,8 @@
 //! ops give. A flushed sum is normal or zero, and so is its sum with any number that is not *tiny*:
 //! nonzero, and under 2^24 times the least normal number (2^53 for f64). For either both terms are
 //! multiples of the least normal number, or one is too small to cancel the other. So the mode shows
-//! only if the bias or the addend holds a tiny number, and then the epilogue runs afterwards. A gate
-//! is tested by its bits, which no mode changes.
+//! only if the bias or the addend holds a tiny number, and then the epilogue runs afterwards. A
+//! ReLU's backward is tested by its bits, which no mode changes.
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
@@ -46,7 +46,7 @@ pub(super) fn wrap(
     let inner = if channels == 1 { 1 } else { result.strides[channel] };
     let shape = [len / channels / inner, channels, inner];
     let lens = [epilogue.bias.then_some(channels), epilogue.addend.then_some(len)];
-    let scan = |len: usize| Cuts::for_work(len, 64, passing_over(len * dtype.size()));
+    let scan = |len: usize| request.target.cuts(len, 64, passing_over(len * dtype.size()));
     let scans = lens.into_iter().flatten().map(scan).collect();
     with_real!(dtype, T => with_level!(request.target, L => {
         let (level, _element) = (token!(L), PhantomData);

@@ -10,10 +10,10 @@ use super::matrix::MatRef;
 use super::reduce::{Folding, Sum};
 use crate::backend::cpu::simd::prefetch;
 use crate::backend::cpu::tasks::Cuts;
-use crate::backend::cpu::{Address, Kernel, Operand, Request};
+use crate::backend::cpu::{Address, Kernel, Operand, Request, Target};
 use crate::backend::profile::{self, Work};
 use crate::base::{Element, Layout, Phase, Result, with_element};
-use crate::ir::{Gather, Op, Primitive, Scatter};
+use crate::ir::{Description, Gather, Op, Scatter};
 use crate::memory::{Array, Buffer};
 
 /// The indices that are decoded at a time, where many rows use the same ones.
@@ -80,7 +80,12 @@ struct Walk<T> {
 }
 
 impl<T: Element> Walk<T> {
-    fn new(values: &Layout, index: &Layout, data: &Layout, axis: usize, writes_data: bool) -> Self {
+    fn new(
+        target: Target,
+        [values, index, data]: [&Layout; 3],
+        axis: usize,
+        writes_data: bool,
+    ) -> Self {
         let mut flat = Layout { shape: index.shape.clone(), ..data.clone() };
         flat.strides[axis] = 0;
         let merged = coalesce(&[values, index, &flat]);
@@ -97,7 +102,7 @@ impl<T: Element> Walk<T> {
             shape: [shape[rank - 2], shape[rank - 1]],
             last: data.shape[axis] as i64 - 1,
             step: data.strides[axis],
-            tasks: Cuts::for_work(
+            tasks: target.cuts(
                 if index.numel() == 0 { 0 } else { rows },
                 unit.max(1),
                 index.numel(),
@@ -260,7 +265,7 @@ pub(super) fn select_gather(op: Gather, request: &mut Request) -> Box<dyn Kernel
         request.outputs[0].layout = request.input(1).compact();
     }
     with_element!(request.inputs[0].dtype, T => {
-        Box::new(Walk::<T>::new(request.output(), request.input(1), request.input(0), op.axis, false))
+        Box::new(Walk::<T>::new(request.target, [request.output(), request.input(1), request.input(0)], op.axis, false))
     })
 }
 
@@ -303,7 +308,7 @@ pub(crate) fn scatter_into(
             .map(Address);
     let start = profile::is_on().then(Instant::now);
     with_element!(values.dtype(), T => {
-        let walk = Walk::<T>::new(&operands[2].layout, &operands[1].layout, &operands[0].layout, op.axis, true);
+        let walk = Walk::<T>::new(Target::current()?, [2, 1, 0].map(|it| &operands[it].layout), op.axis, true);
         // SAFETY: the types fit the op, and each layout lies inside its buffer.
         unsafe { InPlace { walk, add: op.add }.run(&addresses)? }
     });
@@ -319,7 +324,7 @@ pub(super) fn select_scatter(op: Scatter, request: &mut Request) -> Box<dyn Kern
     let copy = copy::select(request.target, &request.inputs[0], &layout);
     request.outputs[0].layout = layout;
     with_element!(request.inputs[0].dtype, T => {
-        let walk = Walk::<T>::new(request.input(2), request.input(1), request.output(), op.axis, true);
+        let walk = Walk::<T>::new(request.target, [request.input(2), request.input(1), request.output()], op.axis, true);
         Box::new(Scatterer { copy, scatter: InPlace { walk, add: op.add } })
     })
 }

@@ -22,7 +22,7 @@ pub(super) fn select(op: CrossEntropy, request: &mut Request) -> Box<dyn Kernel>
     request.require_row_major(0);
     request.require_row_major(1);
     let [rows, classes] = [0, 1].map(|axis| request.input(0).shape[axis]);
-    let (targets, tasks) = (op.targets, LogitRows::tasks(rows, classes));
+    let (targets, tasks) = (op.targets, LogitRows::tasks(request.target, rows, classes));
     with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
         Box::new(Losses::<T, L> { level: token!(L), targets, classes, tasks, _element: PhantomData })
     }))

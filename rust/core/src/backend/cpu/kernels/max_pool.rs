@@ -25,7 +25,7 @@ pub(super) fn select(op: &MaxPool, request: &mut Request) -> Box<dyn Kernel> {
     let shape = ConvShape::clone(&op.shape);
     request.require(0, &shape.layout(Role::Input));
     request.outputs.iter_mut().for_each(|output| output.layout = shape.layout(Role::Output));
-    let tasks = Cuts::for_work(shape.batch * shape.axes[0].output, 1, shape.work() / 2);
+    let tasks = request.target.cuts(shape.batch * shape.axes[0].output, 1, shape.work() / 2);
     with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
         Box::new(Maxima::<T, L> { level: token!(L), shape, tasks, _element: PhantomData })
     }))

@@ -42,8 +42,27 @@ pub(crate) use triangle::zero_triangle;
 use super::kernel::Nothing;
 use super::subnormals::Flushing;
 use super::{Address, Kernel, Operand, Request, Target};
-use crate::base::{Layout, Result};
-use crate::ir::{Fused, Op};
+use crate::backend::no_kernel;
+use crate::base::{Device, Layout, Result};
+use crate::ir::{Composite, Fused, Op};
+
+type Selector<'a> = Box<dyn FnOnce(&mut Request) -> Box<dyn Kernel> + 'a>;
+
+/// What chooses the kernel of a composite, if it has one.
+fn selector(composite: &Composite) -> Option<Selector<'_>> {
+    Some(match composite {
+        Composite::Adam(op) => Box::new(|request| adam::select(*op, request)),
+        Composite::Flip(op) => Box::new(|request| flip::select(*op, request)),
+        Composite::Random(op) => Box::new(|request| random::select(op, request)),
+        Composite::Resample(op) => Box::new(|request| resample::select(*op, request)),
+        Composite::Windows(op) => Box::new(|request| windows::select(*op, request)),
+        _ => return None,
+    })
+}
+
+pub(crate) fn has_kernel(composite: &Composite) -> bool {
+    selector(composite).is_some()
+}
 
 /// Chooses the kernel for an op whose shape rule has accepted the request's types.
 pub(crate) fn select(op: &Op, request: &mut Request) -> Result<Box<dyn Kernel>> {
@@ -52,14 +71,13 @@ pub(crate) fn select(op: &Op, request: &mut Request) -> Result<Box<dyn Kernel>> 
         return Ok(Box::new(Nothing));
     }
     Ok(match op {
-        Op::View(_) | Op::Transfer(_) => unreachable!("{op:?} runs nothing"),
-        Op::Draw(_) => unreachable!("only the GPU draws so"),
+        Op::View(_) | Op::Transfer(_) | Op::Draw(_) => return Err(no_kernel(op, Device::Cpu)),
+        Op::Composite(composite) => {
+            selector(composite).ok_or_else(|| no_kernel(op, Device::Cpu))?(request)
+        }
         Op::Concat(op) => copy::select_concat(*op, request),
         Op::Gather(op) => index::select_gather(*op, request),
         Op::Scatter(op) => index::select_scatter(*op, request),
-        Op::Flip(op) => flip::select(*op, request),
-        Op::Resample(op) => resample::select(*op, request),
-        Op::Windows(op) => windows::select(*op, request),
         Op::Scan(op) => scan::select(*op, request),
         Op::Argsort(op) => sort::select(*op, request),
         Op::SearchSorted(op) => search::select(*op, request),
@@ -87,8 +105,6 @@ pub(crate) fn select(op: &Op, request: &mut Request) -> Result<Box<dyn Kernel>> 
         Op::Softmax(op) => softmax::select(*op, request),
         Op::CrossEntropy(op) => loss::select(*op, request),
         Op::CountLabels(op) => check::select_labels(*op, request),
-        Op::Random(op) => random::select(op, request),
-        Op::Adam(op) => adam::select(*op, request),
         Op::CheckFinite(op) => check::select(op, request),
     })
 }

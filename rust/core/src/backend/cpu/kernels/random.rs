@@ -110,7 +110,8 @@ impl<L: Level> Kernel for Draws<L> {
                         let high = f64::from((high >> 5).cast_signed());
                         (high * f64::from(1 << 26) + low) / (1u64 << 53) as f64
                     }),
-                    _ => {
+                    DType::Bool => unreachable!("the type rule refuses bools"),
+                    DType::I64 => {
                         fill!(u64, |low, high| u64::from(high >> 1) << 32 | u64::from(low));
                     }
                 },
@@ -127,19 +128,11 @@ impl<L: Level> Kernel for Draws<L> {
             // SAFETY: every task has finished, and the result has that many integers.
             shuffle(unsafe { result.slice_mut(0, whole) });
         }
-        let is_odd = self.dtype == DType::F32 && len % 2 == 1;
-        // SAFETY: the last element lies within the result, and the next state is two integers.
-        unsafe {
-            if is_odd {
-                *result.at(len - 1) = single(draw(whole)[0]);
-            }
-            *operands[2].at(0) = [key, first.wrapping_add(whole as u64 + u64::from(is_odd))];
+        if whole * 8 < len * self.dtype.size() {
+            // SAFETY: only an odd count of f32 leaves an element over, and that lies within the result.
+            unsafe { *result.at(len - 1) = single(draw(whole)[0]) };
         }
         Ok(())
-    }
-
-    fn may_overwrite(&self, _input: usize, output: usize) -> bool {
-        output == 1
     }
 }
 

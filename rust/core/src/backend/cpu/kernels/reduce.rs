@@ -9,10 +9,10 @@ use smallvec::smallvec;
 
 use super::{argmax, runs};
 use crate::backend::cpu::simd::{Level, Real, token, with_level, with_real};
-use crate::backend::cpu::tasks::{Cuts, task_count};
-use crate::backend::cpu::{Address, Kernel, Operand, Request};
+use crate::backend::cpu::tasks::Cuts;
+use crate::backend::cpu::{Address, Kernel, Operand, Request, Target};
 use crate::base::{DType, Dims, Element, Layout, Result};
-use crate::ir::{Fold, Primitive, Reduce};
+use crate::ir::{Description, Fold, Reduce};
 
 /// The accumulators that run side by side: eight AVX2 registers of f32.
 const LANES: usize = 64;
@@ -248,7 +248,8 @@ pub(super) fn arrange(op: Reduce, request: &mut Request) -> Extents {
     extents
 }
 
-/// [`Extents`] whose innermost runs lie along memory, or have a short step, at any distances from each other.
+/// [`Extents`] whose innermost runs lie along memory, or have a short step, at any distances from
+/// each other.
 #[derive(Clone, Copy)]
 struct Pitched {
     extents: Extents,
@@ -359,10 +360,10 @@ pub(super) fn select(op: Reduce, request: &mut Request) -> Box<dyn Kernel> {
     macro_rules! reducer {
         ($Fold:ident, $Bools:ident) => {
             match dtype {
-                DType::F32 => with_level!(target, L => Reducer::<$Fold<f32>, L>::boxed(input, token!(L))),
-                DType::F64 => with_level!(target, L => Reducer::<$Fold<f64>, L>::boxed(input, token!(L))),
-                DType::I64 => with_level!(target, L => Reducer::<$Fold<i64>, L>::boxed(input, token!(L))),
-                DType::Bool => Reducer::<$Bools<u8>, _>::boxed(input, pulp::Scalar128b),
+                DType::F32 => with_level!(target, L => Reducer::<$Fold<f32>, L>::boxed(input, target, token!(L))),
+                DType::F64 => with_level!(target, L => Reducer::<$Fold<f64>, L>::boxed(input, target, token!(L))),
+                DType::I64 => with_level!(target, L => Reducer::<$Fold<i64>, L>::boxed(input, target, token!(L))),
+                DType::Bool => Reducer::<$Bools<u8>, _>::boxed(input, target, pulp::Scalar128b),
             }
         };
     }
@@ -372,15 +373,15 @@ pub(super) fn select(op: Reduce, request: &mut Request) -> Box<dyn Kernel> {
         Fold::Max | Fold::ArgMax => reducer!(Max, Max),
         Fold::Min | Fold::ArgMin => reducer!(Min, Min),
         Fold::NanSum => with_real!(dtype, T => with_level!(target, L => {
-            Reducer::<SumOf<T, false>, L>::boxed(input, token!(L))
+            Reducer::<SumOf<T, false>, L>::boxed(input, target, token!(L))
         })),
     }
 }
 
 pub(super) fn select_products(op: Reduce, request: &mut Request) -> Box<dyn Kernel> {
-    let input = Pitched::dense(arrange(op, request));
+    let (input, target) = (Pitched::dense(arrange(op, request)), request.target);
     with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
-        Reducer::<SumOf<T, true>, L>::boxed(input, token!(L))
+        Reducer::<SumOf<T, true>, L>::boxed(input, target, token!(L))
     }))
 }
 
@@ -396,9 +397,9 @@ struct Reducer<F, L> {
 }
 
 impl<F: Folding, L: Level> Reducer<F, L> {
-    fn boxed(input: Pitched, level: L) -> Box<dyn Kernel> {
+    fn boxed(input: Pitched, target: Target, level: L) -> Box<dyn Kernel> {
         let Extents { outer, reduced, inner } = input.extents;
-        let wanted = task_count(outer * (reduced * inner * size_of::<F::Item>() / 16 + 20));
+        let wanted = target.task_count(outer * (reduced * inner * size_of::<F::Item>() / 16 + 20));
         // Rows are cut before columns, whose pieces would be too short to prefetch.
         let across = wanted / (outer * reduced.div_ceil(2 * RUN).max(1));
         let widest = (inner / across.max(1)).clamp(8 * LANES, WIDTH);

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::reduce::Extents;
 use super::{Address, Kernel, Request};
 use crate::backend::cpu::simd::{Level, Real, Vector, token, with_level, with_real};
-use crate::backend::cpu::tasks::{Cuts, task_count};
+use crate::backend::cpu::tasks::Cuts;
 use crate::base::{Layout, Result};
 use crate::ir::Resample;
 
@@ -38,7 +38,7 @@ pub(super) fn select(op: Resample, request: &mut Request) -> Box<dyn Kernel> {
     let order = request.input(0).order();
     request.outputs[0].layout = Layout::ordered(&request.output().shape, order.into_iter());
     let [new, taps] = [0, 1].map(|axis| request.input(1).shape[axis]);
-    let wanted = task_count((outer * inner).saturating_mul(new * taps + op.old) / 2);
+    let wanted = request.target.task_count((outer * inner).saturating_mul(new * taps + op.old) / 2);
     with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
         let lanes = <T as Real>::Vector::<L>::LANES;
         let pieces = inner.div_ceil(WIDTH).max((wanted / outer).min(inner / (8 * lanes)));

@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::reduce::{Extents, convert};
 use super::{Address, Kernel, Request};
 use crate::backend::cpu::simd::{Level, token, with_level};
-use crate::backend::cpu::tasks::{Cuts, task_count};
+use crate::backend::cpu::tasks::Cuts;
 use crate::base::{DType, Element, Result};
 use crate::ir::{Running, Scan};
 
@@ -55,7 +55,8 @@ pub(super) fn select(op: Scan, request: &mut Request) -> Box<dyn Kernel> {
         request.require(1, &request.output().clone());
     }
     let Extents { outer, inner, .. } = extents;
-    let wanted = task_count(request.output().numel() * if inner == 1 { 4 } else { 1 });
+    let wanted =
+        request.target.task_count(request.output().numel() * if inner == 1 { 4 } else { 1 });
     let columns = Cuts::at_most(inner, 16, (inner * outer / wanted).clamp(WIDTH / 4, WIDTH));
     let tasks = Cuts::new(outer * columns.count, 1, wanted);
     macro_rules! scanner {
@@ -69,7 +70,8 @@ pub(super) fn select(op: Scan, request: &mut Request) -> Box<dyn Kernel> {
     match request.inputs[0].dtype {
         DType::F32 => scanner!(f32, f64),
         DType::F64 => scanner!(f64, f64),
-        _ => scanner!(i64, i64),
+        DType::I64 => scanner!(i64, i64),
+        DType::Bool => unreachable!("the type rule refuses bools"),
     }
 }
 

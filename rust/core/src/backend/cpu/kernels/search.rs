@@ -26,7 +26,7 @@ pub(super) fn select(op: SearchSorted, request: &mut Request) -> Box<dyn Kernel>
     (0..2).for_each(|input| request.require_row_major(input));
     let [len, count] = [0, 1].map(|i| request.input(i).shape[request.input(i).rank() - 1]);
     let values = request.output().numel();
-    let tasks = Cuts::for_work(values, TOGETHER, values * 4 * (len + 2).ilog2() as usize);
+    let tasks = request.target.cuts(values, TOGETHER, values * 4 * (len + 2).ilog2() as usize);
     with_element!(request.inputs[0].dtype, T => {
         Box::new(Searcher::<T> { right: op.right, len, count, tasks, _element: PhantomData })
     })

@@ -6,8 +6,9 @@ use std::ops::Range;
 
 use super::reduce::Extents;
 use super::{Address, Kernel, Request, runs};
+use crate::backend::cpu::Target;
 use crate::backend::cpu::simd::{Level, Real, token, with_level, with_real};
-use crate::backend::cpu::tasks::{Cuts, task_count};
+use crate::backend::cpu::tasks::Cuts;
 use crate::base::Result;
 use crate::ir::Softmax;
 
@@ -34,8 +35,8 @@ pub(super) struct LogitRows {
 }
 
 impl LogitRows {
-    pub fn tasks(rows: usize, classes: usize) -> Cuts {
-        Cuts::for_work(rows, 1, rows * (2 * classes + 40))
+    pub fn tasks(target: Target, rows: usize, classes: usize) -> Cuts {
+        target.cuts(rows, 1, rows * (2 * classes + 40))
     }
 
     /// Sets each row of the result to `exp(logit - max)`, and hands it to `finish` with its index,
@@ -114,10 +115,10 @@ pub(super) fn select(op: Softmax, request: &mut Request) -> Box<dyn Kernel> {
     with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
         let level = token!(L);
         if inner == 1 {
-            let tasks = LogitRows::tasks(outer, classes);
+            let tasks = LogitRows::tasks(request.target, outer, classes);
             return Box::new(Rows { level, log, classes, tasks, _element: PhantomData::<T> });
         }
-        let wanted = task_count(outer * inner * (2 * classes + 4));
+        let wanted = request.target.task_count(outer * inner * (2 * classes + 4));
         let columns = Cuts::at_most(inner, 32, (inner * outer / wanted).clamp(WIDTH / 2, WIDTH));
         let tasks = Cuts::new(outer * columns.count, 1, wanted);
         Box::new(Columns { level, log, extents, columns, tasks, _element: PhantomData::<T> })

@@ -11,7 +11,7 @@ use bytemuck::Pod;
 
 use crate::backend::cpu::simd::{Level, token, with_level};
 use crate::backend::cpu::tasks::Cuts;
-use crate::backend::cpu::{Address, Kernel, Request, threads};
+use crate::backend::cpu::{Address, Kernel, Request, Target, threads};
 use crate::base::{Element, Layout, Result, with_element};
 use crate::ir::Argsort;
 
@@ -108,18 +108,18 @@ pub(super) fn select(op: Argsort, request: &mut Request) -> Box<dyn Kernel> {
     request.outputs[0].layout = Layout::ordered(&shape, others.chain([op.axis]));
     with_element!(request.inputs[0].dtype, T => with_level!(request.target, L => {
         match u32::try_from(len) {
-            Ok(_) => Sorter::<T, <T as Keyed>::Entry, L>::boxed(token!(L), op, [rows, len]),
-            Err(_) => Sorter::<T, u128, _>::boxed(pulp::Scalar128b, op, [rows, len]),
+            Ok(_) => Sorter::<T, <T as Keyed>::Entry, L>::boxed(token!(L), request.target, op, [rows, len]),
+            Err(_) => Sorter::<T, u128, _>::boxed(pulp::Scalar128b, request.target, op, [rows, len]),
         }
     }))
 }
 
 impl<T: Keyed, E: Entry, L: Level> Sorter<T, E, L> {
-    fn boxed(level: L, op: Argsort, [rows, len]: [usize; 2]) -> Box<dyn Kernel> {
+    fn boxed(level: L, target: Target, op: Argsort, [rows, len]: [usize; 2]) -> Box<dyn Kernel> {
         let is_whole = op.count == len && u32::try_from(len).is_ok();
         let candidates = len.min(2 * (op.first + op.count) + CHUNK);
         let bytes = if is_whole { len * size_of::<u64>() } else { candidates * size_of::<E>() };
-        let tasks = Cuts::for_work(rows, 1, rows * (len + 20 * candidates));
+        let tasks = target.cuts(rows, 1, rows * (len + 20 * candidates));
         // Whole cache lines, so that no two tasks write one.
         let room = bytes.next_multiple_of(64);
         Box::new(Self { level, op, len, is_whole, room, tasks, _types: PhantomData })

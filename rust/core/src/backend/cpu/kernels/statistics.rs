@@ -7,7 +7,7 @@ use super::powers::{self, for_each_kind};
 use super::reduce::{Extents, arrange};
 use super::{Address, Kernel, Request, runs};
 use crate::backend::cpu::simd::{Level, Real, token, with_level, with_real};
-use crate::backend::cpu::tasks::{Cuts, task_count};
+use crate::backend::cpu::tasks::Cuts;
 use crate::base::{DType, Result};
 use crate::ir::{Norm, Order, Reduce, Variance};
 
@@ -214,7 +214,7 @@ fn select<S: Statistic>(
     request: &mut Request,
 ) -> Box<dyn Kernel> {
     let extents @ Extents { outer, reduced, inner } = arrange(over, request);
-    let wanted = task_count(outer * (reduced * inner * sixteenths / 16 + 20));
+    let wanted = request.target.task_count(outer * (reduced * inner * sixteenths / 16 + 20));
     let columns = Cuts::at_most(inner, LANES, WIDTH);
     let parts = Cuts::new(reduced, PART_ROWS, wanted / (outer * columns.count));
     let tasks = Cuts::new(parts.count * outer * columns.count, 1, wanted);

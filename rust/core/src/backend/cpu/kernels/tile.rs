@@ -1,7 +1,7 @@
-//! The micro-kernel of matmul and convolution: a tile of accumulators that sums over a list of
-//! segments, and runs the epilogue before its one store.
+//! The micro-kernel of matmul and convolution: a batch-reduce GEMM. An MR × NR tile of accumulators
+//! sums the products of a batch of blocks of A and B, and runs the epilogue before its one store.
 //!
-//! `C[row, column] = Σ segment, Σ k: A[row.a + segment.a + k·a_step] · B[(segment.b + k)·b_step + column]`
+//! `C[row, column] = Σ entry, Σ k: A[row.a + entry.a + k·a_step] · B[(entry.b + k)·b_step + column]`
 //!
 //! A is broadcast, so it may have any strides. B is loaded as vectors.
 #![allow(unsafe_code)]
@@ -30,9 +30,9 @@ pub(super) enum Rows<'a> {
     Listed(&'a [Row]),
 }
 
-/// Where a run of `depth` terms starts: in A by elements, and in B by steps.
+/// One product of the batch, `depth` deep, by where it starts: in A by elements, and in B by steps.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Segment {
+pub(super) struct BatchEntry {
     pub a: usize,
     pub b: usize,
 }
@@ -45,7 +45,7 @@ pub(super) struct Panel<'a, T> {
     pub rows: Rows<'a>,
     /// The length of one of [`Tiles::panels`].
     pub columns: usize,
-    pub segments: &'a [Segment],
+    pub entries: &'a [BatchEntry],
     pub depth: usize,
     pub a_step: usize,
     pub b_step: usize,
@@ -272,8 +272,8 @@ unsafe fn tile<T: Real, L: Level, const MR: usize, const NV: usize, const LANEWI
         for i in 0..MR {
             a_rows[i] = panel.a.wrapping_add(in_a[i]);
         }
-        for segment in panel.segments {
-            let (mut a, mut b) = (segment.a, panel.b.wrapping_add(segment.b * panel.b_step));
+        for entry in panel.entries {
+            let (mut a, mut b) = (entry.a, panel.b.wrapping_add(entry.b * panel.b_step));
             for _ in 0..panel.depth {
                 let mut vectors = [zero; NV];
                 for j in 0..NV {
@@ -295,7 +295,7 @@ unsafe fn tile<T: Real, L: Level, const MR: usize, const NV: usize, const LANEWI
             }
         }
         // Every load comes before the first store, so an overlap adds its addend once.
-        let (Finish { bias, addend, gate, relu }, in_c) =
+        let (Finish { bias, addend, relu_output, relu }, in_c) =
             (panel.finish, starts::<MR, false>(panel.rows, first));
         if !bias.is_null() {
             each!(|i, j| sums[i][j] = sums[i][j] + load!(bias, j));
@@ -306,8 +306,9 @@ unsafe fn tile<T: Real, L: Level, const MR: usize, const NV: usize, const LANEWI
         if relu {
             each!(|i, j| sums[i][j] = sums[i][j].relu());
         }
-        if !gate.is_null() {
-            each!(|i, j| sums[i][j] = sums[i][j].gated_by_bits(load!(gate.add(in_c[i]), j)));
+        if !relu_output.is_null() {
+            each!(|i, j| sums[i][j] =
+                sums[i][j].relu_backward_by_bits(load!(relu_output.add(in_c[i]), j)));
         }
         let c = panel.c;
         each!(|i, j| sums[i][j].store(c.add(in_c[i] + column!(j)), mask));

@@ -28,7 +28,7 @@ pub(super) fn select(op: Windows, request: &mut Request) -> Box<dyn Kernel> {
     request.require_row_major(0);
     let shape = &request.output().shape;
     let [outer, inner] = [&shape[..op.axis], &shape[op.axis + 1..]].map(|it| it.iter().product());
-    let tasks = Cuts::for_work(outer, 1, request.input(0).numel());
+    let tasks = request.target.cuts(outer, 1, request.input(0).numel());
     with_real!(request.inputs[0].dtype, T => {
         Box::new(Overlapper { op, inner, tasks, _element: PhantomData::<T> })
     })

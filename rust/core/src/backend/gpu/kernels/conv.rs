@@ -3,7 +3,7 @@
 use super::product::{Finish, Product};
 use super::tree::{Total, Tree, define_finish};
 use crate::backend::gpu::shader::Shader;
-use crate::backend::gpu::{Operand, Program};
+use crate::backend::gpu::{CommandList, Located};
 use crate::base::Result;
 use crate::ir::{Conv, ConvShape, MaxPool, Role};
 
@@ -36,10 +36,10 @@ fn name(role: Role) -> &'static str {
 }
 
 pub(super) fn conv(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: &Conv,
-    inputs: &[Operand],
-    result: &Operand,
+    inputs: &[Located],
+    result: &Located,
 ) -> Result<()> {
     let shape @ ConvShape { batch, axes: [y, x], .. } = &*op.shape;
     let [sources, places, taps] =
@@ -73,7 +73,7 @@ pub(super) fn conv(
             shader.read(name(role), factor, &[1; 4]);
         }
     };
-    let extras: Vec<Operand> =
+    let extras: Vec<Located> =
         inputs[2..].iter().map(|extra| extra.expand(result.shape())).collect();
     let store = |shader: &mut Shader| {
         declare_windows(shader, shape);
@@ -82,14 +82,14 @@ pub(super) fn conv(
         shader.add(format!("fn store(group: u32, row: u32, column: u32, sum: f32) {{ {put} }}"));
     };
     Product { shape: [shape.groups, m, k, n], along_k, factors: &factors, store: &store }
-        .add(program)
+        .add(commands)
 }
 
 pub(super) fn max_pool(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: &MaxPool,
-    image: &Operand,
-    outputs: &[Operand],
+    image: &Located,
+    outputs: &[Located],
 ) -> Result<()> {
     let term = |shader: &mut Shader| {
         declare_windows(shader, &op.shape);
@@ -108,5 +108,5 @@ pub(super) fn max_pool(
         );
     };
     let (rows, len) = (outputs[0].layout.numel(), op.shape.axes[0].taps * op.shape.axes[1].taps);
-    Tree { total: Total::Best, rows, len, along: false }.add(program, &term, &finish)
+    Tree { total: Total::Best, rows, len, along: false }.add(commands, &term, &finish)
 }

@@ -4,23 +4,23 @@ use std::ops::Range;
 
 use super::{DIVIDE, EXP, INTEGERS, Overflow, each, pieces};
 use crate::backend::gpu::shader::{Shader, scalar};
-use crate::backend::gpu::{Operand, Program};
+use crate::backend::gpu::{CommandList, Located};
 use crate::base::DType::{self, Bool, F32, I64};
 use crate::base::Result;
-use crate::ir::{Fused, Map, Primitive};
+use crate::ir::{Description, Fused, Map};
 
 /// Adds passes that call `each(i)` on all elements of the `inputs`, as `x0(i)`, `x1(i)` and so on,
 /// and of the `outputs`, as `set_y0(i, value)`. They go in the order of the first output's memory.
 fn over_elements(
-    program: &mut Program,
-    [inputs, outputs]: [&[Operand]; 2],
+    commands: &mut CommandList,
+    [inputs, outputs]: [&[Located]; 2],
     body: impl Fn(&mut Shader),
 ) -> Result<()> {
     let (shape, order) = (outputs[0].shape(), outputs[0].layout.order());
     let operands = inputs.iter().chain(outputs).map(|it| it.expand(shape).permute(&order));
-    for piece in pieces::cut(operands.collect(), program.limit) {
+    for piece in pieces::cut(operands.collect(), commands.limit) {
         let (mut shader, (inputs, outputs)) =
-            (program.shader(), piece.operands.split_at(inputs.len()));
+            (commands.shader(), piece.operands.split_at(inputs.len()));
         for (index, input) in inputs.iter().enumerate() {
             shader.read(&format!("x{index}"), input, &input.flat());
         }
@@ -28,15 +28,15 @@ fn over_elements(
             shader.write(&format!("y{index}"), output, &output.flat());
         }
         body(&mut shader);
-        each(program, shader, outputs[0].layout.numel())?;
+        each(commands, shader, outputs[0].layout.numel())?;
     }
     Ok(())
 }
 
-pub(super) fn copy(program: &mut Program, from: &Operand, to: &Operand) -> Result<()> {
+pub(super) fn copy(commands: &mut CommandList, from: &Located, to: &Located) -> Result<()> {
     // As words, all dtypes share one pipeline.
-    let [from, to] = [from, to].map(|it| [Operand { dtype: super::WORD, ..it.clone() }]);
-    over_elements(program, [&from, &to], |shader| {
+    let [from, to] = [from, to].map(|it| [Located { dtype: super::WORD, ..it.clone() }]);
+    over_elements(commands, [&from, &to], |shader| {
         shader.add("fn each(i: u32) { set_y0(i, x0(i)); }")
     })
 }
@@ -52,10 +52,10 @@ fn traffic(fused: &Fused, inputs: usize, steps: Range<usize>) -> [Vec<usize>; 2]
 
 /// A chain with more buffers than a shader may have runs in parts, which hand values on in memory.
 pub(super) fn chain(
-    program: &mut Program,
+    commands: &mut CommandList,
     fused: &Fused,
-    inputs: &[Operand],
-    outputs: &[Operand],
+    inputs: &[Located],
+    outputs: &[Located],
 ) -> Result<()> {
     // The dtype of each value, and that in which each step computes.
     let (mut dtypes, mut domains): (Vec<DType>, Vec<DType>) =
@@ -66,8 +66,8 @@ pub(super) fn chain(
     }
     let may_overflow =
         fused.steps.iter().zip(&domains).any(|(it, &dtype)| overflows(it.map, dtype));
-    let overflow = Overflow::new(program, may_overflow);
-    let mut places: Vec<Option<Operand>> = inputs.iter().cloned().map(Some).collect();
+    let overflow = Overflow::new(commands, may_overflow);
+    let mut places: Vec<Option<Located>> = inputs.iter().cloned().map(Some).collect();
     places.resize(dtypes.len(), None);
     for (&value, output) in fused.outputs.iter().zip(outputs) {
         places[value] = Some(output.clone());
@@ -80,20 +80,21 @@ pub(super) fn chain(
             let shared = |&value: &usize| {
                 places[value]
                     .as_ref()
-                    .filter(|it| it.layout.end() <= program.limit)
+                    .filter(|it| it.layout.end() <= commands.limit)
                     .map(|it| it.buffer)
             };
             let mut buffers: Vec<usize> = values.iter().filter_map(shared).collect();
             let others = values.len() - buffers.len() + usize::from(may_overflow);
             buffers.sort_unstable();
             buffers.dedup();
-            buffers.len() + others <= program.buffers
+            buffers.len() + others <= commands.buffers
         };
         let end = (start + 1..=fused.steps.len()).rev().find(fits).expect("one step fits");
         let [read, kept] = traffic(fused, inputs.len(), start..end);
         for &value in &kept {
-            places[value]
-                .get_or_insert_with(|| program.temporary(dtypes[value], outputs[0].layout.clone()));
+            places[value].get_or_insert_with(|| {
+                commands.temporary(dtypes[value], outputs[0].layout.clone())
+            });
         }
         let mut code = String::from("fn each(i: u32) {\n");
         let mut libraries = Vec::new();
@@ -109,7 +110,7 @@ pub(super) fn chain(
         let [read, kept] = [read, kept].map(|values| {
             values.into_iter().flat_map(|value| places[value].clone()).collect::<Vec<_>>()
         });
-        over_elements(program, [&read, &kept], |shader| {
+        over_elements(commands, [&read, &kept], |shader| {
             libraries.iter().for_each(|library| shader.include(library));
             overflow.declare(shader);
             shader.add(&code);
@@ -164,14 +165,16 @@ fn expression(map: Map, dtype: DType, x: &[String], libraries: &mut Vec<&'static
             let negated = format!("sub_i32(0, {a})");
             if map == Map::Neg { negated } else { format!("max({a}, {negated})") }
         }
-        (Map::Log2 | Map::Log10 | Map::NanToNum, _) => {
-            unreachable!("{map:?} has another form on the GPU")
+        (Map::Log2 | Map::Log10, _) => call(&[EXP, include_str!("wgsl/logarithms.wgsl")], &named),
+        (Map::NanToNum, _) => {
+            let largest = format!("from_bits(bitcast<u32>({a}) - 1u)");
+            format!("select(select({largest}, 0.0, is_nan({a})), {a}, is_finite({a}))")
         }
         (_, I64) => call(&[INTEGERS], &named),
         (Map::Neg, _) => format!("from_bits(bitcast<u32>({a}) ^ SIGN)"),
         (Map::Abs | Map::Floor | Map::Ceil | Map::Trunc | Map::Round, _) => call(&[], map.name()),
         (Map::Sign, _) => format!("select(sign({a}), 0.0, is_nan({a}))"),
-        (Map::Relu | Map::Gate, _) => format!("gate({a}, {b})"),
+        (Map::Relu | Map::Gate, _) => format!("relu_backward({a}, {b})"),
         (Map::Sqrt, _) => call(&[include_str!("wgsl/root.wgsl")], &named),
         (Map::Add, _) => format!("{a} + {b}"),
         // A compiler would fold `x - x` to zero.

@@ -3,7 +3,7 @@
 use super::elementwise::copy;
 use super::{Overflow, WORD, around, each};
 use crate::backend::gpu::shader::{Shader, scalar};
-use crate::backend::gpu::{Operand, Program};
+use crate::backend::gpu::{CommandList, Located};
 use crate::base::{DType, Layout, Result, View};
 use crate::ir::{Concat, Gather, Scatter, Update};
 
@@ -14,56 +14,61 @@ const BUCKETS: usize = 64;
 /// The most indices of a line in one pass.
 const RUN: usize = 32768;
 
-fn copy_into(program: &mut Program, part: &Operand, whole: &Operand, region: &View) -> Result<()> {
-    copy(program, part, &whole.view(region).expect("a slice takes no copy"))
+fn copy_into(
+    commands: &mut CommandList,
+    part: &Located,
+    whole: &Located,
+    region: &View,
+) -> Result<()> {
+    copy(commands, part, &whole.view(region).expect("a slice takes no copy"))
 }
 
 pub(super) fn update(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: &Update,
-    inputs: &[Operand],
-    result: &Operand,
+    inputs: &[Located],
+    result: &Located,
 ) -> Result<()> {
-    copy(program, &inputs[0], result)?;
-    copy_into(program, &inputs[1], result, &op.region)
+    copy(commands, &inputs[0], result)?;
+    copy_into(commands, &inputs[1], result, &op.region)
 }
 
 pub(super) fn concat(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: Concat,
-    parts: &[Operand],
-    result: &Operand,
+    parts: &[Located],
+    result: &Located,
 ) -> Result<()> {
-    let mut regions = parts.iter().zip(op.regions(parts.iter().map(Operand::shape)));
-    regions.try_for_each(|(part, region)| copy_into(program, part, result, &region))
+    let mut regions = parts.iter().zip(op.regions(parts.iter().map(Located::shape)));
+    regions.try_for_each(|(part, region)| copy_into(commands, part, result, &region))
 }
 
 /// The part of `data` that an index can reach: all of `axis`, and the index's extent of the others.
-fn reachable(data: &Operand, index: &Operand, axis: usize) -> Operand {
+fn reachable(data: &Located, index: &Located, axis: usize) -> Located {
     let mut shape = index.layout.shape.clone();
     shape[axis] = data.shape()[axis];
     data.with(Layout { shape, ..data.layout.clone() })
 }
 
 pub(super) fn gather(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: Gather,
-    inputs: &[Operand],
-    result: &Operand,
+    inputs: &[Located],
+    result: &Located,
 ) -> Result<()> {
     let (data, index) = (reachable(&inputs[0], &inputs[1], op.axis), &inputs[1]);
     let (mut shader, (groups, [_, len, inner])) =
-        (program.shader(), around(index.shape(), op.axis));
+        (commands.shader(), around(index.shape(), op.axis));
     shader.define(&[("len", len), ("inner", inner), ("last", data.shape()[op.axis] - 1)]);
-    shader.read("data", &Operand { dtype: WORD, ..data }, &groups);
+    shader.read("data", &Located { dtype: WORD, ..data }, &groups);
     shader.read("index", index, &index.flat());
-    shader.write("result", &Operand { dtype: WORD, ..result.clone() }, &result.flat());
+    shader.write("result", &Located { dtype: WORD, ..result.clone() }, &result.flat());
     shader.add(
         "fn each(i: u32) {
             set_result(i, data(i / p.inner / p.len, u32(clamp(index(i), 0, i32(p.last))), i % p.inner));
         }",
     );
-    each(program, shader, result.layout.numel())
+    each(commands, shader, result.layout.numel())
 }
 
 /// Defines `merge(a, b)`, the sum of two elements.
@@ -82,18 +87,18 @@ fn declare_merge(shader: &mut Shader, dtype: DType, expression: &str) {
 }
 
 pub(super) fn scatter(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: Scatter,
-    inputs: &[Operand],
-    result: &Operand,
+    inputs: &[Located],
+    result: &Located,
 ) -> Result<()> {
     let (index, extent) = (&inputs[1], result.shape()[op.axis]);
-    copy(program, &inputs[0], result)?;
+    copy(commands, &inputs[0], result)?;
     let (groups, [outer, len, inner]) = around(index.shape(), op.axis);
     let buckets = (BUSY / (outer * inner).max(1)).clamp(1, BUCKETS).min(extent);
-    let overflow = Overflow::new(program, op.add && result.dtype == DType::I64);
+    let overflow = Overflow::new(commands, op.add && result.dtype == DType::I64);
     for first in (0..len).step_by(RUN) {
-        let mut shader = program.shader();
+        let mut shader = commands.shader();
         shader.include(include_str!("wgsl/scatter.wgsl"));
         shader.define(&[
             ("outer", outer),
@@ -110,7 +115,7 @@ pub(super) fn scatter(
             true => declare_sum(&mut shader, result.dtype),
             false => declare_merge(&mut shader, result.dtype, "b"),
         }
-        each(program, shader, buckets * outer * inner)?;
+        each(commands, shader, buckets * outer * inner)?;
     }
     Ok(())
 }

@@ -3,22 +3,22 @@
 use super::pieces;
 use super::product::{Finish, Product};
 use crate::backend::gpu::shader::Shader;
-use crate::backend::gpu::{Operand, Program};
+use crate::backend::gpu::{CommandList, Located};
 use crate::base::Result;
 use crate::ir::{Epilogue, Matmul};
 
 pub(super) fn matmul(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: Matmul,
-    inputs: &[Operand],
-    result: &Operand,
+    inputs: &[Located],
+    result: &Located,
 ) -> Result<()> {
     let (stack, [m, n]) =
         result.shape().split_last_chunk().map(|it| (it.0, *it.1)).expect("it has two axes");
     let (rank, depth) = (stack.len(), inputs[0].shape()[inputs[0].layout.rank() - 1]);
     // To be cut alike, each operand is seen as `[stack.., m, k, n]`, and repeats along what it lacks.
     let lacking = |index: usize| rank + [2, 0, 1][index.min(2)];
-    let spread = |(index, operand): (usize, &Operand)| {
+    let broadcast = |(index, operand): (usize, &Located)| {
         let mut shape = [stack, &[m, depth, n]].concat();
         let extent = shape.remove(lacking(index));
         let mut layout = operand.layout.expand(&shape);
@@ -26,8 +26,8 @@ pub(super) fn matmul(
         layout.strides.insert(lacking(index), 0);
         operand.with(layout)
     };
-    let operands = inputs.iter().chain([result]).enumerate().map(spread).collect();
-    for mut piece in pieces::cut(operands, program.limit) {
+    let operands = inputs.iter().chain([result]).enumerate().map(broadcast).collect();
+    for mut piece in pieces::cut(operands, commands.limit) {
         for (index, operand) in piece.operands.iter_mut().enumerate() {
             operand.layout.shape.remove(lacking(index));
             operand.layout.strides.remove(lacking(index));
@@ -47,7 +47,7 @@ pub(super) fn matmul(
         };
         let shape = [a.shape()[..rank].iter().product(), m.len, k.len, n.len];
         let along_k = [a.layout.is_unit(rank + 1), b.layout.is_unit(rank)];
-        Product { shape, along_k, factors: &factors, store: &store }.add(program)?;
+        Product { shape, along_k, factors: &factors, store: &store }.add(commands)?;
     }
     Ok(())
 }

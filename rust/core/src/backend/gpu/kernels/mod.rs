@@ -20,9 +20,10 @@ mod statistics;
 mod tree;
 
 use super::shader::Shader;
-use super::{Operand, Program};
-use crate::base::{DType, Layout, Result, ensure};
-use crate::ir::{Flushed, Fused, Op, Role};
+use super::{CommandList, Located};
+use crate::backend::no_kernel;
+use crate::base::{DType, Device, Layout, Result, View, ensure};
+use crate::ir::{Flushed, Fused, Op};
 
 /// The dtype of an operand that holds plain words.
 pub(super) const WORD: DType = DType::Bool;
@@ -34,78 +35,74 @@ const EXP: &str = include_str!("wgsl/exp.wgsl");
 const INTEGERS: &str = include_str!("wgsl/integers.wgsl");
 
 /// The dense layout of an output that has no other wished on it.
-pub(super) fn layout(op: &Op, inputs: &[Operand], shape: &[usize]) -> Layout {
-    let is_model = |input: &&Operand| input.shape() == shape && !input.layout.is_broadcast();
-    match (op, inputs.iter().find(is_model)) {
-        (Op::Conv(conv), _) => conv.shape.layout(conv.result),
-        (Op::MaxPool(pool), _) => pool.shape.layout(Role::Output),
-        (Op::Matmul(_), _) | (_, None) => Layout::row_major(shape),
-        (_, Some(model)) => model.layout.compact(),
-    }
+pub(super) fn layout(op: &Op, inputs: &[Located], shape: &[usize]) -> Layout {
+    let is_model = |input: &&Located| input.shape() == shape && !input.layout.is_broadcast();
+    let like_input = || Some(inputs.iter().find(is_model)?.layout.compact());
+    op.description()
+        .output_layout(shape)
+        .or_else(like_input)
+        .unwrap_or_else(|| Layout::row_major(shape))
 }
 
 /// Adds the passes of an op whose shape rule gave these outputs, or of a copy if there is none.
 pub(super) fn add(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: Option<&Op>,
-    inputs: &[Operand],
-    outputs: &[Operand],
+    inputs: &[Located],
+    outputs: &[Located],
 ) -> Result<()> {
     if !outputs.is_empty() && outputs.iter().all(|output| output.layout.numel() == 0) {
         return Ok(());
     }
-    let Some(op) = op else { return elementwise::copy(program, &inputs[0], &outputs[0]) };
+    let Some(op) = op else { return elementwise::copy(commands, &inputs[0], &outputs[0]) };
     match op {
-        Op::View(_) | Op::Transfer(_) => unreachable!("{op:?} runs nothing"),
-        Op::Adam(_) | Op::Random(_) | Op::Flip(_) | Op::Resample(_) | Op::Windows(_) => {
-            unreachable!("{op:?} has another form on the GPU")
-        }
+        Op::View(_) | Op::Transfer(_) | Op::Composite(_) => Err(no_kernel(op, Device::Gpu)),
         Op::Map(map) | Op::Flushed(Flushed(map)) => {
-            elementwise::chain(program, &Fused::single(*map, inputs.len()), inputs, outputs)
+            elementwise::chain(commands, &Fused::single(*map, inputs.len()), inputs, outputs)
         }
-        Op::Fused(fused) => elementwise::chain(program, fused, inputs, outputs),
-        Op::Update(op) => index::update(program, op, inputs, &outputs[0]),
-        Op::Concat(op) => index::concat(program, *op, inputs, &outputs[0]),
-        Op::Gather(op) => index::gather(program, *op, inputs, &outputs[0]),
-        Op::Scatter(op) => index::scatter(program, *op, inputs, &outputs[0]),
-        Op::Scan(op) => scan::scan(program, *op, inputs, &outputs[0]),
-        Op::Argsort(op) => sort::argsort(program, *op, &inputs[0], &outputs[0]),
-        Op::SearchSorted(op) => sort::search(program, *op, inputs, &outputs[0]),
-        Op::Reduce(op) => reduce::reduce(program, *op, inputs, &outputs[0]),
-        Op::SumOfProducts(op) => reduce::reduce(program, op.sum(), inputs, &outputs[0]),
-        Op::Norm(op) => statistics::norm(program, *op, &inputs[0], &outputs[0]),
-        Op::Variance(op) => statistics::variance(program, *op, &inputs[0], outputs),
-        Op::Distances(op) => statistics::distances(program, *op, inputs, &outputs[0]),
+        Op::Fused(fused) => elementwise::chain(commands, fused, inputs, outputs),
+        Op::Update(op) => index::update(commands, op, inputs, &outputs[0]),
+        Op::Concat(op) => index::concat(commands, *op, inputs, &outputs[0]),
+        Op::Gather(op) => index::gather(commands, *op, inputs, &outputs[0]),
+        Op::Scatter(op) => index::scatter(commands, *op, inputs, &outputs[0]),
+        Op::Scan(op) => scan::scan(commands, *op, inputs, &outputs[0]),
+        Op::Argsort(op) => sort::argsort(commands, *op, &inputs[0], &outputs[0]),
+        Op::SearchSorted(op) => sort::search(commands, *op, inputs, &outputs[0]),
+        Op::Reduce(op) => reduce::reduce(commands, *op, inputs, &outputs[0]),
+        Op::SumOfProducts(op) => reduce::reduce(commands, op.sum(), inputs, &outputs[0]),
+        Op::Norm(op) => statistics::norm(commands, *op, &inputs[0], &outputs[0]),
+        Op::Variance(op) => statistics::variance(commands, *op, &inputs[0], outputs),
+        Op::Distances(op) => statistics::distances(commands, *op, inputs, &outputs[0]),
         Op::DistancesBackward(op) => {
-            statistics::distances_backward(program, *op, inputs, &outputs[0])
+            statistics::distances_backward(commands, *op, inputs, &outputs[0])
         }
-        Op::Matmul(op) => matmul::matmul(program, *op, inputs, &outputs[0]),
-        Op::Conv(op) => conv::conv(program, op, inputs, &outputs[0]),
-        Op::MaxPool(op) => conv::max_pool(program, op, &inputs[0], outputs),
-        Op::Softmax(op) => softmax::softmax(program, *op, &inputs[0], &outputs[0]),
-        Op::CrossEntropy(op) => softmax::cross_entropy(program, *op, inputs, outputs),
-        Op::Draw(op) => random::draw(program, op, &inputs[0], &outputs[0]),
-        Op::CountLabels(op) => checks::count_labels(program, *op, &inputs[0], &outputs[0]),
-        Op::CheckFinite(op) => checks::finite(program, op, inputs),
-        Op::CheckIndex(op) => checks::index(program, op, &inputs[0], &outputs[0]),
-        Op::Require(op) => checks::require(program, op, &inputs[0]),
+        Op::Matmul(op) => matmul::matmul(commands, *op, inputs, &outputs[0]),
+        Op::Conv(op) => conv::conv(commands, op, inputs, &outputs[0]),
+        Op::MaxPool(op) => conv::max_pool(commands, op, &inputs[0], outputs),
+        Op::Softmax(op) => softmax::softmax(commands, *op, &inputs[0], &outputs[0]),
+        Op::CrossEntropy(op) => softmax::cross_entropy(commands, *op, inputs, outputs),
+        Op::Draw(op) => random::draw(commands, op, &inputs[0], &outputs[0]),
+        Op::CountLabels(op) => checks::count_labels(commands, *op, &inputs[0], &outputs[0]),
+        Op::CheckFinite(op) => checks::finite(commands, op, inputs),
+        Op::CheckIndex(op) => checks::index(commands, op, &inputs[0], &outputs[0]),
+        Op::Require(op) => checks::require(commands, op, &inputs[0]),
     }
 }
 
 /// Adds a pass that calls the shader's `each(i)` for every `i` below `count`.
-fn each(program: &mut Program, mut shader: Shader, count: usize) -> Result<()> {
+fn each(commands: &mut CommandList, mut shader: Shader, count: usize) -> Result<()> {
     shader.define(&[("count", count)]);
     shader.include(include_str!("wgsl/each.wgsl"));
-    program.push(shader, count.div_ceil(THREADS))
+    commands.push(shader, count.div_ceil(THREADS))
 }
 
 /// The word that tells of an integer result past 32 bits, if the op in hand `may` have one.
-struct Overflow(Option<Operand>);
+struct Overflow(Option<Located>);
 
 impl Overflow {
-    fn new(program: &mut Program, may: bool) -> Self {
-        let name = program.name();
-        let verdict = move |words: &[u32]| {
+    fn new(commands: &mut CommandList, may: bool) -> Self {
+        let name = commands.name();
+        let check_status = move |words: &[u32]| {
             ensure!(
                 words[0] == 0,
                 Device,
@@ -114,7 +111,7 @@ impl Overflow {
             );
             Ok(())
         };
-        Self(may.then(|| program.check(1, verdict)))
+        Self(may.then(|| commands.check(1, check_status)))
     }
 
     /// Defines `report()`, which a thread calls after its arithmetic.
@@ -132,7 +129,12 @@ fn around(shape: &[usize], axis: usize) -> ([usize; 3], [usize; 3]) {
     ([axis, 1, shape.len() - axis - 1], [outer, shape[axis], inner])
 }
 
-impl Operand {
+impl Located {
+    /// The operand through a view; `None` if a reshape takes a copy.
+    fn view(&self, view: &View) -> Option<Self> {
+        Some(self.with(view.apply(&self.layout)?))
+    }
+
     fn permute(&self, axes: &[usize]) -> Self {
         self.with(self.layout.permute(axes))
     }

@@ -1,26 +1,26 @@
 //! Cuts the work on tensors that one binding cannot show.
 
-use crate::backend::gpu::Operand;
+use crate::backend::gpu::Located;
 use crate::backend::gpu::shader::ALIGNMENT;
 use crate::base::{Span, View};
 
 /// Operands of one shape, cut down to the same region of it.
 pub(super) struct Piece {
     pub spans: Vec<Span>,
-    pub operands: Vec<Operand>,
+    pub operands: Vec<Located>,
 }
 
 /// Halves the shape until every operand lies within `limit` words. Pieces that differ along one
 /// axis alone are in order along it.
-pub(super) fn cut(operands: Vec<Operand>, limit: usize) -> Vec<Piece> {
+pub(super) fn cut(operands: Vec<Located>, limit: usize) -> Vec<Piece> {
     let spans = operands[0].shape().iter().map(|&extent| Span::run(0, extent)).collect();
     let (mut pending, mut pieces) = (vec![Piece { spans, operands }], Vec::new());
     while let Some(piece) = pending.pop() {
-        let is_large = |operand: &&Operand| {
+        let is_large = |operand: &&Located| {
             let layout = &operand.layout;
             layout.end() > limit + layout.offset / ALIGNMENT * ALIGNMENT
         };
-        let Some(Operand { layout, .. }) = piece.operands.iter().find(is_large) else {
+        let Some(Located { layout, .. }) = piece.operands.iter().find(is_large) else {
             pieces.push(piece);
             continue;
         };

@@ -3,7 +3,7 @@
 
 use super::tree::{Total, Tree, define_finish, define_term};
 use crate::backend::gpu::shader::Shader;
-use crate::backend::gpu::{Operand, Program};
+use crate::backend::gpu::{CommandList, Located};
 use crate::base::{DType, Result};
 use crate::ir::{Activation, Epilogue};
 
@@ -29,9 +29,9 @@ pub(super) struct Product<'a> {
 }
 
 impl Product<'_> {
-    pub fn add(&self, program: &mut Program) -> Result<()> {
+    pub fn add(&self, commands: &mut CommandList) -> Result<()> {
         let [_, m, _, n] = self.shape;
-        if m.min(n) <= FEW { self.few_rows(program) } else { self.tiled(program) }
+        if m.min(n) <= FEW { self.few_rows(commands) } else { self.tiled(commands) }
     }
 
     fn define_shape(&self, shader: &mut Shader) {
@@ -41,7 +41,7 @@ impl Product<'_> {
 
     /// Each column of the wide factor is read once, by a tree that sums it against all the rows.
     /// With few columns instead, the two factors change places.
-    fn few_rows(&self, program: &mut Program) -> Result<()> {
+    fn few_rows(&self, commands: &mut CommandList) -> Result<()> {
         let [count, m, k, n] = self.shape;
         let (few, many, along, wide) = match m <= n {
             true => (m, n, self.along_k[1], "p.n"),
@@ -71,10 +71,10 @@ impl Product<'_> {
             define_finish(shader, &(0..few).map(store).collect::<String>());
         };
         Tree { total: Total::Floats(width), rows: count * many, len: k, along }
-            .add(program, &term, &finish)
+            .add(commands, &term, &finish)
     }
 
-    fn tiled(&self, program: &mut Program) -> Result<()> {
+    fn tiled(&self, commands: &mut CommandList) -> Result<()> {
         let [count, m, k, n] = self.shape;
         let [down, across] =
             [m, n].map(|extent| extent.div_ceil(4).next_power_of_two().clamp(4, 16));
@@ -84,7 +84,7 @@ impl Product<'_> {
         let part_len = k.div_ceil(wanted).next_multiple_of(DEPTH).max(DEPTH);
         let parts = k.div_ceil(part_len).max(1);
 
-        let mut shader = program.shader();
+        let mut shader = commands.shader();
         shader.include(include_str!("wgsl/tiled.wgsl"));
         let [left, right] = self.along_k;
         shader.add(format!(
@@ -99,12 +99,12 @@ impl Product<'_> {
         if parts == 1 {
             (self.store)(&mut shader);
             shader.add(format!("{conclude} {{ store(matrix, row, column, sum); }}"));
-            return program.push(shader, tiles);
+            return commands.push(shader, tiles);
         }
-        let partial = program.scratch(DType::F32, &[parts, count, m, n]);
+        let partial = commands.scratch(DType::F32, &[parts, count, m, n]);
         shader.write("partial", &partial, &[1; 4]);
         shader.add(format!("{conclude} {{ set_partial(part, matrix, row, column, sum); }}"));
-        program.push(shader, tiles * parts)?;
+        commands.push(shader, tiles * parts)?;
         let term = |shader: &mut Shader| {
             shader.read("partial", &partial, &[1, 3]);
             define_term(shader, "partial(i, row)");
@@ -115,18 +115,18 @@ impl Product<'_> {
             define_finish(shader, "store(row / p.n / p.m, row / p.n % p.m, row % p.n, total);");
         };
         Tree { total: Total::Floats(1), rows: count * m * n, len: parts, along: false }
-            .add(program, &term, &finish)
+            .add(commands, &term, &finish)
     }
 }
 
 /// The result of a product, and what is done to a sum before it is stored there.
 pub(super) struct Finish<'a> {
-    pub result: &'a Operand,
+    pub result: &'a Located,
     /// The sum is added to what the result holds.
     pub continues: bool,
     pub epilogue: Epilogue,
     /// The epilogue's inputs, in the shape of the result.
-    pub inputs: &'a [Operand],
+    pub inputs: &'a [Located],
 }
 
 impl Finish<'_> {
@@ -145,8 +145,8 @@ impl Finish<'_> {
         }
         let activated = match self.epilogue.activation {
             Activation::None => "value".into(),
-            Activation::Relu => "gate(value, value)".into(),
-            Activation::Gate => format!("gate(value, extra{addends}({at}))"),
+            Activation::Relu => "relu_backward(value, value)".into(),
+            Activation::ReluBackward => format!("relu_backward(value, extra{addends}({at}))"),
         };
         let arguments: String = indices().map(|index| index + ": u32, ").collect();
         shader.add(format!(

@@ -2,22 +2,29 @@
 
 use super::{INTEGERS, each};
 use crate::backend::gpu::shader::scalar;
-use crate::backend::gpu::{Operand, Program};
-use crate::base::Result;
-use crate::ir::Draw;
+use crate::backend::gpu::{CommandList, Located};
+use crate::base::{Result, bail};
+use crate::ir::{Draw, Integers};
 
 pub(super) fn draw(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: &Draw,
-    quarters: &Operand,
-    result: &Operand,
+    quarters: &Located,
+    result: &Located,
 ) -> Result<()> {
-    let mut shader = program.shader();
+    let mut shader = commands.shader();
     shader.include(INTEGERS);
     shader.include(include_str!("wgsl/random.wgsl"));
-    shader.define(&[("below", op.below)]);
+    let below = match op.0.integers {
+        Integers::Below(below) => below.get() as usize,
+        Integers::Whole if result.dtype.is_float() => 1,
+        Integers::Whole | Integers::Shuffled => {
+            bail!(Device, "the GPU draws integers only below a bound")
+        }
+    };
+    shader.define(&[("below", below)]);
     shader.read("quarters", quarters, &quarters.flat());
     shader.write("result", result, &result.flat());
     shader.add(format!("fn each(i: u32) {{ set_result(i, draw_{}(i)); }}", scalar(result.dtype)));
-    each(program, shader, result.layout.numel())
+    each(commands, shader, result.layout.numel())
 }

@@ -1,18 +1,18 @@
 //! Reductions over any set of axes.
 
-use super::Overflow;
 use super::tree::{Total, Tree, define_finish, define_term};
+use super::{Overflow, each, elementwise, scan};
 use crate::backend::gpu::shader::{Shader, scalar};
-use crate::backend::gpu::{Operand, Program};
-use crate::base::{DType, Dims, Result};
-use crate::ir::{Fold, Reduce};
+use crate::backend::gpu::{CommandList, Located};
+use crate::base::{DType, Dims, Result, Span, View};
+use crate::ir::{Fold, Reduce, Running, Scan};
 
 /// With two inputs, the terms are their products.
 pub(super) fn reduce(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: Reduce,
-    inputs: &[Operand],
-    output: &Operand,
+    inputs: &[Located],
+    output: &Located,
 ) -> Result<()> {
     let (layout, dtype) = (&inputs[0].layout, inputs[0].dtype);
     let (reduced, kept): (Dims, Dims) =
@@ -28,7 +28,8 @@ pub(super) fn reduce(
         Fold::Sum => (Total::Floats(1), "x0(row, i)".into()),
         Fold::Max | Fold::ArgMax => (Total::Best, best("rising")),
         Fold::Min | Fold::ArgMin => (Total::Best, best("falling")),
-        Fold::NanSum | Fold::Product => unreachable!("{op:?} has another form on the GPU"),
+        Fold::NanSum => (Total::Floats(1), "select(x0(row, i), 0.0, is_nan(x0(row, i)))".into()),
+        Fold::Product => return product(commands, op, &inputs[0], output),
     };
     let result = match (op.fold, total) {
         (Fold::ArgMax | Fold::ArgMin, _) => "i32(~total.y)".into(),
@@ -36,7 +37,7 @@ pub(super) fn reduce(
         (_, Total::Wide) => "narrow(total)".into(),
         _ => "total".into(),
     };
-    let overflow = Overflow::new(program, matches!(total, Total::Wide));
+    let overflow = Overflow::new(commands, matches!(total, Total::Wide));
     let term = |shader: &mut Shader| {
         for (index, input) in inputs.iter().enumerate() {
             shader.read(&format!("x{index}"), &input.permute(&order), &groups);
@@ -51,5 +52,28 @@ pub(super) fn reduce(
     let [rows, len] =
         [&kept, &reduced].map(|axes| axes.iter().map(|&axis| layout.shape[axis]).product());
     let along = innermost.is_none_or(|axis| op.covers(axis));
-    Tree { total, rows, len, along }.add(program, &term, &finish)
+    Tree { total, rows, len, along }.add(commands, &term, &finish)
+}
+
+/// The last of the running products.
+fn product(
+    commands: &mut CommandList,
+    op: Reduce,
+    factors: &Located,
+    output: &Located,
+) -> Result<()> {
+    let Some(&axis) = op.axes(factors.layout.rank()).first() else {
+        return elementwise::copy(commands, factors, output);
+    };
+    let Some(last) = factors.shape()[axis].checked_sub(1) else {
+        let mut shader = commands.shader();
+        shader.write("y", output, &output.flat());
+        shader.add(format!("fn each(i: u32) {{ set_y(i, {}(1)); }}", scalar(output.dtype)));
+        return each(commands, shader, output.layout.numel());
+    };
+    let running = commands.scratch(factors.dtype, factors.shape());
+    let op = Scan { running: Running::Product, axis, reverse: false };
+    scan::scan(commands, op, std::slice::from_ref(factors), &running)?;
+    let end = View::along(factors.shape(), axis, Span::run(last, 1)).apply(&running.layout);
+    elementwise::copy(commands, &running.with(end.expect("a slice takes no copy")), output)
 }

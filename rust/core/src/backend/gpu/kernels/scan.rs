@@ -3,7 +3,7 @@
 use super::index::declare_sum;
 use super::{Overflow, each};
 use crate::backend::gpu::shader::scalar;
-use crate::backend::gpu::{Operand, Program};
+use crate::backend::gpu::{CommandList, Located};
 use crate::base::{DType, Dims, Result};
 use crate::ir::{Running, Scan};
 
@@ -11,43 +11,43 @@ use crate::ir::{Running, Scan};
 const BLOCK: usize = 128;
 
 pub(super) fn scan(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: Scan,
-    inputs: &[Operand],
-    output: &Operand,
+    inputs: &[Located],
+    output: &Located,
 ) -> Result<()> {
     let order = axis_last(&inputs[0], op.axis);
     let [terms, links, output] =
         [&inputs[0], &inputs[inputs.len() - 1], output].map(|operand| operand.permute(&order));
-    let overflow = Overflow::new(program, terms.dtype == DType::I64);
+    let overflow = Overflow::new(commands, terms.dtype == DType::I64);
     match op.running {
-        Running::Sum => cumsum(program, [&terms, &output], op.reverse, &overflow),
-        _ => by_doubling(program, op, [terms, links], &output, &overflow),
+        Running::Sum => cumsum(commands, [&terms, &output], op.reverse, &overflow),
+        _ => by_doubling(commands, op, [terms, links], &output, &overflow),
     }
 }
 
 /// The axes in the order of memory, but with this one last.
-pub(super) fn axis_last(operand: &Operand, last: usize) -> Dims {
+pub(super) fn axis_last(operand: &Located, last: usize) -> Dims {
     operand.layout.order().into_iter().filter(|&axis| axis != last).chain([last]).collect()
 }
 
 /// The groups of axes that give a line and a position in it, and the count of each.
-pub(super) fn lines(operand: &Operand) -> ([usize; 2], [usize; 2]) {
+pub(super) fn lines(operand: &Located) -> ([usize; 2], [usize; 2]) {
     let (len, stack) = operand.shape().split_last().expect("it has the axis");
     ([stack.len(), 1], [stack.iter().product(), *len])
 }
 
 /// A long line is cut into blocks. Their sums get running sums of their own, from which each starts.
 fn cumsum(
-    program: &mut Program,
-    [terms, sums]: [&Operand; 2],
+    commands: &mut CommandList,
+    [terms, sums]: [&Located; 2],
     reverse: bool,
     overflow: &Overflow,
 ) -> Result<()> {
     let ((groups, [count, len]), dtype) = (lines(terms), terms.dtype);
     let (blocks, ty) = (len.div_ceil(BLOCK), scalar(dtype));
-    let begin = |program: &Program, [carry, keep, close]: [&str; 3]| {
-        let mut shader = program.shader();
+    let begin = |commands: &CommandList, [carry, keep, close]: [&str; 3]| {
+        let mut shader = commands.shader();
         shader.include(include_str!("wgsl/cumsum.wgsl"));
         shader.define(&[
             ("len", len),
@@ -67,36 +67,36 @@ fn cumsum(
     };
     let keep = "set_sums(line, at, total);";
     let mut shader = if blocks == 1 {
-        begin(program, ["", keep, ""])
+        begin(commands, ["", keep, ""])
     } else {
-        let [totals, carries] = [(); 2].map(|()| program.scratch(dtype, &[count, blocks]));
-        let mut first = begin(program, ["", "", "set_totals(line, block, total);"]);
+        let [totals, carries] = [(); 2].map(|()| commands.scratch(dtype, &[count, blocks]));
+        let mut first = begin(commands, ["", "", "set_totals(line, block, total);"]);
         first.write("totals", &totals, &[1, 1]);
-        each(program, first, count * blocks)?;
-        cumsum(program, [&totals, &carries], false, overflow)?;
+        each(commands, first, count * blocks)?;
+        cumsum(commands, [&totals, &carries], false, overflow)?;
         let mut last =
-            begin(program, ["if block > 0u { return carries(line, block - 1u); }", keep, ""]);
+            begin(commands, ["if block > 0u { return carries(line, block - 1u); }", keep, ""]);
         last.read("carries", &carries, &[1, 1]);
         last
     };
     shader.write("sums", sums, &groups);
-    each(program, shader, count * blocks)
+    each(commands, shader, count * blocks)
 }
 
 /// Products and recurrences, in a round for each bit of the length.
 fn by_doubling(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: Scan,
-    [mut totals, mut links]: [Operand; 2],
-    output: &Operand,
+    [mut totals, mut links]: [Located; 2],
+    output: &Located,
     overflow: &Overflow,
 ) -> Result<()> {
     let ((groups, [count, len]), dtype) = (lines(output), output.dtype);
     let rounds = len.next_power_of_two().ilog2().max(1);
     for round in 0..rounds {
         let is_last = round + 1 == rounds;
-        let joined = if is_last { output.clone() } else { program.scratch(dtype, output.shape()) };
-        let mut shader = program.shader();
+        let joined = if is_last { output.clone() } else { commands.scratch(dtype, output.shape()) };
+        let mut shader = commands.shader();
         shader.include(include_str!("wgsl/doubling.wgsl"));
         shader.define(&[("len", len), ("reach", 1 << round), ("reverse", op.reverse.into())]);
         shader.read("totals", &totals, &groups);
@@ -106,7 +106,7 @@ fn by_doubling(
             // Going down, the link that leads to a position is at first stored with the next.
             shader.define(&[("ahead", usize::from(op.reverse && round == 0))]);
             shader.read("links", &links, &groups);
-            links = program.scratch(dtype, output.shape());
+            links = commands.scratch(dtype, output.shape());
             shader.write("chained", &links, &groups);
             "let link = links(line, at + p.ahead);
              set_joined(line, at, totals(line, at) + link * totals(line, earlier));
@@ -122,7 +122,7 @@ fn by_doubling(
             "fn keep(line: u32, at: u32) {{ set_joined(line, at, totals(line, at)); }}
              fn join(line: u32, at: u32, earlier: u32) {{ {join} }}"
         ));
-        each(program, shader, count * len)?;
+        each(commands, shader, count * len)?;
         totals = joined;
     }
     Ok(())

@@ -3,22 +3,22 @@
 use super::tree::{Total, Tree, define_finish, define_term};
 use super::{EXP, around, each};
 use crate::backend::gpu::shader::Shader;
-use crate::backend::gpu::{Operand, Program};
+use crate::backend::gpu::{CommandList, Located};
 use crate::base::{DType, Result};
 use crate::ir::{CrossEntropy, Softmax, Targets};
 
 /// Logits whose rows run along one axis, and the largest and the sum of each row.
 struct Rows {
-    logits: Operand,
+    logits: Located,
     groups: [usize; 3],
     extents: [usize; 3],
-    normalisers: Operand,
+    normalisers: Located,
 }
 
 impl Rows {
-    fn normalise(program: &mut Program, logits: Operand, axis: usize) -> Result<Self> {
+    fn normalise(commands: &mut CommandList, logits: Located, axis: usize) -> Result<Self> {
         let (groups, extents @ [outer, len, inner]) = around(logits.shape(), axis);
-        let normalisers = program.scratch(DType::F32, &[outer * inner, 2]);
+        let normalisers = commands.scratch(DType::F32, &[outer * inner, 2]);
         let this = Self { logits, groups, extents, normalisers };
         let term = |shader: &mut Shader| {
             this.declare_logits(shader);
@@ -34,7 +34,7 @@ impl Rows {
             );
         };
         Tree { total: Total::Normaliser, rows: outer * inner, len, along: inner == 1 }
-            .add(program, &term, &finish)?;
+            .add(commands, &term, &finish)?;
         Ok(this)
     }
 
@@ -63,15 +63,15 @@ impl Rows {
 }
 
 pub(super) fn softmax(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: Softmax,
-    input: &Operand,
-    output: &Operand,
+    input: &Located,
+    output: &Located,
 ) -> Result<()> {
     let order = output.layout.order();
     let axis = order.iter().position(|&axis| axis == op.axis).expect("an order has every axis");
-    let rows = Rows::normalise(program, input.permute(&order), axis)?;
-    let mut shader = program.shader();
+    let rows = Rows::normalise(commands, input.permute(&order), axis)?;
+    let mut shader = commands.shader();
     rows.declare(&mut shader);
     shader.write("y", &output.permute(&order), &output.flat());
     shader.add(format!(
@@ -81,22 +81,22 @@ pub(super) fn softmax(
         }}",
         if op.log { "log_" } else { "" }
     ));
-    each(program, shader, output.layout.numel())
+    each(commands, shader, output.layout.numel())
 }
 
 pub(super) fn cross_entropy(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: CrossEntropy,
-    inputs: &[Operand],
-    outputs: &[Operand],
+    inputs: &[Located],
+    outputs: &[Located],
 ) -> Result<()> {
-    let (rows, target) = (Rows::normalise(program, inputs[0].clone(), 1)?, &inputs[1]);
+    let (rows, target) = (Rows::normalise(commands, inputs[0].clone(), 1)?, &inputs[1]);
     let [loss, slope, weight] = [0, 1, 2].map(|index| &outputs[index]);
     let write_columns = |shader: &mut Shader| {
         shader.write("loss", loss, &[2]);
         shader.write("weight", weight, &[2]);
     };
-    let mut shader = program.shader();
+    let mut shader = commands.shader();
     rows.declare(&mut shader);
     shader.write("slope", slope, &[1, 1]);
     match op.targets {
@@ -131,7 +131,7 @@ pub(super) fn cross_entropy(
             };
             let [rows, len, _] = rows.extents;
             Tree { total: Total::Floats(2), rows, len, along: true }
-                .add(program, &term, &finish)?;
+                .add(commands, &term, &finish)?;
             shader.read("share", target, &[1, 1]);
             shader.read("weight", weight, &[2]);
             shader.add(
@@ -143,5 +143,5 @@ pub(super) fn cross_entropy(
             );
         }
     }
-    each(program, shader, slope.layout.numel())
+    each(commands, shader, slope.layout.numel())
 }

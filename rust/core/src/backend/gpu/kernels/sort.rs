@@ -3,27 +3,27 @@
 use super::each;
 use super::scan::{axis_last, lines};
 use crate::backend::gpu::shader::scalar;
-use crate::backend::gpu::{Operand, Program};
+use crate::backend::gpu::{CommandList, Located};
 use crate::base::{DType, Result};
 use crate::ir::{Argsort, SearchSorted};
 
 /// A merge sort of whole lines, whose last round writes only the wanted ranks.
 pub(super) fn argsort(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: Argsort,
-    input: &Operand,
-    output: &Operand,
+    input: &Located,
+    output: &Located,
 ) -> Result<()> {
     let order = axis_last(input, op.axis);
     let [keys, output] = [input, output].map(|operand| operand.permute(&order));
     let (groups, [count, len]) = lines(&keys);
-    let (rounds, mut order) = (len.next_power_of_two().ilog2().max(1), None::<Operand>);
+    let (rounds, mut order) = (len.next_power_of_two().ilog2().max(1), None::<Located>);
     for round in 0..rounds {
         let (merged, first, kept) = match round + 1 == rounds {
             true => (output.clone(), op.first, op.count),
-            false => (program.scratch(DType::I64, keys.shape()), 0, len),
+            false => (commands.scratch(DType::I64, keys.shape()), 0, len),
         };
-        let mut shader = program.shader();
+        let mut shader = commands.shader();
         shader.include(include_str!("wgsl/merge.wgsl"));
         shader.define(&[("len", len), ("run", 1 << round), ("first", first), ("kept", kept)]);
         shader.read("keys", &keys, &groups);
@@ -37,20 +37,20 @@ pub(super) fn argsort(
             if op.descending { "~" } else { "" },
             scalar(keys.dtype)
         ));
-        each(program, shader, count * len)?;
+        each(commands, shader, count * len)?;
         order = Some(merged);
     }
     Ok(())
 }
 
 pub(super) fn search(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: SearchSorted,
-    inputs: &[Operand],
-    output: &Operand,
+    inputs: &[Located],
+    output: &Located,
 ) -> Result<()> {
     let ((groups, [count, len]), (_, [_, sought])) = (lines(&inputs[0]), lines(output));
-    let mut shader = program.shader();
+    let mut shader = commands.shader();
     shader.include(include_str!("wgsl/search.wgsl"));
     let highest_bit = len.checked_ilog2().map_or(0, |bit| 1 << bit);
     shader.define(&[("len", len), ("sought", sought), ("highest_bit", highest_bit)]);
@@ -60,5 +60,5 @@ pub(super) fn search(
     let (ty, operator) = (scalar(inputs[0].dtype), if op.right { ">" } else { ">=" });
     let ordered = if inputs[0].dtype.is_float() { "!is_nan(a) && !is_nan(b) && " } else { "" };
     shader.add(format!("fn stops(a: {ty}, b: {ty}) -> bool {{ return {ordered}a {operator} b; }}"));
-    each(program, shader, count * sought)
+    each(commands, shader, count * sought)
 }

@@ -3,7 +3,7 @@
 use super::EXP;
 use super::tree::{Total, Tree, define_finish, define_term};
 use crate::backend::gpu::shader::Shader;
-use crate::backend::gpu::{Operand, Program};
+use crate::backend::gpu::{CommandList, Located};
 use crate::base::{DType, Dims, Result};
 use crate::ir::{Distances, DistancesBackward, Norm, Order, Reduce, Variance};
 
@@ -40,7 +40,7 @@ fn norm_parts(order: Order) -> (Total, &'static str, &'static str) {
 /// Adds the norm of each row. `elements` defines `element(row, i)`, and `store` defines
 /// `store(row, norm)`.
 fn add_norms(
-    program: &mut Program,
+    commands: &mut CommandList,
     order: Order,
     tree: Tree,
     [elements, store]: [&dyn Fn(&mut Shader); 2],
@@ -71,20 +71,20 @@ fn add_norms(
         store(shader);
         define_finish(shader, &format!("store(row, {norm});"));
     };
-    Tree { total, ..tree }.add_with(program, &declare, &term, &finish)
+    Tree { total, ..tree }.add_with(commands, &declare, &term, &finish)
 }
 
 /// An input as rows of the elements that are reduced together.
 struct Rows {
     order: Dims,
-    input: Operand,
+    input: Located,
     groups: [usize; 2],
     /// Their plain sum.
     tree: Tree,
 }
 
 impl Rows {
-    fn new(over: Reduce, input: &Operand) -> Self {
+    fn new(over: Reduce, input: &Located) -> Self {
         let layout = &input.layout;
         let (reduced, kept): (Dims, Dims) =
             layout.order().into_iter().partition(|&axis| over.covers(axis));
@@ -97,7 +97,7 @@ impl Rows {
         Self { input: input.permute(&order), order, groups: [kept.len(), reduced.len()], tree }
     }
 
-    fn write(&self, shader: &mut Shader, name: &str, output: &Operand) {
+    fn write(&self, shader: &mut Shader, name: &str, output: &Located) {
         shader.write(name, &output.permute(&self.order), &output.flat());
     }
 }
@@ -106,25 +106,30 @@ fn define_store(shader: &mut Shader, value: &str) {
     shader.add(format!("fn store(row: u32, norm: f32) {{ set_y(row, {value}); }}"));
 }
 
-pub(super) fn norm(program: &mut Program, op: Norm, input: &Operand, y: &Operand) -> Result<()> {
+pub(super) fn norm(
+    commands: &mut CommandList,
+    op: Norm,
+    input: &Located,
+    y: &Located,
+) -> Result<()> {
     let rows = Rows::new(op.over, input);
     let elements = |shader: &mut Shader| shader.read("element", &rows.input, &rows.groups);
     let store = |shader: &mut Shader| {
         rows.write(shader, "y", y);
         define_store(shader, "norm");
     };
-    add_norms(program, op.order, rows.tree, [&elements, &store])
+    add_norms(commands, op.order, rows.tree, [&elements, &store])
 }
 
 /// Both passes first take a row's first element from the others, so equal elements leave zeros.
 pub(super) fn variance(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: Variance,
-    input: &Operand,
-    outputs: &[Operand],
+    input: &Located,
+    outputs: &[Located],
 ) -> Result<()> {
     let rows = Rows::new(op.over, input);
-    let (tree, shifts) = (rows.tree, program.scratch(DType::F32, &[rows.tree.rows]));
+    let (tree, shifts) = (rows.tree, commands.scratch(DType::F32, &[rows.tree.rows]));
     let pivot = |shader: &mut Shader, name: &str| {
         shader.read(name, &rows.input, &rows.groups);
         shader.define(&[("elements", tree.len)]);
@@ -148,7 +153,7 @@ pub(super) fn variance(
             set_means(row, again_pivot(row) + shift);";
         define_finish(shader, statements);
     };
-    tree.add(program, &term, &finish)?;
+    tree.add(commands, &term, &finish)?;
     let deviations = |shader: &mut Shader| {
         pivot(shader, "data");
         shader.include(EXP);
@@ -159,14 +164,14 @@ pub(super) fn variance(
              }",
         );
     };
-    let (divisor, spread) = (op.divisor(tree.len), &outputs[0]);
+    let (divisor, dispersion) = (op.divisor(tree.len), &outputs[0]);
     let store = |shader: &mut Shader| {
-        rows.write(shader, "y", spread);
+        rows.write(shader, "y", dispersion);
         define_float(shader, "divisor", if op.root { divisor.sqrt() } else { divisor });
         define_store(shader, "norm / divisor()");
     };
     if op.root {
-        return add_norms(program, Order::Two, tree, [&deviations, &store]);
+        return add_norms(commands, Order::Two, tree, [&deviations, &store]);
     }
     let term = |shader: &mut Shader| {
         deviations(shader);
@@ -176,12 +181,12 @@ pub(super) fn variance(
         store(shader);
         define_finish(shader, "store(row, total);");
     };
-    tree.add(program, &term, &finish)
+    tree.add(commands, &term, &finish)
 }
 
 /// Defines `difference(own, other, k)`, where `own` counts the rows of the whole first stack, and
 /// `other` those of one matrix of the second.
-fn declare_differences(shader: &mut Shader, inputs: &[Operand]) {
+fn declare_differences(shader: &mut Shader, inputs: &[Located]) {
     let stack = inputs[0].layout.rank() - 2;
     let [m, n] = [0, 1].map(|input| inputs[input].shape()[stack]);
     shader.define(&[("height", m), ("others", n), ("depth", inputs[0].shape()[stack + 1])]);
@@ -195,10 +200,10 @@ fn declare_differences(shader: &mut Shader, inputs: &[Operand]) {
 }
 
 pub(super) fn distances(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: Distances,
-    inputs: &[Operand],
-    y: &Operand,
+    inputs: &[Located],
+    y: &Located,
 ) -> Result<()> {
     let elements = |shader: &mut Shader| {
         declare_differences(shader, inputs);
@@ -214,14 +219,14 @@ pub(super) fn distances(
     };
     let (rows, len) = (y.layout.numel(), inputs[0].shape()[y.layout.rank() - 1]);
     let tree = Tree { total: Total::Floats(1), rows, len, along: true };
-    add_norms(program, op.order, tree, [&elements, &store])
+    add_norms(commands, op.order, tree, [&elements, &store])
 }
 
 pub(super) fn distances_backward(
-    program: &mut Program,
+    commands: &mut CommandList,
     op: DistancesBackward,
-    inputs: &[Operand],
-    y: &Operand,
+    inputs: &[Located],
+    y: &Located,
 ) -> Result<()> {
     let rank = y.layout.rank();
     let slope = match op.order {
@@ -250,5 +255,5 @@ pub(super) fn distances_backward(
         define_finish(shader, "set_y(row, total);");
     };
     let (rows, len) = (y.layout.numel(), inputs[1].shape()[rank - 2]);
-    Tree { total: Total::Floats(1), rows, len, along: false }.add(program, &term, &finish)
+    Tree { total: Total::Floats(1), rows, len, along: false }.add(commands, &term, &finish)
 }

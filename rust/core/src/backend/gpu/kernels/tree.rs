@@ -2,7 +2,7 @@
 //! checks and the few-row product are all built on this.
 
 use super::{EXP, INTEGERS, THREADS, WORD};
-use crate::backend::gpu::Program;
+use crate::backend::gpu::CommandList;
 use crate::backend::gpu::shader::Shader;
 use crate::base::Result;
 
@@ -101,17 +101,17 @@ impl Tree {
     /// or may not be given the same shader.
     pub fn add(
         self,
-        program: &mut Program,
+        commands: &mut CommandList,
         term: &dyn Fn(&mut Shader),
         finish: &dyn Fn(&mut Shader),
     ) -> Result<()> {
-        self.add_with(program, &|_| {}, term, finish)
+        self.add_with(commands, &|_| {}, term, finish)
     }
 
     /// As [`Tree::add`], where `declare` gives every pass the functions that its total calls.
     pub fn add_with(
         self,
-        program: &mut Program,
+        commands: &mut CommandList,
         declare: &dyn Fn(&mut Shader),
         term: &dyn Fn(&mut Shader),
         finish: &dyn Fn(&mut Shader),
@@ -124,7 +124,7 @@ impl Tree {
         let chunks = len.div_ceil(chunk_len).max(1);
         let [lane_step, row_step] = if along { [1, lanes] } else { [height, 1] };
 
-        let mut shader = program.shader();
+        let mut shader = commands.shader();
         let (scalar, components) = total.declare(&mut shader);
         shader.include(include_str!("wgsl/reduce.wgsl"));
         shader.define(&[
@@ -140,9 +140,9 @@ impl Tree {
         if chunks == 1 {
             finish(&mut shader);
             shader.add("fn conclude(row: u32, chunk: u32, total: Total) { finish(row, total); }");
-            return program.push(shader, groups);
+            return commands.push(shader, groups);
         }
-        let totals = program.scratch(WORD, &[rows, chunks, components.len()]);
+        let totals = commands.scratch(WORD, &[rows, chunks, components.len()]);
         let numbered = || components.iter().enumerate();
         let stores = numbered()
             .map(|(i, way)| format!("set_totals(row, chunk, {i}u, bitcast<u32>(total{way}));"));
@@ -151,7 +151,7 @@ impl Tree {
             "fn conclude(row: u32, chunk: u32, total: Total) {{ {} }}",
             stores.collect::<String>()
         ));
-        program.push(shader, groups)?;
+        commands.push(shader, groups)?;
         let loads: String = numbered()
             .map(|(i, _)| format!("bitcast<{scalar}>(earlier(row, i, {i}u)), "))
             .collect();
@@ -159,7 +159,7 @@ impl Tree {
             shader.read("earlier", &totals, &[1; 3]);
             define_term(shader, &format!("Total({loads})"));
         };
-        Self { len: chunks, along: true, ..self }.add_with(program, declare, &term, finish)
+        Self { len: chunks, along: true, ..self }.add_with(commands, declare, &term, finish)
     }
 }
 

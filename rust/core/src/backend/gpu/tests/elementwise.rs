@@ -2,13 +2,14 @@
 
 use super::{Case, vector};
 use crate::base::{DType, Error};
-use crate::ir::{Fused, Map, Op, Primitive, Step};
+use crate::ir::{Description, Fused, Map, Op, Step};
 use crate::testing::for_seeds;
 use crate::value::Value;
 
 const NAMES: &str = "neg abs sign floor round relu exp expm1 log log1p sqrt sin cos tanh sigmoid erf \
     bitwise_not add sub mul div pow floor_divide remainder maximum minimum gate bitwise_and \
-    bitwise_or bitwise_xor eq ne lt le where ceil trunc exp2 atan2 clamp_min clamp_max";
+    bitwise_or bitwise_xor eq ne lt le where ceil trunc exp2 atan2 clamp_min clamp_max log2 log10 \
+    nan_to_num";
 
 /// Each map with the columns and rows of a table of all pairs, if it takes their dtype.
 fn tables(values: &Value) -> impl Iterator<Item = (Map, Case)> {
@@ -51,8 +52,8 @@ fn elementary_functions_are_within_a_few_units_in_the_last_place() {
     let spread = (0..20_000).map(|i| f32::from_bits(0x2000_0000 + i * 80_021));
     let dense = (0..20_000).map(|i| i as f32 / 1999.0);
     let values = vector(&spread.chain(dense).flat_map(|x| [x, -x]).collect::<Vec<f32>>());
-    use Map::{Cos, Erf, Exp, Exp2, Expm1, Log, Log1p, Sigmoid, Sin, Tanh};
-    for map in [Exp, Exp2, Expm1, Log, Log1p, Sin, Cos, Tanh, Sigmoid, Erf] {
+    use Map::{Cos, Erf, Exp, Exp2, Expm1, Log, Log1p, Log2, Log10, Sigmoid, Sin, Tanh};
+    for map in [Exp, Exp2, Expm1, Log, Log2, Log10, Log1p, Sin, Cos, Tanh, Sigmoid, Erf] {
         Case::new(Op::Map(map), std::slice::from_ref(&values)).check_with(ulps(4.0));
     }
 }

@@ -6,8 +6,8 @@ use super::{Case, has_adapter, vector};
 use crate::base::{DType, Device, Error, Span, Type, View};
 use crate::ir::{
     Argsort, CheckFinite, CheckIndex, Concat, ConvShape, CountLabels, CrossEntropy, Draw, Fold,
-    Gather, Map, MaxPool, Op, Reduce, Require, Role, Running, Scan, Scatter, Softmax,
-    SumOfProducts, Targets, Update,
+    Gather, Integers, Map, MaxPool, Op, Random, Reduce, Require, Role, Running, Scan, Scatter,
+    Softmax, SumOfProducts, Targets, Update,
 };
 use crate::ops::Generator;
 use crate::testing::{Rng, for_seeds, numbers, rounding};
@@ -199,8 +199,11 @@ fn an_op_that_cannot_be_cut_names_the_binding_limit() {
 #[test]
 fn random_numbers_and_the_next_state_are_the_cpus() {
     for dtype in [DType::F32, DType::I64] {
-        let draw = Draw { ty: Type::new(dtype, &[3]).unwrap(), below: 5 };
-        Case::new(Op::Draw(draw), &[vector(&[0i64; 8])]).program().unwrap();
+        let draw = Draw(Random::new(
+            &Type::new(dtype, &[3]).unwrap(),
+            Integers::Below(5.try_into().unwrap()),
+        ));
+        Case::new(Op::Draw(draw), &[vector(&[0i64; 8])]).commands().unwrap();
     }
     for_seeds(if has_adapter() { 20 } else { 0 }, |rng| {
         let state = vector(&[rng.pick(&[0, -7, i64::MAX / 3]), rng.pick(&[0, (1 << 32) - 9, -5])]);

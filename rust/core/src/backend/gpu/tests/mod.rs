@@ -12,7 +12,7 @@ use std::sync::Mutex;
 use naga::back::{hlsl, msl};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
-use super::{Memory, Mode, Operand, Program, Resident, Routine, transfer};
+use super::{CommandList, Located, Memory, Mode, Resident, Routine, transfer};
 use crate::backend::cpu;
 use crate::base::{Device, Phase, Result, lock};
 use crate::ir::Op;
@@ -70,26 +70,26 @@ impl Case {
         Self { op, inputs, limit: LIMIT, patch: None }
     }
 
-    fn program(&self) -> Result<Program> {
-        let mut program = Program::with_limits(self.limit, super::info::STORAGE_BUFFERS);
-        let input = |array: &Array| program.input(array.dtype(), array.layout(), true);
-        let inputs: Vec<Operand> = self.inputs.iter().map(input).collect();
-        for output in program.op(&self.op, &inputs, None, Phase::Forward)? {
-            program.deliver(&output, None, Phase::Forward)?;
+    fn commands(&self) -> Result<CommandList> {
+        let mut commands = CommandList::with_limits(self.limit, super::info::STORAGE_BUFFERS);
+        let input = |array: &Array| commands.input(array.dtype(), array.layout(), true);
+        let inputs: Vec<Located> = self.inputs.iter().map(input).collect();
+        for output in commands.op(&self.op, &inputs, None, Phase::Forward)? {
+            commands.deliver(output);
         }
-        for pass in &mut program.passes {
+        for pass in &mut commands.passes {
             if let Some([old, new]) = &self.patch {
                 assert!(pass.source.contains(old));
                 pass.source = pass.source.replace(old, new);
             }
             translate(&pass.source);
         }
-        Ok(program)
+        Ok(commands)
     }
 
     /// The outputs, back on the host; `None` if there is no adapter.
     fn run(&self) -> Result<Option<Vec<Array>>> {
-        let program = self.program()?;
+        let commands = self.commands()?;
         if !has_adapter() {
             return Ok(None);
         }
@@ -101,8 +101,8 @@ impl Case {
             Ok(whole.with_layout(array.layout().clone()))
         };
         let inputs = self.inputs.iter().map(upload).collect::<Result<Vec<_>>>()?;
-        let routine = Routine::new(program)?;
-        let allocate = |it: &Operand| {
+        let routine = Routine::new(commands)?;
+        let allocate = |it: &Located| {
             Ok(Array::new(
                 Resident::unfilled(it.dtype, it.layout.numel())?,
                 it.dtype,

@@ -9,14 +9,14 @@ use crate::value::Value;
 /// Appends the inputs of a random epilogue.
 fn epilogue(rng: &mut Rng, inputs: &mut Vec<Value>, result: &[usize], channel: usize) -> Epilogue {
     let activation =
-        rng.pick(&[Activation::None, Activation::None, Activation::Relu, Activation::Gate]);
+        rng.pick(&[Activation::None, Activation::None, Activation::Relu, Activation::ReluBackward]);
     let epilogue = Epilogue { bias: rng.one_in(3), addend: rng.one_in(3), activation };
     let mut bias = vec![1; result.len() - channel];
     bias[0] = result[channel];
     let parts = [
         (epilogue.bias, &bias[..]),
         (epilogue.addend, result),
-        (activation == Activation::Gate, result),
+        (activation == Activation::ReluBackward, result),
     ];
     inputs.extend(parts.iter().filter(|part| part.0).map(|part| rng.value(DType::F32, part.1)));
     epilogue

@@ -9,16 +9,7 @@ use crate::ir::{
 use crate::testing::{Rng, for_seeds};
 use crate::value::Value;
 
-const ORDERS: [Order; 8] = [
-    Order::Zero,
-    Order::One,
-    Order::Two,
-    Order::Largest,
-    Order::Smallest,
-    Order::Other(0.5f64.to_bits()),
-    Order::Other(3.0f64.to_bits()),
-    Order::Other((-1.5f64).to_bits()),
-];
+const ORDERS: [f64; 8] = [0.0, 1.0, 2.0, f64::INFINITY, f64::NEG_INFINITY, 0.5, 3.0, -1.5];
 /// At the outer two, squares are out of range.
 const SCALES: [f64; 3] = [1e-25, 1.0, 1e25];
 
@@ -33,21 +24,21 @@ fn norms_and_deviations_equal_the_cpus_at_any_magnitude() {
         let over = Reduce { fold: Fold::Sum, axes: 0b10 };
         for scale in SCALES {
             let x = [scaled(rng, &shape, scale)];
-            for order in ORDERS {
+            for order in ORDERS.map(Order::from) {
                 Case::new(Op::Norm(Norm { order, over }), &x).check_with(|norm| 2e-5 * norm);
             }
-            let op = Variance { over, correction: 1.0f64.to_bits(), root: scale != 1.0 };
+            let op = Variance { over, correction: 1.0f64.into(), root: scale != 1.0 };
             Case::new(Op::Variance(op), &x).check(1e-5 * scale);
         }
     });
 }
 
 #[test]
-fn equal_elements_have_no_spread_at_all() {
+fn equal_elements_have_no_variance_at_all() {
     for_seeds(4, |rng| {
         let x = scaled(rng, &[1, 5], 1e4).broadcast_to(&[1000, 5]).unwrap();
         let over = Reduce { fold: Fold::Sum, axes: 0b1 };
-        let op = Variance { over, correction: 0, root: rng.one_in(2) };
+        let op = Variance { over, correction: 0.0.into(), root: rng.one_in(2) };
         Case::new(Op::Variance(op), &[x]).check(0.0);
     });
 }
@@ -55,7 +46,9 @@ fn equal_elements_have_no_spread_at_all() {
 #[test]
 fn distances_and_their_gradient_equal_the_cpus() {
     for_seeds(1, |rng| {
-        for (order, scale) in ORDERS.into_iter().flat_map(|order| SCALES.map(|it| (order, it))) {
+        for (order, scale) in
+            ORDERS.map(Order::from).into_iter().flat_map(|order| SCALES.map(|it| (order, it)))
+        {
             let [a, b] = [5, 7].map(|rows| scaled(rng, &[2, rows, 19], scale));
             let (distances, grad) = (a.cdist(&b, order.p()).unwrap(), scaled(rng, &[2, 5, 7], 1.0));
             let inputs = [a, b, grad, distances];

@@ -6,12 +6,13 @@ use rustc_hash::FxHashMap;
 
 use super::Member;
 use super::cost::Division;
-use super::cut::{partitions, shrink};
-use crate::backend::cpu::{Request, Target, copy_kernel, for_one_thread, select};
+use super::cut::partitions;
+use crate::backend::Located;
+use crate::backend::cpu::{Request, Target, copy_kernel, select};
 use crate::backend::profile::Work;
 use crate::base::{DType, Layout, Phase, Result};
 use crate::compiler::cpu::memory;
-use crate::compiler::cpu::program::{Call, Home, Located, Program};
+use crate::compiler::cpu::program::{Call, Home, Program};
 use crate::ir::{Fused, Map, Op};
 use crate::memory::ALIGNMENT;
 use crate::plan::{Action, Advance, Instruction, Pipeline};
@@ -54,7 +55,7 @@ pub(super) fn run(
     let entry_count = builder.find_ports(reads);
     let Division { units, height, .. } = division;
     let heights = [height].into_iter().chain(Some(units % height).filter(|&rest| rest > 0));
-    let bodies = heights.map(|height| for_one_thread(|| builder.body(height)));
+    let bodies = heights.map(|height| builder.body(height));
     let Some(bodies) = bodies.collect::<Result<Option<Vec<_>>>>()? else {
         outer.buffers.truncate(before[0]);
         outer.calls.truncate(before[1]);
@@ -84,7 +85,7 @@ fn push(
     };
     let types: Vec<_> = inputs.iter().map(|input| input.operand().ty()).collect();
     let operands = inputs.iter().map(Located::operand).collect();
-    let mut request = Request::new(target, operands, &op.primitive().infer(&types)?);
+    let mut request = Request::new(target, operands, &op.description().infer(&types)?);
     request.preferred = Some(outputs[0].layout.compact().rebased());
     let kernel = select(&op, &mut request)?;
     let mut pairs = inputs.iter().zip(&request.inputs).chain(outputs.iter().zip(&request.outputs));
@@ -163,7 +164,7 @@ impl Builder<'_> {
     /// The program for a slab of `height` units. Its first buffers are the ports.
     fn body(&self, height: usize) -> Result<Option<Program>> {
         let Division { units, slabs, tasks, .. } = self.division;
-        let mut inner = Program::default();
+        let (mut inner, target) = (Program::default(), self.target.single_task());
         for (index, Port { buffer, advance, .. }) in self.ports.iter().enumerate() {
             // What is left of the buffer from the last slab on, which bounds every slab.
             let bytes = match *advance {
@@ -198,19 +199,17 @@ impl Builder<'_> {
                 outputs.push(slab(output, cut.output, buffer));
             }
             let (op, first) =
-                (call.op.as_ref().map(|op| shrink(op, cut, extent)), outputs[0].clone());
-            let Some(new) = push(&mut inner, op, [inputs, outputs], self.target, call.phase)?
-            else {
+                (call.op.as_ref().map(|op| cut.op_for(op, extent)), outputs[0].clone());
+            let Some(new) = push(&mut inner, op, [inputs, outputs], target, call.phase)? else {
                 return Ok(None);
             };
             new.work = call.work.clone();
             if accumulates && let Some(&port) = self.exits.get(&call.outputs[0].buffer) {
                 let bytes = inner.buffers[first.buffer].bytes;
-                let [sum, term] =
+                let [sum, partial] =
                     [port, first.buffer].map(|buffer| flat(buffer, first.dtype, bytes));
-                let operands = [vec![sum.clone(), term], vec![sum]];
-                let add =
-                    push(&mut inner, Some(Op::Map(Map::Add)), operands, self.target, call.phase)?;
+                let operands = [vec![sum.clone(), partial], vec![sum]];
+                let add = push(&mut inner, Some(Op::Map(Map::Add)), operands, target, call.phase)?;
                 let work = &mut add.expect("flat operands suit an addition").work;
                 *work = Arc::new(work.repeated(slabs));
             }
@@ -220,7 +219,7 @@ impl Builder<'_> {
 
     /// For each port that goes out, those that come in and whose memory it may take: they have
     /// their slabs in the same places, and a slab of them is done with before it is overwritten.
-    fn heirs(&self, body: &Program, entry_count: usize) -> Vec<Vec<usize>> {
+    fn reusable_inputs(&self, body: &Program, entry_count: usize) -> Vec<Vec<usize>> {
         let mut last_reads = vec![Some(0); entry_count];
         for (inputs, Member { cut, .. }) in self.inputs.iter().zip(self.members) {
             for (input, &axis) in inputs.iter().zip(&cut.inputs) {
@@ -234,7 +233,7 @@ impl Builder<'_> {
         }
         let last_uses = body.last_uses();
         last_reads.iter_mut().zip(last_uses).for_each(|(read, last)| *read = read.and(Some(last)));
-        let mut heirs = vec![Vec::new(); self.ports.len() - entry_count];
+        let mut reusable_inputs = vec![Vec::new(); self.ports.len() - entry_count];
         for (index, call) in body.calls.iter().enumerate() {
             for (position, output) in call.outputs.iter().enumerate() {
                 let Some(exit) = self.ports.get(output.buffer) else { continue };
@@ -243,17 +242,21 @@ impl Builder<'_> {
                         && last_reads[port].is_some_and(|last| last <= index)
                         && call.may_reuse(port, position)
                 };
-                heirs[output.buffer - entry_count] = (0..entry_count).filter(is_free).collect();
+                reusable_inputs[output.buffer - entry_count] =
+                    (0..entry_count).filter(is_free).collect();
             }
         }
-        heirs
+        reusable_inputs
     }
 
     fn push_pipeline(&mut self, bodies: Vec<Program>, entry_count: usize) {
         let Division { height, slabs, tasks, .. } = self.division;
-        let mut heirs = self.heirs(&bodies[0], entry_count);
-        for other in bodies[1..].iter().map(|body| self.heirs(body, entry_count)) {
-            heirs.iter_mut().zip(other).for_each(|(own, other)| own.retain(|x| other.contains(x)));
+        let mut reusable_inputs = self.reusable_inputs(&bodies[0], entry_count);
+        for other in bodies[1..].iter().map(|body| self.reusable_inputs(body, entry_count)) {
+            reusable_inputs
+                .iter_mut()
+                .zip(other)
+                .for_each(|(own, other)| own.retain(|x| other.contains(x)));
         }
         let mut local_bytes = 0;
         let finish = |body: Program| -> Vec<Instruction> {
@@ -270,7 +273,7 @@ impl Builder<'_> {
         let whole =
             |port: &Port| flat(port.buffer, port.dtype, self.outer.buffers[port.buffer].bytes);
         let mut inputs: Vec<Located> = self.ports.iter().map(whole).collect();
-        let pipeline = Pipeline { bodies, advances, heirs, slabs, tasks, local_bytes };
+        let pipeline = Pipeline { bodies, advances, reusable_inputs, slabs, tasks, local_bytes };
         let call = Call {
             action: Action::Pipeline(Box::new(pipeline)),
             op: None,
@@ -295,11 +298,11 @@ impl Builder<'_> {
                 continue;
             };
             let total = flat(buffer, dtype, self.outer.buffers[buffer].bytes);
-            let term = |task: usize| {
+            let partial = |task: usize| {
                 let layout = Layout { offset: task * apart / dtype.size(), ..total.layout.clone() };
                 Located { buffer: sums, dtype, layout }
             };
-            let operands = [(0..tasks).map(term).collect(), vec![total]];
+            let operands = [(0..tasks).map(partial).collect(), vec![total]];
             let added = push(self.outer, op.clone(), operands, self.target, call.phase)?;
             added.expect("flat operands suit an addition");
         }

@@ -5,8 +5,9 @@ use rustc_hash::FxHashMap;
 
 use super::Member;
 use super::cut::Cut;
+use crate::backend::Located;
 use crate::backend::cpu::task_count;
-use crate::compiler::cpu::program::{Call, Located};
+use crate::compiler::cpu::program::Call;
 
 /// Calls that would have this many tasks by themselves get at least as many in a pipeline.
 pub(super) const FEWEST_TASKS: usize = 8;
@@ -23,19 +24,6 @@ const OVERHEAD: usize = 3;
 const MOST_OVERHEAD: usize = 60;
 /// With less work, about 40 µs, a second core loses more by fetching the weights than it gains.
 const LEAST_WORK: usize = 120_000;
-
-#[cfg(test)]
-thread_local! {
-    /// Slabs and tasks that every pipeline gets, whatever it costs.
-    pub(crate) static FORCED: std::cell::Cell<Option<[usize; 2]>> = const { std::cell::Cell::new(None) };
-}
-
-fn forced() -> Option<[usize; 2]> {
-    #[cfg(test)]
-    return FORCED.get();
-    #[cfg(not(test))]
-    None
-}
 
 /// How a batch of `units` is cut.
 #[derive(Clone, Copy)]
@@ -68,12 +56,12 @@ pub(super) fn per_slab(call: &Call, cut: &Cut) -> usize {
 pub(super) fn is_worth_cutting(call: &Call, cut: &Cut) -> bool {
     let tasks = task_count(cycles(call)).min(FEWEST_TASKS);
     let allowed = cycles(call) / 6 + 16 * CALL;
-    forced().is_some() || cut.extent >= tasks && per_slab(call, cut) * tasks <= allowed
+    cut.extent >= tasks && per_slab(call, cut) * tasks <= allowed
 }
 
 /// Small calls, such as those on a layer's statistics, say nothing of where the batch is.
 pub(super) fn may_start(call: &Call) -> bool {
-    forced().is_some() || cycles(call) >= 4 * CALL
+    cycles(call) >= 4 * CALL
 }
 
 /// The most bytes that are live at once, of the rows that the members read and write.
@@ -93,7 +81,11 @@ fn footprint(members: &[Member]) -> usize {
 }
 
 /// `None` if the members do better by themselves.
-pub(super) fn divide(members: &[Member], units: usize) -> Option<Division> {
+pub(super) fn divide(
+    members: &[Member],
+    units: usize,
+    forced: Option<[usize; 2]>,
+) -> Option<Division> {
     let division = |slabs: usize, tasks: usize| {
         let height = units.div_ceil(slabs);
         let slabs = units.div_ceil(height);
@@ -102,7 +94,7 @@ pub(super) fn divide(members: &[Member], units: usize) -> Option<Division> {
     if members.len() < 2 {
         return None;
     }
-    if let Some([slabs, tasks]) = forced() {
+    if let Some([slabs, tasks]) = forced {
         return Some(division(slabs, tasks));
     }
     let work = members.iter().map(|member| cycles(&member.call)).fold(0, usize::saturating_add);

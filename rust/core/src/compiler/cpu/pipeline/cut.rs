@@ -1,21 +1,28 @@
-//! The ways in which a call can be computed one slab of rows at a time.
+//! The ways in which a call can be computed one slab of rows at a time, by the axis roles of its op.
 
-use std::sync::Arc;
+use smallvec::SmallVec;
 
-use smallvec::{SmallVec, smallvec};
+use crate::backend::Located;
+use crate::base::Type;
+use crate::compiler::cpu::program::Call;
+use crate::ir::{AxisRole, Dimension, Op, Part, axes};
 
-use crate::base::View;
-use crate::compiler::cpu::program::{Call, Located};
-use crate::ir::{Conv, ConvShape, Fold, MaxPool, Op, Reduce, Role, Update};
-
-/// The axis along which each operand is cut. All of these have one extent.
+/// A dimension along which a call is cut.
 #[derive(Clone)]
 pub(super) struct Cut {
+    dimension: Dimension,
     pub extent: usize,
-    /// `None` for an input that every slab reads whole.
+    /// The axis of each input, or `None` for one that every slab reads whole.
     pub inputs: SmallVec<[Option<usize>; 4]>,
-    /// `None` if each slab gives one term of the output, and the terms are to be summed.
+    /// The axis of the outputs, or `None` if each slab gives a partial sum of the output.
     pub output: Option<usize>,
+}
+
+impl Cut {
+    /// The call's op, for a slab of this extent.
+    pub fn op_for(&self, op: &Op, extent: usize) -> Op {
+        op.for_part(&self.dimension, extent).expect("only such a dimension is cut")
+    }
 }
 
 /// The axis of more than one element that is outermost in memory.
@@ -32,94 +39,43 @@ pub(super) fn partitions(value: &Located, axis: usize, bytes: usize) -> bool {
     extent * stride * value.dtype.size() == bytes
 }
 
-/// Cuts the outputs along `axis`, and each input that does not broadcast along it.
-fn along(call: &Call, axis: usize) -> Cut {
-    let shape = &call.outputs[0].layout.shape;
-    let matching = |input: &Located| {
-        let own = (axis + input.layout.rank()).checked_sub(shape.len())?;
-        (input.layout.shape[own] == shape[axis]).then_some(own)
-    };
-    Cut {
-        extent: shape[axis],
-        inputs: call.inputs.iter().map(matching).collect(),
-        output: Some(axis),
-    }
-}
-
-/// Cuts the first inputs along these axes, which the op sums over.
-fn summed(call: &Call, axes: &[usize]) -> Option<Cut> {
-    let inputs = (0..call.inputs.len()).map(|index| axes.get(index).copied()).collect();
-    let extent = call.inputs[0].layout.shape[axes[0]];
-    (call.outputs[0].dtype.is_float() && extent > 1).then_some(Cut { extent, inputs, output: None })
-}
-
-/// The cut that gives each slab its own rows of the outputs.
-fn by_rows(call: &Call) -> Option<Cut> {
-    let axis = outermost(call.outputs.first()?)?;
-    let mut cut = along(call, axis);
-    let (rank, is_all_cut) = (call.outputs[0].layout.rank(), !cut.inputs.contains(&None));
-    match call.op.as_ref() {
-        None | Some(Op::Map(_) | Op::Flushed(_) | Op::Fused(_)) => {}
-        Some(Op::Reduce(_) | Op::SumOfProducts(_) | Op::Norm(_) | Op::Variance(_))
-            if outermost(&call.inputs[0]) == Some(axis) => {}
-        Some(Op::Softmax(op)) if op.axis != axis => {}
-        Some(Op::Flip(op)) if !op.covers(axis) => {}
-        Some(Op::Resample(op)) if op.axis != axis => cut.inputs[1..].fill(None),
-        Some(Op::Scan(op)) if op.axis != axis => {}
-        Some(Op::Argsort(op)) if op.axis != axis => {}
-        Some(Op::Concat(op)) if op.axis != axis => {}
-        Some(Op::Scatter(op)) if op.axis != axis && is_all_cut => {}
-        Some(Op::Gather(op)) if op.axis == axis => cut.inputs[0] = None,
-        Some(Op::Gather(_) | Op::Update(_)) if is_all_cut => {}
-        Some(Op::MaxPool(_)) if axis == 0 => {}
-        Some(Op::CrossEntropy(_)) if axis == 0 => cut.inputs[1] = Some(0),
-        Some(Op::Conv(op)) if axis == 0 && op.result != Role::Weight => cut.inputs[1] = None,
-        Some(Op::Matmul(_)) if axis + 2 == rank => cut.inputs[1] = None,
-        Some(Op::Matmul(_)) if axis + 2 < rank => {}
-        Some(_) => return None,
-    }
-    Some(cut)
-}
-
-/// The cut that gives each slab its own terms of a sum. The addend of a product is then one more
-/// such sum, of which each slab adds its own term.
-fn by_terms(call: &Call) -> Option<Cut> {
-    let sum = |op: Reduce| {
-        let axis = outermost(&call.inputs[0]).filter(|&axis| op.covers(axis))?;
-        summed(call, &[axis; 2])
-    };
-    match call.op.as_ref()? {
-        Op::Reduce(op) if op.fold == Fold::Sum => sum(*op),
-        Op::SumOfProducts(op) => sum(op.sum()),
-        Op::Conv(op) if op.result == Role::Weight => summed(call, &[0, 0]),
-        Op::Matmul(op) if op.epilogue.input_count() == usize::from(op.epilogue.addend) => {
-            let is_linear = op.epilogue.activation == Default::default();
-            let [a, b] = [0, 1].map(|index| call.inputs[index].layout.rank());
-            summed(call, &[a - 1, b - 2]).filter(|_| is_linear)
-        }
-        _ => None,
-    }
-}
-
+/// The cuts of a call: one that gives each slab its own rows of the outputs, and one that gives each a
+/// partial sum. The addend of a product is then one more such sum, to which each slab adds its part.
 pub(super) fn candidates(call: &Call) -> SmallVec<[Cut; 2]> {
     let mut operands = call.inputs.iter().chain(&call.outputs);
-    if operands.any(|operand| operand.layout.numel() == 0) {
-        return smallvec![];
-    }
-    by_rows(call).into_iter().chain(by_terms(call)).collect()
-}
-
-/// The op for a slab in which the cut axis has this extent.
-pub(super) fn shrink(op: &Op, cut: &Cut, extent: usize) -> Op {
-    let batch = |shape: &ConvShape| Arc::new(ConvShape { batch: extent, ..shape.clone() });
-    match (op, cut.output) {
-        (Op::Conv(conv), _) => Op::Conv(Conv { shape: batch(&conv.shape), ..conv.clone() }),
-        (Op::MaxPool(pool), _) => Op::MaxPool(MaxPool { shape: batch(&pool.shape) }),
-        (Op::Update(Update { region: View::Slice(spans) }), Some(axis)) => {
-            let mut spans = spans.clone();
-            spans[axis].len = extent;
-            Op::Update(Update { region: View::Slice(spans) })
-        }
-        _ => op.clone(),
-    }
+    let (Some(output), false) =
+        (call.outputs.first(), call.can_fail || operands.any(|it| it.layout.numel() == 0))
+    else {
+        return SmallVec::new();
+    };
+    let [inputs, outputs]: [SmallVec<[Type; 4]>; 2] =
+        [&call.inputs, &call.outputs].map(|operands| operands.iter().map(Located::ty).collect());
+    let dimensions = match &call.op {
+        Some(op) => op.description().axis_roles(&inputs, &outputs),
+        None => axes::elementwise(&inputs, &outputs),
+    };
+    // A reduction reads far more than it writes, so it is its input that must lie in slabs.
+    let is_reduction = |it: &Dimension| matches!(it.role, AxisRole::Summed | AxisRole::Reduced);
+    let follows_input = !call.is_product() && dimensions.iter().any(is_reduction);
+    let suits = |it: &&Dimension| {
+        let is_supported = |op: &Op| !matches!(op.description().for_part(it, 1), Part::Unsupported);
+        it.extent > 1
+            && call.op.as_ref().is_none_or(is_supported)
+            && (!follows_input || it.input(0) == outermost(&call.inputs[0]))
+            // A product's columns are its weight's, which threads do better to share out.
+            && (!call.is_product() || it.input(0).is_some() || it.output(0) != Some(output.layout.rank() - 1))
+    };
+    let gives_rows = |it: &&Dimension| {
+        it.role == AxisRole::Independent
+            && (0..outputs.len()).all(|index| it.output(index) == outermost(output))
+    };
+    let gives_sum = |it: &&Dimension| it.role == AxisRole::Summed && output.dtype.is_float();
+    let suitable = || dimensions.iter().filter(suits);
+    let cut = |dimension: &Dimension| Cut {
+        extent: dimension.extent,
+        inputs: (0..inputs.len()).map(|index| dimension.input(index)).collect(),
+        output: dimension.output(0),
+        dimension: dimension.clone(),
+    };
+    suitable().find(gives_rows).into_iter().chain(suitable().find(gives_sum)).map(cut).collect()
 }

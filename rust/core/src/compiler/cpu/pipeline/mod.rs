@@ -1,4 +1,4 @@
-//! Gathers calls that treat the rows of a batch apart into pipelines, which take a slab of rows
+//! Gathers batch-independent calls into pipelines, which take a slab, a few rows of the batch,
 //! through all of them before the next. Temporaries then stay in one core's cache, and the threads
 //! meet once for the pipeline and not once for each call.
 //!
@@ -11,10 +11,9 @@ mod cut;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-#[cfg(test)]
-pub(crate) use self::cost::FORCED;
 use self::cut::Cut;
-use super::program::{Call, Home, Located, Program};
+use super::program::{Call, Home, Program};
+use crate::backend::Located;
 use crate::backend::cpu::{Path, Target};
 use crate::base::Result;
 use crate::ir::Output;
@@ -34,8 +33,8 @@ struct Member {
 enum Written {
     /// Each slab writes its own stretch of it.
     Rows,
-    /// Each slab gives a term of it, and the sum is known only after the pipeline.
-    Terms,
+    /// Each slab gives a partial sum, and the whole is known only after the pipeline.
+    PartialSum,
     /// By a call that runs after the pipeline.
     Later,
 }
@@ -55,6 +54,8 @@ struct Open {
 struct Grouping<'a> {
     program: &'a mut Program,
     target: Target,
+    /// As [`CompileOptions::forced_slabs`](crate::compiler::CompileOptions::forced_slabs).
+    forced: Option<[usize; 2]>,
     /// How often each buffer is read.
     reads: Vec<usize>,
     open: Open,
@@ -64,7 +65,12 @@ fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
-pub(super) fn run(program: &mut Program, outputs: &[Output], target: Target) -> Result<()> {
+pub(super) fn run(
+    program: &mut Program,
+    outputs: &[Output],
+    target: Target,
+    forced: Option<[usize; 2]>,
+) -> Result<()> {
     if target.path() != Path::Tuned {
         return Ok(());
     }
@@ -74,7 +80,7 @@ pub(super) fn run(program: &mut Program, outputs: &[Output], target: Target) -> 
     let replaces = |home: &Home| matches!(*home, Home::Output(i) if outputs[i].replaces.is_some());
     let state: FxHashSet<usize> =
         (0..program.buffers.len()).filter(|&i| replaces(&program.buffers[i].home)).collect();
-    let mut grouping = Grouping { program, target, reads, open: Open::default() };
+    let mut grouping = Grouping { program, target, forced, reads, open: Open::default() };
     for call in calls {
         headroom::check()?;
         // An update stays behind every check and every read of the old state, to be made in place.
@@ -85,22 +91,28 @@ pub(super) fn run(program: &mut Program, outputs: &[Output], target: Target) -> 
 }
 
 impl Grouping<'_> {
+    /// Puts a call into the open pipeline, before it or after it, or starts the next one with it.
+    ///
+    /// For `conv → sum over the batch → sub`, as in batch normalisation: the convolution starts a
+    /// pipeline. The sum joins it, with a partial sum from each slab. The division of that sum into a
+    /// mean `depends` on the pipeline and is too small to start another, so it runs `later`. The
+    /// subtraction `waits` for the mean, so it closes the pipeline and starts the next.
     fn place(&mut self, call: Call, is_update: bool) -> Result<()> {
         let may_join =
             !is_update && call.inputs.len() + call.outputs.len() < Pipeline::MAX_OPERANDS;
         let mut cuts = if may_join { cut::candidates(&call) } else { Default::default() };
         cuts.sort_by_key(|cut| cost::per_slab(&call, cut));
-        cuts.retain(|cut| cost::is_worth_cutting(&call, cut));
+        cuts.retain(|cut| self.forced.is_some() || cost::is_worth_cutting(&call, cut));
         let written = |input: &Located| self.open.written.get(&input.buffer).copied();
         let depends = call.inputs.iter().any(|input| written(input).is_some());
         let waits =
             call.inputs.iter().any(|input| written(input).is_some_and(|w| w != Written::Rows));
-        let may_start = cost::may_start(&call);
+        let may_start = self.forced.is_some() || cost::may_start(&call);
 
         let is_full = self.open.members.len() >= MAX_MEMBERS;
         let mut chosen = cuts.iter().find(|cut| !is_full && self.admits(&call, cut, depends));
         if chosen.is_none() && may_start && (waits || !depends || is_full) {
-            // A sum can take the terms of an addend only from its own pipeline.
+            // A sum can take the partial sums of an addend only from its own pipeline.
             chosen = cuts.iter().find(|cut| cut.output.is_some() || call.inputs.len() <= 2);
             if chosen.is_some() {
                 self.close()?;
@@ -108,7 +120,7 @@ impl Grouping<'_> {
         }
         let open = &mut self.open;
         if let Some(cut) = chosen.filter(|_| depends || may_start) {
-            let state = if cut.output.is_some() { Written::Rows } else { Written::Terms };
+            let state = if cut.output.is_some() { Written::Rows } else { Written::PartialSum };
             open.written.extend(call.outputs.iter().map(|output| (output.buffer, state)));
             open.credit = match depends {
                 true => open.credit.saturating_add(cost::cycles(&call)),
@@ -144,7 +156,7 @@ impl Grouping<'_> {
                 (Some(Written::Rows), Some(axis)) => {
                     cut::partitions(input, axis, self.program.buffers[input.buffer].bytes)
                 }
-                (Some(Written::Terms), None) => is_addend,
+                (Some(Written::PartialSum), None) => is_addend,
                 _ => false,
             }
         };
@@ -153,7 +165,7 @@ impl Grouping<'_> {
 
     fn close(&mut self) -> Result<()> {
         let Open { members, units, later, .. } = std::mem::take(&mut self.open);
-        let is_built = match cost::divide(&members, units) {
+        let is_built = match cost::divide(&members, units, self.forced) {
             Some(division) => {
                 build::run(self.program, &members, division, &self.reads, self.target)?
             }

@@ -2,7 +2,7 @@
 //!
 //! Both gather: a result pixel sums over some taps, each reading one source pixel. Pixels that use
 //! the same taps at the same distances form a class, and a class is a dense product whose rows are
-//! its pixels and whose segments are its taps. That one idea covers padding, dilation, and the
+//! its pixels and whose batch entries are its taps. That one idea covers padding, dilation, and the
 //! phases of a strided backward pass, and multiplies no zeros.
 #![allow(unsafe_code)]
 
@@ -11,9 +11,9 @@ use std::ops::Range;
 use super::blocks::{Blocks, LineTable, classify};
 use crate::backend::cpu::kernels::finish::Finish;
 use crate::backend::cpu::kernels::matrix::{CopyMatrix, MatRef, copier};
-use crate::backend::cpu::kernels::tile::{Panel, Row, Rows, Segment, Tiles};
+use crate::backend::cpu::kernels::tile::{BatchEntry, Panel, Row, Rows, Tiles};
 use crate::backend::cpu::simd::Real;
-use crate::backend::cpu::tasks::{Cuts, task_count};
+use crate::backend::cpu::tasks::Cuts;
 use crate::backend::cpu::{Address, Kernel, Target};
 use crate::base::{Layout, Result};
 use crate::ir::{Conv, ConvAxis, Epilogue, Role};
@@ -52,19 +52,19 @@ fn axis_classes(axis: &ConvAxis, result: Role) -> Vec<AxisClass> {
 
 struct Class {
     rows: LineTable<Row>,
-    segments: Vec<Segment>,
+    entries: Vec<BatchEntry>,
     depth: usize,
 }
 
-/// Joins runs of segments that follow one another in both A and B, as the taps of a filter row do.
-fn join(segments: Vec<Segment>, depth: usize) -> (Vec<Segment>, usize) {
+/// Joins runs of batch entries that follow one another in both A and B, as the taps of a filter row do.
+fn join(entries: Vec<BatchEntry>, depth: usize) -> (Vec<BatchEntry>, usize) {
     let follows =
-        |pair: &[Segment]| (pair[1].a, pair[1].b) == (pair[0].a + depth, pair[0].b + depth);
-    let run = 1 + segments.windows(2).take_while(|pair| follows(pair)).count();
-    if segments.chunks(run).all(|chunk| chunk.len() == run && chunk.windows(2).all(follows)) {
-        return (segments.into_iter().step_by(run).collect(), depth * run);
+        |pair: &[BatchEntry]| (pair[1].a, pair[1].b) == (pair[0].a + depth, pair[0].b + depth);
+    let run = 1 + entries.windows(2).take_while(|pair| follows(pair)).count();
+    if entries.chunks(run).all(|chunk| chunk.len() == run && chunk.windows(2).all(follows)) {
+        return (entries.into_iter().step_by(run).collect(), depth * run);
     }
-    (segments, depth)
+    (entries, depth)
 }
 
 /// A panel of result channels, and its weights.
@@ -123,7 +123,7 @@ impl<T: Real> Direct<T> {
         let taps =
             (0..shape.taps()).map(|t| t / across * y_stride + t % across * x_stride).collect();
 
-        let wanted = task_count(shape.cycles(tiles.lanes));
+        let wanted = target.task_count(shape.cycles(tiles.lanes));
         let for_cache = ((source.numel() + result.numel()) * size_of::<T>()).div_ceil(BLOCK_BYTES);
         let for_tasks = wanted.min(result.numel() / result.shape[1] / BLOCK_PIXELS);
         let blocks = Blocks::new(shape.batch, result.shape[2], for_cache.max(for_tasks / 2 + 1));
@@ -145,14 +145,14 @@ impl<T: Real> Direct<T> {
                     c: pixel(result, image, y, x),
                 }))
             })?;
-            let segments = down.taps.iter().flat_map(|&(tap_y, dy)| {
-                along.taps.iter().map(move |&(tap_x, dx)| Segment {
+            let entries = down.taps.iter().flat_map(|&(tap_y, dy)| {
+                along.taps.iter().map(move |&(tap_x, dx)| BatchEntry {
                     a: pixel(source, 0, dy, dx),
                     b: (tap_y * across + tap_x) * depth,
                 })
             });
-            let (segments, depth) = join(segments.collect(), depth);
-            classes.push(Class { rows, segments, depth });
+            let (entries, depth) = join(entries.collect(), depth);
+            classes.push(Class { rows, entries, depth });
         }
         Ok(Self {
             tiles,
@@ -212,7 +212,7 @@ impl<T: Real> Kernel for Direct<T> {
                             c: result.at(position),
                             rows: Rows::Listed(class.rows.of(&block)),
                             columns: strip.channels.len(),
-                            segments: &class.segments,
+                            entries: &class.entries,
                             depth: class.depth,
                             a_step: 1,
                             b_step: self.padded_width(strip),

@@ -1,7 +1,7 @@
 //! The gradient of the weight: a tile of it stays in registers while the pixels stream past.
 //!
 //! Taps that reach inside the input from the same rectangle of output pixels form a class. A class
-//! is a dense product whose rows are its taps and input channels, and whose segments are the lines
+//! is a dense product whose rows are its taps and input channels, and whose batch entries are the lines
 //! of that rectangle. The batch is cut into parts, and their gradients are summed in order.
 #![allow(unsafe_code)]
 
@@ -9,9 +9,9 @@ use std::ops::Range;
 
 use super::blocks::{Blocks, LineTable, classify};
 use crate::backend::cpu::kernels::finish::{Finish, add_into};
-use crate::backend::cpu::kernels::tile::{Panel, Row, Rows, Segment, Tiles};
+use crate::backend::cpu::kernels::tile::{BatchEntry, Panel, Row, Rows, Tiles};
 use crate::backend::cpu::simd::Real;
-use crate::backend::cpu::tasks::{Cuts, task_count};
+use crate::backend::cpu::tasks::Cuts;
 use crate::backend::cpu::{Address, Kernel, Target};
 use crate::base::{Result, Type};
 use crate::ir::{ConvAxis, ConvShape, Role};
@@ -39,7 +39,7 @@ fn reach(axis: &ConvAxis, tap: usize) -> Range<usize> {
 
 struct Class {
     rows: Vec<Row>,
-    segments: LineTable<Segment>,
+    entries: LineTable<BatchEntry>,
     depth: usize,
 }
 
@@ -74,7 +74,7 @@ impl<T: Real> Weights<T> {
         let [input, weight] = [Role::Input, Role::Weight].map(|role| seen.layout(role));
         let [down, along] = &seen.axes;
         let pixels = seen.batch * down.output * along.output;
-        let wanted = task_count(seen.cycles(tiles.lanes)).min(32);
+        let wanted = target.task_count(seen.cycles(tiles.lanes)).min(32);
         let blocks = Blocks::new(seen.batch, down.output, pixels / BLOCK_PIXELS);
         let parts =
             Cuts::new(blocks.count(), 1, 1 << wanted.min(pixels / PART_PIXELS).max(1).ilog2());
@@ -86,7 +86,7 @@ impl<T: Real> Weights<T> {
                 for (&y, &x) in
                     taps_down.iter().flat_map(|y| taps_along.iter().map(move |x| (y, x)))
                 {
-                    // A tap that reads only padding has no segments, so its offset is never used.
+                    // A tap that reads only padding has no batch entries, so its offset is never used.
                     let corner = down.source(ys.start, y).unwrap_or(0) * input.strides[2]
                         + along.source(xs.start, x).unwrap_or(0) * input.strides[3];
                     let tap = y * weight.strides[2] + x * weight.strides[3];
@@ -94,16 +94,16 @@ impl<T: Real> Weights<T> {
                         |channel| Row { a: corner + channel, c: tap + channel * weight.strides[1] };
                     rows.extend((0..seen.inputs).map(row));
                 }
-                let segments = LineTable::new(&blocks, |image, y| {
+                let entries = LineTable::new(&blocks, |image, y| {
                     ys.contains(&y).then(|| {
-                        std::iter::once(Segment {
+                        std::iter::once(BatchEntry {
                             a: image * input.strides[0]
                                 + (y - ys.start) * down.stride * input.strides[2],
                             b: (image * down.output + y) * along.output + xs.start,
                         })
                     })
                 })?;
-                classes.push(Class { rows, segments, depth: xs.len() });
+                classes.push(Class { rows, entries, depth: xs.len() });
             }
         }
         let strips = if seen.is_depthwise() {
@@ -176,7 +176,7 @@ impl<T: Real> Weights<T> {
                         c,
                         rows: Rows::Listed(&class.rows[rows.piece(share)]),
                         columns: columns.len(),
-                        segments: class.segments.of(&block),
+                        entries: class.entries.of(&block),
                         depth: class.depth,
                         a_step: along.stride * seen.groups * seen.inputs,
                         b_step: channels,

@@ -10,7 +10,7 @@ use crate::backend::cpu::kernels::powers::for_each_kind;
 use crate::backend::cpu::kernels::runs;
 use crate::backend::cpu::math::Math;
 use crate::backend::cpu::simd::{Level, Real, Vector, token, with_level, with_real};
-use crate::backend::cpu::tasks::{Cuts, task_count};
+use crate::backend::cpu::tasks::Cuts;
 use crate::backend::cpu::{Address, Kernel, Request};
 use crate::base::{Layout, Result};
 use crate::ir::{DistancesBackward, Order};
@@ -50,7 +50,8 @@ pub(crate) fn select(op: DistancesBackward, request: &mut Request) -> Box<dyn Ke
     }
     let layouts = [2, 3].map(|input| request.input(input).clone());
     let rows = Cuts::at_most(extents.m, MR, MC);
-    let tasks = Cuts::new(extents.stack * rows.count, 1, task_count(extents.cycles(order)));
+    let tasks =
+        Cuts::new(extents.stack * rows.count, 1, request.target.task_count(extents.cycles(order)));
     with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
         let (level, copy) = (token!(L), copier::<T>(request.target));
         Box::new(Backward { level, order, extents, is_shallow, layouts, rows, tasks, copy })

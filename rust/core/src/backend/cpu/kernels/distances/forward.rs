@@ -10,7 +10,7 @@ use super::{
 };
 use crate::backend::cpu::kernels::powers::{self, for_each_kind};
 use crate::backend::cpu::simd::{Level, Real, Vector, token, with_level, with_real};
-use crate::backend::cpu::tasks::{Cuts, task_count};
+use crate::backend::cpu::tasks::Cuts;
 use crate::backend::cpu::{Address, Kernel, Request};
 use crate::base::{DType, Result};
 use crate::ir::{Distances, Order};
@@ -36,7 +36,8 @@ impl<T: Real> Limits<T> {
     fn new() -> Self {
         let [low, high, least_element] = match T::DTYPE {
             DType::F32 => [1e-28, f32::MAX.into(), 1e-11],
-            _ => [1e-280, f64::MAX, 1e-137],
+            DType::F64 => [1e-280, f64::MAX, 1e-137],
+            DType::Bool | DType::I64 => unreachable!("the type rule admits only floats"),
         };
         Self { sums: T::from_f64(low)..=T::from_f64(high), least_element }
     }
@@ -65,7 +66,8 @@ pub(crate) fn select(op: Distances, request: &mut Request) -> Box<dyn Kernel> {
         request.outputs[0].layout = by_columns(&request.output().shape);
     }
     let extents = Extents::of(request.input(first), request.input(second));
-    let (Extents { stack, m, n, depth }, wanted) = (extents, task_count(extents.cycles(order)));
+    let (Extents { stack, m, n, depth }, wanted) =
+        (extents, request.target.task_count(extents.cycles(order)));
     let panels = if order == Order::Two { KC / depth.clamp(1, KC) } else { NC };
     let columns = Cuts::at_most(n, MOST_WIDTH, NC.min(panels * MOST_WIDTH));
     let rows = Cuts::new(m, MR, m.div_ceil(MC).max(wanted / (stack * columns.count)));

@@ -29,9 +29,9 @@ enum Code {
     /// `x / a`.
     DivInto,
     /// `a`, where `x` is positive.
-    GatedBy,
+    ReluBackward,
     /// `x`, where `a` is positive.
-    Gates,
+    ReluBackwardOf,
     /// The larger, or NaN. Of two zeros, it is `x`.
     Max,
     /// The larger, or NaN. Of two zeros, it is `a`.
@@ -79,7 +79,7 @@ fn codes(map: Map) -> Option<&'static [Code]> {
         Map::Mul | Map::And => &[Code::Mul; 2],
         Map::Sub => &[Code::Sub, Code::SubFrom],
         Map::Div => &[Code::Div, Code::DivInto],
-        Map::Gate => &[Code::GatedBy, Code::Gates],
+        Map::Gate => &[Code::ReluBackward, Code::ReluBackwardOf],
         Map::Maximum | Map::Or => &[Code::Max, Code::AtLeast],
         Map::ClampMin => &[Code::AtLeast, Code::Max],
         Map::Minimum => &[Code::Min, Code::AtMost],
@@ -133,7 +133,7 @@ struct Task {
     inputs: SmallVec<[usize; 4]>,
     /// For each of the first inputs, the code for when the accumulator holds that one.
     codes: &'static [Code],
-    twin: Option<Code>,
+    proxy: Option<Code>,
 }
 
 /// A task for each step, but a comparison that only one `where` reads becomes a part of that.
@@ -166,12 +166,12 @@ fn tasks(steps: &[Step], [inputs, first]: [usize; 2], leaves: impl Fn(usize) -> 
         tasks.push(match choice {
             Some((test, codes)) => {
                 let inputs = step.inputs[1..].iter().chain(&test.inputs).copied().collect();
-                Task { value, inputs, codes, twin: None }
+                Task { value, inputs, codes, proxy: None }
             }
             None => {
                 let (inputs, codes) =
                     (step.inputs[..].into(), codes(step.map).expect("it is covered"));
-                Task { value, inputs, codes, twin: twin_code(step) }
+                Task { value, inputs, codes, proxy: twin_code(step) }
             }
         });
     }
@@ -180,12 +180,12 @@ fn tasks(steps: &[Step], [inputs, first]: [usize; 2], leaves: impl Fn(usize) -> 
 
 type Machine = unsafe fn(&[Instruction], &Values, usize);
 
-pub(super) struct Program {
+pub(super) struct Bytecode {
     instructions: Vec<Instruction>,
     machine: Machine,
 }
 
-impl Program {
+impl Bytecode {
     /// For steps that it [`covers`], in a chain of so many `inputs`, whose results are the values
     /// from `first` on. Those that `leaves` names are read by something after the last step.
     pub fn new(
@@ -205,12 +205,12 @@ impl Program {
             let loads = |(distance, later): (usize, &Task)| {
                 let reads = later.inputs.iter().filter(|&&input| input == task.value).count();
                 let is_held = distance == 0 && held_by(later, task.value).is_some();
-                reads > usize::from(is_held) && !(is_held && later.twin.is_some())
+                reads > usize::from(is_held) && !(is_held && later.proxy.is_some())
             };
             let is_kept = leaves(task.value) || tasks[index + 1..].iter().enumerate().any(loads);
             instructions.push(Instruction {
                 load: held.is_none().then_some(taken as u8),
-                code: task.twin.unwrap_or(task.codes[held.unwrap_or(0)]),
+                code: task.proxy.unwrap_or(task.codes[held.unwrap_or(0)]),
                 operands: [0, 1, 2].map(|place| others.get(place).map_or(0, |&other| other as u8)),
                 store: is_kept.then_some(task.value as u8),
             });
@@ -245,7 +245,7 @@ impl Program {
 }
 
 unsafe fn machine<T: Real, L: Level>(instructions: &[Instruction], values: &Values, len: usize) {
-    // SAFETY: the contract of `Program::run`.
+    // SAFETY: the contract of `Bytecode::run`.
     let level = unsafe { L::assume() };
     level.enter(
         #[inline(always)]
@@ -297,7 +297,7 @@ unsafe fn tile<T: Real, L: Level, const N: usize>(
         if let Some(value) = load {
             let memory = place!(value);
             for i in 0..N {
-                // SAFETY: the contract of `Program::run`.
+                // SAFETY: the contract of `Bytecode::run`.
                 held[i] = unsafe { T::Vector::<L>::load(level, memory.add(i * lanes), mask) };
             }
         }
@@ -307,7 +307,7 @@ unsafe fn tile<T: Real, L: Level, const N: usize>(
                 $(let $operand = place!($operand);)*
                 for i in 0..N {
                     let $a = held[i];
-                    // SAFETY: the contract of `Program::run`.
+                    // SAFETY: the contract of `Bytecode::run`.
                     $(let $operand = unsafe { T::Vector::<L>::load(level, $operand.add(i * lanes), mask) };)*
                     held[i] = $new;
                 }
@@ -320,8 +320,8 @@ unsafe fn tile<T: Real, L: Level, const N: usize>(
             Code::SubFrom => each!(|a, x| x - a),
             Code::Div => each!(|a, x| a / x),
             Code::DivInto => each!(|a, x| x / a),
-            Code::GatedBy => each!(|a, x| a.gated(x)),
-            Code::Gates => each!(|a, x| x.gated(a)),
+            Code::ReluBackward => each!(|a, x| a.relu_backward(x)),
+            Code::ReluBackwardOf => each!(|a, x| x.relu_backward(a)),
             Code::Max => each!(|a, x| a.if_beats(x, [a, x])),
             Code::AtLeast => each!(|a, x| x.if_beats(a, [x, a])),
             Code::Min => each!(|a, x| a.if_equal(a, [a.if_below(x, [a, x]), a])),
@@ -364,7 +364,7 @@ unsafe fn tile<T: Real, L: Level, const N: usize>(
         if let Some(value) = store {
             let memory = place!(value);
             for i in 0..N {
-                // SAFETY: the contract of `Program::run`.
+                // SAFETY: the contract of `Bytecode::run`.
                 unsafe { held[i].store(memory.add(i * lanes), mask) };
             }
         }

@@ -47,7 +47,7 @@ type Values = [*mut u8; Fused::MAX_VALUES];
 enum Stage {
     /// One step, with the numbers of its operands and of its result.
     Loop(loops::Loop, [usize; 3], usize),
-    Arithmetic(arithmetic::Program),
+    Arithmetic(arithmetic::Bytecode),
 }
 
 struct Chain {
@@ -154,7 +154,7 @@ pub(super) fn select_for(
     let blocks = output.numel() / (shape[0] * shape[1])
         * shape[0].div_ceil(block[0])
         * shape[1].div_ceil(block[1]);
-    let tasks = Cuts::for_work(blocks, 1, output.numel() * each * size / 64);
+    let tasks = request.target.cuts(blocks, 1, output.numel() * each * size / 64);
     let inputs = sources.len();
     let free_from = |input: usize| {
         let last = op.steps.iter().rposition(|step| step.inputs.contains(&input));
@@ -211,7 +211,7 @@ fn stages(op: &Fused, types: &[Type], target: Target) -> Vec<Stage> {
         done += steps.len();
         if let Some(dtype) = run[0] {
             let leaves = |value| op.is_needed(value, done);
-            return Stage::Arithmetic(arithmetic::Program::new(
+            return Stage::Arithmetic(arithmetic::Bytecode::new(
                 steps,
                 [inputs, first],
                 leaves,

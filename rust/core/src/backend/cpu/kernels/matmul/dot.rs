@@ -41,8 +41,8 @@ pub(super) struct Dot<T> {
 impl<T: Real> Dot<T> {
     pub fn new(product: Product, cycles: f64, target: Target) -> Self {
         let (matrices, cycles) = (product.matrices(), product.shared_as::<T>(cycles));
-        let columns = Cuts::for_work(product.columns, 4 * COLUMNS, cycles / matrices);
-        let tasks = Cuts::for_work(matrices * columns.count, 1, cycles);
+        let columns = target.cuts(product.columns, 4 * COLUMNS, cycles / matrices);
+        let tasks = target.cuts(matrices * columns.count, 1, cycles);
         Self { product, columns, tasks, kernel: with_level!(target, L => block::<T, L>) }
     }
 }

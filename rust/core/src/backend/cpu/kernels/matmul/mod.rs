@@ -18,7 +18,7 @@ use crate::ir::Matmul;
 pub(super) fn select(op: Matmul, request: &mut Request) -> Box<dyn Kernel> {
     let rank = request.output().rank();
     let suits = |layout: &Layout| layout.strides[rank - 2..].contains(&1);
-    // An addend or a gate must be laid out as the result is, and copying it would cost a pass.
+    // An addend or a ReLU's output must be laid out as the result is, and copying it would cost a pass.
     let companion = request.inputs[2 + usize::from(op.epilogue.bias)..].last();
     let companion = companion.map(|input| input.layout.compact());
     if let Some(layout) = companion.into_iter().chain(request.preferred.clone()).find(suits) {
@@ -32,7 +32,7 @@ pub(super) fn select(op: Matmul, request: &mut Request) -> Box<dyn Kernel> {
 fn choose<T: Real>(product: Product, request: &Request) -> Box<dyn Kernel> {
     let target = request.target;
     if target.path() != Path::Tuned {
-        return Box::new(reference::Reference::<T>::new(product, target.path()));
+        return Box::new(reference::Reference::<T>::new(product, target));
     }
     let tiles = Tiles::<T>::new(target);
     let transposed = product.transposed();

@@ -8,7 +8,7 @@ use crate::backend::cpu::kernels::finish::Finish;
 use crate::backend::cpu::kernels::matrix::MatRef;
 use crate::backend::cpu::simd::Real;
 use crate::backend::cpu::tasks::Cuts;
-use crate::backend::cpu::{Address, Kernel, Path};
+use crate::backend::cpu::{Address, Kernel, Path, Target};
 use crate::base::Result;
 
 /// `c = a · b`, or `c += a · b`, for `[rows, depth, columns]`.
@@ -40,9 +40,10 @@ pub(super) struct Reference<T> {
 }
 
 impl<T> Reference<T> {
-    pub fn new(product: Product, path: Path) -> Self {
+    pub fn new(product: Product, target: Target) -> Self {
+        let path = target.path();
         let work = (product.rows * product.columns).saturating_mul(product.depth);
-        let rows = Cuts::for_work(product.rows, 128, work / 16);
+        let rows = target.cuts(product.rows, 128, work / 16);
         Self { product, path, rows, _element: PhantomData }
     }
 }

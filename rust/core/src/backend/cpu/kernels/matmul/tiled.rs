@@ -9,9 +9,9 @@ use std::ops::Range;
 use super::{Block, Product};
 use crate::backend::cpu::kernels::finish::{Finish, add_into};
 use crate::backend::cpu::kernels::matrix::{CopyMatrix, MatRef, copier};
-use crate::backend::cpu::kernels::tile::{Panel, Row, Rows, Segment, Tiles};
+use crate::backend::cpu::kernels::tile::{BatchEntry, Panel, Row, Rows, Tiles};
 use crate::backend::cpu::simd::Real;
-use crate::backend::cpu::tasks::{Cuts, passing_over, task_count, with_stack};
+use crate::backend::cpu::tasks::{Cuts, passing_over, with_stack};
 use crate::backend::cpu::{Address, Kernel, Target};
 use crate::base::Result;
 
@@ -78,10 +78,16 @@ pub(super) struct Tiled<T> {
 }
 
 impl<T: Real> Tiled<T> {
+    /// Chooses the blocking: whether to pack B, the depth of one pass (BLIS's KC), and the tasks.
+    ///
+    /// A forward pass of 512 × 1024 × 1024 has many rows and a B that is far larger than the L1
+    /// cache, so it packs panels of B and cuts the result among the tasks. The gradient of a small
+    /// weight, 64 × 4096 × 64, is deep and has a small result, so it is cut into parts along its
+    /// depth (split-K).
     pub fn new(product: Product, tiles: Tiles<T>, target: Target) -> Self {
         let (&Product { rows, depth, columns, .. }, size) = (&product, size_of::<T>());
         let tiles = tiles.for_rows(rows);
-        let wanted = task_count(product.shared_as::<T>(cycles(&product, &tiles)));
+        let wanted = target.task_count(product.shared_as::<T>(cycles(&product, &tiles)));
         let line_bytes = (product.b.strides[0] * size).max(1);
         let lies_well = depth * line_bytes <= PACK_BYTES || line_bytes <= tiles.widest() * size;
         let is_crowded = line_bytes.is_multiple_of(CROWDED_BYTES);
@@ -179,7 +185,7 @@ impl<T: Real> Tiled<T> {
                     c,
                     rows: Rows::Strided { count: block.rows.len(), stride },
                     columns: columns.len(),
-                    segments: &[Segment { a: 0, b: 0 }],
+                    entries: &[BatchEntry { a: 0, b: 0 }],
                     depth,
                     a_step: a.strides[1],
                     b_step: b.strides[0],

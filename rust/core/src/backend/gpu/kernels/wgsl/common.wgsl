@@ -36,7 +36,7 @@ fn is_finite(x: f32) -> bool {
 }
 
 // `g`, unless `y` is zero or negative.
-fn gate(g: f32, y: f32) -> f32 {
+fn relu_backward(g: f32, y: f32) -> f32 {
     return select(0.0, g, is_nan(y) || y > 0.0);
 }
 

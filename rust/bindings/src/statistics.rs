@@ -18,23 +18,11 @@ pub fn variance<'py>(
     correction: f64,
     root: bool,
 ) -> Outcome<(Object<'py>, Object<'py>)> {
-    let [spread, mean] = value(input)?.variance(&axes, correction, root)?;
-    Ok((wrap_value(input.py(), &spread)?, wrap_value(input.py(), &mean)?))
+    let [dispersion, mean] = value(input)?.variance(&axes, correction, root)?;
+    Ok((wrap_value(input.py(), &dispersion)?, wrap_value(input.py(), &mean)?))
 }
 
 #[pyfunction]
 pub fn cdist<'py>(a: &Object<'py>, b: &Object<'py>, p: f64) -> Outcome<Object<'py>> {
     wrap_value(a.py(), &value(a)?.cdist(&value(b)?, p)?)
-}
-
-#[pyfunction]
-pub fn cdist_backward<'py>(
-    a: &Object<'py>,
-    b: &Object<'py>,
-    grad: &Object<'py>,
-    distances: &Object<'py>,
-    p: f64,
-) -> Outcome<Object<'py>> {
-    let (b, grad, distances) = (value(b)?, value(grad)?, value(distances)?);
-    wrap_value(a.py(), &value(a)?.cdist_backward(&b, &grad, &distances, p)?)
 }

@@ -1,8 +1,8 @@
-//! The twin of a captured tensor: the same views of a twin storage, and the same place on the tape.
+//! The proxy of a captured tensor: the same views of a proxy storage, and the same place on the tape.
 
 use std::sync::Arc;
 
-use super::session::{Session, TwinStorage, holding, start_history};
+use super::session::{ProxyStorage, Session, holding, start_history};
 use super::{Owner, Source, address_of};
 use crate::base::{Result, lock};
 use crate::tensor::{Derived, History, Tensor};
@@ -13,10 +13,10 @@ use crate::value::recorder::untraced;
 impl Session {
     pub fn capture(&mut self, real: &Tensor) -> Result<Tensor> {
         if let Some(&place) = self.places.get(&real.id()) {
-            return Ok(self.outsiders[place].stand_in.clone());
+            return Ok(self.externals[place].stand_in.clone());
         }
         let signature = real.signature();
-        let twin = self.on_twin_storage(real)?;
+        let proxy = self.on_proxy_storage(real)?;
         let storage = real.state().storage.clone();
         if lock(&storage.mirrored).is_some() {
             storage.check_mirror()?;
@@ -24,30 +24,30 @@ impl Session {
         }
         let (base, mut retainers) = (real.base(), Vec::new());
         if !real.is_view() {
-            start_history(&twin, real.tracking());
+            start_history(&proxy, real.tracking());
             let hooks = real.hooks();
             if !hooks.is_empty() {
-                let edge = twin.last_edge().unwrap_or_else(|| twin.accumulator());
+                let edge = proxy.last_edge().unwrap_or_else(|| proxy.accumulator());
                 hooks.into_iter().for_each(|hook| drop(edge.observe(Observer::Hook(hook))));
             }
         } else {
             let (base, views) = (self.capture(&base)?, real.views_of_base());
             let derived = self.derived(real, &base, &mut retainers)?;
-            twin.set_history(History::View { base, views, derived });
+            proxy.set_history(History::View { base, views, derived });
         }
         if real.state().retains_grad {
-            twin.retain_grad()?;
+            proxy.retain_grad()?;
         }
         self.guards.signatures.push((real.clone(), signature));
-        self.places.insert(real.id(), self.outsiders.len());
-        self.enrol(Owner::Captured(real.clone()), Some(real.clone()), &twin);
+        self.places.insert(real.id(), self.externals.len());
+        self.enrol(Owner::Captured(real.clone()), Some(real.clone()), &proxy);
         for retainer in &retainers {
             self.capture(retainer)?;
         }
-        Ok(twin)
+        Ok(proxy)
     }
 
-    fn on_twin_storage(&mut self, real: &Tensor) -> Result<Tensor> {
+    fn on_proxy_storage(&mut self, real: &Tensor) -> Result<Tensor> {
         let (storage, views, logical, counter) = {
             let state = real.state();
             (
@@ -62,20 +62,20 @@ impl Session {
             let input = self.guards.sources.len();
             let value =
                 self.add_input(Source::Captured, storage.dtype, &storage.layout, storage.device)?;
-            let mut twin = holding(value, storage.layout.clone());
-            twin.read_only = storage.read_only;
+            let mut proxy = holding(value, storage.layout.clone());
+            proxy.read_only = storage.read_only;
             let pair =
-                TwinStorage { real: storage, twin: Arc::new(twin), input, counters: Vec::new() };
+                ProxyStorage { real: storage, proxy: Arc::new(proxy), input, counters: Vec::new() };
             self.storages.insert(address, pair);
         }
-        let TwinStorage { twin, counters, .. } =
+        let ProxyStorage { proxy, counters, .. } =
             self.storages.get_mut(&address).expect("it is there now");
         let place =
             counters.iter().position(|[real, _]| real.id() == counter.id()).unwrap_or_else(|| {
                 counters.push([counter, Counter::separate()]);
                 counters.len() - 1
             });
-        Ok(Tensor::assemble(twin.clone(), views, logical).counting_by(counters[place][1].clone()))
+        Ok(Tensor::assemble(proxy.clone(), views, logical).counting_by(counters[place][1].clone()))
     }
 
     /// Copies the entries that lead from the view `real` to its base. The tensors that retain a

@@ -4,7 +4,7 @@ import math
 
 from ._builder import Builder, Form
 from ._combining import extreme, reduce
-from ._graph import Node, as_float
+from ._graph import Node
 
 
 def _norm_of(b: Builder, x: str, dtype: str, p: float, axes: list[int]) -> str:
@@ -25,12 +25,11 @@ def _norm_of(b: Builder, x: str, dtype: str, p: float, axes: list[int]) -> str:
 
 
 def _norm(b: Builder, node: Node, x: str) -> str:
-    bits, *axes = node.settings
-    return _norm_of(b, x, node.dtype, as_float(bits), axes)
+    return _norm_of(b, x, node.dtype, node.attributes["order"], node.attributes["over"]["axes"])
 
 
 def _variance(b: Builder, node: Node, x: str) -> str:
-    (bits, *axes), zero = node.settings, b.number(0, node.dtype)
+    axes, zero = node.attributes["over"]["axes"], b.number(0, node.dtype)
     count = b.cast(
         b("ReduceProd", b.sizes([1, *(node.inputs[0].shape[i] for i in axes)])), node.dtype
     )
@@ -46,7 +45,7 @@ def _variance(b: Builder, node: Node, x: str) -> str:
     if node.op == "mean":
         return b("Add", pivot, shift)
     centred = b("Sub", shifted, shift)
-    divisor = b("Max", b("Sub", count, b.number(as_float(bits), node.dtype)), zero)
+    divisor = b("Max", b("Sub", count, b.number(node.attributes["correction"], node.dtype)), zero)
     if node.op == "std":
         return b("Div", _norm_of(b, centred, node.dtype, 2, axes), b("Sqrt", divisor))
     return b("Div", reduce(b, "ReduceSum", b("Mul", centred, centred), axes), divisor)
@@ -58,13 +57,13 @@ def _differences(b: Builder, first: str, second: str) -> str:
 
 
 def _cdist(b: Builder, node: Node, first: str, second: str) -> str:
-    p, last = as_float(node.settings[0]), [len(node.shape)]
+    p, last = node.attributes["order"], [len(node.shape)]
     norms = _norm_of(b, _differences(b, first, second), node.dtype, p, last)
     return b("Squeeze", norms, b.number(last))
 
 
 def _cdist_backward(b: Builder, node: Node, first: str, second: str, *pairs: str) -> str:
-    p, zero = as_float(node.settings[0]), b.number(0, node.dtype)
+    p, zero = node.attributes["order"], b.number(0, node.dtype)
     grad, distance = (b("Unsqueeze", x, b.number([-1])) for x in pairs)
     difference = _differences(b, first, second)
     size = b("Abs", difference)

@@ -1,0 +1,109 @@
+//! From a graph to the instructions of a device. Views become layouts and vanish, and a copy appears
+//! wherever a reshape, a kernel or an output needs a layout that a value does not have.
+
+use rustc_hash::FxHashMap;
+
+use super::layout;
+use crate::backend::Located;
+use crate::base::{DType, Layout, Phase, Result};
+use crate::ir::{Graph, Input, Node, Op, Output, ValueId};
+use crate::memory::{Array, headroom};
+
+/// What a device adds to lowering: its buffers and its instructions.
+pub(super) trait BackEnd: Sized {
+    /// Adds the next input.
+    fn input(&mut self, dtype: DType, input: &Input) -> Located;
+
+    fn constant(&mut self, array: &Array) -> Result<Located>;
+
+    /// Adds a copy into a new temporary, in a dense layout.
+    fn copy(&mut self, from: &Located, layout: &Layout, phase: Phase) -> Result<Located>;
+
+    /// Adds a node that is no view. `preferred` is the layout that the users of its outputs would like.
+    fn node(
+        lowering: &mut Lowering<'_, Self>,
+        node: &Node,
+        inputs: Vec<Located>,
+        preferred: Option<&Layout>,
+    ) -> Result<Vec<Located>>;
+
+    /// Whether a value is all of a temporary.
+    fn fills_temporary(&self, value: &Located) -> bool;
+
+    /// Makes a value that fills a temporary the next output.
+    fn deliver(&mut self, value: Located);
+}
+
+pub(super) struct Lowering<'a, B> {
+    pub graph: &'a Graph,
+    pub back_end: B,
+    values: Vec<Option<Located>>,
+    /// The copies made so far, by buffer, old layout and new layout.
+    copies: FxHashMap<(usize, Layout, Layout), Located>,
+    /// That of the node in hand.
+    phase: Phase,
+}
+
+/// Returns `back_end` with the instructions of the graph.
+pub(super) fn run<B: BackEnd>(graph: &Graph, back_end: B) -> Result<B> {
+    let (values, (copies, phase)) = (vec![None; graph.value_count()], Default::default());
+    let mut this = Lowering { graph, back_end, values, copies, phase };
+    for input in &graph.inputs {
+        this.values[input.value.index()] =
+            Some(this.back_end.input(graph.ty(input.value).dtype, input));
+    }
+    let preferences = layout::preferences(graph);
+    for node in &graph.nodes {
+        headroom::check()?;
+        this.phase = node.phase;
+        let inputs =
+            node.inputs.iter().map(|&input| this.locate(input)).collect::<Result<Vec<_>>>()?;
+        let outputs = if let Op::View(view) = &node.op {
+            let input = match view.apply(&inputs[0].layout) {
+                Some(_) => inputs[0].clone(),
+                None => this.arranged(&inputs[0], &Layout::row_major(inputs[0].shape()))?,
+            };
+            vec![input.with(view.apply(&input.layout).expect("any view applies to row-major data"))]
+        } else {
+            let preferred = node.outputs.iter().find_map(|it| preferences[it.index()].as_ref());
+            B::node(&mut this, node, inputs, preferred)?
+        };
+        for (value, output) in node.outputs.iter().zip(outputs) {
+            this.values[value.index()] = Some(output);
+        }
+    }
+    graph.outputs.iter().try_for_each(|output| this.deliver(output))?;
+    Ok(this.back_end)
+}
+
+impl<B: BackEnd> Lowering<'_, B> {
+    fn locate(&mut self, value: ValueId) -> Result<Located> {
+        if let Some(located) = &self.values[value.index()] {
+            return Ok(located.clone());
+        }
+        let array = self.graph.constant(value).expect("only constants are located on first use");
+        Ok(self.values[value.index()].insert(self.back_end.constant(array)?).clone())
+    }
+
+    /// A copy of a value in a dense layout, which all its users share.
+    pub fn arranged(&mut self, from: &Located, layout: &Layout) -> Result<Located> {
+        let key = (from.buffer, from.layout.clone(), layout.clone());
+        if let Some(known) = self.copies.get(&key) {
+            return Ok(known.clone());
+        }
+        let copy = self.back_end.copy(from, layout, self.phase)?;
+        Ok(self.copies.entry(key).or_insert(copy).clone())
+    }
+
+    /// Gives an output a buffer of its own: its producer writes it there directly, or a copy does.
+    fn deliver(&mut self, output: &Output) -> Result<()> {
+        let mut value = self.locate(output.value)?;
+        let layout = output.layout.clone().unwrap_or_else(|| value.layout.compact());
+        let is_laid_out = value.layout.offset == 0 && value.layout.same_strides(&layout);
+        if !(is_laid_out && self.back_end.fills_temporary(&value)) {
+            value = self.back_end.copy(&value, &layout, self.phase)?;
+        }
+        self.back_end.deliver(value.with(layout));
+        Ok(())
+    }
+}

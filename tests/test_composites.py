@@ -1,0 +1,105 @@
+"""Attention, the norms and the recurrent layers are one node each, and equal their eager forms."""
+
+import re
+
+import numpy as np
+import pytest
+
+import replaygrad as rg
+from replaygrad import nn
+from replaygrad.nn import functional as F
+
+
+class SelfAttention(nn.MultiheadAttention):
+    def forward(self, x):
+        return super().forward(x, x, x, is_causal=True)
+
+
+LAYERS = {
+    "layer_norm": lambda: nn.LayerNorm(6),
+    "rms_norm": lambda: nn.RMSNorm(6),
+    "group_norm": lambda: nn.GroupNorm(2, 4),
+    "batch_norm": lambda: nn.BatchNorm1d(4),
+    "instance_norm": lambda: nn.InstanceNorm1d(4, affine=True),
+    "attention": lambda: SelfAttention(6, 2, dropout=0.25),
+    "rnn_tanh": lambda: nn.RNN(6, 5),
+    "gru": lambda: nn.GRU(6, 5),
+    "lstm": lambda: nn.LSTM(6, 5, proj_size=3),
+}
+
+
+def first(output):
+    return output[0] if isinstance(output, tuple) else output
+
+
+def batch():
+    return rg.tensor(np.random.default_rng(0).standard_normal((3, 4, 6)))
+
+
+def decomposed(function):
+    text = function.explain().partition("decomposed into other ops\n")[2].partition("traces")[0]
+    return {name: int(count) for count, name in re.findall(r"(\d+) (\w+)", text)}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_is_one_node_each_way_and_has_the_eager_second_derivatives(name):
+    layer = LAYERS[name]().double()
+
+    def penalty(x):
+        x = x.detach().requires_grad_()
+        (slope,) = rg.autograd.grad(first(layer(x)).sin().sum(), x, create_graph=True)
+        return rg.autograd.grad(slope.square().sum(), [x, *layer.parameters()])
+
+    compiled = rg.compile(penalty)
+    rg.manual_seed(1)
+    found, state = compiled(batch()), rg.get_rng_state()
+    rg.manual_seed(1)
+    for own, expected in zip(found, penalty(batch()), strict=True):
+        np.testing.assert_allclose(own.numpy(), expected.numpy(), rtol=1e-9, atol=1e-10)
+    assert rg.equal(state, rg.get_rng_state())
+    assert decomposed(compiled) == {name: 1, f"{name}_backward": 2, f"{name}_backward_backward": 1}
+
+
+@pytest.mark.parametrize("name", ["attention", "lstm"])
+def test_the_backward_pass_does_not_repeat_the_forward_pass(name):
+    layer = LAYERS[name]().double()
+    forward = rg.compile(lambda x: first(layer(x)).sum())
+    both = rg.compile(lambda x: first(layer(x)).square().sum().backward())
+    forward(batch())
+    both(batch())
+
+    def count(function, op):
+        return len(re.findall(rf"\b{op}\b", function.explain().partition("\nplan\n")[0]))
+
+    op = {"attention": "softmax", "lstm": "sigmoid"}[name]
+    assert count(both, op) == count(forward, op) > 0
+
+
+def test_a_composite_with_a_kernel_is_not_decomposed():
+    model = nn.Linear(6, 1).double()
+    step = rg.TrainStep(model, F.mse_loss, rg.optim.Adam(model.parameters()))
+    step(batch(), batch()[..., :1])
+    assert decomposed(step) == {}
+    assert step.stats().instructions["adam"] == 2
+
+
+def test_eps_and_the_scale_of_attention_are_inputs_of_the_plan():
+    def function(x, number):
+        return F.scaled_dot_product_attention(x, x, F.layer_norm(x, 6, eps=number), scale=number)
+
+    compiled = rg.compile(function)
+    for number in (0.1, 0.5, 2.0):
+        np.testing.assert_allclose(compiled(batch(), number), function(batch(), number), atol=1e-12)
+    assert compiled.stats().traces == 1
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, rg.compile], ids=["eager", "compiled"])
+def test_an_input_may_be_written_after_its_norm(wrap):
+    def gradient(x, writes):
+        x = x.detach().requires_grad_()
+        hidden = x * 2
+        normalized = F.layer_norm(hidden, 6)
+        hidden = hidden.add_(normalized) if writes else hidden + normalized
+        return rg.autograd.grad(hidden.sin().sum(), x)[0]
+
+    np.testing.assert_allclose(wrap(gradient)(batch(), True), gradient(batch(), False), atol=1e-12)
