@@ -76,8 +76,16 @@ impl Generator {
     /// Runs `draw` on the state, and if that succeeds moves on by the counters that it has used.
     fn advance(&self, ty: &Type, draw: impl FnOnce(&Value) -> Result<Value>) -> Result<Value> {
         let (state, per_counter) = (self.state.read()?, 8 / ty.dtype.size());
+        let known =
+            state.array().ok().and_then(Array::as_slice::<i64>).filter(|_| !recorder::is_open());
         let past = |elements: usize| {
-            state.add(&Array::from_slice(&[2], &[0, elements.div_ceil(per_counter) as i64])?.into())
+            let counters = elements.div_ceil(per_counter) as i64;
+            match known {
+                Some(&[seed, at]) => {
+                    Ok(Array::from_slice(&[2], &[seed, at.wrapping_add(counters)])?.into())
+                }
+                _ => state.add(&Array::from_slice(&[2], &[0, counters])?.into()),
+            }
         };
         let [start, total] = self.window.unwrap_or([0, ty.numel()]);
         let drawn = if start == 0 { draw(&state) } else { draw(&past(start)?) }?;

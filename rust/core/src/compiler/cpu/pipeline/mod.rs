@@ -98,16 +98,17 @@ impl Grouping<'_> {
     /// mean `depends` on the pipeline and is too small to start another, so it runs `later`. The
     /// subtraction `waits` for the mean, so it closes the pipeline and starts the next.
     fn place(&mut self, call: Call, is_update: bool) -> Result<()> {
-        let may_join =
-            !is_update && call.inputs.len() + call.outputs.len() < Pipeline::MAX_OPERANDS;
-        let mut cuts = if may_join { cut::candidates(&call) } else { Default::default() };
-        cuts.sort_by_key(|cut| cost::per_slab(&call, cut));
-        cuts.retain(|cut| self.forced.is_some() || cost::is_worth_cutting(&call, cut));
         let written = |input: &Located| self.open.written.get(&input.buffer).copied();
         let depends = call.inputs.iter().any(|input| written(input).is_some());
         let waits =
             call.inputs.iter().any(|input| written(input).is_some_and(|w| w != Written::Rows));
         let may_start = self.forced.is_some() || cost::may_start(&call);
+        let may_join = (depends || may_start)
+            && !is_update
+            && call.inputs.len() + call.outputs.len() < Pipeline::MAX_OPERANDS;
+        let mut cuts = if may_join { cut::candidates(&call) } else { Default::default() };
+        cuts.sort_by_key(|cut| cost::per_slab(&call, cut));
+        cuts.retain(|cut| self.forced.is_some() || cost::is_worth_cutting(&call, cut));
 
         let is_full = self.open.members.len() >= MAX_MEMBERS;
         let mut chosen = cuts.iter().find(|cut| !is_full && self.admits(&call, cut, depends));
@@ -119,7 +120,7 @@ impl Grouping<'_> {
             }
         }
         let open = &mut self.open;
-        if let Some(cut) = chosen.filter(|_| depends || may_start) {
+        if let Some(cut) = chosen {
             let state = if cut.output.is_some() { Written::Rows } else { Written::PartialSum };
             open.written.extend(call.outputs.iter().map(|output| (output.buffer, state)));
             open.credit = match depends {
