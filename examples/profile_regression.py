@@ -80,8 +80,8 @@ def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     inputs, targets = regression.generate(training.BATCH_SIZE, np.random.default_rng(0))
     batch = rg.tensor(inputs), rg.tensor(targets)
-    eager, twin = Step(), Step()
-    compiled = rg.compile(twin.run)
+    eager, other = Step(), Step()
+    compiled = rg.compile(other.run)
     profiles = [profiled(lambda: eager.run(*batch)), profiled(lambda: compiled(*batch))]
     whole = eager_parts(eager, batch)
 
@@ -97,7 +97,7 @@ def main() -> None:
     print_row("kernels", [sum(t.calls for t in p.phases.values()) / STEPS for p in profiles])
     print_row("buffers allocated", [p.allocations / STEPS for p in profiles])
     print_row("buffers from the pool", [p.reuses / STEPS for p in profiles])
-    print_gradients(twin.model)
+    print_gradients(other.model)
 
 
 if __name__ == "__main__":

@@ -36,28 +36,46 @@ def batch():
     return rg.tensor(np.random.default_rng(0).standard_normal((3, 4, 6)))
 
 
+def assert_same(found, expected):
+    assert (found is None) == (expected is None)
+    if found is not None:
+        np.testing.assert_allclose(found.numpy(), expected.numpy(), rtol=1e-9, atol=1e-10)
+
+
 def decomposed(function):
     text = function.explain().partition("decomposed into other ops\n")[2].partition("traces")[0]
     return {name: int(count) for count, name in re.findall(r"(\d+) (\w+)", text)}
 
 
 @pytest.mark.parametrize("name", LAYERS)
-def test_a_layer_is_one_node_each_way_and_has_the_eager_second_derivatives(name):
+def test_a_layer_is_one_node_each_way(name):
+    layer = LAYERS[name]().double()
+    compiled = rg.compile(lambda x: first(layer(x)).sin().sum().backward())
+    compiled(batch())
+    ran = compiled.stats().instructions
+    found = decomposed(compiled) or {key: ran[key] for key in ran if key.startswith(name[:3])}
+    assert sorted(found.values()) == [1, 1]
+    assert found[name] == 1
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_compiled_layer_has_the_eager_second_derivatives_and_unused_inputs(name):
     layer = LAYERS[name]().double()
 
     def penalty(x):
         x = x.detach().requires_grad_()
-        (slope,) = rg.autograd.grad(first(layer(x)).sin().sum(), x, create_graph=True)
-        return rg.autograd.grad(slope.square().sum(), [x, *layer.parameters()])
+        (slope,) = rg.autograd.grad(
+            (first(layer(x)) * batch()[..., :1]).sum(), x, create_graph=True
+        )
+        return rg.autograd.grad(slope.square().sum(), [x, *layer.parameters()], allow_unused=True)
 
     compiled = rg.compile(penalty)
     rg.manual_seed(1)
     found, state = compiled(batch()), rg.get_rng_state()
     rg.manual_seed(1)
     for own, expected in zip(found, penalty(batch()), strict=True):
-        np.testing.assert_allclose(own.numpy(), expected.numpy(), rtol=1e-9, atol=1e-10)
+        assert_same(own, expected)
     assert rg.equal(state, rg.get_rng_state())
-    assert decomposed(compiled) == {name: 1, f"{name}_backward": 2, f"{name}_backward_backward": 1}
 
 
 @pytest.mark.parametrize("name", ["attention", "lstm"])
@@ -103,3 +121,48 @@ def test_an_input_may_be_written_after_its_norm(wrap):
         return rg.autograd.grad(hidden.sin().sum(), x)[0]
 
     np.testing.assert_allclose(wrap(gradient)(batch(), True), gradient(batch(), False), atol=1e-12)
+
+
+def test_values_get_no_gradient_from_a_loss_on_the_weights_of_attention():
+    layer = nn.MultiheadAttention(6, 2, kdim=3, vdim=3).double()
+    rg.compile(lambda x: layer(x, x[..., :3], x[..., 3:])[1].square().sum().backward())(batch())
+    assert layer.v_proj_weight.grad is None
+    assert layer.k_proj_weight.grad is not None
+
+
+@pytest.mark.parametrize("through_data", [False, True])
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_write_before_backward_has_the_same_outcome_compiled_and_eager(name, through_data):
+    def outcome(wrap, place):
+        rg.manual_seed(0)
+        layer = LAYERS[name]().double()
+
+        def gradients(x):
+            x = x.detach().requires_grad_()
+            written = [x * 2, *layer.parameters()]
+            loss = first(layer(written[0])).sin().sum()
+            with rg.no_grad():
+                (written[place].data if through_data else written[place]).mul_(0.5).add_(0.1)
+            return rg.autograd.grad(loss, [x, *layer.parameters()])
+
+        try:
+            return wrap(gradients)(batch())
+        except RuntimeError as error:
+            return "modified by an in-place" in str(error)
+
+    for place in range(1 + len(list(LAYERS[name]().parameters()))):
+        found, expected = outcome(rg.compile, place), outcome(lambda f: f, place)
+        assert (found is True) == (expected is True)
+        for pair in () if found is True else zip(found, expected, strict=True):
+            assert_same(*pair)
+
+
+def test_a_scale_may_be_learned_for_each_head():
+    x, scale = batch(), rg.tensor([0.5, 1.0, 2.0]).double().reshape(3, 1, 1)
+    expected = (x * scale @ x.mT).softmax(-1) @ x
+    assert_same(F.scaled_dot_product_attention(x, x, x, scale=scale), expected)
+
+
+def test_an_eps_of_none_is_named():
+    with pytest.raises(TypeError, match="eps must be a number"):
+        F.layer_norm(batch(), 6, eps=None)

@@ -257,6 +257,15 @@ def test_the_batch_axes_are_those_that_the_ops_tie_together(name, path):
     assert_free(make(), inputs, path, 2)
 
 
+def test_a_second_tower_is_free_even_if_its_example_fills_a_table(path):
+    table = rg.tensor(floats(128, 3))
+
+    def inputs(n):
+        return floats(n, 2), floats(n, 3)
+
+    assert_free(lambda x, y: (x * 2, y + table[: len(y)]), inputs, path, 128)
+
+
 def test_the_batch_can_be_another_axis(path):
     lstm = nn.LSTM(3, 4)
 

@@ -14,10 +14,13 @@ import gc, os, resource, sys
 import replaygrad as rg
 
 rg.set_num_threads(1)
-cell, weight = rg.nn.LSTM(4, 4), rg.ones(4, requires_grad=True)
+cell, weight = rg.nn.LSTMCell(4, 4), rg.ones(4, requires_grad=True)
 
 def recurrent(x):
-    total = cell(x)[0].sum()
+    state = None
+    for step in x:
+        state = cell(step, state)
+    total = state[0].sum()
     total.backward()
     return total.detach()
 

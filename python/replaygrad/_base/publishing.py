@@ -1,42 +1,11 @@
 """Gives classes and functions the public paths by which pickles name them, so files can move."""
 
-import functools
 import sys
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, Self, TypeVar
+from typing import Any, ForwardRef, TypeVar
 
 _T = TypeVar("_T", bound=Callable[..., Any])
-
-
-class _ClassModule(str):
-    """A class's `__module__`: it reads and pickles as the public path, but finds the defining
-    module in `sys.modules`.
-
-    `inspect.getsource` and `typing.get_type_hints` have no other way to a class's file and globals,
-    and both fail if `__module__` is a plain string that names another module.
-    """
-
-    _defining: str
-
-    @classmethod
-    @functools.cache
-    def of(cls, public: str, defining: str) -> Self:
-        self = cls(public)
-        self._defining = defining
-        return self
-
-    def __hash__(self) -> int:
-        return hash(self._defining)
-
-    def __eq__(self, other: object) -> bool:
-        return other in (str(self), self._defining)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return str, (str(self),)
 
 
 def _is_private(thing: type | FunctionType) -> bool:
@@ -57,10 +26,12 @@ def _as_method(function: FunctionType, cls: type, name: str) -> FunctionType:
 
 def _publish_class(module: str, cls: Any) -> None:
     members = vars(cls).copy()
-    cls.__module__ = _ClassModule.of(module, cls.__module__)
-    if "__firstlineno__" in members:
-        # Python 3.13 drops it when `__module__` is set.
-        cls.__firstlineno__ = members["__firstlineno__"]
+    # `typing.get_type_hints` would look for the names in the new module.
+    hints = members.get("__annotations__", {})
+    for name, hint in hints.items():
+        if isinstance(hint, str):
+            hints[name] = ForwardRef(hint, module=cls.__module__, is_class=True)
+    cls.__module__ = module
     for name, member in members.items():
         if type(member) is FunctionType and _is_private(member):
             if member.__qualname__ != f"{cls.__qualname__}.{name}":

@@ -166,8 +166,8 @@ def _library_share(inner: Any, args: tuple[Any, ...], keywords: dict[str, Any]) 
         kind, settings, given = type(inner), vars(inner), args
 
         def reduced(reduction: str) -> Any:
-            twin: Any = SimpleNamespace(**{**settings, "reduction": reduction})
-            return type(inner).forward(twin, *args, **keywords)
+            stand_in: Any = SimpleNamespace(**{**settings, "reduction": reduction})
+            return type(inner).forward(stand_in, *args, **keywords)
 
     else:
         bound = inspect.signature(inner).bind(*args, **keywords)

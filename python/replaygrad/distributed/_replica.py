@@ -86,7 +86,7 @@ class Replica(NamedTuple):
         ]
 
 
-def _compare(ranks: Ranks, describe: Callable[[], list[str]], mend: str) -> None:
+def _compare(ranks: Ranks, describe: Callable[[], list[str]], fix: str) -> None:
     """Raises on all ranks unless they all give the same description."""
     first, *others = ranks.gather(ranks.together(describe))
     for rank, lines in enumerate(others, 1):
@@ -94,7 +94,7 @@ def _compare(ranks: Ranks, describe: Callable[[], list[str]], mend: str) -> None
             if expected != found:
                 raise ValueError(
                     f"the ranks differ: rank 0 has {expected}, where rank {rank} has {found}; "
-                    + mend
+                    + fix
                 )
 
 

@@ -8,19 +8,16 @@ def default_axes(trace: Trace, names: list[str], examples: list[Tensor]) -> dict
     """Returns the `dynamic_axes` that start from axis 0 of the first input.
 
     An input that no op ties to it, as in a second tower, has a batch along its axis 0 if that is as
-    long, and is tied neither to a weight nor to another axis of an input that has one.
+    long, and is not tied to another axis of an input that has one.
     """
     lengths = {place: example.shape[0] for place, example in enumerate(examples) if example.ndim}
     batch = next(iter(lengths.values()), None)
     axes: dict[str, list[int]] = {}
     for place in (place for place, length in lengths.items() if length == batch):
-        ties = [
-            (trace.steps[step].description.get("Input"), axis) for step, axis in trace.ties[place]
-        ]
+        tied = ((trace.steps[step].description, axis) for step, axis in trace.ties[place])
         # Nothing is tied to an axis of one element, not even itself.
-        ties = ties or [(place, 0)]
-        if not axes or not any(other is None or names[other] in axes for other, _ in ties):
+        ties = [(op["Input"], axis) for op, axis in tied if "Input" in op] or [(place, 0)]
+        if not any(names[other] in axes for other, _ in ties):
             for other, axis in ties:
-                if other is not None:
-                    axes.setdefault(names[other], []).append(axis)
+                axes.setdefault(names[other], []).append(axis)
     return axes

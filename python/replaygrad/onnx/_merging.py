@@ -44,7 +44,8 @@ def free_graph(call: Call, axes: Axes) -> Graph:
             return graph
     raise ExportError(
         f"onnx.export: the batch axis cannot be made free: {reasons[0]}. Make the model treat all "
-        "batch sizes alike; or give the batch axes, as in dynamic_axes={'input': [1]}; or pass "
+        "batch sizes alike; or pass an example of two rows or more; or give the batch axes, as "
+        "in dynamic_axes={'input': [1]}; or pass "
         "dynamic_axes={} for a file of the example's size alone"
     ) from reasons[0].__cause__
 

@@ -79,13 +79,13 @@ def summary(model: Module, example: Any, *more: Any, **keywords: Any) -> Summary
     original = module_of("summary", model)
     if isinstance(example, tuple) and example and all(type(size) is int for size in example):
         raise TypeError(f"summary takes an example batch, not a shape; pass rg.zeros{example}")
-    twin = _eager_copy(original).eval()
+    clone = _eager_copy(original).eval()
     args = [_own_copy(arg) for arg in (example, *more)]
     state = get_rng_state()
     try:
         with no_grad():
-            calls = _calls(twin, args, {name: _own_copy(arg) for name, arg in keywords.items()})
-            layers = [_layer(name, module, calls) for name, module in twin.named_modules()]
+            calls = _calls(clone, args, {name: _own_copy(arg) for name, arg in keywords.items()})
+            layers = [_layer(name, module, calls) for name, module in clone.named_modules()]
     finally:
         set_rng_state(state)
     trainable = _count(p for p in original.parameters() if p.requires_grad)
@@ -93,12 +93,12 @@ def summary(model: Module, example: Any, *more: Any, **keywords: Any) -> Summary
 
 
 def _eager_copy(model: Module) -> Module:
-    twin = copy.deepcopy(model)
-    for module in list(twin.modules()):
+    clone = copy.deepcopy(model)
+    for module in list(clone.modules()):
         for name, child in list(vars(module).items()):
             if hasattr(type(child), "_compiled_module"):
                 setattr(module, name, child._compiled_module)
-    return twin
+    return clone
 
 
 def _own_copy(arg: Any) -> Any:

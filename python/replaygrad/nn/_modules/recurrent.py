@@ -16,7 +16,6 @@ from .. import functional as F
 from .. import init
 from .._parameter import new_parameter
 from ..functional._dropout import check_probability
-from ..functional._input import floats
 from .module import Module
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
@@ -100,14 +99,21 @@ class _Recurrence(Module):
 
     def _run(self, x: Tensor, state: list[Tensor], suffix: str) -> list[Tensor]:
         """Runs one set of weights over (L, ...), and returns its outputs and its last state."""
-        names = ["weight_ih", "weight_hh"] + ["bias_ih", "bias_hh"] * bool(self.bias)
-        names += ["weight_hr"] * bool(self.proj_size)
-        weights = [getattr(self, name + suffix) for name in names]
+        bias_ih = bias_hh = None
+        if self.bias:
+            bias_ih, bias_hh = getattr(self, f"bias_ih{suffix}"), getattr(self, f"bias_hh{suffix}")
+            # A GRU's reset gate scales the second bias, so there it has to wait for the step.
+            if bias_ih is not None and self.mode != "GRU":
+                bias_ih = bias_ih + bias_hh
+        gates = F.linear(x, getattr(self, f"weight_ih{suffix}"), bias_ih)
+        last = getattr(self, f"weight_hr{suffix}") if self.proj_size else None
+        if self.mode == "GRU":
+            last = gates.new_zeros(gates.size(-1)) if bias_hh is None else bias_hh
+            last = last.expand(gates._shape)
         return _core.composite(
             "Recurrent",
-            *(floats(type(self).__name__, x, weights[0]), *state, *weights),
+            *(gates, *state, getattr(self, f"weight_hh{suffix}"), last),
             cell=self.mode,
-            has_bias=bool(self.bias),
             has_projection=bool(self.proj_size),
             reverse=suffix.endswith("_reverse"),
         )

@@ -37,7 +37,7 @@ def attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    scale: float,
+    scale: float | Tensor,
     bias: Tensor | None,
     dropout_p: float,
     *,
@@ -45,11 +45,17 @@ def attention(
     gives_weights: bool = False,
 ) -> list[Tensor]:
     """Returns the output, and the weights if it `gives_weights`. `bias` is from `mask_bias`."""
+    if isinstance(scale, Tensor) and scale.ndim:
+        query, scale = query * scale, 1.0
+    stacks = {each._shape[:-2] for each in (query, key, value)}
+    if len(stacks) > 1:
+        stack = _joint_stack(stacks)
+        query, key, value = (each.expand(*stack, -1, -1) for each in (query, key, value))
     dropout = state = None
     if dropout_p:
         kind = get_default_dtype()
         dropout = {"p": float(dropout_p), "dtype": kind._name}
-        state = stream(None).reserve(_scores_shape(query, key), kind._code)
+        state = stream(None).reserve((*query._shape[:-1], key._shape[-2]), kind._code)
     return _core.composite(
         "Attention",
         *(query, key, value, scale, bias, state),
@@ -60,9 +66,14 @@ def attention(
     )
 
 
-def _scores_shape(query: Tensor, key: Tensor) -> tuple[int, ...]:
-    stack = np.broadcast_shapes(query._shape[:-2], key._shape[:-2])
-    return (*stack, query._shape[-2], key._shape[-2])
+def _joint_stack(stacks: set[tuple[int, ...]]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*stacks)
+    except ValueError:
+        raise ValueError(
+            "scaled_dot_product_attention: the leading sizes of the query, the key and the value, "
+            f"{sorted(stacks)}, do not broadcast; for fewer heads of keys, pass enable_gqa=True"
+        ) from None
 
 
 def _shared_heads(op: str, name: str, tensor: Tensor, query: Tensor) -> Tensor:

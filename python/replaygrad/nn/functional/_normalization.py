@@ -15,12 +15,20 @@ __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "normalize
 
 
 def _normalized(
-    name: str, x: Tensor, eps: float, weight: Tensor | None, bias: Tensor | None, **settings: object
+    name: str,
+    x: Tensor,
+    eps: float | Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    **settings: object,
 ) -> list[Tensor]:
     """Returns the outputs of the engine's composite op of this name."""
+    if eps is None:
+        raise TypeError("a normalisation's eps must be a number, such as 1e-5, and not None")
+    number = eps.reshape(()) if isinstance(eps, Tensor) else eps
     affine = {"weight": weight is not None, "bias": bias is not None}
     parameters = (None if each is None else converted(each, x.dtype) for each in (weight, bias))
-    return _core.composite(name, x, eps, *parameters, affine=affine, **settings)
+    return _core.composite(name, x, number, *parameters, affine=affine, **settings)
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:

@@ -27,7 +27,7 @@ struct Register {
 }
 
 /// The graph of one stage, while it is built.
-struct Part<'a> {
+struct StageGraph<'a> {
     whole: &'a Graph,
     registers: &'a [Register],
     /// The register of each value that has one.
@@ -37,7 +37,7 @@ struct Part<'a> {
     sources: Vec<usize>,
 }
 
-impl Part<'_> {
+impl StageGraph<'_> {
     fn get(&mut self, old: ValueId) -> ValueId {
         *self.mapping.entry(old).or_insert_with(|| {
             if let Some(constant) = self.whole.constant(old) {
@@ -75,7 +75,7 @@ pub(super) fn run(graph: &Graph, options: CompileOptions) -> Result<Stages> {
     let (mut stages, mut outputs) = (Vec::new(), vec![0; graph.outputs.len()]);
     for stage in 0..=of_nodes.iter().chain(&of_outputs).copied().max().unwrap_or(0) {
         let (built, mapping, sources) = Default::default();
-        let mut part = Part {
+        let mut part = StageGraph {
             whole: graph,
             registers: &registers,
             homes: &homes,
@@ -110,7 +110,7 @@ pub(super) fn run(graph: &Graph, options: CompileOptions) -> Result<Stages> {
             outputs[index] = first + position;
             part.graph.outputs.push(Output { value, replaces: None, ..output.clone() });
         }
-        let Part { graph: part, sources, .. } = part;
+        let StageGraph { graph: part, sources, .. } = part;
         if part.nodes.is_empty() && part.outputs.is_empty() {
             continue;
         }

@@ -144,9 +144,8 @@ impl Graph {
         let is_uniform =
             |value| self.constant(value).is_some_and(|array| array.uniform().is_some());
         let counts = |node: &&Node| match &node.op {
-            Op::Matmul(_) => true,
             Op::Conv(_) => !is_uniform(node.inputs[1]),
-            _ => false,
+            op => op.is_product(),
         };
         let flops = |node: &Node| {
             node.op.description().flops(&self.types(&node.inputs), &self.types(&node.outputs))

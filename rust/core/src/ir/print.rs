@@ -13,7 +13,7 @@ pub(crate) fn describe(op: &Op) -> String {
         Op::Matmul(matmul) => format!("{name}{}", matmul.epilogue),
         Op::Conv(conv) => format!("{name}{}", conv.epilogue),
         Op::Composite(Composite::Gradient(gradient)) => {
-            format!("{}_{name}", describe(&Op::Composite((*gradient.of).clone())))
+            format!("{}_backward", describe(&Op::Composite((*gradient.of).clone())))
         }
         Op::Fused(fused) => {
             let steps = fused.steps.iter().map(|step| describe(&Op::Map(step.map)));

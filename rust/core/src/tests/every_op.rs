@@ -3,7 +3,7 @@
 use crate::base::{DType, Device, Result, Scalar, Span, Type, View};
 use crate::ir::{
     Adam, Affine, Attention, BatchNorm, Cell, ConvOptions, Dropout, Fold, Graph, GroupNorm,
-    LayerNorm, Map, Op, Recurrent, RmsNorm,
+    LayerNorm, Map, Op, Recurrent, RmsNorm, Standardize,
 };
 use crate::ops::{
     AdamState, AdamTuning, Generator, Reduction, as_update, check_finite, cross_entropy,
@@ -114,7 +114,13 @@ fn composites(
     results.extend(normalized(GroupNorm { groups: 2, affine }.into(), &channels)?);
     results.extend(normalized(BatchNorm { per_row: rng.one_in(2), affine }.into(), &channels)?);
 
-    let (keys, scores) = (x.mean(&[0], false)?, x.matmul(&x.transposed()?)?);
+    results.push(
+        Op::from(Standardize { axes: rng.between(1, 2), centres: rng.one_in(2) })
+            .value(&[x, &eps])?,
+    );
+
+    let (first, scores) = (x.mean(&[0], false)?, x.matmul(&x.transposed()?)?);
+    let keys = first.broadcast_to(x.shape())?;
     let dropout = rng.one_in(2).then_some(Dropout { p: 0.3.into(), dtype: DType::F32 });
     let attention = Attention {
         has_mask: true,
@@ -124,17 +130,18 @@ fn composites(
     };
     let state = generator.reserve(&Type::new(DType::F32, scores.shape())?)?;
     let operands = [x, &keys, &keys.exp()?, &eps, &scores.mean(&[1], true)?, &state];
-    results.extend(Op::from(attention).apply(&operands[..5 + usize::from(dropout.is_some())])?);
+    let outputs = Op::from(attention).apply(&operands[..5 + usize::from(dropout.is_some())])?;
+    results.extend(outputs.into_iter().take(1 + usize::from(attention.gives_weights)));
 
     let cell = rng.pick(&[Cell::RnnTanh, Cell::RnnRelu, Cell::Gru, Cell::Lstm]);
     let weight =
         weight.view(&View::along(weight.shape(), 0, Span::run(0, cell.gates() * x.shape()[3])))?;
-    let (other, bias) = (weight.square()?, weight.mean(&[1], false)?);
-    let operands =
-        [&[x, &keys, &keys][..1 + cell.states()], &[&weight, &other, &bias, &bias]].concat();
-    let recurrent =
-        Recurrent { cell, has_bias: true, has_projection: false, reverse: rng.one_in(2) };
-    results.extend(Op::from(recurrent).apply(&operands)?);
+    let gates = x.linear(&weight.square()?, None)?;
+    let bias = gates.exp()?;
+    let operands = [&[&gates, &first, &first][..1 + cell.states()], &[&weight, &bias]].concat();
+    let recurrent = Recurrent { cell, has_projection: false, reverse: rng.one_in(2) };
+    let outputs = Op::from(recurrent).apply(&operands[..recurrent.input_count()])?;
+    results.extend(outputs.into_iter().take(1 + cell.states()));
 
     let places = Array::from_slice(&[3, 2], &[0i64, 1, -1, 1, 9, 0])?.into();
     let weights = Value::from(Array::from_slice(&[3, 2], &[0.5f32, 1.0, 2.0, 3.0, 4.0, 5.0])?);

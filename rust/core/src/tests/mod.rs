@@ -2,6 +2,7 @@
 
 mod axis_kernels;
 mod axis_roles;
+mod composite_kernels;
 mod composites;
 mod every_op;
 mod graphs;

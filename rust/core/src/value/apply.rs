@@ -37,8 +37,12 @@ impl Op {
         if let Self::Composite(composite) = &self {
             let keeps = if is_noted { recorder::keeps } else { has_kernel };
             if !keeps(composite, device.unwrap_or_default()) {
-                composite.description().infer(&types_of(inputs))?;
-                return composite.decompose(inputs, device);
+                let types = composite.description().infer(&types_of(inputs))?;
+                let mut outputs = composite.decompose(inputs, device)?;
+                for residual in &types[outputs.len()..] {
+                    outputs.push(Value::zeros(residual)?);
+                }
+                return Ok(outputs);
             }
         }
         let mut outputs: Values = if is_noted {

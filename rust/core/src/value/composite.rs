@@ -1,14 +1,14 @@
 //! What every composite op shares: its decomposition, and the gradient that follows from that.
 //!
-//! Under a trace, a composite's backward pass is one more composite, a [`Gradient`]. Its decomposition
-//! computes the forward pass again and differentiates it. In a plan the second forward pass is a
-//! common subexpression, and costs nothing.
+//! A composite's backward pass is usually one more composite, a [`Gradient`], whose decomposition computes
+//! the forward pass again and differentiates it. In a plan the second forward pass is a common
+//! subexpression, and costs nothing.
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::autodiff::{Backward, vector_jacobian_product};
+use super::autodiff::{Backward, or_zeros, vector_jacobian_product};
 use super::ops::outside_update;
 use super::{Differentiable, Gradients, Saves, Value, Values};
 use crate::base::{Device, Result};
@@ -52,37 +52,77 @@ impl Composite {
 
 impl Differentiable for Composite {
     fn saves(&self, _needed: &[bool]) -> Saves {
-        Saves::INPUTS
+        Saves::ALL
     }
 
-    /// The decomposition might not have kept an input, so a write into one must not fail backward.
+    /// Only the decomposition knows which inputs a write spoils.
     fn guards_saves(&self) -> bool {
         false
     }
 
     fn gradients(&self, cx: &Backward<'_>) -> Result<Gradients> {
-        let outputs = self.description().infer(cx.input_types())?.len();
-        let seeds: Vec<Option<&Value>> = (0..outputs).map(|output| cx.grad_of(output)).collect();
-        let inputs =
-            (0..cx.needed().len()).map(|index| cx.input(index)).collect::<Result<Vec<_>>>()?;
-        let op = Gradient {
-            of: Arc::new(self.clone()),
-            needed: cx.needed().into(),
-            seeded: seeds.iter().map(Option::is_some).collect(),
-        };
-        let operands: Vec<&Value> = inputs.iter().chain(seeds.into_iter().flatten()).collect();
+        if cx.is_plain() && cx.grad_of(0).is_some() {
+            Ok(self.backward(cx, cx.needed())?.into())
+        } else {
+            self.through_decomposition(cx)
+        }
+    }
+}
+
+impl Composite {
+    /// Applies its [`Gradient`], for the inputs that are `needed`.
+    pub(crate) fn backward(
+        &self,
+        cx: &Backward<'_>,
+        needed: &[bool],
+    ) -> Result<Vec<Option<Value>>> {
+        let outputs = cx.outputs_as_saved();
+        let seeds: Vec<Option<&Value>> =
+            (0..outputs.len()).map(|output| cx.grad_of(output)).collect();
+        let seeded = seeds.iter().map(Option::is_some).collect();
+        let op = Gradient { of: Arc::new(self.clone()), needed: needed.into(), seeded };
+        let inputs = cx.inputs_as_saved();
+        let operands: Vec<&Value> =
+            inputs.iter().chain(&outputs).chain(seeds.into_iter().flatten()).collect();
         let mut grads = Op::from(op).apply(&operands)?.into_iter();
-        cx.each(|_| Ok(grads.next().expect("each needed input has one")))
+        Ok(needed.iter().map(|&is_needed| is_needed.then(|| grads.next()).flatten()).collect())
+    }
+
+    /// Runs the decomposition on the tape, as if the forward pass had, and differentiates that. So an
+    /// input that has been written since is refused, or read again, just where its ops would do so, and
+    /// one that the seeded outputs do not depend on gets no gradient.
+    pub(crate) fn through_decomposition(&self, cx: &Backward<'_>) -> Result<Gradients> {
+        let (inputs, outputs) = (cx.inputs_as_saved(), cx.outputs_as_saved());
+        let seeds: Vec<Option<&Value>> =
+            (0..outputs.len()).map(|output| cx.grad_of(output)).collect();
+        let seeded: Vec<bool> = seeds.iter().map(Option::is_some).collect();
+        let (inputs, seeds) =
+            (Vec::from_iter(&inputs), Vec::from_iter(seeds.into_iter().flatten()));
+        let forward = |inputs: &[Value]| self.some_outputs(inputs, &seeded, outputs[0].device);
+        let mut grads = vector_jacobian_product(forward, &inputs, cx.needed(), &seeds)?.into_iter();
+        Ok(cx
+            .needed()
+            .iter()
+            .map(|&is_needed| is_needed.then(|| grads.next()?).flatten())
+            .collect())
+    }
+
+    fn some_outputs(
+        &self,
+        inputs: &[Value],
+        wanted: &[bool],
+        device: Option<Device>,
+    ) -> Result<Vec<Value>> {
+        let inputs: SmallVec<[&Value; 8]> = inputs.iter().collect();
+        Ok(flagged(self.decompose(&inputs, device)?, wanted).collect())
     }
 }
 
 impl Decomposition for Gradient {
     fn decompose(&self, operands: &[&Value], device: Option<Device>) -> Result<Values> {
-        let (inputs, seeds) = operands.split_at(self.needed.len());
-        let forward = |inputs: &[Value]| {
-            let inputs: SmallVec<[&Value; 8]> = inputs.iter().collect();
-            Ok(flagged(self.of.decompose(&inputs, device)?, &self.seeded).collect())
-        };
-        Ok(vector_jacobian_product(forward, inputs, &self.needed, seeds)?.into())
+        let [inputs, _, seeds] = self.split(operands);
+        let forward = |inputs: &[Value]| self.of.some_outputs(inputs, &self.seeded, device);
+        let grads = vector_jacobian_product(forward, inputs, &self.needed, seeds)?;
+        Ok(or_zeros(grads, flagged(inputs.iter().copied(), &self.needed))?.into())
     }
 }

@@ -1,11 +1,11 @@
-//! Ops as plain data with named attributes, and questions to the open graph, for the bindings.
+//! Ops as plain data with named attributes, for the bindings.
 #![allow(unsafe_code)]
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Value, recorder};
-use crate::base::{Result, bail, ensure};
+use super::Value;
+use crate::base::{Result, bail};
 use crate::ir::Op;
 
 /// An op with its attributes. It is written and read through `serde`, in a form that any release may
@@ -29,7 +29,10 @@ impl DescribedOp {
             input.cast(if input.rank() == 0 { first.dtype() } else { input.dtype() })
         };
         let inputs = inputs.iter().map(convert).collect::<Result<SmallVec<[Value; 8]>>>()?;
-        Ok(self.0.apply(&inputs.iter().collect::<SmallVec<[_; 8]>>())?.into_vec())
+        let residuals = self.0.description().residuals();
+        let mut outputs = self.0.apply(&inputs.iter().collect::<SmallVec<[_; 8]>>())?.into_vec();
+        outputs.truncate(outputs.len() - residuals);
+        Ok(outputs)
     }
 
     /// Applies any op.
@@ -42,18 +45,5 @@ impl DescribedOp {
             Op::View(view) => Ok(vec![inputs[0].view(&view)?]),
             op => Ok(op.apply(&inputs.iter().collect::<Vec<_>>())?.into_vec()),
         }
-    }
-}
-
-impl Value {
-    /// The axes of this value that the ops of the trace so far tie to `axis` of `other`. One is listed
-    /// twice if a reshape has joined two such axes into it.
-    #[doc(hidden)]
-    pub fn axes_tied_to(&self, other: &Self, axis: usize) -> Result<Vec<usize>> {
-        ensure!(axis < other.rank(), Index, "there is no dimension {axis}");
-        let (own, start) = (recorder::id_of(self)?, recorder::id_of(other)?);
-        recorder::with_graph(|_, graph| {
-            Ok(graph.tied_axes(start, axis)[own.index()].iter().map(|site| site.axis).collect())
-        })
     }
 }

@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::autodiff::{Kept, attach_rule, is_grad_enabled, vector_jacobian_product, with_grad};
+use super::autodiff::{
+    Kept, attach_rule, is_grad_enabled, or_zeros, vector_jacobian_product, with_grad,
+};
 use super::{Data, Gradients, Value, recorder};
 use crate::backend::FUSED_FROM;
 use crate::base::{Device, Result};
@@ -75,7 +77,8 @@ fn backward_of(function: Arc<Fusable>, tracked: Arc<[bool]>, seeded: Vec<bool>) 
         let operands: Vec<&Value> = operands.iter().collect();
         let (inputs, seeds) = operands.split_at(tracked.len());
         let forward = |inputs: &[Value]| Ok(flagged(function(inputs)?, &seeded).collect());
-        vector_jacobian_product(forward, inputs, &tracked, seeds)
+        let grads = vector_jacobian_product(forward, inputs, &tracked, seeds)?;
+        or_zeros(grads, flagged(inputs.iter().copied(), &tracked))
     })
 }
 

@@ -12,19 +12,19 @@ use crate::ir::{Graph, Node, Op, Output, ValueId};
 pub(crate) fn interpret(graph: &Graph, inputs: &[Value]) -> Result<Vec<Value>> {
     let types = graph.inputs.iter().map(|input| graph.ty(input.value).clone());
     ensure!(types.eq(inputs.iter().map(Value::ty)), Value, "the inputs do not fit the graph");
-    let mut frame =
-        Frame { graph, values: vec![None; graph.value_count()], uses: graph.use_counts() };
+    let mut environment =
+        Environment { graph, values: vec![None; graph.value_count()], uses: graph.use_counts() };
     for (input, value) in graph.inputs.iter().zip(inputs) {
-        frame.values[input.value.index()] = Some(value.clone());
+        environment.values[input.value.index()] = Some(value.clone());
     }
     for node in &graph.nodes {
-        let inputs = node.inputs.iter().map(|&input| frame.take(input));
+        let inputs = node.inputs.iter().map(|&input| environment.take(input));
         let inputs = inputs.collect::<Result<SmallVec<[Value; 4]>>>()?;
         for (output, value) in node.outputs.iter().zip(node.phase.scope(|| run(node, &inputs))?) {
-            frame.values[output.index()] = Some(value);
+            environment.values[output.index()] = Some(value);
         }
     }
-    graph.outputs.iter().map(|output| frame.take(output.value)).collect()
+    graph.outputs.iter().map(|output| environment.take(output.value)).collect()
 }
 
 /// The graph with the same inputs and outputs, and only the composites that it `keeps`.
@@ -63,14 +63,14 @@ fn run(node: &Node, inputs: &[Value]) -> Result<Values> {
     }
 }
 
-struct Frame<'a> {
+struct Environment<'a> {
     graph: &'a Graph,
     values: Vec<Option<Value>>,
     /// The reads of each value that are still to come.
     uses: Vec<u32>,
 }
 
-impl Frame<'_> {
+impl Environment<'_> {
     /// Reads a value, and frees it if that is its last read.
     fn take(&mut self, id: ValueId) -> Result<Value> {
         let slot = &mut self.values[id.index()];

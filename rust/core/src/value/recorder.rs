@@ -130,7 +130,7 @@ pub(crate) fn stand_in(value: &Value) -> Result<Value> {
     })
 }
 
-pub(super) fn with_graph<R>(body: impl FnOnce(TraceId, &mut Graph) -> Result<R>) -> Result<R> {
+fn with_graph<R>(body: impl FnOnce(TraceId, &mut Graph) -> Result<R>) -> Result<R> {
     headroom::check()?;
     OPEN.with_borrow_mut(|open| {
         let Open { trace, graph, .. } = open.as_mut().ok_or_else(escaped)?;
@@ -209,4 +209,17 @@ pub(crate) fn unreadable(trace: TraceId) -> Error {
          `if tensor:` cannot work there; return the tensor and read it outside, or use where()"
             .into(),
     )
+}
+
+impl Value {
+    /// The axes of this value that the ops of the trace so far tie to `axis` of `other`. One is listed
+    /// twice if a reshape has joined two such axes into it.
+    #[doc(hidden)]
+    pub fn axes_tied_to(&self, other: &Self, axis: usize) -> Result<Vec<usize>> {
+        ensure!(axis < other.rank(), Index, "there is no dimension {axis}");
+        let (own, start) = (id_of(self)?, id_of(other)?);
+        with_graph(|_, graph| {
+            Ok(graph.tied_axes(start, axis)[own.index()].iter().map(|site| site.axis).collect())
+        })
+    }
 }

@@ -40,12 +40,12 @@ enum Source {
 }
 
 /// The last of the views that lead from a storage to a value.
-struct Step {
+struct ViewPath {
     view: View,
-    before: Option<Arc<Step>>,
+    before: Option<Arc<ViewPath>>,
 }
 
-impl Drop for Step {
+impl Drop for ViewPath {
     /// A loop, as a long path would overflow the stack.
     fn drop(&mut self) {
         let mut before = self.before.take();
@@ -75,7 +75,7 @@ impl Watch {
 #[derive(Clone)]
 pub(crate) struct Stamp {
     source: Source,
-    path: Option<Arc<Step>>,
+    path: Option<Arc<ViewPath>>,
     pub counter: Counter,
     version: u64,
     writes: u64,
@@ -123,9 +123,14 @@ impl Stamp {
         Self { unclaimed: false, ..self.clone() }
     }
 
+    /// The same stamp, for a value that a write spoils again.
+    pub fn guarded(&self) -> Self {
+        Self { is_guarded: true, ..self.clone() }
+    }
+
     /// The stamp of a view of the value.
     pub fn viewed(&self, view: &View) -> Self {
-        let step = Step { view: view.clone(), before: self.path.clone() };
+        let step = ViewPath { view: view.clone(), before: self.path.clone() };
         Self { path: Some(Arc::new(step)), ..self.watcher() }
     }
 

@@ -39,7 +39,7 @@ pub(super) struct Call {
 
 impl Call {
     pub fn is_product(&self) -> bool {
-        matches!(self.op, Some(Op::Matmul(_) | Op::Conv(_)))
+        self.op.as_ref().is_some_and(Op::is_product)
     }
 
     /// Whether an output can take over a buffer that this call reads and no later one does.

@@ -7,8 +7,9 @@ use super::{Description, Preference, Types, expect_count, expect_floats, expect_
 use crate::base::{DType, Layout, Result, Shape, Tuple, Type, bail, broadcast_shapes, ensure};
 use crate::ir::{AxisRole, Dimension, Float, Site, axes};
 
-/// `softmax(scale · query · keyᵀ + mask) · value`, from the [`AttentionOperands`]. Leading axes
-/// broadcast. A query that sees no key gives zeros.
+/// `softmax(scale · query · keyᵀ + mask) · value`, from the [`AttentionOperands`]. A query that
+/// sees no key gives zeros. Its residual, `[.., L, 2]`, is what the softmax of each query shifted its
+/// scores by, and what it then multiplied by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Attention {
     pub has_mask: bool,
@@ -50,16 +51,13 @@ impl Attention {
     }
 }
 
-/// The shapes of the output and of the scores.
-fn shapes(query: &[usize], key: &[usize], value: &[usize]) -> Option<[Shape; 2]> {
-    let (query_stack, &[queries, width]) = query.split_last_chunk()?;
+/// The shapes of the output, of the scores and of the residual.
+fn shapes(query: &[usize], key: &[usize], value: &[usize]) -> Option<[Shape; 3]> {
+    let (stack, &[queries, width]) = query.split_last_chunk()?;
     let (key_stack, &[keys, key_width]) = key.split_last_chunk()?;
     let (value_stack, &[values, value_width]) = value.split_last_chunk()?;
-    let mut scores = broadcast_shapes(query_stack, key_stack)?;
-    let mut output = broadcast_shapes(&scores, value_stack)?;
-    scores.extend([queries, keys]);
-    output.extend([queries, value_width]);
-    ((width, keys) == (key_width, values)).then_some([output, scores])
+    let fits = (key_stack, value_stack, key_width, values) == (stack, stack, width, keys);
+    fits.then(|| [value_width, keys, 2].map(|last| [stack, &[queries, last]].concat().into()))
 }
 
 impl Description for Attention {
@@ -75,11 +73,12 @@ impl Description for Attention {
             self.operands(inputs);
         expect_number(name, "the scale", scale)?;
         random_state.map(expect_random_state).transpose()?;
-        let Some([output, scores]) = shapes(&query.shape, &key.shape, &value.shape) else {
+        let Some([output, scores, residual]) = shapes(&query.shape, &key.shape, &value.shape)
+        else {
             bail!(
                 Value,
                 "{name}: expected a query (..., L, E), a key (..., S, E) and a value (..., S, Ev), \
-                 with leading sizes that broadcast, but got {}, {} and {}",
+                 with the same leading sizes, but got {}, {} and {}",
                 Tuple(&query.shape),
                 Tuple(&key.shape),
                 Tuple(&value.shape)
@@ -89,13 +88,13 @@ impl Description for Attention {
             ensure!(
                 broadcast_shapes(&mask.shape, &scores).as_ref() == Some(&scores),
                 Value,
-                "{name}: attn_mask has shape {}, which does not broadcast to {}; from the last \
+                "scaled_dot_product_attention: attn_mask has shape {}, which does not broadcast to {}; from the last \
                  dimension back, its sizes must be equal or 1",
                 Tuple(&mask.shape),
                 Tuple(&scores)
             );
         }
-        let shapes = [Some(output), self.gives_weights.then_some(scores)];
+        let shapes = [Some(output), self.gives_weights.then_some(scores), Some(residual)];
         shapes.iter().flatten().map(|shape| Type::new(query.dtype, shape)).collect()
     }
 
@@ -117,7 +116,7 @@ impl Description for Attention {
         let of_mask =
             mask.filter(|it| it.shape.last() == Some(&keys)).and_then(|it| from_end(it, 1));
         let of_inputs = [None, from_end(key, 2), from_end(value, 2), None, of_mask];
-        let of_weights = outputs.get(1).and_then(|weights| from_end(weights, 1));
+        let of_weights = self.gives_weights.then_some(last);
         dimensions.push(Dimension::new(AxisRole::Windowed, keys, of_inputs, [None, of_weights]));
         dimensions.push(Dimension::new(
             AxisRole::Reduced,
@@ -126,6 +125,15 @@ impl Description for Attention {
             [],
         ));
         dimensions
+    }
+
+    fn residuals(&self) -> usize {
+        1
+    }
+
+    fn flops(&self, inputs: &[Type], outputs: &[Type]) -> usize {
+        let keys = inputs[1].shape[inputs[1].shape.len() - 2];
+        (inputs[0].numel() + outputs[0].numel()).saturating_mul(2 * keys)
     }
 
     fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {

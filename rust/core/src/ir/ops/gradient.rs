@@ -8,8 +8,9 @@ use super::{Composite, Description, Part, Preference, Types, expect_count};
 use crate::base::{Layout, Result, Type, ensure};
 use crate::ir::{AxisRole, Dimension, Shared, Site};
 
-/// From the inputs of a composite, and then the gradient of each output that is `seeded`: the gradient
-/// of each input that is `needed`. It is a composite itself, so it has a gradient in turn.
+/// From the inputs of a composite, its outputs, and the gradient of each output that is `seeded`: the
+/// gradient of each input that is `needed`. It is a composite itself, so it has a gradient in turn.
+/// Only a kernel reads the outputs; the decomposition computes them again.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Gradient {
     pub of: Arc<Composite>,
@@ -17,6 +18,39 @@ pub(crate) struct Gradient {
     pub needed: Shared<bool>,
     /// One for each output.
     pub seeded: Shared<bool>,
+}
+
+impl Gradient {
+    /// The inputs of the composite, its outputs, and the seeds, of its own inputs.
+    pub fn split<'a, T>(&self, inputs: &'a [T]) -> [&'a [T]; 3] {
+        let (forward, rest) = inputs.split_at(self.needed.len());
+        let (outputs, seeds) = rest.split_at(self.seeded.len());
+        [forward, outputs, seeds]
+    }
+
+    pub fn input_count(&self) -> usize {
+        self.needed.len() + self.seeded.len() + count_set(&self.seeded)
+    }
+
+    /// Which of its inputs is an output of the composite.
+    pub fn output_at(&self, output: usize) -> usize {
+        self.needed.len() + output
+    }
+
+    /// Which of its inputs is the gradient of an output, if that is seeded.
+    pub fn seed_at(&self, output: usize) -> Option<usize> {
+        let first = self.needed.len() + self.seeded.len();
+        self.seeded[output].then(|| first + count_set(&self.seeded[..output]))
+    }
+
+    /// Which of its outputs is the gradient of an input, if that is needed.
+    pub fn grad_at(&self, input: usize) -> Option<usize> {
+        self.needed[input].then(|| count_set(&self.needed[..input]))
+    }
+}
+
+fn count_set(flags: &[bool]) -> usize {
+    flags.iter().filter(|&&flag| flag).count()
 }
 
 /// The items whose flags are set.
@@ -29,20 +63,24 @@ pub(crate) fn flagged<T>(
 
 impl Description for Gradient {
     fn name(&self) -> &'static str {
-        "backward"
+        // Those that have kernels are counted by name.
+        match self.of.description().name() {
+            "attention" => "attention_backward",
+            "standardize" => "standardize_backward",
+            "lstm" => "lstm_backward",
+            "gru" => "gru_backward",
+            "rnn_tanh" | "rnn_relu" => "rnn_backward",
+            _ => "backward",
+        }
     }
 
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         let name = self.of.description().name();
-        expect_count(
-            name,
-            inputs,
-            self.needed.len() + self.seeded.iter().filter(|&&it| it).count(),
-        )?;
-        let (inputs, seeds) = inputs.split_at(self.needed.len());
-        let outputs = self.of.description().infer(inputs)?;
+        expect_count(name, inputs, self.input_count())?;
+        let [inputs, outputs, seeds] = self.split(inputs);
         ensure!(
-            flagged(&outputs, &self.seeded).eq(seeds),
+            self.of.description().infer(inputs)?[..] == *outputs
+                && flagged(outputs, &self.seeded).eq(seeds),
             Value,
             "{name}: a gradient does not fit its output"
         );
@@ -50,8 +88,7 @@ impl Description for Gradient {
     }
 
     fn axis_roles(&self, inputs: &[Type], _: &[Type]) -> Vec<Dimension> {
-        let (forward, inputs) = (self.of.description(), &inputs[..self.needed.len()]);
-        let outputs = forward.infer(inputs).expect("they were accepted");
+        let (forward, [inputs, outputs, _]) = (self.of.description(), self.split(inputs));
         let backward = |dimension: Dimension| {
             let padded = |sites: &[Option<Site>], count: usize| {
                 (0..count).map(|index| sites.get(index).copied().flatten()).collect::<Vec<_>>()
@@ -60,8 +97,10 @@ impl Description for Gradient {
                 padded(&dimension.inputs, inputs.len()),
                 padded(&dimension.outputs, outputs.len()),
             );
-            let (seeds, grads) =
-                (flagged(of_outputs, &self.seeded), flagged(of_inputs.clone(), &self.needed));
+            let (seeds, grads) = (
+                flagged(of_outputs.clone(), &self.seeded),
+                flagged(of_inputs.clone(), &self.needed),
+            );
             let (seeds, grads) = (seeds.collect::<Vec<_>>(), grads.collect::<Vec<_>>());
             // The gradient of an input that lacks the dimension is a sum over it.
             let is_shared = seeds.iter().chain(&grads).all(Option::is_some);
@@ -69,11 +108,18 @@ impl Description for Gradient {
             Dimension {
                 role: if is_independent { AxisRole::Independent } else { AxisRole::Windowed },
                 extent: dimension.extent,
-                inputs: of_inputs.into_iter().chain(seeds).collect(),
+                inputs: of_inputs.into_iter().chain(of_outputs).chain(seeds).collect(),
                 outputs: grads.into(),
             }
         };
-        forward.axis_roles(inputs, &outputs).into_iter().map(backward).collect()
+        forward.axis_roles(inputs, outputs).into_iter().map(backward).collect()
+    }
+
+    fn flops(&self, inputs: &[Type], _: &[Type]) -> usize {
+        let [inputs, outputs, _] = self.split(inputs);
+        // The gradient of a recurrent weight is a product of its own.
+        let passes = if matches!(*self.of, Composite::Recurrent(_)) { 1 } else { 2 };
+        self.of.description().flops(inputs, outputs).saturating_mul(passes)
     }
 
     fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {

@@ -88,6 +88,12 @@ pub(crate) trait Description {
         Part::Same
     }
 
+    /// How many of its last outputs only pass from its kernel to the kernel of its [`Gradient`]. A
+    /// decomposition leaves them out, and users never see them.
+    fn residuals(&self) -> usize {
+        0
+    }
+
     /// Whether it can refuse its data. Such an op always runs, and before any state is written.
     fn can_fail(&self) -> bool {
         false
@@ -137,7 +143,7 @@ macro_rules! with_ops {
                 #[serde(skip)] Fused, SumOfProducts, Draw,
             }
             composites {
-                Attention, LayerNorm, RmsNorm, GroupNorm, BatchNorm, Recurrent,
+                Attention, LayerNorm, RmsNorm, Standardize, GroupNorm, BatchNorm, Recurrent,
                 Adam, Random, Flip, Resample, Windows, Gradient,
             }
         }
@@ -190,7 +196,25 @@ macro_rules! define_ops {
 
 with_ops!(define_ops);
 
+impl Composite {
+    /// Whether most of its work is matrix products.
+    fn is_product(&self) -> bool {
+        match self {
+            Self::Gradient(gradient) => gradient.of.is_product(),
+            _ => matches!(self, Self::Attention(_) | Self::Recurrent(_)),
+        }
+    }
+}
+
 impl Op {
+    /// Whether most of its work is matrix products or convolutions.
+    pub fn is_product(&self) -> bool {
+        match self {
+            Self::Composite(composite) => composite.is_product(),
+            _ => matches!(self, Self::Matmul(_) | Self::Conv(_)),
+        }
+    }
+
     /// The name under which its instructions are counted.
     pub fn kind(&self) -> &'static str {
         if self.elementwise().is_some() { "elementwise" } else { self.description().name() }

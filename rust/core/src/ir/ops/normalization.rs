@@ -118,6 +118,46 @@ impl Description for RmsNorm {
     }
 }
 
+/// The core of [`LayerNorm`] and of [`RmsNorm`], from the input and `eps`. Its residual is each row's
+/// `1 / sqrt(variance + eps)`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Standardize {
+    /// How many of the last axes make a row.
+    pub axes: usize,
+    /// The mean is taken from each row first.
+    pub centres: bool,
+}
+
+impl Description for Standardize {
+    fn name(&self) -> &'static str {
+        "standardize"
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        let plain = Affine { weight: false, bias: false };
+        plain.check(self.name(), inputs, |shape| last_axes(shape, self.axes))?;
+        let mut factors = inputs[0].clone();
+        factors.shape.iter_mut().rev().take(self.axes).for_each(|extent| *extent = 1);
+        Ok(smallvec![inputs[0].clone(), factors])
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        axes::windowed_along(inputs, outputs, |axis| axis + self.axes >= inputs[0].shape.len())
+    }
+
+    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::LikeResult
+    }
+
+    fn residuals(&self) -> usize {
+        1
+    }
+
+    fn flops(&self, inputs: &[Type], _: &[Type]) -> usize {
+        5 * inputs[0].numel()
+    }
+}
+
 /// Standardises each group of channels in each row of `[N, C, ..]`. The weight and the bias are
 /// `[C, 1, ..]`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]

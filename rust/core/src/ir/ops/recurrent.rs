@@ -1,4 +1,4 @@
-//! One direction of one recurrent layer, over a whole sequence.
+//! The recurrence of one direction of one layer, over a whole sequence.
 
 use serde::{Deserialize, Serialize};
 
@@ -34,10 +34,12 @@ impl Cell {
 }
 
 /// From the [`RecurrentOperands`]: the hidden values of every step, and then the last state.
+///
+/// An LSTM's residuals are the gates and the cell values of every step. A GRU's are its reset and update
+/// gates beside the state's part of the new gate, and the new gate.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Recurrent {
     pub cell: Cell,
-    pub has_bias: bool,
     pub has_projection: bool,
     /// It starts from the last step.
     pub reverse: bool,
@@ -45,47 +47,54 @@ pub(crate) struct Recurrent {
 
 /// The inputs of [`Recurrent`] in their order, as types or as values.
 pub(crate) struct RecurrentOperands<'a, T> {
-    /// `[L, batch.., features]`.
-    pub input: &'a T,
+    /// The part of the gates that does not depend on the state, `[L, batch.., gates · size]`.
+    pub from_input: &'a T,
     /// The first state, each part `[batch.., size]`.
     pub state: &'a [T],
-    pub weight_ih: &'a T,
     pub weight_hh: &'a T,
-    /// `bias_ih` and `bias_hh`.
-    pub biases: Option<&'a [T; 2]>,
-    /// `weight_hr`, which maps the hidden values down.
+    /// A GRU's `bias_hh`, which its reset gate scales. It is broadcast to the shape of `from_input`, so
+    /// that its gradient is also that of the product with `weight_hh`.
+    pub bias_hh: Option<&'a T>,
+    /// An LSTM's `weight_hr`, which maps the hidden values down.
     pub projection: Option<&'a T>,
 }
 
 impl Recurrent {
+    /// Which input is `weight_hh`.
+    pub fn weight_at(self) -> usize {
+        1 + self.cell.states()
+    }
+
+    pub fn input_count(self) -> usize {
+        self.weight_at() + 1 + usize::from(self.cell == Cell::Gru || self.has_projection)
+    }
+
     pub fn operands<T>(self, inputs: &[T]) -> RecurrentOperands<'_, T> {
-        let (state, weights) = inputs[1..].split_at(self.cell.states());
+        let at = self.weight_at();
         RecurrentOperands {
-            input: &inputs[0],
-            state,
-            weight_ih: &weights[0],
-            weight_hh: &weights[1],
-            biases: weights[2..].first_chunk().filter(|_| self.has_bias),
-            projection: weights.last().filter(|_| self.has_projection),
+            from_input: &inputs[0],
+            state: &inputs[1..at],
+            weight_hh: &inputs[at],
+            bias_hh: (self.cell == Cell::Gru).then(|| &inputs[at + 1]),
+            projection: self.has_projection.then(|| &inputs[at + 1]),
         }
     }
 
     /// Whether the shapes of the inputs fit each other.
     fn accepts(self, inputs: &[Type]) -> bool {
-        let RecurrentOperands { input, state, weight_ih, weight_hh, biases, projection } =
+        let RecurrentOperands { from_input, state, weight_hh, bias_hh, projection } =
             self.operands(inputs);
-        let (&[1..=usize::MAX, ref batch @ .., features], &[rows, width]) =
-            (&input.shape[..], &weight_hh.shape[..])
+        let (&[1..=usize::MAX, ref batch @ .., gates], &[rows, width @ 1..=usize::MAX]) =
+            (&from_input.shape[..], &weight_hh.shape[..])
         else {
             return false;
         };
         let size = rows / self.cell.gates();
         let has_size =
             |(part, size): (&Type, usize)| part.shape.split_last() == Some((&size, batch));
-        rows == size * self.cell.gates()
-            && weight_ih.shape[..] == [rows, features]
+        [rows, size * self.cell.gates()] == [gates; 2]
             && state.iter().zip([width, size]).all(has_size)
-            && biases.into_iter().flatten().all(|bias| bias.shape[..] == [rows])
+            && bias_hh.is_none_or(|bias| bias == from_input)
             && projection.map_or(width == size, |it| {
                 self.cell == Cell::Lstm && it.shape[..] == [width, size]
             })
@@ -103,9 +112,8 @@ impl Description for Recurrent {
     }
 
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
-        let (name, optional) =
-            (self.name(), 2 * usize::from(self.has_bias) + usize::from(self.has_projection));
-        expect_count(name, inputs, 3 + self.cell.states() + optional)?;
+        let name = self.name();
+        expect_count(name, inputs, self.input_count())?;
         expect_floats(name, inputs)?;
         let shapes =
             || inputs.iter().map(|input| Tuple(&input.shape).to_string()).collect::<Vec<_>>();
@@ -115,21 +123,44 @@ impl Description for Recurrent {
             "{name}: the input, the state and the weights do not fit each other, with shapes {}",
             shapes().join(", ")
         );
-        let RecurrentOperands { input, state, .. } = self.operands(inputs);
-        let steps = Type::new(input.dtype, &[&input.shape[..1], &state[0].shape].concat())?;
-        Ok([steps].into_iter().chain(state.iter().cloned()).collect())
+        let RecurrentOperands { from_input, state, .. } = self.operands(inputs);
+        let steps =
+            |part: &Type| Type::new(part.dtype, &[&from_input.shape[..1], &part.shape].concat());
+        let residuals = [from_input.clone(), steps(&state[state.len() - 1])?]
+            .into_iter()
+            .take(self.residuals());
+        Ok([steps(&state[0])?].into_iter().chain(state.iter().cloned()).chain(residuals).collect())
     }
 
-    fn axis_roles(&self, inputs: &[Type], _: &[Type]) -> Vec<Dimension> {
-        let shape = &inputs[0].shape;
-        let batch = (1..shape.len() - 1).map(|axis| {
-            let axes = || [Some(axis)].into_iter().chain(vec![Some(axis - 1); self.cell.states()]);
-            Dimension::new(AxisRole::Independent, shape[axis], axes(), axes())
-        });
-        batch.chain([Dimension::new(AxisRole::Windowed, shape[0], [Some(0)], [Some(0)])]).collect()
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        let (shape, at) = (&inputs[0].shape, self.weight_at());
+        let dimension = |axis: usize| {
+            let of_operand = |index: usize| {
+                if (1..at).contains(&index) { axis.checked_sub(1) } else { Some(axis) }
+            };
+            let of_input = |index| {
+                of_operand(index).filter(|_| index < at || index > at && self.cell == Cell::Gru)
+            };
+            let role = if axis == 0 { AxisRole::Windowed } else { AxisRole::Independent };
+            Dimension::new(
+                role,
+                shape[axis],
+                (0..inputs.len()).map(of_input),
+                (0..outputs.len()).map(of_operand),
+            )
+        };
+        (0..shape.len() - 1).map(dimension).collect()
     }
 
-    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
-        Preference::Any
+    fn residuals(&self) -> usize {
+        if matches!(self.cell, Cell::Gru | Cell::Lstm) { 2 } else { 0 }
+    }
+
+    fn flops(&self, inputs: &[Type], _: &[Type]) -> usize {
+        inputs[0].numel().saturating_mul(2 * inputs[self.weight_at()].shape[1])
+    }
+
+    fn input_layout(&self, input: usize, shape: &[usize], _: Option<&Layout>) -> Preference {
+        (input < self.weight_at()).then(|| Layout::row_major(shape)).into()
     }
 }

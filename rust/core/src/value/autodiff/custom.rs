@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::tape::{Step, record_step};
+use super::tape::{Operation, record_operation};
 use super::{Backward, Differentiable};
 use crate::base::{Result, Tuple, broadcast_shapes, ensure};
 use crate::value::{Gradients, Saves, Value};
@@ -72,7 +72,7 @@ pub fn attach_rule(
     for output in outputs.iter_mut() {
         (output.edge, output.stamp) = (None, None);
     }
-    let step = Step::Custom(Custom { rule, kept: kept.into(), outputs: outputs.len() });
-    record_step(step, &inputs.iter().collect::<Vec<_>>(), outputs);
+    let operation = Operation::Custom(Custom { rule, kept: kept.into(), outputs: outputs.len() });
+    record_operation(operation, &inputs.iter().collect::<Vec<_>>(), outputs);
     Ok(())
 }

@@ -15,7 +15,7 @@ pub use custom::{Kept, Rule, attach_rule};
 pub use hooks::Hook;
 pub(crate) use hooks::{Observer, Ticket};
 pub use passes::{Options, Root};
-pub(crate) use passes::{Pass, differentiate, vector_jacobian_product};
+pub(crate) use passes::{Pass, differentiate, or_zeros, vector_jacobian_product};
 pub(crate) use rule::{Differentiable, Gradients, Saves};
 pub(crate) use tape::{Barrier, Edge, Holder, record, record_views};
 pub(crate) use walk::{Backward, Found};

@@ -120,7 +120,7 @@ pub(crate) fn vector_jacobian_product(
     inputs: &[&Value],
     needed: &[bool],
     seeds: &[&Value],
-) -> Result<Vec<Value>> {
+) -> Result<Vec<Option<Value>>> {
     // An input gets a new edge, whose gradient includes no other use of it.
     let with_own_edge = |(&input, &is_needed): (&&Value, &bool)| {
         let edge = match input.edge.clone() {
@@ -139,12 +139,19 @@ pub(crate) fn vector_jacobian_product(
     let sequences = edges_of(&targets)?.iter().map(|edge| edge.entry.sequence).collect();
     let pass = Pass { roots: &roots, entries: reachable(&roots), targets: Some(sequences) };
     let options = Options { retain_graph: true, create_graph: super::is_grad_enabled() };
-    let found = differentiate(options, || pass.run(options))?.of(&targets);
-    let zeros = |target: &Value| Value::zeros(&target.ty())?.placed(target.device);
-    found
+    Ok(differentiate(options, || pass.run(options))?.of(&targets))
+}
+
+/// Each gradient, or zeros like its input where there is none.
+pub(crate) fn or_zeros<'a>(
+    grads: Vec<Option<Value>>,
+    inputs: impl Iterator<Item = &'a Value>,
+) -> Result<Vec<Value>> {
+    let zeros = |input: &Value| Value::zeros(&input.ty())?.placed(input.device);
+    grads
         .into_iter()
-        .zip(&targets)
-        .map(|(grad, target)| grad.map_or_else(|| zeros(target), Ok))
+        .zip(inputs)
+        .map(|(grad, input)| grad.map_or_else(|| zeros(input), Ok))
         .collect()
 }
 

@@ -19,12 +19,12 @@ pub(crate) trait Holder: Any + Send + Sync {
 }
 
 /// What an entry differentiates.
-pub(super) enum Step {
+pub(super) enum Operation {
     Op(Op),
     Custom(Custom),
 }
 
-impl Step {
+impl Operation {
     pub fn rule(&self) -> &dyn Differentiable {
         match self {
             Self::Op(op) => op.rule(),
@@ -75,7 +75,7 @@ pub(super) struct Saved {
 pub(super) enum Kind {
     /// `saved` is emptied by a backward pass that does not retain the graph.
     Op {
-        op: Step,
+        op: Operation,
         input_types: SmallVec<[Type; 2]>,
         /// Where each input was. A view may leave it out, because its gradient is there already.
         devices: SmallVec<[Option<Device>; 8]>,
@@ -170,7 +170,8 @@ impl Edge {
 
     /// If this is the edge of a view: that of its input, the input's type, and the view.
     pub fn as_view(&self) -> Option<(&Self, &Type, &View)> {
-        let Kind::Op { op: Step::Op(Op::View(view)), input_types, .. } = &self.entry.kind else {
+        let Kind::Op { op: Operation::Op(Op::View(view)), input_types, .. } = &self.entry.kind
+        else {
             return None;
         };
         Some((self.entry.inputs[0].as_ref()?, &input_types[0], view))
@@ -198,10 +199,10 @@ impl Edge {
 /// Notes an op on the tape, if any input needs a gradient, and links its float outputs to the entry.
 #[inline]
 pub(crate) fn record(op: Op, inputs: &[&Value], outputs: &mut [Value]) {
-    record_step(Step::Op(op), inputs, outputs);
+    record_operation(Operation::Op(op), inputs, outputs);
 }
 
-pub(super) fn record_step(op: Step, inputs: &[&Value], outputs: &mut [Value]) {
+pub(super) fn record_operation(op: Operation, inputs: &[&Value], outputs: &mut [Value]) {
     let mut edges = inputs.iter().filter_map(|input| input.edge.as_ref());
     let Some(newest) = edges.clone().max_by_key(|edge| edge.entry.sequence) else { return };
     if !super::is_grad_enabled() || !outputs.iter().any(|output| output.dtype().is_float()) {
@@ -254,8 +255,12 @@ pub(crate) fn record_views(mut edge: Edge, mut ty: Type, views: &[View]) -> Resu
         let next = view.output_type(&ty)?;
         let input_types = SmallVec::from_elem(std::mem::replace(&mut ty, next), 1);
         let saved = Mutex::new(Some(Arc::default()));
-        let kind =
-            Kind::Op { op: Step::Op(Op::View(view)), input_types, devices: SmallVec::new(), saved };
+        let kind = Kind::Op {
+            op: Operation::Op(Op::View(view)),
+            input_types,
+            devices: SmallVec::new(),
+            saved,
+        };
         edge = Edge::new(kind, [Some(edge)]);
     }
     Ok(edge)

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::sum::Sum;
-use super::tape::{Edge, Entry, Holder, Kind, Saved, Step};
+use super::tape::{Edge, Entry, Holder, Kind, Operation, Saved};
 use super::{Options, Root};
 use crate::base::{Result, Type, View, bail, ensure, lock};
 use crate::ir::Op;
@@ -14,7 +14,7 @@ use crate::value::{Gradients, Stamp, Value};
 
 /// What a gradient rule can see of its op's forward run.
 pub(crate) struct Backward<'a> {
-    op: &'a Step,
+    op: &'a Operation,
     entry: &'a Arc<Entry>,
     input_types: &'a [Type],
     saved: &'a Saved,
@@ -62,6 +62,33 @@ impl Backward<'_> {
 
     pub fn output(&self, output: usize) -> Result<Value> {
         self.restore(&self.saved.outputs[output], Some(Edge { entry: self.entry.clone(), output }))
+    }
+
+    /// Whether no saved input has been written since, and this pass is not itself to be differentiated.
+    pub fn is_plain(&self) -> bool {
+        let mut stamps =
+            self.saved.inputs.iter().flatten().filter_map(|input| input.stamp.as_ref());
+        !super::is_grad_enabled() && stamps.all(Stamp::is_untouched)
+    }
+
+    /// The inputs of an op that saves all of them unguarded, just as it was given them.
+    pub fn inputs_as_saved(&self) -> Vec<Value> {
+        let given = |(input, edge): (&Value, &Option<Edge>)| Value {
+            edge: edge.clone(),
+            stamp: input.stamp.as_ref().map(Stamp::guarded),
+            ..input.clone()
+        };
+        self.saved.inputs.iter().flatten().zip(&self.entry.inputs).map(given).collect()
+    }
+
+    /// The outputs of an op that saves all of them unguarded, just as it gave them, and off the tape.
+    pub fn outputs_as_saved(&self) -> Vec<Value> {
+        self.saved
+            .outputs
+            .iter()
+            .flatten()
+            .map(|output| Value { stamp: None, ..output.clone() })
+            .collect()
     }
 
     fn restore(&self, saved: &Option<Value>, edge: Option<Edge>) -> Result<Value> {
@@ -211,7 +238,7 @@ pub(super) fn walk(
             }
         }
         let Kind::Op { op, input_types, devices, saved } = &entry.kind else { continue };
-        if let (Step::Op(Op::View(View::Slice(spans))), [Some(edge)], [Some(grad)]) =
+        if let (Operation::Op(Op::View(View::Slice(spans))), [Some(edge)], [Some(grad)]) =
             (op, &entry.inputs[..], &grads[..])
         {
             pending.of(edge).add_slice(&input_types[0], spans, grad.clone());

@@ -3,7 +3,7 @@
 //! Each squares its input after centring it, which keeps the variance accurate when the mean is large.
 
 use crate::base::{Device, Dims, Result};
-use crate::ir::{BatchNorm, GroupNorm, LayerNorm, Map, NormOperands, RmsNorm};
+use crate::ir::{BatchNorm, GroupNorm, LayerNorm, Map, NormOperands, Op, RmsNorm, Standardize};
 use crate::value::{Decomposition, Value, Values};
 
 /// `1 / sqrt(variance + eps)`.
@@ -19,32 +19,32 @@ fn shifted(value: Value, bias: Option<&&Value>) -> Result<Value> {
     bias.map_or(Ok(value.clone()), |bias| value.add(bias))
 }
 
-/// `value` over its root mean square along `axes`, then scaled and shifted.
-fn to_unit_power(
-    value: &Value,
-    axes: &[usize],
-    operands: &NormOperands<'_, &Value>,
-) -> Result<Values> {
-    let factor = inverse_deviation(&value.square()?.mean(axes, true)?, operands.eps)?;
-    Ok([shifted(scaled(value.mul(&factor)?, operands.weight)?, operands.bias)?].into())
+fn standardized(op: Standardize, operands: NormOperands<'_, &Value>) -> Result<Values> {
+    let rows = Op::from(op).value(&[operands.input, operands.eps])?;
+    Ok([shifted(scaled(rows, operands.weight)?, operands.bias)?].into())
 }
 
 fn last_axes(value: &Value, count: usize) -> Dims {
     (value.rank() - count..value.rank()).collect()
 }
 
+impl Decomposition for Standardize {
+    fn decompose(&self, inputs: &[&Value], _: Option<Device>) -> Result<Values> {
+        let (x, eps, axes) = (inputs[0], inputs[1], last_axes(inputs[0], self.axes));
+        let x = if self.centres { x.sub(&x.mean(&axes, true)?)? } else { x.clone() };
+        Ok([x.mul(&inverse_deviation(&x.square()?.mean(&axes, true)?, eps)?)?].into())
+    }
+}
+
 impl Decomposition for LayerNorm {
     fn decompose(&self, inputs: &[&Value], _: Option<Device>) -> Result<Values> {
-        let operands = self.affine.operands(inputs);
-        let (x, axes) = (operands.input, last_axes(operands.input, self.axes));
-        to_unit_power(&x.sub(&x.mean(&axes, true)?)?, &axes, &operands)
+        standardized(Standardize { axes: self.axes, centres: true }, self.affine.operands(inputs))
     }
 }
 
 impl Decomposition for RmsNorm {
     fn decompose(&self, inputs: &[&Value], _: Option<Device>) -> Result<Values> {
-        let operands = self.affine.operands(inputs);
-        to_unit_power(operands.input, &last_axes(operands.input, self.axes), &operands)
+        standardized(Standardize { axes: self.axes, centres: false }, self.affine.operands(inputs))
     }
 }
 

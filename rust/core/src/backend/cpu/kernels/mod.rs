@@ -2,6 +2,7 @@
 
 mod adam;
 mod argmax;
+mod attention;
 mod check;
 mod conv;
 mod copy;
@@ -19,6 +20,7 @@ mod nonzero;
 mod powers;
 mod ramp;
 mod random;
+mod recurrent;
 mod reduce;
 mod resample;
 mod runs;
@@ -26,6 +28,7 @@ mod scan;
 mod search;
 mod softmax;
 mod sort;
+mod standardize;
 mod statistics;
 mod tile;
 mod triangle;
@@ -44,7 +47,7 @@ use super::subnormals::Flushing;
 use super::{Address, Kernel, Operand, Request, Target};
 use crate::backend::no_kernel;
 use crate::base::{Device, Layout, Result};
-use crate::ir::{Composite, Fused, Op};
+use crate::ir::{Composite, Fused, Gradient, Op};
 
 type Selector<'a> = Box<dyn FnOnce(&mut Request) -> Box<dyn Kernel> + 'a>;
 
@@ -56,6 +59,35 @@ fn selector(composite: &Composite) -> Option<Selector<'_>> {
         Composite::Random(op) => Box::new(|request| random::select(op, request)),
         Composite::Resample(op) => Box::new(|request| resample::select(*op, request)),
         Composite::Windows(op) => Box::new(|request| windows::select(*op, request)),
+        &Composite::Attention(op) if attention::supports(op) => {
+            Box::new(move |request| attention::select(op, request))
+        }
+        &Composite::Recurrent(op) if !op.has_projection => {
+            Box::new(move |request| recurrent::select(op, request))
+        }
+        &Composite::Standardize(op) => Box::new(move |request| standardize::select(op, request)),
+        Composite::Gradient(gradient) => return backward_selector(gradient),
+        _ => return None,
+    })
+}
+
+/// A backward kernel reads the residuals of the forward kernel, and gives only the usual gradients.
+fn backward_selector(gradient: &Gradient) -> Option<Selector<'_>> {
+    let needs_only = |count: usize| !gradient.needed[count..].contains(&true);
+    let needs_all_but = |other: usize| {
+        gradient.needed.iter().enumerate().all(|(input, &needed)| needed == (input != other))
+    };
+    Some(match *gradient.of {
+        _ if !has_kernel(&gradient.of) => return None,
+        Composite::Attention(op) if needs_only(3) => {
+            Box::new(move |request| attention::select_backward(op, gradient, request))
+        }
+        Composite::Recurrent(op) if needs_all_but(op.weight_at()) => {
+            Box::new(move |request| recurrent::select_backward(op, gradient, request))
+        }
+        Composite::Standardize(op) if needs_only(1) => {
+            Box::new(move |request| standardize::select_backward(op, gradient, request))
+        }
         _ => return None,
     })
 }

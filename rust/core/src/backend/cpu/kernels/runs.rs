@@ -141,3 +141,31 @@ pub(super) fn scale_shift<T: Real, L: Level>(level: L, run: &mut [T], factor: T,
     }
     put::<T, L>(end, run, last);
 }
+
+/// `to = x · a + y · b + c`.
+#[inline(always)]
+pub(super) fn combine<T: Real, L: Level>(
+    level: L,
+    [x, y]: [&[T]; 2],
+    to: &mut [T],
+    [a, b, c]: [T; 3],
+) {
+    let lanes = T::Vector::<L>::LANES;
+    let Some(last) = to.len().checked_sub(lanes) else {
+        for index in 0..to.len() {
+            to[index] = x[index] * a + (y[index] * b + c);
+        }
+        return;
+    };
+    let (a, b) = (T::Vector::<L>::splat(level, a), T::Vector::<L>::splat(level, b));
+    let (c, mut at) = (T::Vector::<L>::splat(level, c), 0);
+    while at < to.len() {
+        let start = at.min(last);
+        put::<T, L>(
+            vector(level, x, start).mul_add(a, vector(level, y, start).mul_add(b, c)),
+            to,
+            start,
+        );
+        at += lanes;
+    }
+}

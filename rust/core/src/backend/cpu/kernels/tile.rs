@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::finish::Finish;
+use super::matrix::MatRef;
 use crate::backend::cpu::Target;
 use crate::backend::cpu::simd::{Level, Real, Vector, with_level};
 
@@ -133,6 +134,39 @@ impl<T: Real> Tiles<T> {
             start += len;
             (len > 0).then_some(start - len..start)
         })
+    }
+
+    /// `C = A · B + addend` for `[rows, depth, columns]`, with no blocking. The addend is null, or is
+    /// laid out as C is. The rows of B and of C must lie along memory.
+    ///
+    /// # Safety
+    /// As for [`Tiles::run`].
+    #[inline]
+    pub unsafe fn multiply(
+        &self,
+        [a, b, c]: [MatRef<T>; 3],
+        [rows, depth, columns]: [usize; 3],
+        addend: *const T,
+    ) {
+        for columns in self.panels(0..columns) {
+            let panel = Panel {
+                a: a.start,
+                b: b.at(0, columns.start),
+                c: c.at(0, columns.start),
+                rows: Rows::Strided {
+                    count: rows,
+                    stride: Row { a: a.strides[0], c: c.strides[0] },
+                },
+                columns: columns.len(),
+                entries: &[BatchEntry { a: 0, b: 0 }],
+                depth,
+                a_step: a.strides[1],
+                b_step: b.strides[0],
+                finish: Finish { addend, ..Finish::NONE }.from(columns.start, 0),
+            };
+            // SAFETY: the caller's contract.
+            unsafe { self.run(&panel) };
+        }
     }
 
     /// # Safety

@@ -1,11 +1,11 @@
 //! Reductions over any set of axes.
 
 use super::tree::{Total, Tree, define_finish, define_term};
-use super::{Overflow, each, elementwise, scan};
+use super::{Overflow, each, elementwise};
 use crate::backend::gpu::shader::{Shader, scalar};
 use crate::backend::gpu::{CommandList, Located};
 use crate::base::{DType, Dims, Result, Span, View};
-use crate::ir::{Fold, Reduce, Running, Scan};
+use crate::ir::{Fold, Fused, Map, Reduce};
 
 /// With two inputs, the terms are their products.
 pub(super) fn reduce(
@@ -55,7 +55,7 @@ pub(super) fn reduce(
     Tree { total, rows, len, along }.add(commands, &term, &finish)
 }
 
-/// The last of the running products.
+/// Multiplies one half of the factors by the other, until one is left.
 fn product(
     commands: &mut CommandList,
     op: Reduce,
@@ -65,15 +65,32 @@ fn product(
     let Some(&axis) = op.axes(factors.layout.rank()).first() else {
         return elementwise::copy(commands, factors, output);
     };
-    let Some(last) = factors.shape()[axis].checked_sub(1) else {
+    if factors.shape()[axis] == 0 {
         let mut shader = commands.shader();
         shader.write("y", output, &output.flat());
         shader.add(format!("fn each(i: u32) {{ set_y(i, {}(1)); }}", scalar(output.dtype)));
         return each(commands, shader, output.layout.numel());
+    }
+    let part = |whole: &Located, start, len| {
+        whole
+            .view(&View::along(whole.shape(), axis, Span::run(start, len)))
+            .expect("a slice takes no copy")
     };
-    let running = commands.scratch(factors.dtype, factors.shape());
-    let op = Scan { running: Running::Product, axis, reverse: false };
-    scan::scan(commands, op, std::slice::from_ref(factors), &running)?;
-    let end = View::along(factors.shape(), axis, Span::run(last, 1)).apply(&running.layout);
-    elementwise::copy(commands, &running.with(end.expect("a slice takes no copy")), output)
+    let mut factors = factors.clone();
+    while let count @ 2.. = factors.shape()[axis] {
+        let (half, odd) = (count / 2, count % 2);
+        let next = commands.scratch(factors.dtype, part(&factors, 0, half + odd).shape());
+        let halves = [part(&factors, 0, half), part(&factors, half, half)];
+        elementwise::chain(
+            commands,
+            &Fused::single(Map::Mul, 2),
+            &halves,
+            &[part(&next, 0, half)],
+        )?;
+        if odd == 1 {
+            elementwise::copy(commands, &part(&factors, count - 1, 1), &part(&next, half, 1))?;
+        }
+        factors = next;
+    }
+    elementwise::copy(commands, &factors, output)
 }

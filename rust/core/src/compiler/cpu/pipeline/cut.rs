@@ -67,7 +67,9 @@ pub(super) fn candidates(call: &Call) -> SmallVec<[Cut; 2]> {
     };
     let gives_rows = |it: &&Dimension| {
         it.role == AxisRole::Independent
-            && (0..outputs.len()).all(|index| it.output(index) == outermost(output))
+            && call.outputs.iter().enumerate().all(|(index, own)| {
+                it.output(index) == outermost(output) && outermost(own) == outermost(output)
+            })
     };
     let gives_sum = |it: &&Dimension| it.role == AxisRole::Summed && output.dtype.is_float();
     let suitable = || dimensions.iter().filter(suits);

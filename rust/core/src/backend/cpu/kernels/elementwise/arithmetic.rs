@@ -101,7 +101,7 @@ fn codes(map: Map) -> Option<&'static [Code]> {
 }
 
 /// The code for a step whose two operands are one value, if it has one that reads no memory.
-fn twin_code(step: &Step) -> Option<Code> {
+fn code_on_itself(step: &Step) -> Option<Code> {
     match (step.map, &step.inputs[..]) {
         (Map::Add, [a, b]) if a == b => Some(Code::Double),
         (Map::Mul, [a, b]) if a == b => Some(Code::Square),
@@ -133,7 +133,7 @@ struct Task {
     inputs: SmallVec<[usize; 4]>,
     /// For each of the first inputs, the code for when the accumulator holds that one.
     codes: &'static [Code],
-    proxy: Option<Code>,
+    on_itself: Option<Code>,
 }
 
 /// A task for each step, but a comparison that only one `where` reads becomes a part of that.
@@ -166,12 +166,12 @@ fn tasks(steps: &[Step], [inputs, first]: [usize; 2], leaves: impl Fn(usize) -> 
         tasks.push(match choice {
             Some((test, codes)) => {
                 let inputs = step.inputs[1..].iter().chain(&test.inputs).copied().collect();
-                Task { value, inputs, codes, proxy: None }
+                Task { value, inputs, codes, on_itself: None }
             }
             None => {
                 let (inputs, codes) =
                     (step.inputs[..].into(), codes(step.map).expect("it is covered"));
-                Task { value, inputs, codes, proxy: twin_code(step) }
+                Task { value, inputs, codes, on_itself: code_on_itself(step) }
             }
         });
     }
@@ -205,12 +205,12 @@ impl Bytecode {
             let loads = |(distance, later): (usize, &Task)| {
                 let reads = later.inputs.iter().filter(|&&input| input == task.value).count();
                 let is_held = distance == 0 && held_by(later, task.value).is_some();
-                reads > usize::from(is_held) && !(is_held && later.proxy.is_some())
+                reads > usize::from(is_held) && !(is_held && later.on_itself.is_some())
             };
             let is_kept = leaves(task.value) || tasks[index + 1..].iter().enumerate().any(loads);
             instructions.push(Instruction {
                 load: held.is_none().then_some(taken as u8),
-                code: task.proxy.unwrap_or(task.codes[held.unwrap_or(0)]),
+                code: task.on_itself.unwrap_or(task.codes[held.unwrap_or(0)]),
                 operands: [0, 1, 2].map(|place| others.get(place).map_or(0, |&other| other as u8)),
                 store: is_kept.then_some(task.value as u8),
             });

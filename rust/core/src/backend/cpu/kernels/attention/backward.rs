@@ -1,0 +1,208 @@
+//! The backward pass. A head is a unit of work, because all its queries add to the gradients of its keys
+//! and values.
+//!
+//! With `P = exp(S - shift)`, and `G` the output's gradient times the softmax's factor:
+//! `dV = Pᵀ · G`, `dS = P ∘ (G · Vᵀ - Σ G ∘ O)`, `dQ = dS · K` and `dK = dSᵀ · Q`, both times the scale.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use super::{Inputs, KEYS, Space, WIDE, elements, rows_like, stack};
+use crate::backend::cpu::kernels::copy::Stack;
+use crate::backend::cpu::kernels::matrix::MatRef;
+use crate::backend::cpu::simd::{Level, Real, Vector, token, with_level, with_real};
+use crate::backend::cpu::subnormals::Flushing;
+use crate::backend::cpu::{Address, Kernel, Request, threads};
+use crate::base::Result;
+use crate::ir::{Attention, Gradient};
+
+/// An operand, by its position and its matrices.
+struct Placed(usize, Stack);
+
+impl Placed {
+    #[inline(always)]
+    fn matrix<T>(&self, operands: &[Address], index: usize) -> MatRef<T> {
+        self.1.matrix(operands[self.0], index)
+    }
+}
+
+struct Backward<T, L> {
+    inputs: Inputs<T, L>,
+    output: Placed,
+    residual: Placed,
+    seed: Placed,
+    /// Of the query, the key and the value, as far as they are needed.
+    grads: [Option<Placed>; 3],
+    tasks: usize,
+}
+
+/// For gradients of the query, the key or the value.
+pub(crate) fn select(op: Attention, gradient: &Gradient, request: &mut Request) -> Box<dyn Kernel> {
+    let grads = [0, 1, 2].map(|input| {
+        let (output, layout) = (gradient.grad_at(input)?, request.input(input));
+        request.outputs[output].layout = rows_like(layout, &layout.shape);
+        Some(Placed(gradient.input_count() + output, stack(&request.outputs[output].layout)))
+    });
+    let seed = gradient.seed_at(0).expect("a residual is never seeded");
+    let [output, residual, seed] = [gradient.output_at(0), gradient.output_at(1), seed]
+        .map(|at| Placed(at, stack(request.input(at))));
+    with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
+        let inputs = Inputs::<T, L>::new(token!(L), op, request);
+        let tasks = request.target.task_count(inputs.cycles().saturating_mul(2)).min(inputs.heads());
+        Box::new(Flushing(Box::new(Backward { inputs, output, residual, seed, grads, tasks })))
+    }))
+}
+
+impl<T: Real, L: Level> Backward<T, L> {
+    fn space(&self) -> usize {
+        self.inputs.space(3 * (self.inputs.width + self.inputs.value_width) + 2 * KEYS)
+    }
+
+    /// # Safety
+    /// As for [`Kernel::run`], and no other task may have this head, or `space`. The gradients of its
+    /// keys and values must hold the sums so far.
+    #[inline(always)]
+    unsafe fn block(
+        &self,
+        operands: &[Address],
+        index: usize,
+        queries: Range<usize>,
+        mut space: Space<T>,
+    ) {
+        let it @ &Inputs { width, value_width, level, .. } = &self.inputs;
+        let (lanes, null) = (T::Vector::<L>::LANES, std::ptr::null());
+        let (count, columns) = (queries.len(), queries.len().next_multiple_of(lanes));
+        let (packed, by_query) = (space.take(width, columns), space.take(width, columns));
+        let (seed, output) = (space.take(value_width, columns), space.take(value_width, columns));
+        let (weights, slopes) = (space.take(KEYS, columns), space.take(KEYS, columns));
+        let (query_rows, seed_rows) =
+            (space.take(columns, width), space.take(columns, value_width));
+        let [mut shifts, mut factors, mut means] = [[T::ZERO; WIDE]; 3];
+        let [of_query, of_key, of_value] = &self.grads;
+        // SAFETY: the caller's contract. Each matrix is used within the size that it was taken for.
+        unsafe {
+            let head = it.head(operands, index);
+            let residual = self.residual.matrix::<T>(operands, index).from(queries.start, 0);
+            for query in 0..count {
+                (shifts[query], factors[query]) = (*residual.at(query, 0), *residual.at(query, 1));
+            }
+            it.pack(head.query.from(queries.start, 0), packed, [count, width]);
+            elements(packed, width).iter_mut().for_each(|x| *x = *x * head.scale);
+            it.pack(
+                self.seed.matrix(operands, index).from(queries.start, 0),
+                seed,
+                [count, value_width],
+            );
+            it.pack(
+                self.output.matrix(operands, index).from(queries.start, 0),
+                output,
+                [count, value_width],
+            );
+            it.scale_columns(seed, value_width, &factors[..columns]);
+            for column in (0..columns).step_by(lanes) {
+                let mut sum = T::Vector::<L>::splat(level, T::ZERO);
+                for row in 0..value_width {
+                    sum =
+                        it.load(seed.at(row, column)).mul_add(it.load(output.at(row, column)), sum);
+                }
+                sum.store(means.as_mut_ptr().add(column), None);
+            }
+            (it.copy)(packed.transposed(), query_rows, [count, width]);
+            (it.copy)(seed.transposed(), seed_rows, [count, value_width]);
+            elements(by_query, width).fill(T::ZERO);
+            for keys in it.key_blocks(&queries) {
+                let (first, rows) = (keys.start, keys.len());
+                it.scores(&head, [&queries, &keys], packed, weights);
+                it.exponentiate(weights, rows, &shifts[..columns]);
+                if let Some(grad) = of_value {
+                    let grad = grad.matrix(operands, index).from(first, 0);
+                    it.tiles.multiply(
+                        [weights, seed_rows, grad],
+                        [rows, count, value_width],
+                        grad.start,
+                    );
+                }
+                it.tiles.multiply(
+                    [head.value.from(first, 0), seed, slopes],
+                    [rows, value_width, columns],
+                    null,
+                );
+                for column in (0..columns).step_by(lanes) {
+                    let mean = it.load(means.as_ptr().add(column));
+                    for row in 0..rows {
+                        let slope = (it.load(slopes.at(row, column)) - mean)
+                            * it.load(weights.at(row, column));
+                        slope.store(slopes.at(row, column), None);
+                    }
+                }
+                if let Some(grad) = of_key {
+                    let grad = grad.matrix(operands, index).from(first, 0);
+                    it.tiles.multiply([slopes, query_rows, grad], [rows, count, width], grad.start);
+                }
+                if of_query.is_some() {
+                    let keys = head.key.from(first, 0).transposed();
+                    it.tiles.multiply(
+                        [keys, slopes, by_query],
+                        [width, rows, columns],
+                        by_query.start,
+                    );
+                }
+            }
+            if let Some(grad) = of_query {
+                elements(by_query, width).iter_mut().for_each(|x| *x = *x * head.scale);
+                (it.copy)(
+                    by_query.transposed(),
+                    grad.matrix(operands, index).from(queries.start, 0),
+                    [count, width],
+                );
+            }
+        }
+    }
+}
+
+impl<T: Real, L: Level> Kernel for Backward<T, L> {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        let (it, scratch) = (&self.inputs, operands[operands.len() - 1]);
+        threads::run(self.tasks, &|task| {
+            it.level.enter(
+                #[inline(always)]
+                || {
+                    for head in task * it.heads() / self.tasks..(task + 1) * it.heads() / self.tasks
+                    {
+                        // SAFETY: the caller's contract, and each task has its own heads and space.
+                        unsafe {
+                            for (grad, width) in
+                                self.grads[1..].iter().zip([it.width, it.value_width])
+                            {
+                                let Some(grad) = grad else { continue };
+                                let mut zero = T::ZERO;
+                                (it.copy)(
+                                    MatRef::new(&raw mut zero, [0, 0]),
+                                    grad.matrix(operands, head),
+                                    [it.keys, width],
+                                );
+                            }
+                            for queries in it.queries.pieces() {
+                                self.block(
+                                    operands,
+                                    head,
+                                    queries,
+                                    Space(scratch.at(task * self.space())),
+                                );
+                            }
+                        }
+                    }
+                },
+            );
+        });
+        Ok(())
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.tasks * self.space() * size_of::<T>()
+    }
+
+    fn method(&self) -> String {
+        format!("in blocks, {} tasks", self.tasks)
+    }
+}

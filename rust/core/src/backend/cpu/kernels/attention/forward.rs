@@ -1,0 +1,156 @@
+//! The forward pass. Each block of queries of each head is a unit of work.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use super::{Inputs, KEYS, Space, WIDE, elements, rows_like, stack};
+use crate::backend::cpu::kernels::copy::Stack;
+use crate::backend::cpu::kernels::matrix::MatRef;
+use crate::backend::cpu::simd::{Level, Real, Vector, token, with_level, with_real};
+use crate::backend::cpu::subnormals::Flushing;
+use crate::backend::cpu::{Address, Kernel, Request, threads};
+use crate::base::Result;
+use crate::ir::Attention;
+
+struct Forward<T, L> {
+    inputs: Inputs<T, L>,
+    output: Stack,
+    residual: Stack,
+    tasks: usize,
+}
+
+pub(crate) fn select(op: Attention, request: &mut Request) -> Box<dyn Kernel> {
+    let like = request.preferred.clone().unwrap_or_else(|| request.input(0).clone());
+    request.outputs.iter_mut().for_each(|it| it.layout = rows_like(&like, &it.layout.shape));
+    let [output, residual] = [0, 1].map(|index| stack(&request.outputs[index].layout));
+    with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
+        let inputs = Inputs::<T, L>::new(token!(L), op, request);
+        let tasks = request.target.task_count(inputs.cycles()).min(inputs.heads() * inputs.queries.count);
+        Box::new(Flushing(Box::new(Forward { inputs, output, residual, tasks })))
+    }))
+}
+
+impl<T: Real, L: Level> Forward<T, L> {
+    fn space(&self) -> usize {
+        self.inputs.space(self.inputs.width + self.inputs.value_width + KEYS)
+    }
+
+    /// # Safety
+    /// As for [`Kernel::run`], and no other task may have these queries, or `space`.
+    #[inline(always)]
+    unsafe fn block(
+        &self,
+        operands: &[Address],
+        index: usize,
+        queries: Range<usize>,
+        mut space: Space<T>,
+    ) {
+        let it @ &Inputs { width, value_width, level, .. } = &self.inputs;
+        let (lanes, lowest) = (T::Vector::<L>::LANES, T::from_f64(f64::NEG_INFINITY));
+        let (count, columns) = (queries.len(), queries.len().next_multiple_of(lanes));
+        let (packed, scores) = (space.take(width, columns), space.take(KEYS, columns));
+        let output = space.take(value_width, columns);
+        let (mut maxima, [mut shifts, mut sums, mut factors]) =
+            ([lowest; WIDE], [[T::ZERO; WIDE]; 3]);
+        // SAFETY: the caller's contract. Each matrix is used within the size that it was taken for.
+        unsafe {
+            let head = it.head(operands, index);
+            it.pack(head.query.from(queries.start, 0), packed, [count, width]);
+            elements(packed, width).iter_mut().for_each(|x| *x = *x * head.scale);
+            elements(output, value_width).fill(T::ZERO);
+            for keys in it.key_blocks(&queries) {
+                it.scores(&head, [&queries, &keys], packed, scores);
+                for column in (0..columns).step_by(lanes) {
+                    let old = it.load(maxima.as_ptr().add(column));
+                    let [mut even, mut odd] = [old, it.load(scores.at(keys.len() - 1, column))];
+                    for row in 0..keys.len() / 2 {
+                        even = even.max(it.load(scores.at(2 * row, column)));
+                        odd = odd.max(it.load(scores.at(2 * row + 1, column)));
+                    }
+                    // A query that has seen no key yet is not shifted, which would make NaN of it.
+                    let (new, zero) = (even.max(odd), T::Vector::<L>::splat(level, T::ZERO));
+                    let shift = new.if_equal(T::Vector::<L>::splat(level, lowest), [zero, new]);
+                    new.store(maxima.as_mut_ptr().add(column), None);
+                    shift.store(shifts.as_mut_ptr().add(column), None);
+                    (old - shift).store(factors.as_mut_ptr().add(column), None);
+                }
+                it.exponentiate(scores, keys.len(), &shifts[..columns]);
+                if keys.start > 0 {
+                    for factor in &mut factors {
+                        *factor = factor.vexp::<L>();
+                    }
+                    it.scale_columns(output, value_width, &factors[..columns]);
+                    it.scale_columns(
+                        MatRef::new(sums.as_mut_ptr(), [columns, 1]),
+                        1,
+                        &factors[..columns],
+                    );
+                }
+                for column in (0..columns).step_by(lanes) {
+                    let mut sum = T::Vector::<L>::splat(level, T::ZERO);
+                    for row in 0..keys.len() {
+                        sum = sum + it.load(scores.at(row, column));
+                    }
+                    (sum + it.load(sums.as_ptr().add(column)))
+                        .store(sums.as_mut_ptr().add(column), None);
+                }
+                let values = head.value.from(keys.start, 0).transposed();
+                it.tiles.multiply(
+                    [values, scores, output],
+                    [value_width, keys.len(), columns],
+                    output.start,
+                );
+            }
+            for (factor, &sum) in factors.iter_mut().zip(&sums[..columns]) {
+                *factor = if sum == T::ZERO { T::ZERO } else { T::ONE / sum };
+            }
+            it.scale_columns(output, value_width, &factors[..columns]);
+            let [result, residual] =
+                [operands.len() - 3, operands.len() - 2].map(|at| operands[at]);
+            (it.copy)(
+                output.transposed(),
+                self.output.matrix(result, index).from(queries.start, 0),
+                [count, value_width],
+            );
+            let residual = self.residual.matrix::<T>(residual, index).from(queries.start, 0);
+            for query in 0..count {
+                (*residual.at(query, 0), *residual.at(query, 1)) = (shifts[query], factors[query]);
+            }
+        }
+    }
+}
+
+impl<T: Real, L: Level> Kernel for Forward<T, L> {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        let (blocks, scratch) = (self.inputs.queries, operands[operands.len() - 1]);
+        let units = self.inputs.heads() * blocks.count;
+        threads::run(self.tasks, &|task| {
+            self.inputs.level.enter(
+                #[inline(always)]
+                || {
+                    for unit in task * units / self.tasks..(task + 1) * units / self.tasks {
+                        let (queries, head) = blocks.split(unit);
+                        // SAFETY: the caller's contract, and each task has its own units and space.
+                        unsafe {
+                            self.block(
+                                operands,
+                                head,
+                                queries,
+                                Space(scratch.at(task * self.space())),
+                            )
+                        };
+                    }
+                },
+            );
+        });
+        Ok(())
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.tasks * self.space() * size_of::<T>()
+    }
+
+    fn method(&self) -> String {
+        format!("in blocks, {} tasks", self.tasks)
+    }
+}

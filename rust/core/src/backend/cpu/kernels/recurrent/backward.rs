@@ -1,0 +1,193 @@
+//! The backward pass of a recurrence, for every input but the weight.
+//!
+//! The gradient of the first state is where each step leaves that of the state before it.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use super::{Sequence, runs, runs_mut};
+use crate::backend::cpu::simd::{Level, Real, token, with_level, with_real};
+use crate::backend::cpu::subnormals::Flushing;
+use crate::backend::cpu::{Address, Kernel, Request};
+use crate::base::Result;
+use crate::ir::{Cell, Gradient, Recurrent};
+
+struct Backward<T, L> {
+    sequence: Sequence<T, L>,
+    gradient: Gradient,
+}
+
+pub(crate) fn select(op: Recurrent, gradient: &Gradient, request: &mut Request) -> Box<dyn Kernel> {
+    let read = (1..op.weight_at()).chain(op.input_count()..gradient.input_count());
+    read.for_each(|input| request.require_row_major(input));
+    with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
+        let sequence = Sequence::<T, L>::new(token!(L), op, true, request);
+        Box::new(Flushing(Box::new(Backward { sequence, gradient: gradient.clone() })))
+    }))
+}
+
+/// One row of one step: what the forward pass left, and the gradients of the state after it.
+struct RowOfStep<'a, T> {
+    gates: &'a [T],
+    /// The cell values of an LSTM, or the new gate of a GRU.
+    second: &'a [T],
+    /// The cell values of an LSTM before the step, or the hidden values of a GRU.
+    before: &'a [T],
+    of_hidden: &'a mut [T],
+    of_gates: &'a mut [T],
+}
+
+/// It also takes `of_cell` back to the cell values before the step.
+#[inline(always)]
+fn lstm<T: Real, L: Level>(step: RowOfStep<'_, T>, of_cell: &mut [T]) {
+    let (size, one) = (of_cell.len(), T::ONE);
+    let [input_gate, forget_gate, cell_gate, output_gate] = runs(step.gates, size);
+    let [of_input, of_forget, of_cell_gate, of_output] = runs_mut(step.of_gates, size);
+    let (cell, before, of_hidden) =
+        (&step.second[..size], &step.before[..size], &step.of_hidden[..size]);
+    for i in 0..size {
+        let (squashed, gate) = (cell[i].vtanh::<L>(), output_gate[i]);
+        of_output[i] = of_hidden[i] * squashed * ((one - gate) * gate);
+        of_cell[i] = of_cell[i] + of_hidden[i] * gate * (one - squashed * squashed);
+    }
+    for i in 0..size {
+        let (gate, value) = (input_gate[i], cell_gate[i]);
+        of_input[i] = of_cell[i] * value * ((one - gate) * gate);
+        of_cell_gate[i] = of_cell[i] * gate * (one - value * value);
+    }
+    for i in 0..size {
+        of_forget[i] = of_cell[i] * before[i] * ((one - forget_gate[i]) * forget_gate[i]);
+        of_cell[i] = of_cell[i] * forget_gate[i];
+    }
+}
+
+/// It leaves in `of_hidden` the part that goes straight to the hidden values before the step.
+#[inline(always)]
+fn gru<T: Real>(step: RowOfStep<'_, T>, of_product: &mut [T]) {
+    let (size, one) = (step.of_hidden.len(), T::ONE);
+    let ([reset, update, from_state], of_hidden) = (runs(step.gates, size), step.of_hidden);
+    let [of_reset, of_update, of_new] = runs_mut(step.of_gates, size);
+    let (new, before) = (&step.second[..size], &step.before[..size]);
+    for i in 0..size {
+        of_new[i] = of_hidden[i] * (one - update[i]) * (one - new[i] * new[i]);
+        of_update[i] = of_hidden[i] * (before[i] - new[i]) * ((one - update[i]) * update[i]);
+        of_hidden[i] = of_hidden[i] * update[i];
+    }
+    let [by_reset, by_update, by_state] = runs_mut(of_product, size);
+    for i in 0..size {
+        of_reset[i] = of_new[i] * from_state[i] * ((one - reset[i]) * reset[i]);
+        (by_reset[i], by_update[i], by_state[i]) =
+            (of_reset[i], of_update[i], of_new[i] * reset[i]);
+    }
+}
+
+impl<T: Real, L: Level> Backward<T, L> {
+    /// # Safety
+    /// As for [`Kernel::run`], with the weight packed, and no other task may have these rows.
+    #[inline(always)]
+    unsafe fn rows(&self, operands: &[Address], rows: Range<usize>) {
+        let (it @ &Sequence { op, size, batch, length, .. }, gradient) =
+            (&self.sequence, &self.gradient);
+        let (width, count, states) = (op.cell.gates() * size, rows.len(), op.cell.states());
+        let (outputs, grads) =
+            (&operands[gradient.output_at(0)..], &operands[gradient.input_count()..]);
+        let (start, len, of_steps) = (rows.start * size, count * size, gradient.seed_at(0));
+        // SAFETY: the caller's contract. Each step writes only its own part of each gradient.
+        unsafe {
+            for part in 1..=states {
+                match gradient.seed_at(part) {
+                    Some(seed) => grads[part]
+                        .slice_mut::<T>(start, len)
+                        .copy_from_slice(operands[seed].slice(start, len)),
+                    None => grads[part].slice_mut(start, len).fill(T::ZERO),
+                }
+            }
+            for position in (0..length).rev() {
+                let first = it.time(position) * batch + rows.start;
+                let of_hidden = grads[1].slice_mut::<T>(start, len);
+                if let Some(seed) = of_steps {
+                    let seed = operands[seed].slice::<T>(first * size, len);
+                    of_hidden.iter_mut().zip(seed).for_each(|(sum, &seed)| *sum = *sum + seed);
+                }
+                let of_gates = grads[0].slice_mut::<T>(first * width, count * width);
+                if op.cell.gates() == 1 {
+                    let each = of_gates
+                        .iter_mut()
+                        .zip(&*of_hidden)
+                        .zip(outputs[0].slice::<T>(first * size, len));
+                    match op.cell {
+                        Cell::RnnTanh => {
+                            each.for_each(|((to, &grad), &y)| *to = grad * (T::ONE - y * y))
+                        }
+                        _ => each.for_each(|((to, &grad), &y)| {
+                            *to = if y <= T::ZERO { T::ZERO } else { grad }
+                        }),
+                    }
+                } else {
+                    let is_lstm = op.cell == Cell::Lstm;
+                    let before = match position.checked_sub(1) {
+                        Some(earlier) => outputs[if is_lstm { 2 + states } else { 0 }]
+                            .slice(it.time(earlier) * batch * size + start, len),
+                        None => operands[states].slice::<T>(start, len),
+                    };
+                    let each =
+                        of_hidden.chunks_exact_mut(size).zip(of_gates.chunks_exact_mut(width));
+                    for (row, (of_hidden, of_gates)) in each.enumerate() {
+                        let step = RowOfStep {
+                            gates: outputs[1 + states].slice((first + row) * width, width),
+                            second: outputs[2 + states].slice((first + row) * size, size),
+                            before: &before[row * size..],
+                            of_hidden,
+                            of_gates,
+                        };
+                        match is_lstm {
+                            true => {
+                                lstm::<T, L>(step, grads[2].slice_mut(start + row * size, size))
+                            }
+                            false => gru(step, grads[2].slice_mut((first + row) * width, width)),
+                        }
+                    }
+                }
+                let of_hidden = grads[1].at::<T>(start);
+                match op.cell {
+                    Cell::Gru => it.multiply(
+                        operands,
+                        grads[2].at(first * width),
+                        of_hidden,
+                        of_hidden,
+                        count,
+                    ),
+                    _ => it.multiply(
+                        operands,
+                        grads[0].at(first * width),
+                        of_hidden,
+                        std::ptr::null(),
+                        count,
+                    ),
+                }
+            }
+        }
+    }
+}
+
+impl<T: Real, L: Level> Kernel for Backward<T, L> {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        let rows = |rows| {
+            self.sequence.level.enter(
+                #[inline(always)]
+                // SAFETY: the caller's contract, and each task has its own rows.
+                || unsafe { self.rows(operands, rows) },
+            );
+        };
+        // SAFETY: the caller's contract.
+        unsafe { self.sequence.run(operands, rows) }
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.sequence.packed_len() * size_of::<T>()
+    }
+
+    fn method(&self) -> String {
+        format!("at most {} tasks", self.sequence.tasks)
+    }
+}

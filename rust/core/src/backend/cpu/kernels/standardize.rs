@@ -1,0 +1,151 @@
+//! The core of layer and RMS normalisation. Each row is read from memory once, each way.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+
+use super::{Address, Kernel, Request, runs};
+use crate::backend::cpu::simd::{Level, Real, token, with_level, with_real};
+use crate::backend::cpu::tasks::Cuts;
+use crate::base::{Layout, Result};
+use crate::ir::{Gradient, Standardize};
+
+/// Where the operands of the backward pass are.
+#[derive(Clone, Copy)]
+struct Backward {
+    output: usize,
+    factors: usize,
+    seed: usize,
+    grad: usize,
+}
+
+struct Rows<T, L> {
+    level: L,
+    centres: bool,
+    len: usize,
+    tasks: Cuts,
+    backward: Option<Backward>,
+    _element: PhantomData<T>,
+}
+
+/// The dense layouts of the rows and of their factors, in the order of `like` as far as it can be.
+fn layouts(op: Standardize, like: &Layout) -> [Layout; 2] {
+    let first = like.rank() - op.axes;
+    let order = || like.order().into_iter().filter(|&axis| axis < first).chain(first..like.rank());
+    let mut factors = like.shape.clone();
+    factors[first..].fill(1);
+    [&like.shape, &factors].map(|shape| Layout::ordered(shape, order()))
+}
+
+pub(super) fn select(op: Standardize, request: &mut Request) -> Box<dyn Kernel> {
+    let [rows, factors] = layouts(op, request.input(0));
+    request.require(0, &rows);
+    let count = factors.numel();
+    (request.outputs[0].layout, request.outputs[1].layout) = (rows, factors);
+    boxed(op, count, None, request)
+}
+
+/// For a gradient of the input alone.
+pub(super) fn select_backward(
+    op: Standardize,
+    gradient: &Gradient,
+    request: &mut Request,
+) -> Box<dyn Kernel> {
+    let backward = Backward {
+        output: gradient.output_at(0),
+        factors: gradient.output_at(1),
+        seed: gradient.seed_at(0).expect("a residual is never seeded"),
+        grad: gradient.input_count(),
+    };
+    let [rows, factors] = layouts(op, request.input(backward.output));
+    request.require(backward.output, &rows);
+    request.require(backward.seed, &rows);
+    request.require(backward.factors, &factors);
+    request.outputs[0].layout = rows;
+    boxed(op, factors.numel(), Some(backward), request)
+}
+
+fn boxed(
+    op: Standardize,
+    count: usize,
+    backward: Option<Backward>,
+    request: &Request,
+) -> Box<dyn Kernel> {
+    let (len, centres) = (request.output().numel() / count, op.centres);
+    let tasks = request.target.cuts(count, 1, count * (len / 2 + 40));
+    with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
+        Box::new(Rows::<T, L> { level: token!(L), centres, len, tasks, backward, _element: PhantomData })
+    }))
+}
+
+impl<T: Real, L: Level> Rows<T, L> {
+    #[inline(always)]
+    fn mean(&self, row: &[T]) -> T {
+        if self.centres {
+            T::from_f64(runs::sum(self.level, row) / self.len as f64)
+        } else {
+            T::ZERO
+        }
+    }
+
+    /// # Safety
+    /// As for [`Kernel::run`], and no other task may have this row.
+    #[inline(always)]
+    unsafe fn forward(&self, operands: &[Address], row: usize) {
+        let (level, len) = (self.level, self.len);
+        // SAFETY: the caller's contract.
+        let (x, eps, y) = unsafe {
+            (
+                operands[0].slice::<T>(row * len, len),
+                *operands[1].at::<T>(0),
+                operands[2].slice_mut(row * len, len),
+            )
+        };
+        runs::shift(level, x, y, self.mean(x));
+        let variance = T::from_f64(runs::dot(level, y, y) / len as f64);
+        let factor = T::from_f64(1.0 / (variance + eps).to_f64().sqrt());
+        runs::scale_shift(level, y, factor, T::ZERO);
+        // SAFETY: the caller's contract.
+        unsafe { *operands[3].at(row) = factor };
+    }
+
+    /// `factor · (g - mean(g) - y · mean(g · y))`.
+    ///
+    /// # Safety
+    /// As for [`Rows::forward`].
+    #[inline(always)]
+    unsafe fn backward(&self, operands: &[Address], at: Backward, row: usize) {
+        let (level, len, start) = (self.level, self.len, row * self.len);
+        // SAFETY: the caller's contract.
+        let (y, g, factor, grad) = unsafe {
+            let (y, g) = (
+                operands[at.output].slice::<T>(start, len),
+                operands[at.seed].slice::<T>(start, len),
+            );
+            (y, g, *operands[at.factors].at::<T>(row), operands[at.grad].slice_mut::<T>(start, len))
+        };
+        let (mean, along) = (self.mean(g), T::from_f64(runs::dot(level, g, y) / len as f64));
+        runs::combine(level, [g, y], grad, [factor, -(along * factor), -(mean * factor)]);
+    }
+}
+
+impl<T: Real, L: Level> Kernel for Rows<T, L> {
+    unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        self.tasks.run(|rows| {
+            self.level.enter(
+                #[inline(always)]
+                || {
+                    for row in rows {
+                        // SAFETY: the caller's contract, and no other task has this row.
+                        unsafe {
+                            match self.backward {
+                                Some(at) => self.backward(operands, at, row),
+                                None => self.forward(operands, row),
+                            }
+                        }
+                    }
+                },
+            );
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+//! The kernels of attention, the recurrences and the norms equal their decompositions, forward and
+//! backward, in any layout, at every instruction set.
+
+use super::kernels::on_every_target;
+use crate::backend::has_kernel;
+use crate::base::{DType, Device};
+use crate::ir::{Attention, Cell, Composite, Map, Op, Recurrent, Standardize};
+use crate::testing::{Rng, assert_close, for_seeds, numbers, rounding};
+use crate::{Options, Root, Tensor, Value, gradients};
+
+/// Compares the outputs, and the gradients of the first `tracked` inputs.
+fn check(rng: &mut Rng, op: Composite, inputs: &[Value], tracked: usize, tolerance: f64) {
+    assert!(has_kernel(&op, Device::Cpu));
+    let is_needed: Vec<bool> =
+        (0..inputs.len()).map(|index| index == 0 || index < tracked && !rng.one_in(4)).collect();
+    let leaf = |(value, &is_needed): (&Value, &bool)| {
+        let leaf = Tensor::new(value).unwrap();
+        leaf.set_requires_grad(is_needed).unwrap();
+        // The tensor's own layout is dense, and the test is for any.
+        Value { edge: leaf.read().unwrap().edge, ..value.clone() }
+    };
+    let leaves: Vec<Value> = inputs.iter().zip(&is_needed).map(leaf).collect();
+    let operands: Vec<&Value> = leaves.iter().collect();
+    let expected = op.decompose(&operands, None).unwrap();
+    let always = rng.below(expected.len());
+    let seed = |(index, output): (usize, &Value)| {
+        (index == always || rng.one_in(2)).then(|| rng.value(output.dtype(), output.shape()))
+    };
+    let seeds: Vec<Option<Value>> = expected.iter().enumerate().map(seed).collect();
+    let results = |outputs: &[Value]| {
+        let roots = outputs
+            .iter()
+            .zip(&seeds)
+            .filter_map(|(output, seed)| Some(Root::new(output, Some(seed.as_ref()?)).unwrap()));
+        let needed: Vec<Value> = leaves.iter().filter(|it| it.requires_grad()).cloned().collect();
+        let grads = gradients(&roots.collect::<Vec<_>>(), &needed, Options::default()).unwrap();
+        let grads = grads
+            .into_iter()
+            .zip(&needed)
+            .map(|(grad, leaf)| grad.unwrap_or_else(|| Value::zeros(&leaf.ty()).unwrap()));
+        outputs[..seeds.len()].iter().cloned().chain(grads).collect::<Vec<_>>()
+    };
+    let expected: Vec<Vec<f64>> = results(&expected).iter().map(numbers).collect();
+    on_every_target(|| {
+        let found = results(&Op::Composite(op.clone()).apply(&operands).unwrap());
+        for (found, expected) in found.iter().zip(&expected) {
+            let scale = expected.iter().fold(1.0, |largest, x| x.abs().max(largest));
+            assert_close(found, expected, tolerance * scale);
+        }
+    });
+}
+
+/// `other` in a few places.
+fn sprinkled(rng: &mut Rng, value: Value, below: f64, other: f64) -> Value {
+    let is_chosen =
+        Map::Lt.of(&[&rng.value(DType::F32, value.shape()), &Value::float(below).unwrap()]);
+    is_chosen.unwrap().select(&value.constant(other).unwrap(), &value).unwrap()
+}
+
+#[test]
+fn attention_equals_its_decomposition() {
+    for_seeds(150, |rng| {
+        let (dtype, stack) = (rng.float_dtype(), rng.pick(&[vec![], vec![2], vec![2, 1, 2]]));
+        let is_long = rng.one_in(25);
+        let [queries, keys] =
+            [rng.extent(100), if is_long { rng.between(512, 600) } else { rng.extent(150) - 1 }];
+        let [width, value_width] = [(); 2].map(|()| rng.extent(if is_long { 8 } else { 40 }));
+        let op = Attention {
+            has_mask: rng.one_in(2),
+            is_causal: rng.one_in(2),
+            dropout: None,
+            gives_weights: false,
+        };
+        let sizes = [[queries, width], [keys, width], [keys, value_width]];
+        let mut inputs =
+            sizes.map(|matrix| rng.value(dtype, &[&stack[..], &matrix].concat())).to_vec();
+        inputs.push(inputs[0].constant(1.5).unwrap());
+        if op.has_mask {
+            // Where it has one column, it hides rows wholly.
+            let shape = rng.pick(&[vec![queries, keys], vec![keys], vec![queries, 1], vec![]]);
+            let (mask, below) = (rng.value(dtype, &shape), rng.pick(&[-0.5, 0.9]));
+            inputs.push(sprinkled(rng, mask, below, f64::NEG_INFINITY));
+        }
+        check(rng, Composite::Attention(op), &inputs, 3, 4.0 * rounding(dtype, keys + width));
+    });
+}
+
+#[test]
+fn a_nan_in_one_query_spoils_only_that_row() {
+    for_seeds(20, |rng| {
+        let [query, key] = [[40, 3], [70, 3]].map(|shape| rng.value(DType::F32, &shape));
+        let inputs = [
+            sprinkled(rng, query, -0.8, f64::NAN),
+            key.clone(),
+            key,
+            Value::float(1.0).unwrap().cast(DType::F32).unwrap(),
+        ];
+        let op = Attention {
+            has_mask: false,
+            is_causal: rng.one_in(2),
+            dropout: None,
+            gives_weights: false,
+        };
+        let expected =
+            numbers(&Composite::Attention(op).decompose(&inputs.each_ref(), None).unwrap()[0]);
+        on_every_target(|| {
+            assert_close(&Op::from(op).value(&inputs.each_ref()).unwrap(), &expected, 1e-5)
+        });
+    });
+}
+
+#[test]
+fn recurrences_equal_their_decompositions() {
+    for_seeds(150, |rng| {
+        let (dtype, cell) =
+            (rng.float_dtype(), rng.pick(&[Cell::RnnTanh, Cell::RnnRelu, Cell::Gru, Cell::Lstm]));
+        let (length, size, rows) = (rng.extent(6), rng.extent(70), rng.extent(30));
+        let batch = rng.pick(&[&[][..], &[rows], &[rows], &[2, 3], &[0]]).to_vec();
+        let shape = [&[length], &batch[..], &[cell.gates() * size]].concat();
+        let mut inputs = vec![rng.value(dtype, &shape)];
+        if rng.one_in(8) && cell != Cell::RnnRelu {
+            let from_input = inputs.remove(0);
+            inputs.push(sprinkled(rng, from_input, -0.999, f64::NAN));
+        }
+        inputs
+            .extend((0..cell.states()).map(|_| rng.value(dtype, &[&batch[..], &[size]].concat())));
+        inputs.push(rng.value(dtype, &[cell.gates() * size, size]).scale(0.125).unwrap());
+        if cell == Cell::Gru {
+            let first = rng.pick(&[0, shape.len() - 1]);
+            inputs.push(rng.value(dtype, &shape[first..]).broadcast_to(&shape).unwrap());
+        }
+        let op = Recurrent { cell, has_projection: false, reverse: rng.one_in(2) };
+        check(
+            rng,
+            Composite::Recurrent(op),
+            &inputs,
+            inputs.len(),
+            rounding(dtype, size + length * rows),
+        );
+    });
+}
+
+#[test]
+fn standardizing_equals_its_decomposition() {
+    for_seeds(200, |rng| {
+        let (dtype, shape) = (rng.float_dtype(), [rng.extent(9), rng.extent(5), rng.extent(130)]);
+        let mut x = rng.value(dtype, &shape);
+        if rng.one_in(8) {
+            x = sprinkled(rng, x, -0.99, f64::NAN);
+        }
+        let (eps, op) = (
+            x.constant(0.01).unwrap(),
+            Standardize { axes: rng.between(1, 3), centres: rng.one_in(2) },
+        );
+        check(rng, Composite::Standardize(op), &[x, eps], 1, rounding(dtype, 64));
+    });
+}
