@@ -12,7 +12,7 @@ use std::sync::atomic::{Ordering, compiler_fence};
 use super::finish::Finish;
 use super::matrix::MatRef;
 use crate::backend::cpu::Target;
-use crate::backend::cpu::simd::{Level, Real, Vector, with_level};
+use crate::backend::cpu::simd::{Level, Real, Vector, prefetch, with_level};
 
 /// Where a row starts in A and in C.
 #[derive(Debug, Clone, Copy)]
@@ -54,7 +54,22 @@ pub(super) struct Panel<'a, T> {
     pub finish: Finish<T>,
 }
 
-type PanelKernel<T> = unsafe fn(&Panel<'_, T>);
+type PanelKernel<T> = unsafe fn(&Panel<'_, T>, Ahead<'_>);
+
+/// Cache lines to fetch while a panel is computed, one for each step of the depth. In a burst they
+/// would fill the queue of misses, and the arithmetic would wait.
+#[derive(Clone, Copy)]
+pub(super) struct Ahead<'a> {
+    pub start: *const u8,
+    /// In bytes from `start`. Any address will do.
+    pub lines: &'a [usize],
+    /// Those that each later tile fetches, in bytes from its own first row of A.
+    pub of_a: &'a [usize],
+}
+
+impl Ahead<'_> {
+    pub const NONE: Self = Self { start: std::ptr::null(), lines: &[], of_a: &[] };
+}
 
 /// The tiles of one instruction set.
 #[derive(Clone, Copy)]
@@ -173,10 +188,20 @@ impl<T: Real> Tiles<T> {
     /// Every position that the formula names must be valid, and C may overlap only the addend.
     #[inline]
     pub unsafe fn run(&self, panel: &Panel<'_, T>) {
+        // SAFETY: the caller's contract.
+        unsafe { self.run_fetching(panel, Ahead::NONE) }
+    }
+
+    /// As [`Tiles::run`]. Tiles of the full height fetch what lies `ahead`, as far as they get.
+    ///
+    /// # Safety
+    /// As for [`Tiles::run`].
+    #[inline]
+    pub unsafe fn run_fetching(&self, panel: &Panel<'_, T>, ahead: Ahead<'_>) {
         let vectors = (panel.columns + self.lanes - 1) >> self.lanes.trailing_zeros();
         let kernel = self.kernels[if panel.columns < self.lanes { 0 } else { vectors }];
         // SAFETY: the caller's contract, and the tiles are those of a target that the machine has.
-        unsafe { kernel(panel) }
+        unsafe { kernel(panel, ahead) }
     }
 }
 
@@ -190,6 +215,7 @@ unsafe fn panel<
     const LANEWISE: bool,
 >(
     panel: &Panel<'_, T>,
+    mut ahead: Ahead<'_>,
 ) {
     // SAFETY: the contract of `Tiles::run`.
     let level = unsafe { L::assume() };
@@ -202,11 +228,34 @@ unsafe fn panel<
                 Rows::Listed(rows) => rows.len(),
             };
             let mut first = 0;
+            if const { !PARTIAL && !LANEWISE && MR > 2 } {
+                while count - first >= 2 * MR - 1 {
+                    let own = match (ahead.lines.split_off(..panel.depth.max(1)), panel.rows) {
+                        (Some(lines), _) => Ahead { lines, ..ahead },
+                        (None, Rows::Strided { stride, .. }) if ahead.of_a.len() > panel.depth => {
+                            let start = panel.a.wrapping_add(first * stride.a).cast();
+                            Ahead { start, lines: ahead.of_a, ..ahead }
+                        }
+                        _ => break,
+                    };
+                    // SAFETY: the contract of `Tiles::run`, and that many rows and lines are left.
+                    unsafe { tile::<T, L, MR, NV, false, true>(level, panel, first, mask, own) };
+                    first += MR;
+                }
+            }
             while first < count {
                 macro_rules! run {
                     ($rows:expr) => {{
                         // SAFETY: the contract of `Tiles::run`, and that many rows are left.
-                        unsafe { tile::<T, L, { $rows }, NV, LANEWISE>(level, panel, first, mask) };
+                        unsafe {
+                            tile::<T, L, { $rows }, NV, LANEWISE, false>(
+                                level,
+                                panel,
+                                first,
+                                mask,
+                                Ahead::NONE,
+                            )
+                        };
                         first += $rows;
                     }};
                 }
@@ -270,11 +319,19 @@ unsafe fn starts<const MR: usize, const IN_A: bool>(rows: Rows<'_>, first: usize
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "constant bounds keep the tile in registers")]
-unsafe fn tile<T: Real, L: Level, const MR: usize, const NV: usize, const LANEWISE: bool>(
+unsafe fn tile<
+    T: Real,
+    L: Level,
+    const MR: usize,
+    const NV: usize,
+    const LANEWISE: bool,
+    const FETCHES: bool,
+>(
     level: L,
     panel: &Panel<'_, T>,
     first: usize,
     mask: Option<<T::Vector<L> as Vector<T, L>>::Mask>,
+    ahead: Ahead<'_>,
 ) {
     let lanes = T::Vector::<L>::LANES;
     let zero = T::Vector::<L>::splat(level, T::ZERO);
@@ -308,7 +365,10 @@ unsafe fn tile<T: Real, L: Level, const MR: usize, const NV: usize, const LANEWI
         }
         for entry in panel.entries {
             let (mut a, mut b) = (entry.a, panel.b.wrapping_add(entry.b * panel.b_step));
-            for _ in 0..panel.depth {
+            for step in 0..panel.depth {
+                if FETCHES {
+                    prefetch(ahead.start.wrapping_add(*ahead.lines.get_unchecked(step)));
+                }
                 let mut vectors = [zero; NV];
                 for j in 0..NV {
                     vectors[j] = load!(b, j);

@@ -8,6 +8,7 @@ use super::cut::Cut;
 use crate::backend::Located;
 use crate::backend::cpu::task_count;
 use crate::compiler::cpu::program::Call;
+use crate::ir::Op;
 
 /// Calls that would have this many tasks by themselves get at least as many in a pipeline.
 pub(super) const FEWEST_TASKS: usize = 8;
@@ -55,7 +56,9 @@ pub(super) fn per_slab(call: &Call, cut: &Cut) -> usize {
 /// It is not, where a few rows meet a large weight: threads then do better to share out the weight.
 pub(super) fn is_worth_cutting(call: &Call, cut: &Cut) -> bool {
     let tasks = task_count(cycles(call)).min(FEWEST_TASKS);
-    let allowed = cycles(call) / 6 + 16 * CALL;
+    // By itself a convolution has partial sums too, where a matrix product has blocks of the weight.
+    let share = if matches!(call.op, Some(Op::Matmul(_))) { 32 } else { 6 };
+    let allowed = cycles(call) / share + 16 * CALL;
     cut.extent >= tasks && per_slab(call, cut) * tasks <= allowed
 }
 

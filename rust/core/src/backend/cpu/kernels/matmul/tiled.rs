@@ -9,35 +9,60 @@ use std::ops::Range;
 use super::{Block, Product};
 use crate::backend::cpu::kernels::finish::{Finish, add_into};
 use crate::backend::cpu::kernels::matrix::{CopyMatrix, MatRef, copier};
-use crate::backend::cpu::kernels::tile::{BatchEntry, Panel, Row, Rows, Tiles};
+use crate::backend::cpu::kernels::tile::{Ahead, BatchEntry, Panel, Row, Rows, Tiles};
 use crate::backend::cpu::simd::Real;
 use crate::backend::cpu::tasks::{Cuts, passing_over, with_stack};
-use crate::backend::cpu::{Address, Kernel, Target};
+use crate::backend::cpu::{Address, Kernel, Target, thread_count};
 use crate::base::Result;
 
-/// The bytes of a packed panel of B, which should stay in a 32 KiB L1 cache beside rows of A.
-const PACK_BYTES: usize = 24 << 10;
+/// The bytes of a panel of B that stays in a 32 KiB L1 cache beside rows of A.
+const L1_PANEL_BYTES: usize = 24 << 10;
+/// The bytes of each column of a packed panel, which is BLIS's KC. A wide panel then streams from the
+/// L2 cache, which costs less than to load and store C more often. On Zen 4, 512 to 2048 did alike.
+const PACKED_COLUMN_BYTES: usize = 1024;
+/// The bytes of the widest packed panel.
+const PACK_BYTES: usize = 64 * PACKED_COLUMN_BYTES;
 /// The bytes of a staged block of C.
 const STAGE_BYTES: usize = 16 << 10;
 /// The bytes of A that a block may pass over once for each panel, from the L2 cache.
-const A_BLOCK_BYTES: usize = 192 << 10;
+const A_BLOCK_BYTES: usize = 512 << 10;
 /// With this many rows, packing a panel that the L1 cache would not hold as it lies pays for itself.
 /// With fewer, Zen 3 does better to feed the tiles from its L2 cache.
 const ROWS_TO_PACK: usize = 96;
+/// With this many rows, packing takes under 3% of the time.
+const TALL_ROWS: usize = 256;
 /// Rows of B that are a multiple of this apart crowd into few sets of the L2 cache too.
 const CROWDED_BYTES: usize = 2048;
 /// The bytes that the rows of a panel may span as they lie, for the TLB to hold their pages.
 const PAGES_BYTES: usize = 160 << 10;
 /// A factor of this size comes from the last cache or from memory.
 const FAR_BYTES: usize = 4 << 20;
+/// A factor of this size is taken to lie outside the L2 cache, and is fetched ahead.
+const FETCHED_BYTES: usize = 64 << 10;
 /// The lines of such a factor that the CPU can prefetch side by side, and the least bytes of each.
 const STREAMS: usize = 8;
 const RUN_BYTES: usize = 2048;
+/// How far ahead of a tile the rows of a transposed A are fetched. On Zen 4, 20 to 64 did alike.
+const ROWS_AHEAD: usize = 32;
+/// A result of this many elements has enough blocks for the threads, and is not cut along its depth.
+const SPLIT_BELOW: usize = 32 << 10;
+/// Tasks for each thread, so that one that is held up does not hold up all.
+const TASKS_PER_THREAD: usize = 2;
 /// The cycles for transposing four bytes.
 const TRANSPOSE: f64 = 0.3;
 
 fn is_staged(product: &Product) -> bool {
     product.c.strides[1] != 1
+}
+
+/// Where the cache lines of a block lie, in bytes from the corner of a matrix with these strides.
+fn lines_of<T>([down, across]: [usize; 2], [rows, columns]: [usize; 2]) -> Vec<usize> {
+    let (runs, len, apart) =
+        if across == 1 { (rows, columns, down) } else { (columns, rows, across) };
+    let apart = apart * size_of::<T>();
+    // A run that starts within a line reaches into one more.
+    let bytes = len * size_of::<T>() + if apart.is_multiple_of(64) { 0 } else { 63 };
+    (0..runs).flat_map(|run| (0..bytes).step_by(64).map(move |line| run * apart + line)).collect()
 }
 
 /// The estimated cost.
@@ -54,7 +79,13 @@ pub(super) fn cycles<T: Real>(product: &Product, tiles: &Tiles<T>) -> f64 {
     };
     let mut total = (rows * vectors) as f64 * (depth as f64 * each + 2.0);
     if product.b.strides[1] != 1 {
-        total += transposing([depth, columns]);
+        // Each staged block packs its own.
+        let blocks = if is_staged(product) {
+            rows * columns.min(64) * size_of::<T>() / STAGE_BYTES
+        } else {
+            1
+        };
+        total += transposing([depth, columns]) * blocks.max(1) as f64;
     }
     if is_staged(product) {
         total += transposing([rows, columns]);
@@ -62,19 +93,32 @@ pub(super) fn cycles<T: Real>(product: &Product, tiles: &Tiles<T>) -> f64 {
     total * product.matrices() as f64
 }
 
+/// How the result is cut. It has no bearing on the order of any sum.
+#[derive(Clone, Copy)]
+struct Grid {
+    rows: Cuts,
+    columns: Cuts,
+    /// Over the blocks of all parts and matrices.
+    tasks: Cuts,
+}
+
 pub(super) struct Tiled<T> {
     product: Product,
     tiles: Tiles<T>,
     copy: CopyMatrix<T>,
     packs: bool,
+    /// Few rows only stream a far B past, which takes long runs of a few of its lines.
+    streams: bool,
     /// The depth of one pass.
     pass: usize,
     /// Each part of the depth gives a product of its own in the scratch, and these are summed.
     parts: Cuts,
-    rows: Cuts,
-    columns: Cuts,
-    /// Over the blocks of all parts and matrices.
-    tasks: Cuts,
+    /// With as many tasks as the work repays.
+    finest: Grid,
+    /// The lines of a panel of B as it lies, if the next one is to be fetched ahead.
+    lines: Vec<usize>,
+    /// The same for the rows of A that follow a tile's own.
+    a_lines: Vec<usize>,
 }
 
 impl<T: Real> Tiled<T> {
@@ -88,66 +132,84 @@ impl<T: Real> Tiled<T> {
         let (&Product { rows, depth, columns, .. }, size) = (&product, size_of::<T>());
         let tiles = tiles.for_rows(rows);
         let wanted = target.task_count(product.shared_as::<T>(cycles(&product, &tiles)));
-        let line_bytes = (product.b.strides[0] * size).max(1);
-        let lies_well = depth * line_bytes <= PACK_BYTES || line_bytes <= tiles.widest() * size;
+        let (line_bytes, b_bytes) = ((product.b.strides[0] * size).max(1), depth * columns * size);
+        let lies_well = depth * line_bytes <= L1_PANEL_BYTES || line_bytes <= tiles.widest() * size;
         let is_crowded = line_bytes.is_multiple_of(CROWDED_BYTES);
-        let pays = rows >= if is_crowded { ROWS_TO_PACK / 4 } else { ROWS_TO_PACK };
+        let pays = rows
+            >= if is_crowded || b_bytes >= A_BLOCK_BYTES { ROWS_TO_PACK / 4 } else { ROWS_TO_PACK };
         let packs = product.b.strides[1] != 1 || !lies_well && pays;
+        let streams = rows <= 4 && !packs && b_bytes >= FAR_BYTES;
         let pass = match packs {
-            true => PACK_BYTES / size / tiles.widest(),
-            false if rows <= 4 || is_crowded => (PACK_BYTES / line_bytes).max(16),
-            false => (PACK_BYTES / line_bytes).max((PAGES_BYTES / line_bytes).clamp(32, 128)),
+            true if rows < ROWS_TO_PACK / 4 => L1_PANEL_BYTES / size / tiles.widest(),
+            true => PACKED_COLUMN_BYTES / size,
+            false if streams && product.matrices() == 1 => STREAMS,
+            false if rows <= 4 || is_crowded => (L1_PANEL_BYTES / line_bytes).max(16),
+            false => (L1_PANEL_BYTES / line_bytes).max((PAGES_BYTES / line_bytes).clamp(32, 128)),
         };
         // A deep product with a small result is cut along its depth, so that each thread keeps to
         // its own rows of the large factor.
         // The parts together stay smaller than the smaller factor, which other cuts would read again.
-        let most = if product.matrices() == 1 { depth / rows.max(columns).max(96) } else { 1 };
-        // Few rows only stream B past. From far memory, that takes long runs of a few of its lines.
-        let streams = rows <= 4 && !packs && depth * columns * size >= FAR_BYTES;
-        let (most, pass) = match streams {
-            true if product.matrices() == 1 => (depth / 96, STREAMS),
-            _ => (most, pass),
-        };
-        let parts = wanted.min(1 << most.clamp(1, 8).ilog2());
-        let parts = Cuts::new(depth, 8, parts);
+        let most = depth / if streams { 96 } else { rows.max(columns).max(96) };
+        let may_split = product.matrices() == 1 && (streams || rows * columns < SPLIT_BELOW);
+        let parts = if may_split { wanted.min(1 << most.clamp(1, 8).ilog2()) } else { 1 };
+        let (parts, whole) = (Cuts::new(depth, 8, parts), Cuts::new(1, 1, 1));
+        let (copy, finest) = (copier(target), Grid { rows: whole, columns: whole, tasks: whole });
+        let (lines, a_lines) = Default::default();
+        let mut this =
+            Self { product, tiles, copy, packs, streams, pass, parts, finest, lines, a_lines };
+        this.finest = this.grid(wanted);
+        let deepest = pass.min(depth).next_multiple_of(8);
+        if packs && b_bytes >= FETCHED_BYTES {
+            let depth = Cuts::at_most(parts.piece(0).len(), 8, pass).piece(0).len();
+            this.lines = lines_of::<T>(this.product.b.strides, [depth, tiles.width()]);
+            // A tile takes its lines whole or not at all.
+            this.lines.resize(this.lines.len() + deepest, 0);
+        }
+        // The CPU fetches ahead along a row by itself, but not across rows that are far apart.
+        let [down, across] = this.product.a.strides;
+        if across != 1 && rows > ROWS_AHEAD && rows * depth * size >= FETCHED_BYTES {
+            this.a_lines =
+                (0..=deepest).map(|step| (ROWS_AHEAD * down + step * across) * size).collect();
+        }
+        this
+    }
 
-        let (row_unit, column_unit) = (if rows >= 96 { 24 } else { 4 }, tiles.width());
-        let (mut longest, mut widest) = (A_BLOCK_BYTES / size / pass.min(depth).max(1), columns);
-        if is_staged(&product) && parts.count == 1 {
+    /// Cuts the result into blocks that suit the caches, and into at least `wanted` if it can.
+    fn grid(&self, wanted: usize) -> Grid {
+        let (&Product { rows, depth, columns, .. }, size) = (&self.product, size_of::<T>());
+        let (row_unit, column_unit) = (if rows >= 96 { 24 } else { 4 }, self.tiles.width());
+        let (mut longest, mut widest) =
+            (A_BLOCK_BYTES / size / self.pass.min(depth).max(1), columns);
+        if is_staged(&self.product) && self.parts.count == 1 {
             widest = columns.min(2 * column_unit).min(64);
             longest = longest.min(STAGE_BYTES / size / widest.next_multiple_of(column_unit));
         }
-        let mut row_cuts = Cuts::at_most(rows, row_unit, longest.max(row_unit));
-        let mut column_cuts =
-            Cuts::at_most(columns, column_unit, widest.next_multiple_of(column_unit));
-        let blocks = |a: Cuts, b: Cuts| product.matrices() * parts.count * a.count * b.count;
-        while blocks(row_cuts, column_cuts) < wanted {
-            let more_rows = Cuts::new(rows, row_unit, 2 * row_cuts.count);
-            let more_columns = Cuts::new(columns, column_unit, 2 * column_cuts.count);
+        let mut down = Cuts::at_most(rows, row_unit, longest.max(row_unit));
+        let mut across = Cuts::at_most(columns, column_unit, widest.next_multiple_of(column_unit));
+        let layers = self.product.matrices() * self.parts.count;
+        while layers * down.count * across.count < wanted {
+            let more_rows = Cuts::new(rows, row_unit, 2 * down.count);
+            let more_columns = Cuts::new(columns, column_unit, 2 * across.count);
             // Each block of rows packs B again, so it must stay tall.
-            let rows_may = rows / more_rows.count >= if packs { 48 } else { 12 };
-            let columns_may = more_columns.count > column_cuts.count
-                && (!streams || columns * size / more_columns.count >= RUN_BYTES);
-            if rows_may && more_rows.count > row_cuts.count {
-                row_cuts = more_rows;
-            } else if columns_may {
-                column_cuts = more_columns;
+            let rows_may = more_rows.count > down.count
+                && rows / more_rows.count >= if self.packs { 48 } else { 12 };
+            let columns_may = more_columns.count > across.count
+                && (!self.streams || columns * size / more_columns.count >= RUN_BYTES);
+            let is_flat = self.packs && rows / more_rows.count < TALL_ROWS;
+            let are_even = columns.div_ceil(column_unit) >= 4 * more_columns.count
+                || columns.div_ceil(column_unit).is_multiple_of(more_columns.count);
+            if columns_may && (!rows_may || is_flat && are_even) {
+                across = more_columns;
+            } else if rows_may {
+                down = more_rows;
             } else {
                 break;
             }
         }
-        let tasks = Cuts::new(blocks(row_cuts, column_cuts), 1, wanted);
-        let copy = copier(target);
-        Self {
-            product,
-            tiles,
-            copy,
-            packs,
-            pass,
-            parts,
-            rows: row_cuts,
-            columns: column_cuts,
-            tasks,
+        Grid {
+            rows: down,
+            columns: across,
+            tasks: Cuts::new(layers * down.count * across.count, 1, wanted),
         }
     }
 
@@ -169,6 +231,12 @@ impl<T: Real> Tiled<T> {
         for (index, pass) in passes.pieces().enumerate() {
             let (first, depth) = (depths.start + pass.start, pass.len());
             for columns in self.tiles.panels(0..block.columns.len()) {
+                let next = match columns.end < block.columns.len() {
+                    true => b.at(first, columns.end),
+                    false => b.at(first + depth, 0),
+                };
+                let of_a = if columns.start == 0 { &self.a_lines[..] } else { &[] };
+                let ahead = Ahead { start: next.cast(), lines: &self.lines, of_a };
                 let mut b = b.from(first, columns.start);
                 if self.packs {
                     let width = columns.len().next_multiple_of(self.tiles.lanes);
@@ -192,18 +260,18 @@ impl<T: Real> Tiled<T> {
                     finish: finish.pass(index == 0, index + 1 == passes.count, c),
                 };
                 // SAFETY: the caller's contract.
-                unsafe { self.tiles.run(&panel) };
+                unsafe { self.tiles.run_fetching(&panel, ahead) };
             }
         }
     }
 
     /// # Safety
     /// As for [`Kernel::run`]. If B is packed or C is staged, `stack` must have room for both.
-    unsafe fn run_block(&self, operands: &[Address], index: usize, stack: *mut u8) {
+    unsafe fn run_block(&self, operands: &[Address], grid: &Grid, index: usize, stack: *mut u8) {
         let p = &self.product;
         let (finish, result, scratch) = Finish::<T>::bind(p.epilogue, operands);
-        let (columns, band) = self.columns.split(index);
-        let (rows, layer) = self.rows.split(band);
+        let (columns, band) = grid.columns.split(index);
+        let (rows, layer) = grid.rows.split(band);
         let (matrix, part) = if self.parts.count > 1 { (0, layer) } else { (layer, 0) };
         let [a, b] = p.factors(operands);
         let a = p.a.matrix(a, matrix).from(rows.start, 0);
@@ -271,9 +339,16 @@ impl<T: Real> Tiled<T> {
 
 impl<T: Real> Kernel for Tiled<T> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
-        self.tasks.run(|blocks| {
+        // Finer blocks than the threads need would only pack B more often.
+        let enough = match self.packs && self.finest.tasks.count > 1 {
+            true => TASKS_PER_THREAD * thread_count()?,
+            false => usize::MAX,
+        };
+        let grid = if enough < self.finest.tasks.count { &self.grid(enough) } else { &self.finest };
+        grid.tasks.run(|blocks| {
             // SAFETY: the caller's contract, and the stack has room when it is needed.
-            let run = |stack| blocks.for_each(|i| unsafe { self.run_block(operands, i, stack) });
+            let run =
+                |stack| blocks.for_each(|i| unsafe { self.run_block(operands, grid, i, stack) });
             if self.packs || is_staged(&self.product) {
                 with_stack::<{ PACK_BYTES + STAGE_BYTES }>(run);
             } else {
@@ -300,6 +375,6 @@ impl<T: Real> Kernel for Tiled<T> {
             (self.parts.count > 1, ", split depth"),
         ];
         let notes: String = notes.iter().filter(|note| note.0).map(|note| note.1).collect();
-        format!("register tiles{notes}, {} tasks", self.tasks.count)
+        format!("register tiles{notes}, {} tasks", self.finest.tasks.count)
     }
 }
