@@ -274,11 +274,25 @@ def test_new_contents_of_a_captured_tensor_and_a_scheduler_need_no_trace():
 
 
 def test_the_cache_is_bounded_in_bytes(monkeypatch):
-    monkeypatch.setattr("replaygrad._compile.compiled.MAX_CONSTANT_BYTES", 20_000)
-    compiled = rg.compile(lambda x, seed: x + data(1000, seed=seed))
+    monkeypatch.setattr("replaygrad._compile.compiled.MAX_HELD_BYTES", 200_000)
+    compiled = rg.compile(lambda x, seed: x + data(10_000, seed=seed))
     for seed in (0, 1, 2, 1, 0):
-        assert_close(compiled(np.zeros(1), seed), rg.tensor(data(1000, seed=seed)))
+        assert_close(compiled(np.zeros(1), seed), rg.tensor(data(10_000, seed=seed)))
     assert compiled.stats().traces == 4
+
+
+def test_the_bound_counts_the_graphs_of_long_loops(monkeypatch):
+    monkeypatch.setattr("replaygrad._compile.compiled.MAX_HELD_BYTES", 1 << 20)
+
+    @rg.compile
+    def powers(x, count):
+        for _ in range(count):
+            x = x @ x
+        return x
+
+    for count in (2, 3, 2, 1000, 1001, 1000):
+        assert_close(powers(rg.eye(2), count), rg.eye(2))
+    assert powers.stats().traces == 5
 
 
 def test_other_side_effects_happen_only_while_tracing(capsys):

@@ -25,7 +25,7 @@ from .recording import Recording, Tracer
 
 # What one function keeps, so that ever new shapes or arguments cannot use up the memory.
 MAX_PLANS = 128
-MAX_CONSTANT_BYTES = 256 << 20
+MAX_HELD_BYTES = 256 << 20
 # A function warns once it has been traced this often, if at least one call in ten was a trace.
 _TRACES_TO_WARN = 16
 # What a compiled module keeps for itself, and does not pass on to the module.
@@ -176,7 +176,7 @@ class Compiled(_core.Dispatcher):
             )
         plans.insert(0, entry)
         del plans[MAX_PLANS:]
-        while plans[1:] and sum(plan.notes.constant_bytes for plan in plans) > MAX_CONSTANT_BYTES:
+        while plans[1:] and sum(plan.notes.held_bytes for plan in plans) > MAX_HELD_BYTES:
             plans.pop()
         return entry
 

@@ -63,7 +63,7 @@ class Notes(NamedTuple):
     results: Results
     guard_labels: list[str]
     float_labels: list[str]
-    constant_bytes: int
+    held_bytes: int
 
 
 def _is_mode_switch(guard: Guard) -> bool:

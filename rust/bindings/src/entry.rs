@@ -109,12 +109,18 @@ pub struct Plan(pub Executable);
 
 #[pymethods]
 impl Plan {
-    /// Instructions by kind; then temporaries, buffers, and unpooled, arena and constant bytes.
+    /// Instructions by kind; then temporaries, buffers, and unpooled, arena and held bytes.
     fn stats(&self) -> (BTreeMap<&'static str, usize>, [usize; 5]) {
         let s = self.0.stats();
         (
             s.instructions,
-            [s.allocations, s.buffers, s.unpooled_bytes, s.arena_bytes, s.constant_bytes],
+            [
+                s.allocations,
+                s.buffers,
+                s.unpooled_bytes,
+                s.arena_bytes,
+                s.constant_bytes + s.code_bytes,
+            ],
         )
     }
 

@@ -52,7 +52,7 @@ mod _core {
         },
         ordering::{argsort, cumprod, cumsum, searchsorted},
         outline::outline,
-        profile::{call_in_phase, start_profile, stop_profile},
+        profile::{call_in_phase, start_profile, stop_profile, time_tasks},
         random::Generator,
         settings::{
             after_fork, before_fork, get_default_dtype, get_num_threads, instruction_set,

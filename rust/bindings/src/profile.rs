@@ -1,6 +1,8 @@
 //! The profiler, and the phases that it sorts ops into.
 
 use pyo3::exceptions::PyValueError;
+use std::time::Duration;
+
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyTuple};
 use replaygrad::Type;
@@ -62,4 +64,14 @@ pub fn stop_profile(py: Python<'_>) -> Outcome<(Vec<Total>, Bound<'_, PyBytes>, 
     let words = profile.events.iter().flat_map(|e| [e.total as u64, e.start, e.duration]);
     let events: Vec<u8> = words.flat_map(u64::to_ne_bytes).collect();
     Ok((totals.collect(), PyBytes::new(py, &events), profile.elapsed.as_secs_f64()))
+}
+
+/// Calls a function with each of its tasks on this thread. Returns their seconds, for each fork and join.
+#[pyfunction]
+pub fn time_tasks(function: &Bound<'_, PyAny>) -> PyResult<Vec<Vec<f64>>> {
+    let mut outcome = Ok(());
+    let jobs = replaygrad::cpu::time_tasks(|| outcome = function.call0().map(drop));
+    outcome.map(|()| {
+        jobs.iter().map(|tasks| tasks.iter().map(Duration::as_secs_f64).collect()).collect()
+    })
 }

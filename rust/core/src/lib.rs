@@ -99,7 +99,7 @@ pub mod cpu {
         Isa, MAX_THREADS, Path, Target, measure_peak, set_thread_count, thread_count,
     };
     #[doc(hidden)]
-    pub use crate::backend::cpu::{Ramp, copy_from, ramps};
+    pub use crate::backend::cpu::{Ramp, copy_from, ramps, time_tasks};
     pub use crate::linalg::CpuBackend;
 }
 

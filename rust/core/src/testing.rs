@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::backend::cpu::{Isa, Path, Target};
 use crate::base::{DType, Dims, Layout};
-use crate::ir::{ConvOptions, ConvShape};
+use crate::ir::{ConvOptions, ConvShape, Map};
 use crate::memory::Array;
 use crate::value::Value;
 
@@ -97,6 +97,13 @@ impl Rng {
         let numbers: Vec<f32> = (0..layout.end()).map(|_| self.0.f32() * 2.0 - 1.0).collect();
         let flat = Value::from(Array::from_slice(&[numbers.len()], &numbers).unwrap());
         flat.cast(dtype).unwrap().array().unwrap().with_layout(layout).into()
+    }
+
+    /// `other` where a number from (-1, 1) is `below` a bound, and else the value.
+    pub fn sprinkled(&mut self, value: Value, below: f64, other: f64) -> Value {
+        let is_chosen =
+            Map::Lt.of(&[&self.value(DType::F32, value.shape()), &Value::float(below).unwrap()]);
+        is_chosen.unwrap().select(&value.constant(other).unwrap(), &value).unwrap()
     }
 }
 

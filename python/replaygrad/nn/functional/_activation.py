@@ -74,7 +74,9 @@ def threshold(input: TensorLike, threshold: float, value: float, inplace: bool =
 
 @fused
 def _hardtanh(x: Tensor, low: float, high: float) -> Tensor:
-    return ops.where(x <= low, low, ops.where(x >= high, high, x))
+    # A comparison just before its `where` joins it in one instruction.
+    capped = ops.where(x >= high, high, x)
+    return ops.where(x <= low, low, capped)
 
 
 def hardtanh(

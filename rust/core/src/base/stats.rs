@@ -18,9 +18,14 @@ pub struct PlanStats {
     pub arena_bytes: usize,
     /// The bytes of the constants that the plan holds.
     pub constant_bytes: usize,
+    /// About the bytes that it holds beside those: its graph, its instructions and their tables.
+    pub code_bytes: usize,
 }
 
 impl PlanStats {
+    /// What an instruction takes with its kernel and its description. Measured on unrolled loops.
+    pub(crate) const INSTRUCTION_BYTES: usize = 1024;
+
     pub(crate) fn add(&mut self, other: Self) {
         for (kind, count) in other.instructions {
             *self.instructions.entry(kind).or_default() += count;
@@ -30,5 +35,6 @@ impl PlanStats {
         self.unpooled_bytes += other.unpooled_bytes;
         self.arena_bytes += other.arena_bytes;
         self.constant_bytes += other.constant_bytes;
+        self.code_bytes += other.code_bytes;
     }
 }

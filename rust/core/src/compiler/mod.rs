@@ -8,6 +8,7 @@ mod fuse;
 mod gpu;
 mod layout;
 mod lower;
+mod recompute;
 mod schedule;
 pub(crate) mod simplify;
 mod stages;
@@ -38,6 +39,8 @@ pub(crate) struct CompileOptions {
     pub left_out: Option<Fusion>,
     /// The slabs and tasks that every pipeline gets, whatever it costs.
     pub forced_slabs: Option<[usize; 2]>,
+    /// The backward pass computes values again, however small.
+    pub forces_recomputing: bool,
 }
 
 impl CompileOptions {
@@ -64,7 +67,11 @@ fn fuse_all(mut graph: Graph, options: CompileOptions) -> Result<Graph> {
         (Fusion::Dots, dots::run),
         (Fusion::Chains, fuse::run),
     ];
-    for (_, pass) in fusions.into_iter().filter(|pair| options.has(pair.0)) {
+    for (fusion, pass) in fusions.into_iter().filter(|pair| options.has(pair.0)) {
+        // On a GPU each copy for a convolution would be one more dispatch.
+        if fusion == Fusion::Chains && !graph.uses_gpu() {
+            graph = recompute::run(graph, options.forces_recomputing)?;
+        }
         graph = pass(&graph)?;
     }
     schedule::run(&graph)

@@ -111,10 +111,11 @@ impl Executable {
 
     /// The size of the plan.
     pub fn stats(&self) -> PlanStats {
-        match &self.code {
+        let stats = match &self.code {
             Code::Cpu(plan) => plan.stats(),
             Code::Staged(stages) => stages.stats(),
-        }
+        };
+        PlanStats { code_bytes: stats.code_bytes + self.graph.bytes(), ..stats }
     }
 
     /// The floating-point operations of one call's matrix products and convolutions.

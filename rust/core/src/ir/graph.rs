@@ -154,6 +154,12 @@ impl Graph {
         self.nodes.iter().filter(counts).map(flops).fold(0, u64::saturating_add)
     }
 
+    /// The bytes of its tables. What the attributes of its ops point to is left out.
+    pub fn bytes(&self) -> usize {
+        self.nodes.capacity() * size_of::<Node>()
+            + self.values.capacity() * size_of::<(Type, Origin)>()
+    }
+
     /// Each composite, with the device of its node.
     pub fn composites(&self) -> impl Iterator<Item = (&Composite, Device)> {
         self.nodes.iter().filter_map(|node| match &node.op {

@@ -41,6 +41,11 @@ impl<'a> Rewrite<'a> {
     /// Adds a node whose inputs and outputs are given as old values.
     pub fn emit(&mut self, node: &Node) -> Result<()> {
         let inputs = self.get_all(&node.inputs);
+        self.emit_on(node, inputs)
+    }
+
+    /// As [`Rewrite::emit`], with new values in place of its inputs.
+    pub fn emit_on(&mut self, node: &Node, inputs: ValueIds) -> Result<()> {
         let outputs = self.new.add_node(node.op.clone(), inputs, node.phase, node.device)?;
         self.bind(&node.outputs, &outputs);
         Ok(())

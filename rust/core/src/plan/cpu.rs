@@ -45,6 +45,17 @@ pub(crate) struct Instruction {
 }
 
 impl Instruction {
+    /// About the bytes that it holds.
+    fn bytes(&self) -> usize {
+        PlanStats::INSTRUCTION_BYTES
+            + match &self.action {
+                Action::Kernel(kernel) => kernel.table_bytes(),
+                Action::Pipeline(pipeline) => {
+                    pipeline.bodies.iter().flatten().map(Self::bytes).sum()
+                }
+            }
+    }
+
     /// The instructions of a pipeline, or else this one.
     fn parts(&self) -> &[Self] {
         match &self.action {
@@ -172,6 +183,7 @@ impl Plan {
             unpooled_bytes: self.arena.unpooled_bytes,
             arena_bytes: self.arena.bytes + self.local_bytes,
             constant_bytes: self.constants.iter().map(|array| array.buffer().len()).sum(),
+            code_bytes: self.instructions.iter().map(Instruction::bytes).sum(),
         }
     }
 }

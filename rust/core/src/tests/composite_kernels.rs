@@ -4,7 +4,8 @@
 use super::kernels::on_every_target;
 use crate::backend::has_kernel;
 use crate::base::{DType, Device};
-use crate::ir::{Attention, Cell, Composite, Map, Op, Recurrent, Standardize};
+use crate::ir::{Attention, Cell, Composite, Dropout, Op, Recurrent, Standardize};
+use crate::memory::Array;
 use crate::testing::{Rng, assert_close, for_seeds, numbers, rounding};
 use crate::{Options, Root, Tensor, Value, gradients};
 
@@ -22,7 +23,9 @@ fn check(rng: &mut Rng, op: Composite, inputs: &[Value], tracked: usize, toleran
     let leaves: Vec<Value> = inputs.iter().zip(&is_needed).map(leaf).collect();
     let operands: Vec<&Value> = leaves.iter().collect();
     let expected = op.decompose(&operands, None).unwrap();
-    let always = rng.below(expected.len());
+    // A kernel takes an output with no seed to have a gradient of zero, which a NaN would spoil.
+    let has_nan = numbers(&inputs[0]).iter().any(|x| x.is_nan());
+    let always = rng.below(expected.len()) * usize::from(!has_nan);
     let seed = |(index, output): (usize, &Value)| {
         (index == always || rng.one_in(2)).then(|| rng.value(output.dtype(), output.shape()))
     };
@@ -50,13 +53,6 @@ fn check(rng: &mut Rng, op: Composite, inputs: &[Value], tracked: usize, toleran
     });
 }
 
-/// `other` in a few places.
-fn sprinkled(rng: &mut Rng, value: Value, below: f64, other: f64) -> Value {
-    let is_chosen =
-        Map::Lt.of(&[&rng.value(DType::F32, value.shape()), &Value::float(below).unwrap()]);
-    is_chosen.unwrap().select(&value.constant(other).unwrap(), &value).unwrap()
-}
-
 #[test]
 fn attention_equals_its_decomposition() {
     for_seeds(150, |rng| {
@@ -68,7 +64,10 @@ fn attention_equals_its_decomposition() {
         let op = Attention {
             has_mask: rng.one_in(2),
             is_causal: rng.one_in(2),
-            dropout: None,
+            dropout: rng.one_in(2).then(|| Dropout {
+                p: rng.pick(&[0.1, 0.5, 0.5, 1.0]).into(),
+                dtype: rng.float_dtype(),
+            }),
             gives_weights: false,
         };
         let sizes = [[queries, width], [keys, width], [keys, value_width]];
@@ -79,7 +78,11 @@ fn attention_equals_its_decomposition() {
             // Where it has one column, it hides rows wholly.
             let shape = rng.pick(&[vec![queries, keys], vec![keys], vec![queries, 1], vec![]]);
             let (mask, below) = (rng.value(dtype, &shape), rng.pick(&[-0.5, 0.9]));
-            inputs.push(sprinkled(rng, mask, below, f64::NEG_INFINITY));
+            inputs.push(rng.sprinkled(mask, below, f64::NEG_INFINITY));
+        }
+        if op.dropout.is_some() {
+            // The counter's low half overflows on the way.
+            inputs.push(Array::from_slice(&[2], &[-7, (1i64 << 32) - 50]).unwrap().into());
         }
         check(rng, Composite::Attention(op), &inputs, 3, 4.0 * rounding(dtype, keys + width));
     });
@@ -90,7 +93,7 @@ fn a_nan_in_one_query_spoils_only_that_row() {
     for_seeds(20, |rng| {
         let [query, key] = [[40, 3], [70, 3]].map(|shape| rng.value(DType::F32, &shape));
         let inputs = [
-            sprinkled(rng, query, -0.8, f64::NAN),
+            rng.sprinkled(query, -0.8, f64::NAN),
             key.clone(),
             key,
             Value::float(1.0).unwrap().cast(DType::F32).unwrap(),
@@ -118,9 +121,11 @@ fn recurrences_equal_their_decompositions() {
         let batch = rng.pick(&[&[][..], &[rows], &[rows], &[2, 3], &[0]]).to_vec();
         let shape = [&[length], &batch[..], &[cell.gates() * size]].concat();
         let mut inputs = vec![rng.value(dtype, &shape)];
-        if rng.one_in(8) && cell != Cell::RnnRelu {
+        let has_lengths = rng.one_in(3);
+        // The decomposition computes the steps that it does not use, and would spread their NaN.
+        if rng.one_in(8) && cell != Cell::RnnRelu && !has_lengths {
             let from_input = inputs.remove(0);
-            inputs.push(sprinkled(rng, from_input, -0.999, f64::NAN));
+            inputs.push(rng.sprinkled(from_input, -0.999, f64::NAN));
         }
         inputs
             .extend((0..cell.states()).map(|_| rng.value(dtype, &[&batch[..], &[size]].concat())));
@@ -129,12 +134,17 @@ fn recurrences_equal_their_decompositions() {
             let first = rng.pick(&[0, shape.len() - 1]);
             inputs.push(rng.value(dtype, &shape[first..]).broadcast_to(&shape).unwrap());
         }
-        let op = Recurrent { cell, has_projection: false, reverse: rng.one_in(2) };
+        let op = Recurrent { cell, has_projection: false, reverse: rng.one_in(2), has_lengths };
+        if has_lengths {
+            let lengths: Vec<i64> =
+                (0..batch.iter().product()).map(|_| rng.below(length + 2) as i64).collect();
+            inputs.push(Array::from_slice(&batch, &lengths).unwrap().into());
+        }
         check(
             rng,
             Composite::Recurrent(op),
             &inputs,
-            inputs.len(),
+            op.float_count(),
             rounding(dtype, size + length * rows),
         );
     });
@@ -146,7 +156,7 @@ fn standardizing_equals_its_decomposition() {
         let (dtype, shape) = (rng.float_dtype(), [rng.extent(9), rng.extent(5), rng.extent(130)]);
         let mut x = rng.value(dtype, &shape);
         if rng.one_in(8) {
-            x = sprinkled(rng, x, -0.99, f64::NAN);
+            x = rng.sprinkled(x, -0.99, f64::NAN);
         }
         let (eps, op) = (
             x.constant(0.01).unwrap(),

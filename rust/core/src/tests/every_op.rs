@@ -139,7 +139,8 @@ fn composites(
     let gates = x.linear(&weight.square()?, None)?;
     let bias = gates.exp()?;
     let operands = [&[&gates, &first, &first][..1 + cell.states()], &[&weight, &bias]].concat();
-    let recurrent = Recurrent { cell, has_projection: false, reverse: rng.one_in(2) };
+    let recurrent =
+        Recurrent { cell, has_projection: false, reverse: rng.one_in(2), has_lengths: false };
     let outputs = Op::from(recurrent).apply(&operands[..recurrent.input_count()])?;
     results.extend(outputs.into_iter().take(1 + cell.states()));
 

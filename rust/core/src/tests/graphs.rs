@@ -83,9 +83,19 @@ fn assert_same(compiled: &Tensor, eager: &Tensor) {
 fn random_programs_give_the_same_compiled_and_eager() {
     for_seeds(3000, |rng| {
         // Programs this small would get no pipelines by themselves.
-        let forced_slabs =
-            rng.pick(&[None, Some([2, 2]), Some([3, 2]), Some([4, 1]), Some([16, 3])]);
-        let options = CompileOptions { forced_slabs, ..Default::default() };
+        let forced_slabs = rng.pick(&[
+            None,
+            Some([2, 2]),
+            Some([3, 2]),
+            Some([4, 1]),
+            Some([16, 3]),
+            Some([64, 64]),
+        ]);
+        let options = CompileOptions {
+            forced_slabs,
+            forces_recomputing: rng.one_in(2),
+            ..Default::default()
+        };
         let target = rng.pick(&fast_targets());
         let initial = SHAPES.map(|shape| rng.value(DType::F64, shape));
         let [eager_state, compiled_state] = [(); 2].map(|()| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::backend::cpu::Path;
 use crate::base::DType;
-use crate::ir::{Activation, Conv, ConvShape, Epilogue, Map, Matmul, Op, Role};
+use crate::ir::{Activation, Conv, ConvOptions, ConvShape, Epilogue, Map, Matmul, Op, Role};
 use crate::testing::{Rng, assert_close, fast_targets, for_seeds, numbers, rounding, target};
 use crate::value::Value;
 
@@ -83,6 +83,15 @@ fn blocked_and_split_matmul_equals_the_reference() {
 }
 
 #[test]
+fn large_matmul_equals_the_reference() {
+    for_seeds(12, |rng| {
+        let extents = [rng.between(24, 600), rng.between(200, 600), rng.between(60, 300)];
+        let order = rng.permutation(3);
+        check_matmul(rng, &[], [0, 1, 2].map(|i| extents[order[i]]));
+    });
+}
+
+#[test]
 fn the_scalar_matmul_is_the_definition() {
     for_seeds(50, |rng| {
         let [m, k, n] = [(); 3].map(|()| rng.extent(9));
@@ -120,6 +129,45 @@ fn blocked_convolutions_equal_the_reference() {
         let (batch, side) = rng.pick(&[(1, 70), (3, 40), (37, 12)]);
         let shape = rng.geometry(batch, side, 24);
         check_convolutions(rng, &shape);
+    });
+}
+
+#[test]
+fn winograd_convolutions_equal_the_reference() {
+    for_seeds(40, |rng| {
+        let (batch, side, channels) =
+            rng.pick(&[(1, 26, 40), (2, 14, 40), (9, 7, 40), (1, 9, 150)]);
+        let [inputs, outputs] = [(); 2].map(|()| rng.between(16, channels));
+        let [height, width] = [(); 2].map(|()| rng.between(side - 3, side));
+        let padding = [(); 2].map(|()| [(); 2].map(|()| rng.pick(&[0, 1, 1, 1, 3])));
+        let options = ConvOptions { padding, ..ConvOptions::default() };
+        let shape = ConvShape::new(
+            "conv2d",
+            &[batch, inputs, height, width],
+            &[outputs, inputs, 3, 3],
+            &options,
+        );
+        check_convolutions(rng, &Arc::new(shape.unwrap()));
+    });
+}
+
+#[test]
+fn a_nan_in_an_image_spoils_only_the_windows_that_hold_it() {
+    for_seeds(8, |rng| {
+        let options = ConvOptions { padding: [[1; 2]; 2], ..ConvOptions::default() };
+        let shape = Arc::new(
+            ConvShape::new("conv2d", &[1, 32, 15, 16], &[32, 32, 3, 3], &options).unwrap(),
+        );
+        let result = rng.pick(&[Role::Output, Role::Input]);
+        let [image, weight] = result.factors().map(|role| rng.value(DType::F32, &shape.dims(role)));
+        let factors = [rng.sprinkled(image, -0.998, f64::NAN), weight];
+        check(
+            rng,
+            |epilogue| Op::Conv(Conv { result, shape: shape.clone(), epilogue }),
+            factors,
+            Some(1),
+            576,
+        );
     });
 }
 

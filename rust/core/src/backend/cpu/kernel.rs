@@ -58,6 +58,11 @@ pub(crate) trait Kernel: Send + Sync {
         0
     }
 
+    /// The bytes of any tables that it holds, and that grow with its operands.
+    fn table_bytes(&self) -> usize {
+        0
+    }
+
     /// Whether an output may be the very memory of an input that has its layout and element size.
     fn may_overwrite(&self, _input: usize, _output: usize) -> bool {
         false
@@ -78,13 +83,17 @@ pub(crate) struct Request {
     pub outputs: SmallVec<[Operand; 1]>,
     /// The dense layout that the users of the outputs would like.
     pub preferred: Option<Layout>,
+    /// The operands, counted from the first input, that are small but come from far memory: slabs of a
+    /// large value.
+    pub far: SmallVec<[usize; 4]>,
 }
 
 impl Request {
     pub fn new(target: Target, inputs: SmallVec<[Operand; 4]>, outputs: &[Type]) -> Self {
         let row_major =
             |ty: &Type| Operand { dtype: ty.dtype, layout: Layout::row_major(&ty.shape) };
-        Self { target, inputs, outputs: outputs.iter().map(row_major).collect(), preferred: None }
+        let outputs = outputs.iter().map(row_major).collect();
+        Self { target, inputs, outputs, preferred: None, far: SmallVec::new() }
     }
 
     pub(super) fn input(&self, index: usize) -> &Layout {

@@ -1,6 +1,7 @@
 //! The CPU backend: kernels for each instruction set, and the threads that run them.
 
 pub(crate) mod batch;
+mod cores;
 pub(crate) mod eager;
 mod kernel;
 mod kernels;
@@ -22,7 +23,7 @@ pub(crate) use kernels::{
 pub use peak::measure_peak;
 pub use target::{Isa, Path, Target};
 pub(crate) use tasks::task_count;
-pub use threads::{MAX_THREADS, set_thread_count, thread_count};
+pub use threads::{MAX_THREADS, set_thread_count, thread_count, time_tasks};
 
 use super::Operand;
 

@@ -176,6 +176,8 @@ pub(super) trait Vector<T, L>:
     fn if_at_most(self, other: Self, pair: [Self; 2]) -> Self;
     fn if_equal(self, other: Self, pair: [Self; 2]) -> Self;
     fn abs(self) -> Self;
+    /// A function of [`Math`] on each lane, which the compiler turns back into vector instructions.
+    fn each(self, function: impl Fn(T) -> T) -> Self;
     fn sum(self) -> T;
     /// The largest lane. With a NaN, it is any.
     fn largest(self) -> T;
@@ -363,6 +365,13 @@ macro_rules! real {
             #[inline(always)]
             fn abs(self) -> Self {
                 Self(self.0, self.0.$abs(self.1))
+            }
+            #[inline(always)]
+            fn each(mut self, function: impl Fn($T) -> $T) -> Self {
+                for lane in bytemuck::cast_slice_mut::<_, $T>(std::slice::from_mut(&mut self.1)) {
+                    *lane = function(*lane);
+                }
+                self
             }
             #[inline(always)]
             fn largest(self) -> $T {

@@ -153,6 +153,10 @@ impl Kernel for Flushing {
         self.0.may_overwrite(input, output)
     }
 
+    fn table_bytes(&self) -> usize {
+        self.0.table_bytes()
+    }
+
     fn method(&self) -> String {
         self.0.method()
     }

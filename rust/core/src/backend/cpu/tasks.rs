@@ -4,7 +4,7 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::{Target, threads};
+use super::{Address, Target, threads};
 
 /// The least work of a task, in cycles. Below twice this, moving data between two cores costs more
 /// than the second core gains.
@@ -104,6 +104,38 @@ impl Cuts {
         } else {
             threads::run(self.count, &|index| task(self.piece(index)));
         }
+    }
+}
+
+/// Tasks that each need much scratch. There is a slot of it for each thread, and not for each task.
+#[derive(Clone, Copy)]
+pub(super) struct Slots {
+    pub tasks: Cuts,
+    count: usize,
+    each: usize,
+}
+
+impl Slots {
+    /// For as many threads as there are now, or as the machine has cores.
+    pub fn new(tasks: Cuts, bytes: usize) -> Self {
+        let threads = threads::thread_count().unwrap_or(1).max(threads::cores());
+        Self { tasks, count: tasks.count.min(threads), each: bytes.next_multiple_of(64) }
+    }
+
+    pub fn bytes(self) -> usize {
+        self.count * self.each
+    }
+
+    /// Gives each piece to a task, with a slot of `scratch` that no other task has meanwhile.
+    pub fn run(self, scratch: Address, task: impl Fn(Range<usize>, Address) + Sync) {
+        let threads = threads::thread_count().unwrap_or(1).min(self.count);
+        threads::run_on(threads, self.tasks.count, &|index| {
+            // The lane is that of another job only if all tasks of this one run on the calling thread.
+            task(
+                self.tasks.piece(index),
+                Address(scratch.at(threads::lane() % self.count * self.each)),
+            );
+        });
     }
 }
 

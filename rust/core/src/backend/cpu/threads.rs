@@ -13,14 +13,13 @@ use std::sync::{Arc, Barrier, Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+pub(super) use super::cores::cores;
 use super::subnormals::Mode;
 use crate::base::{Error, Result, ensure, update};
 use crate::memory::headroom;
 
 /// The most threads that [`set_thread_count`] takes.
 pub const MAX_THREADS: usize = 256;
-/// The most threads by default. Steps of small models have too few tasks for more.
-const DEFAULT_LIMIT: usize = 16;
 /// How long an idle worker stays awake. It spans the Python code between two steps; waking a
 /// parked worker takes about 50 µs.
 const STAY_AWAKE: Duration = Duration::from_micros(300);
@@ -73,6 +72,8 @@ static CHOSEN: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static LANE: Cell<usize> = const { Cell::new(0) };
+    static IS_TIMED: Cell<bool> = const { Cell::new(false) };
+    static TIMES: Cell<Vec<Vec<Duration>>> = const { Cell::new(Vec::new()) };
 }
 
 /// Inside a task of a job that no task began: a number below the job's count of threads, which no
@@ -103,7 +104,7 @@ pub(crate) fn forget_workers() {
 }
 
 /// The threads that kernels use: as set, else `REPLAYGRAD_NUM_THREADS`, else `OMP_NUM_THREADS`, else
-/// the cores that affinity and cgroup limits allow, up to 16.
+/// the physical cores that affinity and cgroup limits allow, up to 64.
 pub fn thread_count() -> Result<usize> {
     static DEFAULT: OnceLock<Result<usize>> = OnceLock::new();
     let from_environment = || {
@@ -116,7 +117,6 @@ pub fn thread_count() -> Result<usize> {
                 ))
             });
         }
-        let cores = || thread::available_parallelism().map_or(1, usize::from).min(DEFAULT_LIMIT);
         let openmp = read("OMP_NUM_THREADS").and_then(|list| parse(list.split(',').next()?));
         Ok(openmp.unwrap_or_else(cores))
     };
@@ -144,7 +144,9 @@ pub(crate) fn run(count: usize, task: &(dyn Fn(usize) + Sync)) {
 
 /// As [`run`], on at most so many threads.
 pub(crate) fn run_on(threads: usize, count: usize, task: &(dyn Fn(usize) + Sync)) {
-    if count.min(threads) > 1
+    if count > 1 && IS_TIMED.get() {
+        run_timed(count, task);
+    } else if count.min(threads) > 1
         // While the pool works for another thread, this one has its own core to use.
         && let Ok(mut workers) = pool().workers.try_lock()
     {
@@ -159,6 +161,31 @@ pub(crate) fn run_on(threads: usize, count: usize, task: &(dyn Fn(usize) + Sync)
     } else {
         (0..count).for_each(task);
     }
+}
+
+/// Runs `body` with each of its tasks on this thread, and returns the times of the tasks of each job. From
+/// those, a benchmark can simulate more cores than the machine has.
+#[doc(hidden)]
+pub fn time_tasks(body: impl FnOnce()) -> Vec<Vec<Duration>> {
+    IS_TIMED.set(true);
+    body();
+    IS_TIMED.set(false);
+    TIMES.take()
+}
+
+#[cold]
+fn run_timed(count: usize, task: &(dyn Fn(usize) + Sync)) {
+    let time = |index| {
+        let start = Instant::now();
+        task(index);
+        start.elapsed()
+    };
+    // As in a worker, a job that a task asks for is part of that task.
+    IS_TIMED.set(false);
+    let (_workers, mut times) = (pool().workers.try_lock(), TIMES.take());
+    times.push((0..count).map(time).collect());
+    TIMES.set(times);
+    IS_TIMED.set(true);
 }
 
 impl Pool {

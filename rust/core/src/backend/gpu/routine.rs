@@ -276,6 +276,7 @@ impl Routine {
             unpooled_bytes: used.map(|pair| 4 * pair.0.words).sum(),
             arena_bytes: places.iter().map(|&place| 4 * self.needs[place].0).sum(),
             constant_bytes: 0,
+            code_bytes: self.commands.instructions.len() * PlanStats::INSTRUCTION_BYTES,
         }
     }
 }

@@ -45,8 +45,10 @@ pub(crate) struct AttentionOperands<'a, T> {
 impl Attention {
     pub fn operands<T>(self, inputs: &[T]) -> AttentionOperands<'_, T> {
         let [query, key, value, scale] = [0, 1, 2, 3].map(|index| &inputs[index]);
-        let (mask, random_state) =
-            (self.has_mask.then(|| &inputs[4]), self.dropout.and(inputs.last()));
+        let (mask, random_state) = (
+            self.has_mask.then(|| &inputs[4]),
+            self.dropout.map(|_| &inputs[4 + usize::from(self.has_mask)]),
+        );
         AttentionOperands { query, key, value, scale, mask, random_state }
     }
 }

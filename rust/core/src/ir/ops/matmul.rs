@@ -53,8 +53,9 @@ impl Description for Matmul {
         dimensions
     }
 
-    fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
-        Preference::Any
+    fn input_layout(&self, input: usize, _: &[usize], _: Option<&Layout>) -> Preference {
+        // The result takes the layout of its addend.
+        if input >= 2 { Preference::LikeResult } else { Preference::Any }
     }
 
     fn output_layout(&self, shape: &[usize]) -> Option<Layout> {

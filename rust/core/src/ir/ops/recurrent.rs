@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Description, Preference, Types, expect_count, expect_floats};
-use crate::base::{Layout, Result, Tuple, Type, ensure};
+use crate::base::{DType, Layout, Result, Tuple, Type, ensure};
 use crate::ir::{AxisRole, Dimension};
 
 /// The kind of step, by PyTorch's names.
@@ -43,6 +43,8 @@ pub(crate) struct Recurrent {
     pub has_projection: bool,
     /// It starts from the last step.
     pub reverse: bool,
+    #[serde(default)]
+    pub has_lengths: bool,
 }
 
 /// The inputs of [`Recurrent`] in their order, as types or as values.
@@ -57,6 +59,9 @@ pub(crate) struct RecurrentOperands<'a, T> {
     pub bias_hh: Option<&'a T>,
     /// An LSTM's `weight_hr`, which maps the hidden values down.
     pub projection: Option<&'a T>,
+    /// The steps of each row, `[batch..]` integers. At any later step a row keeps its state, which is
+    /// also its output there.
+    pub lengths: Option<&'a T>,
 }
 
 impl Recurrent {
@@ -66,7 +71,17 @@ impl Recurrent {
     }
 
     pub fn input_count(self) -> usize {
+        self.float_count() + usize::from(self.has_lengths)
+    }
+
+    /// The inputs but for the lengths, which come last.
+    pub fn float_count(self) -> usize {
         self.weight_at() + 1 + usize::from(self.cell == Cell::Gru || self.has_projection)
+    }
+
+    /// Whether the recurrence gives the gradient of an input as it runs backwards.
+    pub fn has_backward_for(self, input: usize) -> bool {
+        input != self.weight_at() && input < self.float_count()
     }
 
     pub fn operands<T>(self, inputs: &[T]) -> RecurrentOperands<'_, T> {
@@ -77,12 +92,13 @@ impl Recurrent {
             weight_hh: &inputs[at],
             bias_hh: (self.cell == Cell::Gru).then(|| &inputs[at + 1]),
             projection: self.has_projection.then(|| &inputs[at + 1]),
+            lengths: self.has_lengths.then(|| &inputs[self.float_count()]),
         }
     }
 
     /// Whether the shapes of the inputs fit each other.
     fn accepts(self, inputs: &[Type]) -> bool {
-        let RecurrentOperands { from_input, state, weight_hh, bias_hh, projection } =
+        let RecurrentOperands { from_input, state, weight_hh, bias_hh, projection, lengths } =
             self.operands(inputs);
         let (&[1..=usize::MAX, ref batch @ .., gates], &[rows, width @ 1..=usize::MAX]) =
             (&from_input.shape[..], &weight_hh.shape[..])
@@ -94,6 +110,7 @@ impl Recurrent {
             |(part, size): (&Type, usize)| part.shape.split_last() == Some((&size, batch));
         [rows, size * self.cell.gates()] == [gates; 2]
             && state.iter().zip([width, size]).all(has_size)
+            && lengths.is_none_or(|it| it.dtype == DType::I64 && it.shape[..] == *batch)
             && bias_hh.is_none_or(|bias| bias == from_input)
             && projection.map_or(width == size, |it| {
                 self.cell == Cell::Lstm && it.shape[..] == [width, size]
@@ -114,7 +131,7 @@ impl Description for Recurrent {
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         let name = self.name();
         expect_count(name, inputs, self.input_count())?;
-        expect_floats(name, inputs)?;
+        expect_floats(name, &inputs[..self.float_count()])?;
         let shapes =
             || inputs.iter().map(|input| Tuple(&input.shape).to_string()).collect::<Vec<_>>();
         ensure!(
@@ -138,8 +155,11 @@ impl Description for Recurrent {
             let of_operand = |index: usize| {
                 if (1..at).contains(&index) { axis.checked_sub(1) } else { Some(axis) }
             };
-            let of_input = |index| {
-                of_operand(index).filter(|_| index < at || index > at && self.cell == Cell::Gru)
+            let of_input = |index| match index == self.float_count() {
+                true => axis.checked_sub(1),
+                false => {
+                    of_operand(index).filter(|_| index < at || index > at && self.cell == Cell::Gru)
+                }
             };
             let role = if axis == 0 { AxisRole::Windowed } else { AxisRole::Independent };
             Dimension::new(

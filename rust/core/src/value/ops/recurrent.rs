@@ -1,6 +1,6 @@
 //! The decomposition of a recurrence into a loop, and its gradient rule.
 
-use crate::base::{Device, Result, Span, View};
+use crate::base::{Device, Result, Scalar, Span, View};
 use crate::ir::{Cell, Composite, Map, Recurrent, RecurrentOperands};
 use crate::value::autodiff::Backward;
 use crate::value::{Decomposition, Differentiable, Gradients, Saves, Value, Values};
@@ -15,7 +15,21 @@ impl Decomposition for Recurrent {
             let time = if self.reverse { length - 1 - index } else { index };
             let at = |steps: &&Value| some_steps(steps, Span::run(time, 1))?.reshape(&shape[1..]);
             let bias = operands.bias_hh.map(at).transpose()?;
-            state = step(self.cell, &operands, &at(operands.from_input)?, bias.as_ref(), &state)?;
+            let next =
+                step(self.cell, &operands, &at(operands.from_input)?, bias.as_ref(), &state)?;
+            state = match operands.lengths {
+                Some(lengths) => {
+                    let is_running = Map::Lt.of(&[
+                        &Value::number(Scalar::Int(time as i64))?,
+                        &lengths.unsqueeze(lengths.rank())?,
+                    ])?;
+                    next.iter()
+                        .zip(&state)
+                        .map(|(next, old)| is_running.select(next, old))
+                        .collect::<Result<_>>()?
+                }
+                None => next,
+            };
             outputs.push(state[0].clone());
         }
         if self.reverse {
@@ -48,7 +62,8 @@ impl Differentiable for Recurrent {
         if !cx.is_plain() {
             return composite.through_decomposition(cx);
         }
-        let others: Vec<bool> = (0..self.input_count()).map(|input| input != at).collect();
+        let others: Vec<bool> =
+            (0..self.input_count()).map(|input| self.has_backward_for(input)).collect();
         let grads = composite.backward(cx, &others)?;
         let grad_of = |input: usize| grads[input].clone().expect("it was asked for");
         cx.each(|input| {

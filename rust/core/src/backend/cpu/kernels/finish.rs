@@ -2,7 +2,8 @@
 #![allow(unsafe_code)]
 
 use super::matrix::MatRef;
-use crate::backend::cpu::simd::Real;
+use crate::backend::cpu::simd::{Level, Real, Vector};
+use crate::backend::cpu::tasks::Cuts;
 use crate::backend::cpu::{Address, Request};
 use crate::ir::{Activation, Epilogue};
 
@@ -23,6 +24,30 @@ pub(super) fn add_into<T: Real>(sums: &mut [T], part: &[T]) {
     for (sum, &term) in sums.iter_mut().zip(part) {
         *sum = *sum + term;
     }
+}
+
+/// Adds to `result` so many further parts of its length, which follow one another, in their order.
+///
+/// # Safety
+/// All must be valid for that, and must not overlap.
+pub(super) unsafe fn sum_parts<T: Real>(
+    result: Address,
+    others: Address,
+    count: usize,
+    len: usize,
+) {
+    Cuts::for_work(len, 64, len * count / 2).run(|run| {
+        for part in 0..count {
+            let start = part * len + run.start;
+            // SAFETY: the caller's contract, and no other task has this run.
+            unsafe {
+                add_into::<T>(
+                    result.slice_mut(run.start, run.len()),
+                    others.slice(start, run.len()),
+                )
+            };
+        }
+    });
 }
 
 /// `relu_output <= 0`, from the bits, so that a subnormal ReLU output counts as positive in any floating-point mode.
@@ -97,6 +122,34 @@ impl<T: Real> Finish<T> {
             relu_output: end.relu_output,
             relu: end.relu,
         }
+    }
+
+    /// Finishes the vector of the result that starts `position` elements in, on `channel`.
+    ///
+    /// # Safety
+    /// Each part that is present must be valid for a whole vector there.
+    #[inline(always)]
+    pub unsafe fn vector<L: Level>(
+        self,
+        level: L,
+        mut sum: T::Vector<L>,
+        position: usize,
+        channel: usize,
+    ) -> T::Vector<L> {
+        // SAFETY: the caller's contract.
+        unsafe {
+            if !self.bias.is_null() {
+                sum = sum + T::Vector::<L>::load(level, self.bias.add(channel), None);
+            }
+            if !self.addend.is_null() {
+                sum = sum + T::Vector::<L>::load(level, self.addend.add(position), None);
+            }
+            if !self.relu_output.is_null() {
+                let output = T::Vector::<L>::load(level, self.relu_output.add(position), None);
+                sum = sum.relu_backward_by_bits(output);
+            }
+        }
+        if self.relu { sum.relu() } else { sum }
     }
 
     /// Finishes a product that is already stored.

@@ -119,6 +119,10 @@ impl<T: Real, L: Level> Kernel for FlushedProduct<T, L> {
         self.product.scratch_bytes()
     }
 
+    fn table_bytes(&self) -> usize {
+        self.product.table_bytes()
+    }
+
     fn method(&self) -> String {
         self.product.method()
     }

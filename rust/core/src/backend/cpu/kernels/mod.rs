@@ -47,7 +47,7 @@ use super::subnormals::Flushing;
 use super::{Address, Kernel, Operand, Request, Target};
 use crate::backend::no_kernel;
 use crate::base::{Device, Layout, Result};
-use crate::ir::{Composite, Fused, Gradient, Op};
+use crate::ir::{Composite, Fused, Gradient, Op, Recurrent};
 
 type Selector<'a> = Box<dyn FnOnce(&mut Request) -> Box<dyn Kernel> + 'a>;
 
@@ -74,15 +74,19 @@ fn selector(composite: &Composite) -> Option<Selector<'_>> {
 /// A backward kernel reads the residuals of the forward kernel, and gives only the usual gradients.
 fn backward_selector(gradient: &Gradient) -> Option<Selector<'_>> {
     let needs_only = |count: usize| !gradient.needed[count..].contains(&true);
-    let needs_all_but = |other: usize| {
-        gradient.needed.iter().enumerate().all(|(input, &needed)| needed == (input != other))
+    let needs_just = |op: Recurrent| {
+        gradient
+            .needed
+            .iter()
+            .enumerate()
+            .all(|(input, &needed)| needed == op.has_backward_for(input))
     };
     Some(match *gradient.of {
         _ if !has_kernel(&gradient.of) => return None,
         Composite::Attention(op) if needs_only(3) => {
             Box::new(move |request| attention::select_backward(op, gradient, request))
         }
-        Composite::Recurrent(op) if needs_all_but(op.weight_at()) => {
+        Composite::Recurrent(op) if needs_just(op) => {
             Box::new(move |request| recurrent::select_backward(op, gradient, request))
         }
         Composite::Standardize(op) if needs_only(1) => {

@@ -13,7 +13,7 @@ use crate::ir::{Integers, Random};
 const RUN: usize = 64;
 
 #[inline(always)]
-fn threefry(key: u64, counter: [u32; 2]) -> [u32; 2] {
+pub(super) fn threefry(key: u64, counter: [u32; 2]) -> [u32; 2] {
     let (low, high) = (key as u32, (key >> 32) as u32);
     let keys = [low, high, low ^ high ^ 0x1bd1_1bda];
     let mut x = [counter[0].wrapping_add(low), counter[1].wrapping_add(high)];
@@ -41,8 +41,14 @@ fn counter(start: u64, offset: u32) -> [u32; 2] {
 }
 
 #[inline(always)]
-fn single(bits: u32) -> f32 {
+pub(super) fn single(bits: u32) -> f32 {
     (bits >> 8).cast_signed() as f32 / (1 << 24) as f32
+}
+
+#[inline(always)]
+pub(super) fn double([low, high]: [u32; 2]) -> f64 {
+    let (low, high) = (f64::from((low >> 6).cast_signed()), f64::from((high >> 5).cast_signed()));
+    (high * f64::from(1 << 26) + low) / (1u64 << 53) as f64
 }
 
 /// `x % divisor` for `x < 2^63`, by Barrett's reduction: a product takes the place of the division.
@@ -105,11 +111,7 @@ impl<L: Level> Kernel for Draws<L> {
                 #[inline(always)]
                 || match self.dtype {
                     DType::F32 => fill!([f32; 2], |low, high| [single(low), single(high)]),
-                    DType::F64 => fill!(f64, |low, high| {
-                        let low = f64::from((low >> 6).cast_signed());
-                        let high = f64::from((high >> 5).cast_signed());
-                        (high * f64::from(1 << 26) + low) / (1u64 << 53) as f64
-                    }),
+                    DType::F64 => fill!(f64, |low, high| double([low, high])),
                     DType::Bool => unreachable!("the type rule refuses bools"),
                     DType::I64 => {
                         fill!(u64, |low, high| u64::from(high >> 1) << 32 | u64::from(low));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Member;
 use super::cost::Division;
@@ -16,6 +16,12 @@ use crate::compiler::cpu::program::{Call, Home, Program};
 use crate::ir::{Fused, Map, Op};
 use crate::memory::ALIGNMENT;
 use crate::plan::{Action, Advance, Instruction, Pipeline};
+
+/// A value of this size does not stay in the L2 cache from one pipeline to the next.
+const FAR_BYTES: usize = 512 << 10;
+
+/// The most partial sums that one chain adds up.
+const CHAIN_TERMS: usize = 16;
 
 /// A buffer of the outer program that the pipeline reads or writes.
 struct Port {
@@ -71,14 +77,15 @@ fn flat(buffer: usize, dtype: DType, bytes: usize) -> Located {
     Located { buffer, dtype, layout: Layout::row_major(&[bytes / dtype.size()]) }
 }
 
-/// Appends a call of `op`, or a copy, unless its kernel wants other layouts.
-fn push(
-    program: &mut Program,
+/// Appends a call of `op`, or a copy, unless its kernel wants other layouts. `far` is [`Request::far`].
+fn push<'a>(
+    program: &'a mut Program,
     op: Option<Op>,
     [inputs, outputs]: [Vec<Located>; 2],
+    far: &[usize],
     target: Target,
     phase: Phase,
-) -> Result<Option<&mut Call>> {
+) -> Result<Option<&'a mut Call>> {
     let Some(op) = op else {
         let kernel = copy_kernel(target, &inputs[0].operand(), &outputs[0].layout);
         return Ok(Some(program.push(None, kernel, [inputs, outputs], phase)));
@@ -87,6 +94,7 @@ fn push(
     let operands = inputs.iter().map(Located::operand).collect();
     let mut request = Request::new(target, operands, &op.description().infer(&types)?);
     request.preferred = Some(outputs[0].layout.compact().rebased());
+    request.far = far.into();
     let kernel = select(&op, &mut request)?;
     let mut pairs = inputs.iter().zip(&request.inputs).chain(outputs.iter().zip(&request.outputs));
     let agrees = pairs.all(|(given, settled)| given.layout.same_strides(&settled.layout));
@@ -175,6 +183,7 @@ impl Builder<'_> {
             };
             inner.add_buffer(Home::Input(index), bytes);
         }
+        let mut touched = FxHashSet::default();
         let mut written: FxHashMap<usize, usize> = FxHashMap::default();
         for (Member { call, cut }, inputs) in self.members.iter().zip(&self.inputs) {
             let extent = cut.extent / units * height;
@@ -187,7 +196,7 @@ impl Builder<'_> {
                 let entry = || self.entries[&(input.buffer, self.step(input, axis))];
                 slab(input, axis, written.get(&input.buffer).copied().unwrap_or_else(entry))
             };
-            let inputs = inputs.iter().zip(&cut.inputs).map(input).collect();
+            let inputs: Vec<Located> = inputs.iter().zip(&cut.inputs).map(input).collect();
             let accumulates = cut.output.is_none() && tasks < slabs;
             let mut outputs = Vec::new();
             for output in &call.outputs {
@@ -198,9 +207,16 @@ impl Builder<'_> {
                 written.insert(output.buffer, buffer);
                 outputs.push(slab(output, cut.output, buffer));
             }
+            let is_far = |port: &Port| matches!(port.advance, Advance::PerSlab(step) if step * units >= FAR_BYTES);
+            let operands = inputs.iter().chain(&outputs).enumerate();
+            let far = operands.filter(|(_, it)| {
+                self.ports.get(it.buffer).is_some_and(is_far) && touched.insert(it.buffer)
+            });
+            let far: Vec<usize> = far.map(|pair| pair.0).collect();
             let (op, first) =
                 (call.op.as_ref().map(|op| cut.op_for(op, extent)), outputs[0].clone());
-            let Some(new) = push(&mut inner, op, [inputs, outputs], target, call.phase)? else {
+            let Some(new) = push(&mut inner, op, [inputs, outputs], &far, target, call.phase)?
+            else {
                 return Ok(None);
             };
             new.work = call.work.clone();
@@ -209,7 +225,8 @@ impl Builder<'_> {
                 let [sum, partial] =
                     [port, first.buffer].map(|buffer| flat(buffer, first.dtype, bytes));
                 let operands = [vec![sum.clone(), partial], vec![sum]];
-                let add = push(&mut inner, Some(Op::Map(Map::Add)), operands, target, call.phase)?;
+                let add =
+                    push(&mut inner, Some(Op::Map(Map::Add)), operands, &[], target, call.phase)?;
                 let work = &mut add.expect("flat operands suit an addition").work;
                 *work = Arc::new(work.repeated(slabs));
             }
@@ -287,10 +304,8 @@ impl Builder<'_> {
         self.outer.calls.push(call);
     }
 
-    /// Adds up the sums of the tasks, in their order.
+    /// Adds up the sums of the tasks, by a tree that their count fixes.
     fn push_sums(&mut self) -> Result<()> {
-        let tasks = self.division.tasks;
-        let op = (tasks > 1).then(|| Op::Fused(Fused::sum_of(tasks)));
         for Member { call, .. } in self.members {
             let Located { buffer, dtype, .. } = call.outputs[0];
             let exit = self.exits.get(&buffer).map(|&port| &self.ports[port]);
@@ -302,10 +317,24 @@ impl Builder<'_> {
                 let layout = Layout { offset: task * apart / dtype.size(), ..total.layout.clone() };
                 Located { buffer: sums, dtype, layout }
             };
-            let operands = [(0..tasks).map(partial).collect(), vec![total]];
-            let added = push(self.outer, op.clone(), operands, self.target, call.phase)?;
-            added.expect("flat operands suit an addition");
+            let mut terms: Vec<Located> = (0..self.division.tasks).map(partial).collect();
+            if terms.len() > CHAIN_TERMS {
+                let subtotal = |terms: &[Located]| {
+                    let subtotal = self.outer.allocate(Home::Arena, &total.operand());
+                    self.push_sum(terms, &subtotal, call.phase).map(|()| subtotal)
+                };
+                terms = terms.chunks(CHAIN_TERMS).map(subtotal).collect::<Result<_>>()?;
+            }
+            self.push_sum(&terms, &total, call.phase)?;
         }
+        Ok(())
+    }
+
+    fn push_sum(&mut self, terms: &[Located], sum: &Located, phase: Phase) -> Result<()> {
+        let op = (terms.len() > 1).then(|| Op::Fused(Fused::sum_of(terms.len())));
+        let added =
+            push(self.outer, op, [terms.to_vec(), vec![sum.clone()]], &[], self.target, phase)?;
+        added.expect("flat operands suit an addition");
         Ok(())
     }
 }

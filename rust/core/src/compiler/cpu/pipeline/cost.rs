@@ -12,14 +12,17 @@ use crate::ir::Op;
 
 /// Calls that would have this many tasks by themselves get at least as many in a pipeline.
 pub(super) const FEWEST_TASKS: usize = 8;
-/// The most tasks. Each has its own copy of every sum, and one chain adds these up.
-const MOST_TASKS: usize = 16;
+/// The tasks that a pipeline gets if it can afford them. Each has its own copy of every sum.
+const USUAL_TASKS: usize = 16;
 /// The live temporaries of a slab, which should stay in an L2 cache beside the weights.
 const SLAB_BYTES: usize = 192 << 10;
+const LARGE_WEIGHT_BYTES: usize = 128 << 10;
 /// The cost of calling a kernel.
 const CALL: usize = 250;
 /// The share of its work, in percent, that a pipeline may spend on being cut into slabs.
 const OVERHEAD: usize = 3;
+/// The same, for slabs that only give more than [`USUAL_TASKS`] threads a task.
+const SPARE_OVERHEAD: usize = 1;
 /// The same, for the slabs that give each thread a task. By themselves, the calls would spend more
 /// on meeting and on moving rows between cores.
 const MOST_OVERHEAD: usize = 60;
@@ -56,8 +59,17 @@ pub(super) fn per_slab(call: &Call, cut: &Cut) -> usize {
 /// It is not, where a few rows meet a large weight: threads then do better to share out the weight.
 pub(super) fn is_worth_cutting(call: &Call, cut: &Cut) -> bool {
     let tasks = task_count(cycles(call)).min(FEWEST_TASKS);
-    // By itself a convolution has partial sums too, where a matrix product has blocks of the weight.
-    let share = if matches!(call.op, Some(Op::Matmul(_))) { 32 } else { 6 };
+    // A large weight does not stay in the cache from one slab to the next. By itself a convolution has
+    // partial sums too, where a matrix product has blocks of the weight.
+    let share = match call.op {
+        _ if per_slab(call, cut)
+            < LARGE_WEIGHT_BYTES / if cut.output.is_some() { 16 } else { 8 } =>
+        {
+            6
+        }
+        Some(Op::Matmul(_)) => 32,
+        _ => 10,
+    };
     let allowed = cycles(call) / share + 16 * CALL;
     cut.extent >= tasks && per_slab(call, cut) * tasks <= allowed
 }
@@ -109,10 +121,20 @@ pub(super) fn divide(
     }
     let affordable = (work / 100 * OVERHEAD / each).max(fewest);
     let for_cache = footprint(members).div_ceil(SLAB_BYTES).next_power_of_two();
-    let slabs = for_cache.max(task_count(work).min(MOST_TASKS)).min(1 << affordable.ilog2());
+    let for_threads = task_count(work).min((work / 100 * SPARE_OVERHEAD / each).max(USUAL_TASKS));
+    let slabs = for_cache.max(1 << for_threads.ilog2()).min(1 << affordable.ilog2());
+    // Two units a slab would give 12 units only 6 tasks.
+    let slabs = if slabs >= FEWEST_TASKS && units < 2 * slabs && units <= USUAL_TASKS {
+        units
+    } else {
+        slabs
+    };
     let sums = members.iter().filter(|member| member.cut.output.is_none());
     let summed: usize = sums.map(|member| bytes(&member.call.outputs[0])).sum();
     // The sums of a task go out to the shared cache and come back, at about 4 bytes a cycle.
-    let tasks = if MOST_TASKS * summed / 4 <= work / 100 { MOST_TASKS } else { FEWEST_TASKS };
+    let tasks = 1
+        << (work / 100 / (summed / 4).max(1))
+            .clamp(FEWEST_TASKS, task_count(work).max(USUAL_TASKS))
+            .ilog2();
     Some(division(slabs, tasks))
 }

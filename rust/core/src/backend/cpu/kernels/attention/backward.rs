@@ -3,6 +3,7 @@
 //!
 //! With `P = exp(S - shift)`, and `G` the output's gradient times the softmax's factor:
 //! `dV = Pᵀ · G`, `dS = P ∘ (G · Vᵀ - Σ G ∘ O)`, `dQ = dS · K` and `dK = dSᵀ · Q`, both times the scale.
+//! Dropout multiplies `P` in the first of these, and `G · Vᵀ` in the second.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -55,7 +56,7 @@ pub(crate) fn select(op: Attention, gradient: &Gradient, request: &mut Request) 
 
 impl<T: Real, L: Level> Backward<T, L> {
     fn space(&self) -> usize {
-        self.inputs.space(3 * (self.inputs.width + self.inputs.value_width) + 2 * KEYS)
+        self.inputs.space(3 * (self.inputs.width + self.inputs.value_width) + 3 * KEYS)
     }
 
     /// # Safety
@@ -113,7 +114,26 @@ impl<T: Real, L: Level> Backward<T, L> {
             for keys in it.key_blocks(&queries) {
                 let (first, rows) = (keys.start, keys.len());
                 it.scores(&head, [&queries, &keys], packed, weights);
-                it.exponentiate(weights, rows, &shifts[..columns]);
+                it.tiles.multiply(
+                    [head.value.from(first, 0), seed, slopes],
+                    [rows, value_width, columns],
+                    null,
+                );
+                let dropout = it.dropout(&head, [&queries, &keys], &space);
+                for column in (0..columns).step_by(lanes) {
+                    let (mean, shift) =
+                        (it.load(means.as_ptr().add(column)), it.load(shifts.as_ptr().add(column)));
+                    for row in 0..rows {
+                        let weight = it.weight(weights.at(row, column), shift);
+                        let (mut slope, mut dropped) = (it.load(slopes.at(row, column)), weight);
+                        if let Some(kept) = dropout {
+                            let kept = it.load(kept.at(row, column));
+                            (slope, dropped) = (slope * kept, weight * kept);
+                        }
+                        ((slope - mean) * weight).store(slopes.at(row, column), None);
+                        dropped.store(weights.at(row, column), None);
+                    }
+                }
                 if let Some(grad) = of_value {
                     let grad = grad.matrix(operands, index).from(first, 0);
                     it.tiles.multiply(
@@ -121,19 +141,6 @@ impl<T: Real, L: Level> Backward<T, L> {
                         [rows, count, value_width],
                         grad.start,
                     );
-                }
-                it.tiles.multiply(
-                    [head.value.from(first, 0), seed, slopes],
-                    [rows, value_width, columns],
-                    null,
-                );
-                for column in (0..columns).step_by(lanes) {
-                    let mean = it.load(means.as_ptr().add(column));
-                    for row in 0..rows {
-                        let slope = (it.load(slopes.at(row, column)) - mean)
-                            * it.load(weights.at(row, column));
-                        slope.store(slopes.at(row, column), None);
-                    }
                 }
                 if let Some(grad) = of_key {
                     let grad = grad.matrix(operands, index).from(first, 0);

@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use super::{Inputs, KEYS, Space, WIDE, elements, rows_like, stack};
 use crate::backend::cpu::kernels::copy::Stack;
-use crate::backend::cpu::kernels::matrix::MatRef;
 use crate::backend::cpu::simd::{Level, Real, Vector, token, with_level, with_real};
 use crate::backend::cpu::subnormals::Flushing;
 use crate::backend::cpu::{Address, Kernel, Request, threads};
@@ -32,7 +31,7 @@ pub(crate) fn select(op: Attention, request: &mut Request) -> Box<dyn Kernel> {
 
 impl<T: Real, L: Level> Forward<T, L> {
     fn space(&self) -> usize {
-        self.inputs.space(self.inputs.width + self.inputs.value_width + KEYS)
+        self.inputs.space(self.inputs.width + self.inputs.value_width + 2 * KEYS)
     }
 
     /// # Safety
@@ -60,6 +59,7 @@ impl<T: Real, L: Level> Forward<T, L> {
             elements(output, value_width).fill(T::ZERO);
             for keys in it.key_blocks(&queries) {
                 it.scores(&head, [&queries, &keys], packed, scores);
+                let dropout = it.dropout(&head, [&queries, &keys], &space);
                 for column in (0..columns).step_by(lanes) {
                     let old = it.load(maxima.as_ptr().add(column));
                     let [mut even, mut odd] = [old, it.load(scores.at(keys.len() - 1, column))];
@@ -70,29 +70,24 @@ impl<T: Real, L: Level> Forward<T, L> {
                     // A query that has seen no key yet is not shifted, which would make NaN of it.
                     let (new, zero) = (even.max(odd), T::Vector::<L>::splat(level, T::ZERO));
                     let shift = new.if_equal(T::Vector::<L>::splat(level, lowest), [zero, new]);
+                    let (factor, mut sum) = (it.weight(maxima.as_ptr().add(column), shift), zero);
+                    for row in 0..keys.len() {
+                        let weight = it.weight(scores.at(row, column), shift);
+                        sum = sum + weight;
+                        match dropout {
+                            Some(kept) => weight * it.load(kept.at(row, column)),
+                            None => weight,
+                        }
+                        .store(scores.at(row, column), None);
+                    }
+                    let sum = it.load(sums.as_ptr().add(column)).mul_add(factor, sum);
+                    sum.store(sums.as_mut_ptr().add(column), None);
                     new.store(maxima.as_mut_ptr().add(column), None);
                     shift.store(shifts.as_mut_ptr().add(column), None);
-                    (old - shift).store(factors.as_mut_ptr().add(column), None);
+                    factor.store(factors.as_mut_ptr().add(column), None);
                 }
-                it.exponentiate(scores, keys.len(), &shifts[..columns]);
                 if keys.start > 0 {
-                    for factor in &mut factors {
-                        *factor = factor.vexp::<L>();
-                    }
                     it.scale_columns(output, value_width, &factors[..columns]);
-                    it.scale_columns(
-                        MatRef::new(sums.as_mut_ptr(), [columns, 1]),
-                        1,
-                        &factors[..columns],
-                    );
-                }
-                for column in (0..columns).step_by(lanes) {
-                    let mut sum = T::Vector::<L>::splat(level, T::ZERO);
-                    for row in 0..keys.len() {
-                        sum = sum + it.load(scores.at(row, column));
-                    }
-                    (sum + it.load(sums.as_ptr().add(column)))
-                        .store(sums.as_mut_ptr().add(column), None);
                 }
                 let values = head.value.from(keys.start, 0).transposed();
                 it.tiles.multiply(

@@ -8,6 +8,7 @@
 #![allow(unsafe_code)]
 
 mod backward;
+mod dropout;
 mod forward;
 
 use std::ops::Range;
@@ -32,9 +33,9 @@ const NARROW: usize = 32;
 const WIDE: usize = 64;
 const WIDE_FROM_KEYS: usize = 512;
 
-/// Dropout and the weights need every score at once.
+/// The weights need every score at once.
 pub(super) fn supports(op: Attention) -> bool {
-    op.dropout.is_none() && !op.gives_weights
+    !op.gives_weights
 }
 
 fn stack(layout: &Layout) -> Stack {
@@ -75,6 +76,9 @@ struct Head<T> {
     value: MatRef<T>,
     mask: Option<MatRef<T>>,
     scale: T,
+    random_state: [u64; 2],
+    /// Which of the stack it is.
+    index: usize,
 }
 
 /// A task's part of the scratch, which it hands out in pieces.
@@ -101,7 +105,10 @@ unsafe fn elements<'a, T>(matrix: MatRef<T>, rows: usize) -> &'a mut [T] {
 }
 
 impl<T: Real, L: Level> Inputs<T, L> {
-    fn new(level: L, op: Attention, request: &Request) -> Self {
+    fn new(level: L, op: Attention, request: &mut Request) -> Self {
+        if op.dropout.is_some() {
+            request.require_row_major(4 + usize::from(op.has_mask));
+        }
         let AttentionOperands { query, key, value, mask, .. } = op.operands(&request.inputs);
         let (query, key, value) = (&query.layout, &key.layout, &value.layout);
         let (last, mut scores) = (query.rank() - 1, query.shape.clone());
@@ -132,7 +139,10 @@ impl<T: Real, L: Level> Inputs<T, L> {
     fn cycles(&self) -> usize {
         let scores = (self.heads() * self.queries.extent()).saturating_mul(self.keys)
             >> u8::from(self.op.is_causal);
-        scores.saturating_mul(1 + (self.width + self.value_width) / self.tiles.lanes / 2)
+        scores.saturating_mul(
+            1 + 2 * usize::from(self.op.dropout.is_some())
+                + (self.width + self.value_width) / self.tiles.lanes / 2,
+        )
     }
 
     /// The elements of a task's scratch, for so many rows as long as a block.
@@ -144,7 +154,8 @@ impl<T: Real, L: Level> Inputs<T, L> {
     /// `operands` must start with the inputs.
     #[inline(always)]
     unsafe fn head(&self, operands: &[Address], index: usize) -> Head<T> {
-        let AttentionOperands { query, key, value, scale, mask, .. } = self.op.operands(operands);
+        let AttentionOperands { query, key, value, scale, mask, random_state } =
+            self.op.operands(operands);
         Head {
             query: self.query.matrix(*query, index),
             key: self.key.matrix(*key, index),
@@ -152,6 +163,9 @@ impl<T: Real, L: Level> Inputs<T, L> {
             mask: self.mask.as_ref().zip(mask).map(|(stack, &start)| stack.matrix(start, index)),
             // SAFETY: the caller's contract.
             scale: unsafe { *scale.at(0) },
+            // SAFETY: the caller's contract, and the state is dense.
+            random_state: random_state.map_or([0; 2], |state| unsafe { *state.at(0) }),
+            index,
         }
     }
 
@@ -216,30 +230,50 @@ impl<T: Real, L: Level> Inputs<T, L> {
         }
     }
 
-    /// Sets each score to `exp(score - shift)`, with one shift for each column.
+    /// What dropout multiplies a block of weights by, if there is any.
     ///
     /// # Safety
-    /// The matrix must be from [`Space::take`], and its rows and `shifts` be the same whole vectors.
+    /// `space` must have room for [`KEYS`] rows as long as a block.
     #[inline(always)]
-    unsafe fn exponentiate(&self, scores: MatRef<T>, rows: usize, shifts: &[T]) {
-        // SAFETY: the caller's contract.
+    unsafe fn dropout(
+        &self,
+        head: &Head<T>,
+        [queries, keys]: [&Range<usize>; 2],
+        space: &Space<T>,
+    ) -> Option<MatRef<T>> {
+        let (op, factors) = (self.op.dropout?, MatRef::new(space.0, [self.block, 1]));
+        let position =
+            (head.index * self.queries.extent() + queries.start) * self.keys + keys.start;
+        // SAFETY: the caller's contract, and a block is a multiple of 16.
         unsafe {
-            for column in (0..shifts.len()).step_by(T::Vector::<L>::LANES) {
-                let shift = self.load(shifts.as_ptr().add(column));
-                for row in 0..rows {
-                    (self.load(scores.at(row, column)) - shift).store(scores.at(row, column), None);
-                }
-            }
-            for score in elements(scores, rows) {
-                *score = score.vexp::<L>();
-            }
-        }
+            dropout::fill(
+                op,
+                head.random_state,
+                [position, self.keys],
+                factors,
+                [keys.len(), queries.len()],
+            )
+        };
+        Some(factors)
+    }
+
+    /// `exp(score - shift)`.
+    ///
+    /// # Safety
+    /// A whole vector must be readable.
+    #[inline(always)]
+    unsafe fn weight(&self, score: *const T, shift: T::Vector<L>) -> T::Vector<L> {
+        // SAFETY: the caller's contract.
+        (unsafe { self.load(score) } - shift).each(
+            #[inline(always)]
+            |x| x.vexp::<L>(),
+        )
     }
 
     /// Multiplies each column of a matrix by its factor.
     ///
     /// # Safety
-    /// As for [`Inputs::exponentiate`].
+    /// The matrix must be from [`Space::take`], and its rows and `factors` be the same whole vectors.
     #[inline(always)]
     unsafe fn scale_columns(&self, matrix: MatRef<T>, rows: usize, factors: &[T]) {
         for column in (0..factors.len()).step_by(T::Vector::<L>::LANES) {

@@ -89,6 +89,10 @@ impl<E> LineTable<E> {
         Ok(Self { entries, starts })
     }
 
+    pub fn bytes(&self) -> usize {
+        self.entries.capacity() * size_of::<E>() + size_of_val(&self.starts[..])
+    }
+
     pub fn of(&self, block: &Block) -> &[E] {
         &self.entries[self.starts[block.lines.start]..self.starts[block.lines.end]]
     }

@@ -232,6 +232,10 @@ impl<T: Real> Kernel for Direct<T> {
         self.packed_len * size_of::<T>()
     }
 
+    fn table_bytes(&self) -> usize {
+        self.classes.iter().map(|class| class.rows.bytes()).sum()
+    }
+
     fn method(&self) -> String {
         format!("direct, {} pixel classes, {} tasks", self.classes.len(), self.tasks.count)
     }

@@ -6,6 +6,7 @@ mod direct;
 mod im2col;
 mod scalar;
 mod weights;
+mod winograd;
 
 use super::finish;
 use super::tile::Tiles;
@@ -50,7 +51,10 @@ pub(super) fn select(op: &Conv, request: &mut Request) -> Result<Box<dyn Kernel>
     with_real!(request.outputs[0].dtype, T => Ok(match (target.path(), op.result) {
         (Path::Scalar, _) => Box::new(scalar::Scalar::<T>::new(op)),
         (Path::Gemm, _) => Box::new(im2col::Im2col::<T>::new(op)?),
-        (Path::Tuned, Role::Weight) => Box::new(weights::Weights::<T>::new(&op.shape, target)?),
-        (Path::Tuned, _) => Box::new(direct::Direct::<T>::new(op, request.input(1), target)?),
+        (Path::Tuned, result) => match winograd::select::<T>(op, request) {
+            Some(kernel) => kernel,
+            None if result == Role::Weight => Box::new(weights::Weights::<T>::new(&op.shape, target)?),
+            None => Box::new(direct::Direct::<T>::new(op, request.input(1), target)?),
+        },
     }))
 }

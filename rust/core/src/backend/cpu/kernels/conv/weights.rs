@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use super::blocks::{Blocks, LineTable, classify};
-use crate::backend::cpu::kernels::finish::{Finish, add_into};
+use crate::backend::cpu::kernels::finish::{Finish, sum_parts};
 use crate::backend::cpu::kernels::tile::{BatchEntry, Panel, Row, Rows, Tiles};
 use crate::backend::cpu::simd::Real;
 use crate::backend::cpu::tasks::Cuts;
@@ -208,17 +208,8 @@ impl<T: Real> Kernel for Weights<T> {
             // SAFETY: the caller's contract.
             unsafe { self.run_task([input, grad, sums], part, share) };
         });
-        Cuts::for_work(self.weight_len, 64, self.weight_len * (self.parts.count - 1) / 2).run(
-            |run| {
-                for part in 1..self.parts.count {
-                    let (start, len) = (run.start, run.len());
-                    // SAFETY: each part is a whole weight, and no other task has this run.
-                    unsafe {
-                        add_into::<T>(result.slice_mut(start, len), region(part).slice(start, len))
-                    };
-                }
-            },
-        );
+        // SAFETY: every task has finished, and each part is a whole weight.
+        unsafe { sum_parts::<T>(result, scratch, self.parts.count - 1, self.weight_len) };
         Ok(())
     }
 
@@ -226,6 +217,10 @@ impl<T: Real> Kernel for Weights<T> {
         let padded = self.seen.batch * Self::input_strides(&self.seen)[1];
         let padded = if self.seen == self.given { 0 } else { padded };
         ((self.parts.count - 1) * self.weight_len + padded) * size_of::<T>()
+    }
+
+    fn table_bytes(&self) -> usize {
+        self.classes.iter().map(|class| size_of_val(&class.rows[..]) + class.entries.bytes()).sum()
     }
 
     fn method(&self) -> String {

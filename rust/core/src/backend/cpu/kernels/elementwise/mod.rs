@@ -172,13 +172,17 @@ pub(super) fn select_for(
         Stage::Arithmetic(program) => Some(program),
         Stage::Loop(..) => None,
     });
-    if let Some(program) = machine.filter(|_| output.numel() * size >= PREFETCH_FROM) {
-        let streams =
-            |&input: &usize| sources[input].gather.is_none() && !expanded[input].is_broadcast();
+    let is_large = output.numel() * size >= PREFETCH_FROM;
+    if let Some(program) = machine.filter(|_| is_large || !request.far.is_empty()) {
         let is_read_too = sink.is_some() || is_output.contains(&true);
-        let written = op.outputs.iter().copied().filter(|_| !is_read_too);
-        let streams: Vec<usize> = (0..inputs).filter(streams).chain(written).collect();
-        if streams.len() <= PREFETCHED {
+        let stream = |operand: usize| match operand.checked_sub(inputs) {
+            None => (sources[operand].gather.is_none() && !expanded[operand].is_broadcast())
+                .then_some(operand),
+            Some(output) => (!is_read_too).then(|| op.outputs[output]),
+        };
+        let far = (0..inputs + op.outputs.len()).filter(|it| is_large || request.far.contains(it));
+        let streams: Vec<usize> = far.filter_map(stream).collect();
+        if streams.len() <= PREFETCHED || !is_large {
             program
                 .prefetch(streams.into_iter().filter(|&value| types[value].dtype.size() == size));
         }

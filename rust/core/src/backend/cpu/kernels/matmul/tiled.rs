@@ -151,7 +151,7 @@ impl<T: Real> Tiled<T> {
         // The parts together stay smaller than the smaller factor, which other cuts would read again.
         let most = depth / if streams { 96 } else { rows.max(columns).max(96) };
         let may_split = product.matrices() == 1 && (streams || rows * columns < SPLIT_BELOW);
-        let parts = if may_split { wanted.min(1 << most.clamp(1, 8).ilog2()) } else { 1 };
+        let parts = if may_split { wanted.min(1 << most.clamp(1, 16).ilog2()) } else { 1 };
         let (parts, whole) = (Cuts::new(depth, 8, parts), Cuts::new(1, 1, 1));
         let (copy, finest) = (copier(target), Grid { rows: whole, columns: whole, tasks: whole });
         let (lines, a_lines) = Default::default();
@@ -365,6 +365,10 @@ impl<T: Real> Kernel for Tiled<T> {
     fn scratch_bytes(&self) -> usize {
         let each = self.product.rows * self.product.columns * size_of::<T>();
         if self.parts.count > 1 { self.parts.count * each } else { 0 }
+    }
+
+    fn table_bytes(&self) -> usize {
+        size_of_val(&self.lines[..]) + size_of_val(&self.a_lines[..])
     }
 
     fn method(&self) -> String {

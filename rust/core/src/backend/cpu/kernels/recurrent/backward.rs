@@ -37,6 +37,18 @@ struct RowOfStep<'a, T> {
     of_gates: &'a mut [T],
 }
 
+/// Like the other cells, it leaves in `of_hidden` the part that goes straight to the hidden values before
+/// the step.
+#[inline(always)]
+fn plain<T: Real>(cell: Cell, hidden: &[T], of_hidden: &mut [T], of_gates: &mut [T]) {
+    let each = of_gates.iter_mut().zip(&*of_hidden).zip(hidden);
+    match cell {
+        Cell::RnnTanh => each.for_each(|((to, &grad), &y)| *to = grad * (T::ONE - y * y)),
+        _ => each.for_each(|((to, &grad), &y)| *to = if y <= T::ZERO { T::ZERO } else { grad }),
+    }
+    of_hidden.fill(T::ZERO);
+}
+
 /// It also takes `of_cell` back to the cell values before the step.
 #[inline(always)]
 fn lstm<T: Real, L: Level>(step: RowOfStep<'_, T>, of_cell: &mut [T]) {
@@ -44,11 +56,12 @@ fn lstm<T: Real, L: Level>(step: RowOfStep<'_, T>, of_cell: &mut [T]) {
     let [input_gate, forget_gate, cell_gate, output_gate] = runs(step.gates, size);
     let [of_input, of_forget, of_cell_gate, of_output] = runs_mut(step.of_gates, size);
     let (cell, before, of_hidden) =
-        (&step.second[..size], &step.before[..size], &step.of_hidden[..size]);
+        (&step.second[..size], &step.before[..size], &mut step.of_hidden[..size]);
     for i in 0..size {
         let (squashed, gate) = (cell[i].vtanh::<L>(), output_gate[i]);
         of_output[i] = of_hidden[i] * squashed * ((one - gate) * gate);
         of_cell[i] = of_cell[i] + of_hidden[i] * gate * (one - squashed * squashed);
+        of_hidden[i] = T::ZERO;
     }
     for i in 0..size {
         let (gate, value) = (input_gate[i], cell_gate[i]);
@@ -61,7 +74,6 @@ fn lstm<T: Real, L: Level>(step: RowOfStep<'_, T>, of_cell: &mut [T]) {
     }
 }
 
-/// It leaves in `of_hidden` the part that goes straight to the hidden values before the step.
 #[inline(always)]
 fn gru<T: Real>(step: RowOfStep<'_, T>, of_product: &mut [T]) {
     let (size, one) = (step.of_hidden.len(), T::ONE);
@@ -110,61 +122,41 @@ impl<T: Real, L: Level> Backward<T, L> {
                     of_hidden.iter_mut().zip(seed).for_each(|(sum, &seed)| *sum = *sum + seed);
                 }
                 let of_gates = grads[0].slice_mut::<T>(first * width, count * width);
-                if op.cell.gates() == 1 {
-                    let each = of_gates
-                        .iter_mut()
-                        .zip(&*of_hidden)
-                        .zip(outputs[0].slice::<T>(first * size, len));
-                    match op.cell {
-                        Cell::RnnTanh => {
-                            each.for_each(|((to, &grad), &y)| *to = grad * (T::ONE - y * y))
-                        }
-                        _ => each.for_each(|((to, &grad), &y)| {
-                            *to = if y <= T::ZERO { T::ZERO } else { grad }
-                        }),
+                let of_product = grads[if op.cell == Cell::Gru { 2 } else { 0 }];
+                let before = match position.checked_sub(1) {
+                    Some(earlier) => outputs[if op.cell == Cell::Lstm { 2 + states } else { 0 }]
+                        .slice(it.time(earlier) * batch * size + start, len),
+                    None => operands[states].slice::<T>(start, len),
+                };
+                let mut ended = it.ended(operands, &rows, position).peekable();
+                let each = of_hidden.chunks_exact_mut(size).zip(of_gates.chunks_exact_mut(width));
+                for (row, (of_hidden, of_gates)) in each.enumerate() {
+                    let at = first + row;
+                    if ended.next_if_eq(&row).is_some() {
+                        of_gates.fill(T::ZERO);
+                        of_product.slice_mut(at * width, width).fill(T::ZERO);
+                        continue;
                     }
-                } else {
-                    let is_lstm = op.cell == Cell::Lstm;
-                    let before = match position.checked_sub(1) {
-                        Some(earlier) => outputs[if is_lstm { 2 + states } else { 0 }]
-                            .slice(it.time(earlier) * batch * size + start, len),
-                        None => operands[states].slice::<T>(start, len),
+                    if op.cell.gates() == 1 {
+                        plain(op.cell, outputs[0].slice(at * size, size), of_hidden, of_gates);
+                        continue;
+                    }
+                    let step = RowOfStep {
+                        gates: outputs[1 + states].slice(at * width, width),
+                        second: outputs[2 + states].slice(at * size, size),
+                        before: &before[row * size..],
+                        of_hidden,
+                        of_gates,
                     };
-                    let each =
-                        of_hidden.chunks_exact_mut(size).zip(of_gates.chunks_exact_mut(width));
-                    for (row, (of_hidden, of_gates)) in each.enumerate() {
-                        let step = RowOfStep {
-                            gates: outputs[1 + states].slice((first + row) * width, width),
-                            second: outputs[2 + states].slice((first + row) * size, size),
-                            before: &before[row * size..],
-                            of_hidden,
-                            of_gates,
-                        };
-                        match is_lstm {
-                            true => {
-                                lstm::<T, L>(step, grads[2].slice_mut(start + row * size, size))
-                            }
-                            false => gru(step, grads[2].slice_mut((first + row) * width, width)),
+                    match op.cell {
+                        Cell::Lstm => {
+                            lstm::<T, L>(step, grads[2].slice_mut(start + row * size, size))
                         }
+                        _ => gru(step, of_product.slice_mut(at * width, width)),
                     }
                 }
                 let of_hidden = grads[1].at::<T>(start);
-                match op.cell {
-                    Cell::Gru => it.multiply(
-                        operands,
-                        grads[2].at(first * width),
-                        of_hidden,
-                        of_hidden,
-                        count,
-                    ),
-                    _ => it.multiply(
-                        operands,
-                        grads[0].at(first * width),
-                        of_hidden,
-                        std::ptr::null(),
-                        count,
-                    ),
-                }
+                it.multiply(operands, of_product.at(first * width), of_hidden, of_hidden, count);
             }
         }
     }

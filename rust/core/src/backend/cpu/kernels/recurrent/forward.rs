@@ -149,8 +149,15 @@ impl<T: Real, L: Level> Forward<T, L> {
                                 .zip(&gates[3 * size..])
                                 .for_each(|(next, &gate)| *next = *next * gate);
                         }
+                        for row in it.ended(operands, &rows, position) {
+                            second[row * size..][..size]
+                                .copy_from_slice(cell.slice(row * size, size));
+                        }
                         cell = Address(outputs[2 + states].at::<T>(first * size).cast());
                     }
+                }
+                for row in it.ended(operands, &rows, position) {
+                    next[row * size..][..size].copy_from_slice(hidden.slice(row * size, size));
                 }
                 hidden = Address(outputs[0].at::<T>(first * size).cast());
             }

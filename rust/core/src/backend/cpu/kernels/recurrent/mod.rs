@@ -43,7 +43,10 @@ struct Sequence<T, L> {
 
 impl<T: Real, L: Level> Sequence<T, L> {
     /// Backwards, the product is with the weight itself, and forwards with its transpose.
-    fn new(level: L, op: Recurrent, is_backward: bool, request: &Request) -> Self {
+    fn new(level: L, op: Recurrent, is_backward: bool, request: &mut Request) -> Self {
+        if op.has_lengths {
+            request.require_row_major(op.float_count());
+        }
         let (from_input, weight) = (request.input(0), request.input(op.weight_at()));
         let (length, [rows, size]) = (from_input.shape[0], [weight.shape[0], weight.shape[1]]);
         let (batch, order) =
@@ -115,6 +118,32 @@ impl<T: Real, L: Level> Sequence<T, L> {
     #[inline(always)]
     fn time(&self, position: usize) -> usize {
         if self.op.reverse { self.length - 1 - position } else { position }
+    }
+
+    /// Which of some rows have ended before a step, counted from the first of them.
+    ///
+    /// # Safety
+    /// `operands` must start with the inputs, which must have these rows.
+    #[inline(always)]
+    unsafe fn ended(
+        &self,
+        operands: &[Address],
+        rows: &Range<usize>,
+        position: usize,
+    ) -> impl Iterator<Item = usize> {
+        // SAFETY: the caller's contract.
+        let lengths = self
+            .op
+            .operands(operands)
+            .lengths
+            .map(|it| unsafe { it.slice::<i64>(rows.start, rows.len()) });
+        let time = self.time(position) as i64;
+        lengths
+            .unwrap_or_default()
+            .iter()
+            .enumerate()
+            .filter(move |pair| *pair.1 <= time)
+            .map(|pair| pair.0)
     }
 
     /// `C = A · weight + addend` for dense rows. The addend is null, or is laid out as C is.
