@@ -61,7 +61,23 @@ class ProductEntry:
     form: str = ""
 
 
-AnyEntry = Entry | ProductEntry
+@dataclass(frozen=True)
+class FamilyEntry:
+    """What one process times: a contender on a model of `families.py`."""
+
+    contender: Contender
+    name: str
+    channels_last: bool = False
+    # The batch of a forward pass, or None for a training step.
+    rows: int | None = None
+
+    @property
+    def form(self) -> str:
+        """A short mark for a form other than the plain one."""
+        return "NHWC" if self.channels_last else ""
+
+
+AnyEntry = Entry | ProductEntry | FamilyEntry
 
 OURS = Contender("replaygrad", "replaygrad", compiled=True)
 OURS_EAGER = Contender("replaygrad eager", "replaygrad")
@@ -69,6 +85,7 @@ TORCH = Contender("PyTorch eager", "torch")
 TORCH_COMPILE = Contender("torch.compile", "torch", compiled=True)
 JAX = Contender("JAX jit", "jax", compiled=True)
 JAX_SCAN = Contender("JAX lax.scan", "jax", compiled=True, once_a_step=False)
+ONNX_RUNTIME = Contender("ONNX Runtime", "onnxruntime", compiled=True)
 NUMPY = Contender("NumPy", "numpy")
 
 CONTENDERS = {
@@ -78,6 +95,7 @@ CONTENDERS = {
     "torch-compile": TORCH_COMPILE,
     "jax": JAX,
     "jax-scan": JAX_SCAN,
+    "onnxruntime": ONNX_RUNTIME,
 }
 
 

@@ -1,5 +1,6 @@
 """Medium models, written once for replaygrad and PyTorch, which share their API."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from layers import Array, Shape
 
 @dataclass(frozen=True)
 class Family:
-    """A model, its loss, and the batches that one timed call trains on."""
+    """A model, its loss, and the batches of one timed call."""
 
     model: Any
     loss: Any
@@ -96,7 +97,6 @@ class Families:
         return self._classifier([*layers, nn.Linear(48, 5)], _floats(16, 700, 4), 5)
 
     def bilstm(self) -> Family:
-        """Its 300 batches have 20 to 200 steps. A timed call starts with no plans."""
         nn = self._nn
         recurrent = self._outputs(nn.LSTM(32, 64, batch_first=True, bidirectional=True))
         mean = self._module(lambda _, x: x.mean(1))
@@ -180,5 +180,80 @@ class Families:
         layers += [nn.Linear(500, 300), nn.ReLU(), nn.Linear(300, 10)]
         return self._classifier(layers, _floats(200, 784), 10)
 
+    def encoder(self, rows: int) -> Family:
+        nn = self._nn
 
-NAMES = [name for name in vars(Families) if not name.startswith("_")]
+        def attend(m: Any, x: Any) -> Any:
+            heads = (part(x).unflatten(-1, (12, -1)).transpose(1, 2) for part in m.parts)
+            return self._F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
+
+        layers = [nn.Embedding(30_522, 384), nn.LayerNorm(384)]
+        for _ in range(6):
+            parts = nn.ModuleList(nn.Linear(384, 384) for _ in range(3))
+            attention = self._residual(self._module(attend, parts=parts), nn.Linear(384, 384))
+            mlp = self._residual(nn.Linear(384, 1536), nn.GELU(), nn.Linear(1536, 384))
+            layers += [attention, nn.LayerNorm(384), mlp, nn.LayerNorm(384)]
+        layers.append(self._module(lambda _, x: x.mean(1)))
+        return self._classifier(layers, _integers(30_522, rows, 128), 384)
+
+    def resnet18(self, rows: int) -> Family:
+        nn, inputs = self._nn, 64
+        layers = self._conv(3, 64, 7, nn.ReLU(), nn.MaxPool2d(3, 2, 1), stride=2)
+        for outputs in 64, 64, 128, 128, 256, 256, 512, 512:
+            stride = outputs // inputs
+            body = self._conv(inputs, outputs, 3, nn.ReLU(), stride=stride)
+            body += self._conv(outputs, outputs, 3)
+            skip = self._conv(inputs, outputs, 1, stride=stride) if stride > 1 else []
+            parts = {"body": nn.Sequential(*body), "skip": nn.Sequential(*skip)}
+            layers += [self._module(lambda m, x: m.body(x) + m.skip(x), **parts), nn.ReLU()]
+            inputs = outputs
+        layers += [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)]
+        return self._classifier(layers, _floats(rows, 3, 224, 224), 1000)
+
+
+LEARNING_RATE = 1e-4
+TRAINED = {
+    "gpt": "4 blocks of width 128; 12 rows of 64 tokens",
+    "long_attention": "1 such block; 2,048 tokens",
+    "feature_transformer": "2 blocks of width 32, heads of 8; 256 rows of 20",
+    "lstm": "2 layers of 200, 1,000 words; 20 rows of 35",
+    "long_gru": "48 wide; 16 rows of 700",
+    "bilstm": "64 wide; 300 batches of 20 to 200 steps, with tracing",
+    "mobilenet": "4 inverted residual blocks; 32 images",
+    "vgg": "8 layers of 32 to 256 channels; 16 images",
+    "unet": "GroupNorm, SiLU, 3 levels; 8 images",
+    "temporal_convolutions": "6 dilated layers of 64; 16 rows of 256",
+    "tabular_resnet": "4 blocks of 256 and 512; 512 rows",
+    "recommender": "2 tables of 100,000 rows of 32; 1,024 rows",
+    "wide_mlp": "784 → 1000 → 500 → 300 → 10; 200 rows",
+}
+INFERRED = {"encoder": "MiniLM's sizes; 128 tokens", "resnet18": "Images of 224 pixels a side"}
+ON_IMAGES = "mobilenet", "vgg", "unet", "resnet18"
+RECURRENT = "lstm", "long_gru", "bilstm"
+
+
+def build(library: Any, name: str, rows: int | None = None) -> Family:
+    """Returns a family with weights that are the same in every library. `rows` is for inference."""
+    family: Family = getattr(Families(library), name)(*([rows] if rows else []))
+    rng = np.random.RandomState(0)
+    with library.no_grad():
+        for key, weight in family.model.named_parameters():
+            if weight.ndim > 1:
+                numbers = rng.uniform(-1, 1, tuple(weight.shape)) / math.sqrt(weight[0].numel())
+                weight.copy_(library.tensor(numbers))
+            elif "bias" in key:
+                weight.zero_()
+    family.model.train(not rows)
+    return family
+
+
+def trainer(family: Family, new_step: Callable[[], Callable[[Array, Array], float]]) -> Any:
+    """Returns a function that trains on each batch, and gives the losses. With several batches,
+    each call makes a new step, so that it pays for the traces of all their shapes."""
+    kept = new_step()
+
+    def train() -> list[float]:
+        step = kept if len(family.batches) == 1 else new_step()
+        return [step(*batch) for batch in family.batches]
+
+    return train

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import processes
-from contenders import AnyEntry, Contender, Entry, title
+from contenders import AnyEntry, Contender, Entry, FamilyEntry, title
 from layers import BatchNorm2d
 from workloads import WORKLOADS, Workload
 
@@ -45,6 +45,11 @@ class Settings:
     def among(self, *contenders: Contender) -> list[Contender]:
         """Those of these contenders that were chosen."""
         return [contender for contender in contenders if contender in self.contenders]
+
+    def chosen(self, names: Iterable[str], default: Iterable[str] = ()) -> list[str]:
+        """Those of a suite's workloads that were asked for, or else its default ones, or all."""
+        wanted = self.workloads or list(default)
+        return [name for name in names if not wanted or name in wanted]
 
 
 @dataclass(frozen=True)
@@ -138,12 +143,14 @@ def check_agreement(
     drifted: dict[AnyEntry, str] = {}
     reference = max(results, key=lambda entry: entry.contender.is_peer)
     for entry, own in results.items():
-        if not isinstance(entry, Entry):
+        if isinstance(entry, FamilyEntry) and not entry.rows:
+            difference = _compare_losses(own, results[reference], BATCH_NORM_TOLERANCES)
+        elif not isinstance(entry, Entry):
             difference = _compare_outputs(own, results[reference], "float32")
         elif entry.inference:
             difference = _compare_outputs(own, results[reference], entry.workload.dtype)
         else:
-            difference = _compare_losses(own, results[reference], entry.workload)
+            difference = _compare_losses(own, results[reference], _tolerances(entry.workload))
             tolerance = TOLERANCES[entry.workload.dtype][0]
             starts_alike = math.isclose(own[0], results[reference][0], rel_tol=tolerance)
             if difference and peers_may_drift and starts_alike and entry.contender.is_peer:
@@ -169,8 +176,13 @@ def fastest_peer(timings: Timings) -> Timing:
     return min(peers, key=lambda timing: timing.median)
 
 
-def _compare_losses(own: list[float], reference: list[float], workload: Workload) -> str | None:
-    tolerances = BATCH_NORM_TOLERANCES if workload.has(BatchNorm2d) else TOLERANCES[workload.dtype]
+def _tolerances(workload: Workload) -> list[float]:
+    return BATCH_NORM_TOLERANCES if workload.has(BatchNorm2d) else TOLERANCES[workload.dtype]
+
+
+def _compare_losses(
+    own: list[float], reference: list[float], tolerances: list[float]
+) -> str | None:
     steps = zip(own, reference, tolerances, strict=True)
     for step, (got, expected, tolerance) in enumerate(steps, start=1):
         if not math.isclose(got, expected, rel_tol=tolerance):

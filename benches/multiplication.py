@@ -12,6 +12,8 @@ Multiply = Callable[[], Any]
 
 def operation(product: Product) -> Callable[[Any, Any], Any]:
     """Returns the product as a function of its operands: of one head, or of all if batched."""
+    if product.a_transposed:
+        return lambda a, b: a.T @ b
     if not product.transposed:
         return lambda a, b: a @ b
     if product.batched:

@@ -1,7 +1,7 @@
 """Measures replaygrad beside PyTorch, JAX and NumPy, and prints Markdown tables.
 
-Run it with nothing else on the machine. The peers need torch, jax, optax and, for torch.compile, a
-C++ compiler. They may live in another environment: see --peer-python.
+Run it with nothing else on the machine. The peers need torch, jax, optax, onnxruntime, onnxscript
+and, for torch.compile, a C++ compiler. They may live in another environment: see --peer-python.
 """
 
 import argparse
@@ -16,10 +16,12 @@ from typing import NamedTuple
 import chart
 import report
 import suites_matmul
+import suites_medium
 import suites_models
 import suites_scaling
 import suites_startup
 from contenders import CONTENDERS
+from families import INFERRED, TRAINED
 from measurement import Bench, DisagreementError, Settings
 from processes import WorkerError, available_cpus
 from products import PRODUCTS
@@ -33,7 +35,7 @@ class Suite(NamedTuple):
     """A measurement with tables of its own."""
 
     run: Callable[[Bench], report.Section]
-    # A suite of many rows takes shorter turns, to keep a whole run within a quarter of an hour.
+    # A suite of many rows takes shorter turns.
     turn_share: float = 1
     # Those that --workloads can choose from.
     workloads: Collection[str] = WORKLOADS
@@ -42,6 +44,9 @@ class Suite(NamedTuple):
 SUITES = {
     "training": Suite(suites_models.training),
     "sweep": Suite(suites_models.sweep, 1 / 3, SWEEP),
+    "medium": Suite(suites_medium.training, 1, TRAINED),
+    "medium-inference": Suite(suites_medium.inference, 1, INFERRED),
+    "many-cores": Suite(suites_medium.many_cores, 1, suites_medium.SIMULATED),
     "inference": Suite(suites_models.inference, 1 / 3, suites_models.INFERENCE_WORKLOADS),
     "matmul": Suite(suites_matmul.matmul, 1 / 2),
     "threads": Suite(suites_scaling.threads),
@@ -59,7 +64,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     for option, names, default, meaning in (
         ("--suites", [*SUITES, "all"], ["training", "first-step"], "training and first-step"),
-        ("--workloads", WORKLOADS, [], "each suite's own"),
+        ("--workloads", [*WORKLOADS, *TRAINED, *INFERRED], [], "each suite's own"),
         ("--products", PRODUCTS, [], "all, in the matmul suite"),
         ("--frameworks", CONTENDERS, list(CONTENDERS), "all"),
     ):

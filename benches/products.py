@@ -1,7 +1,8 @@
-"""Describes the matrix products of a 4-billion-parameter transformer, in float32."""
+"""Describes the matrix products of a 4-billion-parameter transformer, and some large ones."""
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,8 @@ class Product:
     k: int
     n: int
     transposed: bool = True
+    # Whether `a` lies transposed, as in the gradient of a weight.
+    a_transposed: bool = False
     heads: int = 1
     # Whether all heads go in one call.
     batched: bool = False
@@ -39,7 +42,8 @@ class Product:
     def operands(self) -> tuple[Array, Array]:
         """Random `a` and `b`, each with a first axis of heads."""
         b = (self.n, self.k) if self.transposed else (self.k, self.n)
-        return random_array((self.heads, self.m, self.k), 0), random_array((self.heads, *b), 1)
+        a = (self.k, self.m) if self.a_transposed else (self.m, self.k)
+        return random_array((self.heads, *a), 0), random_array((self.heads, *b), 1)
 
 
 def random_array(shape: Shape, seed: int) -> Array:
@@ -54,6 +58,11 @@ def random_array(shape: Shape, seed: int) -> Array:
     return values.reshape(shape)
 
 
+_FORMS: list[tuple[str, str, dict[str, Any]]] = [
+    ("", "A·Bᵀ", {}),
+    ("-plain", "A·B", {"transposed": False}),
+    ("-gradient", "Aᵀ·B", {"transposed": False, "a_transposed": True}),
+]
 PRODUCTS = {
     "projection": Product("Q and O projection", 6, 2560, 2560),
     "gate": Product("feed-forward gate", 6, 2560, 10240),
@@ -67,5 +76,9 @@ PRODUCTS = {
         "Q·Kᵀ, ten pairs in `matmul_batch`", 6, 256, 6, heads=10, batched=True, as_pairs=True
     ),
     "values": Product("scores·V", 6, 6, 256, transposed=False),
-    "square": Product("square", 1024, 1024, 1024),
+    **{
+        f"{name}{suffix}": Product(f"{name}, {form}", *sizes, **options)
+        for name, sizes in {"layer": (200, 784, 1000), "square": (1024, 1024, 1024)}.items()
+        for suffix, form, options in _FORMS
+    },
 }

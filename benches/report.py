@@ -62,17 +62,24 @@ def shape(sizes: Iterable[int]) -> str:
     return "\N{MULTIPLICATION SIGN}".join(map(str, sizes))
 
 
-def step_time(timing: Timing) -> str:
-    """Returns microseconds, their spread, and the mark of the entry's form."""
-    microseconds = timing.median * 1e6
-    digits = 2 if microseconds < 10 else 1 if microseconds < 100 else 0
+def step_time(timing: Timing, unit: float = 1e-6) -> str:
+    """Returns the time in units of seconds, its spread, and the mark of the entry's form."""
+    units = timing.median / unit
+    digits = 2 if units < 10 else 1 if units < 100 else 0
     spread = (max(timing.rounds) - min(timing.rounds)) / 2 / timing.median
-    return f"{microseconds:,.{digits}f} ±{spread:.0%} {timing.entry.form}".strip()
+    return f"{units:,.{digits}f} ±{spread:.0%} {timing.entry.form}".strip()
 
 
-def step_times(timings: Timings, contenders: Iterable[Contender]) -> list[str]:
+def step_times(timings: Timings, contenders: Iterable[Contender], unit: float = 1e-6) -> list[str]:
     """Returns a cell for each contender, which is empty if it did not run."""
-    return [step_time(timings[c]) if c in timings else "" for c in contenders]
+    return [step_time(timings[c], unit) if c in timings else "" for c in contenders]
+
+
+def ratio(timings: Timings, ours: Contender, peer: Contender) -> str:
+    """Returns our speed as a multiple of one peer's, if both ran."""
+    if ours not in timings or peer not in timings:
+        return ""
+    return f"{timings[peer].median / timings[ours].median:.2f}"
 
 
 def speed_up(timings: Timings, ours: Contender = OURS) -> str:

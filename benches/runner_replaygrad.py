@@ -1,11 +1,17 @@
 """Runs a workload in replaygrad, as a compiled `TrainStep` or eagerly, and runs products."""
 
+import time
+import warnings
 from collections.abc import Callable
+from typing import Any
 
+import numpy as np
+
+import families
 import multiplication
 import replaygrad as rg
 import sequential
-from contenders import Entry, Predict, Train
+from contenders import Entry, FamilyEntry, Predict, Train
 from layers import Array
 from products import Product
 from workloads import Workload
@@ -78,3 +84,41 @@ def prepare_product(product: Product, threads: int) -> multiplication.Multiply:
     if product.transposed:
         return lambda: rg.matmul_batch([(a, b.T) for a, b in heads])
     return lambda: rg.matmul_batch(heads)
+
+
+def _family_step(family: families.Family) -> Callable[[], rg.TrainStep]:
+    optimizer = rg.optim.Adam(family.model.parameters(), lr=families.LEARNING_RATE)
+    return lambda: rg.TrainStep(family.model, family.loss, optimizer)
+
+
+def prepare_family(entry: FamilyEntry, threads: int) -> Any:
+    """Returns a call of a medium model that has not yet been made."""
+    rg.set_num_threads(threads)
+    # Batches of changing length are traced often, by design.
+    warnings.filterwarnings("ignore", "a compiled function has been traced")
+    family = families.build(rg, entry.name, entry.rows)
+    if entry.rows:
+        model = rg.compile(family.model)
+        return lambda: model(family.batches[0][0]).numpy()
+    new_compiled = _family_step(family)
+
+    def new_step() -> Callable[[Array, Array], float]:
+        step = new_compiled() if entry.contender.compiled else eager_form(new_compiled())
+        return lambda x, y: float(step(x, y))
+
+    return families.trainer(family, new_step)
+
+
+def task_times(name: str, threads: int, steps: int) -> tuple[float, list[list[float]]]:
+    """Runs a family's step as for so many threads, but one task after another on this one. Returns
+    the least seconds outside the tasks, and the least of each task of each fork and join."""
+    kept, family = rg.get_num_threads(), families.build(rg, name)
+    rg.set_num_threads(threads)
+    step, serial, runs = _family_step(family)(), [], []
+    step(*family.batches[0])
+    for _ in range(steps):
+        start = time.perf_counter()
+        runs.append(rg._core.time_tasks(lambda: step(*family.batches[0])))
+        serial.append(time.perf_counter() - start - sum(map(sum, runs[-1])))
+    rg.set_num_threads(kept)
+    return min(serial), [np.min(fork, 0).tolist() for fork in zip(*runs, strict=True)]

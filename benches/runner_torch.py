@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 
+import families
 import multiplication
 import sequential
-from contenders import Entry, Predict, Train
+from contenders import Entry, FamilyEntry, Predict, Train
 from layers import Array, Burgers
 from products import Product
 
@@ -32,9 +33,10 @@ def prepare(entry: Entry, threads: int) -> Train:
         weight_decay=workload.weight_decay,
         fused=True,
     )
+    return _step(_compiled(entry, lambda x, y: loss_fn(predict(x), y)), optimizer)
 
-    forward = _compiled(entry, lambda x, y: loss_fn(predict(x), y))
 
+def _step(forward: Any, optimizer: Any) -> Callable[[Array, Array], float]:
     def step(x: Array, y: Array) -> float:
         optimizer.zero_grad()
         loss = forward(torch.from_numpy(x), torch.from_numpy(y))
@@ -59,6 +61,19 @@ def prepare_product(product: Product, threads: int) -> multiplication.Multiply:
     return multiplication.bind(product, torch.from_numpy, multiplication.operation(product))
 
 
+def prepare_family(entry: FamilyEntry, threads: int) -> Any:
+    """Returns a call of a medium model that has not yet been made."""
+    _configure(threads)
+    family = families.build(torch, entry.name, entry.rows)
+    predict = _in_format(entry, family.model)
+    if entry.rows:
+        forward = _compiled(entry, predict)
+        return lambda: forward(torch.from_numpy(family.batches[0][0])).numpy()
+    optimizer = torch.optim.Adam(family.model.parameters(), lr=families.LEARNING_RATE, fused=True)
+    step = _step(_compiled(entry, lambda x, y: family.loss(predict(x), y)), optimizer)
+    return families.trainer(family, lambda: step)
+
+
 def _configure(threads: int) -> None:
     # Adam's moments decay into slow subnormal numbers once a unit dies. JAX flushes them by
     # default. This comes first so that the pool's threads inherit it.
@@ -71,6 +86,10 @@ def _forward(entry: Entry, model: Any) -> Any:
     if isinstance(first, Burgers) and entry.contender.compiled:
         # torch.compile has no double backward, but it can trace `torch.func`.
         return lambda points: _burgers(entry, first, model[0].body, points)
+    return _in_format(entry, model)
+
+
+def _in_format(entry: Entry | FamilyEntry, model: Any) -> Any:
     if entry.channels_last:
         model.to(memory_format=torch.channels_last)
         return lambda x: model(x.to(memory_format=torch.channels_last))
@@ -96,7 +115,7 @@ def _burgers(entry: Entry, layer: Burgers, solution: Any, points: Any) -> Any:
     return u_t + u * u_x - layer.viscosity * u_xx
 
 
-def _compiled(entry: Entry, function: Callable[..., Any]) -> Any:
+def _compiled(entry: Entry | FamilyEntry, function: Callable[..., Any]) -> Any:
     if not entry.contender.compiled:
         return function
     # What this process compiled before would add guards, and count towards a limit.
@@ -104,5 +123,5 @@ def _compiled(entry: Entry, function: Callable[..., Any]) -> Any:
     # Freezing treats the weights as constants, to be packed once. It is read before tracing too.
     from torch._inductor import config
 
-    config.freezing = entry.inference
+    config.freezing = entry.inference if isinstance(entry, Entry) else bool(entry.rows)
     return torch.compile(function, fullgraph=True, dynamic=False)

@@ -3,7 +3,7 @@
 import dataclasses
 import statistics
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import report
 from contenders import (
@@ -32,8 +32,8 @@ _SPEED_UP = (
 
 def training(bench: Bench) -> Section:
     """A training step of each named workload, in every framework and mode."""
-    contenders = bench.settings.contenders
-    names = bench.settings.workloads or NAMED
+    contenders = bench.settings.among(OURS, OURS_EAGER, TORCH, TORCH_COMPILE, JAX, JAX_SCAN)
+    names = bench.settings.chosen(WORKLOADS, NAMED)
     results = {}
     peaks = {WORKLOADS[name].dtype: 0.0 for name in names if OURS in contenders}
     for name in names:
@@ -49,7 +49,11 @@ def training(bench: Bench) -> Section:
         times = report.step_times(timings, contenders)
         steps.append([f"`{name}`", *times, report.speed_up(timings), share])
     others = [
-        [f"`{name}`", _ratio(timings, OURS, JAX_SCAN), _ratio(timings, OURS_EAGER, TORCH)]
+        [
+            f"`{name}`",
+            report.ratio(timings, OURS, JAX_SCAN),
+            report.ratio(timings, OURS_EAGER, TORCH),
+        ]
         for name, timings in results.items()
     ]
     others_header = ["speed-up", "compiled over `lax.scan`", "eager over PyTorch eager"]
@@ -75,7 +79,7 @@ def sweep(bench: Bench) -> Section:
     """A training step of each of the random MLPs and CNNs."""
     contenders = bench.settings.among(OURS, TORCH, TORCH_COMPILE, JAX)
     rows, ratios = [], {}
-    for name in _chosen(bench, SWEEP):
+    for name in bench.settings.chosen(SWEEP):
         workload = SWEEP[name]
         timings = _measure(bench, name, workload, contenders)
         model = [_outline(workload), str(workload.batch_size)]
@@ -100,7 +104,7 @@ def inference(bench: Bench) -> Section:
     """A forward pass, NumPy in and NumPy out."""
     contenders = bench.settings.among(OURS, TORCH, TORCH_COMPILE, JAX)
     rows = []
-    for name in _chosen(bench, INFERENCE_WORKLOADS):
+    for name in bench.settings.chosen(INFERENCE_WORKLOADS):
         for size in INFERENCE_BATCHES:
             workload = dataclasses.replace(NAMED[name], batch_size=size, batch_count=20)
             timings = _measure(bench, f"{name}, batch {size}", workload, contenders, inference=True)
@@ -109,11 +113,6 @@ def inference(bench: Bench) -> Section:
     table = report.table(["µs a call", "batch", *report.titles(contenders), "speed-up"], rows)
     modes = "PyTorch runs in `inference_mode`; torch.compile and JAX take the weights as constants."
     return Section([table, report.conditions(bench, _SPEED_UP, modes)])
-
-
-def _chosen(bench: Bench, names: Iterable[str]) -> list[str]:
-    chosen = bench.settings.workloads
-    return [name for name in names if not chosen or name in chosen]
 
 
 def _measure(
@@ -125,12 +124,6 @@ def _measure(
 ) -> Timings:
     print(f"  {name}", file=sys.stderr)
     return best_forms(bench.time([e for c in contenders for e in entries(c, workload, inference)]))
-
-
-def _ratio(timings: Timings, ours: Contender, peer: Contender) -> str:
-    if ours not in timings or peer not in timings:
-        return ""
-    return f"{timings[peer].median / timings[ours].median:.2f}"
 
 
 def _outline(workload: Workload) -> str:

@@ -33,7 +33,7 @@ def instruction_sets(bench: Bench) -> Section:
 def scaling(bench: Bench) -> Section:
     """The arena and the time of a step with ten times the batch, and ten times the depth."""
     pairs = {}
-    for name in bench.settings.workloads or ("cnn", "mnist_mlp"):
+    for name in bench.settings.chosen(WORKLOADS, ("cnn", "mnist_mlp")):
         small = dataclasses.replace(WORKLOADS[name], batch_count=20)
         large = dataclasses.replace(small, batch_size=10 * small.batch_size)
         pairs[f"`{name}`, batch {small.batch_size} → {large.batch_size}"] = small, large
@@ -60,7 +60,7 @@ def _stack(layer: Layer, shape: Shape, depth: int) -> Workload:
 
 def _compare(bench: Bench, base: Contender, other: Contender) -> Section:
     rows = []
-    for name in bench.settings.workloads or ["cnn"]:
+    for name in bench.settings.chosen(WORKLOADS, ["cnn"]):
         pair = bench.time([Entry(contender, WORKLOADS[name]) for contender in (base, other)])
         ratio = pair[0].median / pair[1].median
         rows.append([f"`{name}`", *map(report.step_time, pair), f"{ratio:.2f}"])

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import processes
 import report
-from contenders import JAX, JAX_SCAN, OURS, TORCH_COMPILE, AnyEntry, Contender, entries
+from contenders import JAX, OURS, OURS_EAGER, TORCH, TORCH_COMPILE, AnyEntry, Contender, entries
 from measurement import Bench, check_agreement, start
 from report import Section
 from workloads import WORKLOADS, Workload
@@ -83,9 +83,9 @@ def _tabulate(
     ratio_title: str,
     ratio: Callable[[Figures], str],
 ) -> str:
-    contenders = [contender for contender in bench.settings.contenders if contender != JAX_SCAN]
+    contenders = bench.settings.among(OURS, OURS_EAGER, TORCH, TORCH_COMPILE, JAX)
     rows = []
-    for name in bench.settings.workloads or ["cnn"]:
+    for name in bench.settings.chosen(WORKLOADS, ["cnn"]):
         print(f"  {name}", file=sys.stderr)
         figures = measure(bench, WORKLOADS[name], contenders)
         rows.append([f"`{name}`", *(f"{figures[c]:,.1f}" for c in contenders), ratio(figures)])

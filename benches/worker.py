@@ -4,7 +4,8 @@ It reads a pickled (framework, threads) from stdin, then pickled (method, argume
 `Stopwatch`, and writes a pickled reply to each.
 
 The module `runner_<framework>` defines `describe()` and, for the kinds of entry that it takes,
-`prepare`, `prepare_inference` with the context manager `inference_mode`, and `prepare_product`.
+`prepare`, `prepare_inference` with the context manager `inference_mode`, `prepare_product`
+and `prepare_family`.
 """
 
 import gc
@@ -23,7 +24,7 @@ from typing import Any
 
 import numpy as np
 
-from contenders import AnyEntry, ProductEntry
+from contenders import AnyEntry, FamilyEntry, ProductEntry
 
 # The part of a round that is not timed: it refills the caches and wakes the thread pool.
 WARM_UP_SHARE = 0.2
@@ -40,16 +41,21 @@ class Stopwatch:
         self._framework, self._threads = framework, threads
         self._mode = ExitStack()
         self._trains = False
-        self._steps_a_call = 1
 
     def load(self, entry: AnyEntry) -> None:
         """Prepares an entry in place of the last one, without calling it."""
         self._mode.close()
-        self._function, self._trains, self._steps_a_call = tuple, False, 1
+        self._function, self._trains = tuple, False
         gc.collect()
         if isinstance(entry, ProductEntry):
             self._function = self._runner.prepare_product(entry.product, self._threads)
             self._calls = itertools.repeat(())
+            return
+        if isinstance(entry, FamilyEntry):
+            self._function = self._runner.prepare_family(entry, self._threads)
+            self._calls, self._trains = itertools.repeat(()), not entry.rows
+            if entry.rows:
+                self._mode.enter_context(self._runner.inference_mode())
             return
         inputs, targets = entry.workload.batches()
         if entry.inference:
@@ -62,7 +68,7 @@ class Stopwatch:
         if entry.contender.once_a_step:
             self._calls = itertools.cycle(zip(inputs, targets, strict=True))
         else:
-            self._calls, self._steps_a_call = itertools.repeat((inputs, targets)), len(inputs)
+            self._calls = itertools.repeat((inputs, targets))
 
     def runner(self, function: str, *arguments: object) -> object:
         """Calls a function of the framework's runner."""
@@ -101,7 +107,8 @@ class Stopwatch:
         deadline = time.perf_counter() + seconds
         samples: list[float] = []
         while not samples or time.perf_counter() < deadline:
-            samples.append(self._call()[0] / self._steps_a_call)
+            elapsed, result = self._call()
+            samples.append(elapsed / (len(result) if self._trains else 1))
         return samples
 
     def _call(self) -> tuple[float, Any]:
