@@ -290,9 +290,9 @@ def test_the_bound_counts_the_graphs_of_long_loops(monkeypatch):
             x = x @ x
         return x
 
-    for count in (2, 3, 2, 1000, 1001, 1000):
+    for count in (2, 3, 2, 1000, 1001, 1000, 1002, 1001):
         assert_close(powers(rg.eye(2), count), rg.eye(2))
-    assert powers.stats().traces == 5
+    assert powers.stats().traces == 6
 
 
 def test_other_side_effects_happen_only_while_tracing(capsys):

@@ -166,3 +166,11 @@ def test_a_scale_may_be_learned_for_each_head():
 def test_an_eps_of_none_is_named():
     with pytest.raises(TypeError, match="eps must be a number"):
         F.layer_norm(batch(), 6, eps=None)
+
+
+def test_a_query_that_sees_no_key_gives_zeros_whatever_the_numbers():
+    query, key, value = (rg.ones(3, 4) for _ in range(3))
+    query[0], value[2] = float("nan"), float("inf")
+    mask = rg.tensor([[False] * 3, [False] * 3, [True] * 3])
+    output = F.scaled_dot_product_attention(query, key, value, mask)
+    assert output.tolist() == [[0] * 4, [0] * 4, [float("inf")] * 4]

@@ -176,7 +176,8 @@ class Compiled(_core.Dispatcher):
             )
         plans.insert(0, entry)
         del plans[MAX_PLANS:]
-        while plans[1:] and sum(plan.notes.held_bytes for plan in plans) > MAX_HELD_BYTES:
+        # Two stay whatever their size, or a shorter last batch would cost two traces an epoch.
+        while plans[2:] and sum(plan.notes.held_bytes for plan in plans) > MAX_HELD_BYTES:
             plans.pop()
         return entry
 

@@ -38,3 +38,8 @@ pub fn after_fork(in_child: bool) {
     }
     sync::resume(in_child);
 }
+
+/// Whether a plan runs a composite as one instruction.
+pub(crate) fn plans_keep(composite: &Composite, device: Device) -> bool {
+    has_kernel(composite, device) && !cpu::is_best_decomposed(composite)
+}

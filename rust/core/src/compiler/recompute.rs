@@ -133,11 +133,14 @@ impl Recomputing<'_> {
             return Ok(copy);
         }
         let node = self.graph.producer(value).expect("an op derives it");
-        let inputs = node
+        // The condition of a `where` comes last, since a chain joins the two if nothing lies between.
+        let mut inputs = node
             .inputs
             .iter()
+            .rev()
             .map(|&input| self.get(input, reader))
             .collect::<Result<ValueIds>>()?;
+        inputs.reverse();
         let copy =
             self.rewrite.new.add_node(node.op.clone(), inputs, reader.phase, node.device)?[0];
         self.copies.insert(key, copy);

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{Effect, Interface};
 use crate::backend::cpu::{Address, thread_count};
-use crate::backend::{gpu, has_kernel};
+use crate::backend::{gpu, plans_keep};
 use crate::base::{ForkBarrier, PlanStats, Result, ensure, lock};
 use crate::compiler::{self, CompileOptions};
 use crate::ir::{Graph, Op, describe};
@@ -83,10 +83,10 @@ fn recycle<A, B>(mut old: Vec<A>) -> Vec<B> {
 impl Executable {
     pub(crate) fn new(graph: Graph, interface: Interface, options: CompileOptions) -> Result<Self> {
         let mut decomposed = BTreeMap::new();
-        for (composite, _) in graph.composites().filter(|it| !has_kernel(it.0, it.1)) {
+        for (composite, _) in graph.composites().filter(|it| !plans_keep(it.0, it.1)) {
             *decomposed.entry(describe(&Op::Composite(composite.clone()))).or_default() += 1;
         }
-        let (graph, code) = compiler::compile(decompose(graph, has_kernel)?, options)?;
+        let (graph, code) = compiler::compile(decompose(graph, plans_keep)?, options)?;
         Ok(Self { graph, code, interface, decomposed })
     }
 

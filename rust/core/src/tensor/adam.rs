@@ -1,12 +1,15 @@
 //! Adam's update of a parameter and its state.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::Tensor;
 use crate::base::{DType, Result};
 use crate::ir::{Adam, Op};
 use crate::value::Value;
 use crate::value::autodiff::with_grad;
+
+/// The elements from which an eager update gains by needing no new buffers.
+const OVERWRITTEN_FROM: usize = 1 << 12;
 
 /// What an update changes.
 pub struct AdamState<'a> {
@@ -38,14 +41,20 @@ impl Adam {
         let tensors = [state.parameter, state.mean, state.square, state.steps];
         let AdamTuning { lr, betas: [beta1, beta2], eps, weight_decay } = tuning;
         with_grad(false, || {
-            let mut inputs: SmallVec<[Value; 10]> = SmallVec::new();
-            for tensor in tensors {
-                tensor.local()?.check_writable()?;
-                inputs.push(tensor.read_detached()?);
-            }
-            inputs.push(grad.clone());
+            tensors.iter().try_for_each(|tensor| tensor.local()?.check_writable())?;
+            let mut inputs: SmallVec<[Value; 10]> =
+                smallvec![state.steps.read_detached()?, grad.clone()];
             for number in [lr, beta1, beta2, eps, weight_decay] {
                 inputs.push(number.converted(DType::F64, None)?);
+            }
+            let [replaced @ .., steps] = tensors;
+            if grad.numel() >= OVERWRITTEN_FROM
+                && let Some(rest) = Tensor::overwrite_all(&self.into(), replaced, &inputs)?
+            {
+                return steps.write(&rest[0]);
+            }
+            for (place, tensor) in replaced.iter().enumerate() {
+                inputs.insert(place, tensor.read_detached()?);
             }
             let next = Op::from(self).apply(&inputs.iter().collect::<SmallVec<[&Value; 10]>>())?;
             tensors.iter().zip(&next).try_for_each(|(tensor, value)| tensor.write(value))

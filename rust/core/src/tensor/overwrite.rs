@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Tensor;
 use crate::backend::{Operand, cpu};
 use crate::base::{Device, Layout, Result, View};
+use crate::ir::Op;
 use crate::memory::{Array, Buffer};
 use crate::value::fusion::{LastStep, run_to_last_step};
 use crate::value::{Content, Fusable, Value, autodiff, can_fuse, noted, recorder};
@@ -33,6 +34,48 @@ impl Tensor {
             return Ok(());
         }
         this.write_update(&step.finish()?)
+    }
+
+    /// Applies an op to some tensors and then to `others`, and its first outputs write straight into those
+    /// tensors. Returns the other outputs. It does nothing, and returns `None`, unless this is eager and on
+    /// the CPU, each tensor is a whole storage, and nothing else can see their memory.
+    pub(super) fn overwrite_all<const N: usize>(
+        op: &Op,
+        tensors: [&Self; N],
+        others: &[Value],
+    ) -> Result<Option<Vec<Value>>> {
+        let is_plain = |it: &&Self| it.state().views.is_empty() && it.device() != Some(Device::Gpu);
+        if !can_fuse(others) || !tensors.iter().all(is_plain) {
+            return Ok(None);
+        }
+        let storages = tensors.map(|tensor| tensor.state().storage.clone());
+        // A replay locks its storages in this order too.
+        let mut order: [usize; N] = std::array::from_fn(|index| index);
+        order.sort_by_key(|&index| Arc::as_ptr(&storages[index]));
+        if order.windows(2).any(|pair| Arc::ptr_eq(&storages[pair[0]], &storages[pair[1]])) {
+            return Ok(None);
+        }
+        let mut locks = order.map(|index| (index, storages[index].exclusive()));
+        locks.sort_by_key(|lock| lock.0);
+        let mut arrays = Vec::new();
+        for ((_, content), storage) in locks.iter_mut().zip(&storages) {
+            let Content::Memory(buffer) = &mut **content else { return Ok(None) };
+            if !Buffer::is_exclusive(buffer) {
+                return Ok(None);
+            }
+            arrays.push(Array::new(buffer.clone(), storage.dtype, storage.layout.clone()));
+        }
+        let inputs = arrays.iter().map(Ok).chain(others.iter().map(Value::array));
+        let Some(outputs) =
+            cpu::eager::run_over_inputs(op, &inputs.collect::<Result<Vec<_>>>()?, N)?
+        else {
+            return Ok(None);
+        };
+        storages.iter().for_each(|storage| storage.note_write());
+        let rest = outputs.into_iter().skip(N).map(Value::from).collect();
+        drop((arrays, locks));
+        tensors.iter().for_each(|tensor| tensor.count_write());
+        Ok(Some(rest))
     }
 
     /// Zeroes the matrices `above` a diagonal, or else below it, and touches no other element. It

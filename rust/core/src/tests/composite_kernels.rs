@@ -4,16 +4,24 @@
 use super::kernels::on_every_target;
 use crate::backend::has_kernel;
 use crate::base::{DType, Device};
-use crate::ir::{Attention, Cell, Composite, Dropout, Op, Recurrent, Standardize};
+use crate::ir::{
+    Affine, Attention, BatchNorm, Cell, Composite, Dropout, GroupNorm, Op, Recurrent, Standardize,
+};
 use crate::memory::Array;
 use crate::testing::{Rng, assert_close, for_seeds, numbers, rounding};
 use crate::{Options, Root, Tensor, Value, gradients};
 
-/// Compares the outputs, and the gradients of the first `tracked` inputs.
-fn check(rng: &mut Rng, op: Composite, inputs: &[Value], tracked: usize, tolerance: f64) {
+/// Compares the outputs, and the gradients of most inputs that may be `tracked`.
+fn check(
+    rng: &mut Rng,
+    op: Composite,
+    inputs: &[Value],
+    tracked: impl Fn(usize) -> bool,
+    tolerance: f64,
+) {
     assert!(has_kernel(&op, Device::Cpu));
     let is_needed: Vec<bool> =
-        (0..inputs.len()).map(|index| index == 0 || index < tracked && !rng.one_in(4)).collect();
+        (0..inputs.len()).map(|index| index == 0 || tracked(index) && !rng.one_in(4)).collect();
     let leaf = |(value, &is_needed): (&Value, &bool)| {
         let leaf = Tensor::new(value).unwrap();
         leaf.set_requires_grad(is_needed).unwrap();
@@ -84,7 +92,13 @@ fn attention_equals_its_decomposition() {
             // The counter's low half overflows on the way.
             inputs.push(Array::from_slice(&[2], &[-7, (1i64 << 32) - 50]).unwrap().into());
         }
-        check(rng, Composite::Attention(op), &inputs, 3, 4.0 * rounding(dtype, keys + width));
+        check(
+            rng,
+            Composite::Attention(op),
+            &inputs,
+            |input| input < 3,
+            4.0 * rounding(dtype, keys + width),
+        );
     });
 }
 
@@ -144,7 +158,7 @@ fn recurrences_equal_their_decompositions() {
             rng,
             Composite::Recurrent(op),
             &inputs,
-            op.float_count(),
+            |input| input < op.float_count(),
             rounding(dtype, size + length * rows),
         );
     });
@@ -162,6 +176,37 @@ fn standardizing_equals_its_decomposition() {
             x.constant(0.01).unwrap(),
             Standardize { axes: rng.between(1, 3), centres: rng.one_in(2) },
         );
-        check(rng, Composite::Standardize(op), &[x, eps], 1, rounding(dtype, 64));
+        check(rng, Composite::Standardize(op), &[x, eps], |_| false, rounding(dtype, 64));
+    });
+}
+
+#[test]
+fn the_norms_over_channels_equal_their_decompositions() {
+    for_seeds(200, |rng| {
+        let (dtype, groups) = (rng.float_dtype(), rng.extent(4));
+        let pixels = rng.clone().pick(&[
+            vec![],
+            vec![rng.extent(300)],
+            vec![rng.extent(12), rng.extent(12)],
+        ]);
+        let shape = [&[rng.extent(4), groups * rng.extent(12)], &pixels[..]].concat();
+        let mut x = rng.value(dtype, &shape);
+        if rng.one_in(8) {
+            x = rng.sprinkled(x, -0.998, f64::NAN);
+        }
+        let affine = Affine { weight: rng.one_in(2), bias: rng.one_in(2) };
+        let per_channel = [&shape[1..2], &vec![1; pixels.len()]].concat();
+        let mut inputs = vec![x.clone(), x.constant(0.1).unwrap()];
+        inputs.extend(
+            [affine.weight, affine.bias]
+                .iter()
+                .filter(|it| **it)
+                .map(|_| rng.value(dtype, &per_channel)),
+        );
+        let op = match rng.one_in(2) {
+            true => Composite::GroupNorm(GroupNorm { groups, affine }),
+            false => Composite::BatchNorm(BatchNorm { per_row: rng.one_in(3), affine }),
+        };
+        check(rng, op, &inputs, |input| input != 1, rounding(dtype, 128));
     });
 }

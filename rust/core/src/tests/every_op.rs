@@ -111,7 +111,7 @@ fn composites(
     let mut results = Vec::new();
     results.extend(normalized(LayerNorm { axes: 1, affine }.into(), &row)?);
     results.extend(normalized(RmsNorm { axes: 1, affine }.into(), &row)?);
-    results.extend(normalized(GroupNorm { groups: 2, affine }.into(), &channels)?);
+    results.push(normalized(GroupNorm { groups: 2, affine }.into(), &channels)?.remove(0));
     results.extend(normalized(BatchNorm { per_row: rng.one_in(2), affine }.into(), &channels)?);
 
     results.push(

@@ -1,8 +1,8 @@
 //! What every composite op shares: its decomposition, and the gradient that follows from that.
 //!
 //! A composite's backward pass is usually one more composite, a [`Gradient`], whose decomposition computes
-//! the forward pass again and differentiates it. In a plan the second forward pass is a common
-//! subexpression, and costs nothing.
+//! the forward pass again and differentiates it. If a plan decomposes both, the second forward pass is a
+//! common subexpression. If only the forward pass has a kernel, as with a learned attention mask, it is not.
 
 use std::sync::Arc;
 

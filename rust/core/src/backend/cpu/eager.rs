@@ -99,6 +99,32 @@ pub(crate) fn run(op: &Op, inputs: &[&Array]) -> Result<SmallVec<[Array; 1]>> {
     if let Some(result) = run_over_copy(op, inputs, &choice)? {
         return Ok(smallvec![result]);
     }
+    run_choice(&choice, inputs, 0)
+}
+
+/// Runs an op whose first `count` outputs replace as many first inputs, whose buffers nobody else is
+/// using. If its kernel cannot do that, it does nothing and returns `None`.
+pub(crate) fn run_over_inputs(
+    op: &Op,
+    inputs: &[&Array],
+    count: usize,
+) -> Result<Option<SmallVec<[Array; 1]>>> {
+    let choice = choose(Some(op), inputs.iter().map(|&input| operand(input)).collect())?;
+    let fits = |index: usize| {
+        let Request { inputs, outputs, .. } = &choice.settled;
+        [&inputs[index], &outputs[index]] == [&choice.given[index]; 2]
+            && choice.kernel.may_overwrite(index, index)
+    };
+    (0..count).all(fits).then(|| run_choice(&choice, inputs, count)).transpose()
+}
+
+/// The first outputs are the `overwritten` first inputs.
+#[inline]
+fn run_choice(
+    choice: &Choice,
+    inputs: &[&Array],
+    overwritten: usize,
+) -> Result<SmallVec<[Array; 1]>> {
     let mut addresses: SmallVec<[Address; 16]> = SmallVec::new();
     let mut copies = Vec::new();
     for ((input, given), settled) in inputs.iter().zip(&choice.given).zip(&choice.settled.inputs) {
@@ -109,14 +135,18 @@ pub(crate) fn run(op: &Op, inputs: &[&Array]) -> Result<SmallVec<[Array; 1]>> {
             addresses.push(Address(copies[copies.len() - 1].start()));
         }
     }
-    let allocate = |output: &Operand| Array::unfilled(output.dtype, output.layout.clone());
+    let allocate = |(index, output): (usize, &Operand)| match index < overwritten {
+        true => Ok(inputs[index].clone()),
+        false => Array::unfilled(output.dtype, output.layout.clone()),
+    };
     let outputs: SmallVec<[Array; 1]> =
-        choice.settled.outputs.iter().map(allocate).collect::<Result<_>>()?;
+        choice.settled.outputs.iter().enumerate().map(allocate).collect::<Result<_>>()?;
     addresses.extend(outputs.iter().map(|output| Address(output.start())));
     let bytes = choice.kernel.scratch_bytes();
     let scratch = (bytes > 0).then(|| Buffer::unfilled(bytes)).transpose()?;
     addresses.push(scratch.as_ref().map_or(Address::NULL, |scratch| Address(scratch.start())));
-    // SAFETY: each array has the settled layout, inside its buffer. Outputs and scratch are new.
+    // SAFETY: each array has the settled layout, inside its buffer. The scratch is new, and so is
+    // each output but those that the kernel lets coincide with their inputs.
     unsafe { choice.run(&addresses)? };
     Ok(outputs)
 }

@@ -1,4 +1,5 @@
-//! Taking subnormal numbers for zero, as products and optimizer updates do, and nothing else.
+//! Taking subnormal numbers for zero, as products and optimizer updates do, and nothing else. Attention and
+//! the recurrences count as products.
 //!
 //! The weights and moments of dead units decay into subnormals, which cost many CPUs over a hundred
 //! cycles an operation. Only the hardware's flush mode avoids that for free: FTZ and DAZ on x86-64,

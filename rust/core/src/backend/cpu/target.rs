@@ -56,7 +56,7 @@ impl Isa {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Path {
-    /// Register tiles, and direct convolution.
+    /// Register tiles, and convolution by the direct method or by Winograd's.
     Tuned,
     /// The `matrixmultiply` crate, with im2col for convolution. It allocates on each call.
     Gemm,
@@ -75,6 +75,7 @@ pub struct Target {
     isa: Isa,
     path: Path,
     is_single_task: bool,
+    allows_winograd: bool,
 }
 
 thread_local! {
@@ -104,7 +105,7 @@ impl Target {
             isa.name(),
             names.join(", ")
         );
-        Ok(Self { isa, path, is_single_task: false })
+        Ok(Self { isa, path, is_single_task: false, allows_winograd: true })
     }
 
     /// The target of this thread: the best that the machine has, unless `REPLAYGRAD_ISA`,
@@ -113,7 +114,9 @@ impl Target {
         static DEFAULT: OnceLock<Result<Target>> = OnceLock::new();
         let from_environment = || {
             let isa = setting("REPLAYGRAD_ISA", &Isa::NAMED)?.unwrap_or(Isa::available()[0]);
-            Self::new(isa, setting("REPLAYGRAD_KERNELS", &Path::NAMED)?.unwrap_or(Path::Tuned))
+            let path = setting("REPLAYGRAD_KERNELS", &Path::NAMED)?.unwrap_or(Path::Tuned);
+            let allows_winograd = setting("REPLAYGRAD_WINOGRAD", &[("0", false), ("1", true)])?;
+            Ok(Self { allows_winograd: allows_winograd.unwrap_or(true), ..Self::new(isa, path)? })
         };
         OVERRIDE.get().map_or_else(|| DEFAULT.get_or_init(from_environment).clone(), Ok)
     }
@@ -137,6 +140,10 @@ impl Target {
 
     pub(super) fn is_single_task(self) -> bool {
         self.is_single_task
+    }
+
+    pub(super) fn allows_winograd(self) -> bool {
+        self.allows_winograd
     }
 
     /// The instruction set.

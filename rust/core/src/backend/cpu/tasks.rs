@@ -1,5 +1,5 @@
-//! Dividing work into tasks. The division depends on shapes alone, never on the number of threads,
-//! so every sum is taken in the same order on any machine with the same instruction set.
+//! Dividing work into tasks. Where the division bears on the order of a sum, it depends on shapes alone, and
+//! never on the number of threads. So the bits are the same on any machine with the same instruction set.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;

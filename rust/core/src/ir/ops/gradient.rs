@@ -67,6 +67,7 @@ impl Description for Gradient {
         match self.of.description().name() {
             "attention" => "attention_backward",
             "standardize" => "standardize_backward",
+            "batch_norm" | "instance_norm" | "group_norm" => "norm_backward",
             "lstm" => "lstm_backward",
             "gru" => "gru_backward",
             "rnn_tanh" | "rnn_relu" => "rnn_backward",

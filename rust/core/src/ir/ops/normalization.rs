@@ -159,7 +159,7 @@ impl Description for Standardize {
 }
 
 /// Standardises each group of channels in each row of `[N, C, ..]`. The weight and the bias are
-/// `[C, 1, ..]`.
+/// `[C, 1, ..]`. Its residuals are the mean and the biased variance of each group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct GroupNorm {
     pub groups: usize,
@@ -174,7 +174,14 @@ impl Description for GroupNorm {
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
         let divides = |shape: &Shape| self.groups > 0 && shape[0].is_multiple_of(self.groups);
         self.affine.check(self.name(), inputs, |shape| per_channel(shape).filter(divides))?;
-        Ok(smallvec![inputs[0].clone()])
+        let mut statistic = inputs[0].clone();
+        statistic.shape[1..].fill(1);
+        statistic.shape[1] = self.groups;
+        Ok(smallvec![inputs[0].clone(), statistic.clone(), statistic])
+    }
+
+    fn residuals(&self) -> usize {
+        2
     }
 
     fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {

@@ -3,6 +3,7 @@
 mod adam;
 mod argmax;
 mod attention;
+mod channel_norm;
 mod check;
 mod conv;
 mod copy;
@@ -67,7 +68,10 @@ fn selector(composite: &Composite) -> Option<Selector<'_>> {
         }
         &Composite::Standardize(op) => Box::new(move |request| standardize::select(op, request)),
         Composite::Gradient(gradient) => return backward_selector(gradient),
-        _ => return None,
+        _ => {
+            let settings = channel_norm::settings(composite)?;
+            Box::new(move |request| channel_norm::select(settings, None, request))
+        }
     })
 }
 
@@ -92,12 +96,24 @@ fn backward_selector(gradient: &Gradient) -> Option<Selector<'_>> {
         Composite::Standardize(op) if needs_only(1) => {
             Box::new(move |request| standardize::select_backward(op, gradient, request))
         }
+        ref norm if gradient.seeded[..] == [true, false, false] && !gradient.needed[1] => {
+            let settings = channel_norm::settings(norm)?;
+            Box::new(move |request| channel_norm::select(settings, Some(gradient), request))
+        }
         _ => return None,
     })
 }
 
 pub(crate) fn has_kernel(composite: &Composite) -> bool {
     selector(composite).is_some()
+}
+
+/// Whether a plan does better with a composite's decomposition, which fuses with the ops around it.
+pub(crate) fn is_best_decomposed(composite: &Composite) -> bool {
+    match composite {
+        Composite::Gradient(gradient) => is_best_decomposed(&gradient.of),
+        _ => channel_norm::settings(composite).is_some(),
+    }
 }
 
 /// Chooses the kernel for an op whose shape rule has accepted the request's types.

@@ -96,8 +96,14 @@ impl<T: Real, L: Level> Forward<T, L> {
                     output.start,
                 );
             }
-            for (factor, &sum) in factors.iter_mut().zip(&sums[..columns]) {
-                *factor = if sum == T::ZERO { T::ZERO } else { T::ONE / sum };
+            for (column, &sum) in sums[..count].iter().enumerate() {
+                factors[column] = T::ONE / sum;
+                if sum == T::ZERO
+                    || sum.to_f64().is_nan() && it.is_hidden(&head, queries.start + column)
+                {
+                    (shifts[column], factors[column]) = (T::ZERO, T::ZERO);
+                    (0..value_width).for_each(|row| *output.at(row, column) = T::ZERO);
+                }
             }
             it.scale_columns(output, value_width, &factors[..columns]);
             let [result, residual] =

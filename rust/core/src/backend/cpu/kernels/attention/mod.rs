@@ -176,6 +176,19 @@ impl<T: Real, L: Level> Inputs<T, L> {
         (0..end).step_by(KEYS).map(move |start| start..end.min(start + KEYS))
     }
 
+    /// Whether the masks hide every key from a query.
+    ///
+    /// # Safety
+    /// The head must have that query.
+    #[cold]
+    unsafe fn is_hidden(&self, head: &Head<T>, query: usize) -> bool {
+        let mut keys = self.key_blocks(&(query..query + 1)).flatten();
+        // SAFETY: the caller's contract.
+        head.mask.is_some_and(|mask| {
+            keys.all(|key| unsafe { *mask.at(query, key) }.to_f64() == f64::NEG_INFINITY)
+        })
+    }
+
     /// Transposes `[count, width]` into a matrix from [`Space::take`], with zeros after each row.
     ///
     /// # Safety

@@ -217,7 +217,7 @@ impl<T: Real> Tiled<T> {
     ///
     /// # Safety
     /// The matrices must start at the block's corner and be valid for it. If B is packed, `pack`
-    /// must have [`PACK_BYTES`].
+    /// must have room for one pass of the widest panel.
     unsafe fn multiply(
         &self,
         [a, b, c]: [MatRef<T>; 3],
@@ -281,7 +281,13 @@ impl<T: Real> Tiled<T> {
         let multiply = |c, finish| {
             // SAFETY: the block lies within the operands, and no other task has it.
             unsafe {
-                self.multiply([a, b, c], &block, self.parts.piece(part), finish, stack.cast())
+                self.multiply(
+                    [a, b, c],
+                    &block,
+                    self.parts.piece(part),
+                    finish,
+                    stack.wrapping_add(STAGE_BYTES).cast(),
+                )
             }
         };
         if self.parts.count > 1 {
@@ -289,8 +295,7 @@ impl<T: Real> Tiled<T> {
             return multiply(partial, Finish::NONE);
         }
         if is_staged(p) {
-            let stage =
-                MatRef::new(stack.wrapping_add(PACK_BYTES).cast(), [block.columns.len(), 1]);
+            let stage = MatRef::new(stack.cast(), [block.columns.len(), 1]);
             multiply(stage, Finish::NONE);
             // SAFETY: as above, and the cuts keep a block within the stage.
             unsafe { (self.copy)(stage, c, [block.rows.len(), block.columns.len()]) };
@@ -349,8 +354,12 @@ impl<T: Real> Kernel for Tiled<T> {
             // SAFETY: the caller's contract, and the stack has room when it is needed.
             let run =
                 |stack| blocks.for_each(|i| unsafe { self.run_block(operands, grid, i, stack) });
-            if self.packs || is_staged(&self.product) {
-                with_stack::<{ PACK_BYTES + STAGE_BYTES }>(run);
+            let deepest = self.pass.min(self.product.depth);
+            // A large frame costs a touch of each of its pages.
+            if self.packs && deepest * self.tiles.widest() * size_of::<T>() > L1_PANEL_BYTES {
+                with_stack::<{ STAGE_BYTES + PACK_BYTES }>(run);
+            } else if self.packs || is_staged(&self.product) {
+                with_stack::<{ STAGE_BYTES + L1_PANEL_BYTES }>(run);
             } else {
                 run(std::ptr::null_mut());
             }

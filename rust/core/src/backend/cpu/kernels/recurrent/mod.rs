@@ -11,9 +11,8 @@ use std::ops::Range;
 
 pub(super) use self::backward::select as select_backward;
 pub(super) use self::forward::select;
-use super::finish::Finish;
 use super::matrix::{CopyMatrix, MatRef, copier};
-use super::tile::{BatchEntry, Panel, Row, Rows, Tiles};
+use super::tile::Tiles;
 use super::{Address, Request};
 use crate::backend::cpu::simd::{Level, Real};
 use crate::backend::cpu::tasks::{Cuts, passing_over};
@@ -162,20 +161,11 @@ impl<T: Real, L: Level> Sequence<T, L> {
         let [depth, width] = self.weight[0];
         for columns in self.tiles.panels(0..width) {
             let b = self.panel(operands, &columns);
-            let panel = Panel {
-                a,
-                b: b.start,
-                c: c.wrapping_add(columns.start),
-                rows: Rows::Strided { count, stride: Row { a: depth, c: width } },
-                columns: columns.len(),
-                entries: &[BatchEntry { a: 0, b: 0 }],
-                depth,
-                a_step: 1,
-                b_step: b.strides[0],
-                finish: Finish { addend, ..Finish::NONE }.from(columns.start, 0),
-            };
+            let a = MatRef::new(a.cast_mut(), [depth, 1]);
+            let c = MatRef::new(c.wrapping_add(columns.start), [width, 1]);
+            let addend = if addend.is_null() { addend } else { addend.wrapping_add(columns.start) };
             // SAFETY: the caller's contract.
-            unsafe { self.tiles.run(&panel) };
+            unsafe { self.tiles.multiply([a, b, c], [count, depth, columns.len()], addend) };
         }
     }
 }

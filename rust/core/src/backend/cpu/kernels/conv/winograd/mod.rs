@@ -3,7 +3,8 @@
 //!
 //! The filter and each tile's 4 × 4 patch are transformed into 16 planes. Each plane is one matrix product
 //! over the channels, and a last transform gives the tile. The transforms only add and halve, so the error
-//! is near that of the direct method, and a pixel still depends on its own window alone.
+//! is near that of the direct method, and a pixel still depends on its own window alone. But terms cancel:
+//! an infinity can give NaN, and a tap of zero leaves a rounding error where the direct method leaves none.
 #![allow(unsafe_code)]
 
 mod data;
@@ -32,7 +33,8 @@ pub(super) fn select<T: Real>(op: &Conv, request: &Request) -> Option<Box<dyn Ke
     let (shape, target) = (&*op.shape, request.target);
     let lanes = with_level!(target, L => T::Vector::<L>::LANES);
     let suits = |axis: &ConvAxis| (axis.taps, axis.stride, axis.dilation) == (3, 1, 1);
-    if shape.groups > 1
+    if !target.allows_winograd()
+        || shape.groups > 1
         || shape.inputs.min(shape.outputs) < lanes.max(8)
         || !shape.axes.iter().all(suits)
     {

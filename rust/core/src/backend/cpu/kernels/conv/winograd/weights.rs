@@ -14,8 +14,8 @@ use crate::backend::cpu::{Address, Kernel, Target};
 use crate::base::Result;
 use crate::ir::{ConvShape, Role};
 
-/// The tiles of a block, and the most channels on each side of a unit. Its three sets of planes then take
-/// at most 768 KiB.
+/// The tiles of a block, and the channels on each side of a unit. Its three sets of planes then take 768 KiB
+/// in f32, which suits an L2 cache of 1 MiB.
 const BLOCK_TILES: usize = 64;
 const CHANNELS: usize = 64;
 /// The fewest tiles of a part, which repay its last transform.
