@@ -56,11 +56,11 @@ def many_cores(bench: Bench) -> Section:
     """A step on more cores than the machine may have, simulated from the times of its tasks."""
     rows = []
     for name in bench.settings.chosen(SIMULATED):
-        alone, *shared = (
-            simulated(*bench.ask_runner(OURS, "task_times", name, cores, _STEPS), cores)
-            for cores in (1, *_CORES)
-        )
-        rows.append([f"`{name}`", *(f"{alone / seconds:.1f}" for seconds in shared)])
+        times = []
+        for cores in 1, *_CORES:
+            serial, forks = bench.ask_runner(OURS, "task_times", name, cores, _STEPS)
+            times.append(simulated(serial, forks, cores))
+        rows.append([f"`{name}`", *(f"{times[0] / seconds:.1f}" for seconds in times[1:])])
     header = ["simulated speed over one core", *(f"{cores} cores" for cores in _CORES)]
     method = (
         "The step is planned for that many threads, and its tasks are timed in turn on one core.",

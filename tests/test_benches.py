@@ -19,11 +19,13 @@ BENCHES = Path(__file__).parents[1] / "benches"
 sys.path.append(str(BENCHES))
 
 import chart  # noqa: E402
+import families  # noqa: E402
 import layers  # noqa: E402
 import op_timing  # noqa: E402
 import ops  # noqa: E402
 import report  # noqa: E402
 import runner_replaygrad  # noqa: E402
+import suites_medium  # noqa: E402
 from contenders import JAX, JAX_SCAN, OURS, TORCH, Entry  # noqa: E402
 from measurement import STEPS, DisagreementError, Timing, check_agreement  # noqa: E402
 from op_rows import ROWS, UNTIMED, Row, inputs  # noqa: E402
@@ -68,6 +70,30 @@ def test_each_workload_trains_from_all_of_its_weights(name):
 )
 def test_flops_are_those_of_the_necessary_products(name, multiply_adds):
     assert WORKLOADS[name].flops() == 2 * multiply_adds
+
+
+@pytest.mark.parametrize("name", families.TRAINED)
+def test_each_family_has_a_gradient_for_every_weight(name):
+    family = families.build(rg, name)
+    x, y = map(rg.tensor, family.batches[0])
+    family.loss(family.model(x), y).backward()
+    assert all(weight.grad.isfinite().all() for weight in family.model.parameters())
+
+
+def test_simulated_cores_take_tasks_as_they_come_free():
+    forks = [[3, 1, 1, 2], [5]]
+    found = [suites_medium.simulated(1, forks, cores) for cores in (1, 2, 4)]
+    assert found == pytest.approx([13, 10, 9], abs=1e-4)
+
+
+def test_timed_tasks_give_the_same_result():
+    x, results, kept = rg.randn(300, 300), [], rg.get_num_threads()
+    rg.set_num_threads(8)
+    try:
+        forks = rg._core.time_tasks(lambda: results.append(x @ x))
+    finally:
+        rg.set_num_threads(kept)
+    assert max(map(len, forks)) >= 8 and results[0].equal(x @ x)
 
 
 def test_the_sweep_has_every_kind_of_shape():

@@ -64,7 +64,7 @@ def test_an_eager_update_of_a_large_weight_spares_what_shares_its_memory():
         np.testing.assert_allclose(view.numpy(), 1 - 0.25 * step, atol=1e-6)
         if snapshot is not None:
             np.testing.assert_allclose(snapshot.numpy(), 1.25 - 0.25 * step, atol=1e-6)
-    with pytest.raises(RuntimeError, match="in.place"):
+    with pytest.raises(RuntimeError, match=r"in.place"):
         loss.backward()
 
 

@@ -183,10 +183,9 @@ impl<T: Real, L: Level> Inputs<T, L> {
     #[cold]
     unsafe fn is_hidden(&self, head: &Head<T>, query: usize) -> bool {
         let mut keys = self.key_blocks(&(query..query + 1)).flatten();
+        let Some(mask) = head.mask else { return false };
         // SAFETY: the caller's contract.
-        head.mask.is_some_and(|mask| {
-            keys.all(|key| unsafe { *mask.at(query, key) }.to_f64() == f64::NEG_INFINITY)
-        })
+        keys.all(|key| unsafe { *mask.at(query, key) }.to_f64() == f64::NEG_INFINITY)
     }
 
     /// Transposes `[count, width]` into a matrix from [`Space::take`], with zeros after each row.

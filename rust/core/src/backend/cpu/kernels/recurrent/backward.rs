@@ -106,12 +106,12 @@ impl<T: Real, L: Level> Backward<T, L> {
         let (start, len, of_steps) = (rows.start * size, count * size, gradient.seed_at(0));
         // SAFETY: the caller's contract. Each step writes only its own part of each gradient.
         unsafe {
-            for part in 1..=states {
+            for (part, grad) in grads.iter().enumerate().skip(1).take(states) {
                 match gradient.seed_at(part) {
-                    Some(seed) => grads[part]
+                    Some(seed) => grad
                         .slice_mut::<T>(start, len)
                         .copy_from_slice(operands[seed].slice(start, len)),
-                    None => grads[part].slice_mut(start, len).fill(T::ZERO),
+                    None => grad.slice_mut(start, len).fill(T::ZERO),
                 }
             }
             for position in (0..length).rev() {
