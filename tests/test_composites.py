@@ -174,3 +174,17 @@ def test_a_query_that_sees_no_key_gives_zeros_whatever_the_numbers():
     mask = rg.tensor([[False] * 3, [False] * 3, [True] * 3])
     output = F.scaled_dot_product_attention(query, key, value, mask)
     assert output.tolist() == [[0] * 4, [0] * 4, [float("inf")] * 4]
+
+
+@pytest.mark.parametrize("level", [255.1, 12345.678, 1e6])
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda x: F.layer_norm(x, (19, 41)),
+        lambda x: F.group_norm(x, 2),
+        F.instance_norm,
+        lambda x: F.batch_norm(x, None, None, training=True),
+    ],
+)
+def test_an_eager_norm_of_a_constant_is_zero(norm, level):
+    assert not norm(rg.full((8, 4, 19, 41), level)).any()

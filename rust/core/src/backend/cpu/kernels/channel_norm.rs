@@ -179,7 +179,10 @@ impl<T: Real, L: Level> Norm<T, L> {
                                     self.level,
                                     T::from_f64(rows.len() as f64),
                                 );
-                                let mean = sum!(|row| load!(x, row)) / count;
+                                // Summed about its first row, a constant channel has an exact mean.
+                                let pivot =
+                                    if rows.is_empty() { zero } else { load!(x, rows.start) };
+                                let mean = pivot + sum!(|row| load!(x, row) - pivot) / count;
                                 [mean, sum!(|row| (load!(x, row) - mean) * (load!(x, row) - mean))]
                             }
                             Some(g) => {

@@ -101,9 +101,12 @@ impl<T: Real, L: Level> Rows<T, L> {
             )
         };
         runs::shift(level, x, y, self.mean(x));
-        let variance = T::from_f64(runs::dot(level, y, y) / len as f64);
+        // The rounding error of a large mean, which the factor would magnify if the row is nearly constant.
+        let drift = self.mean(y);
+        let variance = T::from_f64(runs::dot(level, y, y) / len as f64) - drift * drift;
+        let variance = if variance < T::ZERO { T::ZERO } else { variance };
         let factor = T::from_f64(1.0 / (variance + eps).to_f64().sqrt());
-        runs::scale_shift(level, y, factor, T::ZERO);
+        runs::scale_shift(level, y, factor, drift * factor);
         // SAFETY: the caller's contract.
         unsafe { *operands[3].at(row) = factor };
     }
