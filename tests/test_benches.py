@@ -80,6 +80,12 @@ def test_each_family_has_a_gradient_for_every_weight(name):
     assert all(weight.grad.isfinite().all() for weight in family.model.parameters())
 
 
+def test_a_large_weight_behind_convolutions_does_not_make_a_plan_keep_their_activations():
+    sizes = (dataclasses.replace(WORKLOADS["cnn"], batch_size=n, batch_count=1) for n in (32, 320))
+    small, large = map(runner_replaygrad.arena_bytes, sizes)
+    assert large < 3 * small
+
+
 def test_simulated_cores_take_tasks_as_they_come_free():
     forks = [[3, 1, 1, 2], [5]]
     found = [suites_medium.simulated(1, forks, cores) for cores in (1, 2, 4)]

@@ -57,11 +57,13 @@ pub(super) fn per_slab(call: &Call, cut: &Cut) -> usize {
 }
 
 /// It is not, where a few rows meet a large weight: threads then do better to share out the weight.
-pub(super) fn is_worth_cutting(call: &Call, cut: &Cut) -> bool {
+/// `ahead` is the work of the pipeline that the call would continue, and would otherwise end.
+pub(super) fn is_worth_cutting(call: &Call, cut: &Cut, ahead: usize) -> bool {
     let tasks = task_count(cycles(call)).min(FEWEST_TASKS);
     // A large weight does not stay in the cache from one slab to the next. By itself a convolution has
     // partial sums too, where a matrix product has blocks of the weight.
     let share = match call.op {
+        _ if ahead / 3 > cycles(call) => 6,
         _ if per_slab(call, cut)
             < LARGE_WEIGHT_BYTES / if cut.output.is_some() { 16 } else { 8 } =>
         {

@@ -108,7 +108,8 @@ impl Grouping<'_> {
             && call.inputs.len() + call.outputs.len() < Pipeline::MAX_OPERANDS;
         let mut cuts = if may_join { cut::candidates(&call) } else { Default::default() };
         cuts.sort_by_key(|cut| cost::per_slab(&call, cut));
-        cuts.retain(|cut| self.forced.is_some() || cost::is_worth_cutting(&call, cut));
+        let ahead = if depends && !waits { self.open.credit } else { 0 };
+        cuts.retain(|cut| self.forced.is_some() || cost::is_worth_cutting(&call, cut, ahead));
 
         let is_full = self.open.members.len() >= MAX_MEMBERS;
         let mut chosen = cuts.iter().find(|cut| !is_full && self.admits(&call, cut, depends));

@@ -37,7 +37,7 @@ const CROWDED_BYTES: usize = 2048;
 const PAGES_BYTES: usize = 160 << 10;
 /// A factor of this size comes from the last cache or from memory.
 const FAR_BYTES: usize = 4 << 20;
-/// A factor of this size is taken to lie outside the L2 cache, and is fetched ahead.
+/// A packed B of this size is fetched ahead, and so is a transposed A of four times it.
 const FETCHED_BYTES: usize = 64 << 10;
 /// The lines of such a factor that the CPU can prefetch side by side, and the least bytes of each.
 const STREAMS: usize = 8;
@@ -167,7 +167,7 @@ impl<T: Real> Tiled<T> {
         }
         // The CPU fetches ahead along a row by itself, but not across rows that are far apart.
         let [down, across] = this.product.a.strides;
-        if across != 1 && rows > ROWS_AHEAD && rows * depth * size >= FETCHED_BYTES {
+        if across != 1 && rows > ROWS_AHEAD && rows * depth * size >= 4 * FETCHED_BYTES {
             this.a_lines =
                 (0..=deepest).map(|step| (ROWS_AHEAD * down + step * across) * size).collect();
         }
