@@ -30,6 +30,11 @@ pub(crate) struct Located {
 }
 
 impl Located {
+    /// All of a buffer.
+    pub fn whole(buffer: usize, dtype: DType, bytes: usize) -> Self {
+        Self { buffer, dtype, layout: Layout::row_major(&[bytes / dtype.size()]) }
+    }
+
     pub fn operand(&self) -> Operand {
         Operand { dtype: self.dtype, layout: self.layout.rebased() }
     }

@@ -34,6 +34,9 @@ pub struct Work {
 }
 
 impl Work {
+    /// The kind of an instruction that packs a weight.
+    pub(crate) const PACK: &str = "pack";
+
     /// That of `op`, or of a copy if there is none.
     pub(crate) fn of(op: Option<&Op>, inputs: &[Operand], outputs: &[Operand]) -> Self {
         let bytes = inputs.iter().chain(outputs).map(|operand| operand.bytes() as u64).sum();

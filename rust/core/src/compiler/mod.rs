@@ -9,10 +9,12 @@ mod gpu;
 mod layout;
 mod lower;
 mod recompute;
+mod rows;
 mod schedule;
 pub(crate) mod simplify;
 mod stages;
 
+pub(crate) use self::rows::ByRows;
 use crate::base::Result;
 use crate::ir::Graph;
 use crate::plan::Code;
@@ -49,15 +51,17 @@ impl CompileOptions {
     }
 }
 
-/// Returns the graph after the passes that apply to all of it, and what runs it. Each composite
-/// in it must have a kernel on its device.
-pub(crate) fn compile(graph: Graph, options: CompileOptions) -> Result<(Graph, Code)> {
+/// Returns the graph after the passes that apply to all of it, what runs it, and the outputs that have
+/// become rows. Each composite in it must have a kernel on its device.
+pub(crate) fn compile(graph: Graph, options: CompileOptions) -> Result<(Graph, Code, Vec<ByRows>)> {
     // Fusion counts uses, so dead nodes go first.
     let graph = schedule::run(&simplify::run(&graph)?)?;
     if graph.uses_gpu() {
-        return stages::run(&graph, options).map(|stages| (graph, Code::Staged(stages)));
+        return stages::run(&graph, options)
+            .map(|stages| (graph, Code::Staged(stages), Vec::new()));
     }
-    cpu::compile(graph, options).map(|(graph, plan)| (graph, Code::Cpu(plan)))
+    let (graph, by_rows) = rows::run(graph)?;
+    cpu::compile(graph, options).map(|(graph, plan)| (graph, Code::Cpu(plan), by_rows))
 }
 
 /// Fusion moves nodes, so their order is settled afterwards.

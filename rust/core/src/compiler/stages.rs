@@ -97,7 +97,13 @@ pub(super) fn run(graph: &Graph, options: CompileOptions) -> Result<Stages> {
         let (device, first, mut read_next) = (Some(device_of(stage)), registers.len(), Vec::new());
         for &value in &handed_on {
             let value = part.get(value);
-            part.graph.outputs.push(Output { value, layout: None, replaces: None, device });
+            part.graph.outputs.push(Output {
+                value,
+                layout: None,
+                replaces: None,
+                may_be_rows: false,
+                device,
+            });
         }
         for (index, output) in
             graph.outputs.iter().enumerate().filter(|it| of_outputs[it.0] == stage)
@@ -108,7 +114,12 @@ pub(super) fn run(graph: &Graph, options: CompileOptions) -> Result<Stages> {
                 read_next.push(position);
             }
             outputs[index] = first + position;
-            part.graph.outputs.push(Output { value, replaces: None, ..output.clone() });
+            part.graph.outputs.push(Output {
+                value,
+                replaces: None,
+                may_be_rows: false,
+                ..output.clone()
+            });
         }
         let StageGraph { graph: part, sources, .. } = part;
         if part.nodes.is_empty() && part.outputs.is_empty() {

@@ -28,6 +28,7 @@ impl Outputs {
             value: recorder::id_of(value)?,
             layout,
             replaces,
+            may_be_rows: false,
             device: value.device,
         });
         Ok(self.0.len() - 1)
@@ -149,6 +150,7 @@ fn changed_grad(external: &External) -> Option<Option<Tensor>> {
     match (external.stand_in.state().grad.clone(), &external.grad) {
         (GradSlot::Outside, _) | (GradSlot::Empty, Some(None)) => None,
         (GradSlot::Filled(new), Some(Some(old))) if new.id() == old.id() => None,
+        (GradSlot::Rows(_), _) => unreachable!("no plan runs inside a trace"),
         (GradSlot::Empty, _) => Some(None),
         (GradSlot::Filled(grad), _) => Some(Some(grad)),
     }
@@ -213,10 +215,9 @@ impl<'a> NewGrads<'a> {
             Some(Holder::Grads(output)) => (None, Some(*output.insert(add_whole()?))),
             Some(Holder::Grad) | None => {
                 let layout = Some(external.stand_in.memory_layout());
-                return Ok(Some(NewGrad::Computed {
-                    output: outputs.add(&grad.read()?, layout, None)?,
-                    tracked,
-                }));
+                let output = outputs.add(&grad.read()?, layout, None)?;
+                outputs.0[output].may_be_rows = !tracked;
+                return Ok(Some(NewGrad::Computed { output, tracked }));
             }
         };
         Ok(Some(NewGrad::Shared(Box::new(Sharing { owner, output, views, logical, tracked }))))

@@ -7,13 +7,13 @@ use std::sync::{Arc, Mutex, RwLockReadGuard, RwLockWriteGuard};
 use smallvec::SmallVec;
 
 use super::{Effect, Interface};
-use crate::backend::cpu::{Address, thread_count};
+use crate::backend::cpu::{Address, Target, thread_count};
 use crate::backend::{gpu, plans_keep};
 use crate::base::{ForkBarrier, PlanStats, Result, ensure, lock};
 use crate::compiler::{self, CompileOptions};
 use crate::ir::{Graph, Op, describe};
 use crate::memory::{Array, Buffer};
-use crate::plan::{Code, Frame, Plan, Stages};
+use crate::plan::{Code, Frame, Kept, PackedCopy, Plan, Stages};
 use crate::tensor::Tensor;
 use crate::tensor::stand_in::{Argument, Source};
 use crate::value::interpreter::decompose;
@@ -27,6 +27,8 @@ pub struct Executable {
     pub(super) graph: Graph,
     pub(super) code: Code,
     pub(super) interface: Interface,
+    /// For each weight that the plan keeps packed, its place among the captured storages, and its copy.
+    packed: Vec<(usize, Arc<PackedCopy>)>,
     /// How many composites of each name had no kernel.
     decomposed: BTreeMap<String, usize>,
 }
@@ -81,13 +83,34 @@ fn recycle<A, B>(mut old: Vec<A>) -> Vec<B> {
 }
 
 impl Executable {
-    pub(crate) fn new(graph: Graph, interface: Interface, options: CompileOptions) -> Result<Self> {
+    pub(crate) fn new(
+        graph: Graph,
+        mut interface: Interface,
+        options: CompileOptions,
+    ) -> Result<Self> {
         let mut decomposed = BTreeMap::new();
         for (composite, _) in graph.composites().filter(|it| !plans_keep(it.0, it.1)) {
             *decomposed.entry(describe(&Op::Composite(composite.clone()))).or_default() += 1;
         }
-        let (graph, code) = compiler::compile(decompose(graph, plans_keep)?, options)?;
-        Ok(Self { graph, code, interface, decomposed })
+        let mut graph = decompose(graph, plans_keep)?;
+        for state in &interface.captured {
+            // Nothing counts what an outside owner writes.
+            graph.inputs[state.input].is_steady =
+                state.output.is_none() && state.storage.foreign.is_none();
+        }
+        let ((graph, code, by_rows), target) =
+            (compiler::compile(graph, options)?, Target::current()?);
+        by_rows.into_iter().for_each(|rows| interface.take_as_rows(rows));
+        let copy_for = |kept: &Kept| {
+            let place = interface.captured.iter().position(|it| it.input == kept.weight.buffer);
+            let place = place.expect("only a captured storage is steady");
+            (place, interface.captured[place].storage.packed.copy_for(kept, target))
+        };
+        let packed = match &code {
+            Code::Cpu(plan) => plan.kept.iter().map(copy_for).collect(),
+            Code::Staged(_) => Vec::new(),
+        };
+        Ok(Self { graph, code, interface, packed, decomposed })
     }
 
     /// Why this plan would not do what the function does with these arguments, if it would not.
@@ -227,6 +250,11 @@ impl Executable {
                 Buffer::unshare(held.buffer_mut())?;
             }
             memory.frame.inputs[state.input] = Address(held.buffer().start());
+        }
+        for (kept, (place, copy)) in plan.kept.iter().zip(&self.packed) {
+            let (state, inputs) = (&self.interface.captured[*place], &mut memory.frame.inputs);
+            // SAFETY: the copy is this storage's, which is locked until the plan has run.
+            inputs.push(unsafe { kept.bind(copy, inputs[state.input], state.storage.writes())? });
         }
         let arena = memory.arena.as_ref().expect("it was bound");
         if cfg!(debug_assertions) {

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::overlap::Accesses;
 use crate::base::{Layout, Result, View, ensure};
+use crate::compiler::ByRows;
 use crate::tensor::stand_in::{Argument, Broken, Guards, Owner, address_of};
 use crate::tensor::{Tensor, Tracking};
 use crate::value::{Counter, Storage};
@@ -27,6 +28,7 @@ pub(crate) enum NewGrad {
     Nothing,
     Captured(Tensor),
     Computed { output: usize, tracked: bool },
+    Rows(ByRows),
     Shared(Box<Sharing>),
 }
 
@@ -75,6 +77,16 @@ pub(crate) struct Interface {
 }
 
 impl Interface {
+    /// Notes that the compiler has turned a gradient into rows.
+    pub(super) fn take_as_rows(&mut self, rows: ByRows) {
+        for (_, effect) in &mut self.effects {
+            if matches!(effect, Effect::SetGrad(NewGrad::Computed { output, .. }) if *output == rows.sums)
+            {
+                *effect = Effect::SetGrad(NewGrad::Rows(rows));
+            }
+        }
+    }
+
     pub fn check(&self, arguments: &[Argument<'_>]) -> std::result::Result<(), Broken<'_>> {
         self.guards.check(arguments)?;
         if self.check_writes(arguments).is_err()

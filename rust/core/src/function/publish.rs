@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::{Effect, Executable, NewGrad, Results, Sharing};
 use crate::base::Result;
-use crate::memory::Buffer;
+use crate::memory::{Array, Buffer};
 use crate::tensor::stand_in::Argument;
-use crate::tensor::{History, Tensor, Tracking};
+use crate::tensor::{GradRows, History, Tensor, Tracking};
 use crate::value::autodiff::{Barrier, Edge};
 use crate::value::{Content, Storage};
 
@@ -44,6 +44,22 @@ impl Executable {
                 Effect::Track(_) => seal(&tensor.base()),
                 Effect::SetGrad(NewGrad::Nothing | NewGrad::Shared(_)) => tensor.put_grad(grad),
                 Effect::SetGrad(NewGrad::Captured(grad)) => tensor.put_grad(Some(grad.clone())),
+                Effect::SetGrad(NewGrad::Rows(rows)) => {
+                    let [sums, slots] = [rows.sums, rows.slots].map(|output| {
+                        let (delivery, spare) =
+                            (&self.code.outputs()[output], spares[output].take());
+                        Array::new(
+                            spare.expect("it was bound"),
+                            delivery.dtype,
+                            delivery.layout.clone(),
+                        )
+                    });
+                    tensor.put_rows(GradRows {
+                        sums,
+                        slots,
+                        device: self.graph.outputs[rows.sums].device,
+                    });
+                }
                 &Effect::SetGrad(NewGrad::Computed { output, tracked }) => {
                     let (delivery, spare) = (&self.code.outputs()[output], spares[output].as_mut());
                     let refill =

@@ -42,6 +42,8 @@ pub(crate) struct Input {
     /// Dense.
     pub layout: Layout,
     pub device: Device,
+    /// The caller knows when it has been written, and no call writes it, as with a weight in inference.
+    pub is_steady: bool,
 }
 
 /// A value that each replay hands over, in a dense buffer of its own.
@@ -52,6 +54,8 @@ pub(crate) struct Output {
     pub layout: Option<Layout>,
     /// The input that it succeeds, whose memory it may take once nothing can fail.
     pub replaces: Option<usize>,
+    /// It is a gradient that the caller can also take as some of its rows.
+    pub may_be_rows: bool,
     pub device: Option<Device>,
 }
 
@@ -105,7 +109,7 @@ impl Graph {
     pub fn add_input(&mut self, dtype: DType, layout: Layout, device: Device) -> ValueId {
         let ty = Type { dtype, shape: layout.shape.clone() };
         let value = self.add_value(ty, Origin::Input(self.inputs.len()));
-        self.inputs.push(Input { value, layout, device });
+        self.inputs.push(Input { value, layout, device, is_steady: false });
         value
     }
 

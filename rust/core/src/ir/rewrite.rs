@@ -16,6 +16,7 @@ impl<'a> Rewrite<'a> {
         for input in &old.inputs {
             let value =
                 this.new.add_input(old.ty(input.value).dtype, input.layout.clone(), input.device);
+            this.new.inputs.last_mut().expect("it was just added").is_steady = input.is_steady;
             this.bind(&[input.value], &[value]);
         }
         this

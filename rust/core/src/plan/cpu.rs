@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Locals, Pipeline};
+use super::{Kept, Locals, Pipeline};
 use crate::backend::cpu::{Address, Kernel, thread_count};
 use crate::backend::profile::{self, Work};
 use crate::base::{DType, Layout, Phase, PlanStats, Result};
@@ -93,6 +93,8 @@ pub(crate) struct ArenaUsage {
 pub(crate) struct Plan {
     pub instructions: Vec<Instruction>,
     pub outputs: Vec<Delivery>,
+    /// The inputs that follow those of the graph.
+    pub kept: Vec<Kept>,
     /// Keeps the memory of each [`Place::Constant`] alive.
     pub constants: Vec<Array>,
     pub arena: ArenaUsage,

@@ -1,11 +1,13 @@
 //! What was compiled, and the interpreter that replays it.
 
 mod cpu;
+mod kept;
 mod pipeline;
 mod print;
 mod stages;
 
 pub(crate) use cpu::{Action, ArenaUsage, Delivery, Frame, Instruction, Place, Plan};
+pub(crate) use kept::{Kept, PackedCopies, PackedCopy};
 pub(crate) use pipeline::{Advance, Locals, Pipeline};
 pub(crate) use stages::{Body, Stage, Stages};
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Action, Instruction, Place, Plan};
+use super::{Action, Instruction, Kept, Place, Plan};
 
 /// Names a place. Inside a pipeline, `outer` has the places of the pipeline's own operands.
 fn name(place: Place, outer: Option<&[Place]>) -> String {
@@ -49,6 +49,13 @@ impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let last_check = self.instructions.iter().rposition(|instruction| instruction.can_fail);
         let mut number = 0;
+        for Kept { weight, packing, .. } in &self.kept {
+            writeln!(
+                f,
+                "      input {} is kept packed, in {} bytes",
+                weight.buffer, packing.bytes
+            )?;
+        }
         for (index, instruction) in self.instructions.iter().enumerate() {
             list(f, instruction, None, &mut number)?;
             if last_check == Some(index) {

@@ -3,17 +3,39 @@
 use std::sync::Arc;
 
 use super::{History, Tensor, Tracking, stand_in};
-use crate::base::{DType, Layout, Result, Tuple, ensure};
-use crate::memory::Buffer;
+use crate::backend::cpu;
+use crate::base::{DType, Device, Layout, Result, Tuple, View, ensure};
+use crate::ir::{Gather, Op};
+use crate::memory::{Array, Buffer};
 use crate::value::autodiff::{self, Options};
-use crate::value::{Data, Value};
+use crate::value::{Content, Data, Storage, Value};
 
 #[derive(Clone)]
 pub(crate) enum GradSlot {
     Empty,
     Filled(Tensor),
+    /// It becomes a tensor when it is first asked for.
+    Rows(Arc<GradRows>),
     /// The tensor stands for one outside the trace, whose `grad` the trace has not asked about.
     Outside,
+}
+
+/// A gradient whose row `i` is row `slots[i]` of `sums`.
+pub(crate) struct GradRows {
+    pub sums: Array,
+    pub slots: Array,
+    pub device: Option<Device>,
+}
+
+impl GradRows {
+    fn whole(&self) -> Result<Tensor> {
+        let layout = Layout::row_major(&[self.slots.shape()[0], self.sums.shape()[1]]);
+        let index = self.slots.view(&View::Expand(layout.shape.clone()))?;
+        let whole =
+            cpu::eager::run(&Op::Gather(Gather { axis: 0 }), &[&self.sums, &index])?.remove(0);
+        let content = Content::Memory(whole.owned_as(&layout)?.into_buffer());
+        Ok(Tensor::of_storage(Storage::of(self.sums.dtype(), self.device, layout, content)))
+    }
 }
 
 impl Tensor {
@@ -60,12 +82,24 @@ impl Tensor {
     /// The gradient gathered so far.
     pub fn grad(&self) -> Result<Option<Self>> {
         let this = self.local()?;
-        let slot = this.state().grad.clone();
-        match slot {
-            GradSlot::Empty => Ok(None),
-            GradSlot::Filled(grad) => Ok(Some(grad)),
-            GradSlot::Outside => stand_in::grad_of(&this),
+        if matches!(this.state().grad, GradSlot::Outside) {
+            stand_in::grad_of(&this)
+        } else {
+            this.own_grad()
         }
+    }
+
+    /// As [`Tensor::grad`], with no regard to traces.
+    pub(crate) fn own_grad(&self) -> Result<Option<Self>> {
+        let slot = &mut self.state().grad;
+        if let GradSlot::Rows(rows) = slot {
+            *slot = GradSlot::Filled(rows.whole()?);
+        }
+        Ok(if let GradSlot::Filled(grad) = slot { Some(grad.clone()) } else { None })
+    }
+
+    pub(crate) fn has_grad(&self) -> bool {
+        !matches!(self.state().grad, GradSlot::Empty)
     }
 
     /// Replaces or clears the gradient.
@@ -95,6 +129,11 @@ impl Tensor {
     pub(crate) fn put_grad(&self, grad: Option<Self>) {
         let slot = grad.map_or(GradSlot::Empty, GradSlot::Filled);
         let old = std::mem::replace(&mut self.state().grad, slot);
+        drop(old);
+    }
+
+    pub(crate) fn put_rows(&self, rows: GradRows) {
+        let old = std::mem::replace(&mut self.state().grad, GradSlot::Rows(Arc::new(rows)));
         drop(old);
     }
 

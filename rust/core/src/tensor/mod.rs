@@ -18,7 +18,7 @@ mod write;
 pub use adam::{AdamState, AdamTuning};
 pub use backward::{backward, backward_to, gradients};
 pub use generator::Generator;
-pub(crate) use gradient::{GradSlot, accumulate};
+pub(crate) use gradient::{GradRows, GradSlot, accumulate};
 pub use handle::Tensor;
 pub(crate) use handle::WeakTensor;
 pub(crate) use history::{Derived, History, Tracking};

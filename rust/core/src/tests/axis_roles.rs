@@ -60,7 +60,13 @@ fn an_op_can_be_computed_in_parts_along_its_independent_and_summed_dimensions() 
     for_seeds(30, |rng| {
         let sample = Sample::new(rng, DType::F64, Device::Cpu);
         let mut graph = sample.graph.clone();
-        let output = |value| Output { value, layout: None, replaces: None, device: None };
+        let output = |value| Output {
+            value,
+            layout: None,
+            replaces: None,
+            may_be_rows: false,
+            device: None,
+        };
         graph.outputs = graph.value_ids().map(output).collect();
         let values = sample.outputs(&graph);
         for node in &graph.nodes {

@@ -2,8 +2,8 @@
 
 use crate::base::{DType, Device, Result, Scalar, Span, Type, View};
 use crate::ir::{
-    Adam, Affine, Attention, BatchNorm, Cell, ConvOptions, Dropout, Fold, Graph, GroupNorm,
-    LayerNorm, Map, Op, Recurrent, RmsNorm, Standardize,
+    Adam, AdamByRows, Affine, Attention, BatchNorm, Cell, ConvOptions, Dropout, Fold, Graph,
+    GroupNorm, LayerNorm, Map, Op, Recurrent, RmsNorm, Standardize,
 };
 use crate::ops::{
     AdamState, AdamTuning, Generator, Reduction, as_update, check_finite, cross_entropy,
@@ -143,6 +143,15 @@ fn composites(
         Recurrent { cell, has_projection: false, reverse: rng.one_in(2), has_lengths: false };
     let outputs = Op::from(recurrent).apply(&operands[..recurrent.input_count()])?;
     results.extend(outputs.into_iter().take(1 + cell.states()));
+
+    let (table, number) = (weight.detach(), Value::number(Scalar::Float(0.5))?);
+    let rows = table.view(&View::along(table.shape(), 0, Span::run(0, 2)))?.exp()?;
+    let slots: Vec<i64> = (0..table.shape()[0]).map(|_| rng.below(2) as i64).collect();
+    let slots = Value::from(Array::from_slice(&[slots.len(), 1], &slots)?);
+    let square = table.square()?;
+    let operands =
+        [&[&table, &table, &square, &number, &rows][..], &[&number; 5], &[&slots]].concat();
+    results.extend(Op::from(AdamByRows(Adam::default())).apply(&operands)?.into_iter().take(3));
 
     let places = Array::from_slice(&[3, 2], &[0i64, 1, -1, 1, 9, 0])?.into();
     let weights = Value::from(Array::from_slice(&[3, 2], &[0.5f32, 1.0, 2.0, 3.0, 4.0, 5.0])?);

@@ -1,11 +1,16 @@
 //! Matmul and the three convolutions equal the scalar reference, on random geometry and layouts,
 //! with every epilogue, at every instruction set.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 
-use crate::backend::cpu::Path;
-use crate::base::DType;
+use crate::backend::Operand;
+use crate::backend::cpu::{Path, Request, select};
+use crate::base::{DType, Result};
+use crate::function::{Workspace, compile};
 use crate::ir::{Activation, Conv, ConvOptions, ConvShape, Epilogue, Map, Matmul, Op, Role};
+use crate::tensor::Tensor;
+use crate::tensor::stand_in::Argument;
 use crate::testing::{Rng, assert_close, fast_targets, for_seeds, numbers, rounding, target};
 use crate::value::Value;
 
@@ -134,21 +139,47 @@ fn blocked_convolutions_equal_the_reference() {
 
 #[test]
 fn winograd_convolutions_equal_the_reference() {
-    for_seeds(40, |rng| {
-        let (batch, side, channels) =
-            rng.pick(&[(1, 26, 40), (2, 14, 40), (9, 7, 40), (1, 9, 150)]);
-        let [inputs, outputs] = [(); 2].map(|()| rng.between(16, channels));
-        let [height, width] = [(); 2].map(|()| rng.between(side - 3, side));
-        let padding = [(); 2].map(|()| [(); 2].map(|()| rng.pick(&[0, 1, 1, 1, 3])));
-        let options = ConvOptions { padding, ..ConvOptions::default() };
+    let methods = Mutex::new(BTreeSet::new());
+    for_seeds(60, |rng| {
+        let (batch, side, channels) = rng.pick(&[
+            (1, 26, 40),
+            (2, 14, 40),
+            (9, 7, 40),
+            (1, 9, 150),
+            (40, 2, 80),
+            (2, 90, 110),
+        ]);
+        let [inputs, outputs] = [(); 2].map(|()| rng.between(channels / 2 - 4, channels));
+        let [mut height, width] = [(); 2].map(|()| rng.between(side.max(5) - 3, side));
+        let dilation = [(); 2].map(|()| if side < 14 { 1 } else { rng.pick(&[1, 1, 2, 3]) });
+        let mut padding = [(); 2].map(|()| [(); 2].map(|()| rng.pick(&[0, 1, 1, 1, 3])));
+        let is_sequence = side > 50;
+        if is_sequence {
+            (height, padding[0]) = (rng.between(1, 2), [0, rng.below(2)]);
+        } else if side == 2 {
+            padding = [[1; 2]; 2];
+        }
         let shape = ConvShape::new(
             "conv2d",
             &[batch, inputs, height, width],
-            &[outputs, inputs, 3, 3],
-            &options,
+            &[outputs, inputs, if is_sequence { 1 } else { 3 }, 3],
+            &ConvOptions { padding, dilation, ..ConvOptions::default() },
         );
-        check_convolutions(rng, &Arc::new(shape.unwrap()));
+        let shape = Arc::new(shape.unwrap());
+        methods.lock().unwrap().insert(method_of(&shape).split(", ").nth(1).unwrap().to_owned());
+        check_convolutions(rng, &shape);
     });
+    let methods = methods.into_inner().unwrap();
+    let has_all = ["1×2", "2×2", "4×4"].map(|tile| methods.contains(&format!("tiles of {tile}")));
+    assert!(has_all == [true; 3] || std::env::var("REPLAYGRAD_TEST_SEEDS").is_ok(), "{methods:?}");
+}
+
+/// How the portable kernels compute a forward pass.
+fn method_of(shape: &Arc<ConvShape>) -> String {
+    let operand = |role| Operand { dtype: DType::F32, layout: shape.layout(role) };
+    let inputs = Role::Output.factors().map(operand).into_iter().collect();
+    let mut request = Request::new(target(Path::Tuned), inputs, &[operand(Role::Output).ty()]);
+    select(&Conv::op(Role::Output, shape), &mut request).unwrap().method()
 }
 
 #[test]
@@ -158,6 +189,7 @@ fn a_nan_in_an_image_spoils_only_the_windows_that_hold_it() {
         let shape = Arc::new(
             ConvShape::new("conv2d", &[1, 32, 15, 16], &[32, 32, 3, 3], &options).unwrap(),
         );
+        assert!(method_of(&shape).contains("4×4"));
         let result = rng.pick(&[Role::Output, Role::Input]);
         let [image, weight] = result.factors().map(|role| rng.value(DType::F32, &shape.dims(role)));
         let factors = [rng.sprinkled(image, -0.998, f64::NAN), weight];
@@ -186,5 +218,50 @@ fn the_scalar_convolutions_are_transposes_of_one_another() {
             pairs.map(|(a, b)| a * b).sum::<f64>()
         });
         assert!((forms[0] - forms[2]).abs() < 1e-11 && (forms[1] - forms[2]).abs() < 1e-11);
+    });
+}
+
+/// A plan packs a captured weight once, and again after each write.
+#[test]
+fn products_with_a_kept_weight_equal_the_reference() {
+    for_seeds(60, |rng| {
+        let (dtype, is_convolution) = (rng.float_dtype(), rng.one_in(3));
+        let [m, k, n] = [rng.between(24, 130), rng.between(60, 600), rng.between(64, 200)];
+        let shape = rng.geometry(2, 12, 40);
+        let result = rng.pick(&[Role::Output, Role::Input]);
+        let reach = 2 * shape.work() / shape.dims(result).iter().product::<usize>();
+        let (op, shapes, terms) = match is_convolution {
+            true => (
+                Conv::op(result, &shape),
+                result.factors().map(|it| shape.dims(it).to_vec()),
+                reach,
+            ),
+            false => (Op::Matmul(Matmul::default()), [vec![m, k], vec![k, n]], k),
+        };
+        let [x, first, second] = [0, 1, 1].map(|it| rng.value(dtype, &shapes[it]));
+        for fast in fast_targets().into_iter().filter(|it| it.path() == Path::Tuned) {
+            let [input, weight] = [&x, &first].map(|it| Tensor::new(it).unwrap());
+            let arguments = [Argument::Tensor(input)];
+            let function = |inputs: &[Tensor]| {
+                Result::Ok(vec![Tensor::new(
+                    &op.clone().value(&[&inputs[0].read()?, &weight.read()?])?,
+                )?])
+            };
+            let plan = fast.scope(|| compile(&arguments, function).unwrap());
+            assert!(plan.explain().contains("is kept packed") || !is_convolution && k * n < 8000);
+            for contents in [&first, &second] {
+                weight.write(contents).unwrap();
+                let expected =
+                    target(Path::Scalar).scope(|| op.clone().value(&[&x, contents]).unwrap());
+                for _ in 0..2 {
+                    let found = plan.call(&Workspace::default(), &arguments).unwrap().unwrap();
+                    assert_close(
+                        &found[0].read().unwrap(),
+                        &numbers(&expected),
+                        rounding(dtype, terms),
+                    );
+                }
+            }
+        }
     });
 }

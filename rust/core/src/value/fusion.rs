@@ -133,7 +133,13 @@ fn fusion_graph(body: impl FnOnce() -> Result<Gradients>) -> Result<(Graph, Grad
     let mut graph = recording.finish();
     graph.outputs = ids
         .into_iter()
-        .map(|value| Output { value, layout: None, replaces: None, device: None })
+        .map(|value| Output {
+            value,
+            layout: None,
+            replaces: None,
+            may_be_rows: false,
+            device: None,
+        })
         .collect();
     Ok((optimize(&graph)?, results))
 }

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use super::{Data, Value, Watch, recorder};
 use crate::base::{DType, Device, Error, Layout, Result, lock};
 use crate::memory::{Array, Buffer};
+use crate::plan::PackedCopies;
 
 /// How a trace has used a storage. Its plan needs that to tell which sharing of memory would matter.
 #[derive(Default)]
@@ -66,6 +67,7 @@ pub(crate) struct Storage {
     /// It stands for an outside storage during a trace.
     pub is_proxy: bool,
     pub uses: Uses,
+    pub packed: PackedCopies,
     /// The usual [`super::Counter`] of its tensors.
     pub(super) version: AtomicU64,
     writes: AtomicU64,
@@ -106,6 +108,7 @@ impl Storage {
             foreign,
             is_proxy: false,
             uses: Uses::default(),
+            packed: PackedCopies::default(),
             version: 0.into(),
             writes: 0.into(),
             content: RwLock::new(content),

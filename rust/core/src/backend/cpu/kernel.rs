@@ -4,7 +4,7 @@
 use smallvec::SmallVec;
 
 use super::Target;
-use super::kernels::Extents;
+use super::kernels::{Extents, Format};
 use crate::backend::Operand;
 use crate::base::{Layout, Result, Type};
 
@@ -63,6 +63,11 @@ pub(crate) trait Kernel: Send + Sync {
         0
     }
 
+    /// The bytes that it passes over beside its operands, however few rows it has.
+    fn overhead_bytes(&self) -> usize {
+        0
+    }
+
     /// Whether an output may be the very memory of an input that has its layout and element size.
     fn may_overwrite(&self, _input: usize, _output: usize) -> bool {
         false
@@ -86,6 +91,8 @@ pub(crate) struct Request {
     /// The operands, counted from the first input, that are small but come from far memory: slabs of a
     /// large value.
     pub far: SmallVec<[usize; 4]>,
+    /// The second input is packed so, and its layout gives only its shape.
+    pub packed: Option<Format>,
 }
 
 impl Request {
@@ -93,7 +100,7 @@ impl Request {
         let row_major =
             |ty: &Type| Operand { dtype: ty.dtype, layout: Layout::row_major(&ty.shape) };
         let outputs = outputs.iter().map(row_major).collect();
-        Self { target, inputs, outputs, preferred: None, far: SmallVec::new() }
+        Self { target, inputs, outputs, preferred: None, far: SmallVec::new(), packed: None }
     }
 
     pub(super) fn input(&self, index: usize) -> &Layout {

@@ -15,11 +15,11 @@ pub(crate) mod threads;
 
 pub(crate) use batch::run_products;
 pub(crate) use kernel::{Address, Kernel, Request};
-pub use kernels::{Ramp, ramps};
 pub(crate) use kernels::{
-    are_all_below, copy_bytes, copy_kernel, has_kernel, is_best_decomposed, nonzero, scatter_into,
-    select, zero_triangle,
+    Format, Packing, Reuse, are_all_below, copy_bytes, copy_kernel, has_kernel, is_best_decomposed,
+    nonzero, scatter_into, select, zero_triangle,
 };
+pub use kernels::{Ramp, ramps};
 pub use peak::measure_peak;
 pub use target::{Isa, Path, Target};
 pub(crate) use tasks::task_count;

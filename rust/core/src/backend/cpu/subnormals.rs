@@ -158,6 +158,10 @@ impl Kernel for Flushing {
         self.0.table_bytes()
     }
 
+    fn overhead_bytes(&self) -> usize {
+        self.0.overhead_bytes()
+    }
+
     fn method(&self) -> String {
         self.0.method()
     }

@@ -1,12 +1,17 @@
 //! The CPU's part of lowering: a kernel for each node, which settles the layouts of its operands.
 
 use super::program::{Home, Program};
-use crate::backend::cpu::{Request, Target, select};
+use crate::backend::cpu::{Packing, Ramp, Request, Reuse, Target, ramps, select};
 use crate::backend::{Located, Operand};
-use crate::base::{DType, Layout, Phase, Result};
+use crate::base::{DType, Layout, Phase, Result, Scalar};
 use crate::compiler::lower::{BackEnd, Lowering};
 use crate::ir::{Composite, Input, Node, Op, Windows};
 use crate::memory::Array;
+
+/// The most bytes of packed weights that a plan keeps, beside the weights themselves.
+const KEPT_BYTES: usize = 256 << 20;
+/// Shorter rows of random numbers would make the table of their starts large beside them.
+const LEAST_ROW_COUNTERS: usize = 8;
 
 pub(super) struct Cpu {
     pub target: Target,
@@ -41,10 +46,32 @@ impl BackEnd for Cpu {
         {
             return Ok(vec![inputs[0].with(windows.apply(&inputs[0].layout))]);
         }
+        if let Op::Composite(Composite::Random(random)) = &node.op
+            && let Some(step @ LEAST_ROW_COUNTERS..) = random.counters_per_row()
+        {
+            let range = 0..random.shape[0] as i64;
+            let starts = Ramp { origin: Scalar::Int(0), step: Scalar::Int(step as i64), range };
+            inputs.push(lowering.back_end.constant(&ramps(&[starts], DType::I64)?)?);
+        }
         let (operands, types) =
             (inputs.iter().map(Located::operand), lowering.graph.types(&node.outputs));
         let mut request = Request::new(lowering.back_end.target, operands.collect(), &types);
         request.preferred = preferred.filter(|layout| layout.shape == types[0].shape).cloned();
+        let (graph, program) = (lowering.graph, &mut lowering.back_end.program);
+        let is_steady =
+            inputs.get(1).and_then(|it| graph.inputs.get(it.buffer)).is_some_and(|it| it.is_steady);
+        let fits = |new: &Packing| {
+            program.kept.iter().map(|it| it.packing.bytes).sum::<usize>() + new.bytes <= KEPT_BYTES
+        };
+        let kept =
+            is_steady.then(|| Packing::of(&node.op, &request, Reuse::Calls)).flatten().filter(fits);
+        let kept_after = kept.is_some().then_some(graph.inputs.len());
+        let packing = kept.or_else(|| Packing::of(&node.op, &request, Reuse::None));
+        if let Some(packing) = packing {
+            request.packed = Some(packing.format);
+            inputs[1] = program.pack(&inputs[1], packing, kept_after, node.phase);
+            request.inputs[1] = inputs[1].operand();
+        }
         let kernel = select(&node.op, &mut request)?;
         for (input, settled) in inputs.iter_mut().zip(&request.inputs) {
             if input.operand() != *settled {
@@ -54,7 +81,8 @@ impl BackEnd for Cpu {
         let program = &mut lowering.back_end.program;
         let outputs: Vec<_> =
             request.outputs.iter().map(|it| program.allocate(Home::Arena, it)).collect();
-        program.push(Some(node.op.clone()), kernel, [inputs, outputs.clone()], node.phase);
+        program.push(Some(node.op.clone()), kernel, [inputs, outputs.clone()], node.phase).packed =
+            request.packed;
         Ok(outputs)
     }
 

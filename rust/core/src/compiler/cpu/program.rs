@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::memory::Arena;
-use crate::backend::cpu::{Address, Kernel, Target, copy_kernel};
+use crate::backend::cpu::{Address, Format, Kernel, Packing, Target, copy_kernel};
 use crate::backend::profile::Work;
 use crate::backend::{Located, Operand, last_uses};
 use crate::base::{Layout, Phase};
 use crate::ir::Op;
 use crate::memory::Array;
-use crate::plan::{Action, Delivery, Instruction, Place, Plan};
+use crate::plan::{Action, Delivery, Instruction, Kept, Place, Plan};
 
 /// Where a buffer's memory comes from.
 pub(super) enum Home {
@@ -27,8 +29,10 @@ pub(super) struct Slot {
 /// A kernel and its operands. It alone writes the buffers of its outputs, and it writes them whole.
 pub(super) struct Call {
     pub action: Action,
-    /// `None` for a copy or a pipeline.
+    /// `None` for a copy, a packing or a pipeline.
     pub op: Option<Op>,
+    /// As [`Request::packed`](crate::backend::cpu::Request::packed).
+    pub packed: Option<Format>,
     pub inputs: Vec<Located>,
     pub outputs: Vec<Located>,
     pub scratch: Option<usize>,
@@ -61,6 +65,10 @@ pub(super) struct Program {
     pub buffers: Vec<Slot>,
     pub calls: Vec<Call>,
     pub outputs: Vec<Located>,
+    /// The packed weights that outlast a call. They are inputs after those of the graph.
+    pub kept: Vec<Kept>,
+    /// The buffer of each weight that has been packed.
+    packed: FxHashMap<(usize, Layout, Format), usize>,
 }
 
 impl Program {
@@ -89,7 +97,17 @@ impl Program {
         let scratch = (bytes > 0).then(|| self.add_buffer(Home::Arena, bytes));
         let can_fail = op.as_ref().is_some_and(|op| op.description().can_fail());
         let action = Action::Kernel(kernel);
-        self.calls.push(Call { action, op, inputs, outputs, scratch, can_fail, work, phase });
+        self.calls.push(Call {
+            action,
+            op,
+            packed: None,
+            inputs,
+            outputs,
+            scratch,
+            can_fail,
+            work,
+            phase,
+        });
         self.calls.last_mut().expect("it was just added")
     }
 
@@ -107,6 +125,42 @@ impl Program {
         to
     }
 
+    /// A weight as packed, in a buffer that all its users share. With `kept_after`, the count of the
+    /// graph's inputs, the weight must be one of those, and is packed outside the plan.
+    pub fn pack(
+        &mut self,
+        weight: &Located,
+        packing: Packing,
+        kept_after: Option<usize>,
+        phase: Phase,
+    ) -> Located {
+        let (key, dtype) = ((weight.buffer, weight.layout.clone(), packing.format), weight.dtype);
+        let buffer = self.packed.get(&key).copied().unwrap_or_else(|| {
+            let home =
+                kept_after.map_or(Home::Arena, |inputs| Home::Input(inputs + self.kept.len()));
+            let packed = Located::whole(self.add_buffer(home, packing.bytes), dtype, packing.bytes);
+            let work = Work::of(None, &[weight.operand()], &[packed.operand()]);
+            let work = Arc::new(Work { kind: Work::PACK, title: Work::PACK.into(), ..work });
+            if kept_after.is_some() {
+                assert!(weight.layout.end() * dtype.size() <= self.buffers[weight.buffer].bytes);
+                self.kept.push(Kept { weight: weight.clone(), packing, work, phase });
+            } else {
+                let operands = [vec![weight.clone()], vec![packed.clone()]];
+                self.push(None, packing.kernel, operands, phase).work = work;
+            }
+            packed.buffer
+        });
+        self.packed.insert(key, buffer);
+        Located { buffer, dtype, layout: Layout::row_major(weight.shape()) }
+    }
+
+    /// Drops the buffers and calls that were added since there were so many.
+    pub fn truncate(&mut self, [buffers, calls]: [usize; 2]) {
+        self.buffers.truncate(buffers);
+        self.calls.truncate(calls);
+        self.packed.retain(|_, buffer| *buffer < buffers);
+    }
+
     /// For each buffer, the last call that touches it.
     pub fn last_uses(&self) -> Vec<usize> {
         let touched = self.calls.iter().map(|call| {
@@ -120,7 +174,7 @@ impl Program {
     }
 
     pub fn into_plan(self, arena: &Arena) -> Plan {
-        let Self { buffers, calls, outputs } = self;
+        let Self { buffers, calls, outputs, kept, .. } = self;
         let place = |buffer: usize, offset: usize| match &buffers[buffer].home {
             &Home::Input(index) => Place::Input { index, offset },
             &Home::Output(index) => Place::Output { index, offset },
@@ -168,6 +222,7 @@ impl Program {
         Plan {
             local_bytes,
             local_threads,
+            kept,
             instructions: calls.into_iter().map(instruction).collect(),
             outputs: outputs.into_iter().map(delivery).collect(),
             constants: buffers.iter().filter_map(constant).collect(),

@@ -53,3 +53,41 @@ impl Description for Adam {
         Preference::LikeState
     }
 }
+
+/// [`Adam`] for a matrix whose gradient has many equal rows. In place of the gradient it takes its distinct
+/// rows, and last a column that names one of those for each row of the matrix.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct AdamByRows(pub Adam);
+
+impl Description for AdamByRows {
+    fn name(&self) -> &'static str {
+        "adam"
+    }
+
+    fn flops(&self, inputs: &[Type], outputs: &[Type]) -> usize {
+        self.0.flops(inputs, outputs)
+    }
+
+    fn infer(&self, inputs: &[Type]) -> Result<Types> {
+        expect_count("Adam", inputs, 11)?;
+        let [table, rows, slots] = [0, 4, 10].map(|index| &inputs[index]);
+        let fits = matches!((table.shape(), rows.shape(), slots.shape()),
+            ([count, width], [1..=usize::MAX, own], [named, 1]) if (count, width) == (named, own));
+        ensure!(
+            fits && (rows.dtype, slots.dtype) == (table.dtype, DType::I64),
+            Value,
+            "Adam: {rows} and {slots} are not the rows of a gradient of {table}"
+        );
+        self.0.infer(&[&inputs[..4], &inputs[..1], &inputs[5..10]].concat())
+    }
+
+    fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
+        let mut dimensions = axes::elementwise(inputs, outputs);
+        dimensions[0].inputs[4] = None;
+        dimensions
+    }
+
+    fn input_layout(&self, _: usize, shape: &[usize], _: Option<&Layout>) -> Preference {
+        Preference::Exactly(Layout::row_major(shape))
+    }
+}

@@ -144,7 +144,7 @@ macro_rules! with_ops {
             }
             composites {
                 Attention, LayerNorm, RmsNorm, Standardize, GroupNorm, BatchNorm, Recurrent,
-                Adam, Random, Flip, Resample, Windows, Gradient,
+                Adam, AdamByRows, Random, Flip, Resample, Windows, Gradient,
             }
         }
     };

@@ -5,12 +5,15 @@ use std::num::NonZero;
 use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use super::{Preference, expect_count};
+use super::{Part, Preference, expect_count};
 use crate::base::{DType, Layout, Result, Shape, Type, ensure};
-use crate::ir::{Description, Dimension, Types};
+use crate::ir::{AxisRole, Description, Dimension, Types};
 
 /// From a state `[seed, counter]`: numbers of this dtype and shape, in row-major order. Floats are
 /// uniform in `[0, 1)`.
+///
+/// So that a pipeline can draw slab by slab, lowering may add an input: for each row, the counters that the
+/// rows before it use.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Random {
     pub dtype: DType,
@@ -21,6 +24,12 @@ pub(crate) struct Random {
 impl Random {
     pub fn new(ty: &Type, integers: Integers) -> Self {
         Self { dtype: ty.dtype, shape: ty.shape.clone(), integers }
+    }
+
+    /// The counters that each row uses, if rows can be drawn one by one.
+    pub fn counters_per_row(&self) -> Option<usize> {
+        let bytes = self.shape.get(1..)?.iter().product::<usize>() * self.dtype.size();
+        (self.integers != Integers::Shuffled && bytes.is_multiple_of(8)).then_some(bytes / 8)
     }
 }
 
@@ -39,15 +48,30 @@ impl Description for Random {
     }
 
     fn infer(&self, inputs: &[Type]) -> Result<Types> {
-        expect_count("random", inputs, 1)?;
+        let starts = self.shape.first().map(|&rows| Type::new(DType::I64, &[rows])).transpose()?;
+        let has_starts = starts.is_some() && inputs.get(1) == starts.as_ref();
+        expect_count("random", inputs, 1 + usize::from(has_starts))?;
         expect_random_state(&inputs[0])?;
         ensure!(self.dtype != DType::Bool, Type, "random numbers cannot be bool; compare floats");
         Ok(smallvec![Type::new(self.dtype, &self.shape)?])
     }
 
-    fn axis_roles(&self, _: &[Type], _: &[Type]) -> Vec<Dimension> {
-        // Each number depends on its position in the whole.
-        Vec::new()
+    fn flops(&self, _: &[Type], outputs: &[Type]) -> usize {
+        // The share of one f32 in Threefry's rounds.
+        4 * outputs[0].numel() * self.dtype.size()
+    }
+
+    fn axis_roles(&self, inputs: &[Type], _: &[Type]) -> Vec<Dimension> {
+        // Each number depends on its position in the whole, unless that is given.
+        let rows = |starts: &Type| {
+            Dimension::new(AxisRole::Independent, starts.shape[0], [None, Some(0)], [Some(0)])
+        };
+        inputs.get(1).map(rows).into_iter().collect()
+    }
+
+    fn for_part(&self, _: &Dimension, extent: usize) -> Part {
+        let shape = [extent].into_iter().chain(self.shape[1..].iter().copied()).collect();
+        Part::Changed(Self { shape, ..self.clone() }.into())
     }
 
     fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {

@@ -7,7 +7,7 @@ use crate::backend::eager;
 use crate::base::{DType, Device, Element, Error, Result, Scalar, Type, ensure};
 use crate::ir::Input;
 use crate::memory::Array;
-use crate::tensor::{GradSlot, Tensor, Tracking};
+use crate::tensor::{Tensor, Tracking};
 
 /// Row-major numbers that a call reads where they are.
 #[derive(Clone, Copy)]
@@ -113,11 +113,13 @@ impl Owner {
         match self {
             Self::Captured(tensor) => Some(Cow::Borrowed(tensor)),
             Self::Argument(index) => arguments.get(*index)?.tensor().map(Cow::Borrowed),
-            Self::GradOf(owner) => match &owner.tensor(arguments)?.state().grad {
-                GradSlot::Filled(grad) => Some(Cow::Owned(grad.clone())),
-                _ => None,
-            },
+            Self::GradOf(owner) => owner.tensor(arguments)?.own_grad().ok()?.map(Cow::Owned),
         }
+    }
+
+    /// Whether it is a gradient that its tensor has, even if there is no memory to write it out.
+    pub(crate) fn is_present_grad(&self, arguments: &[Argument<'_>]) -> bool {
+        matches!(self, Self::GradOf(owner) if owner.tensor(arguments).is_some_and(|it| it.has_grad()))
     }
 
     pub(crate) fn find<'a, 'b>(

@@ -93,7 +93,7 @@ impl Guards {
         }
         for (owner, expected) in &self.expectations {
             let holds = match (owner.find(arguments), expected) {
-                (None, Expected::Nothing) => true,
+                (None, Expected::Nothing) => !owner.is_present_grad(arguments),
                 (Some(found), Expected::This(tensor)) => {
                     found.tensor().is_some_and(|t| t.id() == tensor.id())
                 }

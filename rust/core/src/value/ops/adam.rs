@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use crate::base::{Device, Result};
-use crate::ir::{Adam, Fused, Map, Op, Step};
+use crate::ir::{Adam, AdamByRows, Fused, Map, Op, Step};
 use crate::value::{Decomposition, Value, Values};
 
 impl Decomposition for Adam {
@@ -29,6 +29,13 @@ impl Decomposition for Adam {
         let mut next = Op::Fused(self.update_chain()).apply(&operands)?;
         next.push(steps);
         Ok(next)
+    }
+}
+
+impl Decomposition for AdamByRows {
+    fn decompose(&self, inputs: &[&Value], device: Option<Device>) -> Result<Values> {
+        let grad = inputs[4].gather(0, &inputs[10].broadcast_to(inputs[0].shape())?)?;
+        self.0.decompose(&[&inputs[..4], &[&grad], &inputs[5..10]].concat(), device)
     }
 }
 

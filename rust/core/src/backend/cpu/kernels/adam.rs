@@ -9,26 +9,43 @@ use super::{Address, Kernel, Request};
 use crate::backend::cpu::simd::{Level, Real, Vector, token, with_level, with_real};
 use crate::backend::cpu::subnormals::Mode;
 use crate::backend::cpu::tasks::{Cuts, passing_over};
-use crate::base::Result;
+use crate::base::{Layout, Result};
 use crate::ir::Adam;
 
 struct Update<T, L> {
     level: L,
     op: Adam,
     tasks: Cuts,
+    /// The shape of the gradient's distinct rows, if it comes as those.
+    rows: Option<[usize; 2]>,
     _element: PhantomData<T>,
 }
 
 pub(super) fn select(op: Adam, request: &mut Request) -> Box<dyn Kernel> {
-    let (layout, dtype) = (request.input(0).compact(), request.inputs[0].dtype);
-    for index in [0, 1, 2, 4] {
-        request.require(index, &layout);
-    }
+    let layout = request.input(0).compact();
+    request.require(4, &layout);
+    build(op, request, &layout, None)
+}
+
+pub(super) fn select_by_rows(op: Adam, request: &mut Request) -> Box<dyn Kernel> {
+    [4, 10].into_iter().for_each(|index| request.require_row_major(index));
+    let rows = [0, 1].map(|axis| request.input(4).shape[axis]);
+    build(op, request, &Layout::row_major(&request.input(0).shape), Some(rows))
+}
+
+fn build(
+    op: Adam,
+    request: &mut Request,
+    layout: &Layout,
+    rows: Option<[usize; 2]>,
+) -> Box<dyn Kernel> {
+    (0..3).for_each(|index| request.require(index, layout));
     request.outputs[..3].iter_mut().for_each(|output| output.layout = layout.clone());
+    let (dtype, unit) = (request.inputs[0].dtype, rows.map_or(64, |[_, width]| 16 * width.max(1)));
     let tasks =
-        request.target.cuts(layout.numel(), 64, passing_over(layout.numel() * dtype.size()));
+        request.target.cuts(layout.numel(), unit, passing_over(layout.numel() * dtype.size()));
     with_real!(dtype, T => with_level!(request.target, L => {
-        Box::new(Update::<T, L> { level: token!(L), op, tasks, _element: PhantomData })
+        Box::new(Update::<T, L> { level: token!(L), op, tasks, rows, _element: PhantomData })
     }))
 }
 
@@ -46,10 +63,11 @@ fn biases(key @ [beta1, beta2, steps]: [f64; 3]) -> [f64; 2] {
 
 impl<T: Real, L: Level> Kernel for Update<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        let outputs = &operands[operands.len() - 5..];
         // SAFETY: these inputs are single numbers, and so is the last output.
         let [steps, lr, beta1, beta2, eps, decay] = unsafe {
             let numbers = [3, 5, 6, 7, 8, 9].map(|index| *operands[index].at::<f64>(0));
-            *operands[13].at(0) = numbers[0] + 1.0;
+            *outputs[3].at(0) = numbers[0] + 1.0;
             numbers
         };
         let [bias1, bias2] = biases([beta1, beta2, steps]);
@@ -67,7 +85,7 @@ impl<T: Real, L: Level> Kernel for Update<T, L> {
             lr / bias1,
         ];
         let constants = constants.map(T::from_f64);
-        let (from, to) = ([0, 1, 2, 4].map(|i| operands[i]), [10, 11, 12].map(|i| operands[i]));
+        let (from, to) = ([0, 1, 2, 4].map(|i| operands[i]), [0, 1, 2].map(|i| outputs[i]));
         let update = |run: Range<usize>| {
             let level = self.level;
             level.enter(
@@ -80,11 +98,11 @@ impl<T: Real, L: Level> Kernel for Update<T, L> {
                     }
                     let [sign, pull_by, shrink, rate1, beta2, rate2, unbias, eps, step] = vectors;
                     macro_rules! update {
-                        ($at:expr, $mask:expr) => {
+                        ($at:expr, $grad:expr, $mask:expr) => {
                             let p = T::Vector::<L>::load(level, from[0].at($at), $mask);
                             let m = T::Vector::<L>::load(level, from[1].at($at), $mask);
                             let v = T::Vector::<L>::load(level, from[2].at($at), $mask);
-                            let g = T::Vector::<L>::load(level, from[3].at($at), $mask) * sign;
+                            let g = T::Vector::<L>::load(level, $grad, $mask) * sign;
                             let g = if pull == 0.0 { g } else { p.mul_add(pull_by, g) };
                             let m = (g - m).mul_add(rate1, m);
                             let v = (g * rate2).mul_add(g, v * beta2);
@@ -94,16 +112,27 @@ impl<T: Real, L: Level> Kernel for Update<T, L> {
                             v.store(to[2].at($at), $mask);
                         };
                     }
-                    let end = run.end - run.len() % lanes;
-                    // SAFETY: the run lies within each tensor, and no other task has it. A vector
-                    // is loaded before it is stored, so the update may be in place.
+                    let (len, mut start) = (self.rows.map_or(run.len(), |it| it[1]), run.start);
+                    let (whole, mut row) = (len - len % lanes, start / len.max(1));
+                    // SAFETY: the run lies within each tensor, and no other task has it. A slot is read
+                    // once and clamped. A vector is loaded before it is stored, so the update may be in place.
                     unsafe {
-                        for at in (run.start..end).step_by(lanes) {
-                            update!(at, None);
-                        }
-                        if end < run.end {
-                            let mask = Some(T::Vector::<L>::mask(level, run.end - end));
-                            update!(end, mask);
+                        while start < run.end {
+                            let grad = from[3].at::<T>(match self.rows {
+                                Some([count, _]) => {
+                                    let slot = operands[10].at::<i64>(row).read_volatile();
+                                    (slot.max(0) as usize).min(count - 1) * len
+                                }
+                                None => start,
+                            });
+                            for at in (0..whole).step_by(lanes) {
+                                update!(start + at, grad.add(at), None);
+                            }
+                            if whole < len {
+                                let mask = Some(T::Vector::<L>::mask(level, len - whole));
+                                update!(start + whole, grad.add(whole), mask);
+                            }
+                            (start, row) = (start + len, row + 1);
                         }
                     }
                 },

@@ -123,6 +123,10 @@ impl<T: Real, L: Level> Kernel for FlushedProduct<T, L> {
         self.product.table_bytes()
     }
 
+    fn overhead_bytes(&self) -> usize {
+        self.product.overhead_bytes()
+    }
+
     fn method(&self) -> String {
         self.product.method()
     }

@@ -18,6 +18,7 @@ mod matmul;
 mod matrix;
 mod max_pool;
 mod nonzero;
+mod packing;
 mod powers;
 mod ramp;
 mod random;
@@ -39,6 +40,7 @@ pub(crate) use check::are_all_below;
 pub(crate) use copy::copy_bytes;
 pub(crate) use index::scatter_into;
 pub(crate) use nonzero::nonzero;
+pub(crate) use packing::{Format, Packing, Reuse};
 pub use ramp::{Ramp, ramps};
 pub(super) use reduce::Extents;
 pub(crate) use triangle::zero_triangle;
@@ -56,6 +58,7 @@ type Selector<'a> = Box<dyn FnOnce(&mut Request) -> Box<dyn Kernel> + 'a>;
 fn selector(composite: &Composite) -> Option<Selector<'_>> {
     Some(match composite {
         Composite::Adam(op) => Box::new(|request| adam::select(*op, request)),
+        Composite::AdamByRows(op) => Box::new(|request| adam::select_by_rows(op.0, request)),
         Composite::Flip(op) => Box::new(|request| flip::select(*op, request)),
         Composite::Random(op) => Box::new(|request| random::select(op, request)),
         Composite::Resample(op) => Box::new(|request| resample::select(*op, request)),

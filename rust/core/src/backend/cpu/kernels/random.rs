@@ -10,27 +10,34 @@ use crate::base::{DType, Result};
 use crate::ir::{Integers, Random};
 
 /// The counters that are worked on side by side.
-const RUN: usize = 64;
+const RUN: usize = 32;
 
+/// For several counters, as their low and their high halves. Each round waits for the one before, so it
+/// takes a few vectors of counters to keep a core busy.
 #[inline(always)]
-pub(super) fn threefry(key: u64, counter: [u32; 2]) -> [u32; 2] {
+#[allow(clippy::needless_range_loop, reason = "constant bounds keep the halves in registers")]
+pub(super) fn threefry<const N: usize>(key: u64, [mut x, mut y]: [[u32; N]; 2]) -> [[u32; N]; 2] {
     let (low, high) = (key as u32, (key >> 32) as u32);
     let keys = [low, high, low ^ high ^ 0x1bd1_1bda];
-    let mut x = [counter[0].wrapping_add(low), counter[1].wrapping_add(high)];
     macro_rules! rounds {
-        ($group:literal: $($rotation:literal)+) => {
-            $(x[0] = x[0].wrapping_add(x[1]);
-              x[1] = x[1].rotate_left($rotation) ^ x[0];)+
-            x[0] = x[0].wrapping_add(keys[$group % 3]);
-            x[1] = x[1].wrapping_add(keys[($group + 1) % 3]).wrapping_add($group);
+        ($group:literal: $($rotation:literal)*) => {
+            $(for i in 0..N {
+                x[i] = x[i].wrapping_add(y[i]);
+                y[i] = y[i].rotate_left($rotation) ^ x[i];
+            })*
+            for i in 0..N {
+                x[i] = x[i].wrapping_add(keys[$group % 3]);
+                y[i] = y[i].wrapping_add(keys[($group + 1) % 3].wrapping_add($group));
+            }
         };
     }
+    rounds!(0:);
     rounds!(1: 13 15 26 6);
     rounds!(2: 17 29 16 24);
     rounds!(3: 13 15 26 6);
     rounds!(4: 17 29 16 24);
     rounds!(5: 13 15 26 6);
-    x
+    [x, y]
 }
 
 /// The halves of `start + offset`. Counting in halves keeps every lane of a vector 32 bits wide.
@@ -72,22 +79,31 @@ struct Draws<L> {
     level: L,
     dtype: DType,
     len: usize,
+    /// Over the counters that give 8 whole bytes.
+    tasks: Cuts,
 }
 
 pub(super) fn select(op: &Random, request: &mut Request) -> Box<dyn Kernel> {
     request.require_row_major(0);
     let (dtype, len) = (request.outputs[0].dtype, request.output().numel());
-    with_level!(request.target, L => Box::new(Draws { integers: op.integers, level: token!(L), dtype, len }))
+    let whole = len * dtype.size() / 8;
+    let tasks = request.target.cuts(whole, RUN, 5 * whole);
+    with_level!(request.target, L => Box::new(Draws { integers: op.integers, level: token!(L), dtype, len, tasks }))
 }
 
 impl<L: Level> Kernel for Draws<L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
-        let (result, len) = (operands[1], self.len);
-        // SAFETY: the state is two integers.
-        let [key, first] = unsafe { *operands[0].at::<[u64; 2]>(0) };
-        let draw = |index: usize| threefry(key, counter(first.wrapping_add(index as u64), 0));
-        let whole = len * self.dtype.size() / 8;
-        Cuts::for_work(whole, RUN, 5 * whole).run(|counters| {
+        let (&[.., result, _], len) = (operands, self.len) else { unreachable!("it has a result") };
+        // SAFETY: the state is two integers, and any starts of the rows are at least one.
+        let ([key, first], skipped) = unsafe {
+            (
+                *operands[0].at::<[u64; 2]>(0),
+                if operands.len() > 3 { *operands[1].at(0) } else { 0 },
+            )
+        };
+        let first = first.wrapping_add(skipped);
+        let whole = self.tasks.extent();
+        self.tasks.run(|counters| {
             macro_rules! fill {
                 ($T:ty, |$low:ident, $high:ident| $value:expr) => {{
                     // SAFETY: each counter has 8 bytes of the result, and no other task has these.
@@ -97,9 +113,9 @@ impl<L: Level> Kernel for Draws<L> {
                         // The halves go to arrays of their own, which is what vectorises.
                         let [mut lows, mut highs] = [[0; RUN]; 2];
                         for index in 0..RUN {
-                            [lows[index], highs[index]] =
-                                threefry(key, counter(start, index as u32));
+                            [lows[index], highs[index]] = counter(start, index as u32);
                         }
+                        let [lows, highs] = threefry(key, [lows, highs]);
                         for ((value, &$low), &$high) in run.iter_mut().zip(&lows).zip(&highs) {
                             *value = $value;
                         }
@@ -131,8 +147,10 @@ impl<L: Level> Kernel for Draws<L> {
             shuffle(unsafe { result.slice_mut(0, whole) });
         }
         if whole * 8 < len * self.dtype.size() {
+            let [[low], _] =
+                threefry(key, counter(first.wrapping_add(whole as u64), 0).map(|half| [half]));
             // SAFETY: only an odd count of f32 leaves an element over, and that lies within the result.
-            unsafe { *result.at(len - 1) = single(draw(whole)[0]) };
+            unsafe { *result.at(len - 1) = single(low) };
         }
         Ok(())
     }
@@ -142,8 +160,8 @@ impl<L: Level> Kernel for Draws<L> {
 mod tests {
     #[test]
     fn threefry_gives_the_known_answers_of_its_authors() {
-        assert_eq!(super::threefry(0, [0; 2]), [0x6b20_0159, 0x99ba_4efe]);
-        assert_eq!(super::threefry(u64::MAX, [u32::MAX; 2]), [0x1cb9_96fc, 0xbb00_2be7]);
+        assert_eq!(super::threefry(0, [[0]; 2]), [[0x6b20_0159], [0x99ba_4efe]]);
+        assert_eq!(super::threefry(u64::MAX, [[u32::MAX]; 2]), [[0x1cb9_96fc], [0xbb00_2be7]]);
     }
 
     #[test]

@@ -281,7 +281,7 @@ unsafe fn panel<
 /// Hides a number from the optimiser, which would trade the one index that all rows share for a
 /// pointer and an addition for each.
 #[inline(always)]
-fn opaque(mut index: usize) -> usize {
+pub(super) fn opaque(mut index: usize) -> usize {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     // SAFETY: it is no instruction.
     unsafe {

@@ -8,7 +8,7 @@ use super::Member;
 use super::cost::Division;
 use super::cut::partitions;
 use crate::backend::Located;
-use crate::backend::cpu::{Request, Target, copy_kernel, select};
+use crate::backend::cpu::{Format, Packing, Request, Reuse, Target, copy_kernel, select};
 use crate::backend::profile::Work;
 use crate::base::{DType, Layout, Phase, Result};
 use crate::compiler::cpu::memory;
@@ -38,6 +38,8 @@ struct Builder<'a> {
     target: Target,
     /// The inputs of each member.
     inputs: Vec<Vec<Located>>,
+    /// For each member, as [`Request::packed`].
+    formats: Vec<Option<Format>>,
     ports: Vec<Port>,
     /// The port of each buffer whose rows leave the pipeline, and of each whose sum does.
     exits: FxHashMap<usize, usize>,
@@ -55,16 +57,16 @@ pub(super) fn run(
     target: Target,
 ) -> Result<bool> {
     let before = [outer.buffers.len(), outer.calls.len()];
-    let (inputs, ports, exits, entries) = Default::default();
-    let mut builder = Builder { outer, members, division, target, inputs, ports, exits, entries };
-    builder.transpose_weights();
+    let (inputs, formats, ports, exits, entries) = Default::default();
+    let mut builder =
+        Builder { outer, members, division, target, inputs, formats, ports, exits, entries };
+    builder.pack_weights();
     let entry_count = builder.find_ports(reads);
     let Division { units, height, .. } = division;
     let heights = [height].into_iter().chain(Some(units % height).filter(|&rest| rest > 0));
     let bodies = heights.map(|height| builder.body(height));
     let Some(bodies) = bodies.collect::<Result<Option<Vec<_>>>>()? else {
-        outer.buffers.truncate(before[0]);
-        outer.calls.truncate(before[1]);
+        outer.truncate(before);
         return Ok(false);
     };
     builder.push_pipeline(bodies, entry_count);
@@ -72,17 +74,13 @@ pub(super) fn run(
     Ok(true)
 }
 
-/// All of a buffer.
-fn flat(buffer: usize, dtype: DType, bytes: usize) -> Located {
-    Located { buffer, dtype, layout: Layout::row_major(&[bytes / dtype.size()]) }
-}
-
-/// Appends a call of `op`, or a copy, unless its kernel wants other layouts. `far` is [`Request::far`].
+/// Appends a call of `op`, or a copy, unless its kernel wants other layouts. `far` and `packed` are
+/// those of its [`Request`].
 fn push<'a>(
     program: &'a mut Program,
     op: Option<Op>,
     [inputs, outputs]: [Vec<Located>; 2],
-    far: &[usize],
+    (far, packed): (&[usize], Option<Format>),
     target: Target,
     phase: Phase,
 ) -> Result<Option<&'a mut Call>> {
@@ -94,7 +92,7 @@ fn push<'a>(
     let operands = inputs.iter().map(Located::operand).collect();
     let mut request = Request::new(target, operands, &op.description().infer(&types)?);
     request.preferred = Some(outputs[0].layout.compact().rebased());
-    request.far = far.into();
+    (request.far, request.packed) = (far.into(), packed);
     let kernel = select(&op, &mut request)?;
     let mut pairs = inputs.iter().zip(&request.inputs).chain(outputs.iter().zip(&request.outputs));
     let agrees = pairs.all(|(given, settled)| given.layout.same_strides(&settled.layout));
@@ -108,22 +106,34 @@ impl Builder<'_> {
         axis.map_or(0, span) / self.division.units * value.dtype.size()
     }
 
-    /// Copies each weight that every slab would otherwise transpose for itself.
-    fn transpose_weights(&mut self) {
+    /// Packs each matrix that every slab would otherwise pack for itself. For low slabs, it is at most
+    /// transposed.
+    fn pack_weights(&mut self) {
         let mut copies = FxHashMap::default();
         for Member { call, cut } in self.members {
-            let mut inputs = call.inputs.clone();
-            if let (Some(Op::Matmul(_)), [_, weight, ..]) = (&call.op, &mut inputs[..])
+            let (mut inputs, mut format) = (call.inputs.clone(), call.packed);
+            if let (Some(op @ Op::Matmul(_)), None, Some(axis)) = (&call.op, format, cut.output)
                 && cut.inputs[1].is_none()
-                && let &[_, 8..=usize::MAX] = &weight.layout.shape[..]
-                && !weight.layout.is_unit(1)
             {
-                let layout = Layout::row_major(&weight.layout.shape);
-                let copy = || self.outer.push_copy(weight, &layout, self.target, call.phase);
-                let key = (weight.buffer, weight.layout.clone());
-                *weight = copies.entry(key).or_insert_with(copy).clone();
+                let mut slab = call.outputs[0].operand();
+                slab.layout.shape[axis] = cut.extent / self.division.units * self.division.height;
+                let mut request =
+                    Request::new(self.target, inputs.iter().map(Located::operand).collect(), &[]);
+                request.outputs.push(slab);
+                let weight = &mut inputs[1];
+                if let Some(packing) = Packing::of(op, &request, Reuse::Slabs) {
+                    format = Some(packing.format);
+                    *weight = self.outer.pack(weight, packing, None, call.phase);
+                } else if matches!(weight.shape(), [_, 8..=usize::MAX]) && !weight.layout.is_unit(1)
+                {
+                    let layout = Layout::row_major(&weight.layout.shape);
+                    let copy = || self.outer.push_copy(weight, &layout, self.target, call.phase);
+                    let key = (weight.buffer, weight.layout.clone());
+                    *weight = copies.entry(key).or_insert_with(copy).clone();
+                }
             }
             self.inputs.push(inputs);
+            self.formats.push(format);
         }
     }
 
@@ -185,7 +195,9 @@ impl Builder<'_> {
         }
         let mut touched = FxHashSet::default();
         let mut written: FxHashMap<usize, usize> = FxHashMap::default();
-        for (Member { call, cut }, inputs) in self.members.iter().zip(&self.inputs) {
+        for ((Member { call, cut }, inputs), &format) in
+            self.members.iter().zip(&self.inputs).zip(&self.formats)
+        {
             let extent = cut.extent / units * height;
             let slab = |value: &Located, axis: Option<usize>, buffer: usize| {
                 let mut layout = value.layout.clone();
@@ -215,7 +227,8 @@ impl Builder<'_> {
             let far: Vec<usize> = far.map(|pair| pair.0).collect();
             let (op, first) =
                 (call.op.as_ref().map(|op| cut.op_for(op, extent)), outputs[0].clone());
-            let Some(new) = push(&mut inner, op, [inputs, outputs], &far, target, call.phase)?
+            let Some(new) =
+                push(&mut inner, op, [inputs, outputs], (&far, format), target, call.phase)?
             else {
                 return Ok(None);
             };
@@ -223,10 +236,16 @@ impl Builder<'_> {
             if accumulates && let Some(&port) = self.exits.get(&call.outputs[0].buffer) {
                 let bytes = inner.buffers[first.buffer].bytes;
                 let [sum, partial] =
-                    [port, first.buffer].map(|buffer| flat(buffer, first.dtype, bytes));
+                    [port, first.buffer].map(|buffer| Located::whole(buffer, first.dtype, bytes));
                 let operands = [vec![sum.clone(), partial], vec![sum]];
-                let add =
-                    push(&mut inner, Some(Op::Map(Map::Add)), operands, &[], target, call.phase)?;
+                let add = push(
+                    &mut inner,
+                    Some(Op::Map(Map::Add)),
+                    operands,
+                    (&[], None),
+                    target,
+                    call.phase,
+                )?;
                 let work = &mut add.expect("flat operands suit an addition").work;
                 *work = Arc::new(work.repeated(slabs));
             }
@@ -287,13 +306,15 @@ impl Builder<'_> {
             per_task => per_task,
         };
         let advances = self.ports.iter().map(advance).collect();
-        let whole =
-            |port: &Port| flat(port.buffer, port.dtype, self.outer.buffers[port.buffer].bytes);
+        let whole = |port: &Port| {
+            Located::whole(port.buffer, port.dtype, self.outer.buffers[port.buffer].bytes)
+        };
         let mut inputs: Vec<Located> = self.ports.iter().map(whole).collect();
         let pipeline = Pipeline { bodies, advances, reusable_inputs, slabs, tasks, local_bytes };
         let call = Call {
             action: Action::Pipeline(Box::new(pipeline)),
             op: None,
+            packed: None,
             outputs: inputs.split_off(entry_count),
             inputs,
             scratch: None,
@@ -312,7 +333,7 @@ impl Builder<'_> {
             let Some(&Port { buffer: sums, advance: Advance::PerTask(apart), .. }) = exit else {
                 continue;
             };
-            let total = flat(buffer, dtype, self.outer.buffers[buffer].bytes);
+            let total = Located::whole(buffer, dtype, self.outer.buffers[buffer].bytes);
             let partial = |task: usize| {
                 let layout = Layout { offset: task * apart / dtype.size(), ..total.layout.clone() };
                 Located { buffer: sums, dtype, layout }
@@ -332,8 +353,14 @@ impl Builder<'_> {
 
     fn push_sum(&mut self, terms: &[Located], sum: &Located, phase: Phase) -> Result<()> {
         let op = (terms.len() > 1).then(|| Op::Fused(Fused::sum_of(terms.len())));
-        let added =
-            push(self.outer, op, [terms.to_vec(), vec![sum.clone()]], &[], self.target, phase)?;
+        let added = push(
+            self.outer,
+            op,
+            [terms.to_vec(), vec![sum.clone()]],
+            (&[], None),
+            self.target,
+            phase,
+        )?;
         added.expect("flat operands suit an addition");
         Ok(())
     }

@@ -9,6 +9,7 @@ use crate::backend::Located;
 use crate::backend::cpu::task_count;
 use crate::compiler::cpu::program::Call;
 use crate::ir::Op;
+use crate::plan::Action;
 
 /// Calls that would have this many tasks by themselves get at least as many in a pipeline.
 pub(super) const FEWEST_TASKS: usize = 8;
@@ -53,7 +54,8 @@ pub(super) fn cycles(call: &Call) -> usize {
 pub(super) fn per_slab(call: &Call, cut: &Cut) -> usize {
     let whole = call.inputs.iter().zip(&cut.inputs).filter(|pair| pair.1.is_none());
     let summed = if cut.output.is_none() { bytes(&call.outputs[0]) } else { 0 };
-    CALL + whole.map(|pair| bytes(pair.0)).sum::<usize>() / 16 + summed / 8
+    let own = if let Action::Kernel(kernel) = &call.action { kernel.overhead_bytes() } else { 0 };
+    CALL + (whole.map(|pair| bytes(pair.0)).sum::<usize>() + own) / 16 + summed / 8
 }
 
 /// It is not, where a few rows meet a large weight: threads then do better to share out the weight.

@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::backend::Located;
+use crate::backend::profile::Work;
 use crate::base::Type;
 use crate::compiler::cpu::program::Call;
 use crate::ir::{AxisRole, Dimension, Op, Part, axes};
@@ -43,8 +44,9 @@ pub(super) fn partitions(value: &Located, axis: usize, bytes: usize) -> bool {
 /// partial sum. The addend of a product is then one more such sum, to which each slab adds its part.
 pub(super) fn candidates(call: &Call) -> SmallVec<[Cut; 2]> {
     let mut operands = call.inputs.iter().chain(&call.outputs);
+    let is_whole = call.can_fail || call.work.kind == Work::PACK;
     let (Some(output), false) =
-        (call.outputs.first(), call.can_fail || operands.any(|it| it.layout.numel() == 0))
+        (call.outputs.first(), is_whole || operands.any(|it| it.layout.numel() == 0))
     else {
         return SmallVec::new();
     };
@@ -61,6 +63,7 @@ pub(super) fn candidates(call: &Call) -> SmallVec<[Cut; 2]> {
         let is_supported = |op: &Op| !matches!(op.description().for_part(it, 1), Part::Unsupported);
         it.extent > 1
             && call.op.as_ref().is_none_or(is_supported)
+            && (call.packed.is_none() || it.input(1).is_none())
             && (!follows_input || it.input(0) == outermost(&call.inputs[0]))
             // A product's columns are its weight's, which threads do better to share out.
             && (!call.is_product() || it.input(0).is_some() || it.output(0) != Some(output.layout.rank() - 1))

@@ -6,11 +6,9 @@
 //! phases of a strided backward pass, and multiplies no zeros.
 #![allow(unsafe_code)]
 
-use std::ops::Range;
-
 use super::blocks::{Blocks, LineTable, classify};
+use super::strips::{Strip, Strips};
 use crate::backend::cpu::kernels::finish::Finish;
-use crate::backend::cpu::kernels::matrix::{CopyMatrix, MatRef, copier};
 use crate::backend::cpu::kernels::tile::{BatchEntry, Panel, Row, Rows, Tiles};
 use crate::backend::cpu::simd::Real;
 use crate::backend::cpu::tasks::Cuts;
@@ -67,28 +65,11 @@ fn join(entries: Vec<BatchEntry>, depth: usize) -> (Vec<BatchEntry>, usize) {
     (entries, depth)
 }
 
-/// A panel of result channels, and its weights.
-struct Strip {
-    channels: Range<usize>,
-    /// The first source channel.
-    source: usize,
-    /// Where its weights start in the weight tensor, and in the scratch.
-    weight: usize,
-    packed: usize,
-}
-
 pub(super) struct Direct<T> {
     tiles: Tiles<T>,
-    copy: CopyMatrix<T>,
     epilogue: Epilogue,
     classes: Vec<Class>,
     strips: Vec<Strip>,
-    /// Where each tap starts in the weight tensor.
-    taps: Vec<usize>,
-    /// The source channels of one tap, and the weight's strides along those and along the strip.
-    depth: usize,
-    weight_strides: [usize; 2],
-    packed_len: usize,
     /// The elements of one image of the source and of the result.
     image: Row,
     blocks: Blocks,
@@ -98,31 +79,11 @@ pub(super) struct Direct<T> {
 }
 
 impl<T: Real> Direct<T> {
-    pub fn new(op: &Conv, weight: &Layout, target: Target) -> Result<Self> {
-        let (shape, tiles) = (&op.shape, op.shape.tiles::<T>(target));
+    /// Its second input is the weight as [`Pack`](super::strips::Pack) leaves it for these tiles.
+    pub fn new(op: &Conv, tiles: Tiles<T>, target: Target) -> Result<Self> {
+        let (shape, Strips { all: strips, depth, .. }) = (&op.shape, Strips::new(op, &tiles));
         let [source, result] = [op.result.factors()[0], op.result].map(|role| shape.layout(role));
-        let [out_stride, in_stride, y_stride, x_stride] = [0, 1, 2, 3].map(|i| weight.strides[i]);
-        let (groups, depth, width, weight_strides) = match op.result {
-            _ if shape.is_depthwise() => (1, 1, shape.groups, [0, out_stride]),
-            Role::Output => (shape.groups, shape.inputs, shape.outputs, [in_stride, out_stride]),
-            _ => (shape.groups, shape.outputs, shape.inputs, [out_stride, in_stride]),
-        };
-        let (mut strips, mut packed_len) = (Vec::new(), 0);
-        for group in 0..groups {
-            for columns in tiles.panels(0..width) {
-                strips.push(Strip {
-                    channels: group * width + columns.start..group * width + columns.end,
-                    source: if shape.is_depthwise() { columns.start } else { group * depth },
-                    weight: group * shape.outputs * out_stride + columns.start * weight_strides[1],
-                    packed: packed_len,
-                });
-                packed_len += shape.taps() * depth * columns.len().next_multiple_of(tiles.lanes);
-            }
-        }
         let across = shape.axes[1].taps;
-        let taps =
-            (0..shape.taps()).map(|t| t / across * y_stride + t % across * x_stride).collect();
-
         let wanted = target.task_count(shape.cycles(tiles.lanes));
         let for_cache = ((source.numel() + result.numel()) * size_of::<T>()).div_ceil(BLOCK_BYTES);
         let for_tasks = wanted.min(result.numel() / result.shape[1] / BLOCK_PIXELS);
@@ -156,50 +117,20 @@ impl<T: Real> Direct<T> {
         }
         Ok(Self {
             tiles,
-            copy: copier(target),
             epilogue: op.epilogue,
             classes,
             strips,
-            taps,
-            depth,
-            weight_strides,
-            packed_len,
             image: Row { a: source.strides[0], c: result.strides[0] },
             tasks: Cuts::new(blocks.count() * shares.count, 1, wanted),
             blocks,
             shares,
         })
     }
-
-    fn padded_width(&self, strip: &Strip) -> usize {
-        strip.channels.len().next_multiple_of(self.tiles.lanes)
-    }
-
-    /// Copies the weights of each strip to `[tap, depth, width]`, which a tile reads in sequence.
-    ///
-    /// # Safety
-    /// The addresses must be those of this kernel's weight and scratch.
-    unsafe fn pack(&self, weight: Address, scratch: Address) {
-        Cuts::for_work(self.strips.len(), 1, self.packed_len / 2).run(|strips| {
-            for strip in &self.strips[strips] {
-                let width = self.padded_width(strip);
-                let packed = MatRef::new(scratch.at(strip.packed), [width, 1]);
-                for (index, tap) in self.taps.iter().enumerate() {
-                    let from = MatRef::new(weight.at(strip.weight + tap), self.weight_strides);
-                    let shape = [self.depth, strip.channels.len()];
-                    // SAFETY: the caller's contract, and no other task has this strip.
-                    unsafe { (self.copy)(from, packed.from(index * self.depth, 0), shape) };
-                }
-            }
-        });
-    }
 }
 
 impl<T: Real> Kernel for Direct<T> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
-        let (finish, result, scratch) = Finish::<T>::bind(self.epilogue, operands);
-        // SAFETY: the caller's contract.
-        unsafe { self.pack(operands[1], scratch) };
+        let (finish, result, _) = Finish::<T>::bind(self.epilogue, operands);
         self.tasks.run(|units| {
             for unit in units {
                 let block = self.blocks.block(unit / self.shares.count);
@@ -208,14 +139,14 @@ impl<T: Real> Kernel for Direct<T> {
                     for class in &self.classes {
                         let panel = Panel {
                             a: operands[0].at(block.first_image * self.image.a + strip.source),
-                            b: scratch.at(strip.packed),
+                            b: operands[1].at(strip.start),
                             c: result.at(position),
                             rows: Rows::Listed(class.rows.of(&block)),
                             columns: strip.channels.len(),
                             entries: &class.entries,
                             depth: class.depth,
                             a_step: 1,
-                            b_step: self.padded_width(strip),
+                            b_step: strip.width,
                             finish: finish.from(position, strip.channels.start),
                         };
                         // SAFETY: a class names only taps that read inside the source, and no other
@@ -226,10 +157,6 @@ impl<T: Real> Kernel for Direct<T> {
             }
         });
         Ok(())
-    }
-
-    fn scratch_bytes(&self) -> usize {
-        self.packed_len * size_of::<T>()
     }
 
     fn table_bytes(&self) -> usize {

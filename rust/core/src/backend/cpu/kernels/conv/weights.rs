@@ -61,7 +61,7 @@ pub(super) struct Weights<T> {
 
 impl<T: Real> Weights<T> {
     pub fn new(given: &ConvShape, target: Target) -> Result<Self> {
-        let (mut seen, tiles) = (given.clone(), given.tiles::<T>(target));
+        let (mut seen, tiles) = (given.clone(), given.tiles::<T>(target, given.is_streamed::<T>()));
         let meets_padding =
             |axis: &ConvAxis| (0..axis.taps).any(|tap| reach(axis, tap).len() < axis.output);
         if given.inputs < FEW_CHANNELS && given.axes.iter().any(meets_padding) {

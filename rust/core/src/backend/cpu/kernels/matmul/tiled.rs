@@ -55,6 +55,13 @@ fn is_staged(product: &Product) -> bool {
     product.c.strides[1] != 1
 }
 
+/// Whether the L1 cache holds a panel of B as it lies.
+pub(super) fn lies_well<T: Real>(product: &Product, tiles: &Tiles<T>) -> bool {
+    let [down, across] = product.b.strides;
+    across == 1
+        && (product.depth * down * size_of::<T>() <= L1_PANEL_BYTES || down <= tiles.widest())
+}
+
 /// Where the cache lines of a block lie, in bytes from the corner of a matrix with these strides.
 fn lines_of<T>([down, across]: [usize; 2], [rows, columns]: [usize; 2]) -> Vec<usize> {
     let (runs, len, apart) =
@@ -107,6 +114,8 @@ pub(super) struct Tiled<T> {
     tiles: Tiles<T>,
     copy: CopyMatrix<T>,
     packs: bool,
+    /// B comes as [`Panels`](super::panels::Panels).
+    is_packed: bool,
     /// Few rows only stream a far B past, which takes long runs of a few of its lines.
     streams: bool,
     /// The depth of one pass.
@@ -128,18 +137,19 @@ impl<T: Real> Tiled<T> {
     /// cache, so it packs panels of B and cuts the result among the tasks. The gradient of a small
     /// weight, 64 × 4096 × 64, is deep and has a small result, so it is cut into parts along its
     /// depth (split-K).
-    pub fn new(product: Product, tiles: Tiles<T>, target: Target) -> Self {
+    pub fn new(product: Product, tiles: Tiles<T>, target: Target, is_packed: bool) -> Self {
         let (&Product { rows, depth, columns, .. }, size) = (&product, size_of::<T>());
-        let tiles = tiles.for_rows(rows);
+        let tiles = if is_packed { tiles } else { tiles.for_rows(rows) };
         let wanted = target.task_count(product.shared_as::<T>(cycles(&product, &tiles)));
         let (line_bytes, b_bytes) = ((product.b.strides[0] * size).max(1), depth * columns * size);
-        let lies_well = depth * line_bytes <= L1_PANEL_BYTES || line_bytes <= tiles.widest() * size;
         let is_crowded = line_bytes.is_multiple_of(CROWDED_BYTES);
         let pays = rows
             >= if is_crowded || b_bytes >= A_BLOCK_BYTES { ROWS_TO_PACK / 4 } else { ROWS_TO_PACK };
-        let packs = product.b.strides[1] != 1 || !lies_well && pays;
-        let streams = rows <= 4 && !packs && b_bytes >= FAR_BYTES;
+        let packs =
+            !is_packed && (product.b.strides[1] != 1 || !lies_well(&product, &tiles) && pays);
+        let streams = rows <= 4 && !packs && !is_packed && b_bytes >= FAR_BYTES;
         let pass = match packs {
+            _ if is_packed => PACKED_COLUMN_BYTES / size,
             true if rows < ROWS_TO_PACK / 4 => L1_PANEL_BYTES / size / tiles.widest(),
             true => PACKED_COLUMN_BYTES / size,
             false if streams && product.matrices() == 1 => STREAMS,
@@ -155,13 +165,25 @@ impl<T: Real> Tiled<T> {
         let (parts, whole) = (Cuts::new(depth, 8, parts), Cuts::new(1, 1, 1));
         let (copy, finest) = (copier(target), Grid { rows: whole, columns: whole, tasks: whole });
         let (lines, a_lines) = Default::default();
-        let mut this =
-            Self { product, tiles, copy, packs, streams, pass, parts, finest, lines, a_lines };
+        let mut this = Self {
+            product,
+            tiles,
+            copy,
+            packs,
+            is_packed,
+            streams,
+            pass,
+            parts,
+            finest,
+            lines,
+            a_lines,
+        };
         this.finest = this.grid(wanted);
         let deepest = pass.min(depth).next_multiple_of(8);
-        if packs && b_bytes >= FETCHED_BYTES {
+        if (packs || is_packed) && b_bytes >= FETCHED_BYTES {
             let depth = Cuts::at_most(parts.piece(0).len(), 8, pass).piece(0).len();
-            this.lines = lines_of::<T>(this.product.b.strides, [depth, tiles.width()]);
+            let strides = if is_packed { [tiles.width(), 1] } else { this.product.b.strides };
+            this.lines = lines_of::<T>(strides, [depth, tiles.width()]);
             // A tile takes its lines whole or not at all.
             this.lines.resize(this.lines.len() + deepest, 0);
         }
@@ -190,12 +212,13 @@ impl<T: Real> Tiled<T> {
         while layers * down.count * across.count < wanted {
             let more_rows = Cuts::new(rows, row_unit, 2 * down.count);
             let more_columns = Cuts::new(columns, column_unit, 2 * across.count);
-            // Each block of rows packs B again, so it must stay tall.
+            // Each block of rows packs or fetches B again, so it must stay tall.
+            let is_costly = self.packs || self.is_packed;
             let rows_may = more_rows.count > down.count
-                && rows / more_rows.count >= if self.packs { 48 } else { 12 };
+                && rows / more_rows.count >= if is_costly { 48 } else { 12 };
             let columns_may = more_columns.count > across.count
                 && (!self.streams || columns * size / more_columns.count >= RUN_BYTES);
-            let is_flat = self.packs && rows / more_rows.count < TALL_ROWS;
+            let is_flat = is_costly && rows / more_rows.count < TALL_ROWS;
             let are_even = columns.div_ceil(column_unit) >= 4 * more_columns.count
                 || columns.div_ceil(column_unit).is_multiple_of(more_columns.count);
             if columns_may && (!rows_may || is_flat && are_even) {
@@ -216,7 +239,7 @@ impl<T: Real> Tiled<T> {
     /// Sums one block over `depths` into `c`, whose rows lie along memory.
     ///
     /// # Safety
-    /// The matrices must start at the block's corner and be valid for it. If B is packed, `pack`
+    /// A and C must start at the block's corner and be valid for it, and B at its own corner. If B is packed, `pack`
     /// must have room for one pass of the widest panel.
     unsafe fn multiply(
         &self,
@@ -227,17 +250,29 @@ impl<T: Real> Tiled<T> {
         pack: *mut T,
     ) {
         let stride = Row { a: a.strides[0], c: c.strides[0] };
-        let passes = Cuts::at_most(depths.len(), 8, self.pass);
+        let (passes, width) = (Cuts::at_most(depths.len(), 8, self.pass), self.tiles.width());
+        let b_from = |step: usize, column: usize| {
+            let column = block.columns.start + column;
+            match self.is_packed {
+                true => MatRef::new(b.start.wrapping_add(column * self.product.depth), [width, 1])
+                    .from(step, 0),
+                false => b.from(step, column),
+            }
+        };
         for (index, pass) in passes.pieces().enumerate() {
             let (first, depth) = (depths.start + pass.start, pass.len());
-            for columns in self.tiles.panels(0..block.columns.len()) {
+            let mut panels = self.tiles.panels(0..block.columns.len());
+            let mut whole = (0..block.columns.len())
+                .step_by(width)
+                .map(|start| start..block.columns.len().min(start + width));
+            while let Some(columns) = if self.is_packed { whole.next() } else { panels.next() } {
                 let next = match columns.end < block.columns.len() {
-                    true => b.at(first, columns.end),
-                    false => b.at(first + depth, 0),
+                    true => b_from(first, columns.end),
+                    false => b_from(first + depth, 0),
                 };
                 let of_a = if columns.start == 0 { &self.a_lines[..] } else { &[] };
-                let ahead = Ahead { start: next.cast(), lines: &self.lines, of_a };
-                let mut b = b.from(first, columns.start);
+                let ahead = Ahead { start: next.start.cast(), lines: &self.lines, of_a };
+                let mut b = b_from(first, columns.start);
                 if self.packs {
                     let width = columns.len().next_multiple_of(self.tiles.lanes);
                     let packed = MatRef::new(pack, [width, 1]);
@@ -275,7 +310,7 @@ impl<T: Real> Tiled<T> {
         let (matrix, part) = if self.parts.count > 1 { (0, layer) } else { (layer, 0) };
         let [a, b] = p.factors(operands);
         let a = p.a.matrix(a, matrix).from(rows.start, 0);
-        let b = p.b.matrix(b, matrix).from(0, columns.start);
+        let b = p.b.matrix(b, matrix);
         let c = p.c.matrix(result, matrix).from(rows.start, columns.start);
         let block = Block { matrix, rows, columns };
         let multiply = |c, finish| {

@@ -1,190 +1,139 @@
-//! The forward pass, and the gradient of the input.
+//! The forward pass, and the gradient of the input, from packed [`Filters`](super::Filters).
 #![allow(unsafe_code)]
 
-use std::ops::Range;
-
-use super::transform::Transforms;
-use super::{NEAR_BYTES, PLANES, Planes, Tiling};
+use super::filters::Strip;
+use super::tiling::{Planes, Tiling};
+use super::transform::{self, Part, Transforms};
+use super::{NEAR_BYTES, prepare};
 use crate::backend::cpu::kernels::finish::Finish;
-use crate::backend::cpu::kernels::matrix::{CopyMatrix, MatRef, copier};
 use crate::backend::cpu::kernels::tile::Tiles;
-use crate::backend::cpu::simd::{Level, Real};
+use crate::backend::cpu::simd::Real;
 use crate::backend::cpu::tasks::{Cuts, Slots};
 use crate::backend::cpu::{Address, Kernel, Target, thread_count};
-use crate::base::{Layout, Result};
-use crate::ir::{Conv, Epilogue, Role};
+use crate::base::Result;
+use crate::ir::{Conv, Epilogue};
 
-/// The planes of a block while the filters stay in the L2 cache beside them, and its fewest tiles.
+/// The planes of a block while the filters stay in the L2 cache beside them.
 const BLOCK_BYTES: usize = 192 << 10;
-const FEWEST_TILES: usize = 24;
-/// The tiles of a block that repay reading the filters from further away.
-const MOST_TILES: usize = 72;
-/// The source channels whose filters are copied and transformed together, in the L1 cache.
-const FILTER_ROWS: usize = 8;
+/// The fewest tiles of a block, and those that repay reading the filters from further away. Tiles of 4 × 4
+/// take half as many.
+const TILES: [usize; 2] = [24, 72];
+/// The result channels that share the work of finding a tile's pixels.
+const CHANNELS: usize = 64;
 
-pub(super) struct Data<T, L> {
-    transforms: Transforms<T, L>,
+pub(in crate::backend::cpu::kernels::conv) struct Data<T> {
+    tiling: Tiling,
+    transforms: Box<dyn Transforms<T>>,
     tiles: Tiles<T>,
-    copy: CopyMatrix<T>,
     epilogue: Epilogue,
-    /// Panels of result channels, each with where its filters start in the scratch.
-    strips: Vec<(Range<usize>, usize)>,
-    filters_len: usize,
-    /// Where each tap starts in the weight, and its strides along the source and the result channels.
-    taps: [usize; 9],
-    weight_strides: [usize; 2],
+    strips: Vec<Strip>,
+    /// The strips whose products are transformed together.
+    together: usize,
     blocks: Cuts,
     /// Pieces of the strips, for when there are too few blocks.
     shares: Cuts,
-    /// The shapes of a block's patches and of its products with one strip.
+    /// The shapes of a block's patches and of its products with some strips.
     work: [[usize; 2]; 2],
-    filter_tasks: Cuts,
     slots: Slots,
 }
 
-impl<T: Real, L: Level> Data<T, L> {
-    pub fn new(level: L, op: &Conv, weight: &Layout, cycles: usize, target: Target) -> Self {
-        let (tiling, tiles) = (Tiling::new(&op.shape, op.result), Tiles::<T>::new(target));
-        let (depth, mut filters_len) = (tiling.patched.channels, 0);
-        let strip = |channels: Range<usize>| {
-            let start = filters_len;
-            filters_len += Planes::<T>::len([depth, channels.len()]);
-            (channels, start)
-        };
-        let strips: Vec<_> = tiles.panels(0..tiling.tiled.channels).map(strip).collect();
-        let [outputs, inputs, down, along] = [0, 1, 2, 3].map(|axis| weight.strides[axis]);
-        let mut taps = std::array::from_fn(|tap| tap / 3 * down + tap % 3 * along);
-        let mut weight_strides = [inputs, outputs];
-        if op.result == Role::Input {
-            taps.reverse();
-            weight_strides.reverse();
-        }
-        let tile_bytes =
-            PLANES * (depth + tiles.widest().min(tiling.tiled.channels)) * size_of::<T>();
-        let most = match filters_len * size_of::<T>() > NEAR_BYTES {
-            true => MOST_TILES,
-            false => (BLOCK_BYTES / tile_bytes).clamp(FEWEST_TILES, MOST_TILES),
-        };
+impl<T: Real> Data<T> {
+    pub fn new(op: &Conv, tile: [usize; 2], target: Target) -> Self {
+        let tiles = Tiles::<T>::new(target);
+        let (tiling, cycles) = prepare(&op.shape, op.result, tile, &tiles);
+        let (strips, filters_len) = Strip::all(&tiling, &tiles);
+        let together = (CHANNELS / tiles.width()).max(1);
+        let widths = [
+            tiling.patched.channels,
+            (tiles.widest() + (together - 1) * tiles.width()).min(tiling.tiled.channels),
+        ];
+        let tile_bytes = tiling.planes() * (widths[0] + widths[1]) * size_of::<T>();
+        let [fewest, most] = TILES.map(|count| if tile[1] > 2 { count / 2 } else { count });
+        let is_far = filters_len * size_of::<T>() > NEAR_BYTES;
+        let most = if is_far { most } else { (BLOCK_BYTES / tile_bytes).clamp(fewest, most) };
         // No sum runs across blocks, so there may be more of them for more threads.
         let wanted = target.task_count(cycles);
         let busy = wanted.min(thread_count().unwrap_or(1).max(2) * 2);
-        let most =
-            most.min(tiling.count() / busy.div_ceil(strips.len()) / 6 * 6).max(FEWEST_TILES / 2);
+        let most = most.min((tiling.count() / busy.div_ceil(strips.len())).next_multiple_of(6));
+        let most = (most / 6 * 6).max(TILES[0] / 2);
         let blocks = Cuts::at_most(tiling.count(), 6, most);
         let shares = Cuts::new(strips.len(), 1, busy.div_ceil(blocks.count));
-        let work = [[most, depth], [most, tiles.widest().min(tiling.tiled.channels)]];
-        let bytes = work.map(Planes::<T>::len).iter().sum::<usize>() * size_of::<T>();
-        Self {
-            transforms: Transforms::new(level, tiling),
-            tiles,
-            copy: copier(target),
-            epilogue: op.epilogue,
-            filter_tasks: target.cuts(
-                strips.len() * depth.div_ceil(FILTER_ROWS),
-                1,
-                filters_len / 2,
-            ),
-            strips,
-            filters_len,
-            taps,
-            weight_strides,
-            slots: Slots::new(Cuts::new(blocks.count * shares.count, 1, wanted), bytes),
-            blocks,
-            shares,
-            work,
-        }
+        let work = widths.map(|width| [most, width]);
+        let len = tiling.planes() * work.map(Planes::<T>::len).iter().sum::<usize>();
+        let slots =
+            Slots::new(Cuts::new(blocks.count * shares.count, 1, wanted), len * size_of::<T>());
+        let (transforms, epilogue) = (transform::select(tiling, target), op.epilogue);
+        Self { tiling, transforms, tiles, epilogue, strips, together, blocks, shares, work, slots }
     }
 
-    #[inline(always)]
-    fn filters(&self, scratch: Address, (channels, start): &(Range<usize>, usize)) -> Planes<T> {
-        Planes::new(scratch.at(*start), [self.transforms.tiling.patched.channels, channels.len()])
-    }
-
+    /// Computes a unit's tiles, or one `pixel` of each. It returns as [`Transforms::to_tiles`] does.
+    ///
     /// # Safety
-    /// The addresses must be those of the weight and the scratch, and no other task may have this unit.
-    #[inline(always)]
-    unsafe fn transform_filters(&self, weight: Address, scratch: Address, unit: usize) {
-        let (strip, first) =
-            (&self.strips[unit % self.strips.len()], unit / self.strips.len() * FILTER_ROWS);
-        let rows = first..(first + FILTER_ROWS).min(self.transforms.tiling.patched.channels);
-        let planes = self.filters(scratch, strip);
-        // SAFETY: the caller's contract. The ends of ragged rows are filled before they are read.
-        unsafe {
-            for (index, &tap) in self.taps.iter().enumerate() {
-                let from =
-                    MatRef::new(weight.at(tap), self.weight_strides).from(first, strip.0.start);
-                let to = planes.plane(index).from(first, 0);
-                if strip.0.len() < planes.width {
-                    to.start.write_bytes(0, rows.len() * planes.width);
-                }
-                (self.copy)(from, to, [rows.len(), strip.0.len()]);
-            }
-            self.transforms.filters(planes, rows);
-        }
-    }
-
-    /// # Safety
-    /// As for [`Kernel::run`], with the filters transformed. No other task may have this unit or `slot`.
-    #[inline(always)]
-    unsafe fn run_unit(&self, operands: &[Address], unit: usize, slot: Address) {
-        let (finish, result, scratch) = Finish::<T>::bind(self.epilogue, operands);
-        let (share, block) = self.shares.split(unit);
-        let (tiles, depth) = (self.blocks.piece(block), self.transforms.tiling.patched.channels);
+    /// As for [`Kernel::run`]. No other task may have this unit or `slot`.
+    unsafe fn run_unit(
+        &self,
+        operands: &[Address],
+        unit: usize,
+        pixel: Option<[usize; 2]>,
+        slot: Address,
+    ) -> bool {
+        let (finish, result, _) = Finish::<T>::bind(self.epilogue, operands);
+        let ((share, block), depth) = (self.shares.split(unit), self.tiling.patched.channels);
+        let mut part = Part { tiles: self.blocks.piece(block), channels: 0..depth, pixel };
         let patches = Planes::new(slot.at(0), self.work[0]);
-        let products = Planes::new(patches.end(), self.work[1]);
+        let products = Planes::new(patches.plane(self.tiling.planes()).start, self.work[1]);
+        let mut is_right = true;
         // SAFETY: the caller's contract, and the slot has room for the largest block and strip.
         unsafe {
-            self.transforms.patches(operands[0].at(0), [&tiles, &(0..depth)], patches);
-            for strip @ (channels, _) in &self.strips[share] {
-                let filters = self.filters(scratch, strip);
-                for plane in 0..PLANES {
-                    let matrices =
-                        [patches.plane(plane), filters.plane(plane), products.plane(plane)];
-                    self.tiles.multiply(
-                        matrices,
-                        [tiles.len(), depth, channels.len()],
-                        std::ptr::null(),
-                    );
+            self.transforms.patches(operands[0].at(0), &part, patches);
+            for strips in self.strips[share].chunks(self.together) {
+                part.channels = strips[0].channels.start..strips[strips.len() - 1].channels.end;
+                for plane in 0..self.tiling.planes() {
+                    for strip @ Strip { channels, .. } in strips {
+                        let sums =
+                            products.plane(plane).from(0, channels.start - part.channels.start);
+                        let matrices =
+                            [patches.plane(plane), strip.planes(operands[1]).plane(plane), sums];
+                        self.tiles.multiply(
+                            matrices,
+                            [part.tiles.len(), depth, channels.len()],
+                            std::ptr::null(),
+                        );
+                    }
                 }
-                self.transforms.to_tiles(products, [&tiles, channels], result.at(0), finish);
+                is_right &= self.transforms.to_tiles(products, &part, result.at(0), finish);
             }
         }
+        is_right
     }
 }
 
-impl<T: Real, L: Level> Kernel for Data<T, L> {
+impl<T: Real> Kernel for Data<T> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
-        let (level, scratch) = (self.transforms.level, operands[operands.len() - 1]);
-        self.filter_tasks.run(|units| {
-            level.enter(
-                #[inline(always)]
-                || {
-                    for unit in units {
-                        // SAFETY: the caller's contract, and each task has its own units.
-                        unsafe { self.transform_filters(operands[1], scratch, unit) };
-                    }
-                },
-            );
-        });
-        self.slots.run(Address(scratch.at::<T>(self.filters_len).cast()), |units, slot| {
-            level.enter(
-                #[inline(always)]
-                || {
-                    for unit in units {
-                        // SAFETY: the caller's contract, and each task has its own units and slot.
-                        unsafe { self.run_unit(operands, unit, slot) };
-                    }
-                },
-            );
+        let [height, width] = self.tiling.tile;
+        self.slots.run(operands[operands.len() - 1], |units, slot| {
+            for unit in units {
+                // SAFETY: the caller's contract, and each task has its own units and slot.
+                let run = |pixel| unsafe { self.run_unit(operands, unit, pixel, slot) };
+                // Pixel by pixel, a NaN stays in the windows that hold it.
+                if !run(None) {
+                    (0..height * width).for_each(|at| _ = run(Some([at / width, at % width])));
+                }
+            }
         });
         Ok(())
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.filters_len * size_of::<T>() + self.slots.bytes()
+        self.slots.bytes()
+    }
+
+    fn overhead_bytes(&self) -> usize {
+        self.tiling.weight_bytes::<T>()
     }
 
     fn method(&self) -> String {
-        format!("Winograd, {} tasks", self.slots.tasks.count)
+        let [height, width] = self.tiling.tile;
+        format!("Winograd, tiles of {height}×{width}, {} tasks", self.slots.tasks.count)
     }
 }

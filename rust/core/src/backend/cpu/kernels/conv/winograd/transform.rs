@@ -1,209 +1,242 @@
-//! The transforms of F(2 × 2, 3 × 3). Each is a rule for one axis, applied to both, on vectors of channels.
+//! The transforms of patches, tiles and filters. Each applies a rule to both axes, on vectors of channels.
 #![allow(unsafe_code)]
-#![allow(clippy::needless_range_loop, reason = "constant bounds keep a square in registers")]
 
 use std::ops::Range;
 
-use super::{Images, Planes, Tiling, vectors};
+use super::rules::{
+    self, FILTER, LONGEST, PATCH, TILE, TO_FILTER, TO_TILE, lengths, points, unrolled,
+};
+use super::tiling::{Images, OUTSIDE, Planes, Tiling};
+use crate::backend::cpu::Target;
 use crate::backend::cpu::kernels::finish::Finish;
-use crate::backend::cpu::simd::{Level, Real, Vector};
+use crate::backend::cpu::kernels::tile::opaque;
+use crate::backend::cpu::simd::{Level, Real, Vector, token, with_level};
 
-/// Applies a rule to the rows of a square, and then to the columns of that.
-macro_rules! both_axes {
-    ($square:expr, $from:literal => $to:literal, |$line:pat_param| $rule:expr) => {{
-        let square = $square;
-        let (mut half, mut whole) = ([[square[0][0]; $from]; $to], [[square[0][0]; $to]; $to]);
-        for i in 0..$from {
-            let $line = square[i];
-            let new = $rule;
-            for j in 0..$to {
-                half[j][i] = new[j];
-            }
-        }
-        for j in 0..$to {
-            let $line = half[j];
-            let new = $rule;
-            for i in 0..$to {
-                whole[i][j] = new[i];
-            }
-        }
-        whole
-    }};
+/// Some channels of some tiles.
+pub(super) struct Part {
+    pub tiles: Range<usize>,
+    /// They fill at least a vector.
+    pub channels: Range<usize>,
+    /// If set, only this pixel of each tile counts, and only its window of each patch.
+    pub pixel: Option<[usize; 2]>,
 }
 
-type Square<T, L, const N: usize> = [[<T as Real>::Vector<L>; N]; N];
+/// The safety contract of each method is that its tensors and planes are valid for the rows and channels
+/// that it is given, and that nothing else writes them.
+pub(super) trait Transforms<T>: Send + Sync {
+    /// `Bᵀ d B`, with a row of the planes for each tile.
+    unsafe fn patches(&self, from: *const T, part: &Part, to: Planes<T>);
 
-/// What the transforms need. The safety contract of each is that its tensors and planes are valid for the
-/// rows and channels that it is given, which fill at least a vector, and that nothing else writes them.
-pub(super) struct Transforms<T, L> {
-    pub level: L,
-    pub tiling: Tiling,
+    /// `A y Aᵀ`, the transpose of [`Transforms::to_tiles`].
+    unsafe fn tiles(&self, from: *const T, part: &Part, to: Planes<T>);
+
+    /// `Aᵀ m A`, and then the epilogue. It returns false if a NaN or an infinity may have spread past the
+    /// windows that hold it.
+    unsafe fn to_tiles(&self, from: Planes<T>, part: &Part, to: *mut T, finish: Finish<T>) -> bool;
+
+    /// `G g Gᵀ`, in place, from the taps in the first planes. Rows are whole vectors.
+    unsafe fn filters(&self, planes: Planes<T>, shape: [usize; 2]);
+
+    /// `Gᵀ s G`, the transpose of [`Transforms::filters`].
+    unsafe fn to_filters(&self, from: Planes<T>, shape: [usize; 2], to: Planes<T>);
+}
+
+pub(super) fn select<T: Real>(tiling: Tiling, target: Target) -> Box<dyn Transforms<T>> {
+    let zeros = vec![T::ZERO; tiling.tiled.channels.max(tiling.patched.channels)];
+    with_level!(target, L => {
+        let level = token!(L);
+        match tiling.tile {
+            [1, 2] => Box::new(Tiled::<T, L, 1, 2> { level, tiling, zeros }),
+            [2, 2] => Box::new(Tiled::<T, L, 2, 2> { level, tiling, zeros }),
+            [4, 4] => Box::new(Tiled::<T, L, 4, 4> { level, tiling, zeros }),
+            _ => unreachable!("no other tile is chosen"),
+        }
+    })
+}
+
+/// For tiles of `H` by `W` pixels.
+struct Tiled<T, L, const H: usize, const W: usize> {
+    level: L,
+    tiling: Tiling,
     /// What a pixel outside the image reads.
     zeros: Vec<T>,
 }
 
-impl<T: Real, L: Level> Transforms<T, L> {
-    pub fn new(level: L, tiling: Tiling) -> Self {
-        Self {
-            level,
-            tiling,
-            zeros: vec![T::ZERO; tiling.tiled.channels.max(tiling.patched.channels)],
-        }
-    }
+/// The starts of the vectors that cover `len` elements, which fill at least one. The last moves back to
+/// overlap the one before.
+#[inline(always)]
+fn vectors<T: Real, L: Level>(len: usize) -> impl Iterator<Item = usize> {
+    let lanes = T::Vector::<L>::LANES;
+    (0..len.div_ceil(lanes)).map(move |index| (index * lanes).min(len - lanes))
+}
 
-    /// One vector from each of the first N × N planes.
-    #[inline(always)]
-    unsafe fn load<const N: usize>(
-        &self,
-        planes: Planes<T>,
-        row: usize,
-        at: usize,
-    ) -> Square<T, L, N> {
-        let mut square = [[T::Vector::<L>::splat(self.level, T::ZERO); N]; N];
-        for i in 0..N * N {
-            // SAFETY: the contract of the type.
-            square[i / N][i % N] =
-                unsafe { T::Vector::<L>::load(self.level, planes.plane(i).at(row, at), None) };
-        }
-        square
-    }
+/// Returns a place, and moves it on to the next plane. The compiler would otherwise keep the offsets of all
+/// planes, which no registers hold.
+#[inline(always)]
+fn step<T>(place: &mut *mut T, apart: usize) -> *mut T {
+    std::mem::replace(place, place.wrapping_add(opaque(apart)))
+}
 
+impl<T: Real, L: Level, const H: usize, const W: usize> Tiled<T, L, H, W> {
+    /// Applies a rule to each column of a square, and then to each row of that. Every load comes before
+    /// the first store.
     #[inline(always)]
-    unsafe fn store<const N: usize>(
-        square: Square<T, L, N>,
-        planes: Planes<T>,
-        row: usize,
-        at: usize,
+    unsafe fn both_axes<const RULE: u8>(
+        level: L,
+        from: impl Fn(usize, usize) -> *const T,
+        mut store: impl FnMut(usize, usize, T::Vector<L>),
     ) {
-        for i in 0..N * N {
-            // SAFETY: the contract of the type.
-            unsafe { square[i / N][i % N].store(planes.plane(i).at(row, at), None) };
-        }
+        let zero = T::Vector::<L>::splat(level, T::ZERO);
+        let zeros = [zero, zero, zero, zero, zero, zero];
+        let mut half = [zeros, zeros, zeros, zeros, zeros, zeros];
+        unrolled!(x in lengths(RULE, W)[0] => {
+            let mut column = zeros;
+            unrolled!(y in lengths(RULE, H)[0] => {
+                // SAFETY: the contract of the trait.
+                column[y] = unsafe { T::Vector::<L>::load(level, from(y, x), None) };
+            });
+            half[x] = rules::apply::<T, L, RULE, H>(level, column);
+        });
+        unrolled!(y in lengths(RULE, H)[1] => {
+            let row = [half[0][y], half[1][y], half[2][y], half[3][y], half[4][y], half[5][y]];
+            let row = rules::apply::<T, L, RULE, W>(level, row);
+            unrolled!(x in lengths(RULE, W)[1] => { store(y, x, row[x]) });
+        });
     }
 
-    /// Gives each tile a row of the planes, which `rule` makes of an N × N square of a tensor.
+    /// A bit for each line and each column that counts, of a patch or else of a tile.
     #[inline(always)]
-    unsafe fn spread<const N: usize>(
+    fn window(is_patch: bool, part: &Part) -> [u8; 2] {
+        let reach = if is_patch { [rules::taps(H), rules::taps(W)] } else { [1; 2] };
+        part.pixel.map_or([u8::MAX; 2], |pixel| [0, 1].map(|i| ((1 << reach[i]) - 1) << pixel[i]))
+    }
+
+    /// Gives each tile a row of the planes, which a rule makes of a square of a tensor.
+    #[inline(always)]
+    unsafe fn spread<const RULE: u8>(
         &self,
-        (images, shift): (Images, [usize; 2]),
+        images: &Images,
         from: *const T,
-        [tiles, channels]: [&Range<usize>; 2],
+        part: &Part,
         to: Planes<T>,
-        rule: impl Fn(Square<T, L, N>) -> Square<T, L, 4>,
     ) {
-        for (row, corner) in self.tiling.corners(tiles.clone(), shift).enumerate() {
-            let (places, mut pixels) = (images.square::<N>(corner), [[self.zeros.as_ptr(); N]; N]);
-            for i in 0..N * N {
-                if let Some(place) = places[i / N][i % N] {
-                    pixels[i / N][i % N] = from.wrapping_add(place + channels.start);
-                }
-            }
-            for at in vectors::<T, L>(channels.len()) {
-                let mut square = [[T::Vector::<L>::splat(self.level, T::ZERO); N]; N];
-                // SAFETY: the contract of the type, and the zeros are as many as the channels.
-                unsafe {
-                    for i in 0..N * N {
-                        square[i / N][i % N] =
-                            T::Vector::<L>::load(self.level, pixels[i / N][i % N].add(at), None);
-                    }
-                    Self::store(rule(square), to, row, at);
-                }
-            }
-        }
-    }
-
-    /// `Bᵀ d B`, for the patches of some tiles.
-    #[inline(always)]
-    pub unsafe fn patches(&self, from: *const T, part: [&Range<usize>; 2], to: Planes<T>) {
-        let tensor = (self.tiling.patched, self.tiling.shift);
-        // SAFETY: the contract of the type.
-        unsafe {
-            self.spread::<4>(
-                tensor,
-                from,
-                part,
-                to,
-                #[inline(always)]
-                |patch| both_axes!(patch, 4 => 4, |[a, b, c, d]| [a - c, b + c, c - b, b - d]),
-            );
-        }
-    }
-
-    /// `A y Aᵀ`, the transpose of [`Transforms::to_tiles`].
-    #[inline(always)]
-    pub unsafe fn tiles(&self, from: *const T, part: [&Range<usize>; 2], to: Planes<T>) {
-        let zero = T::Vector::<L>::splat(self.level, T::ZERO);
-        // SAFETY: the contract of the type.
-        unsafe {
-            self.spread::<2>(
-                (self.tiling.tiled, [0; 2]),
-                from,
-                part,
-                to,
-                #[inline(always)]
-                |tile| both_axes!(tile, 2 => 4, |[a, b]| [a, a + b, a - b, zero - b]),
-            );
-        }
-    }
-
-    /// `Aᵀ m A`, and then the epilogue.
-    #[inline(always)]
-    pub unsafe fn to_tiles(
-        &self,
-        from: Planes<T>,
-        [tiles, channels]: [&Range<usize>; 2],
-        to: *mut T,
-        finish: Finish<T>,
-    ) {
-        for (row, corner) in self.tiling.corners(tiles.clone(), [0; 2]).enumerate() {
-            let places = self.tiling.tiled.square::<2>(corner);
-            for at in vectors::<T, L>(channels.len()) {
-                // SAFETY: the contract of the type.
-                unsafe {
-                    let tile = both_axes!(self.load::<4>(from, row, at), 4 => 2, |[a, b, c, d]| [a + b + c, b - c - d]);
-                    for i in 0..4 {
-                        let Some(place) = places[i / 2][i % 2] else { continue };
-                        let channel = channels.start + at;
-                        let pixel =
-                            finish.vector(self.level, tile[i / 2][i % 2], place + channel, channel);
-                        pixel.store(to.add(place + channel), None);
+        let (level, window) = (self.level, Self::window(RULE == PATCH, part));
+        level.enter(
+            #[inline(always)]
+            || {
+                let (from, to, zeros) = (from.wrapping_add(part.channels.start), to, self.zeros.as_ptr());
+                for (row, corner) in self.tiling.corners(&part.tiles).enumerate() {
+                    let down = self.tiling.places::<0>(images, corner, window[0]);
+                    let along = self.tiling.places::<1>(images, corner, window[1]);
+                    let mut pixels = [[zeros; LONGEST]; LONGEST];
+                    unrolled!(y in lengths(RULE, H)[0] => {
+                        unrolled!(x in lengths(RULE, W)[0] => {
+                            let place = down[y] + along[x];
+                            pixels[y][x] = if place < OUTSIDE { from.wrapping_add(place) } else { zeros };
+                        });
+                    });
+                    for at in vectors::<T, L>(part.channels.len()) {
+                        let mut next = to.plane(0).at(row, at);
+                        // SAFETY: the contract of the trait, and the zeros are as many as the channels.
+                        unsafe {
+                            Self::both_axes::<RULE>(level,
+                                #[inline(always)]
+                                |y, x| pixels[y][x].add(at),
+                                #[inline(always)]
+                                |_, _, new| new.store(step(&mut next, to.apart), None),
+                            );
+                        }
                     }
                 }
-            }
-        }
+            },
+        );
     }
 
-    /// `G g Gᵀ`, in place, from the taps in the first nine planes.
+    /// Applies a rule across the planes, at each place of a matrix.
     #[inline(always)]
-    pub unsafe fn filters(&self, planes: Planes<T>, rows: Range<usize>) {
-        let half = T::Vector::<L>::splat(self.level, T::from_f64(0.5));
-        for row in rows {
-            for at in vectors::<T, L>(planes.width) {
-                // SAFETY: the contract of the type. Rows are whole vectors, so none overlap.
-                unsafe {
-                    let filter = both_axes!(self.load::<3>(planes, row, at), 3 => 4, |[a, b, c]| {
-                        [a, (a + c + b) * half, (a + c - b) * half, c]
-                    });
-                    Self::store(filter, planes, row, at);
+    unsafe fn across<const RULE: u8>(&self, from: Planes<T>, shape: [usize; 2], to: Planes<T>) {
+        let (level, wide) = (self.level, const { lengths(RULE, W)[0] });
+        level.enter(
+            #[inline(always)]
+            || {
+                let (from, to) = (from, to);
+                for row in 0..shape[0] {
+                    for at in vectors::<T, L>(shape[1]) {
+                        let mut next = to.plane(0).at(row, at);
+                        // SAFETY: the contract of the trait.
+                        unsafe {
+                            Self::both_axes::<RULE>(
+                                level,
+                                #[inline(always)]
+                                |y, x| from.plane(y * wide + x).at(row, at),
+                                #[inline(always)]
+                                |_, _, new| new.store(step(&mut next, to.apart), None),
+                            );
+                        }
+                    }
                 }
-            }
-        }
+            },
+        );
+    }
+}
+
+impl<T: Real, L: Level, const H: usize, const W: usize> Transforms<T> for Tiled<T, L, H, W> {
+    unsafe fn patches(&self, from: *const T, part: &Part, to: Planes<T>) {
+        // SAFETY: the caller's contract.
+        unsafe { self.spread::<PATCH>(&self.tiling.patched, from, part, to) }
     }
 
-    /// `Gᵀ s G`, the transpose of [`Transforms::filters`].
-    #[inline(always)]
-    pub unsafe fn to_filters(&self, from: Planes<T>, [rows, columns]: [usize; 2], to: Planes<T>) {
-        let half = T::Vector::<L>::splat(self.level, T::from_f64(0.5));
-        for row in 0..rows {
-            for at in vectors::<T, L>(columns) {
-                // SAFETY: the contract of the type.
-                unsafe {
-                    let taps = both_axes!(self.load::<4>(from, row, at), 4 => 3, |[a, b, c, d]| {
-                        [a + (b + c) * half, (b - c) * half, d + (b + c) * half]
-                    });
-                    Self::store(taps, to, row, at);
+    unsafe fn tiles(&self, from: *const T, part: &Part, to: Planes<T>) {
+        // SAFETY: the caller's contract.
+        unsafe { self.spread::<TILE>(&self.tiling.tiled, from, part, to) }
+    }
+
+    unsafe fn to_tiles(&self, from: Planes<T>, part: &Part, to: *mut T, finish: Finish<T>) -> bool {
+        let (level, window) = (self.level, Self::window(false, part));
+        level.enter(
+            #[inline(always)]
+            || {
+                let zero = T::Vector::<L>::splat(level, T::ZERO);
+                let (mut spoiled, from, to, finish) = (zero, from, to, finish);
+                for (row, corner) in self.tiling.corners(&part.tiles).enumerate() {
+                    let down = self.tiling.places::<0>(&self.tiling.tiled, corner, window[0]);
+                    let along = self.tiling.places::<1>(&self.tiling.tiled, corner, window[1]);
+                    for at in vectors::<T, L>(part.channels.len()) {
+                        let channel = part.channels.start + at;
+                        // SAFETY: the caller's contract.
+                        unsafe {
+                            Self::both_axes::<TO_TILE>(
+                                level,
+                                #[inline(always)]
+                                |y, x| from.plane(y * const { points(W) } + x).at(row, at),
+                                #[inline(always)]
+                                |y, x, sum| {
+                                    // A number that spreads reaches a corner. In smaller tiles none does.
+                                    if W > 2 && (y == 0 || y == H - 1) && (x == 0 || x == W - 1) {
+                                        spoiled = sum.mul_add(zero, spoiled);
+                                    }
+                                    let place = down[y] + along[x] + channel;
+                                    if place < OUTSIDE {
+                                        let pixel = finish.vector(level, sum, place, channel);
+                                        pixel.store(to.add(place), None);
+                                    }
+                                },
+                            );
+                        }
+                    }
                 }
-            }
-        }
+                spoiled.sum() == T::ZERO
+            },
+        )
+    }
+
+    unsafe fn filters(&self, planes: Planes<T>, shape: [usize; 2]) {
+        // SAFETY: the caller's contract, by which no vectors overlap.
+        unsafe { self.across::<FILTER>(planes, shape, planes) }
+    }
+
+    unsafe fn to_filters(&self, from: Planes<T>, shape: [usize; 2], to: Planes<T>) {
+        // SAFETY: the caller's contract.
+        unsafe { self.across::<TO_FILTER>(from, shape, to) }
     }
 }
