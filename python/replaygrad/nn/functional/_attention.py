@@ -76,16 +76,25 @@ def _joint_stack(stacks: set[tuple[int, ...]]) -> tuple[int, ...]:
         ) from None
 
 
-def _shared_heads(op: str, name: str, tensor: Tensor, query: Tensor) -> Tensor:
-    """Repeats each head of keys or values for its group of query heads."""
-    if min(tensor.ndim, query.ndim) < 3 or query._shape[-3] % max(tensor._shape[-3], 1):
-        raise ValueError(
-            f"{op}: enable_gqa needs (..., heads, length, features), and the heads of {name} "
-            f"{tensor._shape} must divide those of the query {query._shape}"
-        )
-    *outer, heads, length, width = tensor._shape
-    group = query._shape[-3] // max(heads, 1)
-    return tensor.unsqueeze(-3).expand(*outer, heads, group, length, width).flatten(-4, -3)
+def _grouped(op: str, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
+    """Returns all three with their heads as (groups, heads of a group), where a group has one head
+    of keys and one of values."""
+    for name, tensor in ("the key", key), ("the value", value):
+        if min(tensor.ndim, query.ndim) < 3 or query._shape[-3] % max(tensor._shape[-3], 1):
+            raise ValueError(
+                f"{op}: enable_gqa needs (..., heads, length, features), and the heads of {name} "
+                f"{tensor._shape} must divide those of the query {query._shape}"
+            )
+    groups = math.lcm(key._shape[-3], value._shape[-3])
+    shared = (
+        each if each._shape[-3] == groups else each.repeat_interleave(groups // each._shape[-3], -3)
+        for each in (key, value)
+    )
+    return [_in_groups(query, groups), *(each.unsqueeze(-3) for each in shared)]
+
+
+def _in_groups(tensor: Tensor, groups: int) -> Tensor:
+    return tensor.unflatten(-3, (groups, tensor._shape[-3] // max(groups, 1)))
 
 
 def scaled_dot_product_attention(
@@ -115,10 +124,18 @@ def scaled_dot_product_attention(
             f"{op}: expected a query (..., L, E), a key (..., S, E) and a value (..., S, Ev), but "
             f"got {q._shape}, {k._shape} and {v._shape}"
         )
-    if enable_gqa:
-        k, v = _shared_heads(op, "the key", k, q), _shared_heads(op, "the value", v, q)
     scale = max(q.size(-1), 1) ** -0.5 if scale is None else scale
     bias = None
     if attn_mask is not None:
         bias = mask_bias(op, "attn_mask", attn_mask, q.dtype, true_hides=False)
-    return attention(q, k, v, scale, bias, dropout_p, is_causal=is_causal)[0]
+    if not enable_gqa:
+        return attention(q, k, v, scale, bias, dropout_p, is_causal=is_causal)[0]
+    if isinstance(scale, Tensor) and scale.ndim:
+        q, scale = q * scale, 1.0
+    heads, (q, k, v) = q._shape[-3:-2], _grouped(op, q, k, v)
+    if bias is not None and bias.ndim > 2:
+        if bias._shape[-3:-2] not in (heads, (1,)):
+            raise ValueError(f"{op}: attn_mask {bias._shape} must have 1 head or {heads[0]}")
+        bias = _in_groups(bias, 1 if bias._shape[-3] == 1 else q._shape[-4])
+    output = attention(q, k, v, scale, bias, dropout_p, is_causal=is_causal)[0]
+    return output.flatten(-4, -3)._as_result()

@@ -1,11 +1,13 @@
 //! From a graph to the instructions of a device. Views become layouts and vanish, and a copy appears
 //! wherever a reshape, a kernel or an output needs a layout that a value does not have.
 
+use std::cmp::Reverse;
+
 use rustc_hash::FxHashMap;
 
 use super::layout;
 use crate::backend::Located;
-use crate::base::{DType, Layout, Phase, Result};
+use crate::base::{DType, Layout, Phase, Result, View};
 use crate::ir::{Graph, Input, Node, Op, Output, ValueId};
 use crate::memory::{Array, headroom};
 
@@ -61,9 +63,12 @@ pub(super) fn run<B: BackEnd>(graph: &Graph, back_end: B) -> Result<B> {
         let outputs = if let Op::View(view) = &node.op {
             let input = match view.apply(&inputs[0].layout) {
                 Some(_) => inputs[0].clone(),
-                None => this.arranged(&inputs[0], &Layout::row_major(inputs[0].shape()))?,
+                None => {
+                    let wanted = preferences[node.outputs[0].index()].as_ref();
+                    this.arranged(&inputs[0], &reshapable(&inputs[0].layout, view, wanted))?
+                }
             };
-            vec![input.with(view.apply(&input.layout).expect("any view applies to row-major data"))]
+            vec![input.with(view.apply(&input.layout).expect("the copy was laid out for it"))]
         } else {
             let preferred = node.outputs.iter().find_map(|it| preferences[it.index()].as_ref());
             B::node(&mut this, node, inputs, preferred)?
@@ -74,6 +79,23 @@ pub(super) fn run<B: BackEnd>(graph: &Graph, back_end: B) -> Result<B> {
     }
     graph.outputs.iter().try_for_each(|output| this.deliver(output))?;
     Ok(this.back_end)
+}
+
+/// The dense layout for the copy that a reshape needs: that which gives its result the `wanted` one, or else
+/// the order that the data have. A repeated axis then lies inside the one before it, so that a channels-last
+/// image stays so when its pixels are repeated.
+fn reshapable(from: &Layout, view: &View, wanted: Option<&Layout>) -> Layout {
+    let moves = |&axis: &usize| from.shape[axis] > 1 && from.strides[axis] > 0;
+    let mut order: Vec<usize> = (0..from.rank()).collect();
+    order.sort_by_key(|&axis| {
+        Reverse((0..=axis).rfind(moves).map_or(usize::MAX, |it| from.strides[it]))
+    });
+    let candidates = [
+        wanted.and_then(|it| it.reshape(&from.shape)),
+        Some(Layout::ordered(&from.shape, order.into_iter())),
+    ];
+    let found = candidates.into_iter().flatten().find(|layout| view.apply(layout).is_some());
+    found.unwrap_or_else(|| Layout::row_major(&from.shape))
 }
 
 impl<B: BackEnd> Lowering<'_, B> {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Kept, Locals, Pipeline};
-use crate::backend::cpu::{Address, Kernel, thread_count};
+use super::{Kept, Locals, Pipeline, Wave};
+use crate::backend::cpu::{Address, Kernel, thread_count, threads};
 use crate::backend::profile::{self, Work};
 use crate::base::{DType, Layout, Phase, PlanStats, Result};
 use crate::memory::{Array, Buffer, headroom};
@@ -92,6 +92,7 @@ pub(crate) struct ArenaUsage {
 
 pub(crate) struct Plan {
     pub instructions: Vec<Instruction>,
+    pub waves: Vec<Wave>,
     pub outputs: Vec<Delivery>,
     /// The inputs that follow those of the graph.
     pub kept: Vec<Kept>,
@@ -141,14 +142,23 @@ impl Plan {
         let Frame { inputs, outputs, operands } = frame;
         let shifted = |base: Address, offset| Address(base.0.wrapping_add(offset));
         let is_profiled = profile::is_on();
-        for instruction in &self.instructions {
+        let address = |place: &Place| match *place {
+            Place::Arena(offset) => shifted(arena, offset),
+            Place::Input { index, offset } => shifted(inputs[index], offset),
+            Place::Output { index, offset } => shifted(outputs[index], offset),
+            Place::Constant(address) => address,
+        };
+        let (mut waves, mut next) = (if is_profiled { &[] } else { &self.waves[..] }, 0);
+        while let Some(instruction) = self.instructions.get(next) {
+            if let Some(wave) = waves.first().filter(|wave| wave.first == next) {
+                // SAFETY: as below.
+                next += unsafe { self.run_wave(wave, &address)? };
+                waves = &waves[1..];
+                continue;
+            }
+            next += 1;
             operands.clear();
-            operands.extend(instruction.places.iter().map(|place| match *place {
-                Place::Arena(offset) => shifted(arena, offset),
-                Place::Input { index, offset } => shifted(inputs[index], offset),
-                Place::Output { index, offset } => shifted(outputs[index], offset),
-                Place::Constant(address) => address,
-            }));
+            operands.extend(instruction.places.iter().map(address));
             // SAFETY: lowering checked each operand against its buffer, and the planner keeps live
             // buffers apart.
             unsafe {
@@ -171,6 +181,38 @@ impl Plan {
             }
         }
         Ok(())
+    }
+
+    /// Returns the count of its instructions.
+    ///
+    /// # Safety
+    /// `address` must give the memory that [`Plan::run`] was given.
+    unsafe fn run_wave(
+        &self,
+        wave: &Wave,
+        address: &(impl Fn(&Place) -> Address + Sync),
+    ) -> Result<usize> {
+        let run = |index: usize| {
+            let Instruction { action: Action::Kernel(kernel), places, .. } =
+                &self.instructions[index]
+            else {
+                unreachable!("a wave has only kernels")
+            };
+            let mut operands = [Address::NULL; Pipeline::MAX_OPERANDS];
+            operands.iter_mut().zip(places).for_each(|(operand, place)| *operand = address(place));
+            // SAFETY: the caller's contract, and no member touches what another writes.
+            unsafe { kernel.run(&operands[..places.len()]) }.expect("no member of a wave can fail");
+        };
+        let threads = thread_count()?;
+        let (alone, together) = wave.split(threads);
+        alone.iter().for_each(|member| run(member.index));
+        // Each thread starts on a run of neighbouring tasks, so the longest members are dealt out in turn.
+        let each = together.len().div_ceil(threads);
+        let lanes = threads.min(together.len());
+        threads::run_on(threads, lanes * each, &|task| {
+            together.get(task % each * lanes + task / each).inspect(|member| run(member.index));
+        });
+        Ok(alone.len() + together.len())
     }
 
     pub fn stats(&self) -> PlanStats {

@@ -5,11 +5,13 @@ mod kept;
 mod pipeline;
 mod print;
 mod stages;
+mod wave;
 
 pub(crate) use cpu::{Action, ArenaUsage, Delivery, Frame, Instruction, Place, Plan};
 pub(crate) use kept::{Kept, PackedCopies, PackedCopy};
 pub(crate) use pipeline::{Advance, Locals, Pipeline};
 pub(crate) use stages::{Body, Stage, Stages};
+pub(crate) use wave::{Member, Wave};
 
 /// What computes a graph.
 pub(crate) enum Code {

@@ -5,7 +5,8 @@ use super::kernels::on_every_target;
 use crate::backend::has_kernel;
 use crate::base::{DType, Device};
 use crate::ir::{
-    Affine, Attention, BatchNorm, Cell, Composite, Dropout, GroupNorm, Op, Recurrent, Standardize,
+    Affine, Attention, BatchNorm, Cell, Composite, Dropout, GroupNorm, LayerNorm, Op, Recurrent,
+    RmsNorm, Standardize,
 };
 use crate::memory::Array;
 use crate::testing::{Rng, assert_close, for_seeds, numbers, rounding};
@@ -181,18 +182,43 @@ fn standardizing_equals_its_decomposition() {
 }
 
 #[test]
+fn the_norms_over_rows_equal_their_decompositions() {
+    for_seeds(200, |rng| {
+        let (dtype, shape) = (rng.float_dtype(), [rng.extent(150), rng.extent(5), rng.extent(130)]);
+        let mut x = rng.value(dtype, &shape);
+        if rng.one_in(8) {
+            x = rng.sprinkled(x, -0.998, f64::NAN);
+        }
+        let (axes, affine) = (rng.between(1, 2), Affine { weight: true, bias: rng.one_in(2) });
+        let mut inputs = vec![x.clone(), x.constant(0.1).unwrap()];
+        inputs.extend(
+            (0..1 + usize::from(affine.bias)).map(|_| rng.value(dtype, &shape[3 - axes..])),
+        );
+        let op = match rng.one_in(2) {
+            true => Composite::LayerNorm(LayerNorm { axes, affine }),
+            false => Composite::RmsNorm(RmsNorm { axes, affine }),
+        };
+        check(rng, op, &inputs, |input| input != 1, rounding(dtype, 128));
+    });
+}
+
+#[test]
 fn the_norms_over_channels_equal_their_decompositions() {
     for_seeds(200, |rng| {
         let (dtype, groups) = (rng.float_dtype(), rng.extent(4));
         let pixels = rng.clone().pick(&[
             vec![],
             vec![rng.extent(300)],
+            vec![rng.between(64, 1300)],
             vec![rng.extent(12), rng.extent(12)],
         ]);
         let shape = [&[rng.extent(4), groups * rng.extent(12)], &pixels[..]].concat();
         let mut x = rng.value(dtype, &shape);
         if rng.one_in(8) {
             x = rng.sprinkled(x, -0.998, f64::NAN);
+        }
+        if rng.one_in(2) {
+            x = x.array().unwrap().to_row_major().unwrap().into();
         }
         let affine = Affine { weight: rng.one_in(2), bias: rng.one_in(2) };
         let per_channel = [&shape[1..2], &vec![1; pixels.len()]].concat();

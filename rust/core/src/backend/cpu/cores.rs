@@ -58,3 +58,17 @@ fn hardware_threads_of_one_core_count_once() {
         ["\t0-15\n", "0-3", "0,8", "2-3,10,12", "16"].map(|list| distinct_cores(list, siblings));
     assert_eq!(counts, [Some(8), Some(4), Some(1), Some(3), None]);
 }
+
+/// The size of a core's L2 cache, within the range on which the kernels were tuned. No sum's order may follow it.
+pub(super) fn l2_bytes() -> usize {
+    static BYTES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
+        #[cfg(target_arch = "x86_64")]
+        #[allow(unsafe_code, unused_unsafe, reason = "newer compilers call it safe")]
+        // SAFETY: every x86-64 has the instruction, and this leaf.
+        let kibibytes = unsafe { std::arch::x86_64::__cpuid(0x8000_0006) }.ecx as usize >> 16;
+        #[cfg(not(target_arch = "x86_64"))]
+        let kibibytes: usize = 1024;
+        kibibytes.clamp(512, 1024) << 10
+    });
+    *BYTES
+}

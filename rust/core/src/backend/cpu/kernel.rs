@@ -68,6 +68,11 @@ pub(crate) trait Kernel: Send + Sync {
         0
     }
 
+    /// Its tasks, if it may as well run as one task of another fork-join.
+    fn tasks(&self) -> Option<usize> {
+        None
+    }
+
     /// Whether an output may be the very memory of an input that has its layout and element size.
     fn may_overwrite(&self, _input: usize, _output: usize) -> bool {
         false

@@ -162,6 +162,10 @@ impl Kernel for Flushing {
         self.0.overhead_bytes()
     }
 
+    fn tasks(&self) -> Option<usize> {
+        self.0.tasks()
+    }
+
     fn method(&self) -> String {
         self.0.method()
     }

@@ -5,6 +5,7 @@ mod lower;
 mod memory;
 mod pipeline;
 mod program;
+mod waves;
 
 use self::lower::Cpu;
 use super::{CompileOptions, Fusion, fuse_all};
@@ -24,5 +25,6 @@ pub(super) fn compile(graph: Graph, options: CompileOptions) -> Result<(Graph, P
     in_place::run(&mut program, &graph.outputs);
     let arena = memory::plan(&program);
     headroom::check()?;
-    Ok((graph, program.into_plan(&arena)))
+    let waves = waves::find(&program, &arena);
+    Ok((graph, Plan { waves, ..program.into_plan(&arena) }))
 }

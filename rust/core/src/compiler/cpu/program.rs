@@ -223,6 +223,7 @@ impl Program {
             local_bytes,
             local_threads,
             kept,
+            waves: Vec::new(),
             instructions: calls.into_iter().map(instruction).collect(),
             outputs: outputs.into_iter().map(delivery).collect(),
             constants: buffers.iter().filter_map(constant).collect(),

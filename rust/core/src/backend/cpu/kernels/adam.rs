@@ -146,6 +146,10 @@ impl<T: Real, L: Level> Kernel for Update<T, L> {
         input == output
     }
 
+    fn tasks(&self) -> Option<usize> {
+        Some(self.tasks.count)
+    }
+
     fn method(&self) -> String {
         format!("{} tasks", self.tasks.count)
     }

@@ -25,6 +25,7 @@ mod random;
 mod recurrent;
 mod reduce;
 mod resample;
+mod row_norm;
 mod runs;
 mod scan;
 mod search;
@@ -71,6 +72,10 @@ fn selector(composite: &Composite) -> Option<Selector<'_>> {
         }
         &Composite::Standardize(op) => Box::new(move |request| standardize::select(op, request)),
         Composite::Gradient(gradient) => return backward_selector(gradient),
+        Composite::LayerNorm(_) | Composite::RmsNorm(_) => {
+            let settings = row_norm::settings(composite)?;
+            Box::new(move |request| row_norm::select(settings, None, request))
+        }
         _ => {
             let settings = channel_norm::settings(composite)?;
             Box::new(move |request| channel_norm::select(settings, None, request))
@@ -99,6 +104,10 @@ fn backward_selector(gradient: &Gradient) -> Option<Selector<'_>> {
         Composite::Standardize(op) if needs_only(1) => {
             Box::new(move |request| standardize::select_backward(op, gradient, request))
         }
+        Composite::LayerNorm(_) | Composite::RmsNorm(_) if !gradient.needed[1] => {
+            let settings = row_norm::settings(&gradient.of)?;
+            Box::new(move |request| row_norm::select(settings, Some(gradient), request))
+        }
         ref norm if gradient.seeded[..] == [true, false, false] && !gradient.needed[1] => {
             let settings = channel_norm::settings(norm)?;
             Box::new(move |request| channel_norm::select(settings, Some(gradient), request))
@@ -115,7 +124,7 @@ pub(crate) fn has_kernel(composite: &Composite) -> bool {
 pub(crate) fn is_best_decomposed(composite: &Composite) -> bool {
     match composite {
         Composite::Gradient(gradient) => is_best_decomposed(&gradient.of),
-        _ => channel_norm::settings(composite).is_some(),
+        _ => channel_norm::settings(composite).is_some() || row_norm::settings(composite).is_some(),
     }
 }
 

@@ -3,6 +3,8 @@
 //! The key is the seed. Each counter gives two f32, or one f64 or integer.
 #![allow(unsafe_code)]
 
+use std::hint::black_box;
+
 use super::{Address, Kernel, Request};
 use crate::backend::cpu::simd::{Level, token, with_level};
 use crate::backend::cpu::tasks::Cuts;
@@ -109,14 +111,17 @@ impl<L: Level> Kernel for Draws<L> {
                     // SAFETY: each counter has 8 bytes of the result, and no other task has these.
                     let values = unsafe { result.slice_mut::<$T>(counters.start, counters.len()) };
                     let mut start = first.wrapping_add(counters.start as u64);
+                    // If it knew the first offset to be 0, the compiler would keep that out of the vectors.
+                    let offsets: [u32; RUN] = black_box(std::array::from_fn(|index| index as u32));
                     for run in values.chunks_mut(RUN) {
                         // The halves go to arrays of their own, which is what vectorises.
                         let [mut lows, mut highs] = [[0; RUN]; 2];
                         for index in 0..RUN {
-                            [lows[index], highs[index]] = counter(start, index as u32);
+                            [lows[index], highs[index]] = counter(start, offsets[index]);
                         }
-                        let [lows, highs] = threefry(key, [lows, highs]);
-                        for ((value, &$low), &$high) in run.iter_mut().zip(&lows).zip(&highs) {
+                        let words = threefry(key, [lows, highs]);
+                        for (index, value) in run.iter_mut().enumerate().take(RUN) {
+                            let [$low, $high] = [words[0][index], words[1][index]];
                             *value = $value;
                         }
                         start = start.wrapping_add(RUN as u64);

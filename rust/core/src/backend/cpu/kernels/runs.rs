@@ -117,8 +117,10 @@ pub(super) fn shift<T: Real, L: Level>(level: L, from: &[T], to: &mut [T], by: T
         return;
     };
     let by = T::Vector::<L>::splat(level, by);
-    for (to, from) in to.chunks_exact_mut(lanes).zip(from.chunks_exact(lanes)) {
-        put::<T, L>(vector(level, from, 0) - by, to, 0);
+    let (to, mut at) = (&mut to[..from.len()], 0);
+    while at < last {
+        put::<T, L>(vector(level, from, at) - by, to, at);
+        at += lanes;
     }
     put::<T, L>(vector(level, from, last) - by, to, last);
 }

@@ -28,7 +28,7 @@ struct Rows<T, L> {
 }
 
 /// The dense layouts of the rows and of their factors, in the order of `like` as far as it can be.
-fn layouts(op: Standardize, like: &Layout) -> [Layout; 2] {
+pub(super) fn layouts(op: Standardize, like: &Layout) -> [Layout; 2] {
     let first = like.rank() - op.axes;
     let order = || like.order().into_iter().filter(|&axis| axis < first).chain(first..like.rank());
     let mut factors = like.shape.clone();
@@ -77,72 +77,75 @@ fn boxed(
     }))
 }
 
-impl<T: Real, L: Level> Rows<T, L> {
-    #[inline(always)]
-    fn mean(&self, row: &[T]) -> T {
-        if self.centres {
-            T::from_f64(runs::sum(self.level, row) / self.len as f64)
-        } else {
-            T::ZERO
-        }
-    }
+#[inline(always)]
+fn mean<T: Real, L: Level>(level: L, centres: bool, row: &[T]) -> T {
+    if centres { T::from_f64(runs::sum(level, row) / row.len() as f64) } else { T::ZERO }
+}
 
-    /// # Safety
-    /// As for [`Kernel::run`], and no other task may have this row.
-    #[inline(always)]
-    unsafe fn forward(&self, operands: &[Address], row: usize) {
-        let (level, len) = (self.level, self.len);
-        // SAFETY: the caller's contract.
-        let (x, eps, y) = unsafe {
-            (
-                operands[0].slice::<T>(row * len, len),
-                *operands[1].at::<T>(0),
-                operands[2].slice_mut(row * len, len),
-            )
-        };
-        runs::shift(level, x, y, self.mean(x));
-        // The rounding error of a large mean, which the factor would magnify if the row is nearly constant.
-        let drift = self.mean(y);
-        let variance = T::from_f64(runs::dot(level, y, y) / len as f64) - drift * drift;
-        let variance = if variance < T::ZERO { T::ZERO } else { variance };
-        let factor = T::from_f64(1.0 / (variance + eps).to_f64().sqrt());
-        runs::scale_shift(level, y, factor, drift * factor);
-        // SAFETY: the caller's contract.
-        unsafe { *operands[3].at(row) = factor };
-    }
+/// Standardises `x` into `y`, and returns the factor.
+#[inline(always)]
+pub(super) fn forward<T: Real, L: Level>(
+    level: L,
+    centres: bool,
+    x: &[T],
+    eps: T,
+    y: &mut [T],
+) -> T {
+    runs::shift(level, x, y, mean(level, centres, x));
+    // The rounding error of a large mean, which the factor would magnify if the row is nearly constant.
+    let drift = mean(level, centres, y);
+    let variance = T::from_f64(runs::dot(level, y, y) / y.len() as f64) - drift * drift;
+    let variance = if variance < T::ZERO { T::ZERO } else { variance };
+    let factor = T::from_f64(1.0 / (variance + eps).to_f64().sqrt());
+    runs::scale_shift(level, y, factor, drift * factor);
+    factor
+}
 
-    /// `factor · (g - mean(g) - y · mean(g · y))`.
-    ///
-    /// # Safety
-    /// As for [`Rows::forward`].
-    #[inline(always)]
-    unsafe fn backward(&self, operands: &[Address], at: Backward, row: usize) {
-        let (level, len, start) = (self.level, self.len, row * self.len);
-        // SAFETY: the caller's contract.
-        let (y, g, factor, grad) = unsafe {
-            let (y, g) = (
-                operands[at.output].slice::<T>(start, len),
-                operands[at.seed].slice::<T>(start, len),
-            );
-            (y, g, *operands[at.factors].at::<T>(row), operands[at.grad].slice_mut::<T>(start, len))
-        };
-        let (mean, along) = (self.mean(g), T::from_f64(runs::dot(level, g, y) / len as f64));
-        runs::combine(level, [g, y], grad, [factor, -(along * factor), -(mean * factor)]);
-    }
+/// `grad = factor · (g - mean(g) - y · mean(g · y))`.
+#[inline(always)]
+pub(super) fn backward<T: Real, L: Level>(
+    level: L,
+    centres: bool,
+    [g, y]: [&[T]; 2],
+    factor: T,
+    grad: &mut [T],
+) {
+    let (mean, along) =
+        (mean(level, centres, g), T::from_f64(runs::dot(level, g, y) / y.len() as f64));
+    runs::combine(level, [g, y], grad, [factor, -(along * factor), -(mean * factor)]);
 }
 
 impl<T: Real, L: Level> Kernel for Rows<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
+        let Self { level, centres, len, .. } = *self;
         self.tasks.run(|rows| {
-            self.level.enter(
+            level.enter(
                 #[inline(always)]
                 || {
                     for row in rows {
                         // SAFETY: the caller's contract, and no other task has this row.
                         unsafe {
-                            match self.backward {
-                                Some(at) => self.backward(operands, at, row),
-                                None => self.forward(operands, row),
+                            let read =
+                                |operand: usize| operands[operand].slice::<T>(row * len, len);
+                            let written =
+                                |operand: usize| operands[operand].slice_mut(row * len, len);
+                            if let Some(at) = self.backward {
+                                let factor = *operands[at.factors].at(row);
+                                backward(
+                                    level,
+                                    centres,
+                                    [read(at.seed), read(at.output)],
+                                    factor,
+                                    written(at.grad),
+                                );
+                            } else {
+                                *operands[3].at(row) = forward(
+                                    level,
+                                    centres,
+                                    read(0),
+                                    *operands[1].at(0),
+                                    written(2),
+                                );
                             }
                         }
                     }

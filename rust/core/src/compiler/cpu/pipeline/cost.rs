@@ -44,7 +44,7 @@ fn bytes(value: &Located) -> usize {
     value.operand().bytes()
 }
 
-pub(super) fn cycles(call: &Call) -> usize {
+pub(in crate::compiler::cpu) fn cycles(call: &Call) -> usize {
     let flops_a_cycle = if call.is_product() { 128 } else { 32 };
     let size = call.outputs.first().map_or(4, |output| output.dtype.size());
     (call.work.flops as usize / flops_a_cycle).saturating_mul(size) + call.work.bytes as usize / 32

@@ -11,6 +11,7 @@ mod cut;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub(super) use self::cost::cycles;
 use self::cut::Cut;
 use super::program::{Call, Home, Program};
 use crate::backend::Located;

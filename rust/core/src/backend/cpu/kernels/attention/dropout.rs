@@ -19,8 +19,9 @@ impl Counters {
     /// The low and the high words of each counter's draw. The counters then move on.
     #[inline(always)]
     fn draw(&mut self, key: u64) -> [[u32; SIDE]; 2] {
-        let (words, [lows, highs]) = (threefry(key, self.0), &mut self.0);
+        let ([lows, highs], mut words) = (&mut self.0, [[0; SIDE]; 2]);
         for i in 0..SIDE {
+            [[words[0][i]], [words[1][i]]] = threefry(key, [[lows[i]], [highs[i]]]);
             lows[i] = lows[i].wrapping_add(1);
             highs[i] = highs[i].wrapping_add(u32::from(lows[i] == 0));
         }

@@ -97,4 +97,8 @@ impl<T: Real> Kernel for Pack<T> {
         });
         Ok(())
     }
+
+    fn tasks(&self) -> Option<usize> {
+        Some(self.tasks.count)
+    }
 }

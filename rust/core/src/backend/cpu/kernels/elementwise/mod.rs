@@ -269,7 +269,15 @@ impl Chain {
             (matrix, row, column) =
                 (band / down, band % down * height, blocks.start % across * width);
         }
+        // Where the present matrix starts in each input.
+        let (mut corners, mut located) = ([0; Fused::MAX_VALUES], 0);
         for _ in blocks {
+            if located != matrix {
+                for (corner, source) in corners.iter_mut().zip(&self.sources) {
+                    *corner = source.stack.outer.position(matrix);
+                }
+                located = matrix;
+            }
             let shape = [height.min(rows - row), width.min(columns - column)];
             let (position, len) = ((matrix * rows + row) * columns + column, shape[0] * shape[1]);
             for (&(value, size), output) in self.outputs.iter().zip(outputs) {
@@ -282,8 +290,7 @@ impl Chain {
             unsafe {
                 for (index, Source { stack, size, gather }) in self.sources.iter().enumerate() {
                     let within = row * stack.strides[0] + column * stack.strides[1];
-                    let start =
-                        inputs[index].at::<u8>((stack.outer.position(matrix) + within) * size);
+                    let start = inputs[index].at::<u8>((corners[index] + within) * size);
                     match gather {
                         None => values[index] = start,
                         Some(gather) if gathered[index].0 != start || gathered[index].1 < len => {
@@ -338,6 +345,10 @@ impl Kernel for Chain {
 
     fn may_overwrite(&self, input: usize, output: usize) -> bool {
         self.outputs[output].0 >= self.free_from[input]
+    }
+
+    fn tasks(&self) -> Option<usize> {
+        Some(self.tasks.count)
     }
 
     fn method(&self) -> String {

@@ -45,4 +45,8 @@ impl<T: Real> Kernel for Panels<T> {
         });
         Ok(())
     }
+
+    fn tasks(&self) -> Option<usize> {
+        Some(self.tasks.count)
+    }
 }

@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use super::{Block, Product};
+use crate::backend::cpu::cores::l2_bytes;
 use crate::backend::cpu::kernels::finish::{Finish, add_into};
 use crate::backend::cpu::kernels::matrix::{CopyMatrix, MatRef, copier};
 use crate::backend::cpu::kernels::tile::{Ahead, BatchEntry, Panel, Row, Rows, Tiles};
@@ -24,8 +25,8 @@ const PACKED_COLUMN_BYTES: usize = 1024;
 const PACK_BYTES: usize = 64 * PACKED_COLUMN_BYTES;
 /// The bytes of a staged block of C.
 const STAGE_BYTES: usize = 16 << 10;
-/// The bytes of A that a block may pass over once for each panel, from the L2 cache.
-const A_BLOCK_BYTES: usize = 512 << 10;
+/// A B of this size does not stay in the L2 cache.
+const LARGE_BYTES: usize = 512 << 10;
 /// With this many rows, packing a panel that the L1 cache would not hold as it lies pays for itself.
 /// With fewer, Zen 3 does better to feed the tiles from its L2 cache.
 const ROWS_TO_PACK: usize = 96;
@@ -144,7 +145,7 @@ impl<T: Real> Tiled<T> {
         let (line_bytes, b_bytes) = ((product.b.strides[0] * size).max(1), depth * columns * size);
         let is_crowded = line_bytes.is_multiple_of(CROWDED_BYTES);
         let pays = rows
-            >= if is_crowded || b_bytes >= A_BLOCK_BYTES { ROWS_TO_PACK / 4 } else { ROWS_TO_PACK };
+            >= if is_crowded || b_bytes >= LARGE_BYTES { ROWS_TO_PACK / 4 } else { ROWS_TO_PACK };
         let packs =
             !is_packed && (product.b.strides[1] != 1 || !lies_well(&product, &tiles) && pays);
         let streams = rows <= 4 && !packs && !is_packed && b_bytes >= FAR_BYTES;
@@ -200,8 +201,9 @@ impl<T: Real> Tiled<T> {
     fn grid(&self, wanted: usize) -> Grid {
         let (&Product { rows, depth, columns, .. }, size) = (&self.product, size_of::<T>());
         let (row_unit, column_unit) = (if rows >= 96 { 24 } else { 4 }, self.tiles.width());
+        // A block passes over its part of A once for each panel, from half of the L2 cache.
         let (mut longest, mut widest) =
-            (A_BLOCK_BYTES / size / self.pass.min(depth).max(1), columns);
+            (l2_bytes() / 2 / size / self.pass.min(depth).max(1), columns);
         if is_staged(&self.product) && self.parts.count == 1 {
             widest = columns.min(2 * column_unit).min(64);
             longest = longest.min(STAGE_BYTES / size / widest.next_multiple_of(column_unit));

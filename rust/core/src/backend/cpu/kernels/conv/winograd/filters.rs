@@ -95,4 +95,8 @@ impl<T: Real> Kernel for Filters<T> {
         });
         Ok(())
     }
+
+    fn tasks(&self) -> Option<usize> {
+        Some(self.tasks.count)
+    }
 }

@@ -1,10 +1,12 @@
 //! Batch, instance and group normalisation, in two passes over memory each way. Only eager mode runs it:
 //! a plan does better to fuse the decomposition with the convolutions and activations around it.
 //!
-//! The data are channels-last: samples of rows of channels, where batch normalisation has one sample. The
+//! The data are channels-last, or else [`planar`]: samples of rows of channels, where batch normalisation has one sample. The
 //! first pass sums blocks of rows, for each channel. Those sums are joined in f64, in a fixed order, into
 //! a few factors for each channel of each sample, and the second pass applies these.
 #![allow(unsafe_code)]
+
+mod planar;
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -51,7 +53,9 @@ struct Norm<T, L> {
     channels: usize,
     /// The rows of one sample.
     blocks: Cuts,
-    /// Over the blocks of all samples.
+    /// The data are channels-first, and each block is an image.
+    is_planar: bool,
+    /// Over the blocks of all samples, and if they are planar over their channels too.
     tasks: Cuts,
     _element: PhantomData<T>,
 }
@@ -63,7 +67,13 @@ pub(super) fn select(
     request: &mut Request,
 ) -> Box<dyn Kernel> {
     let shape = request.input(0).shape.clone();
-    let data = Layout::ordered(&shape, [0].into_iter().chain(2..shape.len()).chain([1]));
+    let (channels, pixels) = (shape[1], shape[2..].iter().product::<usize>());
+    let is_planar =
+        request.input(0).is_row_major() && pixels >= planar::LEAST_PIXELS && shape[0] > 0;
+    let data = match is_planar {
+        true => Layout::row_major(&shape),
+        false => Layout::ordered(&shape, [0].into_iter().chain(2..shape.len()).chain([1])),
+    };
     let outputs_at = gradient.map_or(request.inputs.len(), |it| it.output_at(0));
     let seed = gradient.and_then(|it| it.seed_at(0));
     for input in 0..request.inputs.len() {
@@ -76,17 +86,23 @@ pub(super) fn select(
     if gradient.is_none_or(|it| it.needed[0]) {
         request.outputs[0].layout = data.clone();
     }
-    let (channels, pixels) = (shape[1], shape[2..].iter().product::<usize>());
     let (samples, rows) =
         if settings.per_row { (shape[0], pixels) } else { (1, shape[0] * pixels) };
-    let (blocks, dtype) = (Cuts::at_most(rows, 4, BLOCK_ROWS), request.inputs[0].dtype);
-    let tasks =
-        request.target.cuts(samples * blocks.count, 1, passing_over(data.numel() * dtype.size()));
+    let (blocks, each) = match is_planar {
+        true => (Cuts::new(rows, pixels, shape[0]), channels),
+        false => (Cuts::at_most(rows, 4, BLOCK_ROWS), 1),
+    };
+    let dtype = request.inputs[0].dtype;
+    let tasks = request.target.cuts(
+        samples * blocks.count * each,
+        1,
+        passing_over(data.numel() * dtype.size()),
+    );
     let (affine, groups, gradient) =
         (settings.affine, settings.groups.unwrap_or(channels), gradient.cloned());
     with_real!(dtype, T => with_level!(request.target, L => {
         let (level, _element) = (token!(L), PhantomData);
-        Box::new(Norm::<T, L> { level, affine, outputs_at, gradient, samples, groups, channels, blocks, tasks, _element })
+        Box::new(Norm::<T, L> { level, affine, outputs_at, gradient, samples, groups, channels, blocks, is_planar, tasks, _element })
     }))
 }
 
@@ -146,6 +162,10 @@ impl<T: Real, L: Level> Norm<T, L> {
     /// # Safety
     /// The addresses must be those of this kernel's operands. Backwards, the factors must hold the means.
     unsafe fn sum_blocks(&self, x: Address, seed: Option<Address>, scratch: Scratch) {
+        if self.is_planar {
+            // SAFETY: the caller's contract.
+            return unsafe { self.sum_planes(x, seed, scratch) };
+        }
         self.for_blocks(
             #[inline(always)]
             |block, sample, rows| {
@@ -208,6 +228,10 @@ impl<T: Real, L: Level> Norm<T, L> {
     /// # Safety
     /// The addresses must be those of this kernel's operands, and the factors be filled.
     unsafe fn apply(&self, x: Address, seed: Option<Address>, result: Address, scratch: Scratch) {
+        if self.is_planar {
+            // SAFETY: the caller's contract.
+            return unsafe { self.apply_to_planes(x, seed, result, scratch) };
+        }
         self.for_blocks(
             #[inline(always)]
             |_, sample, rows| {
@@ -394,7 +418,8 @@ impl<T: Real, L: Level> Norm<T, L> {
 impl<T: Real, L: Level> Kernel for Norm<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         let sums = operands[operands.len() - 1];
-        let factors = Address(sums.at::<T>(2 * self.tasks.extent() * self.channels).cast());
+        let factors =
+            Address(sums.at::<T>(2 * self.samples * self.blocks.count * self.channels).cast());
         let rows: Vec<f64> = self.blocks.pieces().map(|rows| rows.len() as f64).collect();
         // SAFETY: the caller's contract.
         unsafe {
@@ -409,6 +434,6 @@ impl<T: Real, L: Level> Kernel for Norm<T, L> {
     }
 
     fn scratch_bytes(&self) -> usize {
-        (2 * self.tasks.extent() + 4 * self.samples) * self.channels * size_of::<T>()
+        (2 * self.blocks.count + 4) * self.samples * self.channels * size_of::<T>()
     }
 }
