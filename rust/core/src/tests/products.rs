@@ -137,6 +137,26 @@ fn blocked_convolutions_equal_the_reference() {
     });
 }
 
+/// Wide enough for the pixels to be spread out, or for a pointwise gradient to be a matrix product.
+#[test]
+fn wide_convolutions_equal_the_reference() {
+    for_seeds(16, |rng| {
+        let ([inputs, outputs], taps, groups) = rng.pick(&[
+            ([128, 64], 3, 1),
+            ([256, 256], 3, 8),
+            ([370, 360], 1, 1),
+            ([70, 70], 3, 70),
+        ]);
+        let stride = [if taps == 1 { 1 } else { rng.between(1, 2) }, rng.between(1, 2)];
+        let options =
+            ConvOptions { padding: [[taps / 2; 2]; 2], stride, groups, ..ConvOptions::default() };
+        let input = [rng.between(1, 3), inputs, rng.between(1, 5), rng.between(1, 35)];
+        let shape =
+            ConvShape::new("conv2d", &input, &[outputs, inputs / groups, taps, taps], &options);
+        check_convolutions(rng, &Arc::new(shape.unwrap()));
+    });
+}
+
 #[test]
 fn winograd_convolutions_equal_the_reference() {
     let methods = Mutex::new(BTreeSet::new());

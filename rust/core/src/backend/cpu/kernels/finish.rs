@@ -99,6 +99,11 @@ impl<T: Real> Finish<T> {
         (Self { bias, addend, relu_output, relu }, take(true), take(true))
     }
 
+    #[inline(always)]
+    pub fn is_none(self) -> bool {
+        self.bias.is_null() && self.addend.is_null() && self.relu_output.is_null() && !self.relu
+    }
+
     /// For the part of the result that starts `position` elements in, on `channel`.
     #[inline(always)]
     pub fn from(self, position: usize, channel: usize) -> Self {
@@ -157,8 +162,7 @@ impl<T: Real> Finish<T> {
     /// # Safety
     /// `result` must be valid for `[rows, columns]`, and so must each part that is present.
     pub unsafe fn apply(self, result: MatRef<T>, [rows, columns]: [usize; 2]) {
-        if self.bias.is_null() && self.addend.is_null() && self.relu_output.is_null() && !self.relu
-        {
+        if self.is_none() {
             return;
         }
         let by_rows = result.strides[1] == 1 || rows == 1;

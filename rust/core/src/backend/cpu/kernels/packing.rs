@@ -17,7 +17,6 @@ pub(crate) enum Format {
     Strips {
         result: Role,
         groups: usize,
-        is_streamed: bool,
     },
     Winograd {
         result: Role,

@@ -119,11 +119,11 @@ impl<T: Real> Tiles<T> {
     }
 
     /// Tiles that load A as vectors too, so that each column has its own: depthwise convolution.
-    /// `is_far` asks for wide ones, which read memory in longer runs but load more from the cache.
-    pub fn lanewise(target: Target, is_far: bool) -> Self {
+    /// Wide ones have enough accumulators with a single row, but load more from the cache.
+    pub fn lanewise(target: Target, is_wide: bool) -> Self {
         with_level!(target, L => {
             let kernels = kernels!(L, true, 8 x 1, 4 x 2, 3 x 3, 2 x 4, 1 x 5, 1 x 6, 1 x 7, 1 x 8);
-            Self { lanes: T::Vector::<L>::LANES, vectors: if is_far { 8 } else { 2 }, kernels }
+            Self { lanes: T::Vector::<L>::LANES, vectors: if is_wide { 8 } else { 2 }, kernels }
         })
     }
 

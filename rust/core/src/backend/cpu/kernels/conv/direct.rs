@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 use super::blocks::{Blocks, LineTable, classify};
+use super::depthwise::{self, Depthwise};
 use super::strips::{Strip, Strips};
 use crate::backend::cpu::kernels::finish::Finish;
 use crate::backend::cpu::kernels::tile::{BatchEntry, Panel, Row, Rows, Tiles};
@@ -67,6 +68,8 @@ fn join(entries: Vec<BatchEntry>, depth: usize) -> (Vec<BatchEntry>, usize) {
 
 pub(super) struct Direct<T> {
     tiles: Tiles<T>,
+    /// Takes the place of the tiles, if the channels fill a vector.
+    depthwise: Option<Depthwise<T>>,
     epilogue: Epilogue,
     classes: Vec<Class>,
     strips: Vec<Strip>,
@@ -79,8 +82,9 @@ pub(super) struct Direct<T> {
 }
 
 impl<T: Real> Direct<T> {
-    /// Its second input is the weight as [`Pack`](super::strips::Pack) leaves it for these tiles.
-    pub fn new(op: &Conv, tiles: Tiles<T>, target: Target) -> Result<Self> {
+    /// Its second input is the weight as [`Pack`](super::strips::Pack) leaves it.
+    pub fn new(op: &Conv, target: Target) -> Result<Self> {
+        let tiles = op.shape.tiles::<T>(target);
         let (shape, Strips { all: strips, depth, .. }) = (&op.shape, Strips::new(op, &tiles));
         let [source, result] = [op.result.factors()[0], op.result].map(|role| shape.layout(role));
         let across = shape.axes[1].taps;
@@ -117,6 +121,8 @@ impl<T: Real> Direct<T> {
         }
         Ok(Self {
             tiles,
+            depthwise: (shape.is_depthwise() && shape.groups >= tiles.lanes)
+                .then(|| depthwise::select(target)),
             epilogue: op.epilogue,
             classes,
             strips,
@@ -151,7 +157,12 @@ impl<T: Real> Kernel for Direct<T> {
                         };
                         // SAFETY: a class names only taps that read inside the source, and no other
                         // task has these pixels and channels.
-                        unsafe { self.tiles.run(&panel) };
+                        unsafe {
+                            match self.depthwise {
+                                Some(run) => run(&panel, class.rows.of(&block)),
+                                None => self.tiles.run(&panel),
+                            }
+                        }
                     }
                 }
             }

@@ -2,6 +2,7 @@
 //! is laid out `[kH, kW, in, out]`.
 
 mod blocks;
+mod depthwise;
 mod direct;
 mod im2col;
 mod scalar;
@@ -9,16 +10,17 @@ mod strips;
 mod weights;
 mod winograd;
 
-use super::finish;
 use super::packing::{Format, Packing, Reuse};
 use super::tile::Tiles;
+use super::{finish, matmul};
+use crate::backend::Operand;
 use crate::backend::cpu::simd::{Real, with_real};
 use crate::backend::cpu::{Kernel, Path, Request, Target};
 use crate::base::{Layout, Result};
-use crate::ir::{Conv, ConvShape, Role};
+use crate::ir::{Conv, ConvAxis, ConvShape, Matmul, Role};
 
-/// An input of this size comes from the last cache or from memory.
-const FAR_BYTES: usize = 2 << 20;
+/// The elements of a pointwise weight from which its gradient is a matrix product.
+const MATMUL_FROM: usize = 1 << 17;
 
 impl ConvShape {
     fn is_depthwise(&self) -> bool {
@@ -36,13 +38,17 @@ impl ConvShape {
         (0..self.taps()).map(start).collect()
     }
 
-    /// Whether it is depthwise, and best reads its input in long runs.
-    fn is_streamed<T>(&self) -> bool {
-        self.is_depthwise() && self.layout(Role::Input).numel() * size_of::<T>() >= FAR_BYTES
+    /// Whether it is depthwise, with few taps and with lines long enough for each tap to take them alone.
+    fn has_long_lines(&self) -> bool {
+        self.is_depthwise() && self.taps() <= 9 && self.axes[1].output >= 16
     }
 
-    fn tiles<T: Real>(&self, target: Target, is_streamed: bool) -> Tiles<T> {
-        if self.is_depthwise() { Tiles::lanewise(target, is_streamed) } else { Tiles::new(target) }
+    fn tiles<T: Real>(&self, target: Target) -> Tiles<T> {
+        if self.is_depthwise() {
+            Tiles::lanewise(target, self.has_long_lines())
+        } else {
+            Tiles::new(target)
+        }
     }
 
     /// The estimated cost of any one direction.
@@ -63,11 +69,28 @@ pub(super) fn packing(op: &Conv, request: &Request, reuse: Reuse) -> Option<Pack
             Packing::new(Format::Winograd { result, tile }, filters.len * size_of::<T>(), filters)
         }
         None => {
-            let (groups, is_streamed) = (op.shape.groups, op.shape.is_streamed::<T>());
-            let pack = strips::Pack::new(op, weight, &op.shape.tiles::<T>(target, is_streamed), target);
-            Packing::new(Format::Strips { result, groups, is_streamed }, pack.strips.len * size_of::<T>(), pack)
+            let pack = strips::Pack::<T>::new(op, weight, target);
+            Packing::new(Format::Strips { result, groups: op.shape.groups }, pack.strips.len * size_of::<T>(), pack)
         }
     }))
+}
+
+/// With a filter of one pixel that meets each pixel once, the weight's gradient is `inputᵀ · grad`. The kernel
+/// of matrix products blocks a large one better.
+fn as_matmul(shape: &ConvShape, request: &Request) -> Option<Box<dyn Kernel>> {
+    let &ConvShape { batch, groups, inputs, outputs, axes } = shape;
+    let is_pointwise =
+        |it: &ConvAxis| (it.taps, it.stride, it.padding, it.output) == (1, 1, 0, it.input);
+    if groups > 1 || !axes.iter().all(is_pointwise) || inputs * outputs < MATMUL_FROM {
+        return None;
+    }
+    let (pixels, dtype) = (batch * axes[0].input * axes[1].input, request.outputs[0].dtype);
+    let [input, grad, weight] = [[pixels, inputs], [pixels, outputs], [inputs, outputs]]
+        .map(|shape| Operand { dtype, layout: Layout::row_major(&shape) });
+    let input = Operand { dtype, layout: input.layout.permute(&[1, 0]) };
+    let mut product =
+        Request::new(request.target, [input, grad].into_iter().collect(), &[weight.ty()]);
+    Some(matmul::select(Matmul::default(), &mut product))
 }
 
 pub(super) fn select(op: &Conv, request: &mut Request) -> Result<Box<dyn Kernel>> {
@@ -84,14 +107,17 @@ pub(super) fn select(op: &Conv, request: &mut Request) -> Result<Box<dyn Kernel>
         (Path::Scalar, _) => Box::new(scalar::Scalar::<T>::new(op)),
         (Path::Gemm, _) => Box::new(im2col::Im2col::<T>::new(op)?),
         (_, Some(Format::Winograd { tile, .. })) => Box::new(winograd::Data::<T>::new(op, tile, target)),
-        (_, Some(Format::Strips { is_streamed, .. })) => {
-            Box::new(direct::Direct::new(op, op.shape.tiles::<T>(target, is_streamed), target)?)
+        (_, Some(Format::Strips { .. })) => {
+            Box::new(direct::Direct::<T>::new(op, target)?)
         }
         _ => match packing(op, request, Reuse::None) {
             Some(packing) => packing.before(request, |request| select(op, request))?,
             None => match winograd::choose::<T>(op, target, false) {
                 Some(tile) => Box::new(winograd::Weights::<T>::new(&op.shape, tile, target)),
-                None => Box::new(weights::Weights::<T>::new(&op.shape, target)?),
+                None => match as_matmul(&op.shape, request) {
+                    Some(product) => product,
+                    None => Box::new(weights::Weights::<T>::new(&op.shape, target)?),
+                },
             },
         },
     }))

@@ -33,17 +33,20 @@ pub(super) struct Strips {
 impl Strips {
     pub fn new<T: Real>(op: &Conv, tiles: &Tiles<T>) -> Self {
         let shape = &op.shape;
+        if shape.is_depthwise() {
+            let width = shape.groups.next_multiple_of(tiles.lanes);
+            let all = vec![Strip { channels: 0..shape.groups, source: 0, start: 0, width }];
+            return Self { all, depth: 1, len: shape.taps() * width };
+        }
         let (groups, depth, columns) = match op.result {
-            _ if shape.is_depthwise() => (1, 1, shape.groups),
             Role::Output => (shape.groups, shape.inputs, shape.outputs),
             _ => (shape.groups, shape.outputs, shape.inputs),
         };
         let (mut all, mut len) = (Vec::new(), 0);
         for group in 0..groups {
             for channels in tiles.panels(group * columns..(group + 1) * columns) {
-                let source = if shape.is_depthwise() { channels.start } else { group * depth };
                 let width = channels.len().next_multiple_of(tiles.lanes);
-                all.push(Strip { channels, source, start: len, width });
+                all.push(Strip { channels, source: group * depth, start: len, width });
                 len += shape.taps() * depth * width;
             }
         }
@@ -62,7 +65,8 @@ pub(super) struct Pack<T> {
 }
 
 impl<T: Real> Pack<T> {
-    pub fn new(op: &Conv, weight: &Layout, tiles: &Tiles<T>, target: Target) -> Self {
+    pub fn new(op: &Conv, weight: &Layout, target: Target) -> Self {
+        let tiles = &Tiles::<T>::new(target);
         let (strips, [outputs, inputs]) =
             (Strips::new(op, tiles), [0, 1].map(|it| weight.strides[it]));
         let is_forward = op.result == Role::Output || op.shape.is_depthwise();

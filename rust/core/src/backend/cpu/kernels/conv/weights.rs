@@ -12,9 +12,10 @@ use crate::backend::cpu::kernels::finish::{Finish, sum_parts};
 use crate::backend::cpu::kernels::tile::{BatchEntry, Panel, Row, Rows, Tiles};
 use crate::backend::cpu::simd::Real;
 use crate::backend::cpu::tasks::Cuts;
-use crate::backend::cpu::{Address, Kernel, Target};
-use crate::base::{Result, Type};
+use crate::backend::cpu::{Address, Kernel, Operand, Target, copy_kernel};
+use crate::base::{Layout, Result, Type};
 use crate::ir::{ConvAxis, ConvShape, Role};
+use crate::memory::ALIGNMENT;
 
 /// The pixels of a block: enough to repay the load and store of a tile, and few enough that the
 /// block's lines stay in the L1 cache from one tile to the next.
@@ -24,6 +25,12 @@ const PART_PIXELS: usize = 256;
 /// With fewer input channels than this, classes have too few rows for a tile. The input is then
 /// copied with its padding, which puts all taps in one class.
 const FEW_CHANNELS: usize = 8;
+/// The rows of a class that meet every panel in turn, while their part of the input stays in the L2 cache.
+const BAND_ROWS: usize = 192;
+/// Pixels that are a multiple of this apart crowd into few sets of the caches.
+const CROWDED_BYTES: usize = 512;
+/// The multiply-adds of each element that repay a copy with a cache line between the pixels.
+const SPREAD_FROM: usize = 256;
 
 /// The output positions from which a tap reads inside the input.
 fn reach(axis: &ConvAxis, tap: usize) -> Range<usize> {
@@ -48,6 +55,10 @@ pub(super) struct Weights<T> {
     /// The geometry as given, and as the tiles see it: they differ if the input is copied.
     given: ConvShape,
     seen: ConvShape,
+    /// The layouts in which the tiles read the input and the output's gradient.
+    layouts: [Layout; 2],
+    /// What copies each into its layout, if its pixels are spread out.
+    spreads: [Option<Box<dyn Kernel>>; 2],
     classes: Vec<Class>,
     /// Panels of output channels, each with its first input channel.
     strips: Vec<(Range<usize>, usize)>,
@@ -61,17 +72,38 @@ pub(super) struct Weights<T> {
 
 impl<T: Real> Weights<T> {
     pub fn new(given: &ConvShape, target: Target) -> Result<Self> {
-        let (mut seen, tiles) = (given.clone(), given.tiles::<T>(target, given.is_streamed::<T>()));
+        let (mut seen, tiles) = (given.clone(), given.tiles::<T>(target));
         let meets_padding =
             |axis: &ConvAxis| (0..axis.taps).any(|tap| reach(axis, tap).len() < axis.output);
-        if given.inputs < FEW_CHANNELS && given.axes.iter().any(meets_padding) {
+        if given.inputs < FEW_CHANNELS
+            && !given.has_long_lines()
+            && given.axes.iter().any(meets_padding)
+        {
             for axis in &mut seen.axes {
                 let read = (axis.output - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1;
                 (axis.input, axis.padding) = (read.max(axis.padding + axis.input), 0);
             }
             Type::new(T::DTYPE, &seen.dims(Role::Input))?;
         }
-        let [input, weight] = [Role::Input, Role::Weight].map(|role| seen.layout(role));
+        let [(input, spread_input), (grad, spread_grad)] =
+            [(Role::Input, seen.outputs), (Role::Output, seen.inputs)].map(|(role, partners)| {
+                let layout = seen.layout(role);
+                let pays = (layout.shape[1] * size_of::<T>()).is_multiple_of(CROWDED_BYTES)
+                    && partners * seen.taps() >= SPREAD_FROM
+                    && (role == Role::Output || seen == *given);
+                if !pays {
+                    return (layout, None);
+                }
+                let mut wide = layout.shape.clone();
+                wide[1] += ALIGNMENT / size_of::<T>();
+                let spread = Layout {
+                    shape: layout.shape.clone(),
+                    ..Layout::ordered(&wide, [0, 2, 3, 1].into_iter())
+                };
+                let copy = copy_kernel(target, &Operand { dtype: T::DTYPE, layout }, &spread);
+                (spread, Some(copy))
+            });
+        let weight = seen.layout(Role::Weight);
         let [down, along] = &seen.axes;
         let pixels = seen.batch * down.output * along.output;
         let wanted = target.task_count(seen.cycles(tiles.lanes)).min(32);
@@ -120,7 +152,33 @@ impl<T: Real> Weights<T> {
         };
         let shares = (wanted.min(8) / parts.count).min(seen.taps() * seen.inputs / 48).max(1);
         let (given, weight_len) = (given.clone(), weight.numel());
-        Ok(Self { tiles, given, seen, classes, strips, blocks, parts, shares, weight_len })
+        let (layouts, spreads) = ([input, grad], [spread_input, spread_grad]);
+        Ok(Self {
+            tiles,
+            given,
+            seen,
+            layouts,
+            spreads,
+            classes,
+            strips,
+            blocks,
+            parts,
+            shares,
+            weight_len,
+        })
+    }
+
+    fn is_copied(&self, factor: usize) -> bool {
+        self.spreads[factor].is_some() || factor == 0 && self.seen != self.given
+    }
+
+    /// Where the copy of a factor starts in the scratch.
+    fn copy_start(&self, factor: usize) -> usize {
+        let line = ALIGNMENT / size_of::<T>();
+        let copies = (0..factor)
+            .filter(|&it| self.is_copied(it))
+            .map(|it| self.layouts[it].end().next_multiple_of(line));
+        ((self.parts.count - 1) * self.weight_len).next_multiple_of(line) + copies.sum::<usize>()
     }
 
     /// The elements of one line and of one image of the input.
@@ -157,29 +215,27 @@ impl<T: Real> Weights<T> {
     /// # Safety
     /// The addresses must be valid for the input as it is seen, the output's gradient, and a weight.
     unsafe fn run_task(&self, [input, grad, sums]: [Address; 3], part: usize, share: usize) {
-        let (seen, [down, along]) = (&self.seen, &self.seen.axes);
-        let channels = seen.groups * seen.outputs;
+        let [of_input, of_grad] = self.layouts.each_ref().map(|layout| &layout.strides);
         for (pass, index) in self.parts.piece(part).enumerate() {
             let block = self.blocks.block(index);
-            let a = block.first_image * Self::input_strides(seen)[1];
-            let b = block.first_image * down.output * along.output * channels;
-            for (columns, first_input) in &self.strips {
-                for class in &self.classes {
-                    let rows = Cuts::new(class.rows.len(), 12, self.shares);
-                    if share >= rows.count {
-                        continue;
-                    }
+            let [a, b] = [of_input, of_grad].map(|strides| block.first_image * strides[0]);
+            for class in &self.classes {
+                let shares = Cuts::new(class.rows.len(), 12, self.shares);
+                let rows =
+                    if share < shares.count { &class.rows[shares.piece(share)] } else { continue };
+                let strips = |rows| self.strips.iter().map(move |strip| (rows, strip));
+                for (rows, (columns, first_input)) in rows.chunks(BAND_ROWS).flat_map(strips) {
                     let c = sums.at(columns.start);
                     let panel = Panel {
                         a: input.at(a + first_input),
                         b: grad.at(b + columns.start),
                         c,
-                        rows: Rows::Listed(&class.rows[rows.piece(share)]),
+                        rows: Rows::Listed(rows),
                         columns: columns.len(),
                         entries: class.entries.of(&block),
                         depth: class.depth,
-                        a_step: along.stride * seen.groups * seen.inputs,
-                        b_step: channels,
+                        a_step: self.seen.axes[1].stride * of_input[3],
+                        b_step: of_grad[3],
                         finish: Finish::NONE.pass(pass == 0, false, c),
                     };
                     // SAFETY: a class covers only pixels from which its taps read inside the input,
@@ -193,20 +249,27 @@ impl<T: Real> Weights<T> {
 
 impl<T: Real> Kernel for Weights<T> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
-        let [mut input, grad, result, scratch] = [0, 1, 2, 3].map(|index| operands[index]);
-        // The scratch holds the parts after the first, and then the padded input.
+        let ([result, scratch], mut factors) =
+            ([operands[2], operands[3]], [operands[0], operands[1]]);
+        // The scratch holds the parts after the first, and then the copies.
         let region = |index: usize| Address(scratch.at::<T>((index - 1) * self.weight_len).cast());
-        if self.seen != self.given {
+        for (index, factor) in factors.iter_mut().enumerate().filter(|it| self.is_copied(it.0)) {
+            let copy = Address(scratch.at::<T>(self.copy_start(index)).cast());
             // SAFETY: the caller's contract.
-            unsafe { self.pad(input, region(self.parts.count)) };
-            input = region(self.parts.count);
+            unsafe {
+                match &self.spreads[index] {
+                    Some(spread) => spread.run(&[*factor, copy, Address::NULL])?,
+                    None => self.pad(*factor, copy),
+                }
+            }
+            *factor = copy;
         }
         let tasks = self.parts.count * self.shares;
         Cuts::new(tasks, 1, tasks).run(|task| {
             let (part, share) = (task.start / self.shares, task.start % self.shares);
             let sums = if part == 0 { result } else { region(part) };
             // SAFETY: the caller's contract.
-            unsafe { self.run_task([input, grad, sums], part, share) };
+            unsafe { self.run_task([factors[0], factors[1], sums], part, share) };
         });
         // SAFETY: every task has finished, and each part is a whole weight.
         unsafe { sum_parts::<T>(result, scratch, self.parts.count - 1, self.weight_len) };
@@ -214,9 +277,7 @@ impl<T: Real> Kernel for Weights<T> {
     }
 
     fn scratch_bytes(&self) -> usize {
-        let padded = self.seen.batch * Self::input_strides(&self.seen)[1];
-        let padded = if self.seen == self.given { 0 } else { padded };
-        ((self.parts.count - 1) * self.weight_len + padded) * size_of::<T>()
+        self.copy_start(2) * size_of::<T>()
     }
 
     fn table_bytes(&self) -> usize {

@@ -34,17 +34,19 @@ const TILE: usize = 200;
 const FILTER_TRANSFORM: [usize; 3] = [4, 14, 28];
 /// The same, for only reading filters that are kept.
 const FILTER_READ: [usize; 3] = [0, 4, 8];
+/// The same, for the sums that become the gradient of a filter. Those are transformed from the cache.
+const FILTER_SUMS: [usize; 3] = [4, 14, 18];
 const NEAR_BYTES: usize = 512 << 10;
 const CACHED_BYTES: usize = 4 << 20;
 
-fn cost<T: Real>(shape: &ConvShape, tiling: &Tiling, lanes: usize, is_kept: bool) -> usize {
+fn cost<T: Real>(shape: &ConvShape, tiling: &Tiling, lanes: usize, filter: [usize; 3]) -> usize {
     let (planes, pairs) = (tiling.planes(), shape.inputs * shape.outputs.div_ceil(lanes));
     let vectors = shape.inputs.div_ceil(lanes) + shape.outputs.div_ceil(lanes);
     let bytes = tiling.weight_bytes::<T>();
     let distance = usize::from(bytes > NEAR_BYTES) + usize::from(bytes > CACHED_BYTES);
-    let filter = if is_kept { FILTER_READ } else { FILTER_TRANSFORM }[distance];
+
     let each = planes * (pairs + TILE_TRANSFORM * vectors) + TILE;
-    tiling.count().saturating_mul(each).saturating_add(planes * filter * pairs)
+    tiling.count().saturating_mul(each).saturating_add(planes * filter[distance] * pairs)
 }
 
 /// The best tile, if one applies and should take at most five sixths of the direct method's time. The
@@ -68,9 +70,14 @@ pub(super) fn choose<T: Real>(op: &Conv, target: Target, is_kept: bool) -> Optio
     };
     let direct = (shape.batch * reads(&shape.axes[0]) * reads(&shape.axes[1]))
         .saturating_mul(shape.inputs * shape.outputs.div_ceil(lanes));
+    // The direct method sums the weight's gradient more slowly than it does the other directions.
+    let (filter, limit) = match op.result {
+        Role::Weight => (FILTER_SUMS, direct),
+        _ => (if is_kept { FILTER_READ } else { FILTER_TRANSFORM }, direct / 6 * 5),
+    };
     let cost =
-        |&tile: &[usize; 2]| cost::<T>(shape, &Tiling::new(shape, op.result, tile), lanes, is_kept);
-    tiles.iter().copied().min_by_key(cost).filter(|tile| cost(tile) < direct / 6 * 5)
+        |&tile: &[usize; 2]| cost::<T>(shape, &Tiling::new(shape, op.result, tile), lanes, filter);
+    tiles.iter().copied().min_by_key(cost).filter(|tile| cost(tile) < limit)
 }
 
 /// The tiling of a kernel, and its estimated cycles.
@@ -81,5 +88,5 @@ fn prepare<T: Real>(
     tiles: &Tiles<T>,
 ) -> (Tiling, usize) {
     let tiling = Tiling::new(shape, result, tile);
-    (tiling, cost::<T>(shape, &tiling, tiles.lanes, true) / 2)
+    (tiling, cost::<T>(shape, &tiling, tiles.lanes, FILTER_READ) / 2)
 }
