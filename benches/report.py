@@ -19,10 +19,14 @@ class MarkerError(Exception):
 
 @dataclass(frozen=True)
 class Section:
-    """What a suite found: tables and paragraphs, and by workload any timings to be charted."""
+    """What a suite found: tables and paragraphs, and by workload any timings to be charted.
+
+    The first `details` blocks are printed, but left off the page.
+    """
 
     blocks: Sequence[str]
     charted: dict[str, Timings] = field(default_factory=dict)
+    details: int = 0
 
     def __str__(self) -> str:
         return "\n\n".join(self.blocks)

@@ -109,6 +109,18 @@ def prepare_family(entry: FamilyEntry, threads: int) -> Any:
     return families.trainer(family, new_step)
 
 
+def product_flops(name: str) -> float:
+    """Returns the arithmetic of the products in a family's step, as the mean over its batches."""
+    family = families.build(rg, name)
+    step = _family_step(family)()
+    with rg.profile() as profile:
+        for batch in family.batches:
+            step(*batch)
+    products = "matmul", "conv2d", "attention", "lstm", "gru"
+    flops = sum(it.flops for kind, it in profile.kinds.items() if kind.startswith(products))
+    return flops / len(family.batches)
+
+
 def task_times(name: str, threads: int, steps: int) -> tuple[float, list[list[float]]]:
     """Runs a family's step as for so many threads, but one task after another on this one. Returns
     the least seconds outside the tasks, and the least of each task of each fork and join."""

@@ -21,7 +21,7 @@ _JOIN_SECONDS = 2e-6
 def training(bench: Bench) -> Section:
     """A training step of each family."""
     contenders = bench.settings.among(OURS, OURS_EAGER, TORCH, TORCH_COMPILE)
-    rows, ratios = [], []
+    rows, ratios, rates, peak = [], [], [], 0.0
     for name in bench.settings.chosen(TRAINED):
         # torch.compile leaves recurrent layers to eager mode.
         able = [c for c in contenders if c != TORCH_COMPILE or name not in RECURRENT]
@@ -31,11 +31,19 @@ def training(bench: Bench) -> Section:
         rows.append([f"`{name}`", TRAINED[name], *times, report.speed_up(timings), eager])
         if OURS in timings:
             ratios.append(fastest_peer(timings).median / timings[OURS].median)
+            rates.append(bench.ask_runner(OURS, "product_flops", name) / timings[OURS].median / 1e9)
+            peak = max(peak, bench.ask_runner(OURS, "measure_peak", "float32"))
     header = ["ms a step", "model", *report.titles(contenders), "speed-up", "eager over eager"]
+    if rates:
+        header.append("share of peak")
+        rows = [[*row, f"{rate / peak:.0%}"] for row, rate in zip(rows, rates, strict=True)]
     blocks = [report.table(header, rows)]
     if ratios:
         mean = statistics.geometric_mean(ratios)
-        blocks.append(f"The geometric mean of these {len(ratios)} speed-ups is **{mean:.2f}**.")
+        blocks.append(
+            f"The geometric mean of these {len(ratios)} speed-ups is **{mean:.2f}**. "
+            f"The best FMA peak was {peak:,.0f} GFLOP/s."
+        )
     return Section([*blocks, report.conditions(bench)])
 
 

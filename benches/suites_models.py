@@ -88,16 +88,17 @@ def sweep(bench: Bench) -> Section:
         if OURS in timings:
             ratios[name] = fastest_peer(timings).median / timings[OURS].median
     header = ["µs a step", "model", "batch", *report.titles(contenders), "speed-up"]
-    blocks = [report.table(header, rows)]
+    legend = "16c5/2 is a convolution to 16 channels with a 5 by 5 filter and stride 2."
+    blocks = [report.table(header, rows), report.paragraph(_SPEED_UP, legend)]
     if ratios:
         worst = min(ratios, key=ratios.__getitem__)
         blocks.append(
-            f"The geometric mean of these {len(ratios)} speed-ups is "
+            f"Over {len(ratios)} random MLPs and CNNs, the geometric mean of the speed-ups is "
             f"**{statistics.geometric_mean(ratios.values()):.2f}**, and the least is "
-            f"**{ratios[worst]:.2f}**, on `{worst}`."
+            f"**{ratios[worst]:.2f}**, on {_outline(SWEEP[worst])} "
+            f"with a batch of {SWEEP[worst].batch_size}."
         )
-    legend = "16c5/2 is a convolution to 16 channels with a 5 by 5 filter and stride 2."
-    return Section([*blocks, report.conditions(bench, _SPEED_UP, legend)])
+    return Section([*blocks, report.conditions(bench)], details=2)
 
 
 def inference(bench: Bench) -> Section:

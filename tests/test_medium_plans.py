@@ -194,3 +194,29 @@ def test_dropout_inside_a_pipeline_draws_what_eager_mode_draws(shape):
             results.append(function(x).numpy())
     np.testing.assert_allclose(*results, atol=1e-5)
     assert len(re.findall(r"\d   random\(", compiled.explain())) == 2
+
+
+def test_a_convolution_of_outliers_has_the_same_bits_on_any_threads():
+    rg.manual_seed(0)
+    x, weight, kept = rg.randn(4, 64, 16, 16), rg.randn(64, 64, 3, 3), rg.get_num_threads()
+    x[0, 0, 0, 0], x[2, 5, 9, 3] = np.nan, -1e9
+    results = []
+    try:
+        for threads in 1, 2, 8:
+            rg.set_num_threads(threads)
+            results.append(rg.compile(lambda x: F.conv2d(x, weight, padding=1))(x).numpy())
+    finally:
+        rg.set_num_threads(kept)
+    assert np.isnan(results[0]).sum() == 4 * 64
+    for result in results[1:]:
+        np.testing.assert_array_equal(result, results[0])
+
+
+@pytest.mark.parametrize("dimensions", [1, 2])
+def test_a_causal_convolution_takes_nothing_from_the_future(dimensions):
+    layer = (nn.Conv1d, nn.Conv2d)[dimensions - 1](128, 128, 3, dilation=2)
+    x = rg.randn(4, 128, *[16] * (dimensions - 1), 200, requires_grad=True)
+    changed = rg.cat([x[..., :101], x[..., 101:] * 9], -1)
+    outputs = [layer(F.pad(each, (4, 0)))[..., :101] for each in (x, changed)]
+    outputs[0].sum().backward()
+    assert rg.equal(*outputs) and not x.grad[..., 101:].any()

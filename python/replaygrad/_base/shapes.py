@@ -76,7 +76,7 @@ def repeated(op: str, name: str, value: int | Sequence[int], count: int, minimum
     """Reads one integer for each of `count` spatial dimensions, or one for all of them."""
     numbers = integers(op, name, [value], minimum)
     if len(numbers) not in (1, count):
-        raise ValueError(f"{op}: {name} must be one integer or {count}, not {value!r}")
+        raise ValueError(f"{op}: {name} must be one integer or {count} of them, not {value!r}")
     return numbers * (count // len(numbers))
 
 

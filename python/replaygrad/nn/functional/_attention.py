@@ -80,7 +80,7 @@ def _grouped(op: str, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]
     """Returns all three with their heads as (groups, heads of a group), where a group has one head
     of keys and one of values."""
     for name, tensor in ("the key", key), ("the value", value):
-        if min(tensor.ndim, query.ndim) < 3 or query._shape[-3] % max(tensor._shape[-3], 1):
+        if min(tensor.ndim, query.ndim) < 3 or not _divides(tensor._shape[-3], query._shape[-3]):
             raise ValueError(
                 f"{op}: enable_gqa needs (..., heads, length, features), and the heads of {name} "
                 f"{tensor._shape} must divide those of the query {query._shape}"
@@ -91,6 +91,10 @@ def _grouped(op: str, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]
         for each in (key, value)
     )
     return [_in_groups(query, groups), *(each.unsqueeze(-3) for each in shared)]
+
+
+def _divides(part: int, whole: int) -> bool:
+    return math.gcd(part, whole) == part
 
 
 def _in_groups(tensor: Tensor, groups: int) -> Tensor:
@@ -131,6 +135,7 @@ def scaled_dot_product_attention(
     if not enable_gqa:
         return attention(q, k, v, scale, bias, dropout_p, is_causal=is_causal)[0]
     if isinstance(scale, Tensor) and scale.ndim:
+        # It lines up with the heads before they are grouped.
         q, scale = q * scale, 1.0
     heads, (q, k, v) = q._shape[-3:-2], _grouped(op, q, k, v)
     if bias is not None and bias.ndim > 2:

@@ -64,7 +64,8 @@ def _factors(scale_factor: float | Sequence[float], count: int) -> list[float]:
     factors = [float(factor) for factor in given]
     if len(factors) != count or not all(0 < factor < 1e18 for factor in factors):
         raise ValueError(
-            f"interpolate: scale_factor must be one positive number or {count}, not {scale_factor}"
+            f"interpolate: scale_factor must be one positive number or {count} of them, "
+            f"not {scale_factor}"
         )
     return factors
 

@@ -203,6 +203,30 @@ fn method_of(shape: &Arc<ConvShape>) -> String {
 }
 
 #[test]
+fn a_huge_number_in_an_image_leaves_other_windows_accurate() {
+    for_seeds(8, |rng| {
+        let options = ConvOptions { padding: [[1; 2]; 2], ..ConvOptions::default() };
+        let shape = ConvShape::new("conv2d", &[2, 32, 15, 16], &[32, 32, 3, 3], &options).unwrap();
+        let op = Conv::op(Role::Output, &Arc::new(shape.clone()));
+        let [image, weight] =
+            Role::Output.factors().map(|role| rng.value(DType::F32, &shape.dims(role)));
+        let huge = rng.pick(&[-9999.0, 1e9, f64::from(f32::MIN), f64::INFINITY]);
+        let marked = rng.sprinkled(image.clone(), -0.999, huge);
+        let [clean, spoiled] = [&image, &marked].map(|it| {
+            numbers(&target(Path::Scalar).scope(|| op.clone().value(&[it, &weight]).unwrap()))
+        });
+        for fast in fast_targets() {
+            let found = numbers(&fast.scope(|| op.clone().value(&[&marked, &weight]).unwrap()));
+            let errors = (0..found.len())
+                .filter(|&i| clean[i] == spoiled[i])
+                .map(|i| (found[i] - clean[i]).abs());
+            assert!(errors.clone().count() > found.len() / 2);
+            assert!(errors.clone().all(|error| error < rounding(DType::F32, 576)), "{fast:?}");
+        }
+    });
+}
+
+#[test]
 fn a_nan_in_an_image_spoils_only_the_windows_that_hold_it() {
     for_seeds(8, |rng| {
         let options = ConvOptions { padding: [[1; 2]; 2], ..ConvOptions::default() };

@@ -68,7 +68,8 @@ pub(crate) trait Kernel: Send + Sync {
         0
     }
 
-    /// Its tasks, if it may as well run as one task of another fork-join.
+    /// Its tasks, if it may also run as one task of another fork-join. It must then give the same bits, and use
+    /// no scratch.
     fn tasks(&self) -> Option<usize> {
         None
     }

@@ -7,6 +7,7 @@ use crate::base::{DType, Layout, Phase, Result, Scalar};
 use crate::compiler::lower::{BackEnd, Lowering};
 use crate::ir::{Composite, Input, Node, Op, Windows};
 use crate::memory::Array;
+use crate::plan::Kept;
 
 /// The most bytes of packed weights that a plan keeps, beside the weights themselves.
 const KEPT_BYTES: usize = 256 << 20;
@@ -61,7 +62,13 @@ impl BackEnd for Cpu {
         let is_steady =
             inputs.get(1).and_then(|it| graph.inputs.get(it.buffer)).is_some_and(|it| it.is_steady);
         let fits = |new: &Packing| {
-            program.kept.iter().map(|it| it.packing.bytes).sum::<usize>() + new.bytes <= KEPT_BYTES
+            let is_other = |it: &&Kept| {
+                (it.weight.buffer, &it.weight.layout) != (inputs[1].buffer, &inputs[1].layout)
+                    || it.packing.format != new.format
+            };
+            program.kept.iter().filter(is_other).map(|it| it.packing.bytes).sum::<usize>()
+                + new.bytes
+                <= KEPT_BYTES
         };
         let kept =
             is_steady.then(|| Packing::of(&node.op, &request, Reuse::Calls)).flatten().filter(fits);

@@ -110,15 +110,19 @@ pub(super) fn select(op: &Conv, request: &mut Request) -> Result<Box<dyn Kernel>
         (_, Some(Format::Strips { .. })) => {
             Box::new(direct::Direct::<T>::new(op, target)?)
         }
-        _ => match packing(op, request, Reuse::None) {
-            Some(packing) => packing.before(request, |request| select(op, request))?,
-            None => match winograd::choose::<T>(op, target, false) {
-                Some(tile) => Box::new(winograd::Weights::<T>::new(&op.shape, tile, target)),
-                None => match as_matmul(&op.shape, request) {
-                    Some(product) => product,
-                    None => Box::new(weights::Weights::<T>::new(&op.shape, target)?),
-                },
-            },
-        },
+        _ if op.result == Role::Weight => weight_gradient::<T>(op, request)?,
+        _ => {
+            let packing = packing(op, request, Reuse::None).expect("these directions always pack");
+            packing.before(request, |request| select(op, request))?
+        }
     }))
+}
+
+fn weight_gradient<T: Real>(op: &Conv, request: &Request) -> Result<Box<dyn Kernel>> {
+    let (shape, target) = (&*op.shape, request.target);
+    Ok(match (winograd::choose::<T>(op, target, false), as_matmul(shape, request)) {
+        (Some(tile), _) => Box::new(winograd::Weights::<T>::new(shape, tile, target)),
+        (_, Some(product)) => product,
+        _ => Box::new(weights::Weights::<T>::new(shape, target)?),
+    })
 }

@@ -1,6 +1,8 @@
 //! The forward pass, and the gradient of the input, from packed [`Filters`](super::Filters).
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 use super::filters::Strip;
 use super::tiling::{Planes, Tiling};
 use super::transform::{self, Part, Transforms};
@@ -66,27 +68,27 @@ impl<T: Real> Data<T> {
         Self { tiling, transforms, tiles, epilogue, strips, together, blocks, shares, work, slots }
     }
 
-    /// Computes a unit's tiles, or one `pixel` of each. It returns as [`Transforms::to_tiles`] does.
+    /// Computes some tiles, or one `pixel` of each, for some strips. `outliers` is as for [`Transforms::patches`].
     ///
     /// # Safety
-    /// As for [`Kernel::run`]. No other task may have this unit or `slot`.
-    unsafe fn run_unit(
+    /// As for [`Kernel::run`]. The tiles must lie in one block, and no other task may have these or `slot`.
+    unsafe fn compute(
         &self,
         operands: &[Address],
-        unit: usize,
-        pixel: Option<[usize; 2]>,
         slot: Address,
-    ) -> bool {
+        (tiles, strips): (Range<usize>, &[Strip]),
+        pixel: Option<[usize; 2]>,
+        outliers: &mut [bool],
+    ) {
         let (finish, result, _) = Finish::<T>::bind(self.epilogue, operands);
-        let ((share, block), depth) = (self.shares.split(unit), self.tiling.patched.channels);
-        let mut part = Part { tiles: self.blocks.piece(block), channels: 0..depth, pixel };
+        let depth = self.tiling.patched.channels;
+        let mut part = Part { tiles, channels: 0..depth, pixel };
         let patches = Planes::new(slot.at(0), self.work[0]);
         let products = Planes::new(patches.plane(self.tiling.planes()).start, self.work[1]);
-        let mut is_right = true;
         // SAFETY: the caller's contract, and the slot has room for the largest block and strip.
         unsafe {
-            self.transforms.patches(operands[0].at(0), &part, patches);
-            for strips in self.strips[share].chunks(self.together) {
+            self.transforms.patches(operands[0].at(0), &part, patches, outliers);
+            for strips in strips.chunks(self.together) {
                 part.channels = strips[0].channels.start..strips[strips.len() - 1].channels.end;
                 for plane in 0..self.tiling.planes() {
                     for strip @ Strip { channels, .. } in strips {
@@ -101,10 +103,9 @@ impl<T: Real> Data<T> {
                         );
                     }
                 }
-                is_right &= self.transforms.to_tiles(products, &part, result.at(0), finish);
+                self.transforms.to_tiles(products, &part, result.at(0), finish);
             }
         }
-        is_right
     }
 }
 
@@ -113,11 +114,25 @@ impl<T: Real> Kernel for Data<T> {
         let [height, width] = self.tiling.tile;
         self.slots.run(operands[operands.len() - 1], |units, slot| {
             for unit in units {
+                let (share, block) = self.shares.split(unit);
                 // SAFETY: the caller's contract, and each task has its own units and slot.
-                let run = |pixel| unsafe { self.run_unit(operands, unit, pixel, slot) };
-                // Pixel by pixel, a NaN stays in the windows that hold it.
-                if !run(None) {
-                    (0..height * width).for_each(|at| _ = run(Some([at / width, at % width])));
+                let compute = |tiles, pixel, outliers: &mut [bool]| unsafe {
+                    self.compute(
+                        operands,
+                        slot,
+                        (tiles, &self.strips[share.clone()]),
+                        pixel,
+                        outliers,
+                    )
+                };
+                let (mut tiles, mut outliers) = (self.blocks.piece(block), [false; TILES[1]]);
+                compute(tiles.clone(), None, &mut outliers);
+                for run in outliers[..tiles.len()].chunk_by(|a, b| a == b) {
+                    tiles = tiles.start..tiles.start + run.len();
+                    for at in (0..height * width).filter(|_| run[0]) {
+                        compute(tiles.clone(), Some([at / width, at % width]), &mut []);
+                    }
+                    tiles.start = tiles.end;
                 }
             }
         });

@@ -4,11 +4,13 @@
 //! The filter and each tile's patch are transformed into planes. Each plane is one matrix product over the
 //! channels, and a last transform gives the tile. Terms must cancel in that: an infinity can give NaN, and
 //! a tap of zero leaves a rounding error where the direct method leaves none. With tiles of 2, a pixel
-//! still depends on its own window alone. So sequences get only those, and a causal layer stays causal.
+//! still depends on its own window alone. So sequences and layers with no padding of their own get only those,
+//! and a causal layer stays causal.
 #![allow(unsafe_code)]
 
 mod data;
 mod filters;
+mod outliers;
 mod rules;
 mod tiling;
 mod transform;
@@ -55,6 +57,7 @@ fn cost<T: Real>(shape: &ConvShape, tiling: &Tiling, lanes: usize, filter: [usiz
 pub(super) fn choose<T: Real>(op: &Conv, target: Target, is_kept: bool) -> Option<[usize; 2]> {
     let (shape, lanes) = (&*op.shape, Tiles::<T>::new(target).lanes);
     let tiles: &[[usize; 2]] = match shape.axes.map(|axis| (axis.taps, axis.stride)) {
+        [(3, 1), (3, 1)] if shape.axes.iter().any(|axis| axis.padding == 0) => &[[2, 2]],
         [(3, 1), (3, 1)] => &[[2, 2], [4, 4]],
         [(1, 1), (3, 1)] => &[[1, 2]],
         _ => return None,

@@ -2,7 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::slice::from_raw_parts;
 
+use super::outliers::{SUSPECT, has_outlier};
 use super::rules::{
     self, FILTER, LONGEST, PATCH, TILE, TO_FILTER, TO_TILE, lengths, points, unrolled,
 };
@@ -24,15 +26,15 @@ pub(super) struct Part {
 /// The safety contract of each method is that its tensors and planes are valid for the rows and channels
 /// that it is given, and that nothing else writes them.
 pub(super) trait Transforms<T>: Send + Sync {
-    /// `Bᵀ d B`, with a row of the planes for each tile.
-    unsafe fn patches(&self, from: *const T, part: &Part, to: Planes<T>);
+    /// `Bᵀ d B`, with a row of the planes for each tile. It notes the tiles that have
+    /// [outliers](super::outliers), if `outliers` has a place for each.
+    unsafe fn patches(&self, from: *const T, part: &Part, to: Planes<T>, outliers: &mut [bool]);
 
     /// `A y Aᵀ`, the transpose of [`Transforms::to_tiles`].
     unsafe fn tiles(&self, from: *const T, part: &Part, to: Planes<T>);
 
-    /// `Aᵀ m A`, and then the epilogue. It returns false if a NaN or an infinity may have spread past the
-    /// windows that hold it.
-    unsafe fn to_tiles(&self, from: Planes<T>, part: &Part, to: *mut T, finish: Finish<T>) -> bool;
+    /// `Aᵀ m A`, and then the epilogue.
+    unsafe fn to_tiles(&self, from: Planes<T>, part: &Part, to: *mut T, finish: Finish<T>);
 
     /// `G g Gᵀ`, in place, from the taps in the first planes. Rows are whole vectors.
     unsafe fn filters(&self, planes: Planes<T>, shape: [usize; 2]);
@@ -119,6 +121,7 @@ impl<T: Real, L: Level, const H: usize, const W: usize> Tiled<T, L, H, W> {
         from: *const T,
         part: &Part,
         to: Planes<T>,
+        outliers: &mut [bool],
     ) {
         let (level, window) = (self.level, Self::window(RULE == PATCH, part));
         level.enter(
@@ -135,6 +138,7 @@ impl<T: Real, L: Level, const H: usize, const W: usize> Tiled<T, L, H, W> {
                             pixels[y][x] = if place < OUTSIDE { from.wrapping_add(place) } else { zeros };
                         });
                     });
+                    let mut squares = T::Vector::<L>::splat(level, T::ZERO);
                     for at in vectors::<T, L>(part.channels.len()) {
                         let mut next = to.plane(0).at(row, at);
                         // SAFETY: the contract of the trait, and the zeros are as many as the channels.
@@ -143,9 +147,20 @@ impl<T: Real, L: Level, const H: usize, const W: usize> Tiled<T, L, H, W> {
                                 #[inline(always)]
                                 |y, x| pixels[y][x].add(at),
                                 #[inline(always)]
-                                |_, _, new| new.store(step(&mut next, to.apart), None),
+                                |y, x, new| {
+                                    if RULE == PATCH && y % (LONGEST - 1) == 0 && x % (LONGEST - 1) == 0 && W > 2 {
+                                        squares = new.mul_add(new, squares);
+                                    }
+                                    new.store(step(&mut next, to.apart), None);
+                                },
                             );
                         }
+                    }
+                    if W > 2 && let Some(has_one) = outliers.get_mut(row) {
+                        // SAFETY: as above.
+                        let pixel = |y: usize, x: usize| unsafe { from_raw_parts(pixels[y][x], part.channels.len()) };
+                        let is_plain = squares.sum() < T::from_f64(SUSPECT);
+                        *has_one = !is_plain && has_outlier(pixel);
                     }
                 }
             },
@@ -181,23 +196,22 @@ impl<T: Real, L: Level, const H: usize, const W: usize> Tiled<T, L, H, W> {
 }
 
 impl<T: Real, L: Level, const H: usize, const W: usize> Transforms<T> for Tiled<T, L, H, W> {
-    unsafe fn patches(&self, from: *const T, part: &Part, to: Planes<T>) {
+    unsafe fn patches(&self, from: *const T, part: &Part, to: Planes<T>, outliers: &mut [bool]) {
         // SAFETY: the caller's contract.
-        unsafe { self.spread::<PATCH>(&self.tiling.patched, from, part, to) }
+        unsafe { self.spread::<PATCH>(&self.tiling.patched, from, part, to, outliers) }
     }
 
     unsafe fn tiles(&self, from: *const T, part: &Part, to: Planes<T>) {
         // SAFETY: the caller's contract.
-        unsafe { self.spread::<TILE>(&self.tiling.tiled, from, part, to) }
+        unsafe { self.spread::<TILE>(&self.tiling.tiled, from, part, to, &mut []) }
     }
 
-    unsafe fn to_tiles(&self, from: Planes<T>, part: &Part, to: *mut T, finish: Finish<T>) -> bool {
+    unsafe fn to_tiles(&self, from: Planes<T>, part: &Part, to: *mut T, finish: Finish<T>) {
         let (level, window) = (self.level, Self::window(false, part));
         level.enter(
             #[inline(always)]
             || {
-                let zero = T::Vector::<L>::splat(level, T::ZERO);
-                let (mut spoiled, from, to, finish) = (zero, from, to, finish);
+                let (from, to, finish) = (from, to, finish);
                 for (row, corner) in self.tiling.corners(&part.tiles).enumerate() {
                     let down = self.tiling.places::<0>(&self.tiling.tiled, corner, window[0]);
                     let along = self.tiling.places::<1>(&self.tiling.tiled, corner, window[1]);
@@ -211,10 +225,6 @@ impl<T: Real, L: Level, const H: usize, const W: usize> Transforms<T> for Tiled<
                                 |y, x| from.plane(y * const { points(W) } + x).at(row, at),
                                 #[inline(always)]
                                 |y, x, sum| {
-                                    // A number that spreads reaches a corner. In smaller tiles none does.
-                                    if W > 2 && (y == 0 || y == H - 1) && (x == 0 || x == W - 1) {
-                                        spoiled = sum.mul_add(zero, spoiled);
-                                    }
                                     let place = down[y] + along[x] + channel;
                                     if place < OUTSIDE {
                                         let pixel = finish.vector(level, sum, place, channel);
@@ -225,7 +235,6 @@ impl<T: Real, L: Level, const H: usize, const W: usize> Transforms<T> for Tiled<
                         }
                     }
                 }
-                spoiled.sum() == T::ZERO
             },
         )
     }

@@ -103,7 +103,7 @@ impl<T: Real> Weights<T> {
                     channels: channels.clone(),
                     pixel: None,
                 };
-                it.patches(input.at(0), &part(&inputs), patches);
+                it.patches(input.at(0), &part(&inputs), patches, &mut []);
                 it.tiles(grad.at(0), &part(&outputs), tiles);
                 for plane in 0..planes {
                     let matrices =
