@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::backend::Operand;
 use crate::backend::cpu::{Path, Request, select};
-use crate::base::{DType, Result};
+use crate::base::{DType, Layout, Result};
 use crate::function::{Workspace, compile};
 use crate::ir::{Activation, Conv, ConvOptions, ConvShape, Epilogue, Map, Matmul, Op, Role};
 use crate::tensor::Tensor;
@@ -93,6 +93,21 @@ fn large_matmul_equals_the_reference() {
         let extents = [rng.between(24, 600), rng.between(200, 600), rng.between(60, 300)];
         let order = rng.permutation(3);
         check_matmul(rng, &[], [0, 1, 2].map(|i| extents[order[i]]));
+    });
+}
+
+#[test]
+fn matmul_of_a_transposed_factor_with_crowded_rows_equals_the_reference() {
+    for_seeds(6, |rng| {
+        let (dtype, pitch) = (rng.float_dtype(), rng.pick(&[256, 512]));
+        let [m, k, n] = [rng.between(96, pitch), rng.between(96, 600), rng.between(256, 300)];
+        let wide = rng.value(dtype, &[k, pitch]).array().unwrap().to_row_major().unwrap();
+        let a = wide.with_layout(Layout {
+            shape: [m, k].into_iter().collect(),
+            ..wide.layout().permute(&[1, 0])
+        });
+        let factors = [a.into(), rng.value(dtype, &[k, n])];
+        check(rng, |epilogue| Op::Matmul(Matmul { epilogue }), factors, Some(1), k);
     });
 }
 

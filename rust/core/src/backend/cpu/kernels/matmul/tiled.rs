@@ -12,7 +12,7 @@ use crate::backend::cpu::kernels::finish::{Finish, add_into};
 use crate::backend::cpu::kernels::matrix::{CopyMatrix, MatRef, copier};
 use crate::backend::cpu::kernels::tile::{Ahead, BatchEntry, Panel, Row, Rows, Tiles};
 use crate::backend::cpu::simd::Real;
-use crate::backend::cpu::tasks::{Cuts, passing_over, with_stack};
+use crate::backend::cpu::tasks::{Cuts, Slots, passing_over, with_stack};
 use crate::backend::cpu::{Address, Kernel, Target, thread_count};
 use crate::base::Result;
 
@@ -21,6 +21,8 @@ const L1_PANEL_BYTES: usize = 24 << 10;
 /// The bytes of each column of a packed panel, which is BLIS's KC. A wide panel then streams from the
 /// L2 cache, which costs less than to load and store C more often. On Zen 4, 512 to 2048 did alike.
 const PACKED_COLUMN_BYTES: usize = 1024;
+/// The same for a B that comes packed, so that low blocks of A cost no more packing.
+const KEPT_COLUMN_BYTES: usize = 2048;
 /// The bytes of the widest packed panel.
 const PACK_BYTES: usize = 64 * PACKED_COLUMN_BYTES;
 /// The bytes of a staged block of C.
@@ -30,6 +32,8 @@ const LARGE_BYTES: usize = 512 << 10;
 /// With this many rows, packing a panel that the L1 cache would not hold as it lies pays for itself.
 /// With fewer, Zen 3 does better to feed the tiles from its L2 cache.
 const ROWS_TO_PACK: usize = 96;
+/// With this many columns, it pays to transpose an A whose steps crowd into few sets of the caches.
+const COLUMNS_TO_PACK_A: usize = 256;
 /// With this many rows, packing takes under 3% of the time.
 const TALL_ROWS: usize = 256;
 /// Rows of B that are a multiple of this apart crowd into few sets of the L2 cache too.
@@ -117,6 +121,8 @@ pub(super) struct Tiled<T> {
     packs: bool,
     /// B comes as [`Panels`](super::panels::Panels).
     is_packed: bool,
+    /// Set if each block of A is transposed first, into a slot of the scratch.
+    a_slots: Option<Slots>,
     /// Few rows only stream a far B past, which takes long runs of a few of its lines.
     streams: bool,
     /// The depth of one pass.
@@ -149,8 +155,13 @@ impl<T: Real> Tiled<T> {
         let packs =
             !is_packed && (product.b.strides[1] != 1 || !lies_well(&product, &tiles) && pays);
         let streams = rows <= 4 && !packs && !is_packed && b_bytes >= FAR_BYTES;
+        let step_bytes = product.a.strides[1] * size;
+        let packs_a = step_bytes > 0
+            && step_bytes.is_multiple_of(CROWDED_BYTES / 2)
+            && columns >= COLUMNS_TO_PACK_A
+            && rows.min(depth) >= ROWS_TO_PACK;
         let pass = match packs {
-            _ if is_packed => PACKED_COLUMN_BYTES / size,
+            _ if is_packed => KEPT_COLUMN_BYTES / size,
             true if rows < ROWS_TO_PACK / 4 => L1_PANEL_BYTES / size / tiles.widest(),
             true => PACKED_COLUMN_BYTES / size,
             false if streams && product.matrices() == 1 => STREAMS,
@@ -171,6 +182,7 @@ impl<T: Real> Tiled<T> {
             tiles,
             copy,
             packs,
+            a_slots: None,
             is_packed,
             streams,
             pass,
@@ -190,11 +202,20 @@ impl<T: Real> Tiled<T> {
         }
         // The CPU fetches ahead along a row by itself, but not across rows that are far apart.
         let [down, across] = this.product.a.strides;
-        if across != 1 && rows > ROWS_AHEAD && rows * depth * size >= 4 * FETCHED_BYTES {
+        if packs_a {
+            // No grid has taller blocks than the coarsest.
+            let tallest = this.grid(1).rows.pieces().map(|rows| rows.len()).max().unwrap_or(0) + 24;
+            this.a_slots = Some(Slots::new(this.finest.tasks, tallest * this.a_width() * size));
+        } else if across != 1 && rows > ROWS_AHEAD && rows * depth * size >= 4 * FETCHED_BYTES {
             this.a_lines =
                 (0..=deepest).map(|step| (ROWS_AHEAD * down + step * across) * size).collect();
         }
         this
+    }
+
+    /// The length of a row of A as packed. One more cache line keeps the rows out of the same sets.
+    fn a_width(&self) -> usize {
+        self.pass.min(self.product.depth).next_multiple_of(32) + 16
     }
 
     /// Cuts the result into blocks that suit the caches, and into at least `wanted` if it can.
@@ -241,17 +262,16 @@ impl<T: Real> Tiled<T> {
     /// Sums one block over `depths` into `c`, whose rows lie along memory.
     ///
     /// # Safety
-    /// A and C must start at the block's corner and be valid for it, and B at its own corner. If B is packed, `pack`
-    /// must have room for one pass of the widest panel.
+    /// A and C must start at the block's corner and be valid for it, and B at its own corner. If B is to be
+    /// packed, `pack` must have room for one pass of the widest panel; if A is, `pack_a` for one of the block.
     unsafe fn multiply(
         &self,
         [a, b, c]: [MatRef<T>; 3],
         block: &Block,
         depths: Range<usize>,
         finish: Finish<T>,
-        pack: *mut T,
+        [pack_a, pack]: [*mut T; 2],
     ) {
-        let stride = Row { a: a.strides[0], c: c.strides[0] };
         let (passes, width) = (Cuts::at_most(depths.len(), 8, self.pass), self.tiles.width());
         let b_from = |step: usize, column: usize| {
             let column = block.columns.start + column;
@@ -263,6 +283,14 @@ impl<T: Real> Tiled<T> {
         };
         for (index, pass) in passes.pieces().enumerate() {
             let (first, depth) = (depths.start + pass.start, pass.len());
+            let mut a = a.from(0, first);
+            if self.a_slots.is_some() {
+                let packed = MatRef::new(pack_a, [self.a_width(), 1]);
+                // SAFETY: the caller's contract.
+                unsafe { (self.copy)(a, packed, [block.rows.len(), depth]) };
+                a = packed;
+            }
+            let stride = Row { a: a.strides[0], c: c.strides[0] };
             let mut panels = self.tiles.panels(0..block.columns.len());
             let mut whole = (0..block.columns.len())
                 .step_by(width)
@@ -285,7 +313,7 @@ impl<T: Real> Tiled<T> {
                 let (c, finish) =
                     (c.at(0, columns.start), finish.from(columns.start, columns.start));
                 let panel = Panel {
-                    a: a.at(0, first),
+                    a: a.start,
                     b: b.start,
                     c,
                     rows: Rows::Strided { count: block.rows.len(), stride },
@@ -304,7 +332,15 @@ impl<T: Real> Tiled<T> {
 
     /// # Safety
     /// As for [`Kernel::run`]. If B is packed or C is staged, `stack` must have room for both.
-    unsafe fn run_block(&self, operands: &[Address], grid: &Grid, index: usize, stack: *mut u8) {
+    /// If A is packed, `slot` must be one that no other task has.
+    unsafe fn run_block(
+        &self,
+        operands: &[Address],
+        grid: &Grid,
+        index: usize,
+        stack: *mut u8,
+        slot: Address,
+    ) {
         let p = &self.product;
         let (finish, result, scratch) = Finish::<T>::bind(p.epilogue, operands);
         let (columns, band) = grid.columns.split(index);
@@ -323,7 +359,7 @@ impl<T: Real> Tiled<T> {
                     &block,
                     self.parts.piece(part),
                     finish,
-                    stack.wrapping_add(STAGE_BYTES).cast(),
+                    [slot.at(0), stack.wrapping_add(STAGE_BYTES).cast()],
                 )
             }
         };
@@ -344,6 +380,11 @@ impl<T: Real> Tiled<T> {
         }
         // SAFETY: as above.
         unsafe { p.finish_block(finish, result, &block) };
+    }
+
+    fn partial_bytes(&self) -> usize {
+        let each = self.product.rows * self.product.columns * size_of::<T>();
+        if self.parts.count > 1 { (self.parts.count * each).next_multiple_of(64) } else { 0 }
     }
 
     fn partial(&self, scratch: Address, part: usize) -> MatRef<T> {
@@ -387,10 +428,11 @@ impl<T: Real> Kernel for Tiled<T> {
             false => usize::MAX,
         };
         let grid = if enough < self.finest.tasks.count { &self.grid(enough) } else { &self.finest };
-        grid.tasks.run(|blocks| {
-            // SAFETY: the caller's contract, and the stack has room when it is needed.
-            let run =
-                |stack| blocks.for_each(|i| unsafe { self.run_block(operands, grid, i, stack) });
+        let task = |blocks: Range<usize>, slot: Address| {
+            let run = |stack| {
+                // SAFETY: the caller's contract, and the stack has room when it is needed.
+                blocks.for_each(|i| unsafe { self.run_block(operands, grid, i, stack, slot) })
+            };
             let deepest = self.pass.min(self.product.depth);
             // A large frame costs a touch of each of its pages.
             if self.packs && deepest * self.tiles.widest() * size_of::<T>() > L1_PANEL_BYTES {
@@ -400,7 +442,14 @@ impl<T: Real> Kernel for Tiled<T> {
             } else {
                 run(std::ptr::null_mut());
             }
-        });
+        };
+        match self.a_slots {
+            Some(mut slots) => {
+                slots.tasks = grid.tasks;
+                slots.run(Address(operands[operands.len() - 1].at(self.partial_bytes())), task);
+            }
+            None => grid.tasks.run(|blocks| task(blocks, Address::NULL)),
+        }
         if self.parts.count > 1 {
             // SAFETY: every task has finished.
             unsafe { self.sum_parts(operands) };
@@ -409,8 +458,7 @@ impl<T: Real> Kernel for Tiled<T> {
     }
 
     fn scratch_bytes(&self) -> usize {
-        let each = self.product.rows * self.product.columns * size_of::<T>();
-        if self.parts.count > 1 { self.parts.count * each } else { 0 }
+        self.partial_bytes() + self.a_slots.map_or(0, Slots::bytes)
     }
 
     fn table_bytes(&self) -> usize {
@@ -421,6 +469,7 @@ impl<T: Real> Kernel for Tiled<T> {
         let notes = [
             (self.product.swapped, ", swapped"),
             (self.packs, ", packed"),
+            (self.a_slots.is_some(), ", A transposed"),
             (is_staged(&self.product), ", staged"),
             (self.parts.count > 1, ", split depth"),
         ];
