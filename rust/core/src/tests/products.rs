@@ -97,15 +97,15 @@ fn large_matmul_equals_the_reference() {
 }
 
 #[test]
-fn matmul_of_a_transposed_factor_with_crowded_rows_equals_the_reference() {
-    for_seeds(6, |rng| {
-        let (dtype, pitch) = (rng.float_dtype(), rng.pick(&[256, 512]));
-        let [m, k, n] = [rng.between(96, pitch), rng.between(96, 600), rng.between(256, 300)];
-        let wide = rng.value(dtype, &[k, pitch]).array().unwrap().to_row_major().unwrap();
-        let a = wide.with_layout(Layout {
-            shape: [m, k].into_iter().collect(),
-            ..wide.layout().permute(&[1, 0])
-        });
+fn matmul_of_a_factor_with_crowded_lines_equals_the_reference() {
+    for_seeds(10, |rng| {
+        let (dtype, pitch, order) = (rng.float_dtype(), rng.pick(&[256, 1024]), rng.permutation(2));
+        let (lines, n) = ([rng.between(96, 400), rng.between(96, 256)], rng.between(256, 300));
+        let wide = rng.value(dtype, &[lines[0], pitch]).array().unwrap().to_row_major().unwrap();
+        let a = wide.with_layout(
+            Layout { shape: lines.into_iter().collect(), ..wide.layout().clone() }.permute(&order),
+        );
+        let k = a.shape()[1];
         let factors = [a.into(), rng.value(dtype, &[k, n])];
         check(rng, |epilogue| Op::Matmul(Matmul { epilogue }), factors, Some(1), k);
     });

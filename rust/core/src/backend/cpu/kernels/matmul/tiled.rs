@@ -32,7 +32,7 @@ const LARGE_BYTES: usize = 512 << 10;
 /// With this many rows, packing a panel that the L1 cache would not hold as it lies pays for itself.
 /// With fewer, Zen 3 does better to feed the tiles from its L2 cache.
 const ROWS_TO_PACK: usize = 96;
-/// With this many columns, it pays to transpose an A whose steps crowd into few sets of the caches.
+/// With this many columns, it pays to pack an A whose rows or steps crowd into few sets of the caches.
 const COLUMNS_TO_PACK_A: usize = 256;
 /// With this many rows, packing takes under 3% of the time.
 const TALL_ROWS: usize = 256;
@@ -121,7 +121,7 @@ pub(super) struct Tiled<T> {
     packs: bool,
     /// B comes as [`Panels`](super::panels::Panels).
     is_packed: bool,
-    /// Set if each block of A is transposed first, into a slot of the scratch.
+    /// Set if each block of A is packed first, into a slot of the scratch.
     a_slots: Option<Slots>,
     /// Few rows only stream a far B past, which takes long runs of a few of its lines.
     streams: bool,
@@ -155,9 +155,10 @@ impl<T: Real> Tiled<T> {
         let packs =
             !is_packed && (product.b.strides[1] != 1 || !lies_well(&product, &tiles) && pays);
         let streams = rows <= 4 && !packs && !is_packed && b_bytes >= FAR_BYTES;
-        let step_bytes = product.a.strides[1] * size;
-        let packs_a = step_bytes > 0
-            && step_bytes.is_multiple_of(CROWDED_BYTES / 2)
+        let crowds = |axis: usize, bytes| {
+            product.a.strides[axis] > 0 && (product.a.strides[axis] * size).is_multiple_of(bytes)
+        };
+        let packs_a = (crowds(0, 2 * CROWDED_BYTES) && !is_packed || crowds(1, CROWDED_BYTES / 2))
             && columns >= COLUMNS_TO_PACK_A
             && rows.min(depth) >= ROWS_TO_PACK;
         let pass = match packs {
@@ -222,14 +223,16 @@ impl<T: Real> Tiled<T> {
     fn grid(&self, wanted: usize) -> Grid {
         let (&Product { rows, depth, columns, .. }, size) = (&self.product, size_of::<T>());
         let (row_unit, column_unit) = (if rows >= 96 { 24 } else { 4 }, self.tiles.width());
-        // A block passes over its part of A once for each panel, from half of the L2 cache.
+        // A block passes over its part of A once for each panel, from the L2 cache.
         let (mut longest, mut widest) =
-            (l2_bytes() / 2 / size / self.pass.min(depth).max(1), columns);
+            (l2_bytes() / 8 * 5 / size / self.pass.min(depth).max(1), columns);
         if is_staged(&self.product) && self.parts.count == 1 {
             widest = columns.min(2 * column_unit).min(64);
             longest = longest.min(STAGE_BYTES / size / widest.next_multiple_of(column_unit));
         }
         let mut down = Cuts::at_most(rows, row_unit, longest.max(row_unit));
+        // A power of two of blocks gives the tasks equal shares.
+        down = Cuts::new(rows, row_unit, down.count.next_power_of_two());
         let mut across = Cuts::at_most(columns, column_unit, widest.next_multiple_of(column_unit));
         let layers = self.product.matrices() * self.parts.count;
         while layers * down.count * across.count < wanted {
@@ -469,7 +472,7 @@ impl<T: Real> Kernel for Tiled<T> {
         let notes = [
             (self.product.swapped, ", swapped"),
             (self.packs, ", packed"),
-            (self.a_slots.is_some(), ", A transposed"),
+            (self.a_slots.is_some(), ", A packed"),
             (is_staged(&self.product), ", staged"),
             (self.parts.count > 1, ", split depth"),
         ];
