@@ -39,6 +39,7 @@ class Suite(NamedTuple):
     turn_share: float = 1
     # Those that --workloads can choose from.
     workloads: Collection[str] = WORKLOADS
+    is_on_page: bool = True
 
 
 SUITES = {
@@ -50,8 +51,8 @@ SUITES = {
     "inference": Suite(suites_models.inference, 1 / 3, suites_models.INFERENCE_WORKLOADS),
     "matmul": Suite(suites_matmul.matmul, 1 / 2),
     "threads": Suite(suites_scaling.threads),
-    "isa": Suite(suites_scaling.instruction_sets),
-    "scaling": Suite(suites_scaling.scaling),
+    "isa": Suite(suites_scaling.instruction_sets, is_on_page=False),
+    "scaling": Suite(suites_scaling.scaling, is_on_page=False),
     "first-step": Suite(suites_startup.first_step),
     "import": Suite(suites_startup.import_time),
     "memory": Suite(suites_startup.memory),
@@ -143,7 +144,7 @@ def parse_options() -> tuple[list[str], Settings, Path | None]:
 def _obstacle_to_writing(page: Path, suites: list[str]) -> str | None:
     """Finds before the measurements what would otherwise fail after them."""
     try:
-        for name in suites:
+        for name in (name for name in suites if SUITES[name].is_on_page):
             report.replace_section(page.read_text(encoding="utf-8"), name, "")
     except (OSError, UnicodeError, report.MarkerError) as error:
         return str(error)
@@ -154,7 +155,7 @@ def _obstacle_to_writing(page: Path, suites: list[str]) -> str | None:
 
 def write(page: Path, suite: str, section: report.Section) -> None:
     """Replaces one suite's part of a page, and its chart if it has one."""
-    shown = report.Section(section.blocks[section.details :])
+    shown = report.Section([block for block in section.blocks if block not in section.details])
     text = report.replace_section(page.read_text(encoding="utf-8"), suite, str(shown))
     page.write_text(text, encoding="utf-8")
     if section.charted:
@@ -176,7 +177,7 @@ def main() -> None:
             failed.append(name)
             continue
         print(f"## {name}\n\n{section}\n", flush=True)
-        if page:
+        if page and SUITES[name].is_on_page:
             write(page, name, section)
     if failed:
         sys.exit(f"error: no figures for {', '.join(failed)}")

@@ -21,12 +21,12 @@ class MarkerError(Exception):
 class Section:
     """What a suite found: tables and paragraphs, and by workload any timings to be charted.
 
-    The first `details` blocks are printed, but left off the page.
+    The blocks that are `details` are printed, but left off the page.
     """
 
     blocks: Sequence[str]
     charted: dict[str, Timings] = field(default_factory=dict)
-    details: int = 0
+    details: Sequence[str] = ()
 
     def __str__(self) -> str:
         return "\n\n".join(self.blocks)

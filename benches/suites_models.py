@@ -72,7 +72,7 @@ def training(bench: Bench) -> Section:
             "are not run inside `lax.scan`, where they are far slower than outside it.",
         ),
     ]
-    return Section(blocks, results)
+    return Section(blocks, results, details=blocks[1:-1])
 
 
 def sweep(bench: Bench) -> Section:
@@ -98,7 +98,7 @@ def sweep(bench: Bench) -> Section:
             f"**{ratios[worst]:.2f}**, on {_outline(SWEEP[worst])} "
             f"with a batch of {SWEEP[worst].batch_size}."
         )
-    return Section([*blocks, report.conditions(bench)], details=2)
+    return Section([*blocks, report.conditions(bench)], details=blocks[:2])
 
 
 def inference(bench: Bench) -> Section:
