@@ -42,7 +42,7 @@ impl Backend for CpuBackend {
         &self,
         pairs: &[(ArrayView2<'_, f32>, ArrayView2<'_, f32>)],
     ) -> Result<Vec<Array2<f32>>> {
-        // This thread does all the allocating: freeing what a worker allocated is slow.
+        // This thread allocates the results: freeing what a worker allocated is slow.
         let mut products = Vec::with_capacity(pairs.len());
         for (index, (a, b)) in pairs.iter().enumerate() {
             let shape =
@@ -149,12 +149,11 @@ fn dense(matrix: &ArrayView2<'_, f32>, order: Order) -> Result<Vec<f32>> {
 struct Pending<'a> {
     shape: [usize; 3],
     choice: Arc<Choice>,
-    operands: [Address; 4],
+    operands: [Address; 3],
     /// Empty, with room for the result.
     elements: Vec<f32>,
     /// These keep the other operands alive.
     _copies: [Option<Vec<f32>>; 2],
-    _scratch: Option<Arc<Buffer>>,
     _factors: PhantomData<&'a f32>,
 }
 
@@ -172,34 +171,24 @@ impl<'a> Pending<'a> {
             choice.copies[1].map(|order| dense(b, order)).transpose()?,
         ];
         let mut elements = room((shape[0], shape[2]))?;
-        let bytes = choice.kernel.scratch_bytes();
-        let scratch = (bytes > 0).then(|| Buffer::unfilled(bytes)).transpose()?;
         let factor = |index: usize, original: *const f32| {
             Address(copies[index].as_ref().map_or(original, Vec::as_ptr).cast_mut().cast())
         };
-        let operands = [
-            factor(0, a.as_ptr()),
-            factor(1, b.as_ptr()),
-            Address(elements.as_mut_ptr().cast()),
-            scratch.as_ref().map_or(Address::NULL, |scratch| Address(scratch.start())),
-        ];
-        Ok(Self {
-            shape,
-            choice,
-            operands,
-            elements,
-            _copies: copies,
-            _scratch: scratch,
-            _factors: PhantomData,
-        })
+        let operands =
+            [factor(0, a.as_ptr()), factor(1, b.as_ptr()), Address(elements.as_mut_ptr().cast())];
+        Ok(Self { shape, choice, operands, elements, _copies: copies, _factors: PhantomData })
     }
 
     /// # Safety
     /// No other thread may be running it.
     unsafe fn run(&self) -> Result<()> {
+        // Only the products that are running hold scratch, which comes from the pool.
+        let ([a, b, result], bytes) = (self.operands, self.choice.kernel.scratch_bytes());
+        let scratch = (bytes > 0).then(|| Buffer::unfilled(bytes)).transpose()?;
+        let start = scratch.as_ref().map_or(Address::NULL, |scratch| Address(scratch.start()));
         // SAFETY: each factor has the layout that the kernel was chosen for, and is only read. The
         // result and the scratch are large enough, and belong to this product alone.
-        unsafe { self.choice.kernel.run(&self.operands) }
+        unsafe { self.choice.kernel.run(&[a, b, result, start]) }
     }
 
     /// # Safety

@@ -160,7 +160,11 @@ impl<T: Real, L: Level, const H: usize, const W: usize> Tiled<T, L, H, W> {
                         // SAFETY: as above.
                         let pixel = |y: usize, x: usize| unsafe { from_raw_parts(pixels[y][x], part.channels.len()) };
                         let is_plain = squares.sum() < T::from_f64(SUSPECT);
-                        *has_one = !is_plain && has_outlier(pixel);
+                        let is_stored = |y: usize, x: usize| {
+                            let (tiling, tiled) = (&self.tiling, &self.tiling.tiled);
+                            tiling.places::<0>(tiled, corner, u8::MAX)[y] + tiling.places::<1>(tiled, corner, u8::MAX)[x] < OUTSIDE
+                        };
+                        *has_one = !is_plain && has_outlier(pixel, is_stored);
                     }
                 }
             },
