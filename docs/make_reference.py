@@ -11,6 +11,7 @@ from replaygrad import sklearn
 MODULES = {
     "rg": rg,
     "rg.autograd": rg.autograd,
+    "rg.amp": rg.amp,
     "rg.nn": rg.nn,
     "rg.nn.functional": rg.nn.functional,
     "rg.nn.init": rg.nn.init,

@@ -22,3 +22,9 @@ def restored_threads():
 @pytest.fixture
 def two_threads(restored_threads):
     rg.set_num_threads(2)
+
+
+@pytest.fixture
+def restored_precision():
+    yield
+    rg.set_float32_matmul_precision("highest")

@@ -9,9 +9,9 @@ from bad_input.search import search
 from replaygrad import nn
 from replaygrad.nn import functional as F
 
-# What computes on tensors. The rest includes abstract methods, which have no valid call.
+# What computes on tensors. The rest includes abstract methods and `bfloat16`, which only raise.
 COMPUTING = re.compile(
-    r"rg\.(Tensor|linalg|nn\.functional|nn\.init)\."
+    r"rg\.(Tensor|linalg|nn\.functional|nn\.init)\.(?!bfloat16)"
     r"|rg\.nn\.(?!Module|Parameter)\w+\.forward"
     r"|rg\.distributions\.(?!Distribution)\w+\.(log_prob|sample|entropy)"
     r"|rg\.optim\.(?!Optimizer)\w+\.step"

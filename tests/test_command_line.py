@@ -32,9 +32,10 @@ def test_the_demo_learns_and_leaves_no_files(run, tmp_path):
 def test_info_tells_what_is_in_use(run):
     finished = run("info", REPLAYGRAD_ISA="portable", REPLAYGRAD_NUM_THREADS="1")
     assert finished.returncode == 0
-    version, _, instructions, threads, gpu = finished.stdout.splitlines()
+    version, _, instructions, unit, threads, gpu = finished.stdout.splitlines()
     assert version == f"replaygrad {rg.__version__}"
     assert (instructions, threads) == ("instruction set: portable", "threads: 1")
+    assert unit.startswith("matrix unit: ")
     assert gpu.startswith(f"GPU: {rg.gpu.info().name if rg.gpu.is_available() else 'none'} (")
 
 

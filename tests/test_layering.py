@@ -12,7 +12,7 @@ import replaygrad as rg
 # From the bottom. The native module has no Python source, and imports none.
 LAYERS = {
     "base": ["_core", "_base"],
-    "tensors": ["_tensors", "autograd", "linalg", "cpu", "gpu", "cuda"],
+    "tensors": ["_tensors", "autograd", "linalg", "cpu", "gpu", "cuda", "amp"],
     "models": ["nn", "optim", "distributions", "utils", "_checkpoint"],
     "compile": ["_compile"],
     "training": ["_training"],

@@ -15,7 +15,7 @@ HEAVY = {"dataclasses", "json", "numpy.ma", "numpy.random", "signal", "traceback
     f"replaygrad.{name}"
     for name in (
         *("_checkpoint", "_training.fit", "_training.reports", "_training.profile"),
-        *("distributions", "utils", "autograd._gradcheck"),
+        *("amp", "distributions", "utils", "autograd._gradcheck"),
         *("nn._modules.distance", "nn._modules.spatial", "serialization"),
         *("nn._modules.recurrent", "nn._modules.transformer", "optim.lr_scheduler"),
     )

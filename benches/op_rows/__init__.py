@@ -16,6 +16,7 @@ UNTIMED = {
     "it prints a few elements": "__repr__",
     "part of autograd, not an op": "backward register_hook requires_grad_ retain_grad retains_grad",
     "it returns the tensor itself": "cpu __pos__",
+    "it only raises": "bfloat16",
     "an alias of clamp_": "clip_",
     "the operator with its operands swapped": """
         __radd__ __rfloordiv__ __rmatmul__ __rmod__ __rmul__ __rpow__ __rsub__ __rtruediv__""",

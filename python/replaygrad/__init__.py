@@ -5,11 +5,24 @@ import typing as _typing
 from . import _core, _old_names, autograd, cpu, gpu, nn, optim
 from ._base import lazy as _lazy
 from ._base.devices import device
+from ._base.dtypes import (
+    bfloat16,
+    dtype,
+    float32,
+    float64,
+    get_default_dtype,
+    int64,
+    set_default_dtype,
+)
 from ._base.dtypes import bool_ as bool
-from ._base.dtypes import dtype, float32, float64, get_default_dtype, int64, set_default_dtype
 from ._base.dtypes import float32 as float
 from ._base.dtypes import float64 as double
 from ._base.dtypes import int64 as long
+from ._base.precision import (
+    get_float32_matmul_precision,
+    is_autocast_enabled,
+    set_float32_matmul_precision,
+)
 from ._base.publishing import publish_all as _publish_all
 from ._base.shapes import Size
 from ._compile.compiled import compile
@@ -23,7 +36,7 @@ from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set
 from .cpu import get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
-    from . import cuda, distributions, linalg, utils
+    from . import amp, cuda, distributions, linalg, utils
     from . import distributed as distributed
     from . import onnx as onnx
     from ._checkpoint import load, save
@@ -31,6 +44,7 @@ if _typing.TYPE_CHECKING:
     from ._training.profile import profile
     from ._training.reports.gradients import gradient_report
     from ._training.reports.summary import summary
+    from .amp import autocast
     from .utils.data._batches import batches
 
 _lazy.defer(
@@ -41,6 +55,7 @@ _lazy.defer(
         "_training.profile": ["profile"],
         "_training.reports.gradients": ["gradient_report"],
         "_training.reports.summary": ["summary"],
+        "amp": ["amp", "autocast"],
         "cuda": ["cuda"],
         "distributed": ["distributed"],
         "distributions": ["distributions"],
@@ -62,8 +77,11 @@ __all__ = [
     "Tensor",
     "TraceError",
     "TrainStep",
+    "amp",
+    "autocast",
     "autograd",
     "batches",
+    "bfloat16",
     "bool",
     "compile",
     "cpu",
@@ -78,6 +96,7 @@ __all__ = [
     "float32",
     "float64",
     "get_default_dtype",
+    "get_float32_matmul_precision",
     "get_num_threads",
     "get_rng_state",
     "gpu",
@@ -85,6 +104,7 @@ __all__ = [
     "inference_mode",
     "initial_seed",
     "int64",
+    "is_autocast_enabled",
     "is_grad_enabled",
     "is_tensor",
     "linalg",
@@ -97,6 +117,7 @@ __all__ = [
     "profile",
     "save",
     "set_default_dtype",
+    "set_float32_matmul_precision",
     "set_grad_enabled",
     "set_num_threads",
     "set_rng_state",

@@ -5,7 +5,7 @@ import platform
 
 import numpy as np
 
-from . import DeviceError, __version__, _demo, cpu, gpu
+from . import DeviceError, __version__, _core, _demo, cpu, gpu
 
 __all__: list[str] = []
 
@@ -18,10 +18,18 @@ def _describe_gpu() -> str:
     return f"{adapter.name} ({adapter.kind}, {adapter.api})"
 
 
+def _describe_matrix_unit() -> str:
+    try:
+        return _core.describe_matrix_unit()
+    except DeviceError as error:
+        return f"unusable ({error})"
+
+
 def _print_info() -> None:
     print(f"replaygrad {__version__}")
     print(f"Python {platform.python_version()}, NumPy {np.__version__}, {platform.platform()}")
     print(f"instruction set: {cpu.instruction_set()}")
+    print(f"matrix unit: {_describe_matrix_unit()}")
     # Flushed, so that these lines are out even if a driver then fails as it loads.
     print(f"threads: {cpu.get_num_threads()}", flush=True)
     # A driver's name may hold a sign, such as that of a trademark, which the console lacks.
@@ -35,7 +43,7 @@ def _main() -> None:
     demo.add_argument(
         "--device", choices=["cpu", "gpu"], default="cpu", help="where to train (default: cpu)"
     )
-    commands.add_parser("info", help="print the version, instruction set, threads and GPU")
+    commands.add_parser("info", help="print the version, the CPU's features and the GPU")
     options = parser.parse_args()
     if options.command == "info":
         _print_info()

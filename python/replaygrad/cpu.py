@@ -1,4 +1,4 @@
-"""The CPU backend's threads and instruction set."""
+"""The CPU backend's threads, instruction set and matrix unit."""
 
 import os
 
@@ -6,7 +6,7 @@ from . import _core
 from ._base.dtypes import DTypeLike, float32, resolve_dtype
 from ._base.shapes import integer
 
-__all__ = ["get_num_threads", "instruction_set", "measure_peak", "set_num_threads"]
+__all__ = ["get_num_threads", "instruction_set", "matrix_unit", "measure_peak", "set_num_threads"]
 
 
 def get_num_threads() -> int:
@@ -22,6 +22,12 @@ def set_num_threads(count: int) -> None:
 def instruction_set() -> str:
     """Returns the instruction set in use: "avx512", "avx2", "neon" or "portable"."""
     return _core.instruction_set()
+
+
+def matrix_unit() -> str | None:
+    """Returns the unit that runs bfloat16 products: "amx", "avx512_bf16", or None if they stay
+    float32. The first call checks the unit, and raises `DeviceError` if it computes wrongly."""
+    return _core.matrix_unit()
 
 
 def measure_peak(dtype: DTypeLike = float32) -> float:

@@ -53,6 +53,7 @@ def _outcome(call, log):
         if _peak_bytes() > _MEMORY:
             sys.exit("it fills the memory")
         rg.set_num_threads(1), rg.set_default_dtype(rg.float32), rg.set_grad_enabled(True)
+        rg.set_float32_matmul_precision("highest")
     return None
 
 

@@ -92,6 +92,8 @@ _BY_NAMES = {
     "dtype d": words("rg.float32 rg.float64 rg.int64"),
     "type": words("rg.float32 rg.int64 'cpu'"),
     "device": ["'cpu'"],
+    "device_type": words("'cpu' 'cuda'"),
+    "precision": words("'highest' 'high' 'medium'"),
     "generator": ["rg.Generator()"],
     "new_state": ["rg.get_rng_state()"],
     "array ext_tensor": ["np.ones(4)"],
@@ -186,7 +188,7 @@ BAD_TENSORS = words("""
 """)
 BAD_OBJECTS = words("""
     None None '' 'a' 'same' b'a' 1j {} {'a':1} {'weight':None} {'bias':[1]} {1} object() ... int
-    rg.bool rg.int64
+    rg.bool rg.int64 rg.bfloat16
 """)
 # For all the tensors of a call at once, so that they still agree with each other.
 BAD_SHAPES = words("""

@@ -1,4 +1,4 @@
-"""The four dtypes, and the other ways to name them."""
+"""The four dtypes of tensors, the other ways to name them, and `bfloat16`."""
 
 from typing import Any, TypeAlias
 
@@ -9,7 +9,8 @@ from .publishing import serializable
 
 
 class dtype:
-    """The type of a tensor's elements: `float32`, `float64`, `int64` or `bool`."""
+    """The type of a tensor's elements: `float32`, `float64`, `int64` or `bool`. No tensor holds
+    `bfloat16`, which is for `autocast`."""
 
     __slots__ = ("_code", "_name")
 
@@ -19,23 +20,25 @@ class dtype:
 
     @property
     def is_floating_point(self) -> bool:
-        """Whether this is `float32` or `float64`."""
-        return self._name.startswith("float")
+        """Whether this is `float32`, `float64` or `bfloat16`."""
+        return "float" in self._name
 
     @property
     def itemsize(self) -> int:
         """The bytes of one element."""
-        return np.dtype(self._name).itemsize
+        return 2 if self is bfloat16 else np.dtype(self._name).itemsize
 
     def __repr__(self) -> str:
         return f"replaygrad.{self._name}"
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return resolve_dtype, (self._name,)
+    def __reduce__(self) -> str | tuple[object, ...]:
+        return self._name if self is bfloat16 else (resolve_dtype, (self._name,))
 
 
 DTYPES = tuple(dtype(name, i) for i, name in enumerate(("bool", "int64", "float32", "float64")))
 bool_, int64, float32, float64 = DTYPES
+# The engine has no code for it, and `resolve_dtype` refuses it.
+bfloat16 = dtype("bfloat16", -1)
 
 DTypeLike: TypeAlias = dtype | str | np.dtype[Any] | type
 
@@ -48,6 +51,19 @@ def widened(kind: np.dtype[Any]) -> dtype | None:
     if kind.kind == "f":
         return {2: float32, 4: float32, 8: float64}.get(kind.itemsize)
     return {"b": bool_, "i": int64, "u": int64}.get(kind.kind)
+
+
+def names_bfloat16(name: object) -> bool:
+    """Whether it is `bfloat16`, PyTorch's dtype of that name, or the name itself."""
+    return str(name) in ("bfloat16", "replaygrad.bfloat16", "torch.bfloat16")
+
+
+def no_bfloat16() -> TypeError:
+    """Returns the error for a request for a tensor of `bfloat16`."""
+    return TypeError(
+        "no tensor can hold bfloat16, to which only the operands of products are rounded; keep "
+        "float32, and use `with autocast('cpu'):` or set_float32_matmul_precision('medium')"
+    )
 
 
 def get_default_dtype() -> dtype:
@@ -65,6 +81,8 @@ def set_default_dtype(d: DTypeLike) -> None:
 @serializable
 def resolve_dtype(name: DTypeLike | None, default: dtype | None = None) -> dtype:
     """Returns the dtype that a string, a NumPy dtype or a Python type names."""
+    if name is bfloat16:
+        raise no_bfloat16()
     if isinstance(name, dtype):
         return name
     if name is None:
@@ -76,6 +94,8 @@ def resolve_dtype(name: DTypeLike | None, default: dtype | None = None) -> dtype
     except (TypeError, ValueError, SyntaxError):
         found = None
     if found is None:
+        if names_bfloat16(name):
+            raise no_bfloat16()
         raise TypeError(f"{name!r} is not a supported dtype; use float32, float64, int64 or bool")
     return found
 

@@ -196,6 +196,7 @@ class Compiled(_core.Dispatcher):
             "structure": "the number, nesting or types of the arguments changed",
             "grad mode": "gradient tracking was turned on or off",
             "default dtype": "the default dtype changed",
+            "precision": "autocast or the precision of products changed",
             "hyperparameter": "a hyperparameter is no longer a number",
         }.get(kind, "another thread changed its state")
 

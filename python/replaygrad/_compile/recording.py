@@ -146,11 +146,12 @@ class Recording:
         for part in function.args if isinstance(function, functools.partial) else (function,):
             if isinstance(part, Watched):
                 self.watcher.watch_object(part)
-        grad_mode = _core.is_grad_enabled()
+        grad_mode, autocast = _core.is_grad_enabled(), _core.is_autocast_enabled()
         try:
             tracing.active.trace = self
             result = self.frames.follow(lambda: function(*args, **kwargs))
             keeps_grad_mode = _core.is_grad_enabled() == grad_mode
+            keeps_autocast = _core.is_autocast_enabled() == autocast
             if self.arrays.refusal:
                 raise self.arrays.refusal
         except TraceError as error:
@@ -166,6 +167,7 @@ class Recording:
         finally:
             tracing.active.trace = None
             _core.set_grad_enabled(grad_mode)
+            _core.set_autocast(autocast)
             self.arrays.finish()
         for each in self._lists:
             # No stand-in can see `type(x) is list`.
@@ -180,6 +182,12 @@ class Recording:
             message = (
                 "the function leaves gradient tracking switched, which a replay would not do; use "
                 "`with no_grad():` or `with enable_grad():`"
+            )
+            raise TraceError(self._located(message, None))
+        if not keeps_autocast:
+            message = (
+                "the function leaves autocast switched, which a replay would not do; use "
+                "`with autocast('cpu'):`"
             )
             raise TraceError(self._located(message, None))
         if not self.frames.is_complete:

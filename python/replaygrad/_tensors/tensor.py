@@ -305,6 +305,7 @@ class Tensor(_core.TensorBase):
 
     to, clone, contiguous = conversion.to, conversion.clone, conversion.contiguous
     float, double = conversion.as_float32, conversion.as_float64
+    bfloat16 = conversion.as_bfloat16
     long, bool, cpu = conversion.as_int64, conversion.as_bool, conversion.on_cpu
 
     int, type, type_as = conversion.as_int64, typed.as_type, conversion.type_as

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .. import _core
+from .._base.precision import Settings
 from .._tensors.tensor import Tensor
 from ._mode import no_grad
 
@@ -77,6 +78,7 @@ class _Rule:
         results: list[Any],
     ) -> None:
         self._function, self._ctx = function, ctx
+        self._precision = Settings.current()
         self._is_tensor = [isinstance(arg, Tensor) for arg in args]
         self._types = [
             (r._shape, r._dtype, r._device) if isinstance(r, Tensor) else None for r in results
@@ -133,7 +135,7 @@ class _Rule:
                 given[place] = _core.full(kind[0], 0, *kind[1:])
         earlier, ctx._restored = ctx._restored, self._restore(kept)
         try:
-            found = self._function.backward(ctx, *given)
+            found = self._precision.call(self._function.backward, ctx, *given)
         finally:
             ctx._restored = earlier
         return self._checked(list(found) if isinstance(found, tuple | list) else [found])
@@ -171,7 +173,8 @@ class Function:
 
     A subclass defines the static methods `forward(ctx, *args)` and `backward(ctx, *grads)`. If it
     defines `setup_context(ctx, inputs, output)`, then `forward` takes no `ctx`. When both are
-    written in tensor ops, the function compiles, and can be differentiated twice.
+    written in tensor ops, the function compiles, and can be differentiated twice. `backward` runs
+    under the `autocast` that `forward` was called in.
     """
 
     @staticmethod

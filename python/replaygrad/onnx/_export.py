@@ -7,6 +7,7 @@ from typing import Any
 
 from .._base.dtypes import DTypeLike, float32, resolve_dtype
 from .._base.foreign.pytorch import refuse_pytorch
+from .._base.precision import exactly
 from .._checkpoint import atomic
 from ..autograd import no_grad
 from ..nn import Module
@@ -60,7 +61,8 @@ def export(
         if isinstance(model, Module):
             stack.enter_context(preserve_training_mode(model))
             model.eval()
-        trace = call.trace(call.examples)
+        # A file's products are exact, so those of the model that it is compared with must be too.
+        trace = exactly(call.trace, call.examples)
         graph = fixed_graph(trace)
         outputs = _names.completed("output", output_names, len(graph.outputs))
         _names.check_distinct([*inputs, *outputs])
@@ -68,6 +70,6 @@ def export(
             dynamic_axes = default_axes(trace, inputs, call.examples)
         axes, batch = _names.batch_axes(dynamic_axes, inputs, outputs, call.examples)
         if axes:
-            graph = free_graph(call, axes)
+            graph = exactly(free_graph, call, axes)
     contents = serialize(graph, inputs, outputs, batch, narrows=dtype is not None)
     atomic.write("onnx.export", os.fspath(path), [contents])

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from .._base.precision import exactly
 from .._tensors.generators import Generator
-from .._tensors.ops import rand_like, tensor, where
+from .._tensors.ops import matmul, rand_like, tensor, where
 from .._tensors.tensor import Tensor
 from ..autograd import enable_grad, grad, no_grad
 
@@ -24,6 +25,11 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "exp": lambda x: x.exp(),
     "softmax": lambda x: x.softmax(1),
 }
+
+
+def _product(x: Array | Tensor, weight: Tensor) -> Tensor:
+    """An estimator's results depend on its own parameters, and not on the precision of products."""
+    return exactly(matmul, x, weight)
 
 
 class Samples(NamedTuple):
@@ -96,7 +102,7 @@ class Network:
     def predict(self, x: Matrix) -> Array:
         """Returns the outputs (N, outputs), with no dropout."""
         is_dense = isinstance(x, np.ndarray)
-        product = x @ self.parameters[0] if is_dense else tensor(self.first_product(x))
+        product = _product(x, self.parameters[0]) if is_dense else tensor(self.first_product(x))
         return _FUNCTIONS[self.design.out_activation](self._scores(product, 0)).numpy().copy()
 
     def gradients(
@@ -108,7 +114,7 @@ class Network:
         """
         first = x.detach().requires_grad_() if is_product else self.parameters[0]
         with enable_grad():
-            scores = self._scores(first if is_product else x @ first, self.design.dropout)
+            scores = self._scores(first if is_product else _product(x, first), self.design.dropout)
         with no_grad():
             outputs = _FUNCTIONS[self.design.out_activation](scores)
             total = len(y) if weights is None else weights.sum()
@@ -129,7 +135,7 @@ class Network:
             if dropout:
                 is_kept = rand_like(values, generator=self.generator) >= dropout
                 values = where(is_kept, values * (1 / (1 - dropout)), 0)
-            values = values @ weight + bias
+            values = _product(values, weight) + bias
         return values
 
     def _losses(self, scores: Tensor, outputs: Tensor, y: Tensor) -> Tensor:

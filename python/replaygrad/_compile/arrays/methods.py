@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._base.precision import exactly
 from ..._base.shapes import axes, integers
 from ..._tensors import ops
 from ..._tensors.tensor import Tensor
@@ -188,7 +189,7 @@ def _dot(kind: Kind, a: Value, b: Any, out: None = None) -> Tensor:
 
     if not isinstance(b, Value) or not a.tensor.ndim or not b.tensor.ndim:
         return arithmetic(ops.mul, kind, a, b)
-    return arithmetic(contracted if b.tensor.ndim > 2 else ops.matmul, kind, a, b)
+    return exactly(arithmetic, contracted if b.tensor.ndim > 2 else ops.matmul, kind, a, b)
 
 
 def _diagonal(kind: Kind, a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._base.precision import exactly
 from ..._tensors import ops
 from ..._tensors.tensor import Tensor
 from .dtypes import Kind, fitted
@@ -19,6 +20,11 @@ def arithmetic(op: Callable[..., Tensor], kind: Kind, *operands: Any) -> Tensor:
     """Computes in the dtype of the result. Bools count as integers, and then become bools again."""
     work = _INT64 if kind.kind == "b" else kind
     return fitted(op(*(number_or_tensor(x, work) for x in operands)), kind)
+
+
+def _matmul(left: Tensor, right: Tensor) -> Tensor:
+    """NumPy's product is exact under any precision of ours."""
+    return exactly(ops.matmul, left, right)
 
 
 def _dividing(op: Callable[..., Tensor], kind: Kind, *operands: Any) -> Tensor:
@@ -48,7 +54,7 @@ def _named(rule: Callable[..., Tensor], **named: Callable[..., Tensor]) -> dict[
 # By the names that they have in the module `operator`.
 BINARY = {
     **_named(arithmetic, add=ops.add, sub=ops.sub, mul=ops.mul, truediv=ops.div),
-    **_named(arithmetic, pow=ops.pow, matmul=ops.matmul),
+    **_named(arithmetic, pow=ops.pow, matmul=_matmul),
     **_named(_dividing, floordiv=ops.floor_divide, mod=ops.remainder),
     **_named(_bitwise, xor=operator.xor, **{"and": operator.and_, "or": operator.or_}),
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ... import _core
 from ..._base import dtypes
@@ -34,7 +34,7 @@ def requested(
 
 
 def _names_dtype(name: str) -> bool:
-    return name.startswith(("float", "double", "int", "uint", "long", "bool", "half"))
+    return name.startswith(("float", "bfloat", "double", "int", "uint", "long", "bool", "half"))
 
 
 def to(
@@ -92,6 +92,11 @@ def as_float32(input: TensorLike) -> Tensor:
 def as_float64(input: TensorLike) -> Tensor:
     """Converts to float64."""
     return converted(input, dtypes.float64)
+
+
+def as_bfloat16(input: TensorLike) -> NoReturn:
+    """Raises `TypeError`: no tensor holds bfloat16, and `autocast` rounds products to it."""
+    raise dtypes.no_bfloat16()
 
 
 def as_int64(input: TensorLike) -> Tensor:

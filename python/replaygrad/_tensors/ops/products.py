@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ... import _core
 from ..._base.dtypes import int64
+from ..._base.precision import exactly
 from ..._base.shapes import broadcast
 from ..convert import is_weakly_typed, operand
 from .elementwise import add, scaled
@@ -113,13 +114,13 @@ def _check_ranks(op: str, input: TensorLike, other: TensorLike, *forms: str) -> 
 def dot(input: TensorLike, tensor: TensorLike) -> Tensor:
     """Returns the inner product of two vectors of one length."""
     _check_ranks("dot", input, tensor, "n", "n")
-    return matmul(input, tensor)
+    return exactly(matmul, input, tensor)
 
 
 def mv(input: TensorLike, vec: TensorLike) -> Tensor:
     """Multiplies (m, k) by (k,)."""
     _check_ranks("mv", input, vec, "mk", "k")
-    return matmul(input, vec)
+    return exactly(matmul, input, vec)
 
 
 def mm(input: TensorLike, mat2: TensorLike) -> Tensor:

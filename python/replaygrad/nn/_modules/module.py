@@ -5,12 +5,12 @@ from __future__ import annotations
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self
 
 from ... import _core
 from ..._base import tracing
 from ..._base.devices import CPU, DeviceLike
-from ..._base.dtypes import DTypeLike, float32, float64
+from ..._base.dtypes import DTypeLike, float32, float64, no_bfloat16
 from ..._base.foreign.pytorch import check_attribute, refuse_pytorch
 from ..._base.publishing import serializable
 from ..._tensors.convert import operand
@@ -315,6 +315,10 @@ class Module(Hooked):
     def double(self) -> Self:
         """Converts the floating parameters and buffers to float64."""
         return self.to(float64)
+
+    def bfloat16(self) -> NoReturn:
+        """Raises `TypeError`: no tensor holds bfloat16, and `autocast` rounds products to it."""
+        raise no_bfloat16()
 
     def cpu(self) -> Self:
         """Moves the module to the CPU."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..._base.precision import exactly
 from ..._base.shapes import axis, broadcast
 from ..._tensors import ops
 from ..._tensors.tensor import Tensor, TensorLike
@@ -30,7 +31,8 @@ def cosine_similarity(x1: TensorLike, x2: TensorLike, dim: int = 1, eps: float =
         return (first * second).sum(dim)
     # As a matrix product, all pairs of (m, 1, d) and (1, n, d) take no (m, n, d) tensor.
     labels = _LABELS[: len(shape)]
-    return ops.einsum(f"{labels},{labels}->{labels.replace(labels[along], '')}", first, second)
+    equation = f"{labels},{labels}->{labels.replace(labels[along], '')}"
+    return exactly(ops.einsum, equation, first, second)
 
 
 def pairwise_distance(

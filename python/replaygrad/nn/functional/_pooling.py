@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import _core
+from ..._base.precision import exactly
 from ..._base.shapes import check_size, integer, repeated
 from ..._tensors import ops
 from ..._tensors.ops.fusion import fused
@@ -96,7 +97,7 @@ def _averages(images: Tensor, windows: Sequence[Window], lengths: Sequence[NDArr
     shape = [channels, 1, *(window.taps for window in windows)]
     factor = 1 / float(divisors.flat[0]) if is_uniform else 1
     weight = _core.full(shape, factor, images._dtype, images._device, (2, 3, 1, 0))
-    sums = _core.conv2d(images, weight, None, _settings(windows, channels))
+    sums = exactly(_core.conv2d, images, weight, None, _settings(windows, channels))
     return sums if is_uniform else sums / _core.cast(divisors, images._dtype)
 
 
