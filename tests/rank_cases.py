@@ -7,6 +7,7 @@ import traceback
 import warnings
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -489,6 +490,88 @@ def case_a_communicator_of_one_rank_trains_alone():
         assert loss == pytest.approx(reference(X, LABELS).item(), rel=1e-12)
 
 
+class Autocasting(nn.Linear):
+    def __init__(self, rounds):
+        super().__init__(5, 3)
+        self.rounds = rounds
+
+    def forward(self, x):
+        with rg.autocast("cpu", enabled=self.rounds):
+            return super().forward(x)
+
+
+class Multiplying(optim.SGD):
+    """Has a matrix product in its update, as Shampoo and Muon do."""
+
+    @rg.autocast("cpu")
+    def step(self):
+        weight = self.param_groups[0]["params"][0]
+        weight.grad = weight.grad @ weight.grad.T @ weight.grad
+        super().step()
+
+
+def case_ranks_that_round_alike_stay_equal():
+    x, y = np.tile(X, (32, 40)), np.tile(LABELS, 32)
+    step = make(nn.Sequential(nn.Linear(200, 200), nn.Tanh(), nn.Linear(200, 3)))
+    reference = alone(step)
+    with rg.autocast("cpu"):
+        for split in SPLITS:
+            loss = step(*own(x, y, split=[32 * rows for rows in split])).item()
+            assert_same_on_all((loss, bits(step)))
+            assert loss == pytest.approx(reference(x, y).item(), rel=0.05)
+    step = make(Autocasting(True))
+    assert_follows(step, alone(step), X, LABELS, tolerance=1e-2)
+
+
+def case_ranks_with_different_precisions_are_refused():
+    step, batch = make(Autocasting(False)), own(X, LABELS)
+    for others in "highest", "medium":
+        rg.set_float32_matmul_precision(others)
+        step(*batch)
+        rg.set_float32_matmul_precision("high" if IS_LAST else others)
+        for split in SPLITS[0], SPLITS[-1]:
+            words = f"'{others}', where .* 'high'; call set_float32_matmul_precision alike"
+            assert_refused(step, own(X, LABELS, split=split), ValueError, words)
+    rg.set_float32_matmul_precision("highest")
+    step.model.rounds = IS_LAST
+    assert_refused(step, batch, ValueError, "use autocast alike in the model")
+    step.model.rounds = True
+    step(*batch)
+    with rg.autocast("cpu", enabled=IS_LAST):
+        assert_refused(step, batch, ValueError, "inside an autocast")
+        # Nothing rounds in float64, whatever is set.
+        assert_trains_as_one(mlp(), F.cross_entropy, X, LABELS)
+
+
+def case_units_are_not_looked_for_while_nothing_may_round():
+    with mock.patch.object(rg._core, "matrix_unit", side_effect=AssertionError):
+        step = make(mlp().float())
+        assert_follows(step, alone(step), X, LABELS, tolerance=1e-4)
+
+
+def case_a_unit_that_fails_on_one_rank_raises_on_all():
+    failure = rg.DeviceError("a wrong product") if IS_LAST else None
+    with mock.patch.object(rg._core, "matrix_unit", side_effect=failure, return_value="amx"):
+        assert_refused(make(Autocasting(True)), own(X, LABELS), rg.DeviceError, "a wrong product")
+
+
+def unlike_units_are_refused_only_if_a_step_may_round():
+    words = "unit amx, where .* no matrix unit; .*REPLAYGRAD_MATRIX_UNIT"
+    step = make(mlp().float())
+    reference = alone(step)
+    for name in "high", "medium":
+        assert_follows(step, reference, X, LABELS, tolerance=1e-4)
+        rg.set_float32_matmul_precision(name)
+        assert_refused(step, own(X, LABELS), ValueError, words)
+        rg.set_float32_matmul_precision("highest")
+    for step in (
+        make(Autocasting(True)),
+        make(Autocasting(False), optimizer=lambda model: Multiplying(model.parameters(), lr=0.1)),
+    ):
+        for split in SPLITS:
+            assert_refused(step, own(X, LABELS, split=split), ValueError, words)
+
+
 def case_misuse_is_explained():
     step = make(mlp())
     with pytest.raises(TypeError, match="fit takes a TrainStep"):
@@ -511,7 +594,7 @@ def main(report, *names):
     try:
         for name in names:
             rg.manual_seed(RANK)
-            globals()[f"case_{name}"]()
+            (globals().get(f"case_{name}") or globals()[name])()
             COMM.Barrier()
             passed.append(name)
             if RANK == 0:

@@ -32,9 +32,15 @@ SETTINGS = {
 
 
 def launch(ranks, *arguments):
-    """Returns the exit status and the output."""
+    """Returns the exit status and the output. `ranks` is a count, or the matrix unit of each."""
+    program = [sys.executable, *map(str, arguments)]
+    if isinstance(ranks, int):
+        groups = ["-n", str(ranks), *program]
+    else:
+        each = ([":", "-n", "1", "env", f"REPLAYGRAD_MATRIX_UNIT={u}", *program] for u in ranks)
+        groups = [word for group in each for word in group][1:]
     with subprocess.Popen(
-        [MPIEXEC, "-n", str(ranks), sys.executable, *map(str, arguments)],
+        [MPIEXEC, *groups],
         env=os.environ | SETTINGS,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -69,7 +75,7 @@ def outcomes(ranks, names, new_folder):
 
 @pytest.fixture(scope="module")
 def two_ranks(tmp_path_factory):
-    return outcomes(2, CASES, tmp_path_factory.mktemp)
+    return outcomes(["emulated_amx"] * 2, CASES, tmp_path_factory.mktemp)
 
 
 @needs_mpi
@@ -83,6 +89,14 @@ def test_three_ranks_equal_one_process_and_raise_together(tmp_path_factory):
     names = ["sequence_targets_equal_one_process", "a_nan_on_one_rank_is_skipped_on_all"]
     names.append("an_error_in_one_optimizer_raises_on_all")
     assert outcomes(3, names, tmp_path_factory.mktemp) == dict.fromkeys(names)
+
+
+@needs_mpi
+def test_ranks_with_different_matrix_units(tmp_path_factory):
+    names = ["unlike_units_are_refused_only_if_a_step_may_round"]
+    assert outcomes(["emulated_amx", "none"], names, tmp_path_factory.mktemp) == dict.fromkeys(
+        names
+    )
 
 
 @needs_mpi

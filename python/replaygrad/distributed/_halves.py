@@ -130,6 +130,11 @@ class Sender(Compiled):
         grown = grown_terms(model, loss_fn, arguments) if is_needed else None
         return Tracer(functools.partial(self._function, grown), arguments).entry()
 
+    @property
+    def latest(self) -> _core.Plan:
+        """The plan of the latest call."""
+        return self._plans[0].plan
+
     def _prepare(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         return train_step.prepared(args)
 
@@ -140,9 +145,9 @@ class Receiver(Compiled):
     def __init__(self, replica: Replica, clip_norm: float | None, places: Places) -> None:
         super().__init__(functools.partial(_receive, *replica, clip_norm, places))
 
-    def get_ready(self, sent: bytes) -> None:
-        """Traces now if the call would, while an error can still reach the other ranks."""
+    def get_ready(self, sent: bytes) -> _core.Plan:
+        """Returns the call's plan, traced now while an error can still reach the other ranks."""
         for entry in self._plans:
             if entry.objection(None, [sent]) is None:
-                return
-        self._trace(Arguments(None, [sent]))
+                return entry.plan
+        return self._trace(Arguments(None, [sent])).plan

@@ -11,8 +11,10 @@ from .._tensors.tensor import Tensor
 from ._replica import Replica
 
 # Python writes the first words: how many ranks failed, need a new message, or had weights written
-# between two steps, and then the bits of a hash of the hyperparameters.
-FAILED, OUTDATED, TOUCHED, HASH = range(4)
+# between two steps, then four flags of the precision, and then the bits of a hash of the
+# hyperparameters.
+FAILED, OUTDATED, TOUCHED, PRECISION = range(4)
+HASH = PRECISION + 4
 HASH_BITS = 32
 CONTROL_WORDS = HASH + HASH_BITS
 

@@ -17,7 +17,8 @@ from ..nn import Module
 from ..optim import Optimizer
 from ._halves import Receiver, Sender
 from ._losses import Denominator, check_denominator
-from ._message import FAILED, HASH, HASH_BITS, OUTDATED, TOUCHED, Message, OutdatedError
+from ._message import FAILED, HASH, HASH_BITS, OUTDATED, PRECISION, TOUCHED, Message, OutdatedError
+from ._precision import PrecisionCheck, flags
 from ._ranks import Ranks
 from ._replica import Replica, broadcast, compare_forms, compare_values
 
@@ -55,6 +56,7 @@ class DataParallelStep(StepParts):
         self._ranks.together(take_parts)
         self._replica = Replica(self.model, loss_fn, optimizer)
         self._denominator = denominator
+        self._precision = PrecisionCheck(self._ranks)
         self._lock = threading.Lock()
         self._written: set[str] = set()
         self.broadcast()
@@ -130,12 +132,15 @@ class DataParallelStep(StepParts):
         control.fill(0)
         error: BaseException | None = None
         written: Collection[str] = ()
+        plans: list[_core.Plan] = []
         try:
             control[TOUCHED] = message.version() != self._version
             control[HASH:] = _bits(hash(tuple([x for _, _, x in self._replica.hyperparameters()])))
             self._send(*batch)
+            plans.append(self._send.latest)
             if self._sent:
-                self._receive.get_ready(self._sent)
+                plans.append(self._receive.get_ready(self._sent))
+            control[PRECISION:HASH] = flags(plans)
         except OutdatedError as outdated:
             control[OUTDATED], written = 1, outdated.written
         except BaseException as caught:
@@ -151,6 +156,7 @@ class DataParallelStep(StepParts):
             compare_values(ranks, self._replica, self._written)
             self._lay_out()
             return False
+        self._precision.check_sums(words[PRECISION:HASH], plans)
         if words[TOUCHED] or not set(words[HASH:]) <= {0, ranks.size}:
             compare_values(ranks, self._replica, self._written)
         return True
@@ -162,7 +168,9 @@ class DataParallelStep(StepParts):
                 "DataParallelStep: no rank has rows that give a gradient; skip empty batches"
             )
         if sent != self._sent:
-            self._ranks.together(lambda: self._receive.get_ready(sent))
+            plan = self._ranks.together(lambda: self._receive.get_ready(sent))
+            # An optimizer may have products too.
+            self._precision.compare([self._send.latest, plan])
             self._sent = sent
         # Should this rank alone be interrupted here, the next step compares the weights.
         self._version = -1
