@@ -28,6 +28,13 @@ class Contender:
     # In place of the run's threads, and of the best instruction set that the CPU has.
     threads: int | None = None
     instruction_set: str | None = None
+    # "medium" is that setting in replaygrad, and autocast to bfloat16 in PyTorch.
+    precision: str = "highest"
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether its products keep all the bits of their operands."""
+        return self.precision == "highest"
 
     @property
     def is_peer(self) -> bool:
@@ -80,6 +87,7 @@ class FamilyEntry:
 AnyEntry = Entry | ProductEntry | FamilyEntry
 
 OURS = Contender("replaygrad", "replaygrad", compiled=True)
+OURS_MEDIUM = Contender("replaygrad medium", "replaygrad", compiled=True, precision="medium")
 OURS_EAGER = Contender("replaygrad eager", "replaygrad")
 TORCH = Contender("PyTorch eager", "torch")
 TORCH_COMPILE = Contender("torch.compile", "torch", compiled=True)

@@ -20,6 +20,8 @@ from workloads import WORKLOADS, Workload
 TOLERANCES = {"float32": [1e-5] * 3 + [1e-2] * 17, "float64": [1e-10] * 20}
 # With BatchNorm it grows sooner: on `resnet` those two layouts are 7e-5 apart at the third step.
 BATCH_NORM_TOLERANCES = [1e-5] + [5e-4] * 2 + [1e-2] * 17
+# With operands of 8 bits, even the first loss differs from that of float32.
+ROUNDED_TOLERANCES = [1e-2] * 3 + [1e-1] * 17
 # That for each element of a prediction or a product, relative to the largest.
 OUTPUT_TOLERANCES = {"float32": 2e-5, "float64": 1e-12}
 STEPS = len(TOLERANCES["float32"])
@@ -139,11 +141,17 @@ def check_agreement(
 
     With `peers_may_drift`, another peer may start from the same loss and then differ, as when
     rounding tips a ReLU the other way. Such entries are returned with the reason, to get no time.
+    So is a peer under autocast that differs at any step.
     """
     drifted: dict[AnyEntry, str] = {}
-    reference = max(results, key=lambda entry: entry.contender.is_peer)
+    reference = max(results, key=lambda entry: (entry.contender.is_exact, entry.contender.is_peer))
     for entry, own in results.items():
-        if isinstance(entry, FamilyEntry) and not entry.rows:
+        if not entry.contender.is_exact:
+            difference = _compare_losses(own, results[reference], ROUNDED_TOLERANCES)
+            if difference and peers_may_drift and entry.contender.is_peer:
+                drifted[entry] = _left_out(entry, difference)
+                continue
+        elif isinstance(entry, FamilyEntry) and not entry.rows:
             difference = _compare_losses(own, results[reference], BATCH_NORM_TOLERANCES)
         elif not isinstance(entry, Entry):
             difference = _compare_outputs(own, results[reference], "float32")
@@ -154,8 +162,7 @@ def check_agreement(
             tolerance = TOLERANCES[entry.workload.dtype][0]
             starts_alike = math.isclose(own[0], results[reference][0], rel_tol=tolerance)
             if difference and peers_may_drift and starts_alike and entry.contender.is_peer:
-                name = next((n for n, w in WORKLOADS.items() if w is entry.workload), "a variant")
-                drifted[entry] = f"On `{name}`, {title(entry)} has no time: {difference}."
+                drifted[entry] = _left_out(entry, difference)
                 continue
         if difference:
             raise DisagreementError(f"{title(entry)} differs from {title(reference)}: {difference}")
@@ -174,6 +181,13 @@ def fastest_peer(timings: Timings) -> Timing:
     """Returns the timing of the fastest peer that is called once a step."""
     peers = (timing for c, timing in timings.items() if c.is_peer and c.once_a_step)
     return min(peers, key=lambda timing: timing.median)
+
+
+def _left_out(entry: AnyEntry, difference: str) -> str:
+    workload = entry.workload if isinstance(entry, Entry) else None
+    names = (name for name, each in WORKLOADS.items() if each is workload)
+    name = entry.name if isinstance(entry, FamilyEntry) else next(names, "a variant")
+    return f"On `{name}`, {title(entry)} has no time: {difference}."
 
 
 def _tolerances(workload: Workload) -> list[float]:

@@ -18,6 +18,7 @@ import report
 import suites_matmul
 import suites_medium
 import suites_models
+import suites_precision
 import suites_scaling
 import suites_startup
 from contenders import CONTENDERS
@@ -40,6 +41,8 @@ class Suite(NamedTuple):
     # Those that --workloads can choose from.
     workloads: Collection[str] = WORKLOADS
     is_on_page: bool = True
+    # Says why this machine cannot give its figures, if it cannot.
+    obstacle: Callable[[Bench], str | None] = lambda _: None
 
 
 SUITES = {
@@ -47,6 +50,9 @@ SUITES = {
     "sweep": Suite(suites_models.sweep, 1 / 3, SWEEP),
     "medium": Suite(suites_medium.training, 1, TRAINED),
     "medium-inference": Suite(suites_medium.inference, 1, INFERRED),
+    "precision": Suite(
+        suites_precision.precision, 1, suites_precision.RACED, obstacle=suites_precision.obstacle
+    ),
     "many-cores": Suite(suites_medium.many_cores, 1, suites_medium.SIMULATED),
     "inference": Suite(suites_models.inference, 1 / 3, suites_models.INFERENCE_WORKLOADS),
     "matmul": Suite(suites_matmul.matmul, 1 / 2),
@@ -127,8 +133,6 @@ def parse_options() -> tuple[list[str], Settings, Path | None]:
         if options.workloads and not set(options.workloads) & set(SUITES[name].workloads):
             choices = ", ".join(SUITES[name].workloads)
             parser.error(f"the {name} suite needs --workloads to include one of {choices}")
-    if options.write and (obstacle := _obstacle_to_writing(options.write, suites)):
-        parser.error(f"cannot write {options.write}: {obstacle}")
     settings = Settings(
         contenders,
         options.threads,
@@ -138,7 +142,23 @@ def parse_options() -> tuple[list[str], Settings, Path | None]:
         list(dict.fromkeys(options.workloads)),
         list(dict.fromkeys(options.products)),
     )
+    for name in list(suites):
+        if obstacle := _obstacle_to_running(name, settings):
+            if name in options.suites:
+                parser.error(f"cannot run the {name} suite: {obstacle}")
+            print(f"note: skipping the {name} suite: {obstacle}", file=sys.stderr)
+            suites.remove(name)
+    if options.write and (obstacle := _obstacle_to_writing(options.write, suites)):
+        parser.error(f"cannot write {options.write}: {obstacle}")
     return suites, settings, options.write
+
+
+def _obstacle_to_running(suite: str, settings: Settings) -> str | None:
+    try:
+        with Bench(settings) as bench:
+            return SUITES[suite].obstacle(bench)
+    except WorkerError as error:
+        return str(error)
 
 
 def _obstacle_to_writing(page: Path, suites: list[str]) -> str | None:

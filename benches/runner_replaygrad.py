@@ -25,6 +25,11 @@ def describe() -> str:
     return f"replaygrad {rg.__version__} ({rg.cpu.instruction_set()})"
 
 
+def matrix_unit() -> tuple[str | None, str]:
+    """Returns the unit's name, and a description that tells whether it is emulated."""
+    return rg.cpu.matrix_unit(), rg._core.describe_matrix_unit()
+
+
 def measure_peak(dtype: str) -> float:
     """Returns the GFLOP/s of bare fused multiply-adds on the current threads, at best."""
     return max(rg.cpu.measure_peak(getattr(rg, dtype)) for _ in range(5))
@@ -56,6 +61,7 @@ def eager_form(step: rg.TrainStep) -> Callable[[Array, Array], rg.Tensor]:
 def prepare(entry: Entry, threads: int) -> Train:
     """Returns a step that has not yet been called."""
     rg.set_num_threads(threads)
+    rg.set_float32_matmul_precision(entry.contender.precision)
     compiled = build_step(entry.workload)
     step = compiled if entry.contender.compiled else eager_form(compiled)
     return lambda x, y: float(step(x, y))
@@ -94,6 +100,7 @@ def _family_step(family: families.Family) -> Callable[[], rg.TrainStep]:
 def prepare_family(entry: FamilyEntry, threads: int) -> Any:
     """Returns a call of a medium model that has not yet been made."""
     rg.set_num_threads(threads)
+    rg.set_float32_matmul_precision(entry.contender.precision)
     # Batches of changing length are traced often, by design.
     warnings.filterwarnings("ignore", "a compiled function has been traced")
     family = families.build(rg, entry.name, entry.rows)

@@ -33,10 +33,16 @@ def prepare(entry: Entry, threads: int) -> Train:
         weight_decay=workload.weight_decay,
         fused=True,
     )
-    return _step(_compiled(entry, lambda x, y: loss_fn(predict(x), y)), optimizer)
+    return _step(entry, lambda x, y: loss_fn(predict(x), y), optimizer)
 
 
-def _step(forward: Any, optimizer: Any) -> Callable[[Array, Array], float]:
+def _step(
+    entry: Entry | FamilyEntry, loss_of: Any, optimizer: Any
+) -> Callable[[Array, Array], float]:
+    forward = _compiled(entry, loss_of)
+    if not entry.contender.is_exact:
+        forward = torch.autocast("cpu", dtype=torch.bfloat16)(forward)
+
     def step(x: Array, y: Array) -> float:
         optimizer.zero_grad()
         loss = forward(torch.from_numpy(x), torch.from_numpy(y))
@@ -70,7 +76,7 @@ def prepare_family(entry: FamilyEntry, threads: int) -> Any:
         forward = _compiled(entry, predict)
         return lambda: forward(torch.from_numpy(family.batches[0][0])).numpy()
     optimizer = torch.optim.Adam(family.model.parameters(), lr=families.LEARNING_RATE, fused=True)
-    step = _step(_compiled(entry, lambda x, y: family.loss(predict(x), y)), optimizer)
+    step = _step(entry, lambda x, y: family.loss(predict(x), y), optimizer)
     return families.trainer(family, lambda: step)
 
 

@@ -25,7 +25,7 @@ def training(bench: Bench) -> Section:
     for name in bench.settings.chosen(TRAINED):
         # torch.compile leaves recurrent layers to eager mode.
         able = [c for c in contenders if c != TORCH_COMPILE or name not in RECURRENT]
-        timings = _measure(bench, name, able)
+        timings = measure(bench, name, able)
         times = report.step_times(timings, contenders, unit=1e-3)
         eager = report.ratio(timings, OURS_EAGER, TORCH)
         rows.append([f"`{name}`", TRAINED[name], *times, report.speed_up(timings), eager])
@@ -52,7 +52,7 @@ def inference(bench: Bench) -> Section:
     contenders, rows = bench.settings.among(OURS, TORCH, TORCH_COMPILE, ONNX_RUNTIME), []
     for name in bench.settings.chosen(INFERRED):
         for size in 1, 32:
-            timings = _measure(bench, name, contenders, size)
+            timings = measure(bench, name, contenders, size)
             times = report.step_times(timings, contenders, unit=1e-3)
             ratios = report.ratio(timings, OURS, TORCH), report.speed_up(timings)
             rows.append([f"`{name}`", INFERRED[name], str(size), *times, *ratios])
@@ -89,9 +89,10 @@ def simulated(seconds: float, forks: Sequence[Sequence[float]], cores: int) -> f
     return seconds
 
 
-def _measure(
+def measure(
     bench: Bench, name: str, contenders: Sequence[Contender], rows: int | None = None
 ) -> Timings:
+    """Times a family's step, or its forward pass on so many rows, in each contender's best form."""
     print(f"  {name}", file=sys.stderr)
     entries = [FamilyEntry(contender, name, False, rows) for contender in contenders]
     if name in ON_IMAGES:

@@ -23,10 +23,12 @@ import families  # noqa: E402
 import layers  # noqa: E402
 import op_timing  # noqa: E402
 import ops  # noqa: E402
+import peers as peers_script  # noqa: E402
 import report  # noqa: E402
 import runner_replaygrad  # noqa: E402
 import suites_medium  # noqa: E402
-from contenders import JAX, JAX_SCAN, OURS, TORCH, Entry  # noqa: E402
+import suites_precision  # noqa: E402
+from contenders import JAX, JAX_SCAN, OURS, OURS_MEDIUM, TORCH, Entry  # noqa: E402
 from measurement import STEPS, DisagreementError, Timing, check_agreement  # noqa: E402
 from op_rows import ROWS, UNTIMED, Row, inputs  # noqa: E402
 from products import PRODUCTS  # noqa: E402
@@ -41,7 +43,7 @@ CLASS_MACHINERY = "__new__", "__init_subclass__", "__subclasshook__"
 
 
 def timings(**seconds):
-    contenders = {"ours": OURS, "torch": TORCH, "jax": JAX, "scan": JAX_SCAN}
+    contenders = {"ours": OURS, "medium": OURS_MEDIUM, "torch": TORCH, "jax": JAX, "scan": JAX_SCAN}
     entries = {name: Entry(contenders[name], WORKLOADS["cnn"]) for name in seconds}
     return {entry.contender: Timing(entry, [seconds[name]]) for name, entry in entries.items()}
 
@@ -171,6 +173,48 @@ def test_a_page_without_markers_is_refused_before_measuring(tmp_path):
     run = peers("--suites", "import", "--write", page)
     assert (run.returncode, run.stdout) == (2, "")
     assert "needs one <!-- benches:import -->" in run.stderr
+
+
+def test_rounded_losses_may_differ_a_little_and_a_peer_that_strays_gets_no_time():
+    autocast = dataclasses.replace(TORCH, precision="medium")
+    ours, rounded, peer = (Entry(c, WORKLOADS["cnn"]) for c in (OURS_MEDIUM, autocast, TORCH))
+    right, near, far = ([loss] * STEPS for loss in (1.0, 1.005, 1.05))
+    results = {ours: near, rounded: far, peer: right}
+    assert list(check_agreement(results, peers_may_drift=True)) == [rounded]
+    with pytest.raises(DisagreementError, match="replaygrad medium differs"):
+        check_agreement({ours: far, peer: right}, peers_may_drift=True)
+
+
+def test_the_summary_of_precision_has_the_ratios_with_targets():
+    results = {
+        "gpt": timings(medium=1, ours=2, torch=8),
+        "lstm": timings(medium=2, ours=3, torch=4),
+        "cnn": timings(medium=10, ours=9, torch=10),
+    }
+    rows = [line.split("|") for line in suites_precision.summary(results, "amx").splitlines()[2:]]
+    found = [(float(row[2]), float(row[3])) for row in rows]
+    assert found == [(2, 2.2), (4, 3), (2, 1.3), (0.9, 0.97)]
+
+
+@pytest.mark.parametrize("unit", ["none", "emulated_amx"])
+def test_the_precision_suite_needs_a_real_unit(unit, monkeypatch, capsys):
+    monkeypatch.setenv("REPLAYGRAD_MATRIX_UNIT", unit)
+    run = peers("--suites", "precision")
+    assert (run.returncode, run.stdout) == (2, "")
+    assert "needs a real matrix unit" in run.stderr
+    monkeypatch.setattr(sys, "argv", ["peers.py", "--suites", "all"])
+    assert set(peers_script.SUITES) - set(peers_script.parse_options()[0]) == {"precision"}
+    assert "skipping the precision suite" in capsys.readouterr().err
+
+
+def test_the_comparison_of_quality_sees_rounding(monkeypatch):
+    monkeypatch.setenv("REPLAYGRAD_MATRIX_UNIT", "emulated_amx")
+    command = [sys.executable, BENCHES / "precision_quality.py", "--seeds", "1", "--epochs", "1"]
+    if not Path("/usr/share/datasets/fashion-mnist").is_dir():
+        pytest.skip("needs Debian's dataset-fashion-mnist")
+    run = subprocess.run([*command, "--models", "mlp"], capture_output=True, encoding="utf-8")
+    exact, rounded = (line.split("|") for line in run.stdout.splitlines()[2:4])
+    assert int(exact[3]) == 0 < int(rounded[3]), run.stderr
 
 
 def public_ops():
