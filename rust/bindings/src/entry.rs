@@ -7,7 +7,7 @@ use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
-use replaygrad::{Argument, DType, Executable};
+use replaygrad::{Argument, DType, Executable, PrecisionSettings};
 use smallvec::SmallVec;
 
 use crate::arrays::Ready;
@@ -128,6 +128,10 @@ impl Plan {
         self.0.flops()
     }
 
+    fn allows_rounding(&self) -> bool {
+        self.0.allows_rounding()
+    }
+
     fn explain(&self) -> String {
         self.0.explain()
     }
@@ -196,6 +200,7 @@ pub enum Miss {
     Structure,
     GradMode,
     DefaultDtype,
+    Precision,
     Leaf(usize),
     Hyperparameter,
     Float(usize),
@@ -214,6 +219,7 @@ pub struct Entry {
     typed: Vec<(usize, bool)>,
     grad_enabled: bool,
     default_dtype: DType,
+    precision: PrecisionSettings,
     hyperparameters: Vec<Hyperparameter>,
     float_reads: Vec<FloatRead>,
     /// Those from `first_announced` on can fail only after `note_change`.
@@ -259,6 +265,7 @@ impl Entry {
         )?;
         require(self.grad_enabled == replaygrad::is_grad_enabled(), Miss::GradMode)?;
         require(self.default_dtype == DType::default_float(), Miss::DefaultDtype)?;
+        require(self.precision == PrecisionSettings::current(), Miss::Precision)?;
         for (place, (key, leaf)) in self.keys.iter().zip(leaves).enumerate() {
             require(key.fits(leaf), Miss::Leaf(place))?;
         }
@@ -323,6 +330,7 @@ impl Entry {
             typed: kinds.filter(|(place, _)| typed.contains(place)).collect(),
             grad_enabled: replaygrad::is_grad_enabled(),
             default_dtype: DType::default_float(),
+            precision: PrecisionSettings::current(),
             hyperparameters: floats.0,
             float_reads: floats.1,
             first_announced: guards.0.len(),
@@ -352,6 +360,7 @@ impl Entry {
             Miss::Structure => ("structure", 0, None),
             Miss::GradMode => ("grad mode", 0, None),
             Miss::DefaultDtype => ("default dtype", 0, None),
+            Miss::Precision => ("precision", 0, None),
             Miss::Leaf(place) => ("leaf", place, None),
             Miss::Hyperparameter => ("hyperparameter", 0, None),
             Miss::Float(place) => ("float", place, None),

@@ -14,6 +14,7 @@ mod indexing;
 mod ops;
 mod ordering;
 mod outline;
+mod precision;
 mod profile;
 mod random;
 mod settings;
@@ -52,6 +53,10 @@ mod _core {
         },
         ordering::{argsort, cumprod, cumsum, searchsorted},
         outline::outline,
+        precision::{
+            describe_matrix_unit, exact_products, get_matmul_precision, is_autocast_enabled,
+            matrix_unit, set_autocast, set_matmul_precision,
+        },
         profile::{call_in_phase, start_profile, stop_profile, time_tasks},
         random::Generator,
         settings::{

@@ -58,10 +58,12 @@ mod testing;
 mod tests;
 
 pub use backend::after_fork;
+#[doc(hidden)]
+pub use base::PrecisionSettings;
 pub use base::sync::before_fork;
 pub use base::{
-    DType, Device, Dims, Element, Error, MAX_ELEMENTS, MAX_RANK, PlanStats, Result, RuleError,
-    Scalar, Shape, Type, resolve_axis,
+    DType, Device, Dims, Element, Error, MAX_ELEMENTS, MAX_RANK, PlanStats, Precision, Result,
+    RuleError, Scalar, Shape, Type, resolve_axis,
 };
 pub use function::{Executable, Results, Workspace, compile};
 #[doc(hidden)]
@@ -96,7 +98,7 @@ pub mod ops {
 /// The CPU backend: its instruction sets, its threads, and its products of `ndarray` views.
 pub mod cpu {
     pub use crate::backend::cpu::{
-        Isa, MAX_THREADS, Path, Target, measure_peak, set_thread_count, thread_count,
+        Isa, MAX_THREADS, MatrixUnit, Path, Target, measure_peak, set_thread_count, thread_count,
     };
     #[doc(hidden)]
     pub use crate::backend::cpu::{Ramp, copy_from, ramps, time_tasks};

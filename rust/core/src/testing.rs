@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use crate::backend::cpu::{Isa, Path, Target};
+use crate::backend::cpu::{Isa, MatrixUnit, Path, Target, UnitChoice};
 use crate::base::{DType, Dims, Layout};
 use crate::ir::{ConvOptions, ConvShape, Map};
 use crate::memory::Array;
@@ -17,7 +17,7 @@ pub struct Rng(fastrand::Rng);
 pub fn for_seeds(count: u64, property: impl Fn(&mut Rng)) {
     let most = std::env::var("REPLAYGRAD_TEST_SEEDS").map_or(count, |most| most.parse().unwrap());
     for seed in 0..count.min(most) {
-        let mut rng = Rng(fastrand::Rng::with_seed(seed));
+        let mut rng = Rng::with_seed(seed);
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| property(&mut rng))) {
             eprintln!("the property failed on seed {seed}");
             resume_unwind(panic);
@@ -26,6 +26,10 @@ pub fn for_seeds(count: u64, property: impl Fn(&mut Rng)) {
 }
 
 impl Rng {
+    pub fn with_seed(seed: u64) -> Self {
+        Self(fastrand::Rng::with_seed(seed))
+    }
+
     pub fn below(&mut self, end: usize) -> usize {
         self.0.usize(..end)
     }
@@ -141,4 +145,19 @@ pub fn target(path: Path) -> Target {
 pub fn fast_targets() -> Vec<Target> {
     let tuned = Isa::available().into_iter().map(|isa| Target::new(isa, Path::Tuned).unwrap());
     tuned.chain([target(Path::Gemm)]).collect()
+}
+
+/// Each matrix unit in emulation, and for real if this machine has it. Every product that may round does so.
+/// Under a simulator of the CPU, `REPLAYGRAD_TEST_REAL_UNITS` leaves the emulations out.
+pub fn rounding_targets() -> Vec<Target> {
+    let units = [MatrixUnit::Amx, MatrixUnit::Avx512Bf16].into_iter();
+    let emulated = units.clone().filter(|_| std::env::var("REPLAYGRAD_TEST_REAL_UNITS").is_err());
+    let choices = emulated
+        .map(UnitChoice::Emulated)
+        .chain(units.filter(|unit| unit.is_present()).map(UnitChoice::Real));
+    let best = Target::new(Isa::available()[0], Path::Tuned).unwrap();
+    choices
+        .map(|unit| best.with_unit(unit, true))
+        .filter(|it| it.matrix_unit().unwrap().is_some())
+        .collect()
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::Operand;
+use super::{Located, Operand};
 use crate::base::{Error, Phase, Result, Type, ensure};
 use crate::ir::{Op, describe};
 
@@ -34,8 +34,11 @@ pub struct Work {
 }
 
 impl Work {
-    /// The kind of an instruction that packs a weight.
-    pub(crate) const PACK: &str = "pack";
+    /// That of packing a weight, or of converting a value to bfloat16.
+    pub(crate) fn of_packing(from: &Located, to: &[Located]) -> Self {
+        let outputs: Vec<Operand> = to.iter().map(Located::operand).collect();
+        Self { kind: "pack", title: "pack".into(), ..Self::of(None, &[from.operand()], &outputs) }
+    }
 
     /// That of `op`, or of a copy if there is none.
     pub(crate) fn of(op: Option<&Op>, inputs: &[Operand], outputs: &[Operand]) -> Self {

@@ -25,7 +25,8 @@ pub enum Error {
     /// A traced function did something that a replay could not repeat.
     #[error("{0}")]
     Trace(String),
-    /// The GPU is absent, lost or out of memory, or cannot take the data; or devices are mixed.
+    /// The GPU is absent, lost or out of memory, or cannot take the data; devices are mixed; or the
+    /// CPU's matrix unit gives wrong results.
     #[error("{0}")]
     Device(String),
     /// The caller's own gradient rule failed.

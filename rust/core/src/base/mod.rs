@@ -1,10 +1,11 @@
-//! What every layer speaks of: errors, locks, dtypes, shapes, layouts, views, devices and phases.
+//! What every layer speaks of: errors, locks, dtypes, shapes, layouts, views, devices, phases and precisions.
 
 mod device;
 mod dtype;
 mod error;
 mod layout;
 mod phase;
+mod precision;
 mod shape;
 mod stats;
 pub(crate) mod sync;
@@ -18,6 +19,7 @@ pub use error::{Error, Result, RuleError};
 pub(crate) use error::{bail, ensure};
 pub(crate) use layout::Layout;
 pub use phase::Phase;
+pub use precision::{Precision, PrecisionSettings};
 pub use shape::{Dims, MAX_ELEMENTS, MAX_RANK, Shape, Type, resolve_axis};
 pub(crate) use shape::{Tuple, broadcast_shapes};
 pub use stats::PlanStats;

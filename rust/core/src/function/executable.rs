@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::{Effect, Interface};
 use crate::backend::cpu::{Address, Target, thread_count};
 use crate::backend::{gpu, plans_keep};
-use crate::base::{ForkBarrier, PlanStats, Result, ensure, lock};
+use crate::base::{ForkBarrier, PlanStats, Precision, Result, ensure, lock};
 use crate::compiler::{self, CompileOptions};
 use crate::ir::{Graph, Op, describe};
 use crate::memory::{Array, Buffer};
@@ -31,6 +31,8 @@ pub struct Executable {
     packed: Vec<(usize, Arc<PackedCopy>)>,
     /// How many composites of each name had no kernel.
     decomposed: BTreeMap<String, usize>,
+    /// The description of the matrix unit, if any product may round.
+    unit: Option<String>,
 }
 
 /// The memory that replays work in. The plans of one function share one, and take turns with it.
@@ -110,7 +112,14 @@ impl Executable {
             Code::Cpu(plan) => plan.kept.iter().map(copy_for).collect(),
             Code::Staged(_) => Vec::new(),
         };
-        Ok(Self { graph, code, interface, packed, decomposed })
+        let may_round = graph.nodes.iter().any(|node| node.op.precision() != Precision::Highest);
+        let unit = may_round.then(|| target.describe_matrix_unit()).transpose()?;
+        Ok(Self { graph, code, interface, packed, decomposed, unit })
+    }
+
+    /// Whether the [`Precision`] of any product lets it round, on this machine or another.
+    pub fn allows_rounding(&self) -> bool {
+        self.unit.is_some()
     }
 
     /// Why this plan would not do what the function does with these arguments, if it would not.
@@ -154,7 +163,10 @@ impl Executable {
         };
         let counts = self.decomposed.iter().map(|(name, count)| format!("  {count} {name}\n"));
         let title = if self.decomposed.is_empty() { "" } else { "decomposed into other ops\n" };
-        text + title + &counts.collect::<String>()
+        let precision = self.unit.as_ref().map(|unit| {
+            format!("precision\n  matrix unit: {unit}\n  a product runs in float32 unless its line names a unit\n")
+        });
+        text + title + &counts.collect::<String>() + &precision.unwrap_or_default()
     }
 
     /// Replays the function. It gives `None` unless it [`accepts`](Self::accepts) the arguments.

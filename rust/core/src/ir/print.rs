@@ -3,17 +3,24 @@
 use std::fmt;
 
 use super::{Composite, Graph, Op, Origin, ValueId};
-use crate::base::View;
+use crate::base::{Precision, View};
 
 /// An op's name, with the attributes that its types do not show.
 pub(crate) fn describe(op: &Op) -> String {
+    match op.precision() {
+        Precision::Highest => title(op),
+        precision => format!("{}<{}>", title(op), precision.name()),
+    }
+}
+
+fn title(op: &Op) -> String {
     let name = op.description().name();
     match op {
         Op::View(View::Permute(axes)) => format!("{name}{axes:?}"),
         Op::Matmul(matmul) => format!("{name}{}", matmul.epilogue),
         Op::Conv(conv) => format!("{name}{}", conv.epilogue),
         Op::Composite(Composite::Gradient(gradient)) => {
-            format!("{}_backward", describe(&Op::Composite((*gradient.of).clone())))
+            format!("{}_backward", title(&Op::Composite((*gradient.of).clone())))
         }
         Op::Fused(fused) => {
             let steps = fused.steps.iter().map(|step| describe(&Op::Map(step.map)));

@@ -1,15 +1,15 @@
 //! The kernels of attention, the recurrences and the norms equal their decompositions, forward and
-//! backward, in any layout, at every instruction set.
+//! backward, in any layout, at every instruction set, and on each matrix unit.
 
 use super::kernels::on_every_target;
 use crate::backend::has_kernel;
-use crate::base::{DType, Device};
+use crate::base::{DType, Device, Precision};
 use crate::ir::{
     Affine, Attention, BatchNorm, Cell, Composite, Dropout, GroupNorm, LayerNorm, Op, Recurrent,
     RmsNorm, Standardize,
 };
 use crate::memory::Array;
-use crate::testing::{Rng, assert_close, for_seeds, numbers, rounding};
+use crate::testing::{Rng, assert_close, for_seeds, numbers, rounding, rounding_targets};
 use crate::{Options, Root, Tensor, Value, gradients};
 
 /// Compares the outputs, and the gradients of most inputs that may be `tracked`.
@@ -53,13 +53,23 @@ fn check(
         outputs[..seeds.len()].iter().cloned().chain(grads).collect::<Vec<_>>()
     };
     let expected: Vec<Vec<f64>> = results(&expected).iter().map(numbers).collect();
-    on_every_target(|| {
-        let found = results(&Op::Composite(op.clone()).apply(&operands).unwrap());
-        for (found, expected) in found.iter().zip(&expected) {
+    let compare = |precision: Precision, tolerance: f64| {
+        let outputs = precision.scope(|| Op::Composite(op.clone()).apply(&operands).unwrap());
+        for (found, expected) in results(&outputs).iter().zip(&expected) {
             let scale = expected.iter().fold(1.0, |largest, x| x.abs().max(largest));
             assert_close(found, expected, tolerance * scale);
         }
-    });
+    };
+    on_every_target(|| compare(Precision::Highest, tolerance));
+    // Rounding can take a ReLU across its kink, where the gradient jumps.
+    let is_smooth = !matches!(op, Composite::Recurrent(Recurrent { cell: Cell::RnnRelu, .. }));
+    if Op::Composite(op.clone()).is_product() && inputs[0].dtype() == DType::F32 && is_smooth {
+        for target in rounding_targets() {
+            println!("{target:?}");
+            target.scope(|| compare(Precision::High, tolerance + 2f64.powi(-13)));
+            target.scope(|| compare(Precision::Medium, tolerance + 2f64.powi(-4)));
+        }
+    }
 }
 
 #[test]
@@ -71,6 +81,7 @@ fn attention_equals_its_decomposition() {
             [rng.extent(100), if is_long { rng.between(512, 600) } else { rng.extent(150) - 1 }];
         let [width, value_width] = [(); 2].map(|()| rng.extent(if is_long { 8 } else { 40 }));
         let op = Attention {
+            precision: Default::default(),
             has_mask: rng.one_in(2),
             is_causal: rng.one_in(2),
             dropout: rng.one_in(2).then(|| Dropout {
@@ -114,6 +125,7 @@ fn a_nan_in_one_query_spoils_only_that_row() {
             Value::float(1.0).unwrap().cast(DType::F32).unwrap(),
         ];
         let op = Attention {
+            precision: Default::default(),
             has_mask: false,
             is_causal: rng.one_in(2),
             dropout: None,
@@ -149,7 +161,13 @@ fn recurrences_equal_their_decompositions() {
             let first = rng.pick(&[0, shape.len() - 1]);
             inputs.push(rng.value(dtype, &shape[first..]).broadcast_to(&shape).unwrap());
         }
-        let op = Recurrent { cell, has_projection: false, reverse: rng.one_in(2), has_lengths };
+        let op = Recurrent {
+            precision: Default::default(),
+            cell,
+            has_projection: false,
+            reverse: rng.one_in(2),
+            has_lengths,
+        };
         if has_lengths {
             let lengths: Vec<i64> =
                 (0..batch.iter().product()).map(|_| rng.below(length + 2) as i64).collect();

@@ -123,6 +123,7 @@ fn composites(
     let keys = first.broadcast_to(x.shape())?;
     let dropout = rng.one_in(2).then_some(Dropout { p: 0.3.into(), dtype: DType::F32 });
     let attention = Attention {
+        precision: Default::default(),
         has_mask: true,
         is_causal: rng.one_in(2),
         dropout,
@@ -139,8 +140,13 @@ fn composites(
     let gates = x.linear(&weight.square()?, None)?;
     let bias = gates.exp()?;
     let operands = [&[&gates, &first, &first][..1 + cell.states()], &[&weight, &bias]].concat();
-    let recurrent =
-        Recurrent { cell, has_projection: false, reverse: rng.one_in(2), has_lengths: false };
+    let recurrent = Recurrent {
+        precision: Default::default(),
+        cell,
+        has_projection: false,
+        reverse: rng.one_in(2),
+        has_lengths: false,
+    };
     let outputs = Op::from(recurrent).apply(&operands[..recurrent.input_count()])?;
     results.extend(outputs.into_iter().take(1 + cell.states()));
 

@@ -8,4 +8,6 @@ mod every_op;
 mod graphs;
 mod kernels;
 mod products;
+mod rounded_plans;
+mod rounded_products;
 mod statistics;

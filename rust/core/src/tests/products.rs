@@ -14,6 +14,37 @@ use crate::tensor::stand_in::Argument;
 use crate::testing::{Rng, assert_close, fast_targets, for_seeds, numbers, rounding, target};
 use crate::value::Value;
 
+/// Draws an epilogue, appends its inputs, and applies it to the `expected` product by separate ops.
+pub(super) fn draw_epilogue(
+    rng: &mut Rng,
+    channel: Option<usize>,
+    inputs: &mut Vec<Value>,
+    expected: &mut Value,
+) -> Epilogue {
+    let Some(channel) = channel.filter(|_| rng.one_in(2)) else { return Epilogue::default() };
+    let (dtype, shape) = (inputs[0].dtype(), expected.shape().to_vec());
+    let activation = rng.pick(&[Activation::None, Activation::Relu, Activation::ReluBackward]);
+    let epilogue = Epilogue { bias: rng.one_in(2), addend: rng.one_in(2), activation };
+    let mut bias_shape = vec![1; shape.len() - channel];
+    bias_shape[0] = shape[channel];
+    for (_, shape) in
+        [(epilogue.bias, &bias_shape), (epilogue.addend, &shape)].iter().filter(|part| part.0)
+    {
+        inputs.push(rng.value(dtype, shape));
+        *expected =
+            expected.add(&inputs[inputs.len() - 1].cast(expected.dtype()).unwrap()).unwrap();
+    }
+    if activation == Activation::Relu {
+        *expected = expected.relu().unwrap();
+    } else if activation == Activation::ReluBackward {
+        inputs.push(rng.value(dtype, &shape));
+        *expected = Map::Gate
+            .of(&[expected, &inputs[inputs.len() - 1].cast(expected.dtype()).unwrap()])
+            .unwrap();
+    }
+    epilogue
+}
+
 /// Checks `make(epilogue)` on every target against the scalar product and separate elementwise ops.
 fn check(
     rng: &mut Rng,
@@ -27,25 +58,7 @@ fn check(
     let run =
         |op: Op, inputs: &[Value]| op.apply(&inputs.iter().collect::<Vec<_>>()).unwrap().remove(0);
     let mut expected = target(Path::Scalar).scope(|| run(make(Epilogue::default()), &inputs));
-    let (shape, mut epilogue) = (expected.shape().to_vec(), Epilogue::default());
-    if let Some(channel) = channel.filter(|_| rng.one_in(2)) {
-        let activation = rng.pick(&[Activation::None, Activation::Relu, Activation::ReluBackward]);
-        epilogue = Epilogue { bias: rng.one_in(2), addend: rng.one_in(2), activation };
-        let mut bias_shape = vec![1; shape.len() - channel];
-        bias_shape[0] = shape[channel];
-        for (_, shape) in
-            [(epilogue.bias, &bias_shape), (epilogue.addend, &shape)].iter().filter(|part| part.0)
-        {
-            inputs.push(rng.value(dtype, shape));
-            expected = expected.add(&inputs[inputs.len() - 1]).unwrap();
-        }
-        if activation == Activation::Relu {
-            expected = expected.relu().unwrap();
-        } else if activation == Activation::ReluBackward {
-            inputs.push(rng.value(dtype, &shape));
-            expected = Map::Gate.of(&[&expected, &inputs[inputs.len() - 1]]).unwrap();
-        }
-    }
+    let epilogue = draw_epilogue(rng, channel, &mut inputs, &mut expected);
     let expected = numbers(&expected);
     for target in fast_targets().into_iter().chain([target(Path::Scalar)]) {
         println!("{target:?}");
@@ -65,7 +78,13 @@ fn check_matmul(rng: &mut Rng, batch: &[usize], [m, k, n]: [usize; 3]) {
         shape.extend(matrix);
         rng.value(dtype, &shape)
     });
-    check(rng, |epilogue| Op::Matmul(Matmul { epilogue }), factors, Some(batch.len() + 1), k);
+    check(
+        rng,
+        |epilogue| Op::Matmul(Matmul { epilogue, ..Matmul::default() }),
+        factors,
+        Some(batch.len() + 1),
+        k,
+    );
 }
 
 #[test]
@@ -107,7 +126,13 @@ fn matmul_of_a_factor_with_crowded_lines_equals_the_reference() {
         );
         let k = a.shape()[1];
         let factors = [a.into(), rng.value(dtype, &[k, n])];
-        check(rng, |epilogue| Op::Matmul(Matmul { epilogue }), factors, Some(1), k);
+        check(
+            rng,
+            |epilogue| Op::Matmul(Matmul { epilogue, ..Matmul::default() }),
+            factors,
+            Some(1),
+            k,
+        );
     });
 }
 
@@ -129,7 +154,9 @@ fn check_convolutions(rng: &mut Rng, shape: &Arc<ConvShape>) {
         println!("{result:?} of {shape:?}");
         let factors = result.factors().map(|role| rng.value(dtype, &shape.dims(role)));
         let terms = shape.work() / shape.dims(result).iter().product::<usize>().max(1);
-        let make = |epilogue| Op::Conv(Conv { result, shape: shape.clone(), epilogue });
+        let make = |epilogue| {
+            Op::Conv(Conv { result, shape: shape.clone(), epilogue, precision: Default::default() })
+        };
         check(rng, make, factors, (result != Role::Weight).then_some(1), 2 * terms);
     }
 }
@@ -254,7 +281,14 @@ fn a_nan_in_an_image_spoils_only_the_windows_that_hold_it() {
         let factors = [rng.sprinkled(image, -0.998, f64::NAN), weight];
         check(
             rng,
-            |epilogue| Op::Conv(Conv { result, shape: shape.clone(), epilogue }),
+            |epilogue| {
+                Op::Conv(Conv {
+                    result,
+                    shape: shape.clone(),
+                    epilogue,
+                    precision: Default::default(),
+                })
+            },
             factors,
             Some(1),
             576,

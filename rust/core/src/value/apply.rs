@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 
 use super::{Data, Value, autodiff, recorder};
 use crate::backend::{eager, has_kernel};
-use crate::base::{DType, Device, Result, Type};
-use crate::ir::Op;
+use crate::base::{DType, Device, Precision, Result, Type};
+use crate::ir::{Composite, Op};
 use crate::memory::{Array, headroom};
 
 pub(crate) type Values = SmallVec<[Value; 1]>;
@@ -28,6 +28,23 @@ impl Op {
         let op = self.in_scope(inputs);
         let device = op.device(inputs)?;
         op.apply_on(device, inputs)
+    }
+
+    /// The op that this one stands for on these inputs, in the scope where it is applied.
+    #[inline]
+    pub(crate) fn in_scope(self, inputs: &[&Value]) -> Self {
+        let may_round =
+            |first: &&Value| first.dtype() == DType::F32 && !inputs.iter().any(|it| it.is_on_gpu());
+        match self {
+            Self::Matmul(_)
+            | Self::Conv(_)
+            | Self::Composite(Composite::Attention(_) | Composite::Recurrent(_))
+                if inputs.first().is_some_and(may_round) =>
+            {
+                self.with_precision(Precision::current())
+            }
+            other => other.in_update(inputs),
+        }
     }
 
     /// [`Op::apply`] of this very op, on a device that is known to suit it.

@@ -42,7 +42,7 @@ with_ops!(define_decompositions);
 impl Composite {
     /// As [`Decomposition::decompose`]. It is the same wherever it runs, in an optimizer's update too.
     pub(crate) fn decompose(&self, inputs: &[&Value], device: Option<Device>) -> Result<Values> {
-        outside_update(|| self.decomposition().decompose(inputs, device))
+        self.precision().scope(|| outside_update(|| self.decomposition().decompose(inputs, device)))
     }
 
     pub(super) fn rule(&self) -> &dyn Differentiable {

@@ -11,7 +11,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::{SmallVec, smallvec};
 
 use super::kernels::select_in_place;
-use super::{Address, Kernel, Operand, Request, Target, copy_kernel, select};
+use super::{Address, Converter, Kernel, Operand, Request, Target, copy_kernel, select};
 use crate::backend::FUSED_FROM;
 use crate::backend::profile::{self, Work};
 use crate::base::{Layout, Phase, Result, Type};
@@ -41,7 +41,8 @@ impl Choice {
                 let types: SmallVec<[Type; 4]> = given.iter().map(Operand::ty).collect();
                 let outputs = op.description().infer(&types)?;
                 let mut settled = Request::new(target, given.clone(), &outputs);
-                let kernel = select(op, &mut settled)?;
+                let kernel = select(&super::settled(op, &types, target)?, &mut settled)?;
+                let kernel = Converter::before(kernel, &mut settled);
                 (settled, kernel)
             }
             None => (

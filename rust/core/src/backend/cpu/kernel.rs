@@ -4,7 +4,7 @@
 use smallvec::SmallVec;
 
 use super::Target;
-use super::kernels::{Extents, Format};
+use super::kernels::{Conversion, Converter, Extents, Format};
 use crate::backend::Operand;
 use crate::base::{Layout, Result, Type};
 
@@ -79,6 +79,11 @@ pub(crate) trait Kernel: Send + Sync {
         false
     }
 
+    /// Takes over the conversions of one of its outputs, if it can. They then become its last outputs.
+    fn adopt(&mut self, _output: usize, _converter: &Converter) -> bool {
+        false
+    }
+
     /// How it works, for a plan's listing.
     fn method(&self) -> String {
         String::new()
@@ -99,6 +104,8 @@ pub(crate) struct Request {
     pub far: SmallVec<[usize; 4]>,
     /// The second input is packed so, and its layout gives only its shape.
     pub packed: Option<Format>,
+    /// The choice sets these for the first two inputs. The caller must then give the conversion in the input's place.
+    pub conversions: [Option<Conversion>; 2],
 }
 
 impl Request {
@@ -106,7 +113,8 @@ impl Request {
         let row_major =
             |ty: &Type| Operand { dtype: ty.dtype, layout: Layout::row_major(&ty.shape) };
         let outputs = outputs.iter().map(row_major).collect();
-        Self { target, inputs, outputs, preferred: None, far: SmallVec::new(), packed: None }
+        let (preferred, far, packed, conversions) = Default::default();
+        Self { target, inputs, outputs, preferred, far, packed, conversions }
     }
 
     pub(super) fn input(&self, index: usize) -> &Layout {

@@ -6,6 +6,7 @@ pub(crate) mod eager;
 mod kernel;
 mod kernels;
 mod math;
+mod matrix_unit;
 mod peak;
 mod simd;
 mod subnormals;
@@ -16,10 +17,13 @@ pub(crate) mod threads;
 pub(crate) use batch::run_products;
 pub(crate) use kernel::{Address, Kernel, Request};
 pub(crate) use kernels::{
-    Format, Packing, Reuse, are_all_below, copy_bytes, copy_kernel, has_kernel, is_best_decomposed,
-    nonzero, scatter_into, select, zero_triangle,
+    Conversion, Converter, Format, Packing, Reuse, are_all_below, copy_bytes, copy_kernel,
+    has_kernel, is_best_decomposed, nonzero, scatter_into, select, settled, zero_triangle,
 };
 pub use kernels::{Ramp, ramps};
+pub use matrix_unit::MatrixUnit;
+#[cfg(test)]
+pub(crate) use matrix_unit::UnitChoice;
 pub use peak::measure_peak;
 pub use target::{Isa, Path, Target};
 pub(crate) use tasks::task_count;

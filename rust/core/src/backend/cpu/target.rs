@@ -1,8 +1,9 @@
-//! Which kernels run: the instruction set, and the path that products take.
+//! Which kernels run: the instruction set, the path that products take, and the matrix unit.
 
 use std::cell::Cell;
 use std::sync::OnceLock;
 
+use super::matrix_unit::UnitChoice;
 use crate::base::{Error, Result, ensure};
 
 /// An instruction set that the kernels are compiled for.
@@ -76,6 +77,9 @@ pub struct Target {
     path: Path,
     is_single_task: bool,
     allows_winograd: bool,
+    unit: UnitChoice,
+    /// A product that may round does so whatever that costs, so that tests reach every size.
+    always_rounds: bool,
 }
 
 thread_local! {
@@ -105,18 +109,32 @@ impl Target {
             isa.name(),
             names.join(", ")
         );
-        Ok(Self { isa, path, is_single_task: false, allows_winograd: true })
+        Ok(Self {
+            isa,
+            path,
+            is_single_task: false,
+            allows_winograd: true,
+            unit: UnitChoice::Best,
+            always_rounds: false,
+        })
     }
 
     /// The target of this thread: the best that the machine has, unless `REPLAYGRAD_ISA`,
-    /// `REPLAYGRAD_KERNELS` or [`Target::scope`] says otherwise.
+    /// `REPLAYGRAD_KERNELS`, `REPLAYGRAD_MATRIX_UNIT` or [`Target::scope`] says otherwise.
     pub fn current() -> Result<Self> {
         static DEFAULT: OnceLock<Result<Target>> = OnceLock::new();
         let from_environment = || {
             let isa = setting("REPLAYGRAD_ISA", &Isa::NAMED)?.unwrap_or(Isa::available()[0]);
             let path = setting("REPLAYGRAD_KERNELS", &Path::NAMED)?.unwrap_or(Path::Tuned);
             let allows_winograd = setting("REPLAYGRAD_WINOGRAD", &[("0", false), ("1", true)])?;
-            Ok(Self { allows_winograd: allows_winograd.unwrap_or(true), ..Self::new(isa, path)? })
+            let unit = setting("REPLAYGRAD_MATRIX_UNIT", &UnitChoice::NAMED)?
+                .unwrap_or(UnitChoice::Best)
+                .check()?;
+            Ok(Self {
+                allows_winograd: allows_winograd.unwrap_or(true),
+                unit,
+                ..Self::new(isa, path)?
+            })
         };
         OVERRIDE.get().map_or_else(|| DEFAULT.get_or_init(from_environment).clone(), Ok)
     }
@@ -144,6 +162,19 @@ impl Target {
 
     pub(super) fn allows_winograd(self) -> bool {
         self.allows_winograd
+    }
+
+    pub(super) fn unit_choice(self) -> UnitChoice {
+        self.unit
+    }
+
+    pub(super) fn always_rounds(self) -> bool {
+        self.always_rounds
+    }
+
+    #[cfg(test)]
+    pub(crate) fn with_unit(self, unit: UnitChoice, always_rounds: bool) -> Self {
+        Self { unit: unit.check().unwrap(), always_rounds, ..self }
     }
 
     /// The instruction set.

@@ -1,16 +1,13 @@
 //! The CPU's part of lowering: a kernel for each node, which settles the layouts of its operands.
 
-use super::program::{Home, Program};
-use crate::backend::cpu::{Packing, Ramp, Request, Reuse, Target, ramps, select};
+use super::program::{Home, Program, as_packed};
+use crate::backend::cpu::{Format, Packing, Ramp, Request, Reuse, Target, ramps, select, settled};
 use crate::backend::{Located, Operand};
 use crate::base::{DType, Layout, Phase, Result, Scalar};
 use crate::compiler::lower::{BackEnd, Lowering};
 use crate::ir::{Composite, Input, Node, Op, Windows};
 use crate::memory::Array;
-use crate::plan::Kept;
 
-/// The most bytes of packed weights that a plan keeps, beside the weights themselves.
-const KEPT_BYTES: usize = 256 << 20;
 /// Shorter rows of random numbers would make the table of their starts large beside them.
 const LEAST_ROW_COUNTERS: usize = 8;
 
@@ -19,8 +16,32 @@ pub(super) struct Cpu {
     pub program: Program,
 }
 
+impl Cpu {
+    /// The format and the buffer of an op's weight, if that is best packed: for all calls if it can be.
+    fn pack(
+        &mut self,
+        op: &Op,
+        request: &Request,
+        weight: &Located,
+        phase: Phase,
+    ) -> Option<(Format, usize)> {
+        let for_calls = self
+            .program
+            .is_steady(weight)
+            .then(|| Packing::of(op, request, Reuse::Calls))
+            .flatten();
+        for_calls.and_then(|it| Some((it.format, self.program.keep(weight, it, phase)?))).or_else(
+            || {
+                Packing::of(op, request, Reuse::None)
+                    .map(|it| (it.format, self.program.pack(weight, it, phase)))
+            },
+        )
+    }
+}
+
 impl BackEnd for Cpu {
     fn input(&mut self, dtype: DType, input: &Input) -> Located {
+        self.program.steady.push(input.is_steady);
         let home = Home::Input(self.program.buffers.len());
         self.program.allocate(home, &Operand { dtype, layout: input.layout.clone() })
     }
@@ -58,28 +79,15 @@ impl BackEnd for Cpu {
             (inputs.iter().map(Located::operand), lowering.graph.types(&node.outputs));
         let mut request = Request::new(lowering.back_end.target, operands.collect(), &types);
         request.preferred = preferred.filter(|layout| layout.shape == types[0].shape).cloned();
-        let (graph, program) = (lowering.graph, &mut lowering.back_end.program);
-        let is_steady =
-            inputs.get(1).and_then(|it| graph.inputs.get(it.buffer)).is_some_and(|it| it.is_steady);
-        let fits = |new: &Packing| {
-            let is_other = |it: &&Kept| {
-                (it.weight.buffer, &it.weight.layout) != (inputs[1].buffer, &inputs[1].layout)
-                    || it.packing.format != new.format
-            };
-            program.kept.iter().filter(is_other).map(|it| it.packing.bytes).sum::<usize>()
-                + new.bytes
-                <= KEPT_BYTES
-        };
-        let kept =
-            is_steady.then(|| Packing::of(&node.op, &request, Reuse::Calls)).flatten().filter(fits);
-        let kept_after = kept.is_some().then_some(graph.inputs.len());
-        let packing = kept.or_else(|| Packing::of(&node.op, &request, Reuse::None));
-        if let Some(packing) = packing {
-            request.packed = Some(packing.format);
-            inputs[1] = program.pack(&inputs[1], packing, kept_after, node.phase);
-            request.inputs[1] = inputs[1].operand();
+        let op =
+            settled(&node.op, &inputs.iter().map(Located::ty).collect::<Vec<_>>(), request.target)?;
+        if let Some((format, buffer)) =
+            inputs.get(1).and_then(|it| lowering.back_end.pack(&op, &request, it, node.phase))
+        {
+            inputs[1] = as_packed(&inputs[1], buffer);
+            (request.packed, request.inputs[1]) = (Some(format), inputs[1].operand());
         }
-        let kernel = select(&node.op, &mut request)?;
+        let kernel = select(&op, &mut request)?;
         for (input, settled) in inputs.iter_mut().zip(&request.inputs) {
             if input.operand() != *settled {
                 *input = lowering.arranged(input, &settled.layout)?;
@@ -88,8 +96,8 @@ impl BackEnd for Cpu {
         let program = &mut lowering.back_end.program;
         let outputs: Vec<_> =
             request.outputs.iter().map(|it| program.allocate(Home::Arena, it)).collect();
-        program.push(Some(node.op.clone()), kernel, [inputs, outputs.clone()], node.phase).packed =
-            request.packed;
+        let call = program.push(Some(op), kernel, [inputs, outputs.clone()], node.phase);
+        (call.packed, call.conversions) = (request.packed, request.conversions);
         Ok(outputs)
     }
 

@@ -1,5 +1,6 @@
-//! The CPU's back end: kernels, pipelines, updates in place, and the arena.
+//! The CPU's back end: kernels, pipelines, conversions to bfloat16, updates in place, and the arena.
 
+mod conversions;
 mod in_place;
 mod lower;
 mod memory;
@@ -22,6 +23,7 @@ pub(super) fn compile(graph: Graph, options: CompileOptions) -> Result<(Graph, P
     if options.has(Fusion::Pipelines) {
         pipeline::run(&mut program, &graph.outputs, target, options.forced_slabs)?;
     }
+    conversions::run(&mut program, target);
     in_place::run(&mut program, &graph.outputs);
     let arena = memory::plan(&program);
     headroom::check()?;

@@ -4,14 +4,18 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::conversions::Conversions;
 use super::memory::Arena;
-use crate::backend::cpu::{Address, Format, Kernel, Packing, Target, copy_kernel};
+use crate::backend::cpu::{Address, Conversion, Format, Kernel, Packing, Target, copy_kernel};
 use crate::backend::profile::Work;
 use crate::backend::{Located, Operand, last_uses};
 use crate::base::{Layout, Phase};
 use crate::ir::Op;
 use crate::memory::Array;
 use crate::plan::{Action, Delivery, Instruction, Kept, Place, Plan};
+
+/// The most bytes of packed weights that a plan keeps, beside the weights themselves.
+const KEPT_BYTES: usize = 256 << 20;
 
 /// Where a buffer's memory comes from.
 pub(super) enum Home {
@@ -26,13 +30,22 @@ pub(super) struct Slot {
     pub bytes: usize,
 }
 
+/// What stands for a weight that has been packed into a buffer. Its layout gives only its shape.
+pub(super) fn as_packed(weight: &Located, buffer: usize) -> Located {
+    Located { buffer, dtype: weight.dtype, layout: Layout::row_major(weight.shape()) }
+}
+
 /// A kernel and its operands. It alone writes the buffers of its outputs, and it writes them whole.
 pub(super) struct Call {
     pub action: Action,
     /// `None` for a copy, a packing or a pipeline.
     pub op: Option<Op>,
+    /// It packs a weight, which it can only do whole.
+    pub is_packing: bool,
     /// As [`Request::packed`](crate::backend::cpu::Request::packed).
     pub packed: Option<Format>,
+    /// Those that its kernel has asked for, and that have not yet taken the places of their inputs.
+    pub conversions: [Option<Conversion>; 2],
     pub inputs: Vec<Located>,
     pub outputs: Vec<Located>,
     pub scratch: Option<usize>,
@@ -65,6 +78,9 @@ pub(super) struct Program {
     pub buffers: Vec<Slot>,
     pub calls: Vec<Call>,
     pub outputs: Vec<Located>,
+    /// For each input of the graph, whether it is a weight that the plan only reads.
+    pub steady: Vec<bool>,
+    pub conversions: Conversions,
     /// The packed weights that outlast a call. They are inputs after those of the graph.
     pub kept: Vec<Kept>,
     /// The buffer of each weight that has been packed.
@@ -100,7 +116,9 @@ impl Program {
         self.calls.push(Call {
             action,
             op,
+            is_packing: false,
             packed: None,
+            conversions: Default::default(),
             inputs,
             outputs,
             scratch,
@@ -125,40 +143,69 @@ impl Program {
         to
     }
 
-    /// A weight as packed, in a buffer that all its users share. With `kept_after`, the count of the
-    /// graph's inputs, the weight must be one of those, and is packed outside the plan.
-    pub fn pack(
-        &mut self,
-        weight: &Located,
-        packing: Packing,
-        kept_after: Option<usize>,
-        phase: Phase,
-    ) -> Located {
-        let (key, dtype) = ((weight.buffer, weight.layout.clone(), packing.format), weight.dtype);
-        let buffer = self.packed.get(&key).copied().unwrap_or_else(|| {
-            let home =
-                kept_after.map_or(Home::Arena, |inputs| Home::Input(inputs + self.kept.len()));
-            let packed = Located::whole(self.add_buffer(home, packing.bytes), dtype, packing.bytes);
-            let work = Work::of(None, &[weight.operand()], &[packed.operand()]);
-            let work = Arc::new(Work { kind: Work::PACK, title: Work::PACK.into(), ..work });
-            if kept_after.is_some() {
-                assert!(weight.layout.end() * dtype.size() <= self.buffers[weight.buffer].bytes);
-                self.kept.push(Kept { weight: weight.clone(), packing, work, phase });
-            } else {
-                let operands = [vec![weight.clone()], vec![packed.clone()]];
-                self.push(None, packing.kernel, operands, phase).work = work;
-            }
-            packed.buffer
-        });
-        self.packed.insert(key, buffer);
-        Located { buffer, dtype, layout: Layout::row_major(weight.shape()) }
+    pub fn is_steady(&self, weight: &Located) -> bool {
+        self.steady.get(weight.buffer) == Some(&true)
     }
 
-    /// Drops the buffers and calls that were added since there were so many.
-    pub fn truncate(&mut self, [buffers, calls]: [usize; 2]) {
+    /// The input that holds a steady weight as packed outside the plan, unless that would keep too much.
+    pub fn keep(&mut self, weight: &Located, packing: Packing, phase: Phase) -> Option<usize> {
+        let key = (weight.buffer, weight.layout.clone(), packing.format);
+        if let Some(&buffer) = self.packed.get(&key) {
+            return Some(buffer);
+        }
+        if self.kept.iter().map(|it| it.packing.bytes).sum::<usize>() + packing.bytes > KEPT_BYTES {
+            return None;
+        }
+        assert!(weight.layout.end() * weight.dtype.size() <= self.buffers[weight.buffer].bytes);
+        let buffer =
+            self.add_buffer(Home::Input(self.steady.len() + self.kept.len()), packing.bytes);
+        let work = Work::of_packing(weight, &[Located::whole(buffer, weight.dtype, packing.bytes)]);
+        self.kept.push(Kept { weight: weight.clone(), packing, work: Arc::new(work), phase });
+        self.packed.insert(key, buffer);
+        Some(buffer)
+    }
+
+    /// The temporary that holds a weight as packed, which all its users share.
+    pub fn pack(&mut self, weight: &Located, packing: Packing, phase: Phase) -> usize {
+        let key = (weight.buffer, weight.layout.clone(), packing.format);
+        if let Some(&buffer) = self.packed.get(&key) {
+            return buffer;
+        }
+        let buffer = self.add_buffer(Home::Arena, packing.bytes);
+        self.push_packing(
+            packing.kernel,
+            weight,
+            vec![Located::whole(buffer, weight.dtype, packing.bytes)],
+            phase,
+        );
+        self.packed.insert(key, buffer);
+        buffer
+    }
+
+    pub fn push_packing(
+        &mut self,
+        kernel: Box<dyn Kernel>,
+        from: &Located,
+        to: Vec<Located>,
+        phase: Phase,
+    ) {
+        let work = Arc::new(Work::of_packing(from, &to));
+        let call = self.push(None, kernel, [vec![from.clone()], to], phase);
+        (call.work, call.is_packing) = (work, true);
+    }
+
+    /// How many buffers, calls and kept weights it has.
+    pub fn counts(&self) -> [usize; 3] {
+        [self.buffers.len(), self.calls.len(), self.kept.len()]
+    }
+
+    /// Drops all that was added since it had these [`Program::counts`].
+    pub fn truncate(&mut self, [buffers, calls, kept]: [usize; 3]) {
         self.buffers.truncate(buffers);
         self.calls.truncate(calls);
+        self.kept.truncate(kept);
         self.packed.retain(|_, buffer| *buffer < buffers);
+        self.conversions.truncate(buffers);
     }
 
     /// For each buffer, the last call that touches it.
@@ -191,7 +238,16 @@ impl Program {
             );
             place(*buffer, layout.offset * dtype.size())
         };
-        let instruction = |call: Call| {
+        let instruction = |mut call: Call| {
+            assert!(
+                call.conversions == [None, None],
+                "a kernel would take floats for their conversion"
+            );
+            if call.packed.is_some() {
+                // Its layout gave only its shape.
+                let Located { buffer, dtype, .. } = call.inputs[1];
+                call.inputs[1] = Located::whole(buffer, dtype, buffers[buffer].bytes);
+            }
             let operands = call.inputs.iter().chain(&call.outputs).map(checked);
             let scratch =
                 call.scratch.map_or(Place::Constant(Address::NULL), |buffer| place(buffer, 0));

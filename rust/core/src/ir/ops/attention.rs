@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::random::expect_random_state;
 use super::{Description, Preference, Types, expect_count, expect_floats, expect_number};
-use crate::base::{DType, Layout, Result, Shape, Tuple, Type, bail, broadcast_shapes, ensure};
+use crate::base::{
+    DType, Layout, Precision, Result, Shape, Tuple, Type, bail, broadcast_shapes, ensure,
+};
 use crate::ir::{AxisRole, Dimension, Float, Site, axes};
 
 /// `softmax(scale · query · keyᵀ + mask) · value`, from the [`AttentionOperands`]. A query that
@@ -18,6 +20,8 @@ pub(crate) struct Attention {
     pub dropout: Option<Dropout>,
     /// The weights `[.., L, S]`, after dropout, are a second output.
     pub gives_weights: bool,
+    #[serde(skip)]
+    pub precision: Precision,
 }
 
 /// Drops a weight where a uniform number, drawn in row-major order, is below `p`.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
 use super::{Op, Part, Preference};
-use crate::base::{Layout, MAX_ELEMENTS, Result, Tuple, Type, bail, ensure};
+use crate::base::{Layout, MAX_ELEMENTS, Precision, Result, Tuple, Type, bail, ensure};
 use crate::ir::{AxisRole, Description, Dimension, Epilogue, Site, Types, axes, expect_floats};
 
 /// The settings of a convolution, height first.
@@ -183,11 +183,14 @@ pub(crate) struct Conv {
     pub shape: Arc<ConvShape>,
     /// Its channel axis is 1.
     pub epilogue: Epilogue,
+    #[serde(skip)]
+    pub precision: Precision,
 }
 
 impl Conv {
     pub fn op(result: Role, shape: &Arc<ConvShape>) -> Op {
-        Op::Conv(Self { result, shape: shape.clone(), epilogue: Epilogue::default() })
+        let (epilogue, precision) = Default::default();
+        Op::Conv(Self { result, shape: shape.clone(), epilogue, precision })
     }
 }
 

@@ -4,13 +4,15 @@ use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
 use super::Preference;
-use crate::base::{Layout, Result, Tuple, Type, bail, broadcast_shapes};
+use crate::base::{Layout, Precision, Result, Tuple, Type, bail, broadcast_shapes};
 use crate::ir::{AxisRole, Description, Dimension, Epilogue, Types, axes, expect_floats};
 
 /// `[..., m, k]` times `[..., k, n]`. The leading axes broadcast, and the channel axis is the last.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default, Serialize, Deserialize)]
 pub(crate) struct Matmul {
     pub epilogue: Epilogue,
+    #[serde(skip)]
+    pub precision: Precision,
 }
 
 impl Description for Matmul {

@@ -28,6 +28,8 @@ mod transfer;
 mod view;
 mod windows;
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -59,7 +61,7 @@ pub(crate) use self::transfer::*;
 pub(crate) use self::view::*;
 pub(crate) use self::windows::*;
 use super::Dimension;
-use crate::base::{Layout, Result, Type, View, bail, ensure};
+use crate::base::{Layout, Precision, Result, Type, View, bail, ensure};
 
 pub(crate) type Types = SmallVec<[Type; 1]>;
 
@@ -204,6 +206,25 @@ impl Composite {
             _ => matches!(self, Self::Attention(_) | Self::Recurrent(_)),
         }
     }
+
+    /// As [`Op::precision`].
+    pub fn precision(&self) -> Precision {
+        match self {
+            Self::Gradient(gradient) => gradient.of.precision(),
+            Self::Attention(op) => op.precision,
+            Self::Recurrent(op) => op.precision,
+            _ => Precision::Highest,
+        }
+    }
+
+    fn set_precision(&mut self, precision: Precision) {
+        match self {
+            Self::Gradient(gradient) => Arc::make_mut(&mut gradient.of).set_precision(precision),
+            Self::Attention(op) => op.precision = precision,
+            Self::Recurrent(op) => op.precision = precision,
+            _ => {}
+        }
+    }
 }
 
 impl Op {
@@ -213,6 +234,27 @@ impl Op {
             Self::Composite(composite) => composite.is_product(),
             _ => matches!(self, Self::Matmul(_) | Self::Conv(_)),
         }
+    }
+
+    /// How far it may round the operands of its products.
+    pub fn precision(&self) -> Precision {
+        match self {
+            Self::Matmul(op) => op.precision,
+            Self::Conv(op) => op.precision,
+            Self::Composite(composite) => composite.precision(),
+            _ => Precision::Highest,
+        }
+    }
+
+    /// Any op but a product stays as it is.
+    pub fn with_precision(mut self, precision: Precision) -> Self {
+        match &mut self {
+            Self::Matmul(op) => op.precision = precision,
+            Self::Conv(op) => op.precision = precision,
+            Self::Composite(composite) => composite.set_precision(precision),
+            _ => {}
+        }
+        self
     }
 
     /// The name under which its instructions are counted.

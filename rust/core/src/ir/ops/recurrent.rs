@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Description, Preference, Types, expect_count, expect_floats};
-use crate::base::{DType, Layout, Result, Tuple, Type, ensure};
+use crate::base::{DType, Layout, Precision, Result, Tuple, Type, ensure};
 use crate::ir::{AxisRole, Dimension};
 
 /// The kind of step, by PyTorch's names.
@@ -45,6 +45,8 @@ pub(crate) struct Recurrent {
     pub reverse: bool,
     #[serde(default)]
     pub has_lengths: bool,
+    #[serde(skip)]
+    pub precision: Precision,
 }
 
 /// The inputs of [`Recurrent`] in their order, as types or as values.

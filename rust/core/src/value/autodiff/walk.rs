@@ -254,7 +254,10 @@ pub(super) fn walk(
             );
         };
         let context = Backward { op, entry, input_types, saved, grads: &grads, needed: &needed };
-        let results = op.rule().gradients(&context)?;
+        let results = match op {
+            Operation::Op(op) => op.precision().scope(|| op.rule().gradients(&context)),
+            Operation::Custom(_) => op.rule().gradients(&context),
+        }?;
         if !options.retain_graph && saved.inputs.iter().chain(&saved.outputs).any(Option::is_some) {
             *lock(slot) = None;
         }

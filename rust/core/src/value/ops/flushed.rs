@@ -37,9 +37,9 @@ fn updating<R>(is_update: bool, body: impl FnOnce() -> R) -> R {
 impl Differentiable for Flushed {}
 
 impl Op {
-    /// The op that this one stands for on these inputs, in the scope where it is applied.
+    /// The op that this one stands for on these inputs, if it is applied in an update.
     #[inline]
-    pub(crate) fn in_scope(self, inputs: &[&Value]) -> Self {
+    pub(crate) fn in_update(self, inputs: &[&Value]) -> Self {
         use Map::{Abs, Add, Div, Maximum, Minimum, Mul, Neg, Relu, Sign, Sqrt, Sub, Where};
         match self {
             // Those that only pick or drop a sign are here so that an update stays one chain.

@@ -2,7 +2,7 @@
 
 use super::{narrowed, promote};
 use crate::backend::eager;
-use crate::base::{DType, Result, Shape, Tuple, bail, ensure};
+use crate::base::{DType, Precision, Result, Shape, Tuple, bail, ensure};
 use crate::ir::{Matmul, Op, expect_floats};
 use crate::memory::Array;
 use crate::value::autodiff::{self, Backward};
@@ -85,11 +85,12 @@ pub fn matmul_batch(pairs: &[(Value, Value)]) -> Result<Vec<Value>> {
     }
     let factors = pairs.iter().map(|(a, b)| Factors::new(a, b)).collect::<Result<Vec<_>>>()?;
     let arrays = factors.iter().map(|pair| Ok([pair.a.array()?, pair.b.array()?]));
-    let op = Op::Matmul(Matmul::default());
+    let op = Op::Matmul(Matmul::default()).with_precision(Precision::current());
     let products = eager::run_products(&op, &arrays.collect::<Result<Vec<_>>>()?)?;
     let finish = |(pair, product): (&Factors, Array)| {
         let mut product = Value { device: op.device(&[&pair.a, &pair.b])?, ..product.into() };
-        autodiff::record(op.clone(), &[&pair.a, &pair.b], std::slice::from_mut(&mut product));
+        let op = Op::Matmul(Matmul::default()).in_scope(&[&pair.a, &pair.b]);
+        autodiff::record(op, &[&pair.a, &pair.b], std::slice::from_mut(&mut product));
         pair.result(product)
     };
     factors.iter().zip(products).map(finish).collect()

@@ -137,20 +137,36 @@ impl<T: Real> Finish<T> {
     pub unsafe fn vector<L: Level>(
         self,
         level: L,
-        mut sum: T::Vector<L>,
+        sum: T::Vector<L>,
         position: usize,
         channel: usize,
     ) -> T::Vector<L> {
         // SAFETY: the caller's contract.
+        unsafe { self.masked(level, sum, [position, channel], None) }
+    }
+
+    /// As [`Finish::vector`], for the lanes of `mask`.
+    ///
+    /// # Safety
+    /// Each part that is present must be valid for those.
+    #[inline(always)]
+    pub unsafe fn masked<L: Level>(
+        self,
+        level: L,
+        mut sum: T::Vector<L>,
+        [position, channel]: [usize; 2],
+        mask: Option<<T::Vector<L> as Vector<T, L>>::Mask>,
+    ) -> T::Vector<L> {
+        // SAFETY: the caller's contract.
         unsafe {
             if !self.bias.is_null() {
-                sum = sum + T::Vector::<L>::load(level, self.bias.add(channel), None);
+                sum = sum + T::Vector::<L>::load(level, self.bias.add(channel), mask);
             }
             if !self.addend.is_null() {
-                sum = sum + T::Vector::<L>::load(level, self.addend.add(position), None);
+                sum = sum + T::Vector::<L>::load(level, self.addend.add(position), mask);
             }
             if !self.relu_output.is_null() {
-                let output = T::Vector::<L>::load(level, self.relu_output.add(position), None);
+                let output = T::Vector::<L>::load(level, self.relu_output.add(position), mask);
                 sum = sum.relu_backward_by_bits(output);
             }
         }

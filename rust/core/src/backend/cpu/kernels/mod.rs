@@ -3,6 +3,7 @@
 mod adam;
 mod argmax;
 mod attention;
+mod bfloat16;
 mod channel_norm;
 mod check;
 mod conv;
@@ -37,6 +38,8 @@ mod tile;
 mod triangle;
 mod windows;
 
+pub(super) use bfloat16::agrees_with_emulation;
+pub(crate) use bfloat16::{Conversion, Converter, settled};
 pub(crate) use check::are_all_below;
 pub(crate) use copy::copy_bytes;
 pub(crate) use index::scatter_into;
@@ -50,7 +53,7 @@ use super::kernel::Nothing;
 use super::subnormals::Flushing;
 use super::{Address, Kernel, Operand, Request, Target};
 use crate::backend::no_kernel;
-use crate::base::{Device, Layout, Result};
+use crate::base::{Device, Layout, Precision, Result};
 use crate::ir::{Composite, Fused, Gradient, Op, Recurrent};
 
 type Selector<'a> = Box<dyn FnOnce(&mut Request) -> Box<dyn Kernel> + 'a>;
@@ -128,7 +131,8 @@ pub(crate) fn is_best_decomposed(composite: &Composite) -> bool {
     }
 }
 
-/// Chooses the kernel for an op whose shape rule has accepted the request's types.
+/// Chooses the kernel for an op whose shape rule has accepted the request's types, and whose precision has
+/// been [`settled`].
 pub(crate) fn select(op: &Op, request: &mut Request) -> Result<Box<dyn Kernel>> {
     let outputs = &request.outputs;
     if !outputs.is_empty() && outputs.iter().all(|output| output.layout.numel() == 0) {
@@ -161,6 +165,9 @@ pub(crate) fn select(op: &Op, request: &mut Request) -> Result<Box<dyn Kernel>> 
         Op::Variance(op) => statistics::select_variance(*op, request),
         Op::Distances(op) => distances::select(*op, request),
         Op::DistancesBackward(op) => distances::select_backward(*op, request),
+        // A matrix unit takes subnormals for zero in any mode.
+        Op::Matmul(op) if op.precision != Precision::Highest => matmul::select(*op, request),
+        Op::Conv(op) if op.precision != Precision::Highest => conv::select(op, request)?,
         Op::Matmul(op) => {
             let channel = request.output().rank() - 1;
             flushed_product::wrap(matmul::select(*op, request), op.epilogue, channel, request)

@@ -2,6 +2,7 @@
 //! of its own, which its users share, and which need not run for each slab or even for each call.
 #![allow(unsafe_code)]
 
+use super::bfloat16::Form;
 use super::{Address, Kernel, Request, conv, matmul};
 use crate::backend::cpu::Path;
 use crate::backend::cpu::subnormals::Flushing;
@@ -21,6 +22,15 @@ pub(crate) enum Format {
     Winograd {
         result: Role,
         tile: [usize; 2],
+    },
+    /// A [`Conversion`](super::Conversion) of a matrix.
+    Rounded(Form),
+    /// For a convolution on a matrix unit. The stride and the dilation of each axis sort the taps into phases.
+    RoundedFilters {
+        result: Role,
+        groups: usize,
+        form: Form,
+        axes: [[usize; 2]; 2],
     },
 }
 
@@ -70,12 +80,18 @@ impl Packing {
         select: impl FnOnce(&mut Request) -> Result<Box<dyn Kernel>>,
     ) -> Result<Box<dyn Kernel>> {
         request.packed = Some(self.format);
-        Ok(Box::new(SelfPacking { product: select(request)?, packing: self }))
+        Ok(self.ahead_of(select(request)?, 1))
+    }
+
+    /// A kernel that packs one input into its scratch, and gives that to `product` in the input's place.
+    pub(super) fn ahead_of(self, product: Box<dyn Kernel>, input: usize) -> Box<dyn Kernel> {
+        Box::new(SelfPacking { packing: self, input, product })
     }
 }
 
 struct SelfPacking {
     packing: Packing,
+    input: usize,
     product: Box<dyn Kernel>,
 }
 
@@ -83,10 +99,11 @@ impl Kernel for SelfPacking {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         let (mut own, last) = ([Address::NULL; 7], operands.len() - 1);
         own[..last].copy_from_slice(&operands[..last]);
-        (own[1], own[last]) = (operands[last], Address(operands[last].at(self.packing.bytes)));
+        (own[self.input], own[last]) =
+            (operands[last], Address(operands[last].at(self.packing.bytes)));
         // SAFETY: the caller's contract, and the scratch has room for both.
         unsafe {
-            self.packing.kernel.run(&[operands[1], own[1], Address::NULL])?;
+            self.packing.kernel.run(&[operands[self.input], own[self.input], Address::NULL])?;
             self.product.run(&own[..=last])
         }
     }

@@ -28,7 +28,7 @@ fn check_matmul(rng: &mut Rng, stack: &[usize], [m, k, n]: [usize; 3], limit: us
     let shapes = [[stack, &[m, k]].concat(), [&shared, &[k, n][..]].concat()];
     let mut inputs = shapes.map(|shape| rng.value(DType::F32, &shape)).to_vec();
     let epilogue = epilogue(rng, &mut inputs, &[stack, &[m, n]].concat(), stack.len() + 1);
-    Case { limit, ..Case::new(Op::Matmul(Matmul { epilogue }), &inputs) }
+    Case { limit, ..Case::new(Op::Matmul(Matmul { epilogue, ..Matmul::default() }), &inputs) }
         .check(rounding(DType::F32, k));
 }
 
@@ -66,7 +66,12 @@ fn convolutions_equal_the_cpus_in_all_three_directions() {
                 result.factors().map(|role| rng.value(DType::F32, &shape.dims(role))).to_vec();
             let (dims, mut op) = (
                 shape.dims(result),
-                Conv { result, shape: shape.clone(), epilogue: Epilogue::default() },
+                Conv {
+                    result,
+                    shape: shape.clone(),
+                    epilogue: Epilogue::default(),
+                    precision: Default::default(),
+                },
             );
             if result != Role::Weight {
                 op.epilogue = epilogue(rng, &mut inputs, &dims, 1);

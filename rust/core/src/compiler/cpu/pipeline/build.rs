@@ -10,9 +10,9 @@ use super::cut::partitions;
 use crate::backend::Located;
 use crate::backend::cpu::{Format, Packing, Request, Reuse, Target, copy_kernel, select};
 use crate::backend::profile::Work;
-use crate::base::{DType, Layout, Phase, Result};
-use crate::compiler::cpu::memory;
-use crate::compiler::cpu::program::{Call, Home, Program};
+use crate::base::{DType, Layout, Phase, Precision, Result};
+use crate::compiler::cpu::program::{Call, Home, Program, as_packed};
+use crate::compiler::cpu::{conversions, memory};
 use crate::ir::{Fused, Map, Op};
 use crate::memory::ALIGNMENT;
 use crate::plan::{Action, Advance, Instruction, Pipeline};
@@ -56,7 +56,7 @@ pub(super) fn run(
     reads: &[usize],
     target: Target,
 ) -> Result<bool> {
-    let before = [outer.buffers.len(), outer.calls.len()];
+    let before = outer.counts();
     let (inputs, formats, ports, exits, entries) = Default::default();
     let mut builder =
         Builder { outer, members, division, target, inputs, formats, ports, exits, entries };
@@ -96,7 +96,11 @@ fn push<'a>(
     let kernel = select(&op, &mut request)?;
     let mut pairs = inputs.iter().zip(&request.inputs).chain(outputs.iter().zip(&request.outputs));
     let agrees = pairs.all(|(given, settled)| given.layout.same_strides(&settled.layout));
-    Ok(agrees.then(|| program.push(Some(op), kernel, [inputs, outputs], phase)))
+    Ok(agrees.then(|| {
+        let call = program.push(Some(op), kernel, [inputs, outputs], phase);
+        (call.packed, call.conversions) = (packed, request.conversions);
+        call
+    }))
 }
 
 impl Builder<'_> {
@@ -106,13 +110,22 @@ impl Builder<'_> {
         axis.map_or(0, span) / self.division.units * value.dtype.size()
     }
 
-    /// Packs each matrix that every slab would otherwise pack for itself. For low slabs, it is at most
-    /// transposed.
+    /// Packs or converts each matrix that every slab would otherwise do so for itself. For low slabs, it is
+    /// at most transposed.
     fn pack_weights(&mut self) {
         let mut copies = FxHashMap::default();
         for Member { call, cut } in self.members {
             let (mut inputs, mut format) = (call.inputs.clone(), call.packed);
+            for ((input, conversion), axis) in
+                inputs.iter_mut().zip(&call.conversions).zip(&cut.inputs)
+            {
+                if let (Some(conversion), None) = (conversion, axis) {
+                    *input =
+                        self.outer.converted(input, conversion.clone(), self.target, call.phase);
+                }
+            }
             if let (Some(op @ Op::Matmul(_)), None, Some(axis)) = (&call.op, format, cut.output)
+                && op.precision() == Precision::Highest
                 && cut.inputs[1].is_none()
             {
                 let mut slab = call.outputs[0].operand();
@@ -123,7 +136,7 @@ impl Builder<'_> {
                 let weight = &mut inputs[1];
                 if let Some(packing) = Packing::of(op, &request, Reuse::Slabs) {
                     format = Some(packing.format);
-                    *weight = self.outer.pack(weight, packing, None, call.phase);
+                    *weight = as_packed(weight, self.outer.pack(weight, packing, call.phase));
                 } else if matches!(weight.shape(), [_, 8..=usize::MAX]) && !weight.layout.is_unit(1)
                 {
                     let layout = Layout::row_major(&weight.layout.shape);
@@ -208,7 +221,16 @@ impl Builder<'_> {
                 let entry = || self.entries[&(input.buffer, self.step(input, axis))];
                 slab(input, axis, written.get(&input.buffer).copied().unwrap_or_else(entry))
             };
-            let inputs: Vec<Located> = inputs.iter().zip(&cut.inputs).map(input).collect();
+            let mut inputs: Vec<Located> = inputs.iter().zip(&cut.inputs).map(input).collect();
+            // The kernel is chosen for the floats, and is then given what was converted outside.
+            let is_converted =
+                |&index: &usize| call.conversions[index].is_some() && cut.inputs[index].is_none();
+            let converted: Vec<(usize, Located)> = (0..2)
+                .filter(is_converted)
+                .map(|index| {
+                    (index, std::mem::replace(&mut inputs[index], call.inputs[index].clone()))
+                })
+                .collect();
             let accumulates = cut.output.is_none() && tasks < slabs;
             let mut outputs = Vec::new();
             for output in &call.outputs {
@@ -221,8 +243,10 @@ impl Builder<'_> {
             }
             let is_far = |port: &Port| matches!(port.advance, Advance::PerSlab(step) if step * units >= FAR_BYTES);
             let operands = inputs.iter().chain(&outputs).enumerate();
-            let far = operands.filter(|(_, it)| {
-                self.ports.get(it.buffer).is_some_and(is_far) && touched.insert(it.buffer)
+            let far = operands.filter(|(index, it)| {
+                converted.iter().all(|own| own.0 != *index)
+                    && self.ports.get(it.buffer).is_some_and(is_far)
+                    && touched.insert(it.buffer)
             });
             let far: Vec<usize> = far.map(|pair| pair.0).collect();
             let (op, first) =
@@ -233,6 +257,12 @@ impl Builder<'_> {
                 return Ok(None);
             };
             new.work = call.work.clone();
+            for (index, port) in converted {
+                if new.conversions[index].take() != call.conversions[index] {
+                    return Ok(None);
+                }
+                new.inputs[index] = port;
+            }
             if accumulates && let Some(&port) = self.exits.get(&call.outputs[0].buffer) {
                 let bytes = inner.buffers[first.buffer].bytes;
                 let [sum, partial] =
@@ -250,6 +280,7 @@ impl Builder<'_> {
                 *work = Arc::new(work.repeated(slabs));
             }
         }
+        conversions::run(&mut inner, target);
         Ok(Some(inner))
     }
 
@@ -314,7 +345,9 @@ impl Builder<'_> {
         let call = Call {
             action: Action::Pipeline(Box::new(pipeline)),
             op: None,
+            is_packing: false,
             packed: None,
+            conversions: Default::default(),
             outputs: inputs.split_off(entry_count),
             inputs,
             scratch: None,

@@ -7,6 +7,7 @@ use super::Member;
 use super::cut::Cut;
 use crate::backend::Located;
 use crate::backend::cpu::task_count;
+use crate::base::Precision;
 use crate::compiler::cpu::program::Call;
 use crate::ir::Op;
 use crate::plan::Action;
@@ -44,8 +45,13 @@ fn bytes(value: &Located) -> usize {
     value.operand().bytes()
 }
 
+/// Factors of bfloat16 have half the bytes, and are multiplied at least twice as fast.
+fn narrowing(call: &Call) -> usize {
+    if call.op.as_ref().is_some_and(|op| op.precision() == Precision::Medium) { 2 } else { 1 }
+}
+
 pub(in crate::compiler::cpu) fn cycles(call: &Call) -> usize {
-    let flops_a_cycle = if call.is_product() { 128 } else { 32 };
+    let flops_a_cycle = if call.is_product() { 128 * narrowing(call) } else { 32 };
     let size = call.outputs.first().map_or(4, |output| output.dtype.size());
     (call.work.flops as usize / flops_a_cycle).saturating_mul(size) + call.work.bytes as usize / 32
 }
@@ -55,7 +61,8 @@ pub(super) fn per_slab(call: &Call, cut: &Cut) -> usize {
     let whole = call.inputs.iter().zip(&cut.inputs).filter(|pair| pair.1.is_none());
     let summed = if cut.output.is_none() { bytes(&call.outputs[0]) } else { 0 };
     let own = if let Action::Kernel(kernel) = &call.action { kernel.overhead_bytes() } else { 0 };
-    CALL + (whole.map(|pair| bytes(pair.0)).sum::<usize>() + own) / 16 + summed / 8
+    CALL + (whole.map(|pair| bytes(pair.0)).sum::<usize>() / narrowing(call) + own) / 16
+        + summed / 8
 }
 
 /// It is not, where a few rows meet a large weight: threads then do better to share out the weight.

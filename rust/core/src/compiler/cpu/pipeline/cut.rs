@@ -3,7 +3,6 @@
 use smallvec::SmallVec;
 
 use crate::backend::Located;
-use crate::backend::profile::Work;
 use crate::base::Type;
 use crate::compiler::cpu::program::Call;
 use crate::ir::{AxisRole, Dimension, Op, Part, axes};
@@ -44,7 +43,7 @@ pub(super) fn partitions(value: &Located, axis: usize, bytes: usize) -> bool {
 /// partial sum. The addend of a product is then one more such sum, to which each slab adds its part.
 pub(super) fn candidates(call: &Call) -> SmallVec<[Cut; 2]> {
     let mut operands = call.inputs.iter().chain(&call.outputs);
-    let is_whole = call.can_fail || call.work.kind == Work::PACK;
+    let is_whole = call.can_fail || call.is_packing;
     let (Some(output), false) =
         (call.outputs.first(), is_whole || operands.any(|it| it.layout.numel() == 0))
     else {

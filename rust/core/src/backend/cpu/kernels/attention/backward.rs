@@ -8,12 +8,14 @@
 
 use std::ops::Range;
 
-use super::{Inputs, KEYS, Space, WIDE, elements, rows_like, stack};
+use super::{Factor, Head, Inputs, KEYS, Space, WIDE, elements, rows_like, stack};
+use crate::backend::cpu::kernels::bfloat16::Side::{Left, Right};
 use crate::backend::cpu::kernels::copy::Stack;
 use crate::backend::cpu::kernels::matrix::MatRef;
 use crate::backend::cpu::simd::{Level, Real, Vector, token, with_level, with_real};
 use crate::backend::cpu::subnormals::Flushing;
-use crate::backend::cpu::{Address, Kernel, Request, threads};
+use crate::backend::cpu::tasks::Slots;
+use crate::backend::cpu::{Address, Kernel, Request};
 use crate::base::Result;
 use crate::ir::{Attention, Gradient};
 
@@ -34,7 +36,9 @@ struct Backward<T, L> {
     seed: Placed,
     /// Of the query, the key and the value, as far as they are needed.
     grads: [Option<Placed>; 3],
-    tasks: usize,
+    /// The elements of a slot before its rounded factors.
+    space: usize,
+    slots: Slots,
 }
 
 /// For gradients of the query, the key or the value.
@@ -49,26 +53,67 @@ pub(crate) fn select(op: Attention, gradient: &Gradient, request: &mut Request) 
         .map(|at| Placed(at, stack(request.input(at))));
     with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
         let inputs = Inputs::<T, L>::new(token!(L), op, request);
-        let tasks = request.target.task_count(inputs.cycles().saturating_mul(2)).min(inputs.heads());
-        Box::new(Flushing(Box::new(Backward { inputs, output, residual, seed, grads, tasks })))
+        let tasks = request.target.cuts(inputs.heads(), 1, inputs.cycles().saturating_mul(2));
+        let (space, room) = Backward::measure(&inputs);
+        let slots = Slots::new(tasks, (space + room) * size_of::<T>());
+        Box::new(Flushing(Box::new(Backward { inputs, output, residual, seed, grads, space, slots })))
     }))
 }
 
 impl<T: Real, L: Level> Backward<T, L> {
-    fn space(&self) -> usize {
-        self.inputs.space(3 * (self.inputs.width + self.inputs.value_width) + 3 * KEYS)
+    /// The elements of a task's matrices, and of its rounded factors.
+    fn measure(it: &Inputs<T, L>) -> (usize, usize) {
+        let &Inputs { keys, width, value_width, block, .. } = it;
+        let left = [[keys, width], [keys, value_width], [width, keys], [KEYS, block]];
+        let right = [
+            [width, block],
+            [value_width, block],
+            [block, width],
+            [block, value_width],
+            [KEYS, block],
+        ];
+        (it.space(3 * (width + value_width) + 3 * KEYS), it.room(&left, &right))
     }
 
     /// # Safety
-    /// As for [`Kernel::run`], and no other task may have this head, or `space`. The gradients of its
-    /// keys and values must hold the sums so far.
+    /// As for [`Kernel::run`], inside [`Inputs::enter`]. No other task may have these heads, or the slot.
+    #[inline(always)]
+    unsafe fn task(&self, operands: &[Address], heads: Range<usize>, slot: Address) {
+        let it @ &Inputs { keys, width, value_width, .. } = &self.inputs;
+        for index in heads {
+            // SAFETY: the caller's contract.
+            unsafe {
+                for (grad, width) in self.grads[1..].iter().zip([width, value_width]) {
+                    let (Some(grad), mut zero) = (grad, T::ZERO) else { continue };
+                    (it.copy)(
+                        MatRef::new(&raw mut zero, [0, 0]),
+                        grad.matrix(operands, index),
+                        [keys, width],
+                    );
+                }
+                let (head, mut room) = (it.head(operands, index), Space(slot.at(self.space)));
+                let factors = [
+                    it.factor(Left, head.key, [keys, width], &mut room),
+                    it.factor(Left, head.value, [keys, value_width], &mut room),
+                    it.factor(Left, head.key.transposed(), [width, keys], &mut room),
+                ];
+                for queries in it.queries.pieces() {
+                    self.block(operands, &head, factors, queries, [Space(slot.at(0)), room]);
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Backward::task`]. The gradients of the head's keys and values must hold the sums so far.
     #[inline(always)]
     unsafe fn block(
         &self,
         operands: &[Address],
-        index: usize,
+        head: &Head<T>,
+        [all_keys, all_values, key_columns]: [Factor<T>; 3],
         queries: Range<usize>,
-        mut space: Space<T>,
+        [mut space, mut room]: [Space<T>; 2],
     ) {
         let it @ &Inputs { width, value_width, level, .. } = &self.inputs;
         let (lanes, null) = (T::Vector::<L>::LANES, std::ptr::null());
@@ -82,7 +127,7 @@ impl<T: Real, L: Level> Backward<T, L> {
         let [of_query, of_key, of_value] = &self.grads;
         // SAFETY: the caller's contract. Each matrix is used within the size that it was taken for.
         unsafe {
-            let head = it.head(operands, index);
+            let index = head.index;
             let residual = self.residual.matrix::<T>(operands, index).from(queries.start, 0);
             for query in 0..count {
                 (shifts[query], factors[query]) = (*residual.at(query, 0), *residual.at(query, 1));
@@ -110,16 +155,21 @@ impl<T: Real, L: Level> Backward<T, L> {
             }
             (it.copy)(packed.transposed(), query_rows, [count, width]);
             (it.copy)(seed.transposed(), seed_rows, [count, value_width]);
+            let query_columns = it.factor(Right, packed, [width, columns], &mut room);
+            let seed_columns = it.factor(Right, seed, [value_width, columns], &mut room);
+            let query_rows = it.factor(Right, query_rows, [count, width], &mut room);
+            let seed_rows = it.factor(Right, seed_rows, [count, value_width], &mut room);
             elements(by_query, width).fill(T::ZERO);
             for keys in it.key_blocks(&queries) {
                 let (first, rows) = (keys.start, keys.len());
-                it.scores(&head, [&queries, &keys], packed, weights);
-                it.tiles.multiply(
-                    [head.value.from(first, 0), seed, slopes],
+                it.scores(head, [&queries, &keys], [all_keys, query_columns], weights);
+                it.multiply(
+                    [all_values.from(first, 0), seed_columns],
+                    slopes,
                     [rows, value_width, columns],
                     null,
                 );
-                let dropout = it.dropout(&head, [&queries, &keys], &space);
+                let dropout = it.dropout(head, [&queries, &keys], &space);
                 for column in (0..columns).step_by(lanes) {
                     let (mean, shift) =
                         (it.load(means.as_ptr().add(column)), it.load(shifts.as_ptr().add(column)));
@@ -136,20 +186,19 @@ impl<T: Real, L: Level> Backward<T, L> {
                 }
                 if let Some(grad) = of_value {
                     let grad = grad.matrix(operands, index).from(first, 0);
-                    it.tiles.multiply(
-                        [weights, seed_rows, grad],
-                        [rows, count, value_width],
-                        grad.start,
-                    );
+                    let weights = it.factor(Left, weights, [rows, count], &mut { room });
+                    it.multiply([weights, seed_rows], grad, [rows, count, value_width], grad.start);
                 }
                 if let Some(grad) = of_key {
                     let grad = grad.matrix(operands, index).from(first, 0);
-                    it.tiles.multiply([slopes, query_rows, grad], [rows, count, width], grad.start);
+                    let slopes = it.factor(Left, slopes, [rows, count], &mut { room });
+                    it.multiply([slopes, query_rows], grad, [rows, count, width], grad.start);
                 }
                 if of_query.is_some() {
-                    let keys = head.key.from(first, 0).transposed();
-                    it.tiles.multiply(
-                        [keys, slopes, by_query],
+                    let slopes = it.factor(Right, slopes, [rows, columns], &mut { room });
+                    it.multiply(
+                        [key_columns.from(0, first), slopes],
+                        by_query,
                         [width, rows, columns],
                         by_query.start,
                     );
@@ -169,47 +218,21 @@ impl<T: Real, L: Level> Backward<T, L> {
 
 impl<T: Real, L: Level> Kernel for Backward<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
-        let (it, scratch) = (&self.inputs, operands[operands.len() - 1]);
-        threads::run(self.tasks, &|task| {
-            it.level.enter(
+        self.slots.run(operands[operands.len() - 1], |heads, slot| {
+            self.inputs.enter(
                 #[inline(always)]
-                || {
-                    for head in task * it.heads() / self.tasks..(task + 1) * it.heads() / self.tasks
-                    {
-                        // SAFETY: the caller's contract, and each task has its own heads and space.
-                        unsafe {
-                            for (grad, width) in
-                                self.grads[1..].iter().zip([it.width, it.value_width])
-                            {
-                                let Some(grad) = grad else { continue };
-                                let mut zero = T::ZERO;
-                                (it.copy)(
-                                    MatRef::new(&raw mut zero, [0, 0]),
-                                    grad.matrix(operands, head),
-                                    [it.keys, width],
-                                );
-                            }
-                            for queries in it.queries.pieces() {
-                                self.block(
-                                    operands,
-                                    head,
-                                    queries,
-                                    Space(scratch.at(task * self.space())),
-                                );
-                            }
-                        }
-                    }
-                },
+                // SAFETY: the caller's contract, and each task has its own heads and slot.
+                || unsafe { self.task(operands, heads, slot) },
             );
         });
         Ok(())
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.tasks * self.space() * size_of::<T>()
+        self.slots.bytes()
     }
 
     fn method(&self) -> String {
-        format!("in blocks, {} tasks", self.tasks)
+        self.inputs.method(self.slots.tasks.count)
     }
 }

@@ -3,19 +3,26 @@
 
 use std::ops::Range;
 
-use super::{Inputs, KEYS, Space, WIDE, elements, rows_like, stack};
+use super::{Factor, Head, Inputs, KEYS, Space, WIDE, elements, rows_like, stack};
+use crate::backend::cpu::kernels::bfloat16::Side::{Left, Right};
 use crate::backend::cpu::kernels::copy::Stack;
 use crate::backend::cpu::simd::{Level, Real, Vector, token, with_level, with_real};
 use crate::backend::cpu::subnormals::Flushing;
-use crate::backend::cpu::{Address, Kernel, Request, threads};
+use crate::backend::cpu::tasks::{Cuts, Slots};
+use crate::backend::cpu::{Address, Kernel, Request};
 use crate::base::Result;
 use crate::ir::Attention;
+
+/// The fewest blocks of queries for which a task converts the keys and values of their head.
+const BLOCKS_TO_CONVERT: usize = 4;
 
 struct Forward<T, L> {
     inputs: Inputs<T, L>,
     output: Stack,
     residual: Stack,
-    tasks: usize,
+    /// The elements of a slot before its rounded factors.
+    space: usize,
+    slots: Slots,
 }
 
 pub(crate) fn select(op: Attention, request: &mut Request) -> Box<dyn Kernel> {
@@ -24,25 +31,67 @@ pub(crate) fn select(op: Attention, request: &mut Request) -> Box<dyn Kernel> {
     let [output, residual] = [0, 1].map(|index| stack(&request.outputs[index].layout));
     with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
         let inputs = Inputs::<T, L>::new(token!(L), op, request);
-        let tasks = request.target.task_count(inputs.cycles()).min(inputs.heads() * inputs.queries.count);
-        Box::new(Flushing(Box::new(Forward { inputs, output, residual, tasks })))
+        Box::new(Flushing(Box::new(Forward::new(inputs, [output, residual], request))))
     }))
 }
 
 impl<T: Real, L: Level> Forward<T, L> {
-    fn space(&self) -> usize {
-        self.inputs.space(self.inputs.width + self.inputs.value_width + 2 * KEYS)
+    fn new(inputs: Inputs<T, L>, [output, residual]: [Stack; 2], request: &Request) -> Self {
+        let Inputs { keys, width, value_width, block, queries, .. } = inputs;
+        let each = if inputs.unit.is_some() { BLOCKS_TO_CONVERT } else { 1 };
+        let tasks = request
+            .target
+            .task_count(inputs.cycles())
+            .min(inputs.heads() * queries.count.div_ceil(each));
+        let space = inputs.space(width + value_width + 2 * KEYS);
+        let room =
+            inputs.room(&[[keys, width], [value_width, keys]], &[[width, block], [KEYS, block]]);
+        let slots = Slots::new(
+            Cuts::new(inputs.heads() * queries.count, 1, tasks),
+            (space + room) * size_of::<T>(),
+        );
+        Self { inputs, output, residual, space, slots }
     }
 
     /// # Safety
-    /// As for [`Kernel::run`], and no other task may have these queries, or `space`.
+    /// As for [`Kernel::run`], inside [`Inputs::enter`]. No other task may have these units, or the slot.
+    #[inline(always)]
+    unsafe fn task(&self, operands: &[Address], mut units: Range<usize>, slot: Address) {
+        let it @ &Inputs { keys, width, value_width, queries, .. } = &self.inputs;
+        while !units.is_empty() {
+            let (index, mut room) = (units.start / queries.count, Space(slot.at(self.space)));
+            let end = units.end.min((index + 1) * queries.count);
+            // SAFETY: the caller's contract.
+            unsafe {
+                let head = it.head(operands, index);
+                let of_keys = it.factor(Left, head.key, [keys, width], &mut room);
+                let of_values =
+                    it.factor(Left, head.value.transposed(), [value_width, keys], &mut room);
+                for unit in units.start..end {
+                    let spaces = [Space(slot.at(0)), room];
+                    self.block(
+                        operands,
+                        &head,
+                        [of_keys, of_values],
+                        queries.split(unit).0,
+                        spaces,
+                    );
+                }
+            }
+            units.start = end;
+        }
+    }
+
+    /// # Safety
+    /// As for [`Forward::task`].
     #[inline(always)]
     unsafe fn block(
         &self,
         operands: &[Address],
-        index: usize,
+        head: &Head<T>,
+        [of_keys, of_values]: [Factor<T>; 2],
         queries: Range<usize>,
-        mut space: Space<T>,
+        [mut space, mut room]: [Space<T>; 2],
     ) {
         let it @ &Inputs { width, value_width, level, .. } = &self.inputs;
         let (lanes, lowest) = (T::Vector::<L>::LANES, T::from_f64(f64::NEG_INFINITY));
@@ -53,13 +102,13 @@ impl<T: Real, L: Level> Forward<T, L> {
             ([lowest; WIDE], [[T::ZERO; WIDE]; 3]);
         // SAFETY: the caller's contract. Each matrix is used within the size that it was taken for.
         unsafe {
-            let head = it.head(operands, index);
             it.pack(head.query.from(queries.start, 0), packed, [count, width]);
             elements(packed, width).iter_mut().for_each(|x| *x = *x * head.scale);
+            let of_queries = it.factor(Right, packed, [width, columns], &mut room);
             elements(output, value_width).fill(T::ZERO);
             for keys in it.key_blocks(&queries) {
-                it.scores(&head, [&queries, &keys], packed, scores);
-                let dropout = it.dropout(&head, [&queries, &keys], &space);
+                it.scores(head, [&queries, &keys], [of_keys, of_queries], scores);
+                let dropout = it.dropout(head, [&queries, &keys], &space);
                 for column in (0..columns).step_by(lanes) {
                     let old = it.load(maxima.as_ptr().add(column));
                     let [mut even, mut odd] = [old, it.load(scores.at(keys.len() - 1, column))];
@@ -89,9 +138,10 @@ impl<T: Real, L: Level> Forward<T, L> {
                 if keys.start > 0 {
                     it.scale_columns(output, value_width, &factors[..columns]);
                 }
-                let values = head.value.from(keys.start, 0).transposed();
-                it.tiles.multiply(
-                    [values, scores, output],
+                let weights = it.factor(Right, scores, [keys.len(), columns], &mut { room });
+                it.multiply(
+                    [of_values.from(0, keys.start), weights],
+                    output,
                     [value_width, keys.len(), columns],
                     output.start,
                 );
@@ -99,7 +149,7 @@ impl<T: Real, L: Level> Forward<T, L> {
             for (column, &sum) in sums[..count].iter().enumerate() {
                 factors[column] = T::ONE / sum;
                 if sum == T::ZERO
-                    || sum.to_f64().is_nan() && it.is_hidden(&head, queries.start + column)
+                    || sum.to_f64().is_nan() && it.is_hidden(head, queries.start + column)
                 {
                     (shifts[column], factors[column]) = (T::ZERO, T::ZERO);
                     (0..value_width).for_each(|row| *output.at(row, column) = T::ZERO);
@@ -110,10 +160,10 @@ impl<T: Real, L: Level> Forward<T, L> {
                 [operands.len() - 3, operands.len() - 2].map(|at| operands[at]);
             (it.copy)(
                 output.transposed(),
-                self.output.matrix(result, index).from(queries.start, 0),
+                self.output.matrix(result, head.index).from(queries.start, 0),
                 [count, value_width],
             );
-            let residual = self.residual.matrix::<T>(residual, index).from(queries.start, 0);
+            let residual = self.residual.matrix::<T>(residual, head.index).from(queries.start, 0);
             for query in 0..count {
                 (*residual.at(query, 0), *residual.at(query, 1)) = (shifts[query], factors[query]);
             }
@@ -123,35 +173,21 @@ impl<T: Real, L: Level> Forward<T, L> {
 
 impl<T: Real, L: Level> Kernel for Forward<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
-        let (blocks, scratch) = (self.inputs.queries, operands[operands.len() - 1]);
-        let units = self.inputs.heads() * blocks.count;
-        threads::run(self.tasks, &|task| {
-            self.inputs.level.enter(
+        self.slots.run(operands[operands.len() - 1], |units, slot| {
+            self.inputs.enter(
                 #[inline(always)]
-                || {
-                    for unit in task * units / self.tasks..(task + 1) * units / self.tasks {
-                        let (queries, head) = blocks.split(unit);
-                        // SAFETY: the caller's contract, and each task has its own units and space.
-                        unsafe {
-                            self.block(
-                                operands,
-                                head,
-                                queries,
-                                Space(scratch.at(task * self.space())),
-                            )
-                        };
-                    }
-                },
+                // SAFETY: the caller's contract, and each task has its own units and slot.
+                || unsafe { self.task(operands, units, slot) },
             );
         });
         Ok(())
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.tasks * self.space() * size_of::<T>()
+        self.slots.bytes()
     }
 
     fn method(&self) -> String {
-        format!("in blocks, {} tasks", self.tasks)
+        self.inputs.method(self.slots.tasks.count)
     }
 }

@@ -10,11 +10,15 @@
 mod backward;
 mod dropout;
 mod forward;
+mod products;
 
 use std::ops::Range;
 
 pub(super) use self::backward::select as select_backward;
 pub(super) use self::forward::select;
+use self::products::Factor;
+pub(super) use self::products::estimate;
+use super::bfloat16::Unit;
 use super::copy::Stack;
 use super::matrix::{CopyMatrix, MatRef, copier};
 use super::tile::Tiles;
@@ -54,6 +58,8 @@ struct Inputs<T, L> {
     level: L,
     op: Attention,
     tiles: Tiles<T>,
+    /// Takes the place of the tiles.
+    unit: Option<Unit>,
     copy: CopyMatrix<T>,
     query: Stack,
     key: Stack,
@@ -82,6 +88,7 @@ struct Head<T> {
 }
 
 /// A task's part of the scratch, which it hands out in pieces.
+#[derive(Clone, Copy)]
 struct Space<T>(*mut T);
 
 impl<T> Space<T> {
@@ -118,6 +125,7 @@ impl<T: Real, L: Level> Inputs<T, L> {
             level,
             op,
             tiles: Tiles::new(request.target),
+            unit: Unit::of(request.target, op.precision),
             copy: copier(request.target),
             query: stack(query),
             key: stack(key),
@@ -203,17 +211,17 @@ impl<T: Real, L: Level> Inputs<T, L> {
         }
     }
 
-    /// Sets `scores` to `keys · queries + mask`, where `packed` has the scaled queries as columns.
+    /// Sets `scores` to `keys · queries + mask`, from all keys of the head, and the scaled queries as columns.
     ///
     /// # Safety
-    /// The ranges must lie within the head, and both matrices be from [`Space::take`], with rows of
-    /// whole vectors.
+    /// The ranges must lie within the head, and the queries and the scores be from [`Space::take`], with
+    /// rows of whole vectors.
     #[inline(always)]
     unsafe fn scores(
         &self,
         head: &Head<T>,
         [queries, keys]: [&Range<usize>; 2],
-        packed: MatRef<T>,
+        [of_keys, of_queries]: [Factor<T>; 2],
         scores: MatRef<T>,
     ) {
         let columns = scores.strides[0];
@@ -228,8 +236,9 @@ impl<T: Real, L: Level> Inputs<T, L> {
                 );
                 addend = scores.start;
             }
-            self.tiles.multiply(
-                [head.key.from(keys.start, 0), packed, scores],
+            self.multiply(
+                [of_keys.from(keys.start, 0), of_queries],
+                scores,
                 [keys.len(), self.width, columns],
                 addend,
             );

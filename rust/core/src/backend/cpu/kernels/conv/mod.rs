@@ -5,11 +5,14 @@ mod blocks;
 mod depthwise;
 mod direct;
 mod im2col;
+mod rounded;
 mod scalar;
 mod strips;
 mod weights;
 mod winograd;
 
+pub(super) use self::rounded::estimate;
+use super::bfloat16::Unit;
 use super::packing::{Format, Packing, Reuse};
 use super::tile::Tiles;
 use super::{finish, matmul};
@@ -19,12 +22,19 @@ use crate::backend::cpu::{Kernel, Path, Request, Target};
 use crate::base::{Layout, Result};
 use crate::ir::{Conv, ConvAxis, ConvShape, Matmul, Role};
 
-/// The elements of a pointwise weight from which its gradient is a matrix product.
+/// The elements of a pointwise weight from which the kernel of matrix products blocks its gradient better.
 const MATMUL_FROM: usize = 1 << 17;
 
 impl ConvShape {
     fn is_depthwise(&self) -> bool {
         self.groups > 1 && self.inputs == 1 && self.outputs == 1
+    }
+
+    /// Whether it has no groups, and a filter of one pixel that meets each pixel once.
+    fn is_matmul(&self) -> bool {
+        let is_pointwise =
+            |it: &ConvAxis| (it.taps, it.stride, it.padding, it.output) == (1, 1, 0, it.input);
+        self.groups == 1 && self.axes.iter().all(is_pointwise)
     }
 
     fn taps(&self) -> usize {
@@ -63,6 +73,10 @@ pub(super) fn packing(op: &Conv, request: &Request, reuse: Reuse) -> Option<Pack
     if result == Role::Weight {
         return None;
     }
+    if let Some(unit) = Unit::of(target, op.precision) {
+        return (!op.shape.is_matmul())
+            .then(|| rounded::Filters::packing(op, weight, unit, target));
+    }
     with_real!(request.outputs[0].dtype, T => Some(match winograd::choose::<T>(op, target, reuse == Reuse::Calls) {
         Some(tile) => {
             let filters = winograd::Filters::<T>::new(op, weight, tile, target);
@@ -75,22 +89,33 @@ pub(super) fn packing(op: &Conv, request: &Request, reuse: Reuse) -> Option<Pack
     }))
 }
 
-/// With a filter of one pixel that meets each pixel once, the weight's gradient is `inputᵀ · grad`. The kernel
-/// of matrix products blocks a large one better.
-fn as_matmul(shape: &ConvShape, request: &Request) -> Option<Box<dyn Kernel>> {
-    let &ConvShape { batch, groups, inputs, outputs, axes } = shape;
-    let is_pointwise =
-        |it: &ConvAxis| (it.taps, it.stride, it.padding, it.output) == (1, 1, 0, it.input);
-    if groups > 1 || !axes.iter().all(is_pointwise) || inputs * outputs < MATMUL_FROM {
-        return None;
-    }
+/// The kernel of matrix products, for a convolution that [is one](ConvShape::is_matmul).
+fn as_matmul(op: &Conv, request: &mut Request) -> Box<dyn Kernel> {
+    let &ConvShape { batch, inputs, outputs, axes, .. } = &*op.shape;
     let (pixels, dtype) = (batch * axes[0].input * axes[1].input, request.outputs[0].dtype);
-    let [input, grad, weight] = [[pixels, inputs], [pixels, outputs], [inputs, outputs]]
-        .map(|shape| Operand { dtype, layout: Layout::row_major(&shape) });
-    let input = Operand { dtype, layout: input.layout.permute(&[1, 0]) };
+    let [input, output] = [inputs, outputs].map(|channels| Layout::row_major(&[pixels, channels]));
+    let mut weight = request.input(1).clone();
+    weight.shape.truncate(2);
+    weight.strides.truncate(2);
+    let ([a, b], result) = match op.result {
+        Role::Output => ([input, weight.permute(&[1, 0])], output),
+        Role::Input => ([output, weight], input),
+        Role::Weight => ([input.permute(&[1, 0]), output], Layout::row_major(&[inputs, outputs])),
+    };
+    // The parts of the epilogue are already laid out as the product needs them.
+    let bias = op.epilogue.bias.then(|| Layout::row_major(&result.shape[1..]));
+    let rest = std::iter::repeat_n(
+        result.clone(),
+        op.epilogue.input_count() - usize::from(op.epilogue.bias),
+    );
+    let operands =
+        [a, b].into_iter().chain(bias).chain(rest).map(|layout| Operand { dtype, layout });
     let mut product =
-        Request::new(request.target, [input, grad].into_iter().collect(), &[weight.ty()]);
-    Some(matmul::select(Matmul::default(), &mut product))
+        Request::new(request.target, operands.collect(), &[Operand { dtype, layout: result }.ty()]);
+    let kernel =
+        matmul::select(Matmul { epilogue: op.epilogue, precision: op.precision }, &mut product);
+    request.conversions = product.conversions;
+    kernel
 }
 
 pub(super) fn select(op: &Conv, request: &mut Request) -> Result<Box<dyn Kernel>> {
@@ -102,7 +127,15 @@ pub(super) fn select(op: &Conv, request: &mut Request) -> Result<Box<dyn Kernel>
     }
     request.outputs[0].layout = op.shape.layout(op.result);
     finish::arrange(op.epilogue, request);
-    let target = request.target;
+    let (target, unit) = (request.target, Unit::of(request.target, op.precision));
+    match (unit, request.packed) {
+        (Some(_), _) if op.shape.is_matmul() => return Ok(as_matmul(op, request)),
+        (Some(unit), _) if op.result == Role::Weight => {
+            return Ok(Box::new(rounded::Weights::new(&op.shape, unit, request)));
+        }
+        (Some(unit), Some(_)) => return Ok(Box::new(rounded::Data::new(op, unit, request))),
+        _ => {}
+    }
     with_real!(request.outputs[0].dtype, T => Ok(match (target.path(), request.packed) {
         (Path::Scalar, _) => Box::new(scalar::Scalar::<T>::new(op)),
         (Path::Gemm, _) => Box::new(im2col::Im2col::<T>::new(op)?),
@@ -118,11 +151,13 @@ pub(super) fn select(op: &Conv, request: &mut Request) -> Result<Box<dyn Kernel>
     }))
 }
 
-fn weight_gradient<T: Real>(op: &Conv, request: &Request) -> Result<Box<dyn Kernel>> {
+fn weight_gradient<T: Real>(op: &Conv, request: &mut Request) -> Result<Box<dyn Kernel>> {
     let (shape, target) = (&*op.shape, request.target);
-    Ok(match (winograd::choose::<T>(op, target, false), as_matmul(shape, request)) {
-        (Some(tile), _) => Box::new(winograd::Weights::<T>::new(shape, tile, target)),
-        (_, Some(product)) => product,
-        _ => Box::new(weights::Weights::<T>::new(shape, target)?),
+    Ok(match winograd::choose::<T>(op, target, false) {
+        Some(tile) => Box::new(winograd::Weights::<T>::new(shape, tile, target)),
+        None if shape.is_matmul() && shape.inputs * shape.outputs >= MATMUL_FROM => {
+            as_matmul(op, request)
+        }
+        None => Box::new(weights::Weights::<T>::new(shape, target)?),
     })
 }

@@ -33,7 +33,7 @@ const CROWDED_BYTES: usize = 512;
 const SPREAD_FROM: usize = 256;
 
 /// The output positions from which a tap reads inside the input.
-fn reach(axis: &ConvAxis, tap: usize) -> Range<usize> {
+pub(super) fn reach(axis: &ConvAxis, tap: usize) -> Range<usize> {
     let first_at = |input: usize| {
         (input + axis.padding)
             .saturating_sub(tap * axis.dilation)

@@ -5,9 +5,12 @@
 #![allow(unsafe_code)]
 
 mod arithmetic;
+mod converting;
 mod loops;
 mod masks;
 
+use self::converting::Converting;
+use super::Converter;
 use super::copy::{Stack, coalesce};
 use super::matrix::{CopyMatrix, MatRef, copier};
 use crate::backend::cpu::tasks::{Cuts, with_stack};
@@ -66,6 +69,7 @@ struct Chain {
     block: [usize; 2],
     /// Over the blocks of all matrices.
     tasks: Cuts,
+    converting: Option<Box<Converting>>,
 }
 
 /// The outputs follow an input of full size: one in the preferred layout, if there is one.
@@ -197,6 +201,7 @@ pub(super) fn select_for(
         shape,
         block,
         tasks,
+        converting: None,
     }))
 }
 
@@ -246,6 +251,28 @@ fn registers(op: &Fused, inputs: usize) -> Vec<usize> {
 }
 
 impl Chain {
+    /// Where a block starts in each output. The block after the last starts at its end.
+    fn position(&self, block: usize) -> usize {
+        let ([rows, columns], [height, width]) = (self.shape, self.block);
+        let (across, down) = (columns.div_ceil(width), rows.div_ceil(height));
+        let band = block / across;
+        (band / down * rows + band % down * height) * columns + block % across * width
+    }
+
+    /// # Safety
+    /// As for [`Kernel::run`], and no other task may have these blocks.
+    #[inline]
+    unsafe fn run_task(&self, operands: &[Address], blocks: std::ops::Range<usize>) {
+        // SAFETY: the caller's contract, and the stack has every register.
+        let run = |registers| unsafe { self.run_blocks(operands, blocks, registers) };
+        // A large frame costs a touch of each of its pages.
+        match self.registers.iter().max() {
+            None | Some(..4) => with_stack::<{ 4 * REGISTER_BYTES }>(run),
+            Some(..12) => with_stack::<{ 12 * REGISTER_BYTES }>(run),
+            _ => with_stack::<{ Fused::MAX_VALUES * REGISTER_BYTES }>(run),
+        }
+    }
+
     /// # Safety
     /// As for [`Kernel::run`], with a register for each value at `registers`.
     unsafe fn run_blocks(
@@ -330,21 +357,21 @@ impl Chain {
 
 impl Kernel for Chain {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
-        self.tasks.run(|blocks| {
-            // SAFETY: the caller's contract, and the stack has every register.
-            let run = |registers| unsafe { self.run_blocks(operands, blocks, registers) };
-            // A large frame costs a touch of each of its pages.
-            match self.registers.iter().max() {
-                None | Some(..4) => with_stack::<{ 4 * REGISTER_BYTES }>(run),
-                Some(..12) => with_stack::<{ 12 * REGISTER_BYTES }>(run),
-                _ => with_stack::<{ Fused::MAX_VALUES * REGISTER_BYTES }>(run),
-            }
-        });
+        match &self.converting {
+            // SAFETY: the caller's contract.
+            Some(converting) => unsafe { converting.run(self, operands) },
+            // SAFETY: the caller's contract, and each task has its own blocks.
+            None => self.tasks.run(|blocks| unsafe { self.run_task(operands, blocks) }),
+        }
         Ok(())
     }
 
     fn may_overwrite(&self, input: usize, output: usize) -> bool {
-        self.outputs[output].0 >= self.free_from[input]
+        self.outputs.get(output).is_some_and(|output| output.0 >= self.free_from[input])
+    }
+
+    fn adopt(&mut self, output: usize, converter: &Converter) -> bool {
+        Converting::adopt(self, output, converter)
     }
 
     fn tasks(&self) -> Option<usize> {
@@ -352,6 +379,7 @@ impl Kernel for Chain {
     }
 
     fn method(&self) -> String {
-        format!("{} tasks", self.tasks.count)
+        let converts = if self.converting.is_some() { "converts its result, " } else { "" };
+        format!("{converts}{} tasks", self.tasks.count)
     }
 }

@@ -4,22 +4,27 @@ mod dot;
 mod panels;
 mod product;
 mod reference;
+mod rounded;
 mod tiled;
 
 pub(super) use reference::gemm;
+pub(super) use rounded::estimate;
 
 use self::product::{Block, Product};
+use super::bfloat16::Unit;
 use super::finish;
 use super::packing::{Format, Packing, Reuse};
 use super::tile::Tiles;
 use crate::backend::cpu::simd::{Real, with_real};
 use crate::backend::cpu::{Kernel, Path, Request};
-use crate::base::Layout;
+use crate::base::{Layout, Precision};
 use crate::ir::Matmul;
 
 fn output_layout(op: Matmul, request: &Request) -> Layout {
     let rank = request.output().rank();
-    let suits = |layout: &Layout| layout.strides[rank - 2..].contains(&1);
+    // A matrix unit adds a bias only along memory.
+    let axes = if op.epilogue.bias && op.precision != Precision::Highest { 1 } else { 2 };
+    let suits = |layout: &Layout| layout.strides[rank - axes..].contains(&1);
     // An addend or a ReLU's output must be laid out as the result is, and copying it would cost a pass.
     let companion = request.inputs[2 + usize::from(op.epilogue.bias)..].last();
     let companion = companion.map(|input| input.layout.compact());
@@ -31,6 +36,7 @@ fn output_layout(op: Matmul, request: &Request) -> Layout {
 pub(super) fn packing(op: Matmul, request: &Request, reuse: Reuse) -> Option<Packing> {
     // A weight may be written between any two calls, and with fewer rows its copy would then be a loss.
     let fewest_rows = match reuse {
+        _ if op.precision != Precision::Highest => return None,
         Reuse::None => return None,
         Reuse::Slabs => 6,
         Reuse::Calls => 24,
@@ -53,6 +59,9 @@ pub(super) fn select(op: Matmul, request: &mut Request) -> Box<dyn Kernel> {
     request.outputs[0].layout = output_layout(op, request);
     finish::arrange(op.epilogue, request);
     let product = Product::new(op, request.input(0), request.input(1), request.output());
+    if let Some(unit) = Unit::of(request.target, op.precision) {
+        return Box::new(rounded::Rounded::new(product, unit, request));
+    }
     with_real!(request.outputs[0].dtype, T => choose::<T>(product, request))
 }
 

@@ -95,9 +95,9 @@ fn gru<T: Real>(step: RowOfStep<'_, T>, of_product: &mut [T]) {
 
 impl<T: Real, L: Level> Backward<T, L> {
     /// # Safety
-    /// As for [`Kernel::run`], with the weight packed, and no other task may have these rows.
+    /// As for [`Kernel::run`], with the weight packed, and no other task may have these rows, or the slot.
     #[inline(always)]
-    unsafe fn rows(&self, operands: &[Address], rows: Range<usize>) {
+    unsafe fn rows(&self, operands: &[Address], rows: Range<usize>, slot: Address) {
         let (it @ &Sequence { op, size, batch, length, .. }, gradient) =
             (&self.sequence, &self.gradient);
         let (width, count, states) = (op.cell.gates() * size, rows.len(), op.cell.states());
@@ -156,7 +156,14 @@ impl<T: Real, L: Level> Backward<T, L> {
                     }
                 }
                 let of_hidden = grads[1].at::<T>(start);
-                it.multiply(operands, of_product.at(first * width), of_hidden, of_hidden, count);
+                it.multiply(
+                    operands,
+                    slot,
+                    of_product.at(first * width),
+                    of_hidden,
+                    of_hidden,
+                    count,
+                );
             }
         }
     }
@@ -164,11 +171,11 @@ impl<T: Real, L: Level> Backward<T, L> {
 
 impl<T: Real, L: Level> Kernel for Backward<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
-        let rows = |rows| {
+        let rows = |rows, slot| {
             self.sequence.level.enter(
                 #[inline(always)]
                 // SAFETY: the caller's contract, and each task has its own rows.
-                || unsafe { self.rows(operands, rows) },
+                || unsafe { self.rows(operands, rows, slot) },
             );
         };
         // SAFETY: the caller's contract.
@@ -176,10 +183,10 @@ impl<T: Real, L: Level> Kernel for Backward<T, L> {
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.sequence.packed_len() * size_of::<T>()
+        self.sequence.scratch_bytes()
     }
 
     fn method(&self) -> String {
-        format!("at most {} tasks", self.sequence.tasks)
+        self.sequence.method()
     }
 }

@@ -77,9 +77,9 @@ fn gru<T: Real, L: Level>(gates: &mut [T], from_input: &[T], bias: &[T], new: &m
 
 impl<T: Real, L: Level> Forward<T, L> {
     /// # Safety
-    /// As for [`Kernel::run`], with the weight packed, and no other task may have these rows.
+    /// As for [`Kernel::run`], with the weight packed, and no other task may have these rows, or the slot.
     #[inline(always)]
-    unsafe fn rows(&self, operands: &[Address], rows: Range<usize>) {
+    unsafe fn rows(&self, operands: &[Address], rows: Range<usize>, slot: Address) {
         let it @ &Sequence { op, size, batch, length, .. } = &self.sequence;
         let (inputs, outputs) = (op.operands(operands), &operands[op.input_count()..]);
         let (width, count, states) = (op.cell.gates() * size, rows.len(), op.cell.states());
@@ -95,6 +95,7 @@ impl<T: Real, L: Level> Forward<T, L> {
                 if op.cell.gates() == 1 {
                     it.multiply(
                         operands,
+                        slot,
                         hidden.at(0),
                         next.as_mut_ptr(),
                         from_input.as_ptr(),
@@ -111,7 +112,7 @@ impl<T: Real, L: Level> Forward<T, L> {
                     let second = outputs[2 + states].slice_mut::<T>(first * size, count * size);
                     let addend =
                         if op.cell == Cell::Lstm { from_input.as_ptr() } else { std::ptr::null() };
-                    it.multiply(operands, hidden.at(0), gates.as_mut_ptr(), addend, count);
+                    it.multiply(operands, slot, hidden.at(0), gates.as_mut_ptr(), addend, count);
                     let each = gates.chunks_exact_mut(width).zip(second.chunks_exact_mut(size));
                     if let Some(bias) = inputs.bias_hh {
                         for (row, (gates, new)) in each.enumerate() {
@@ -171,11 +172,11 @@ impl<T: Real, L: Level> Forward<T, L> {
 
 impl<T: Real, L: Level> Kernel for Forward<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
-        let rows = |rows| {
+        let rows = |rows, slot| {
             self.sequence.level.enter(
                 #[inline(always)]
                 // SAFETY: the caller's contract, and each task has its own rows.
-                || unsafe { self.rows(operands, rows) },
+                || unsafe { self.rows(operands, rows, slot) },
             );
         };
         // SAFETY: the caller's contract.
@@ -183,10 +184,10 @@ impl<T: Real, L: Level> Kernel for Forward<T, L> {
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.sequence.packed_len() * size_of::<T>()
+        self.sequence.scratch_bytes()
     }
 
     fn method(&self) -> String {
-        format!("at most {} tasks", self.sequence.tasks)
+        self.sequence.method()
     }
 }

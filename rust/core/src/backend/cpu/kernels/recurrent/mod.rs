@@ -6,16 +6,20 @@
 
 mod backward;
 mod forward;
+mod rounded;
 
 use std::ops::Range;
 
 pub(super) use self::backward::select as select_backward;
 pub(super) use self::forward::select;
+use self::rounded::Rounded;
+pub(super) use self::rounded::estimate;
+use super::bfloat16::Unit;
 use super::matrix::{CopyMatrix, MatRef, copier};
 use super::tile::Tiles;
-use super::{Address, Request};
+use super::{Address, Kernel, Request};
 use crate::backend::cpu::simd::{Level, Real};
-use crate::backend::cpu::tasks::{Cuts, passing_over};
+use crate::backend::cpu::tasks::{Cuts, Slots, passing_over};
 use crate::backend::cpu::thread_count;
 use crate::base::Result;
 use crate::ir::Recurrent;
@@ -30,14 +34,16 @@ struct Sequence<T, L> {
     length: usize,
     batch: usize,
     size: usize,
-    /// The most tasks.
-    tasks: usize,
+    /// Its tasks are the most that there may be.
+    slots: Slots,
     tiles: Tiles<T>,
     copy: CopyMatrix<T>,
     /// The weight as the second factor of a step's product: its depth and columns, and their strides.
     weight: [[usize; 2]; 2],
     /// If not, the weight is read as it lies.
     packs: bool,
+    /// Takes the place of the tiles.
+    rounded: Option<Rounded>,
 }
 
 impl<T: Real, L: Level> Sequence<T, L> {
@@ -52,6 +58,9 @@ impl<T: Real, L: Level> Sequence<T, L> {
             (from_input.numel() / length / rows, if is_backward { [0, 1] } else { [1, 0] });
         let tiles = Tiles::new(request.target);
         let cycles = from_input.numel().saturating_mul(2 + size / tiles.lanes / 2);
+        let rounded = Unit::of(request.target, op.precision)
+            .map(|unit| Rounded::new(weight.permute(&[order[1], order[0]]), unit, request.target));
+        let tasks = Cuts::new(batch, 1, request.target.task_count(cycles).min(batch / FEWEST_ROWS));
         let weight = [order.map(|axis| weight.shape[axis]), order.map(|axis| weight.strides[axis])];
         Self {
             level,
@@ -59,7 +68,8 @@ impl<T: Real, L: Level> Sequence<T, L> {
             length,
             batch,
             size,
-            tasks: request.target.task_count(cycles).min(batch / FEWEST_ROWS).max(1),
+            slots: Slots::new(tasks, rounded.as_ref().map_or(0, Rounded::slot_bytes)),
+            rounded,
             tiles,
             copy: copier(request.target),
             weight,
@@ -67,9 +77,23 @@ impl<T: Real, L: Level> Sequence<T, L> {
         }
     }
 
-    /// The elements of the scratch that the packed weight takes.
-    fn packed_len(&self) -> usize {
-        if self.packs { self.weight[0][0] * self.weight[0][1] } else { 0 }
+    /// The bytes at the start of the scratch that the packed weight takes.
+    fn packed_bytes(&self) -> usize {
+        match &self.rounded {
+            Some(rounded) => rounded.conversion.bytes(),
+            None => {
+                usize::from(self.packs) * self.weight[0][0] * self.weight[0][1] * size_of::<T>()
+            }
+        }
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.packed_bytes() + self.slots.bytes()
+    }
+
+    fn method(&self) -> String {
+        let unit = self.rounded.as_ref().map(|rounded| rounded.unit.method() + ", ");
+        format!("{}at most {} tasks", unit.unwrap_or_default(), self.slots.tasks.count)
     }
 
     /// One panel of the weight, as the product reads it.
@@ -84,16 +108,25 @@ impl<T: Real, L: Level> Sequence<T, L> {
         }
     }
 
-    /// Packs the weight, and then gives each task its rows.
+    /// Packs the weight, and then gives each task its rows and its slot of the scratch.
     ///
     /// # Safety
     /// As for [`super::Kernel::run`].
-    unsafe fn run(&self, operands: &[Address], rows: impl Fn(Range<usize>) + Sync) -> Result<()> {
-        let [depth, width] = self.weight[0];
-        if self.packs {
+    unsafe fn run(
+        &self,
+        operands: &[Address],
+        rows: impl Fn(Range<usize>, Address) + Sync,
+    ) -> Result<()> {
+        let ([depth, width], scratch, mut slots) =
+            (self.weight[0], operands[operands.len() - 1], self.slots);
+        if let Some(rounded) = &self.rounded {
+            // SAFETY: the caller's contract.
+            unsafe {
+                rounded.converter.run(&[operands[self.op.weight_at()], scratch, Address::NULL])?
+            };
+        } else if self.packs {
             let panels = self.tiles.panels(0..width).count();
-            let tasks =
-                if self.tasks > 1 { passing_over(self.packed_len() * size_of::<T>()) } else { 0 };
+            let tasks = if slots.tasks.count > 1 { passing_over(self.packed_bytes()) } else { 0 };
             Cuts::for_work(panels, 1, tasks).run(|piece| {
                 let weight = MatRef::new(operands[self.op.weight_at()].at::<T>(0), self.weight[1]);
                 for columns in self.tiles.panels(0..width).take(piece.end).skip(piece.start) {
@@ -109,7 +142,11 @@ impl<T: Real, L: Level> Sequence<T, L> {
             });
         }
         // A row's bits do not depend on the rows beside it, so the threads may decide the tasks.
-        Cuts::new(self.batch, 1, self.tasks.min(thread_count()?)).run(rows);
+        slots.tasks = Cuts::new(self.batch, 1, slots.tasks.count.min(thread_count()?));
+        let unit = self.rounded.as_ref().map(|rounded| rounded.unit);
+        slots.run(Address(scratch.at(self.packed_bytes())), |own, slot| {
+            Unit::enter_any(unit, || rows(own, slot))
+        });
         Ok(())
     }
 
@@ -148,16 +185,23 @@ impl<T: Real, L: Level> Sequence<T, L> {
     /// `C = A · weight + addend` for dense rows. The addend is null, or is laid out as C is.
     ///
     /// # Safety
-    /// All must be valid for that many rows, the weight be packed, and C overlap only the addend.
+    /// It must run in a task of [`Sequence::run`], with that task's slot. All must be valid for that many rows,
+    /// and C overlap only the addend.
     #[inline(always)]
     unsafe fn multiply(
         &self,
         operands: &[Address],
+        slot: Address,
         a: *const T,
         c: *mut T,
         addend: *const T,
         count: usize,
     ) {
+        if let Some(rounded) = &self.rounded {
+            let scratch = [operands[operands.len() - 1], slot];
+            // SAFETY: the caller's contract, and only f32 is ever rounded.
+            return unsafe { rounded.multiply(scratch, a.cast(), c.cast(), addend.cast(), count) };
+        }
         let [depth, width] = self.weight[0];
         for columns in self.tiles.panels(0..width) {
             let b = self.panel(operands, &columns);

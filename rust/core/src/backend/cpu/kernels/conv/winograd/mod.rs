@@ -55,7 +55,22 @@ fn cost<T: Real>(shape: &ConvShape, tiling: &Tiling, lanes: usize, filter: [usiz
 /// margin is for CPUs whose transforms cost more beside their two multiply-add units. `is_kept` says that
 /// the filters are transformed once for many calls.
 pub(super) fn choose<T: Real>(op: &Conv, target: Target, is_kept: bool) -> Option<[usize; 2]> {
-    let (shape, lanes) = (&*op.shape, Tiles::<T>::new(target).lanes);
+    best::<T>(op, target, Tiles::<T>::new(target).lanes, is_kept).map(|best| best.0)
+}
+
+/// The cost of the best tile in f32 with AVX-512, which every CPU with a matrix unit has.
+pub(super) fn multiply_adds(op: &Conv, target: Target) -> Option<usize> {
+    const LANES: usize = 16;
+    best::<f32>(op, target, LANES, false).map(|best| best.1.saturating_mul(LANES))
+}
+
+fn best<T: Real>(
+    op: &Conv,
+    target: Target,
+    lanes: usize,
+    is_kept: bool,
+) -> Option<([usize; 2], usize)> {
+    let shape = &*op.shape;
     let tiles: &[[usize; 2]] = match shape.axes.map(|axis| (axis.taps, axis.stride)) {
         [(3, 1), (3, 1)] if shape.axes.iter().any(|axis| axis.padding == 0) => &[[2, 2]],
         [(3, 1), (3, 1)] => &[[2, 2], [4, 4]],
@@ -80,7 +95,7 @@ pub(super) fn choose<T: Real>(op: &Conv, target: Target, is_kept: bool) -> Optio
     };
     let cost =
         |&tile: &[usize; 2]| cost::<T>(shape, &Tiling::new(shape, op.result, tile), lanes, filter);
-    tiles.iter().copied().min_by_key(cost).filter(|tile| cost(tile) < limit)
+    tiles.iter().map(|tile| (*tile, cost(tile))).min_by_key(|it| it.1).filter(|it| it.1 < limit)
 }
 
 /// The tiling of a kernel, and its estimated cycles.
