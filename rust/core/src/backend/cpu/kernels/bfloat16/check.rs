@@ -76,9 +76,10 @@ fn a_unit_that_truncates_or_loses_a_part_is_noticed() {
 
     let (kind, good) = (MatrixUnit::Amx, emulation::routines(MatrixUnit::Amx));
     unsafe fn truncating(from: MatRef<f32>, to: Packed, shape: [usize; 2]) {
-        // SAFETY: the contract of the routine.
         let number = |at: usize| {
-            f32::from_bits(unsafe { *from.at(at / SIDE, at % SIDE) }.to_bits() & !0xffff)
+            // SAFETY: the contract of the routine.
+            let exact = unsafe { *from.at(at / SIDE, at % SIDE) };
+            f32::from_bits(exact.to_bits() & !0xffff)
         };
         let mut cut: Vec<f32> = (0..SIDE * SIDE).map(number).collect();
         // SAFETY: as above, and the check has only this shape.
