@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::products::draw_epilogue;
 use crate::backend::cpu::{Isa, MatrixUnit, Path, Target, UnitChoice, settled};
 use crate::base::{DType, Precision, Type};
-use crate::ir::{Conv, ConvOptions, ConvShape, Epilogue, Map, Matmul, Op, Role};
+use crate::ir::{Attention, Conv, ConvOptions, ConvShape, Epilogue, Map, Matmul, Op, Role};
 use crate::memory::Array;
 use crate::testing::{Rng, assert_close, for_seeds, numbers, rounding, rounding_targets, target};
 use crate::value::Value;
@@ -90,6 +90,35 @@ fn blocked_rounded_matmul_is_within_its_bound() {
         let order = rng.permutation(3);
         check_matmul(rng, &[], [0, 1, 2].map(|i| extents[order[i]]));
     });
+}
+
+#[test]
+fn rounded_matmul_in_parts_is_within_its_bound() {
+    for_seeds(20, |rng| {
+        let extents = [rng.between(17, 70), rng.between(2048, 9000), rng.between(17, 50)];
+        check_matmul(rng, &[], extents);
+    });
+}
+
+#[test]
+fn a_later_value_spoils_no_earlier_block_of_causal_attention() {
+    let mut rng = Rng::with_seed(0);
+    let [query, early, late] = [48, 32, 16].map(|rows| rng.value(DType::F32, &[rows, 8]));
+    let value = Value::concat(&[early, late.scale(f64::NAN).unwrap()], 0).unwrap();
+    let op = Attention {
+        has_mask: false,
+        is_causal: true,
+        dropout: None,
+        gives_weights: false,
+        precision: Precision::Highest,
+    };
+    let inputs = [&query, &query, &value, &query.constant(1.0).unwrap()];
+    for target in rounding_targets() {
+        let found = numbers(
+            &target.scope(|| Precision::Medium.scope(|| Op::from(op).value(&inputs).unwrap())),
+        );
+        assert_eq!(found.iter().position(|x| x.is_nan()), Some(32 * 8));
+    }
 }
 
 fn check_convolutions(rng: &mut Rng, shape: &Arc<ConvShape>) {
@@ -181,7 +210,7 @@ fn a_product_rounds_only_where_that_should_pay() {
         assert_eq!(rounds(unit, Precision::High, DType::F32, [512; 3]), kind == MatrixUnit::Amx);
         assert!(!rounds(unit, Precision::Highest, DType::F32, [512; 3]));
         assert!(!rounds(unit, Precision::Medium, DType::F64, [512; 3]));
-        for small in [[32, 64, 32], [1, 2048, 2048], [4096, 2, 64], [4096, 512, 1]] {
+        for small in [[32, 64, 32], [16, 2048, 2048], [4096, 2, 64], [4096, 512, 1]] {
             assert!(!rounds(unit, Precision::Medium, DType::F32, small), "{small:?}");
         }
     }

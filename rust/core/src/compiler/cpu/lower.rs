@@ -25,17 +25,14 @@ impl Cpu {
         weight: &Located,
         phase: Phase,
     ) -> Option<(Format, usize)> {
-        let for_calls = self
-            .program
-            .is_steady(weight)
-            .then(|| Packing::of(op, request, Reuse::Calls))
-            .flatten();
-        for_calls.and_then(|it| Some((it.format, self.program.keep(weight, it, phase)?))).or_else(
-            || {
-                Packing::of(op, request, Reuse::None)
-                    .map(|it| (it.format, self.program.pack(weight, it, phase)))
-            },
-        )
+        if self.program.is_steady(weight)
+            && let Some(packing @ Packing { format, .. }) = Packing::of(op, request, Reuse::Calls)
+            && let Some(buffer) = self.program.keep(weight, packing, phase)
+        {
+            return Some((format, buffer));
+        }
+        let packing = Packing::of(op, request, Reuse::None)?;
+        Some((packing.format, self.program.pack(weight, packing, phase)))
     }
 }
 

@@ -219,7 +219,9 @@ impl Composite {
 
     fn set_precision(&mut self, precision: Precision) {
         match self {
-            Self::Gradient(gradient) => Arc::make_mut(&mut gradient.of).set_precision(precision),
+            Self::Gradient(gradient) if gradient.of.precision() != precision => {
+                Arc::make_mut(&mut gradient.of).set_precision(precision)
+            }
             Self::Attention(op) => op.precision = precision,
             Self::Recurrent(op) => op.precision = precision,
             _ => {}

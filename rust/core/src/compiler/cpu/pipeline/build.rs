@@ -110,7 +110,7 @@ impl Builder<'_> {
         axis.map_or(0, span) / self.division.units * value.dtype.size()
     }
 
-    /// Packs or converts each matrix that every slab would otherwise do so for itself. For low slabs, it is
+    /// Packs or converts, once for all slabs, each matrix that they read whole. For low slabs, it is
     /// at most transposed.
     fn pack_weights(&mut self) {
         let mut copies = FxHashMap::default();

@@ -21,6 +21,8 @@ const SLAB_BYTES: usize = 192 << 10;
 const LARGE_WEIGHT_BYTES: usize = 128 << 10;
 /// The cost of calling a kernel.
 const CALL: usize = 250;
+/// The same for a product that rounds, with its conversions, and with the configuring of the tiles.
+const ROUNDED_CALL: usize = 1000;
 /// The share of its work, in percent, that a pipeline may spend on being cut into slabs.
 const OVERHEAD: usize = 3;
 /// The same, for slabs that only give more than [`USUAL_TASKS`] threads a task.
@@ -61,7 +63,9 @@ pub(super) fn per_slab(call: &Call, cut: &Cut) -> usize {
     let whole = call.inputs.iter().zip(&cut.inputs).filter(|pair| pair.1.is_none());
     let summed = if cut.output.is_none() { bytes(&call.outputs[0]) } else { 0 };
     let own = if let Action::Kernel(kernel) = &call.action { kernel.overhead_bytes() } else { 0 };
-    CALL + (whole.map(|pair| bytes(pair.0)).sum::<usize>() / narrowing(call) + own) / 16
+    let rounds = call.op.as_ref().is_some_and(|op| op.precision() != Precision::Highest);
+    (if rounds { ROUNDED_CALL } else { CALL })
+        + (whole.map(|pair| bytes(pair.0)).sum::<usize>() / narrowing(call) + own) / 16
         + summed / 8
 }
 

@@ -18,7 +18,7 @@ pub(super) use self::backward::select as select_backward;
 pub(super) use self::forward::select;
 use self::products::Factor;
 pub(super) use self::products::estimate;
-use super::bfloat16::Unit;
+use super::bfloat16::{BLOCK, Unit};
 use super::copy::Stack;
 use super::matrix::{CopyMatrix, MatRef, copier};
 use super::tile::Tiles;
@@ -36,6 +36,10 @@ const KEYS: usize = 64;
 const NARROW: usize = 32;
 const WIDE: usize = 64;
 const WIDE_FROM_KEYS: usize = 512;
+
+fn block_for(keys: usize) -> usize {
+    if keys >= WIDE_FROM_KEYS { WIDE } else { NARROW }
+}
 
 /// The weights need every score at once.
 pub(super) fn supports(op: Attention) -> bool {
@@ -120,12 +124,14 @@ impl<T: Real, L: Level> Inputs<T, L> {
         let (query, key, value) = (&query.layout, &key.layout, &value.layout);
         let (last, mut scores) = (query.rank() - 1, query.shape.clone());
         scores[last] = key.shape[last - 1];
-        let block = if scores[last] >= WIDE_FROM_KEYS { WIDE } else { NARROW };
+        let (block, unit) = (block_for(scores[last]), Unit::of(request.target, op.precision));
+        // A causal mask ends the keys where the queries end, and a unit would read on to the end of its tile.
+        let multiple = if unit.is_some() { BLOCK } else { 16 };
         Self {
             level,
             op,
             tiles: Tiles::new(request.target),
-            unit: Unit::of(request.target, op.precision),
+            unit,
             copy: copier(request.target),
             query: stack(query),
             key: stack(key),
@@ -134,7 +140,7 @@ impl<T: Real, L: Level> Inputs<T, L> {
             keys: scores[last],
             width: query.shape[last],
             value_width: value.shape[last],
-            queries: Cuts::at_most(scores[last - 1], 16, block),
+            queries: Cuts::at_most(scores[last - 1], multiple, block),
             block,
         }
     }

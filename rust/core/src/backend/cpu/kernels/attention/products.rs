@@ -1,7 +1,7 @@
 //! The products of a block, on the register tile or on a matrix unit. A factor is made ready once, and may then
 //! serve many products. For the register tile that costs nothing.
 
-use super::{Inputs, KEYS, NARROW, Space, WIDE, WIDE_FROM_KEYS};
+use super::{Inputs, KEYS, Space, block_for};
 use crate::backend::cpu::Address;
 use crate::backend::cpu::kernels::bfloat16::{
     Estimate, Packed, Product, Rows, Side, Unit, exact_cycles,
@@ -17,10 +17,7 @@ pub(crate) fn estimate(op: Attention, inputs: &[Type], unit: Unit) -> Estimate {
     let AttentionOperands { query, value, .. } = op.operands(inputs);
     let [(stack, &[queries, width]), (_, &[keys, value_width])] =
         [query, value].map(|it| it.shape.split_last_chunk().expect("the type rule has passed"));
-    let (heads, block) = (
-        stack.iter().product::<usize>() as f64,
-        if keys >= WIDE_FROM_KEYS { WIDE } else { NARROW },
-    );
+    let (heads, block) = (stack.iter().product::<usize>() as f64, block_for(keys));
     let blocks = (queries.div_ceil(block) * keys.div_ceil(KEYS)) as f64
         * if op.is_causal && keys > KEYS { 0.5 } else { 1.0 };
     let (columns, rows) =

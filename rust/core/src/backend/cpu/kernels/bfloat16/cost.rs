@@ -13,6 +13,9 @@ const TILE_RATE: f64 = 256.0;
 /// What a product costs beyond its f32 form, whatever its size: configuring the tiles, and a fork-join for the
 /// conversions, whose results then move between cores.
 const START: f64 = 6_000.0;
+/// From these sizes on, a factor comes from the cache that the cores share, and from memory.
+const SHARED_NUMBERS: usize = 1 << 18;
+const FAR_NUMBERS: usize = 1 << 21;
 /// The least expected gain.
 const MARGIN: f64 = 1.2;
 
@@ -47,10 +50,15 @@ impl Unit {
         50.0 + rows * columns * (depth * if self.is_split { 3.0 } else { 1.0 } / rate + each_sum)
     }
 
-    /// The cost of [`Unit::pack`] for `[lines, depth]`, from the L2 cache.
+    /// The cost of [`Unit::pack`] for `[lines, depth]`. What does not fit the L2 cache goes out and comes back.
     pub fn packing_cycles(self, [lines, depth]: [usize; 2]) -> f64 {
-        let each = if self.kind == MatrixUnit::Amx { 0.25 } else { 0.15 };
-        let numbers = lines.next_multiple_of(LANES) as f64 * depth.next_multiple_of(BLOCK) as f64;
-        numbers * each * self.parts() as f64
+        let numbers = lines.next_multiple_of(LANES).saturating_mul(depth.next_multiple_of(BLOCK));
+        let each = match (numbers, self.kind) {
+            (FAR_NUMBERS.., _) => 1.2,
+            (SHARED_NUMBERS.., _) => 0.5,
+            (_, MatrixUnit::Amx) => 0.25,
+            (_, MatrixUnit::Avx512Bf16) => 0.15,
+        };
+        numbers as f64 * each * self.parts() as f64
     }
 }

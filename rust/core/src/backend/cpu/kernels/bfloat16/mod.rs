@@ -142,9 +142,10 @@ pub(crate) fn settled(op: &Op, inputs: &[Type], target: Target) -> Result<Op> {
     let pays = |unit| {
         target.always_rounds() || estimate(op, inputs, unit, target).is_some_and(Estimate::pays)
     };
-    Ok(match unit.is_some_and(pays) || op.precision() == Precision::Highest {
-        true => op.clone(),
-        false => op.clone().with_precision(Precision::Highest),
+    Ok(if unit.is_some_and(pays) {
+        op.clone()
+    } else {
+        op.clone().with_precision(Precision::Highest)
     })
 }
 

@@ -1,6 +1,6 @@
 //! A product of packed factors on one thread: the loops around the micro-kernel, and the epilogue.
 //!
-//! A block of A stays in the L1 cache while a panel of B streams past it from the L2 cache. Neither unit heeds the
+//! A panel of B stays in the L2 cache while the blocks of A pass over it in turn. Neither unit heeds the
 //! floating-point mode, so the epilogue is exact.
 
 use std::mem::MaybeUninit;
@@ -11,7 +11,7 @@ use super::{BLOCK, Packed};
 use crate::backend::cpu::kernels::finish::Finish;
 use crate::backend::cpu::simd::{Level, Real, Vector};
 
-/// The depth of one pass, at which a block of A takes 32 KiB. It alone decides the order of a sum.
+/// The depth of one pass. A shallower one would keep A in the L1 cache, but load and store C more often.
 const PASS: usize = 512;
 /// The bytes of a panel of B, which is a quarter of Zen 4's L2 cache.
 const PANEL_BYTES: usize = 256 << 10;

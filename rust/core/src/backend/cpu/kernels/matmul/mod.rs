@@ -2,6 +2,7 @@
 
 mod dot;
 mod panels;
+mod parts;
 mod product;
 mod reference;
 mod rounded;

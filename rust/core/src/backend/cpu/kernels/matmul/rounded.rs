@@ -1,18 +1,22 @@
-//! Products on a matrix unit, from factors that come converted. The result is cut among the tasks, which has no
-//! bearing on any sum.
+//! Products on a matrix unit, from factors that come converted. How the result is cut among the tasks has no
+//! bearing on any sum, and the parts of the depth follow from the shape.
 #![allow(unsafe_code)]
 
 use super::Product;
+use super::parts::SPLIT_BELOW;
 use crate::backend::cpu::kernels::bfloat16::{
     self, BLOCK, Conversion, Converter, Estimate, Rows, Side, Unit, exact_cycles,
 };
 use crate::backend::cpu::kernels::finish::Finish;
+use crate::backend::cpu::kernels::matrix::{CopyMatrix, copier};
 use crate::backend::cpu::tasks::Cuts;
 use crate::backend::cpu::{Address, Kernel, Request};
 use crate::base::{Layout, Result, broadcast_shapes};
 
 /// The most rows and columns of a piece of C, which is still in the L2 cache if it is to be converted in turn.
 const PIECE: usize = 256;
+/// The least depth of a part, which repays the store and the summing of its result.
+const PART_DEPTH: usize = 1024;
 
 pub(crate) fn estimate(shapes: [&[usize]; 2], unit: Unit) -> Estimate {
     let [(of_a, &[rows, depth]), (of_b, &[_, columns])] =
@@ -36,7 +40,9 @@ pub(super) struct Rounded {
     factors: [(Conversion, Layout); 2],
     rows: Cuts,
     columns: Cuts,
-    /// Over the pieces of all matrices.
+    parts: Cuts,
+    copy: CopyMatrix<f32>,
+    /// Over the pieces of all matrices, or of all parts.
     tasks: Cuts,
     /// Writes the further outputs, from each piece of C as it is finished.
     converter: Option<Converter>,
@@ -63,11 +69,18 @@ impl Rounded {
         let (&Product { rows, depth, columns, .. }, matrices) = (&product, product.matrices());
         let cycles = unit.cycles([rows, depth, columns]) * matrices as f64;
         let wanted = request.target.task_count(cycles as usize);
+        let may_split = matrices == 1 && rows * columns < SPLIT_BELOW;
+        let parts = Cuts::new(
+            depth,
+            BLOCK,
+            if may_split { wanted.min(1 << (depth / PART_DEPTH).clamp(1, 32).ilog2()) } else { 1 },
+        );
+        let layers = matrices * parts.count;
         // A power of two of pieces gives the tasks equal shares.
         let cut = |extent: usize, count: usize| Cuts::new(extent, BLOCK, count.next_power_of_two());
         let [mut down, mut across] =
             [rows, columns].map(|extent| cut(extent, extent.div_ceil(PIECE)));
-        while matrices * down.count * across.count < wanted {
+        while layers * down.count * across.count < wanted {
             let [lower, narrower] = [down, across].map(|cuts| cut(cuts.extent(), 2 * cuts.count));
             if lower.count > down.count
                 && (rows / down.count >= columns / across.count || narrower.count == across.count)
@@ -79,31 +92,47 @@ impl Rounded {
                 break;
             }
         }
-        let tasks = Cuts::new(matrices * down.count * across.count, 1, wanted);
-        Self { unit, product, factors, rows: down, columns: across, tasks, converter: None }
+        let tasks = Cuts::new(layers * down.count * across.count, 1, wanted);
+        Self {
+            unit,
+            product,
+            factors,
+            rows: down,
+            columns: across,
+            parts,
+            copy: copier(request.target),
+            tasks,
+            converter: None,
+        }
     }
 
     /// # Safety
     /// As for [`Kernel::run`], inside [`Unit::enter`], and no other task may have this piece.
     unsafe fn run_piece(&self, operands: &[Address], piece: usize) {
         let p = &self.product;
-        let (finish, result, _) = Finish::<f32>::bind(p.epilogue, operands);
+        let (finish, result, scratch) = Finish::<f32>::bind(p.epilogue, operands);
         let (columns, band) = self.columns.split(piece);
-        let (rows, matrix) = self.rows.split(band);
+        let (rows, layer) = self.rows.split(band);
+        let (matrix, part) = if self.parts.count > 1 { (0, layer) } else { (layer, 0) };
         let [a, b] = [0, 1].map(|side| {
             let (conversion, places) = &self.factors[side];
             conversion.matrix(p.factors(operands)[side], places.position(matrix))
         });
-        let c = p.c.matrix::<f32>(result, matrix).from(rows.start, columns.start);
+        let (c, finish) = if self.parts.count > 1 {
+            (p.partial(scratch, part).from(rows.start, columns.start), Finish::NONE)
+        } else {
+            let c = p.c.matrix::<f32>(result, matrix).from(rows.start, columns.start);
+            (c, finish.from((c.start.addr() - result.0.addr()) / size_of::<f32>(), columns.start))
+        };
+        let depths = self.parts.piece(part);
         let product = bfloat16::Product {
-            a: a.from(rows.start, 0),
-            b: b.from(columns.start, 0),
+            a: a.from(rows.start, depths.start),
+            b: b.from(columns.start, depths.start),
             c: c.start,
             rows: Rows::Strided { count: rows.len(), stride: c.strides[0] },
-            depth: p.depth,
+            depth: depths.len(),
             columns: columns.len(),
-            finish: finish
-                .from((c.start.addr() - result.0.addr()) / size_of::<f32>(), columns.start),
+            finish,
         };
         // SAFETY: the caller's contract. Pieces are cut at whole blocks, and the converter's source is C.
         unsafe {
@@ -126,12 +155,22 @@ impl Kernel for Rounded {
             // SAFETY: the caller's contract, and each task has its own pieces.
             self.unit.enter(|| pieces.for_each(|piece| unsafe { self.run_piece(operands, piece) }));
         });
+        if self.parts.count > 1 {
+            // SAFETY: every task has finished.
+            unsafe { self.product.sum_parts(operands, self.parts.count, self.copy) };
+        }
         Ok(())
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.product.partial_bytes::<f32>(self.parts.count)
     }
 
     fn adopt(&mut self, _output: usize, converter: &Converter) -> bool {
         let Product { c, rows, columns, .. } = &self.product;
-        let suits = self.converter.is_none() && converter.reads(c, [*rows, *columns]);
+        let suits = self.converter.is_none()
+            && self.parts.count == 1
+            && converter.reads(c, [*rows, *columns]);
         if suits {
             self.converter = Some(converter.clone());
         }
@@ -139,8 +178,12 @@ impl Kernel for Rounded {
     }
 
     fn method(&self) -> String {
-        let swapped = if self.product.swapped { ", swapped" } else { "" };
-        let converts = if self.converter.is_some() { ", converts its result" } else { "" };
-        format!("{}{swapped}{converts}, {} tasks", self.unit.method(), self.tasks.count)
+        let notes = [
+            (self.product.swapped, ", swapped"),
+            (self.parts.count > 1, ", split depth"),
+            (self.converter.is_some(), ", converts its result"),
+        ];
+        let notes: String = notes.iter().filter(|note| note.0).map(|note| note.1).collect();
+        format!("{}{notes}, {} tasks", self.unit.method(), self.tasks.count)
     }
 }

@@ -6,13 +6,14 @@
 
 use std::ops::Range;
 
+use super::parts::SPLIT_BELOW;
 use super::{Block, Product};
 use crate::backend::cpu::cores::l2_bytes;
-use crate::backend::cpu::kernels::finish::{Finish, add_into};
+use crate::backend::cpu::kernels::finish::Finish;
 use crate::backend::cpu::kernels::matrix::{CopyMatrix, MatRef, copier};
 use crate::backend::cpu::kernels::tile::{Ahead, BatchEntry, Panel, Row, Rows, Tiles};
 use crate::backend::cpu::simd::Real;
-use crate::backend::cpu::tasks::{Cuts, Slots, passing_over, with_stack};
+use crate::backend::cpu::tasks::{Cuts, Slots, with_stack};
 use crate::backend::cpu::{Address, Kernel, Target, thread_count};
 use crate::base::Result;
 
@@ -49,8 +50,6 @@ const STREAMS: usize = 8;
 const RUN_BYTES: usize = 2048;
 /// How far ahead of a tile the rows of a transposed A are fetched. On Zen 4, 20 to 64 did alike.
 const ROWS_AHEAD: usize = 32;
-/// A result of this many elements has enough blocks for the threads, and is not cut along its depth.
-const SPLIT_BELOW: usize = 32 << 10;
 /// Tasks for each thread, so that one that is held up does not hold up all.
 const TASKS_PER_THREAD: usize = 2;
 /// The cycles for transposing four bytes.
@@ -367,7 +366,7 @@ impl<T: Real> Tiled<T> {
             }
         };
         if self.parts.count > 1 {
-            let partial = self.partial(scratch, part).from(block.rows.start, block.columns.start);
+            let partial = p.partial(scratch, part).from(block.rows.start, block.columns.start);
             return multiply(partial, Finish::NONE);
         }
         if is_staged(p) {
@@ -386,40 +385,7 @@ impl<T: Real> Tiled<T> {
     }
 
     fn partial_bytes(&self) -> usize {
-        let each = self.product.rows * self.product.columns * size_of::<T>();
-        if self.parts.count > 1 { (self.parts.count * each).next_multiple_of(64) } else { 0 }
-    }
-
-    fn partial(&self, scratch: Address, part: usize) -> MatRef<T> {
-        let Product { rows, columns, .. } = self.product;
-        MatRef::new(scratch.at(part * rows * columns), [columns, 1])
-    }
-
-    /// # Safety
-    /// As for [`Kernel::run`], once every part is in the scratch.
-    unsafe fn sum_parts(&self, operands: &[Address]) {
-        let p = &self.product;
-        let (finish, result, scratch) = Finish::<T>::bind(p.epilogue, operands);
-        let size = p.rows * p.columns;
-        Cuts::for_work(p.rows, 8, passing_over(size * size_of::<T>())).run(|rows| {
-            let (start, len) = (rows.start * p.columns, rows.len() * p.columns);
-            // SAFETY: the rows lie within each part and within C, and no other task has them.
-            unsafe {
-                for part in 1..self.parts.count {
-                    add_into::<T>(
-                        scratch.slice_mut(start, len),
-                        scratch.slice(part * size + start, len),
-                    );
-                }
-                let c = p.c.matrix(result, 0).from(rows.start, 0);
-                (self.copy)(
-                    self.partial(scratch, 0).from(rows.start, 0),
-                    c,
-                    [rows.len(), p.columns],
-                );
-                p.finish_block(finish, result, &Block { matrix: 0, rows, columns: 0..p.columns });
-            }
-        });
+        self.product.partial_bytes::<T>(self.parts.count)
     }
 }
 
@@ -455,7 +421,7 @@ impl<T: Real> Kernel for Tiled<T> {
         }
         if self.parts.count > 1 {
             // SAFETY: every task has finished.
-            unsafe { self.sum_parts(operands) };
+            unsafe { self.product.sum_parts(operands, self.parts.count, self.copy) };
         }
         Ok(())
     }

@@ -6,17 +6,18 @@ use crate::backend::cpu::kernels::bfloat16::{
 };
 use crate::backend::cpu::kernels::finish::Finish;
 use crate::backend::cpu::kernels::matrix::MatRef;
+use crate::backend::cpu::tasks::MAX_TASKS;
 use crate::backend::cpu::{Address, Target};
 use crate::base::{Layout, Type};
 use crate::ir::Recurrent;
 
-/// The cost of the products of the forward pass. It counts on two tasks, since more would only fill the unit's rows
-/// less well, and the threads must not decide.
+/// The cost of the products of the forward pass. It counts on the most tasks, which fill the unit's
+/// rows least well, since the threads must not decide.
 pub(crate) fn estimate(op: Recurrent, inputs: &[Type], unit: Unit) -> Estimate {
     let (from_input, weight) = (&inputs[0], &inputs[op.weight_at()].shape);
     let (length, [columns, depth]) = (from_input.shape[0], [weight[0], weight[1]]);
     let batch = from_input.numel() / length / columns;
-    let rows = batch.div_ceil(2).max(FEWEST_ROWS.min(batch));
+    let rows = batch.div_ceil(MAX_TASKS).max(FEWEST_ROWS.min(batch));
     let (products, shape) = ((length * batch.div_ceil(rows)) as f64, [rows, depth, columns]);
     let each = unit.cycles(shape) + unit.packing_cycles([rows, depth]);
     Estimate {

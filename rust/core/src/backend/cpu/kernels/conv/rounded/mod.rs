@@ -81,7 +81,7 @@ pub(crate) fn estimate(op: &Conv, unit: Unit, target: Target) -> Option<Estimate
         return Some(matmul::estimate([&shapes[0], &shapes[1]], unit));
     }
     let conversion = |role: Role| match role {
-        Role::Weight => shape.taps() as f64 * unit.packing_cycles([shape.inputs, shape.outputs]),
+        Role::Weight => unit.packing_cycles([shape.inputs * shape.taps(), shape.outputs]),
         _ => unit.packing_cycles(shape.image_matrix(role)),
     };
     let conversions = op.result.factors().map(conversion).iter().sum::<f64>() * shape.groups as f64;
