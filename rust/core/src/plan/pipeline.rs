@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::{Action, Instruction, Place};
-use crate::backend::cpu::{Address, threads};
+use crate::backend::cpu::{Address, Converter, threads};
 use crate::backend::profile;
 use crate::base::lock;
 
@@ -31,6 +31,16 @@ pub(crate) struct Pipeline {
     /// With fewer tasks than slabs, the bodies add to sums that start at zero.
     pub tasks: usize,
     pub local_bytes: usize,
+    /// Their forms are the operands after those that have `advances`.
+    pub conversions: Vec<SlabConversion>,
+}
+
+/// The rounding of each slab of an output to bfloat16, for products after the pipeline.
+pub(crate) struct SlabConversion {
+    pub operand: usize,
+    /// Those of a slab.
+    rows: usize,
+    converter: Converter,
 }
 
 /// The memory in which threads keep the temporaries of their slabs. All pipelines share it.
@@ -45,6 +55,23 @@ pub(crate) struct Locals {
 impl Pipeline {
     /// The most operands of an instruction in a pipeline, with its scratch.
     pub const MAX_OPERANDS: usize = 48;
+
+    /// As [`Kernel::adopt`](crate::backend::cpu::Kernel::adopt), for an operand of so many bytes. Each slab must
+    /// have whole tiles of it.
+    pub fn adopt(&mut self, operand: usize, bytes: usize, converter: &Converter) -> bool {
+        let band = converter.band(bytes / size_of::<f32>());
+        let (Some([_, columns]), Advance::PerSlab(step)) = (band, self.advances[operand]) else {
+            return false;
+        };
+        let row_bytes = columns * size_of::<f32>();
+        let suits = step.is_multiple_of(Converter::ROWS * row_bytes);
+        if suits {
+            let (rows, converter) = (step / row_bytes, converter.clone());
+            self.reusable_inputs.extend((0..converter.forms()).map(|_| Vec::new()));
+            self.conversions.push(SlabConversion { operand, rows, converter });
+        }
+        suits
+    }
 
     /// # Safety
     /// As for [`crate::backend::cpu::Kernel::run`], and `locals` must be ours, with at least
@@ -124,6 +151,19 @@ impl Pipeline {
                 let done = unsafe { kernel.run(&addresses[..places.len()]) };
                 done.expect("no instruction of a pipeline can fail");
                 after(index);
+            }
+            let mut forms = &operands[self.advances.len()..];
+            for SlabConversion { operand, rows, converter } in &self.conversions {
+                // SAFETY: the slab has written these rows, which are whole tiles or the last ones.
+                unsafe {
+                    converter.convert_rows(
+                        operands[*operand],
+                        forms,
+                        slab * rows..(slab + 1) * rows,
+                    )
+                };
+                forms = &forms[converter.forms()..];
+                after(self.bodies[0].len() - 1);
             }
         }
     }

@@ -27,7 +27,11 @@ fn list(
         Action::Kernel(kernel) => kernel,
         Action::Pipeline(pipeline) => {
             let (slabs, tasks) = (pipeline.slabs, pipeline.tasks);
-            writeln!(f, "      for each of {slabs} slabs of rows, in {tasks} tasks")?;
+            write!(f, "      for each of {slabs} slabs of rows, in {tasks} tasks")?;
+            for conversion in &pipeline.conversions {
+                write!(f, ", converting {}", name(places[conversion.operand], None))?;
+            }
+            writeln!(f)?;
             return pipeline.bodies[0]
                 .iter()
                 .try_for_each(|part| list(f, part, Some(places), number));

@@ -78,7 +78,7 @@ fn rounded_networks_give_the_same_compiled_and_eager() {
     for_seeds(300, |rng| {
         let shape = match rng.one_in(3) {
             true => vec![rng.extent(8), rng.extent(20), rng.extent(9), rng.extent(9)],
-            false => vec![rng.extent(200), rng.extent(150)],
+            false => vec![rng.extent(200) * rng.pick(&[1, 1, 4]), rng.extent(150)],
         };
         let forced_slabs = rng.pick(&[None, None, Some([2, 2]), Some([3, 2]), Some([16, 3])]);
         let options = CompileOptions {
@@ -95,7 +95,14 @@ fn rounded_networks_give_the_same_compiled_and_eager() {
         let plan =
             target.scope(|| compile_with(options, &arguments, |given| run(&given[0]))).unwrap();
         println!("{}", plan.explain());
-        let notes = ["converts its result", "is kept packed", "swapped", "phases"];
+        let notes = [
+            "converts its result",
+            "drops the floats",
+            "converting",
+            "is kept packed",
+            "swapped",
+            "phases",
+        ];
         seen.lock().unwrap().extend(notes.into_iter().filter(|note| plan.explain().contains(note)));
         let found = plan.call(&Workspace::default(), &arguments).unwrap().unwrap();
         assert_eq!(found.len(), expected.len());
@@ -108,7 +115,7 @@ fn rounded_networks_give_the_same_compiled_and_eager() {
         }
     });
     assert!(
-        seen.into_inner().unwrap().len() == 4 || std::env::var("REPLAYGRAD_TEST_SEEDS").is_ok()
+        seen.into_inner().unwrap().len() == 6 || std::env::var("REPLAYGRAD_TEST_SEEDS").is_ok()
     );
 }
 

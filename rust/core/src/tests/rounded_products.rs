@@ -124,7 +124,15 @@ fn a_later_value_spoils_no_earlier_block_of_causal_attention() {
 fn check_convolutions(rng: &mut Rng, shape: &Arc<ConvShape>) {
     for result in [Role::Output, Role::Input, Role::Weight] {
         println!("{result:?} of {shape:?}");
-        let factors = result.factors().map(|role| rng.value(DType::F32, &shape.dims(role)));
+        let factors = result.factors().map(|role| {
+            let value = rng.value(DType::F32, &shape.dims(role));
+            if role != Role::Weight || rng.one_in(2) {
+                return value;
+            }
+            // Tap by tap, as a layer stores it.
+            let stored = value.permute(&[2, 3, 1, 0]).unwrap().array().unwrap().to_row_major();
+            Value::from(stored.unwrap()).permute(&[3, 2, 0, 1]).unwrap()
+        });
         let terms = shape.work() / shape.dims(result).iter().product::<usize>().max(1);
         let make = |epilogue| {
             Op::Conv(Conv { result, shape: shape.clone(), epilogue, precision: Precision::Highest })
@@ -150,6 +158,7 @@ fn blocked_rounded_convolutions_are_within_their_bound() {
             ([3, 9, 30, 29], 20, 3),
             ([2, 64, 12, 13], 32, 3),
             ([1, 171, 5, 6], 190, 3),
+            ([1, 160, 4, 5], 96, 3),
             ([3, 70, 9, 11], 45, 1),
             ([1, 330, 2, 40], 33, 2),
         ]);

@@ -79,8 +79,9 @@ pub(crate) trait Kernel: Send + Sync {
         false
     }
 
-    /// Takes over the conversions of one of its outputs, if it can. They then become its last outputs.
-    fn adopt(&mut self, _output: usize, _converter: &Converter) -> bool {
+    /// Takes over the conversions of one of its outputs, if it can. They then become its last outputs. Unless
+    /// the output itself `is_read` too, it may be left undefined.
+    fn adopt(&mut self, _output: usize, _converter: &Converter, _is_read: bool) -> bool {
         false
     }
 

@@ -12,7 +12,7 @@ const GRAIN: usize = 8_000;
 /// The least work of each of more than a [`FEW`] tasks. Finer blocks cost a product 3 to 6 percent.
 const COARSE_GRAIN: usize = 40_000;
 /// Up to this many tasks, threads gain more by sharing the work than the finer blocks lose.
-const FEW: usize = 8;
+pub(super) const FEW: usize = 8;
 /// Several for each thread to steal, and few enough that partial sums fit on the stack.
 pub(super) const MAX_TASKS: usize = 64;
 

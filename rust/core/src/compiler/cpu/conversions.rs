@@ -1,7 +1,7 @@
 //! Places the conversions to bfloat16 that the kernels of products have asked for.
 //!
 //! All users of one form of a value share it, and one pass over the value writes all its forms: the forward and the
-//! backward pass pair a matrix along different axes. A chain or a product that makes the value writes them itself.
+//! backward pass pair a matrix along different axes. A chain, a product or a pipeline that makes the value writes them itself.
 //! Otherwise an instruction of their own comes right after the producer, while the value is in the cache, or for an
 //! input just before its first user. A pipeline's body is a program of its own, and is treated alike.
 
@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::program::{Call, Home, Program};
+use super::program::{Call, Home, Program, Slot};
 use crate::backend::Located;
 use crate::backend::cpu::{Conversion, Converter, Target};
 use crate::base::{Layout, Phase};
@@ -92,6 +92,8 @@ pub(super) fn run(program: &mut Program, target: Target) {
         producers.extend(call.outputs.iter().map(|output| (output.buffer, index)));
         first_users.extend(call.inputs.iter().map(|input| (input.buffer, index)));
     }
+    let mut sources = FxHashMap::<usize, usize>::default();
+    wanted.iter().for_each(|it| *sources.entry(it.source.buffer).or_default() += 1);
     // Those that come before each call.
     let mut before: Vec<Vec<_>> = calls.iter().map(|_| Vec::new()).collect();
     for Wanted { source, forms, phase } in wanted.into_iter().filter(|it| !it.forms.is_empty()) {
@@ -99,8 +101,13 @@ pub(super) fn run(program: &mut Program, target: Target) {
         let converter = Converter::new(conversions, target);
         let first_user =
             outputs.iter().map(|output| first_users[&output.buffer]).min().expect("it has forms");
+        let Slot { home, bytes } = &program.buffers[source.buffer];
+        let is_read = first_users.contains_key(&source.buffer)
+            || sources[&source.buffer] > 1
+            || !matches!(home, Home::Arena);
         match producers.get(&source.buffer) {
-            Some(&index) if adopts(&mut calls[index], &source, &converter, &outputs) => {}
+            Some(&index)
+                if adopts(&mut calls[index], (&source, *bytes, is_read), &converter, &outputs) => {}
             Some(&index) => {
                 before[index + 1].push((converter, source, outputs, calls[index].phase))
             }
@@ -116,13 +123,22 @@ pub(super) fn run(program: &mut Program, target: Target) {
 }
 
 /// Has the producer of a value write its forms too, if it can.
-fn adopts(call: &mut Call, source: &Located, converter: &Converter, forms: &[Located]) -> bool {
-    let Action::Kernel(kernel) = &mut call.action else { return false };
+fn adopts(
+    call: &mut Call,
+    (source, bytes, is_read): (&Located, usize, bool),
+    converter: &Converter,
+    forms: &[Located],
+) -> bool {
     let output =
         call.outputs.iter().position(|it| it.buffer == source.buffer).expect("it is the producer");
-    let is_adopted = call.inputs.len() + call.outputs.len() + forms.len() < Pipeline::MAX_OPERANDS
-        && source.layout.offset == 0
-        && kernel.adopt(output, converter);
+    let has_room = call.inputs.len() + call.outputs.len() + forms.len() < Pipeline::MAX_OPERANDS;
+    let is_adopted = source.layout.offset == 0
+        && match &mut call.action {
+            Action::Kernel(kernel) => has_room && kernel.adopt(output, converter, is_read),
+            Action::Pipeline(pipeline) => {
+                pipeline.adopt(call.inputs.len() + output, bytes, converter)
+            }
+        };
     if is_adopted {
         call.outputs.extend_from_slice(forms);
         Arc::make_mut(&mut call.work).outputs.extend(forms.iter().map(Located::ty));

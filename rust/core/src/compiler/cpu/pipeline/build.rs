@@ -341,7 +341,15 @@ impl Builder<'_> {
             Located::whole(port.buffer, port.dtype, self.outer.buffers[port.buffer].bytes)
         };
         let mut inputs: Vec<Located> = self.ports.iter().map(whole).collect();
-        let pipeline = Pipeline { bodies, advances, reusable_inputs, slabs, tasks, local_bytes };
+        let pipeline = Pipeline {
+            bodies,
+            advances,
+            reusable_inputs,
+            slabs,
+            tasks,
+            local_bytes,
+            conversions: Vec::new(),
+        };
         let call = Call {
             action: Action::Pipeline(Box::new(pipeline)),
             op: None,

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::Member;
 use super::cut::Cut;
 use crate::backend::Located;
-use crate::backend::cpu::task_count;
+use crate::backend::cpu::{Converter, task_count};
 use crate::base::Precision;
 use crate::compiler::cpu::program::Call;
 use crate::ir::Op;
@@ -110,14 +110,18 @@ fn footprint(members: &[Member]) -> usize {
     live.into_iter().max().unwrap_or(0)
 }
 
-/// `None` if the members do better by themselves.
+/// `None` if the members do better by themselves. In a program that `rounds`, slabs have whole tiles if they can.
 pub(super) fn divide(
     members: &[Member],
     units: usize,
     forced: Option<[usize; 2]>,
+    rounds: bool,
 ) -> Option<Division> {
     let division = |slabs: usize, tasks: usize| {
         let height = units.div_ceil(slabs);
+        let taller = height.next_multiple_of(Converter::ROWS);
+        let are_enough = units / taller >= slabs.min(FEWEST_TASKS) && 2 * (units / taller) > slabs;
+        let height = if rounds && are_enough { taller } else { height };
         let slabs = units.div_ceil(height);
         Division { units, height, slabs, tasks: tasks.min(slabs) }
     };

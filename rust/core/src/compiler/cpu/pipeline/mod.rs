@@ -57,6 +57,8 @@ struct Grouping<'a> {
     target: Target,
     /// As [`CompileOptions::forced_slabs`](crate::compiler::CompileOptions::forced_slabs).
     forced: Option<[usize; 2]>,
+    /// Whether any product rounds its factors.
+    rounds: bool,
     /// How often each buffer is read.
     reads: Vec<usize>,
     open: Open,
@@ -81,7 +83,8 @@ pub(super) fn run(
     let replaces = |home: &Home| matches!(*home, Home::Output(i) if outputs[i].replaces.is_some());
     let state: FxHashSet<usize> =
         (0..program.buffers.len()).filter(|&i| replaces(&program.buffers[i].home)).collect();
-    let mut grouping = Grouping { program, target, forced, reads, open: Open::default() };
+    let rounds = calls.iter().any(|call| call.conversions.iter().any(Option::is_some));
+    let mut grouping = Grouping { program, target, forced, rounds, reads, open: Open::default() };
     for call in calls {
         headroom::check()?;
         // An update stays behind every check and every read of the old state, to be made in place.
@@ -168,7 +171,7 @@ impl Grouping<'_> {
 
     fn close(&mut self) -> Result<()> {
         let Open { members, units, later, .. } = std::mem::take(&mut self.open);
-        let is_built = match cost::divide(&members, units, self.forced) {
+        let is_built = match cost::divide(&members, units, self.forced, self.rounds) {
             Some(division) => {
                 build::run(self.program, &members, division, &self.reads, self.target)?
             }

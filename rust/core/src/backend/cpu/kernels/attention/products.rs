@@ -12,7 +12,11 @@ use crate::backend::cpu::simd::{Level, Real};
 use crate::base::Type;
 use crate::ir::{Attention, AttentionOperands};
 
-/// The cost of the products of the forward pass.
+/// The cycles of each score beside its products. A gain that is small next to them is lost in the backward pass,
+/// which converts more.
+const SOFTMAX: f64 = 1.25;
+
+/// The cost of the forward pass.
 pub(crate) fn estimate(op: Attention, inputs: &[Type], unit: Unit) -> Estimate {
     let AttentionOperands { query, value, .. } = op.operands(inputs);
     let [(stack, &[queries, width]), (_, &[keys, value_width])] =
@@ -27,9 +31,10 @@ pub(crate) fn estimate(op: Attention, inputs: &[Type], unit: Unit) -> Estimate {
         + unit.packing_cycles([columns, rows]);
     let conversions = [[queries, width], [keys, width], [value_width, keys]]
         .map(|shape| unit.packing_cycles(shape));
+    let softmax = SOFTMAX * (rows * columns) as f64;
     Estimate {
-        exact: heads * blocks * shapes.map(exact_cycles).iter().sum::<f64>(),
-        rounded: heads * (blocks * each + conversions.iter().sum::<f64>()),
+        exact: heads * blocks * (softmax + shapes.map(exact_cycles).iter().sum::<f64>()),
+        rounded: heads * (blocks * (softmax + each) + conversions.iter().sum::<f64>()),
     }
 }
 

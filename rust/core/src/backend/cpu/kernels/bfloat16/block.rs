@@ -5,6 +5,7 @@
 
 use std::marker::PhantomData;
 
+use super::ahead::Ahead;
 use super::instructions::{Tiles, Words};
 use super::{BLOCK, LANES, Packed};
 
@@ -23,7 +24,7 @@ pub(super) trait MicroKernel {
     ///
     /// # Safety
     /// As for [`Unit::multiply`](super::Unit::multiply), and `sums` must be valid for all of those.
-    unsafe fn run(&mut self, block: Block, sums: *mut f32, stride: usize);
+    unsafe fn run(&mut self, block: Block, sums: *mut f32, stride: usize, ahead: &Ahead<'_>);
 }
 
 /// Tiles 0 to 3 hold the sums, 4 and 5 the rows of A, and 6 and 7 the columns of B.
@@ -31,7 +32,8 @@ pub(super) struct OnTiles<T>(pub T);
 
 impl<T: Tiles> MicroKernel for OnTiles<T> {
     #[inline(always)]
-    unsafe fn run(&mut self, block: Block, sums: *mut f32, stride: usize) {
+    unsafe fn run(&mut self, block: Block, sums: *mut f32, stride: usize, ahead: &Ahead<'_>) {
+        ahead.fetch(0..BLOCK);
         // SAFETY: the caller's contract.
         unsafe {
             match (block.rows > LANES, block.columns > LANES) {
@@ -111,24 +113,33 @@ impl<T: Tiles> OnTiles<T> {
     }
 }
 
-/// Eight rows by two registers at a time. Zen 5 needs twelve sums in flight to keep both of its units busy.
+/// Strips of rows by one or two registers. Zen 5 needs twelve sums in flight to keep both of its units busy.
 pub(super) struct OnVectors<W>(pub PhantomData<W>);
 
 impl<W: Words> MicroKernel for OnVectors<W> {
     #[inline(always)]
-    unsafe fn run(&mut self, block: Block, sums: *mut f32, stride: usize) {
-        for row in (0..block.rows).step_by(8) {
-            let rest = Block { a: block.a.from(row, 0), ..block };
-            // SAFETY: the caller's contract, by which A has whole tiles.
-            unsafe {
-                let sums = sums.add(row * stride);
-                match (block.rows - row > 4, block.columns > LANES) {
-                    (true, true) => Self::sum::<8, 2>(rest, sums, stride),
-                    (true, false) => Self::sum::<8, 1>(rest, sums, stride),
-                    (false, true) => Self::sum::<4, 2>(rest, sums, stride),
-                    (false, false) => Self::sum::<4, 1>(rest, sums, stride),
-                }
+    unsafe fn run(&mut self, block: Block, sums: *mut f32, stride: usize, ahead: &Ahead<'_>) {
+        let mut row = 0;
+        while row < block.rows {
+            let (rest, sums) =
+                (Block { a: block.a.from(row, 0), ..block }, sums.wrapping_add(row * stride));
+            macro_rules! strip {
+                ($rows:literal, $vectors:literal) => {{
+                    ahead.fetch(row..row + $rows);
+                    // SAFETY: the caller's contract. A has whole tiles, and a strip ends in the last one.
+                    unsafe { Self::sum::<$rows, $vectors>(rest, sums, stride) };
+                    $rows
+                }};
             }
+            row += match (block.rows - row, block.columns > LANES) {
+                (..=4, true) => strip!(4, 2),
+                (5..=6, true) => strip!(6, 2),
+                (9..=10, true) => strip!(10, 2),
+                (11..=12, true) => strip!(12, 2),
+                (_, true) => strip!(8, 2),
+                (..=8, false) => strip!(8, 1),
+                (_, false) => strip!(16, 1),
+            };
         }
     }
 }

@@ -3,9 +3,10 @@
 
 use std::ops::Range;
 
-use super::{BLOCK, Form, Packed, Unit};
+use super::{BLOCK, Form, LANES, Packed, Unit};
 use crate::backend::cpu::kernels::copy::Stack;
 use crate::backend::cpu::kernels::packing::{Format, Packing};
+use crate::backend::cpu::simd::prefetch;
 use crate::backend::cpu::tasks::Cuts;
 use crate::backend::cpu::{Address, Kernel, Request, Target};
 use crate::base::{Layout, Precision, Result};
@@ -86,6 +87,9 @@ pub(crate) struct Converter {
 }
 
 impl Converter {
+    /// A matrix can be converted in parts that start at multiples of this.
+    pub const ROWS: usize = BLOCK;
+
     /// All conversions must have one [`Conversion::as_stored`].
     pub fn new(conversions: Vec<Conversion>, target: Target) -> Self {
         let precision = if conversions.iter().any(|it| it.form.is_split) {
@@ -131,30 +135,25 @@ impl Converter {
         self.conversions.len()
     }
 
-    /// If its source is one dense matrix of `len` numbers: its bands of rows, and their length.
-    pub(in crate::backend::cpu::kernels) fn bands(&self, len: usize) -> Option<(Cuts, usize)> {
+    /// If its source is one dense matrix of `len` numbers: the rows that are best converted together, and the columns.
+    pub fn band(&self, len: usize) -> Option<[usize; 2]> {
         let columns = self.columns.extent();
         let is_dense = self.source.outer.numel() == 1 && self.source.strides == [columns, 1];
-        (is_dense && self.rows.extent() * columns == len).then_some((self.rows, columns))
+        let height = (PIECE / columns / BLOCK).max(1) * BLOCK;
+        (is_dense && self.rows.extent() * columns == len).then_some([height, columns])
     }
 
-    /// Converts one of the [`Converter::bands`].
+    /// Converts some rows of a matrix that has a [`Converter::band`], as far as it has them.
     ///
     /// # Safety
     /// As for [`Converter::convert`].
-    pub(in crate::backend::cpu::kernels) unsafe fn convert_band(
-        &self,
-        source: Address,
-        outputs: &[Address],
-        band: usize,
-    ) {
-        for columns in self.columns.pieces() {
-            // SAFETY: the caller's contract, and the pieces are cut at whole blocks.
-            unsafe { self.convert(source, outputs, 0, [self.rows.piece(band), columns]) };
-        }
+    pub unsafe fn convert_rows(&self, source: Address, outputs: &[Address], rows: Range<usize>) {
+        let whole = [rows.start..rows.end.min(self.rows.extent()), 0..self.columns.extent()];
+        // SAFETY: the caller's contract.
+        unsafe { self.convert(source, outputs, 0, whole) };
     }
 
-    /// Converts a rectangle of one matrix as it is stored.
+    /// Converts a rectangle of one matrix as it is stored, which has just been written.
     ///
     /// # Safety
     /// The addresses must be valid for the source and the conversions. The rectangle must start at a corner of the
@@ -166,16 +165,59 @@ impl Converter {
         matrix: usize,
         [rows, columns]: [Range<usize>; 2],
     ) {
-        let from = self.source.matrix::<f32>(source, matrix).from(rows.start, columns.start);
-        for (conversion, &output) in self.conversions.iter().zip(outputs) {
-            let (from, lines, depth) = if conversion.is_across() {
-                (from.transposed(), &columns, &rows)
-            } else {
-                (from, &rows, &columns)
-            };
-            let to = conversion.matrix(output, matrix).from(lines.start, depth.start);
-            // SAFETY: the caller's contract.
-            unsafe { self.unit.pack(from, to, [lines.len(), depth.len()]) };
+        let steps = |all: Range<usize>, len: usize| {
+            all.clone().step_by(len).map(move |start| start..all.end.min(start + len))
+        };
+        let pieces = steps(rows, BLOCK).flat_map(|rows| {
+            steps(columns.clone(), PIECE / BLOCK)
+                .map(move |columns| (matrix, [rows.clone(), columns]))
+        });
+        // SAFETY: the caller's contract.
+        unsafe { self.convert_pieces(source, outputs, pieces, false) };
+    }
+
+    /// While it converts a piece, it fetches the memory of the next one's forms, and its source if that `is_far`.
+    /// A form takes a cache line here and there, which the CPU does not foresee.
+    ///
+    /// # Safety
+    /// As for [`Converter::convert`], for each piece.
+    unsafe fn convert_pieces(
+        &self,
+        source: Address,
+        outputs: &[Address],
+        pieces: impl Iterator<Item = (usize, [Range<usize>; 2])>,
+        is_far: bool,
+    ) {
+        let mut pieces = pieces.peekable();
+        while let Some((matrix, [rows, columns])) = pieces.next() {
+            if let Some((matrix, [rows, columns])) = pieces.peek().filter(|_| is_far) {
+                let from = self.source.matrix::<f32>(source, *matrix);
+                for row in rows.clone() {
+                    columns
+                        .clone()
+                        .step_by(LANES)
+                        .for_each(|column| prefetch(from.at(row, column)));
+                }
+            }
+            let from = self.source.matrix::<f32>(source, matrix).from(rows.start, columns.start);
+            for (conversion, &output) in self.conversions.iter().zip(outputs) {
+                let place = |matrix: usize, [rows, columns]: [&Range<usize>; 2]| {
+                    let [lines, depth] =
+                        if conversion.is_across() { [columns, rows] } else { [rows, columns] };
+                    (
+                        conversion.matrix(output, matrix).from(lines.start, depth.start),
+                        [lines.len(), depth.len()],
+                    )
+                };
+                if let Some((matrix, [rows, columns])) = pieces.peek() {
+                    let (next, shape) = place(*matrix, [rows, columns]);
+                    next.fetch(shape);
+                }
+                let (to, shape) = place(matrix, [&rows, &columns]);
+                let from = if conversion.is_across() { from.transposed() } else { from };
+                // SAFETY: the caller's contract.
+                unsafe { self.unit.pack(from, to, shape) };
+            }
         }
     }
 }
@@ -183,12 +225,13 @@ impl Converter {
 impl Kernel for Converter {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         self.tasks.run(|pieces| {
-            for piece in pieces {
+            let pieces = pieces.map(|piece| {
                 let (columns, band) = self.columns.split(piece);
                 let (rows, matrix) = self.rows.split(band);
-                // SAFETY: the caller's contract, and the pieces are cut at whole blocks.
-                unsafe { self.convert(operands[0], &operands[1..], matrix, [rows, columns]) };
-            }
+                (matrix, [rows, columns])
+            });
+            // SAFETY: the caller's contract, and the pieces are cut at whole blocks.
+            unsafe { self.convert_pieces(operands[0], &operands[1..], pieces, true) };
         });
         Ok(())
     }

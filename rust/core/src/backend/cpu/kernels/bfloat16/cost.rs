@@ -1,6 +1,7 @@
 //! Whether rounding pays. Costs are rough cycles on one core of a Sapphire Rapids or a Zen 5, and err towards f32.
 //!
-//! They come from the units' peaks and from timings of the bare instructions, and not from these kernels.
+//! Those of AVX512-BF16 were checked against these kernels. Those of AMX come from its peak and from timings of the
+//! bare instructions.
 
 use super::{BLOCK, LANES, Unit};
 use crate::backend::cpu::MatrixUnit;
@@ -14,7 +15,7 @@ const TILE_RATE: f64 = 256.0;
 /// conversions, whose results then move between cores.
 const START: f64 = 6_000.0;
 /// From these sizes on, a factor comes from the cache that the cores share, and from memory.
-const SHARED_NUMBERS: usize = 1 << 18;
+const SHARED_NUMBERS: usize = 1 << 17;
 const FAR_NUMBERS: usize = 1 << 21;
 /// The least expected gain.
 const MARGIN: f64 = 1.2;

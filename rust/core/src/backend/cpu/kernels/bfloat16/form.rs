@@ -12,6 +12,7 @@
 //! A split factor is followed by a second one, which holds what the rounding lost.
 
 use crate::backend::cpu::Address;
+use crate::backend::cpu::simd::prefetch;
 
 /// The words of a register and of a cache line, and the lines and the pairs of a tile.
 pub(crate) const LANES: usize = 16;
@@ -82,6 +83,19 @@ impl Packed {
     #[inline(always)]
     pub fn row_stride(self) -> usize {
         if self.side == Side::Left { self.pitch } else { LANES }
+    }
+
+    /// Starts to load the tiles of `[lines, depth]`.
+    #[inline]
+    pub fn fetch(self, [lines, depth]: [usize; 2]) {
+        for part in self.parts() {
+            for line in (0..lines).step_by(LANES) {
+                for first in (0..depth).step_by(BLOCK) {
+                    let tile = self.from(line, first).start.wrapping_add(part);
+                    (0..LANES).for_each(|row| prefetch(tile.wrapping_add(row * self.row_stride())));
+                }
+            }
+        }
     }
 
     /// Where each part starts, in words from the first.

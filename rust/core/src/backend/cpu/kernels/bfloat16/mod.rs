@@ -5,6 +5,7 @@
 //! written once over the [instructions](instructions), which `x86` has and `emulation` imitates.
 #![allow(unsafe_code)]
 
+mod ahead;
 mod block;
 mod check;
 mod conversion;

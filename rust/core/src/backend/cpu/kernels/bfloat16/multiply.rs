@@ -5,6 +5,7 @@
 
 use std::mem::MaybeUninit;
 
+use super::ahead::Ahead;
 use super::block::{Block, MicroKernel};
 use super::instructions::Words;
 use super::{BLOCK, Packed};
@@ -31,7 +32,7 @@ impl Rows<'_> {
     pub const SKIPPED: usize = usize::MAX;
 
     #[inline(always)]
-    fn count(self) -> usize {
+    pub(super) fn count(self) -> usize {
         match self {
             Self::Strided { count, .. } => count,
             Self::Listed(starts) => starts.len(),
@@ -39,7 +40,7 @@ impl Rows<'_> {
     }
 
     #[inline(always)]
-    fn start(self, row: usize) -> usize {
+    pub(super) fn start(self, row: usize) -> usize {
         match self {
             Self::Strided { stride, .. } => row * stride,
             Self::Listed(starts) => starts[row],
@@ -70,10 +71,11 @@ pub(super) unsafe fn run<W: Words>(kernel: &mut impl MicroKernel, product: &Prod
     let (sums, pass) = (sums.as_mut_ptr().cast::<f32>(), if a.low == 0 { PASS } else { PASS / 2 });
     let (passes, width) = (depth.div_ceil(pass).max(1), PANEL_BYTES / 2 / PASS);
     for panel in (0..columns).step_by(width) {
+        let own = panel..columns.min(panel + width);
         for index in 0..passes {
             let (first, finish) = (index * pass, finish.pass(index == 0, index + 1 == passes, c));
             for row in (0..rows.count()).step_by(BLOCK) {
-                for column in (panel..columns.min(panel + width)).step_by(BLOCK) {
+                for column in own.clone().step_by(BLOCK) {
                     let block = Block {
                         a: a.from(row, first),
                         b: b.from(column, first),
@@ -88,9 +90,10 @@ pub(super) unsafe fn run<W: Words>(kernel: &mut impl MicroKernel, product: &Prod
                         }
                         _ => (sums, BLOCK),
                     };
+                    let ahead = Ahead::new(product, finish, &block, own.clone(), [row, column]);
                     // SAFETY: the caller's contract, and the sums have room for a block.
                     unsafe {
-                        kernel.run(block, to, stride);
+                        kernel.run(block, to, stride, &ahead);
                         if to == sums {
                             finish_block::<W::Level>(
                                 sums,

@@ -1,86 +1,91 @@
-//! A chain that also writes some of its outputs in bfloat16, band by band, while each band is in the L1 cache.
+//! A chain that also writes some of its outputs in bfloat16, band by band, while each band is in the cache.
+//!
+//! If nothing reads the floats of such an output, all bands of a thread take the same place in it, and never
+//! leave the cache.
 
-use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use smallvec::SmallVec;
 
 use super::Chain;
 use crate::backend::cpu::Address;
 use crate::backend::cpu::kernels::Converter;
-use crate::backend::cpu::tasks::{Cuts, MAX_TASKS};
+use crate::backend::cpu::tasks::{Cuts, FEW, Slots};
+
+struct Converted {
+    output: usize,
+    converter: Converter,
+    /// Its floats are not kept.
+    is_dropped: bool,
+}
 
 pub(super) struct Converting {
-    /// Each with the output that it reads. Their forms follow the chain's outputs in this order.
-    converters: Vec<(usize, Converter)>,
-    /// Over the rows of their matrices, which have so many columns.
-    bands: Cuts,
-    columns: usize,
+    /// Their forms follow the chain's outputs in this order.
+    converted: Vec<Converted>,
+    /// The rows of a band, and the columns of the matrices.
+    band: [usize; 2],
+    /// Its tasks are over the rows, and a slot is the place of a band in a dropped output.
+    slots: Slots,
 }
 
 impl Converting {
     /// As [`Kernel::adopt`](crate::backend::cpu::Kernel::adopt).
-    pub fn adopt(chain: &mut Chain, output: usize, converter: &Converter) -> bool {
-        let found =
-            converter.bands(chain.position(chain.tasks.extent())).filter(|_| chain.sink.is_none());
-        let Some((bands, columns)) = found else { return false };
+    pub fn adopt(chain: &mut Chain, output: usize, converter: &Converter, is_read: bool) -> bool {
+        let Some(band @ [height, columns]) = converter.band(chain.len) else { return false };
+        let tasks = Cuts::new(chain.len / columns, Converter::ROWS, chain.tasks.count);
+        if chain.sink.is_some() || tasks.count < chain.tasks.count.min(FEW) {
+            return false;
+        }
+        let slots = Slots::new(tasks, height * columns * size_of::<f32>());
         let this = chain
             .converting
-            .get_or_insert_with(|| Box::new(Self { converters: Vec::new(), bands, columns }));
-        if this.columns == columns {
-            this.converters.push((output, converter.clone()));
+            .get_or_insert_with(|| Box::new(Self { converted: Vec::new(), band, slots }));
+        if this.band == band {
+            let is_dropped = !is_read && slots.bytes() < chain.len * size_of::<f32>();
+            this.converted.push(Converted { output, converter: converter.clone(), is_dropped });
         }
-        this.columns == columns
+        this.band == band
     }
 
-    /// Where a band lies in the output.
-    fn span(&self, band: usize) -> Range<usize> {
-        let rows = self.bands.piece(band);
-        rows.start * self.columns..rows.end * self.columns
+    pub fn drops(&self, output: usize) -> bool {
+        self.converted.iter().any(|it| it.output == output && it.is_dropped)
     }
 
-    /// A band that the blocks of two tasks share is converted after both have finished.
-    ///
+    pub fn tasks(&self) -> usize {
+        self.slots.tasks.count
+    }
+
+    pub fn method(&self) -> String {
+        let drops = self.converted.iter().any(|it| it.is_dropped);
+        format!(
+            "converts its result{}, {} tasks",
+            if drops { " and drops the floats" } else { "" },
+            self.tasks()
+        )
+    }
+
     /// # Safety
     /// As for [`Kernel::run`](crate::backend::cpu::Kernel::run).
     pub unsafe fn run(&self, chain: &Chain, operands: &[Address]) {
-        let (outputs, forms) = operands[chain.sources.len()..].split_at(chain.outputs.len());
-        let convert = |band: usize| {
-            let mut forms = forms;
-            for (output, converter) in &self.converters {
-                // SAFETY: the caller's contract. Each band is converted once, when all of it has been written.
-                unsafe { converter.convert_band(outputs[*output], forms, band) };
-                forms = &forms[converter.forms()..];
-            }
-        };
-        let (shared, count) = ([const { AtomicUsize::new(0) }; MAX_TASKS], AtomicUsize::new(0));
-        chain.tasks.run(|blocks| {
-            let (start, end) = (chain.position(blocks.start), chain.position(blocks.end));
-            let (mut band, mut next) =
-                (first(0..self.bands.count, |it| self.span(it).start >= start), blocks.start);
-            while band < self.bands.count && self.span(band).end <= end {
-                let enough =
-                    first(next..blocks.end, |it| chain.position(it) >= self.span(band).end);
-                // SAFETY: the caller's contract, and no other task has these blocks.
-                unsafe { chain.run_task(operands, next..enough) };
-                convert(band);
-                (band, next) = (band + 1, enough);
-            }
-            // SAFETY: as above.
-            unsafe { chain.run_task(operands, next..blocks.end) };
-            if band < self.bands.count && self.span(band).start < end {
-                shared[count.fetch_add(1, Relaxed)].store(band, Relaxed);
+        let ([height, columns], first_output) = (self.band, chain.sources.len());
+        self.slots.run(Address::NULL, |rows, slot| {
+            let mut moved = SmallVec::<[Address; 32]>::from_slice(operands);
+            for top in rows.clone().step_by(height) {
+                let band = top..rows.end.min(top + height);
+                for it in self.converted.iter().filter(|it| it.is_dropped) {
+                    let start = operands[first_output + it.output].at::<u8>(slot.0.addr());
+                    moved[first_output + it.output] =
+                        Address(start.wrapping_sub(top * columns * size_of::<f32>()));
+                }
+                let (outputs, mut forms) = moved[first_output..].split_at(chain.outputs.len());
+                // SAFETY: the caller's contract. No other task has these rows, or this slot, which lies within
+                // each dropped output.
+                unsafe {
+                    chain.run_task(&moved, band.start * columns..band.end * columns);
+                    for Converted { output, converter, .. } in &self.converted {
+                        converter.convert_rows(outputs[*output], forms, band.clone());
+                        forms = &forms[converter.forms()..];
+                    }
+                }
             }
         });
-        let count = count.into_inner();
-        Cuts::new(count, 1, count)
-            .run(|some| shared[some].iter().for_each(|band| convert(band.load(Relaxed))));
     }
-}
-
-/// The first number for which `holds` does, as it must for all later ones, or else the end.
-fn first(mut range: Range<usize>, holds: impl Fn(usize) -> bool) -> usize {
-    while !range.is_empty() {
-        let middle = range.start.midpoint(range.end);
-        range = if holds(middle) { range.start..middle } else { middle + 1..range.end };
-    }
-    range.start
 }

@@ -9,6 +9,8 @@ mod converting;
 mod loops;
 mod masks;
 
+use std::ops::Range;
+
 use self::converting::Converting;
 use super::Converter;
 use super::copy::{Stack, coalesce};
@@ -69,6 +71,8 @@ struct Chain {
     block: [usize; 2],
     /// Over the blocks of all matrices.
     tasks: Cuts,
+    /// The elements of an output.
+    len: usize,
     converting: Option<Box<Converting>>,
 }
 
@@ -201,6 +205,7 @@ pub(super) fn select_for(
         shape,
         block,
         tasks,
+        len: output.numel(),
         converting: None,
     }))
 }
@@ -260,11 +265,11 @@ impl Chain {
     }
 
     /// # Safety
-    /// As for [`Kernel::run`], and no other task may have these blocks.
+    /// As for [`Kernel::run`], and no other task may have this span of the outputs' elements.
     #[inline]
-    unsafe fn run_task(&self, operands: &[Address], blocks: std::ops::Range<usize>) {
+    unsafe fn run_task(&self, operands: &[Address], span: Range<usize>) {
         // SAFETY: the caller's contract, and the stack has every register.
-        let run = |registers| unsafe { self.run_blocks(operands, blocks, registers) };
+        let run = |registers| unsafe { self.run_blocks(operands, span, registers) };
         // A large frame costs a touch of each of its pages.
         match self.registers.iter().max() {
             None | Some(..4) => with_stack::<{ 4 * REGISTER_BYTES }>(run),
@@ -275,12 +280,7 @@ impl Chain {
 
     /// # Safety
     /// As for [`Kernel::run`], with a register for each value at `registers`.
-    unsafe fn run_blocks(
-        &self,
-        operands: &[Address],
-        blocks: std::ops::Range<usize>,
-        registers: *mut u8,
-    ) {
+    unsafe fn run_blocks(&self, operands: &[Address], span: Range<usize>, registers: *mut u8) {
         let (inputs, outputs) = operands.split_at(self.sources.len());
         let mut values: Values = [std::ptr::null_mut(); Fused::MAX_VALUES];
         for (value, register) in values.iter_mut().zip(&self.registers) {
@@ -290,23 +290,29 @@ impl Chain {
         let mut gathered = [(std::ptr::null_mut(), 0); Fused::MAX_VALUES];
         let ([rows, columns], [height, width]) = (self.shape, self.block);
         let (mut matrix, mut row, mut column) = (0, 0, 0);
-        if blocks.start > 0 {
-            let (across, down) = (columns.div_ceil(width), rows.div_ceil(height));
-            let band = blocks.start / across;
-            (matrix, row, column) =
-                (band / down, band % down * height, blocks.start % across * width);
+        if span.start > 0 {
+            let line = span.start / columns;
+            (matrix, row, column) = (line / rows, line % rows, span.start % columns);
         }
         // Where the present matrix starts in each input.
         let (mut corners, mut located) = ([0; Fused::MAX_VALUES], 0);
-        for _ in blocks {
+        let mut position = span.start;
+        while position < span.end {
             if located != matrix {
                 for (corner, source) in corners.iter_mut().zip(&self.sources) {
                     *corner = source.stack.outer.position(matrix);
                 }
                 located = matrix;
             }
-            let shape = [height.min(rows - row), width.min(columns - column)];
-            let (position, len) = ((matrix * rows + row) * columns + column, shape[0] * shape[1]);
+            // A span may start and end within a block.
+            let left = span.end - position;
+            let mut shape = [height.min(rows - row), width];
+            if column > 0 || left < columns {
+                shape = [1, width.min(columns - column).min(left)];
+            } else if left < shape[0] * width {
+                shape[0] = left / width;
+            }
+            let len = shape[0] * shape[1];
             for (&(value, size), output) in self.outputs.iter().zip(outputs) {
                 if self.sink.is_none() {
                     values[value] = output.at(position * size);
@@ -344,9 +350,9 @@ impl Chain {
                     scatter(from, MatRef::new(start, stack.strides), shape);
                 }
             }
-            column += width;
+            (position, column) = (position + len, column + shape[1]);
             if column >= columns {
-                (column, row) = (0, row + height);
+                (column, row) = (0, row + shape[0]);
                 if row >= rows {
                     (row, matrix) = (0, matrix + 1);
                 }
@@ -360,26 +366,33 @@ impl Kernel for Chain {
         match &self.converting {
             // SAFETY: the caller's contract.
             Some(converting) => unsafe { converting.run(self, operands) },
+            // SAFETY: the caller's contract.
+            None if self.tasks.count == 1 => unsafe { self.run_task(operands, 0..self.len) },
             // SAFETY: the caller's contract, and each task has its own blocks.
-            None => self.tasks.run(|blocks| unsafe { self.run_task(operands, blocks) }),
+            None => self.tasks.run(|blocks| unsafe {
+                self.run_task(operands, self.position(blocks.start)..self.position(blocks.end))
+            }),
         }
         Ok(())
     }
 
     fn may_overwrite(&self, input: usize, output: usize) -> bool {
         self.outputs.get(output).is_some_and(|output| output.0 >= self.free_from[input])
+            && !self.converting.as_ref().is_some_and(|it| it.drops(output))
     }
 
-    fn adopt(&mut self, output: usize, converter: &Converter) -> bool {
-        Converting::adopt(self, output, converter)
+    fn adopt(&mut self, output: usize, converter: &Converter, is_read: bool) -> bool {
+        Converting::adopt(self, output, converter, is_read)
     }
 
     fn tasks(&self) -> Option<usize> {
-        Some(self.tasks.count)
+        Some(self.converting.as_ref().map_or(self.tasks.count, |it| it.tasks()))
     }
 
     fn method(&self) -> String {
-        let converts = if self.converting.is_some() { "converts its result, " } else { "" };
-        format!("{converts}{} tasks", self.tasks.count)
+        match &self.converting {
+            Some(converting) => converting.method(),
+            None => format!("{} tasks", self.tasks.count),
+        }
     }
 }

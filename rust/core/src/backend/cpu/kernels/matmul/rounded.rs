@@ -166,7 +166,7 @@ impl Kernel for Rounded {
         self.product.partial_bytes::<f32>(self.parts.count)
     }
 
-    fn adopt(&mut self, _output: usize, converter: &Converter) -> bool {
+    fn adopt(&mut self, _output: usize, converter: &Converter, _is_read: bool) -> bool {
         let Product { c, rows, columns, .. } = &self.product;
         let suits = self.converter.is_none()
             && self.parts.count == 1

@@ -87,11 +87,19 @@ impl Filters {
             groups * filters.group_bytes,
         );
         let [outputs, inputs] = [weight.strides[0], weight.strides[1]];
+        let (taps, wanted) = (op.shape.tap_starts(weight), target.task_count(bytes / 6));
+        // Tasks keep to their own stretch of the weight if they can. A tap's zeros may reach into the next one.
+        let is_by_taps =
+            filters.channels.is_multiple_of(BLOCK) && weight.strides[3] > outputs.max(inputs);
+        let bands = Cuts::new(taps.len(), 1, if is_by_taps { taps.len() } else { 1 });
+        let lines = Cuts::new(filters.columns, BLOCK, wanted.div_ceil(groups * bands.count));
         let pack = Pack {
             unit,
-            tasks: target.cuts(groups * filters.columns.div_ceil(BLOCK), 1, bytes / 6),
+            tasks: Cuts::new(groups * bands.count * lines.count, 1, wanted),
+            bands,
+            lines,
             filters,
-            taps: op.shape.tap_starts(weight),
+            taps,
             group_stride: op.shape.outputs * outputs,
             strides: if result == Role::Output { [outputs, inputs] } else { [inputs, outputs] },
         };
@@ -106,38 +114,40 @@ struct Pack {
     taps: Vec<usize>,
     group_stride: usize,
     strides: [usize; 2],
-    /// Over the blocks of columns of all groups.
+    /// Over the taps, and over the columns.
+    bands: Cuts,
+    lines: Cuts,
+    /// Over the pieces of both, for all groups.
     tasks: Cuts,
 }
 
 impl Kernel for Pack {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
-        let it @ &Filters { columns, channels, .. } = &self.filters;
-        self.tasks.run(|blocks| {
-            for (block, class) in
-                blocks.flat_map(|block| it.classes.iter().map(move |class| (block, class)))
+        let it @ &Filters { channels, .. } = &self.filters;
+        self.tasks.run(|pieces| {
+            for (piece, class) in
+                pieces.flat_map(|piece| it.classes.iter().map(move |class| (piece, class)))
             {
-                let (group, line) =
-                    (block / columns.div_ceil(BLOCK), block % columns.div_ceil(BLOCK) * BLOCK);
-                let (to, lines) =
-                    (it.factor(operands[1], group, class).from(line, 0), BLOCK.min(columns - line));
-                // SAFETY: the caller's contract, and no other task has these lines. The zeros that fill up a tap's
-                // last tile are overwritten by the next tap, or lie within the room.
-                unsafe {
-                    for (index, &tap) in class.taps.iter().enumerate() {
-                        let from = MatRef::new(
-                            operands[0].at(group * self.group_stride + self.taps[tap]),
-                            self.strides,
-                        );
-                        self.unit.pack(
-                            from.from(line, 0),
-                            to.from(0, it.depth(index)),
-                            [lines, channels],
-                        );
+                let (lines, rest) = self.lines.split(piece);
+                let (band, group) = self.bands.split(rest);
+                let to = it.factor(operands[1], group, class).from(lines.start, 0);
+                for (index, &tap) in class.taps.iter().enumerate().filter(|it| band.contains(it.1))
+                {
+                    let start = operands[0].at(group * self.group_stride + self.taps[tap]);
+                    let from = MatRef::new(start, self.strides).from(lines.start, 0);
+                    // SAFETY: the caller's contract, and no other task has these lines of this tap. The zeros that
+                    // fill up its last tile are overwritten by this task's next tap, or lie within the room.
+                    unsafe {
+                        self.unit.pack(from, to.from(0, it.depth(index)), [lines.len(), channels]);
+                        if index + 1 == class.taps.len() {
+                            let (mut zero, end) = (0.0, to.from(0, it.depth(index + 1)));
+                            self.unit.pack(
+                                MatRef::new(&raw mut zero, [0, 0]),
+                                end,
+                                [lines.len(), 1],
+                            );
+                        }
                     }
-                    let mut zero = 0.0;
-                    let end = to.from(0, it.depth(class.taps.len()));
-                    self.unit.pack(MatRef::new(&raw mut zero, [0, 0]), end, [lines, 1]);
                 }
             }
         });

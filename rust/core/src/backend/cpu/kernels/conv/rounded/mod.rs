@@ -91,7 +91,10 @@ pub(crate) fn estimate(op: &Conv, unit: Unit, target: Target) -> Option<Estimate
     let direct = exact_cycles([shape.batch * shape.groups, shape.inputs, shape.outputs])
         * inside[0] as f64
         * inside[1] as f64;
-    let exact = winograd::multiply_adds(op, target)
-        .map_or(direct, |count| exact_cycles([count, 1, 1]).min(direct));
+    // The direct method packs the weight too, and moves half as many bytes again.
+    let packs = if op.result == Role::Weight { 0.0 } else { 1.5 * shape.groups as f64 };
+    let direct = direct + packs * conversion(Role::Weight);
+    let exact =
+        winograd::multiply_adds(op, target).map_or(direct, |count| exact_cycles([count, 1, 1]));
     Some(Estimate { exact, rounded: cycles(shape, op.result, unit) + conversions })
 }

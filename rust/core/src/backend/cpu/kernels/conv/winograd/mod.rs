@@ -55,21 +55,20 @@ fn cost<T: Real>(shape: &ConvShape, tiling: &Tiling, lanes: usize, filter: [usiz
 /// margin is for CPUs whose transforms cost more beside their two multiply-add units. `is_kept` says that
 /// the filters are transformed once for many calls.
 pub(super) fn choose<T: Real>(op: &Conv, target: Target, is_kept: bool) -> Option<[usize; 2]> {
-    best::<T>(op, target, Tiles::<T>::new(target).lanes, is_kept).map(|best| best.0)
+    best::<T>(op, target, Tiles::<T>::new(target).lanes, is_kept)
 }
 
-/// The cost of the best tile in f32 with AVX-512, which every CPU with a matrix unit has.
+/// The cost of the best tile in f32 with AVX-512, which every CPU with a matrix unit has. Most of those do two
+/// multiply-adds a cycle, where Zen 4 does one, so the filters' way through memory weighs double.
 pub(super) fn multiply_adds(op: &Conv, target: Target) -> Option<usize> {
     const LANES: usize = 16;
-    best::<f32>(op, target, LANES, false).map(|best| best.1.saturating_mul(LANES))
+    let tiling = Tiling::new(&op.shape, op.result, best::<f32>(op, target, LANES, false)?);
+    let mut filter = if op.result == Role::Weight { FILTER_SUMS } else { FILTER_TRANSFORM };
+    filter[2] *= 2;
+    Some(cost::<f32>(&op.shape, &tiling, LANES, filter).saturating_mul(LANES))
 }
 
-fn best<T: Real>(
-    op: &Conv,
-    target: Target,
-    lanes: usize,
-    is_kept: bool,
-) -> Option<([usize; 2], usize)> {
+fn best<T: Real>(op: &Conv, target: Target, lanes: usize, is_kept: bool) -> Option<[usize; 2]> {
     let shape = &*op.shape;
     let tiles: &[[usize; 2]] = match shape.axes.map(|axis| (axis.taps, axis.stride)) {
         [(3, 1), (3, 1)] if shape.axes.iter().any(|axis| axis.padding == 0) => &[[2, 2]],
@@ -95,7 +94,7 @@ fn best<T: Real>(
     };
     let cost =
         |&tile: &[usize; 2]| cost::<T>(shape, &Tiling::new(shape, op.result, tile), lanes, filter);
-    tiles.iter().map(|tile| (*tile, cost(tile))).min_by_key(|it| it.1).filter(|it| it.1 < limit)
+    tiles.iter().copied().min_by_key(cost).filter(|tile| cost(tile) < limit)
 }
 
 /// The tiling of a kernel, and its estimated cycles.
