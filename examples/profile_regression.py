@@ -81,7 +81,8 @@ def main() -> None:
     inputs, targets = regression.generate(training.BATCH_SIZE, np.random.default_rng(0))
     batch = rg.tensor(inputs), rg.tensor(targets)
     eager, other = Step(), Step()
-    compiled = rg.compile(other.run)
+    # An audit would add a trace to the profile.
+    compiled = rg.compile(other.run, check=False)
     profiles = [profiled(lambda: eager.run(*batch)), profiled(lambda: compiled(*batch))]
     whole = eager_parts(eager, batch)
 

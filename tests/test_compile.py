@@ -73,12 +73,12 @@ def test_a_method_uses_each_instances_weights():
         (lambda x, c: x * (1 - c) ** 2 / 3 + abs(-c), 1),
         (lambda x, c: x.clamp(max=c) + rg.full((3,), c) + rg.tensor(c), 1),
         (lambda x, c: x * c if c else x, 2),
-        (lambda x, c: x if c > 0.3 else -x, 3),
-        (lambda x, c: x * math.sqrt(c), 3),
+        (lambda x, c: x if c > 0.3 else -x, 2),
+        (lambda x, c: x * math.sqrt(c), 1),
         (lambda x, c: x * float(np.exp(c)), 3),
         (lambda x, c: x * float(str(c)), 3),
         (lambda x, c: x * copy.deepcopy(c), 1),
-        (lambda x, c: x * max(c, 0.25), 3),
+        (lambda x, c: x * max(c, 0.25), 1),
     ],
 )
 @pytest.mark.parametrize("dtype", [rg.float32, rg.float64])
@@ -213,10 +213,11 @@ def test_stats_and_explain():
     model = nn.Sequential(nn.Linear(3, 8), nn.ReLU(), nn.Linear(8, 2))
     compiled = rg.compile(model)
     assert (compiled.stats().traces, compiled.explain()) == (0, "not traced yet")
-    for rows in (4, 4, 5, 4):
-        compiled(data(rows, 3))
-    model.eval()
-    compiled(data(4, 3))
+    with rg.no_grad():
+        for rows in (4, 4, 5, 4):
+            compiled(data(rows, 3))
+        model.eval()
+        compiled(data(4, 3))
     stats, text = compiled.stats(), compiled.explain()
     assert (stats.traces, stats.replays) == (3, 5)
     assert sum(stats.instructions.values()) >= 2
@@ -268,9 +269,6 @@ def test_new_contents_of_a_captured_tensor_and_a_scheduler_need_no_trace():
         step()
         scheduler.step()
     assert (weight.item(), step.stats().traces) == (-7, 1)
-    with pytest.raises(rg.TraceError, match="outside the function"):
-        rg.compile(lambda: scheduler.step())()
-    assert (scheduler.last_epoch, optimizer.param_groups[0]["lr"]) == (3, 0.125)
 
 
 def test_the_cache_is_bounded_in_bytes(monkeypatch):

@@ -47,43 +47,32 @@ def draws_from_a_captured_generator(x):
     return x * GENERATOR.normal()  # here
 
 
-def counts_in_a_global(x):
-    global CALLS
-    CALLS += 1  # here
-    return x
-
-
-def counts_in_an_attribute(x):
-    STATE.count += 1  # here
-    return x
-
-
-def counts_in_an_item(x):
-    TOTALS["count"] += 1  # here
-    return x
-
-
 def counts_in_an_array(x):
     ARRAY[0] += 1  # here
     return x
-
-
-def pops_a_list(x):
-    return x * QUEUE.pop()  # here
 
 
 def advances_an_iterator(x):
     return x * next(COUNTER)  # here
 
 
-def keeps_a_tensor(x):
-    STATE.last = x * 2  # here
+def keeps_a_view(x):
+    STATE.last = OPTIMIZER.param_groups[0]["params"][0].detach()  # here
     return x
 
 
-def schedules(x):
-    OPTIMIZER.param_groups[0]["lr"] *= 0.5  # here
+def keeps_a_generator(x):
+    STATE.last = (x * i for i in range(2))  # here
     return x
+
+
+def change_and_call(function, x):
+    global CALLS
+    CALLS += 1
+    STATE.count += 1
+    TOTALS["count"] += QUEUE.pop()
+    OPTIMIZER.param_groups[0]["lr"] *= 0.5
+    return function(x)
 
 
 def python_state():
@@ -95,68 +84,28 @@ def python_state():
     [
         *(branches_on_item, branches_on_a_tensor, reads_as_numpy, makes_an_optimizer),
         *(draws_from_numpy, draws_from_python, draws_from_a_captured_generator),
-        *(counts_in_a_global, counts_in_an_attribute, counts_in_an_item, counts_in_an_array),
-        *(pops_a_list, advances_an_iterator, keeps_a_tensor, schedules),
+        *(counts_in_an_array, advances_an_iterator, keeps_a_view, keeps_a_generator),
     ],
 )
 def test_the_error_names_the_line_and_nothing_changes(function):
     lines, first = inspect.getsourcelines(function)
     line = first + next(place for place, text in enumerate(lines) if "# here" in text)
-    before, compiled = python_state(), rg.compile(lambda x: function(x))
+    before, compiled = python_state(), rg.compile(lambda x: change_and_call(function, x))
     for _ in range(2):
         with pytest.raises(rg.TraceError, match=rf"test_compile_errors\.py:{line}\b"):
             compiled(X)
     assert python_state() == before
 
 
-def test_a_module_may_not_count_its_calls():
-    class Counting(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.count = 0
-
-        def forward(self, x):
-            self.count += 1
-            return x
-
-    model = Counting()
-    with pytest.raises(rg.TraceError, match=r"self\.count \+= 1"):
-        rg.compile(model)(X)
-    assert model.count == 0
-
-
-def test_a_module_may_not_grow():
-    model = nn.Sequential(nn.ReLU())
-    with pytest.raises(rg.TraceError, match="changes Sequential"):
-        rg.compile(lambda x: model.append(nn.ReLU())(x))(X)
-    assert len(model) == 1
-
-
-def test_a_closure_may_not_count_its_calls():
-    count = 0
-
-    def function(x):
-        nonlocal count
-        count += 1
-        return x
-
-    with pytest.raises(rg.TraceError, match=r"count \+= 1"):
-        rg.compile(function)(X)
-    assert count == 0
-
-
 def test_an_escaped_tensor_cannot_be_used():
-    kept = []
-    rg.compile(lambda x: kept.append(x * 2))(X)
+    def fail(x):
+        raise KeyError(x * 2)
+
+    with pytest.raises(KeyError) as caught:
+        rg.compile(fail)(rg.ones(2))
     for use in (lambda t: t + 1, rg.Tensor.numpy, rg.compile(lambda t: t)):
         with pytest.raises(rg.TraceError):
-            use(kept[0])
-
-
-def test_backward_cannot_reach_a_result_from_outside():
-    loss = rg.compile(nn.Linear(2, 1))(X).sum()
-    with pytest.raises(rg.TraceError, match="backward"):
-        loss.backward()
+            use(caught.value.args[0])
 
 
 def test_an_array_argument_cannot_be_written():
@@ -171,11 +120,6 @@ def test_an_array_argument_cannot_be_written():
 def test_a_change_to_a_container_argument_is_not_lost(change):
     with pytest.raises(rg.TraceError, match="argument"):
         rg.compile(change)([rg.ones(2)])
-
-
-def test_an_object_cannot_be_returned():
-    with pytest.raises(rg.TraceError, match="cannot return a SimpleNamespace"):
-        rg.compile(lambda x: SimpleNamespace(x=x))(X)
 
 
 def test_a_row_picked_by_a_tensor_is_not_read_after_its_source_changes():

@@ -358,7 +358,8 @@ def test_ordinary_code_is_traced_once(function):
     results = [compiled(X + step).numpy() for step in range(3)]
     for step, result in enumerate(results):
         np.testing.assert_allclose(result, function(rg.tensor(X + step)).numpy(), rtol=1e-6)
-    assert compiled.stats().traces == 1
+    # One call fills that cache, and the others find it filled.
+    assert compiled.stats().traces == 1 + (function is cached_property)
 
 
 def test_state_that_is_not_read_causes_no_trace():

@@ -171,6 +171,7 @@ BATCH_USES = {
     "writes": overwritten,
     "gradient": gradient,
     "identity": lambda x: (x, x),
+    "item": lambda x: x * x.sum().item(),
     "constant": lambda x: rg.ones(2),
 }
 
@@ -348,7 +349,7 @@ def weight_gradient(x):
         (weight_gradient, {}, rg.onnx.ExportError, "op conv2d_backward_weights has no ONNX form"),
         (weight_gradient, {"dynamic_axes": {}}, rg.onnx.ExportError, "conv2d_backward_weights"),
         (nn.BatchNorm2d(1).forward, {}, rg.onnx.ExportError, "keeps no state"),
-        (lambda x: x * x.sum().item(), {}, rg.TraceError, "no value"),
+        (lambda x: x if x.sum().item() > 0 else -x, {}, rg.TraceError, "no value"),
         (len, {}, TypeError, "returns int"),
         ("model", {}, TypeError, "a module or a function"),
         (rg.relu, {"dtype": rg.int64}, ValueError, "float32 or None"),

@@ -164,12 +164,9 @@ def test_a_schedule_needs_one_trace(make, number):
     assert step.stats().traces == 1
 
 
-def test_state_made_in_a_trace_is_refused_until_an_eager_step_makes_it():
+def test_an_optimizer_makes_its_state_in_a_compiled_step():
     step, twin = (stepper(LazyMomentum(weights(), {})) for _ in range(2))
     compiled = rg.compile(step)
-    with pytest.raises(rg.TraceError, match="changes"):
-        compiled()
-    step(), twin()
     np.testing.assert_allclose(path(compiled), path(twin), rtol=1e-12)
 
 

@@ -1,4 +1,4 @@
-"""Schedulers: resuming, their place outside a compiled step, and bad arguments."""
+"""Schedulers: resuming, their place beside a compiled step, and bad arguments."""
 
 import json
 import pickle
@@ -145,18 +145,21 @@ def test_the_state_of_another_kind_is_refused_whole(donor):
 
 
 @each_schedule
-def test_a_step_inside_a_compiled_function_is_refused(schedule):
+def test_a_step_inside_a_compiled_function_is_made_by_each_call(schedule):
     run, twin = ScheduledRun(rg, schedule), ScheduledRun(rg, schedule)
     metric = [1.0] * schedule.startswith("plateau")
 
-    @rg.compile
-    def step():
+    def step(run):
         run.update()
         run.scheduler.step(*metric)
 
-    with pytest.raises(rg.TraceError, match=r"(?s)outside the function.*step\(\*metric\)"):
-        step()
-    assert run.train(range(3)) == twin.train(range(3))
+    compiled = rg.compile(lambda: step(run))
+    for _ in range(12):
+        compiled(), step(twin)
+        assert run.scheduler.get_last_lr() == twin.scheduler.get_last_lr()
+    for found, expected in zip(run.weights, twin.weights, strict=True):
+        np.testing.assert_allclose(found.detach().numpy(), expected.detach().numpy(), rtol=1e-6)
+    assert compiled.stats().traces <= 2
 
 
 def test_a_compiled_function_reads_the_latest_rate_with_one_trace():

@@ -100,7 +100,7 @@ def test_a_plan_follows_a_number_that_a_hook_reads():
     assert step().tolist() == [7, 7]
 
 
-def test_a_compiled_function_refuses_a_hook_that_changes_what_it_reads():
+def test_a_compiled_function_takes_a_hook_that_changes_what_it_reads():
     class Ramp:
         count = 0
 
@@ -110,9 +110,11 @@ def test_a_compiled_function_refuses_a_hook_that_changes_what_it_reads():
 
     x, ramp = leaf(), Ramp()
     x.register_hook(ramp.scale)
-    with pytest.raises(rg.TraceError, match="count"):
-        rg.compile(lambda: x.sum().backward())()
-    assert ramp.count == 0
+    step = rg.compile(lambda: x.sum().backward())
+    for count in (1, 2, 3):
+        x.grad = None
+        step()
+        assert (ramp.count, x.grad.tolist()) == (count, [count] * 2)
 
 
 def test_a_gradient_is_retained_once_after_the_data_is_replaced():
@@ -123,12 +125,12 @@ def test_a_gradient_is_retained_once_after_the_data_is_replaced():
     assert view.grad.tolist() == [[1], [1]]
 
 
-def test_a_gradient_that_a_traced_hook_collects_cannot_be_read():
+def test_a_traced_hook_collects_the_gradient_of_each_call():
     x, seen = leaf(), []
     x.register_hook(seen.append)
-    rg.compile(lambda: x.sum().backward())()
-    with pytest.raises(rg.TraceError):
-        seen[0].tolist()
+    step = rg.compile(lambda scale: (x * scale).sum().backward())
+    step(2.0), step(3.0)
+    assert [grad.tolist() for grad in seen] == [[2, 2], [3, 3]]
 
 
 def test_a_compiled_function_may_not_change_the_hooks_of_an_outside_tensor():

@@ -1,8 +1,10 @@
 """Objects that announce their changes, so that their guards can be skipped until they do."""
 
+from collections.abc import Callable
+
 from .. import _core
 from .publishing import serializable
-from .tracing import current
+from .tracing import active, current
 
 
 class Watched:
@@ -12,21 +14,26 @@ class Watched:
     """
 
     def __setattr__(self, name: str, value: object) -> None:
-        try:
-            object.__setattr__(self, name, value)
-        finally:
-            _core.note_change()
+        self._change(name, object.__setattr__, value)
 
     def __delattr__(self, name: str) -> None:
+        self._change(name, object.__delattr__)
+
+    def _change(self, name: str, change: Callable[..., None], *value: object) -> None:
+        """Calls `change(self, name, *value)`. A trace undoes that, and its replays repeat it."""
         try:
-            object.__delattr__(self, name)
+            if active.trace is None:
+                change(self, name, *value)
+            else:
+                with active.trace.changing(self, name):
+                    change(self, name, *value)
         finally:
             _core.note_change()
 
     def _report_use(self) -> None:
         """Makes the plan under trace, if there is one, depend on this object's attributes."""
         if _core.is_tracing():
-            current().watcher.watch_object(self)
+            current().watch(self)
 
 
 @serializable
@@ -45,6 +52,7 @@ def _announcing(name: str) -> None:
         finally:
             _core.note_change()
 
+    method.__name__ = name
     setattr(WatchedDict, name, method)
 
 

@@ -1,5 +1,6 @@
 """`compile`, and the compiled function: its cache of plans, and what it can tell about them."""
 
+import copy
 import copyreg
 import functools
 import os
@@ -9,7 +10,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable
 from types import MethodType
-from typing import Any, NamedTuple, cast, overload
+from typing import Any, NamedTuple, TypedDict, Unpack, cast, overload
 
 from .. import _core
 from .._base.foreign.pytorch import refuse_pytorch
@@ -18,21 +19,26 @@ from .._base.pytree import Path
 from .._base.tracing import current
 from .._base.watched import Watched
 from .._core import TraceError
+from . import audits
 from .arguments import Arguments, flatten_call
 from .arrays import call_nested
 from .lists import ListsOpened
-from .recording import Recording, Tracer
+from .recording import Knowledge, Recording
+from .tracer import Tracer
+from .variables import changed_slots, learn
 
 # What one function keeps, so that ever new shapes or arguments cannot use up the memory.
 MAX_PLANS = 128
 MAX_HELD_BYTES = 256 << 20
 # A function warns once it has been traced this often, if at least one call in ten was a trace.
 _TRACES_TO_WARN = 16
+# The most traces for one call.
+_ATTEMPTS = 3
 # What a compiled module keeps for itself, and does not pass on to the module.
 _OWN_ATTRIBUTES = frozenset(
     (
         *("_function", "_check", "_keeps_arrays", "_plans", "_opened"),
-        *("_traces", "_reasons", "_has_warned", "_locks"),
+        *("_traces", "_reasons", "_has_warned", "_locks", "_knowledge", "_audit_at"),
     )
 )
 
@@ -62,7 +68,7 @@ class Compiled(_core.Dispatcher):
     _keeps_arrays = True
 
     def __init__(
-        self, function: Callable[..., Any], check: bool = False, keeps_arrays: bool = False
+        self, function: Callable[..., Any], check: bool | None = False, keeps_arrays: bool = False
     ) -> None:
         self._keeps_arrays = keeps_arrays
         self._function = function
@@ -74,6 +80,8 @@ class Compiled(_core.Dispatcher):
         self._plans = [] if self._check else self._entries
         # Where the lists are that the function uses item by item.
         self._opened: frozenset[Path] = frozenset()
+        self._knowledge = Knowledge()
+        self._audit_at = audits.next_audit(0) if self._check is None else audits.NEVER
         self._traces = 0
         self._reasons: deque[str] = deque(maxlen=32)
         self._has_warned = False
@@ -95,6 +103,7 @@ class Compiled(_core.Dispatcher):
 
     def _pickled_state(self) -> dict[str, Any]:
         state = {**vars(self), "_plans": None, "_locks": None}
+        del state["_knowledge"]
         # From Python 3.14 a wrapper holds this function, which has no public path.
         state.pop("__annotate__", None)
         return state
@@ -124,8 +133,9 @@ class Compiled(_core.Dispatcher):
 
     def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
         if _core.is_tracing():
-            arrays = cast(Recording, current()).arrays
-            return call_nested(self._function, (args, kwargs or {}), arrays, self._keeps_arrays)
+            outer = cast(Recording, current())
+            function = outer.callee(self._function)
+            return call_nested(function, (args, kwargs or {}), outer.arrays, self._keeps_arrays)
         args, opened = self._prepare(args), self._opened
         while True:
             try:
@@ -136,18 +146,25 @@ class Compiled(_core.Dispatcher):
                 self._opened = opened
                 return result
 
+    def _lock(self) -> threading.RLock:
+        """Traces take turns, and so do calls with effects: each reads what the last has left."""
+        return self._locks.get(os.getpid()) or self._locks.setdefault(
+            os.getpid(), threading.RLock()
+        )
+
     def _call(self, arguments: Arguments) -> Any:
         call = arguments.outline, arguments.leaves, arguments.origins
-        result = None if self._check else self._replay(self._plans, *call)
-        if result is None:
-            # One trace at a time: another would take the optimizer state that this one makes for
-            # a side effect of its own, and undo it.
-            with self._locks.setdefault(os.getpid(), threading.RLock()):
-                if self._check:
-                    self._compare_with_new_trace(arguments)
-                result = self._replay(self._plans, *call) or self._replay(
-                    [self._trace(arguments)], *call
-                )
+        is_due = self._check or self._replays >= self._audit_at
+        result = None if is_due else self._replay(self._plans, *call)
+        if result is not None:
+            return result[0]
+        with self._lock():
+            if self._check or self._replays >= self._audit_at:
+                self._audit(arguments)
+            result = self._replay(self._plans, *call)
+            # Another thread, or a signal handler, may change what a trace has just read.
+            for _ in range(_ATTEMPTS):
+                result = result or self._replay([self._trace(arguments)], *call)
         if result is None:
             reason = self._miss_reason(self._plans[0], arguments)
             raise TraceError(
@@ -157,11 +174,13 @@ class Compiled(_core.Dispatcher):
         return result[0]
 
     def _record(self, arguments: Arguments) -> _core.Entry:
-        return Tracer(self._function, arguments).entry()
+        return Tracer(self._function, arguments, self._knowledge).entry()
 
     def _trace(self, arguments: Arguments) -> _core.Entry:
-        plans = self._plans
+        plans, knowledge = self._plans, self._knowledge
         reason = self._miss_reason(plans[0], arguments) if plans else "the first call"
+        if plans:
+            knowledge.variables = learn(knowledge.variables, changed_slots(plans[0].notes.guards))
         entry = self._record(arguments)
         self._traces += 1
         self._reasons.append(f"  {self._traces:3} {reason}")
@@ -185,7 +204,7 @@ class Compiled(_core.Dispatcher):
     def _miss_reason(entry: _core.Entry, arguments: Arguments) -> str:
         kind, place, words = entry.objection(arguments.outline, arguments.leaves) or ("", 0, None)
         if kind == "guard":
-            return f"{entry.notes.guard_labels[place]} changed"
+            return f"{entry.notes.guards[place].label} changed"
         if kind == "float":
             return f"{entry.notes.float_labels[place]}, which Python reads, changed"
         if kind == "leaf":
@@ -197,23 +216,31 @@ class Compiled(_core.Dispatcher):
             "grad mode": "gradient tracking was turned on or off",
             "default dtype": "the default dtype changed",
             "precision": "autocast or the precision of products changed",
+            "program": "a number that Python reads or compares changed",
             "hyperparameter": "a hyperparameter is no longer a number",
         }.get(kind, "another thread changed its state")
 
-    def _compare_with_new_trace(self, arguments: Arguments) -> None:
-        for old in self._plans:
-            if old.objection(arguments.outline, arguments.leaves) is None:
-                new = self._record(arguments)
-                self._traces += 1
-                if new.plan.is_equivalent(old.plan) and _core.same(
-                    new.notes.results, old.notes.results
-                ):
-                    return
-                raise TraceError(
-                    "a new trace of the function differs from its plan, so it depends on something "
-                    "that the guards cannot see, such as a clock, a file or a deeply nested "
-                    "object; pass that in as an argument"
-                )
+    def _audit(self, arguments: Arguments) -> None:
+        """Compares a new trace with the plan that would serve the call, if there is one."""
+        serves = (
+            x for x in self._plans if x.objection(arguments.outline, arguments.leaves) is None
+        )
+        old = next(serves, None)
+        if old is not None and (self._check or old.notes.runs_users_code):
+            knowledge = copy.copy(self._knowledge)
+            knowledge.variables = old.notes.variables
+            try:
+                new = Tracer(self._function, arguments, knowledge, is_audit=True).entry()
+            except TraceError:
+                # A cache that no hook sees may hold a tensor of the first trace.
+                if self._check:
+                    raise
+            else:
+                # Another thread may have changed something meanwhile.
+                if old.objection(arguments.outline, arguments.leaves) is None:
+                    audits.compare(old, new)
+        if self._check is None:
+            self._audit_at = audits.next_audit(self._replays + 1)
 
 
 @serializable
@@ -229,7 +256,7 @@ class CompiledModule(Compiled):
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in _OWN_ATTRIBUTES:
-            vars(self)[name] = value
+            object.__setattr__(self, name, value)
         else:
             setattr(self._function, name, value)
 
@@ -237,17 +264,37 @@ class CompiledModule(Compiled):
         return self
 
 
+class _Hints(TypedDict, total=False):
+    mode: str | None
+    dynamic: bool | None
+    fullgraph: bool
+
+
 @overload
-def compile(function: Callable[..., Any], /, *, check: bool = False) -> Compiled: ...
+def compile(
+    function: Callable[..., Any], /, *, check: bool | None = None, **hints: Unpack[_Hints]
+) -> Compiled: ...
 @overload
-def compile(*, check: bool = False) -> Callable[[Callable[..., Any]], Compiled]: ...
-def compile(function: Callable[..., Any] | None = None, /, *, check: bool = False) -> Any:
-    """Compiles a function, a method or a module. It gives what the eager one gives, or raises
-    `TraceError`.
+def compile(
+    *, check: bool | None = None, **hints: Unpack[_Hints]
+) -> Callable[[Callable[..., Any]], Compiled]: ...
+def compile(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    check: bool | None = None,
+    mode: str | None = None,
+    dynamic: bool | None = None,
+    fullgraph: bool = False,
+) -> Any:
+    """Compiles a function, a method or a module. It gives what the eager one gives and leaves
+    Python's state as that would, or it raises `TraceError`.
 
     The first call of each kind traces it: forward, backward and optimizer steps alike. Tensors,
-    arrays and floats are inputs of the plan; other arguments select a plan. With `check`, every
-    call is traced again and compared, which finds state that the guards cannot see.
+    arrays and floats are inputs of the plan; other arguments select a plan. A few early calls, and
+    then ever fewer, are traced again and compared, which finds state that the guards cannot see.
+    `check=True` audits every call so, and `check=False` none. PyTorch's `mode`, `dynamic` and
+    `fullgraph` are hints, and are ignored.
     """
     if function is None:
         return functools.partial(compile, check=check)

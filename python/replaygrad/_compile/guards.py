@@ -1,17 +1,23 @@
 """One fact about Python state that a plan depends on."""
 
-from types import MemberDescriptorType
-from typing import Any, NamedTuple
+from collections import OrderedDict, deque
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .. import _core
-from .probes import Probe
 
 ABSENT: Any = object()
 
 # Values with no parts that could change.
 ATOMS = (type(None), bool, int, float, complex, str, bytes, np.generic, range)
+
+# The containers whose length and elements a guard reads, past any override of a subclass.
+_CONTAINERS = (OrderedDict, dict, list, set, deque)
+
+# What a guard reads: the address of an owner, the way in, and a key. The ways are "attribute",
+# "item" (of a dict or a list, past any override), "length" and "elements".
+Slot: TypeAlias = tuple[int, str, Any]
 
 
 class Site(NamedTuple):
@@ -26,7 +32,7 @@ class Site(NamedTuple):
 
 def snapshot(value: object) -> object:
     """Returns a value that stays as `value` is now, as far as `_core.same` compares."""
-    if isinstance(value, np.ndarray):
+    if issubclass(type(value), np.ndarray):
         return np.array(value, order="C")
     if type(value) is tuple and holds_array(value):
         return tuple(map(snapshot, value))
@@ -34,86 +40,45 @@ def snapshot(value: object) -> object:
 
 
 def holds_array(value: object) -> bool:
-    """Whether the value can change with no assignment, by a write into an array."""
-    return isinstance(value, np.ndarray) or (type(value) is tuple and any(map(holds_array, value)))
+    """Whether `_core.same` would compare the contents of an array in it."""
+    if type(value) is tuple:
+        return any(map(holds_array, value))
+    return issubclass(type(value), np.ndarray)
 
 
-def is_stored(owner: object, name: str) -> bool:
-    """Whether an attribute is plain data, which reads the same until it is assigned."""
-    if name in getattr(owner, "__dict__", ()) and not isinstance(owner, type):
-        return True
-    for cls in (owner if isinstance(owner, type) else type(owner)).__mro__:
-        if name in vars(cls):
-            kind = type(vars(cls)[name])
-            return kind is MemberDescriptorType or not hasattr(kind, "__get__")
-    if hasattr(type(owner), "__getattr__"):
-        return isinstance(_read("attribute", owner, name), ATOMS)
-    return not isinstance(owner, type) or not hasattr(type, name)
-
-
-def _read(access: str, owner: Any, key: Any) -> object:
+def read(access: str, owner: Any, key: Any) -> Any:
+    """Returns what is in a slot, or `ABSENT`."""
     try:
+        if access == "item":
+            if isinstance(owner, list):
+                return list.__getitem__(owner, key)
+            return dict.get(owner, key, ABSENT) if isinstance(owner, dict) else owner[key]
         if access == "attribute":
             return getattr(owner, key)
-        if access == "item":
-            return dict.get(owner, key, ABSENT) if isinstance(owner, dict) else owner[key]
-        return len(owner) if access == "length" else tuple(owner)
-    except Exception:
+        kind: Any = next(base for base in type(owner).__mro__ if base in _CONTAINERS)
+        return kind.__len__(owner) if access == "length" else tuple(kind.__iter__(owner))
+    except (AttributeError, LookupError, ValueError):
         return ABSENT
 
 
 class Guard:
-    """An attribute, an item, the length or the elements of `owner`, as they were when first met."""
+    """A slot, and what was in it when the trace first read it."""
 
-    __slots__ = (
-        "_items",
-        "access",
-        "expected",
-        "is_announced",
-        "key",
-        "label",
-        "owner",
-        "site",
-        "value",
-    )
+    __slots__ = ("access", "expected", "is_announced", "key", "label", "owner")
 
-    def __init__(self, access: str, owner: object, key: object, label: str, site: Site | None):
-        self.access, self.owner, self.key = access, owner, key
-        self.label, self.site = label, site
-        self.value = _read(access, owner, key)
-        self.expected = snapshot(self.value)
-        is_whole = access in ("length", "elements")
-        self._items = dict(dict.items(owner)) if is_whole and isinstance(owner, dict) else {}
+    def __init__(self, access: str, owner: object, key: object, label: str, expected: object):
+        self.access, self.owner, self.key, self.label = access, owner, key, label
+        self.expected = expected
         # Its owner announces changes, so it need not be checked while none has been announced.
         self.is_announced = False
 
+    def found(self) -> Any:
+        """Returns what is in the slot now."""
+        return read(self.access, self.owner, self.key)
+
     def holds(self) -> bool:
         """Whether the state is as it was."""
-        return _core.same(_read(self.access, self.owner, self.key), self.expected)
-
-    def restore(self) -> None:
-        """Undoes the change, so that a refused trace leaves nothing of itself behind."""
-        owner: Any = self.owner
-        if isinstance(owner, Probe):
-            return
-        if isinstance(self.value, np.ndarray) and not _core.same(self.value, self.expected):
-            self.value[...] = self.expected
-        if self.access == "attribute" and self.value is ABSENT:
-            delattr(owner, str(self.key))
-        elif self.access == "attribute":
-            setattr(owner, str(self.key), self.value)
-        elif self.access == "elements" and not isinstance(owner, dict):
-            owner.clear()
-            getattr(owner, "update" if isinstance(owner, set) else "extend")(self.value)
-        elif self.access != "item":
-            owner.clear()
-            for key, item in self._items.items():
-                owner[key] = item
-        elif self.value is ABSENT:
-            owner.pop(self.key, None)
-        else:
-            owner[self.key] = self.value
-        _core.note_change()
+        return _core.same(self.found(), self.expected)
 
     def native(self) -> tuple[str, object, object, tuple[object, ...]]:
         """Returns it in the form that `_core.Entry` takes."""

@@ -1,4 +1,4 @@
-"""Tells apart the kinds of object that a trace meets."""
+"""Tells apart the kinds of code and of object that a trace meets."""
 
 import functools
 import io
@@ -11,25 +11,74 @@ from typing import Any
 from .. import _core
 from .._tensors.stand_ins import StandIn
 
+# Libraries that keep their data and their caches behind compiled code, where no hook reaches. A
+# trace reads whole what is handed to them, and leaves their own state alone.
+_COMPILED_PACKAGES = frozenset(
+    (
+        *("replaygrad", "numpy", "scipy", "pandas", "polars", "pyarrow", "xarray", "h5py"),
+        *("sklearn", "torch", "jax", "jaxlib", "PIL", "cv2", "matplotlib", "mpi4py", "numba"),
+    )
+)
+# Libraries that only report. They run in the trace alone.
+REPORTING_PACKAGES = frozenset(
+    ("logging", "warnings", "tqdm", "rich", "loguru", "tensorboard", "tensorboardX", "wandb")
+)
+# The standard containers that are written in Python. They are followed when the user's code calls
+# them, which makes their guards exact.
+_CONTAINER_MODULES = frozenset(("collections", "collections.abc", "_collections_abc", "os"))
 
+
+@functools.lru_cache(maxsize=4096)
 def is_library(module: str) -> bool:
-    """Whether a module is one whose state the user does not change between calls."""
+    """Whether a module's code is not followed, and its state is taken to stay as it is."""
     package = module.partition(".")[0]
     if package not in sys.stdlib_module_names:
-        return package in ("replaygrad", "numpy")
+        is_generated = package.startswith("namedtuple_")
+        return is_generated or package in _COMPILED_PACKAGES or package in REPORTING_PACKAGES
     # The user's own `trace.py` or `code/` hides the standard module of that name.
     file = getattr(sys.modules.get(package), "__file__", None) or ""
     return not file.endswith(".py") or file.startswith(os.path.dirname(functools.__file__))
 
 
+def module_of(namespace: dict[str, Any]) -> str:
+    """Returns the name of the module that has these globals."""
+    name = namespace.get("__name__")
+    return name if type(name) is str else ""
+
+
+def package_of(value: object) -> str:
+    """Returns the package in which a class, a function or an instance's class was defined."""
+    is_named = isinstance(value, type) or (hasattr(type(value), "__name__") and callable(value))
+    module = getattr(value if is_named else type(value), "__module__", None)
+    return (module if type(module) is str else type(value).__module__).partition(".")[0]
+
+
+def is_container_code(module: str, name: str) -> bool:
+    """Whether a function or a class of this qualified name belongs to a standard container."""
+    return module in _CONTAINER_MODULES and (module != "os" or name.startswith(("_Env", "getenv")))
+
+
 def is_installed(file: str) -> bool:
-    """Whether a file belongs to an installed package."""
+    """Whether a file belongs to an installed package, to which an error had better not point."""
     return "site-packages" in file or "dist-packages" in file
 
 
 def is_users(frame: FrameType) -> bool:
-    """Whether a frame runs the user's code."""
-    return not is_library(frame.f_globals.get("__name__") or "")
+    """Whether a frame runs code that is followed."""
+    return not is_library(module_of(frame.f_globals))
+
+
+def is_users_class(cls: type) -> bool:
+    """Whether a class was defined by code that is followed."""
+    module = cls.__dict__.get("__module__", "builtins")
+    return type(module) is str and not is_library(module)
+
+
+def asker(frame: FrameType) -> FrameType:
+    """Returns the frame on whose behalf one runs, which for a hook is the user's."""
+    while "__follows__" in frame.f_globals and frame.f_back:
+        frame = frame.f_back
+    return frame
 
 
 def runs_in(frame: FrameType, package: str) -> bool:
@@ -38,37 +87,33 @@ def runs_in(frame: FrameType, package: str) -> bool:
     A stand-in passes the user's `isinstance` tests for the type that it stands for. It must not
     pass the library's, after which the library would read its elements.
     """
-    return str(frame.f_globals.get("__name__")).startswith(f"{package}.")
+    return module_of(frame.f_globals).startswith(f"{package}.")
 
 
-def is_library_part(value: object) -> bool:
-    """Whether it is a library's module or class."""
-    if isinstance(value, ModuleType):
-        return is_library(value.__name__)
-    return isinstance(value, type) and is_library(getattr(value, "__module__", ""))
+def is_library_module(value: object) -> bool:
+    """Whether it is a module whose code is not followed."""
+    return issubclass(type(value), ModuleType) and is_library(module_of(vars(value)))
 
 
-def dict_of(value: object) -> dict[str, Any]:
-    """Returns the dict of an instance's attributes, or an empty one."""
-    found = getattr(value, "__dict__", None)
-    return found if isinstance(found, dict) else {}
+def dict_of(value: object) -> dict[str, Any] | None:
+    """Returns the dict of an instance's attributes, without running any code of its class."""
+    try:
+        found = object.__getattribute__(value, "__dict__")
+    except (AttributeError, TypeError):
+        return None
+    return found if isinstance(found, dict) else None
 
 
 def is_opaque_iterator(value: object) -> bool:
     """Whether it is an iterator whose position no guard can read."""
-    is_iterator = isinstance(value, Iterator) and not isinstance(value, io.IOBase)
-    return is_iterator and is_library(type(value).__module__)
-
-
-def is_plain_item(container: object, key: object) -> bool:
-    """Whether a guard can read this one item."""
-    if isinstance(container, list):
-        return type(key) is int and 0 <= key < len(container)
-    return isinstance(container, dict) and not getattr(container, "_guards_itself", False)
+    kind = type(value)
+    is_iterator = issubclass(kind, Iterator) and not issubclass(kind, io.IOBase)
+    return is_iterator and not is_users_class(kind)
 
 
 def is_of_trace(value: object) -> bool:
     """Whether it holds a stand-in, which means nothing once the trace has ended."""
-    if type(value) is tuple:
-        return any(map(is_of_trace, value))
-    return isinstance(value, StandIn) or (isinstance(value, _core.TensorBase) and value._is_traced)
+    kind = type(value)
+    if kind is tuple:
+        return any(map(is_of_trace, value))  # type: ignore[call-overload]
+    return issubclass(kind, StandIn) or (issubclass(kind, _core.TensorBase) and value._is_traced)  # type: ignore[attr-defined]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from .. import _core
 from .._base.pytree import Path
 from .._tensors.stand_ins import ListStandIn
-from .kinds import runs_in
+from .kinds import asker, runs_in
 
 if TYPE_CHECKING:
     from .._tensors.tensor import Tensor
@@ -36,7 +36,7 @@ class TracedList(ListStandIn):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return TracedList if runs_in(sys._getframe(1), "replaygrad") else list
+        return TracedList if runs_in(asker(sys._getframe(1)), "replaygrad") else list
 
     def _as_operand(self) -> Tensor:
         return _core.weakened(self.tensor) if self.is_weakly_typed else self.tensor

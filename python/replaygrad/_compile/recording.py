@@ -2,126 +2,195 @@
 
 from __future__ import annotations
 
-import copy
-import functools
+import contextlib
 import linecache
 import operator
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from .. import _core
 from .._base import tracing
 from .._base.addresses import address_ranges
-from .._base.devices import device
-from .._base.dtypes import dtype
 from .._base.pytree import Structure, flatten, unflatten
-from .._base.watched import Watched
+from .._base.watched import Watched, WatchedDict
 from .._core import TraceError
 from .arguments import Arguments, Forms, ListForm
 from .arrays import ArrayArguments, Form, name_of, stand_in_class
-from .floats import FloatInput, TracedFloat
-from .frames import Frames
-from .guards import ATOMS, Guard, Site
-from .kinds import is_installed, is_users
-from .lists import ListsOpened, TracedList
-from .watcher import Watcher
+from .following import draws
+from .following.changes import Place
+from .following.follower import Follower
+from .following.foreign import Observation
+from .following.frames import Frames, Surprise, function_of
+from .guards import ABSENT, Guard, Site
+from .kinds import is_installed, is_of_trace, is_users
+from .lists import TracedList
+from .numbers import Numbers, TracedNumber
+from .program import Functions, Program, Step
+from .rebuilding import Builder
+from .variables import Known, Variables, learn
 
 if TYPE_CHECKING:
     from .._tensors.tensor import Tensor
 
 _T = TypeVar("_T")
 
+# The most functions with one code that may each cost a further run.
+_MOST_SURPRISES = 32
 
-class Results(NamedTuple):
-    """Builds a function's result from the tensors of its plan."""
 
-    structure: Structure
-    # For each leaf, "tensor" or "float" and a place among the tensors, or "constant" and itself.
-    leaves: tuple[tuple[str, Any], ...]
-    # The attributes of each module that the function leaves in another mode, and that mode.
-    modes: tuple[tuple[Any, bool], ...] = ()
+class Knowledge:
+    """What the traces of one function have found out, and the next one starts with."""
 
-    def rebuild(self, tensors: list[Tensor]) -> object:
-        """Sets the modes, and returns the result that holds these tensors."""
-        for attributes, training in self.modes:
-            attributes["training"] = training
-            _core.note_change()
-
-        def leaf(kind: str, item: Any) -> object:
-            if kind == "constant":
-                return copy.copy(item)
-            return tensors[item] if kind == "tensor" else float(tensors[item])
-
-        return unflatten(self.structure, (leaf(*pair) for pair in self.leaves))
+    def __init__(self) -> None:
+        self.variables: Known = {}
+        # Functions that code with no hooks calls, which must be swapped beforehand.
+        self.surprises: weakref.WeakSet[FunctionType] = weakref.WeakSet()
+        # By the hashes of their code. Some is made anew by each run, and is never swapped in time.
+        self.met: Counter[int] = Counter()
+        self.unfollowable: set[int] = set()
 
 
 class Notes(NamedTuple):
-    """What is kept with an entry, to compare it with another and to explain a retrace."""
+    """What is kept with an entry, to audit it and to explain a retrace."""
 
-    results: Results
-    guard_labels: list[str]
-    float_labels: list[str]
+    functions: Functions | None
+    guards: list[Guard]
+    float_labels: dict[int, str]
     held_bytes: int
+    variables: Known
+    observations: list[Observation]
+    # Whether any code but the library's ran, which alone can depend on something unseen.
+    runs_users_code: bool
 
 
-def _is_mode_switch(guard: Guard) -> bool:
-    """Whether a broken guard is a module's `train()` or `eval()`, which a replay can repeat."""
-    is_mode = guard.is_announced and guard.key == "training" and isinstance(guard.value, bool)
-    return is_mode and cast("dict[str, object]", guard.owner).get("training") is (not guard.value)
-
-
-def _restore(broken: list[Guard]) -> None:
-    # Whole containers go back first, so that their items have a place to go back to.
-    for guard in sorted(broken, key=lambda guard: guard.access == "item"):
-        guard.restore()
+class RunAgain(BaseException):
+    """Ends a run that has added to the `Knowledge`. No `except Exception` catches it."""
 
 
 class Recording:
-    """All that Python learns during one run of the traced function."""
+    """All that Python learns during one run of the traced function. Unless it `is_replayed`, it is
+    only for its graph: its changes are dropped, and it may not carry state from call to call."""
 
-    def __init__(self, forms: Forms = (), keeps_arrays: bool = False) -> None:
+    def __init__(
+        self, forms: Forms, keeps_arrays: bool, knowledge: Knowledge, is_replayed: bool = True
+    ) -> None:
         self._forms, self._keeps_arrays = dict(forms), keeps_arrays
+        self._is_replayed, self._knowledge = is_replayed, knowledge
         self.arrays = ArrayArguments()
         self._lists: list[TracedList] = []
-        self.watcher = Watcher()
-        self.frames = Frames(self.watcher)
-        self._floats: list[FloatInput] = []
-        self._hyperparameters: dict[tuple[int, object, int | None], tuple[object, TracedFloat]] = {}
-        self._results = Results(None, ())
+        self._program = Program()
+        self._numbers = Numbers(self._program)
+        self._variables = Variables(self._numbers, self._knowledge.variables)
+        self.follower = Follower(self._numbers, self._variables)
+        self.frames = Frames(self.follower, self._knowledge.unfollowable)
+        self._hyperparameters: dict[
+            tuple[int, object, int | None], tuple[object, TracedNumber]
+        ] = {}
+        self._float_places: list[int] = []
+        self._functions: Functions | None = None
         self._guards: list[Guard] = []
-        self._modes: tuple[tuple[Any, bool], ...] = ()
+        # An audit must trace just as its plan was traced.
+        self.may_learn = True
 
-    def _float(self, value: float, tensor: Tensor, label: str, kind: type = float) -> TracedFloat:
-        self._floats.append(FloatInput(float(value), label))
-        return TracedFloat(kind(value), tensor, {self._floats[-1]}, True)
+    # What the library tells a trace.
 
     def hyperparameter(self, group: object, key: str, place: int | None, value: float) -> Any:
         """Makes `group[key]`, or its item at `place`, an input that each call reads anew."""
+        if any(group is each for each in self.follower.deferred):
+            raise self.follower.refuse_deferred()
+        if self.follower.changes.is_written((id(group), "item", key)):
+            return value
         if (id(group), key, place) not in self._hyperparameters:
-            traced = self._float(value, _core.add_float_argument(), f"the hyperparameter {key!r}")
+            program = self._program
+            text = "float({}({}, {})" + ("" if place is None else f"[{place}]") + ")"
+            step = program.step(text, *map(program.constant, (dict.__getitem__, group, key)))
+            program.arguments.append(step)
+            label = f"the hyperparameter {key!r}"
+            traced = self._numbers.input(float(value), step, _core.add_float_argument(), label)
             self._hyperparameters[id(group), key, place] = group, traced
         return self._hyperparameters[id(group), key, place][1]
+
+    def guard(self, owner: dict[Any, Any], key: object, label: str) -> Any:
+        """Makes the plan depend on an item of an outside dict, and returns that."""
+        reads, slot = self.follower.reads, (id(owner), "item", key)
+        is_new, value = slot not in reads.guards, reads.read("item", owner, key, label)
+        # A counter is changed with no announcement.
+        if is_new and slot in reads.guards and type(value) is not int:
+            reads.guards[slot].is_announced = isinstance(owner, WatchedDict)
+        return value
+
+    def use(self, value: object, label: str) -> None:
+        """Makes the plan depend on all of an outside value that the library reads or calls."""
+        self.follower.origins.mark(value, label)
+        self.follower.use(value)
+
+    def use_list(self, items: list[Any], label: str) -> None:
+        """Makes the plan depend on which objects an outside list holds."""
+        self.follower.origins.mark(items, label)
+        self.follower.reads.elements(items, label)
+
+    def watch(self, value: Watched) -> None:
+        """Makes the plan depend on what the library reads of a module or an optimizer."""
+        self.follower.wholes.watch(value)
+
+    def watch_array(self, array: Any) -> None:
+        """Makes the plan depend on an array that became a constant, if that outlives the trace."""
+        self.follower.wholes.watch_array(array)
+
+    def own(self, value: Watched) -> None:
+        """Leaves unguarded a module that the trace itself is making."""
+        self.follower.origins.own(value)
+
+    def refresh(self, owner: object, keys: Iterable[object]) -> None:
+        """Renews the guards on a dict whose `keys` the library has written for good."""
+        self.follower.reads.forget(owner, keys)
+
+    def changing(self, owner: Watched, name: str) -> AbstractContextManager[None]:
+        """Notes how the library sets or deletes an attribute, unless for a signal handler."""
+        if not self.frames.is_own_doing():
+            return contextlib.nullcontext()
+        return self.follower.attributes.changing(owner, name)
+
+    def store(self, owner: dict[Any, Any], key: object, value: object, label: str) -> None:
+        """Sets an item of an outside dict, as each replay will."""
+        self.follower.store(self.follower.item_place(owner, key, label), value)
 
     def unfollowed(self, call: Callable[[], _T]) -> _T:
         """Makes a call on the library's own behalf, with the profile hook out of the way."""
         return self.frames.unfollowed(call)
 
+    def callee(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Returns what to call in the place of a function that the library holds."""
+        self.follower.origins.mark(function, "the function")
+        return self.follower.callee(function)  # type: ignore[no-any-return]
+
+    # The run.
+
     def _stand_in(self, place: int, leaf: object, tensor: Any) -> object:
         """Returns what the function gets for a leaf, for which the engine gave `tensor`."""
-        form = self._forms.get(place)
+        form, program = self._forms.get(place), self._program
         if isinstance(form, ListForm):
             self._lists.append(TracedList(tensor, *form))
             return self._lists[-1]
         if isinstance(leaf, float):
             kind = form.type if form else np.float64 if type(leaf) is np.float64 else float
-            label = f"the float in argument {place}"
-            return self._float(leaf, tensor, label, kind if self._keeps_arrays else float)
+            kind = kind if self._keeps_arrays else float
+            step = program.step(f"{{}}(leaves[{place}])", program.constant(kind))
+            self._float_places.append(place)
+            return self._numbers.input(kind(leaf), step, tensor, f"the float in argument {place}")
+        is_itself = isinstance(leaf, _core.TensorBase)
         if self._keeps_arrays and isinstance(leaf, np.ndarray):
-            form = form or Form(np.ndarray, name_of(leaf.dtype))
+            is_itself, form = form is None, form or Form(np.ndarray, name_of(leaf.dtype))
             if cls := stand_in_class(form):
-                return cls(tensor, form, self.arrays)
+                tensor = cls(tensor, form, self.arrays)
+        if is_itself:
+            self._variables.originals[id(tensor)] = tensor, program.step(f"leaves[{place}]")
         return tensor
 
     def run(
@@ -131,81 +200,175 @@ class Recording:
         leaves: list[Any],
         given: list[Any],
     ) -> list[Tensor]:
-        """Calls the function on the stand-ins `given` for `leaves`, and returns its tensors."""
+        """Calls the function on the stand-ins `given` for `leaves`, and returns the tensors that
+        the plan must give. However it ends, Python's state is then as it was."""
         made: dict[int, object] = {}
         for place, leaf in enumerate(leaves):
             if isinstance(leaf, float) or id(leaf) not in made:
                 made[id(leaf)] = self._stand_in(place, leaf, given[place])
             given[place] = made[id(leaf)]
-            self.watcher.mark_preexisting(leaf)
-        self.watcher.mark_preexisting(function)
-        args, kwargs = (given, {}) if structure is None else unflatten(structure, iter(given))
-        if isinstance(function, functools.partial):
-            self.watcher.use(function, "the function", None, ())
-        # These would report their use in any case, but under the hook, which triples the cost.
-        for part in function.args if isinstance(function, functools.partial) else (function,):
-            if isinstance(part, Watched):
-                self.watcher.watch_object(part)
+            if given[place] is leaf:
+                self.follower.origins.mark(leaf, f"argument {place}")
         grad_mode, autocast = _core.is_grad_enabled(), _core.is_autocast_enabled()
         try:
             tracing.active.trace = self
-            result = self.frames.follow(lambda: function(*args, **kwargs))
-            keeps_grad_mode = _core.is_grad_enabled() == grad_mode
-            keeps_autocast = _core.is_autocast_enabled() == autocast
-            if self.arrays.refusal:
-                raise self.arrays.refusal
-        except TraceError as error:
-            import traceback  # Slow to import, and only errors need it.
-
-            frames = traceback.walk_tb(error.__traceback__)
-            sites = [
-                Site(frame.f_code.co_filename, line) for frame, line in frames if is_users(frame)
-            ]
-            sites = [site for site in sites if not is_installed(site.file)] or sites
-            error.args = (self._located(str(error), sites[-1] if sites else None),)
+            tensors = self._follow(function, structure, given)
+        except Surprise:
+            self._learn_surprises()
+            raise RunAgain from None
+        except Exception as error:
+            if self.frames.surprises:
+                self._learn_surprises()
+                raise RunAgain from None
+            if isinstance(error, TraceError):
+                error.args = (self._located(str(error), self._site_of(error)),)
             raise
         finally:
-            tracing.active.trace = None
-            _core.set_grad_enabled(grad_mode)
-            _core.set_autocast(autocast)
-            self.arrays.finish()
-        for each in self._lists:
-            # No stand-in can see `type(x) is list`.
-            if each.is_opened or "type" in self.frames.globals:
-                each.open()
-        self._refuse_side_effects()
+            try:
+                self.follower.changes.undo()
+            finally:
+                tracing.active.trace = None
+                self._numbers.is_open = False
+                _core.set_grad_enabled(grad_mode)
+                _core.set_autocast(autocast)
+                self.arrays.finish()
+                self.follower.swaps.restore()
+        self.follower.wholes.finish()
+        self._guards = self.follower.reads.finish()
         # NumPy does not say when it reads an array, so the read counts as the function's last act.
         for guard in self._guards:
-            for start, end in address_ranges(guard.value):
-                _core.note_array_read(start, end)
-        if not keeps_grad_mode:
-            message = (
-                "the function leaves gradient tracking switched, which a replay would not do; use "
-                "`with no_grad():` or `with enable_grad():`"
-            )
-            raise TraceError(self._located(message, None))
-        if not keeps_autocast:
-            message = (
-                "the function leaves autocast switched, which a replay would not do; use "
-                "`with autocast('cpu'):`"
-            )
-            raise TraceError(self._located(message, None))
-        if not self.frames.is_complete:
-            message = (
-                "the profile hook that follows the function was removed, so what it reads is "
-                "unknown; start profilers outside the function"
-            )
-            raise TraceError(self._located(message, None))
+            if isinstance(guard.expected, np.ndarray) and guard.key == 0:
+                for start, end in address_ranges(guard.found()):
+                    _core.note_array_read(start, end)
+        return tensors
+
+    def _follow(
+        self, function: Callable[..., Any], structure: Structure, given: list[Any]
+    ) -> list[Tensor]:
+        follower = self.follower
+        args, kwargs = (given, {}) if structure is None else unflatten(structure, iter(given))
+        modes = _core.is_grad_enabled(), _core.is_autocast_enabled()
+        for surprise in list(self._knowledge.surprises):
+            follower.swaps.swap(surprise)
+        # This would happen in any case, but under the profile hook, which triples the cost.
+        self.use(function, "the function")
+        callee = self.callee(function)
+        result = self.frames.follow(lambda: callee(*args, **kwargs))
+        follower.site = None
+        self._refuse_what_no_replay_does(modes)
         after: list[Any] = []
         if structure is not None and (
             flatten((args, kwargs), after) != structure or any(map(operator.is_not, after, given))
         ):
-            message = (
+            raise TraceError(
                 "the function changes a list or a dict that is an argument, which a replay would "
                 "not do; change a copy of it, such as dict(batch)"
             )
-            raise TraceError(self._located(message, None))
-        return self._flatten_result(result)
+        self._note_lazy_attributes()
+        known = learn(self._variables.known, follower.reads.varying())
+        if known is not self._variables.known and not self._is_replayed:
+            label = next(follower.reads.guards[slot].label for slot in known)
+            raise TraceError(f"the function changes {label}, which it also reads")
+        if known is not self._variables.known and self.may_learn:
+            self._knowledge.variables = known
+            raise RunAgain
+        return self._write_program(result, given) if self._is_replayed else list(result)
+
+    def _refuse_what_no_replay_does(self, modes: tuple[bool, bool]) -> None:
+        if self.arrays.refusal:
+            raise self.arrays.refusal
+        for each in self._lists:
+            if each.is_opened:
+                each.open()
+        if self.follower.refusal:
+            error, self.follower.site = self.follower.refusal
+            raise error
+        if self.frames.unseeded:
+            self.follower.site = self.frames.unseeded
+            raise TraceError(draws.REFUSAL)
+        if _core.is_grad_enabled() != modes[0]:
+            raise TraceError(
+                "the function leaves gradient tracking switched, which a replay would not do; use "
+                "`with no_grad():` or `with enable_grad():`"
+            )
+        if _core.is_autocast_enabled() != modes[1]:
+            raise TraceError(
+                "the function leaves autocast switched, which a replay would not do; use "
+                "`with autocast('cpu'):`"
+            )
+        if not self.frames.is_complete:
+            raise TraceError(
+                "the profile hook that follows the function was removed, so what it reads is "
+                "unknown; start profilers outside the function"
+            )
+
+    def _note_lazy_attributes(self) -> None:
+        """The library's objects compute some attributes on first use, as a distribution does."""
+        follower = self.follower
+        for watched in follower.wholes.watched.values():
+            own = vars(watched)
+            for name in [name for name in own if is_of_trace(own[name])] * ("_kinds" not in own):
+                if not follower.changes.is_written((id(own), "item", name)):
+                    place = Place.item(own, name, f"{type(watched).__name__}.{name}", True)
+                    follower.reads.guards[place.slot] = Guard(
+                        "item", own, name, place.label, ABSENT
+                    )
+                    follower.changes.found_changed(place, ABSENT, None)
+
+    def _write_program(self, result: object, given: list[Any]) -> list[Tensor]:
+        program, follower = self._program, self.follower
+        builder = Builder(program, follower, self._variables.originals, given)
+        built = builder.result(result)
+        calls: list[tuple[Step | str, ...]] = []
+        effects = follower.reads.effects()
+        for effect in effects:
+            follower.site = effect.site
+            head = map(program.constant, (effect.function, effect.target))
+            calls.append((*head, *map(builder.stored, effect.arguments)))
+        follower.site = None
+        if any(effect.announces for effect in effects):
+            calls.append((program.constant(_core.note_change),))
+        builder.items()
+        self._prepare_backward(builder.tensors)
+        self._functions = program.finish(built, calls)
+        is_one_tensor = issubclass(type(result), _core.TensorBase) and len(builder.tensors) == 1
+        if is_one_tensor and self._functions.prepare is None:
+            self._functions = None
+        return builder.tensors
+
+    def _prepare_backward(self, results: list[Tensor]) -> None:
+        """Traces the backward pass from the results, which may run the user's rules and hooks."""
+        follower = self.follower
+        effects, items = dict(follower.changes.effects), len(self._numbers.items)
+        self.frames.follow(lambda: _core.prepare_backward(results))
+        new = [x for key, x in follower.changes.effects.items() if effects.get(key) is not x]
+        if follower.refusal:
+            _core.refuse_backward(self._located(str(follower.refusal[0]), follower.refusal[1]))
+        elif new or len(self._numbers.items) > items:
+            message = (
+                "a hook or a rule of this backward pass changes Python's state, which is repeated "
+                "only if backward() is inside the compiled function; compile the whole step"
+            )
+            _core.refuse_backward(self._located(message, new[0].site if new else follower.site))
+
+    def _learn_surprises(self) -> None:
+        knowledge = self._knowledge
+        for frame in self.frames.surprises:
+            function = function_of(frame)
+            knowledge.met[hash(frame.f_code)] += 1
+            if function is None or knowledge.met[hash(frame.f_code)] > _MOST_SURPRISES:
+                knowledge.unfollowable.add(hash(frame.f_code))
+            else:
+                knowledge.surprises.add(function)
+        self.frames.surprises.clear()
+
+    def _site_of(self, error: TraceError) -> Site | None:
+        import traceback  # Slow to import, and only errors need it.
+
+        frames = traceback.walk_tb(error.__traceback__)
+        sites = [Site(frame.f_code.co_filename, line) for frame, line in frames if is_users(frame)]
+        sites = [site for site in sites if not is_installed(site.file)] or sites
+        return sites[-1] if sites else self.follower.site
 
     def _located(self, message: str, site: Site | None) -> str:
         site = site or self.frames.first
@@ -214,62 +377,9 @@ class Recording:
         source = linecache.getline(site.file, site.line).strip()
         return f"{message}\n  at {site}" + (f": {source}" if source else "")
 
-    def _refuse_side_effects(self) -> None:
-        self._guards, broken = self.frames.finish()
-        switched = list(filter(_is_mode_switch, broken))
-        self._modes = tuple((guard.owner, not guard.value) for guard in switched)
-        self._guards += switched
-        _restore(broken)
-        for site in self.watcher.draws.drawn():
-            message = (
-                "the function draws from a Python or NumPy random generator, and a replay would "
-                "repeat that draw; use replaygrad's rand or randn, or pass the numbers in"
-            )
-            raise TraceError(self._located(message, site))
-        for label, site in self.watcher.iterators:
-            message = (
-                f"the function advances the iterator {label}, which a replay would not do; keep "
-                "its items in a list, or call next() outside the function and pass the item in"
-            )
-            raise TraceError(self._located(message, site))
-        for guard in (guard for guard in broken if guard not in switched):
-            message = (
-                f"the function changes {guard.label}, which a replay would not do; change it "
-                "outside the function, or keep it in a tensor and update that in place"
-            )
-            stores = self.frames.stores
-            site = stores.get(guard.key) or stores.get(guard.label) or guard.site
-            raise TraceError(self._located(message, site))
-
-    def _flatten_result(self, result: object) -> list[Tensor]:
-        leaves: list[Any] = []
-        structure = flatten(result, leaves)
-        tensors: list[Tensor] = []
-        kinds: list[tuple[str, Any]] = []
-        for leaf in leaves:
-            if type(leaf) is TracedList:
-                leaf.open()
-            elif type(leaf) is TracedFloat:
-                kinds.append(("float", len(tensors)))
-                tensors.append(leaf.tensor)
-            elif isinstance(leaf, _core.TensorBase):
-                kinds.append(("tensor", len(tensors)))
-                tensors.append(cast("Tensor", leaf))
-            elif isinstance(leaf, (*ATOMS, np.ndarray, dtype, device)):
-                kinds.append(("constant", copy.copy(leaf)))
-            else:
-                message = (
-                    f"a compiled function cannot return a {type(leaf).__name__}; return tensors "
-                    "and numbers, in tuples, lists and dicts"
-                )
-                raise TraceError(self._located(message, None))
-        self._results = Results(structure, tuple(kinds), self._modes)
-        return tensors
-
     def _typed(self, leaves: list[Any]) -> list[int]:
         """Returns the places where the plan is wrong for another type of data, or of float."""
-        floats = (place for place, leaf in enumerate(leaves) if isinstance(leaf, float))
-        pairs = zip(floats, self._floats, strict=False)
+        pairs = zip(self._float_places, self._numbers.inputs, strict=False)
         typed = [place for place, source in pairs if source.is_type_read]
         arrays = [place for place, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray)]
         # If one array made tensors of them all, the others would stay arrays beside a tensor.
@@ -285,90 +395,26 @@ class Recording:
             [g.native() for g in guards if g.is_announced == announced]
             for announced in (False, True)
         ]
+        prepare, rebuild = self._functions[:2] if self._functions else (None, None)
         sources = [
             (group, key, place) for (_, key, place), (group, _) in self._hyperparameters.items()
         ]
+        inputs = self._numbers.inputs
         reads = [
-            (place, source.value, not source.is_read)
-            for place, source in enumerate(self._floats)
-            if source.is_read or source.is_tested_for_zero
+            (x.place, x.value, not x.is_read) for x in inputs if x.is_read or x.is_tested_for_zero
         ]
         notes = Notes(
-            self._results,
-            [guard.label for guard in guards],
-            [source.label for source in self._floats],
+            self._functions,
+            guards,
+            {source.place: source.label for source in inputs},
             plan.stats()[1][-1],
+            self._variables.known,
+            self.follower.calls.foreign.observations,
+            self.frames.first is not None,
         )
-        is_one_tensor = self._results.structure is None and self._results.leaves[0][0] == "tensor"
-        rebuild = None if is_one_tensor and not self._modes else self._results.rebuild
         call = arguments.outline, arguments.leaves
         typed = self._typed(arguments.leaves) if arguments.keeps_arrays else []
+        floats = [] if prepare else sources, reads
         return _core.Entry(
-            plan, call, (sources, reads), (native[0], native[1]), rebuild, notes, typed
+            plan, call, floats, (native[0], native[1]), rebuild, notes, typed, prepare
         )
-
-
-class Tracer:
-    """Traces a function for one call, as often as it takes."""
-
-    def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
-        self._function, self._arguments = function, arguments
-        self._finished: list[Recording] = []
-        self._failed: list[Recording] = []
-
-    def undo_failure(self) -> None:
-        """Leaves Python's state as if the run that failed had never begun."""
-        if self._failed:
-            _restore(self._failed.pop().frames.finish()[1])
-
-    def _run(self, keeps_arrays: bool, given: list[Any]) -> list[Tensor]:
-        # The engine may run the function again with its arrays on the GPU. Either run may fail,
-        # and then the other stands.
-        self.undo_failure()
-        structure, leaves, forms, *_ = self._arguments
-        self._failed.append(Recording(forms, keeps_arrays))
-        tensors = self._failed[-1].run(self._function, structure, leaves, given)
-        self._finished.append(self._failed.pop())
-        return tensors
-
-    def _trace(self, keeps_arrays: bool) -> _core.Plan:
-        run = functools.partial(self._run, keeps_arrays)
-        return _core.trace(self._arguments.leaves, self._arguments.origins, run)
-
-    def plan(self) -> _core.Plan:
-        """Traces and compiles. If the function raises on arrays, it is given tensors."""
-        try:
-            return self._trace(self._arguments.keeps_arrays)
-        except TraceError:
-            raise
-        except Exception as error:
-            if not self._failed or not self._failed[-1].arrays.may_fail_as_arrays:
-                raise
-            on_arrays, wants_tensors = error, self._failed[-1].arrays.wants_tensors
-        try:
-            return self._trace(False)
-        except Exception as error:
-            if wants_tensors or isinstance(error, TraceError):
-                raise
-        # It works on neither, and nothing says that it is written for tensors.
-        raise on_arrays
-
-    def entry(self) -> _core.Entry:
-        """Returns the compiled function's entry, or raises `ListsOpened`."""
-        try:
-            plan = self.plan()
-        except ListsOpened:
-            self.undo_failure()
-            raise
-        except Exception as error:
-            if not self._arguments.lists:
-                raise
-            self.undo_failure()
-            raise ListsOpened(*self._arguments.lists) from error
-        self.undo_failure()
-        return self._finished[-1].entry(plan, self._arguments)
-
-
-def record(function: Callable[..., Any], structure: Structure, leaves: list[Any]) -> _core.Entry:
-    """Traces and compiles `function` for a call. A flat call has no structure."""
-    return Tracer(function, Arguments(structure, leaves)).entry()

@@ -75,7 +75,7 @@ def prepare(data: Any) -> object:
     array = plain_array(data)
     if not is_weakly_typed(data):
         if _core.is_tracing() and isinstance(data, np.ndarray):
-            tracing.current().watcher.watch_array(data)
+            tracing.current().watch_array(data)
         return array
     return _core.weakened(_core.to_tensor(array))
 

@@ -245,7 +245,9 @@ class Tensor(_core.TensorBase):
         return _DLPACK_CPU
 
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> NDArray[Any]:
-        if self._is_differentiable and _core.is_grad_enabled() and not _core.is_tracing():
+        if self._is_differentiable and _core.is_grad_enabled():
+            if _core.is_tracing():
+                self._numpy()  # Having no value is the greater fault.
             raise RuntimeError(
                 "NumPy cannot track the gradient of this tensor; use replaygrad's functions, "
                 "or pass tensor.detach() or tensor.numpy() to leave the gradient behind"

@@ -108,10 +108,11 @@ def _check(model: Module, optimizer: Optimizer, loss: Tensor, buffers: Versions)
         True,
     )
     # A buffer that the step only reads may hold infinities on purpose, as an attention mask does.
+    versions = {buffer: version for _, buffer, version in buffers}
     written = [
         (f"the running statistic {name}", buffer)
-        for name, buffer, version in buffers
-        if buffer.is_floating_point() and buffer._version != version
+        for name, buffer in model.named_buffers()
+        if buffer.is_floating_point() and buffer._version != versions.get(buffer)
     ]
     if written:
         _core.check_finite(written, False)
@@ -199,7 +200,7 @@ class TrainStep(StepParts, Compiled):
         on_nonfinite: Literal["raise", "skip"] = "raise",
     ) -> None:
         self._take_parts("TrainStep", model, loss_fn, optimizer, clip_norm, on_nonfinite)
-        super().__init__(self._step_function())
+        super().__init__(self._step_function(), check=None)
 
     def _step_function(self) -> Callable[..., Tensor]:
         return functools.partial(_train, *self._parts[:4])

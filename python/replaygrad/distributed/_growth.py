@@ -12,7 +12,7 @@ from .. import _core
 from .._base.pytree import flatten, unflatten
 from .._compile.arguments import Arguments
 from .._compile.lists import TracedList
-from .._compile.recording import Tracer
+from .._compile.tracer import Tracer
 from .._tensors.convert import operand
 from .._tensors.ops import cat
 from .._tensors.tensor import Tensor
@@ -94,6 +94,4 @@ def grown_terms(model: Module, loss_fn: Callable[..., Tensor], batch: Arguments)
                 tracer.plan()
         except _Found as found:
             return found.terms
-        finally:
-            tracer.undo_failure()
     return None

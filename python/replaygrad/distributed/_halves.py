@@ -11,7 +11,7 @@ from typing import Any
 from .. import _core
 from .._compile.arguments import Arguments
 from .._compile.compiled import Compiled
-from .._compile.recording import Tracer
+from .._compile.tracer import Tracer
 from .._tensors.ops import stack, tensor, where
 from .._tensors.ops.conversion import converted
 from .._tensors.tensor import Tensor
@@ -128,7 +128,7 @@ class Sender(Compiled):
         model, loss_fn, _ = self._replica
         is_needed = is_inferred(loss_fn, self._denominator)
         grown = grown_terms(model, loss_fn, arguments) if is_needed else None
-        return Tracer(functools.partial(self._function, grown), arguments).entry()
+        return Tracer(functools.partial(self._function, grown), arguments, self._knowledge).entry()
 
     @property
     def latest(self) -> _core.Plan:

@@ -65,7 +65,7 @@ class Distribution(Watched):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         if _core.is_tracing():
-            tracing.current().watcher.ignore(self)
+            tracing.current().own(self)
         return self
 
     def __init__(
@@ -83,7 +83,7 @@ class Distribution(Watched):
 
     def __setattr__(self, name: str, value: object) -> None:
         # Making a distribution must not send every compiled function back to its guards.
-        if name in vars(self):
+        if name in vars(self) or _core.is_tracing():
             super().__setattr__(name, value)
         else:
             object.__setattr__(self, name, value)

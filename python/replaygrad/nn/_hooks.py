@@ -64,8 +64,7 @@ class Hooked(Watched):
     ) -> RemovableHandle:
         """Calls `hook(module, args, output)` after each forward pass. It may return another output.
 
-        With `with_kwargs` it is `hook(module, args, kwargs, output)`. In a compiled function a
-        hook is traced with the rest, so its Python side effects happen only then.
+        With `with_kwargs` it is `hook(module, args, kwargs, output)`.
         """
         return self._add_hook(Hook(hook, False, with_kwargs), prepend)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _core
 from .._base.pytree import Structure, flatten, unflatten
-from .._compile.recording import Recording
+from .._compile.tracer import for_graph
 from .._tensors.convert import operand
 from .._tensors.ops import contraction_order
 from .._tensors.tensor import Tensor
@@ -113,10 +113,9 @@ class Call:
     def trace(self, inputs: list[Tensor]) -> Trace:
         """Computes nothing and changes nothing."""
         with contraction_order.repeating(self.orders):
-            values, nodes, results, written, ties = _core.outline(
-                inputs,
-                lambda given: Recording().run(self.run, None, list(inputs), given),
-                [tensor for _, tensor in self._weights],
+            weights = [tensor for _, tensor in self._weights]
+            values, nodes, results, written, ties = for_graph(
+                lambda run: _core.outline(inputs, run, weights), self.run, list(inputs)
             )
         steps = [self._source(*value) for value in values]
         for op, description, operands, outputs in nodes:

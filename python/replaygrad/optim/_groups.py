@@ -36,11 +36,11 @@ class ParamGroup(WatchedDict):
             return recording.hyperparameter(self, key, None, value)
         if _are_floats(value):
             return tuple(recording.hyperparameter(self, key, i, x) for i, x in enumerate(value))
-        recording.watcher.guard("item", self, key, f"the optimizer's {key!r}", None)
+        value = recording.guard(self, key, f"the optimizer's {key!r}")
         if key == "params":
-            recording.watcher.guard_list(value, "the optimizer's parameters")
+            recording.use_list(value, "the optimizer's parameters")
         else:
-            recording.watcher.use(value, f"the optimizer's {key!r}", None, ())
+            recording.use(value, f"the optimizer's {key!r}")
         return value
 
     def __setitem__(self, key: str, value: Any) -> None:
@@ -48,7 +48,12 @@ class ParamGroup(WatchedDict):
         is_whole = type(value) is int or isinstance(value, np.integer)
         if isinstance(value, np.floating) or (is_whole and isinstance(old, float)):
             value = float(value)
-        if _core.is_tracing() or not (_are_floats(old) and _are_floats(value)):
+        if _core.is_tracing():
+            tracing.current().store(self, key, value, f"the optimizer's {key!r}")
+            if key == "lr":
+                tracing.current().store(vars(self), "_before_schedulers", None, "a setting")
+            return
+        if not (_are_floats(old) and _are_floats(value)):
             self._changed()
         dict.__setitem__(self, key, value)
         if key == "lr":
@@ -61,10 +66,15 @@ class ParamGroup(WatchedDict):
     def _changed(self) -> None:
         if _core.is_tracing():
             raise TraceError(
-                "the function changes a hyperparameter, which a replay would not do; call "
-                "scheduler.step(), or assign to param_groups, outside the function"
+                "the function adds or removes settings of a parameter group in a way that a replay "
+                "would not repeat; assign to one of them, or do that outside the function"
             )
         super()._changed()
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if self.get(key, self) is self:
+            self[key] = default
+        return self[key]
 
     def __iter__(self) -> Any:
         # Defining it makes `**group` and `dict(group)` read through `__getitem__`.
@@ -72,7 +82,7 @@ class ParamGroup(WatchedDict):
 
     def get(self, key: str, default: Any = None) -> Any:
         if key not in self and _core.is_tracing():
-            tracing.current().watcher.guard("item", self, key, f"the optimizer's {key!r}", None)
+            tracing.current().guard(self, key, f"the optimizer's {key!r}")
         return self[key] if key in self else default  # noqa: SIM401
 
     def items(self) -> Any:

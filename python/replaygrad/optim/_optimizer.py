@@ -36,9 +36,8 @@ def _as_update(step: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Optimizer(Watched):
-    """The base of optimizers. A subclass defines `step` in tensor ops, and can be compiled if it
-    makes its state, as tensors, in `__init__`. Its arithmetic under `no_grad` takes subnormal
-    numbers for zero."""
+    """The base of optimizers. A subclass defines `step` in tensor ops, and can be compiled. Its
+    arithmetic under `no_grad` takes subnormal numbers for zero."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -71,7 +70,7 @@ class Optimizer(Watched):
         """The groups: dicts of `"params"` and hyperparameters, which may be changed at any time."""
         if _core.is_tracing():
             self._report_use()
-            tracing.current().watcher.guard_list(self._groups, "the optimizer's groups")
+            tracing.current().use_list(self._groups, "the optimizer's groups")
         return self._groups
 
     @param_groups.setter
@@ -150,13 +149,13 @@ class Optimizer(Watched):
             old_keys = list(state)
             _core.untraced(lambda: self._adopt(parameter, self._fitted(parameter, group, state)))
             if _core.is_tracing():
-                watcher, state = tracing.current().watcher, self.state[parameter]
-                watcher.refresh(self.state, [parameter])
-                watcher.refresh(state, {*old_keys, *state})
+                trace, state = tracing.current(), self.state[parameter]
+                trace.refresh(self.state, [parameter])
+                trace.refresh(state, {*old_keys, *state})
         if _core.is_tracing():
-            guard, label = tracing.current().watcher.guard, "the optimizer's state"
-            found = guard("item", self.state, parameter, label, None)
-            return [guard("item", found, key, label, None) for key in keys]
+            guard, label = tracing.current().guard, "the optimizer's state"
+            found = guard(self.state, parameter, label)
+            return [guard(found, key, label) for key in keys]
         return [self.state[parameter][key] for key in keys]
 
     def _fitted(

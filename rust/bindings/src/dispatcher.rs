@@ -9,10 +9,12 @@ use replaygrad::{Error, Workspace};
 use smallvec::SmallVec;
 
 use crate::convert::{Object, wrap};
+use crate::effects::{self, HeldLock};
 use crate::entry::{Arguments, Entry, Leaf, Miss, Origin};
 use crate::errors::{Failure, Outcome};
 
-/// The base of Python's compiled function, which supplies `_call_slowly` and `_on_nonfinite`.
+/// The base of Python's compiled function, which supplies `_call_slowly`, `_lock` and
+/// `_on_nonfinite`.
 #[pyclass(frozen, subclass, module = "replaygrad._core")]
 pub struct Dispatcher {
     /// The one that was used last comes first.
@@ -20,6 +22,8 @@ pub struct Dispatcher {
     entries: Py<PyList>,
     workspace: Workspace,
     replays: AtomicU64,
+    /// The count of replays from which every call goes to `_call_slowly`.
+    audit_at: AtomicU64,
 }
 
 #[pymethods]
@@ -28,12 +32,27 @@ impl Dispatcher {
     #[pyo3(signature = (*_args, **_kwargs))]
     fn new(_args: &Bound<'_, PyTuple>, _kwargs: Option<&Bound<'_, PyDict>>) -> Self {
         let entries = PyList::empty(_args.py()).unbind();
-        Self { entries, workspace: Workspace::default(), replays: AtomicU64::new(0) }
+        Self {
+            entries,
+            workspace: Workspace::default(),
+            replays: AtomicU64::new(0),
+            audit_at: AtomicU64::new(u64::MAX),
+        }
     }
 
     #[getter]
     fn _replays(&self) -> u64 {
         self.replays.load(Relaxed)
+    }
+
+    #[getter(_audit_at)]
+    fn audit_at(&self) -> u64 {
+        self.audit_at.load(Relaxed)
+    }
+
+    #[setter(_audit_at)]
+    fn set_audit_at(&self, replays: u64) {
+        self.audit_at.store(replays, Relaxed);
     }
 
     #[pyo3(signature = (*args, **kwargs))]
@@ -43,7 +62,11 @@ impl Dispatcher {
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> Outcome<Object<'py>> {
         let py = this.py();
-        if kwargs.is_none_or(|kwargs| kwargs.is_empty()) && !replaygrad::is_tracing() {
+        let is_audit_due = this.get()._replays() >= this.get().audit_at();
+        if kwargs.is_none_or(|kwargs| kwargs.is_empty())
+            && !is_audit_due
+            && !replaygrad::is_tracing()
+        {
             let leaves: SmallVec<[Object<'py>; 4]> = args.iter().collect();
             if let Some(result) =
                 replay(this, this.get().entries.bind(py), py.None().bind(py), &leaves, &[])?
@@ -74,20 +97,23 @@ fn replay<'py>(
     this: &Bound<'py, Dispatcher>,
     entries: &Bound<'py, PyList>,
     structure: &Object<'py>,
-    leaves: &[Object<'py>],
+    objects: &[Object<'py>],
     origins: &[Origin],
 ) -> Outcome<Option<Object<'py>>> {
-    let (py, leaves) = (this.py(), Leaf::converted(leaves, origins));
+    let (py, leaves) = (this.py(), Leaf::converted(objects, origins));
     let mut arguments: Arguments<'_> = leaves.iter().filter_map(Leaf::argument).collect();
-    let given = arguments.len();
+    let (given, mut lock) = (arguments.len(), None);
     for (place, object) in entries.iter().enumerate() {
         let entry = object.cast::<Entry>()?.get();
         arguments.truncate(given);
-        match entry.admit(structure, &leaves, &mut arguments) {
-            Ok(()) => {}
+        if entry.program.is_some() && lock.is_none() {
+            lock = Some(HeldLock::acquire(this)?);
+        }
+        let state = match entry.admit(structure, objects, &leaves, &mut arguments) {
+            Ok(state) => state,
             Err(Miss::Interrupted(error)) => return Err(error.into()),
             Err(_) => continue,
-        }
+        };
         if place > 0 && entries.get_item(place).is_ok_and(|found| found.is(&object)) {
             entries.del_item(place)?;
             entries.insert(0, &object)?;
@@ -109,7 +135,10 @@ fn replay<'py>(
         };
         let tensors =
             results.into_iter().map(|result| wrap(py, result)).collect::<Outcome<Vec<_>>>()?;
-        return Ok(Some(rebuild.bind(py).call1((tensors,))?));
+        return Ok(Some(match state {
+            Some(state) => effects::commit(rebuild.bind(py), &tensors, &state)?,
+            None => rebuild.bind(py).call1((tensors,))?,
+        }));
     }
     Ok(None)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use pyo3::exceptions::PyException;
+use pyo3::exceptions::{PyException, PyMemoryError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use crate::arrays::Ready;
 use crate::convert::{Object, wrap};
-use crate::errors::Outcome;
+use crate::errors::{Failure, Outcome};
 use crate::guards::{self, Guard, GuardSpec, same};
 use crate::tensor::TensorBase;
 
@@ -189,6 +189,27 @@ pub fn add_float_argument(py: Python<'_>) -> Outcome<Object<'_>> {
     wrap(py, replaygrad::add_float_argument()?)
 }
 
+#[pyfunction]
+pub fn add_tensor_argument<'py>(py: Python<'py>, tensor: &TensorBase) -> Outcome<Object<'py>> {
+    wrap(py, replaygrad::add_tensor_argument(&tensor.tensor)?)
+}
+
+/// Traces the backward pass from the results. If that fails, only a pass through them will raise.
+#[pyfunction]
+pub fn prepare_backward(py: Python<'_>, results: Vec<Bound<'_, TensorBase>>) -> PyResult<()> {
+    let results: Vec<_> = results.iter().map(|result| result.get().tensor.clone()).collect();
+    let Err(error) = replaygrad::prepare_backward(&results) else { return Ok(()) };
+    let error = PyErr::from(Failure::from(error));
+    let can_wait =
+        error.is_instance_of::<PyException>(py) && !error.is_instance_of::<PyMemoryError>(py);
+    if can_wait && replaygrad::is_tracing() { Ok(()) } else { Err(error) }
+}
+
+#[pyfunction]
+pub fn refuse_backward(reason: &str) -> Outcome<()> {
+    Ok(replaygrad::refuse_backward(reason)?)
+}
+
 /// A hyperparameter: a dict, a key, and a place if the item is a tuple or a list.
 type Hyperparameter = (Py<PyAny>, Py<PyAny>, Option<usize>);
 /// A float that Python read: its place among the floats, its value, and whether only its being zero
@@ -203,6 +224,7 @@ pub enum Miss {
     Precision,
     Leaf(usize),
     Hyperparameter,
+    Program,
     Float(usize),
     Plan,
     Guard(usize),
@@ -229,6 +251,9 @@ pub struct Entry {
     checked_at: AtomicU64,
     /// Builds the result from the plan's tensors; `None` if it is the one tensor.
     pub rebuild: Option<Py<PyAny>>,
+    /// Computes the arguments that follow the leaves, and a state for `rebuild`, which then returns
+    /// effects beside the result.
+    pub program: Option<Py<PyAny>>,
     /// Whatever Python keeps with the entry.
     #[pyo3(get)]
     notes: Py<PyAny>,
@@ -249,16 +274,39 @@ fn read_hyperparameter(py: Python<'_>, (group, key, place): &Hyperparameter) -> 
         .then(|| found.extract().ok())?
 }
 
+fn require(holds: bool, miss: Miss) -> Result<(), Miss> {
+    if holds { Ok(()) } else { Err(miss) }
+}
+
+/// Appends the arguments that `program` computes from the leaves, and returns its state.
+fn run_program<'py>(
+    program: &Object<'py>,
+    leaves: &[Object<'py>],
+    arguments: &mut Arguments<'_>,
+) -> PyResult<Option<Object<'py>>> {
+    let prepared = program.call1((PyTuple::new(program.py(), leaves)?,))?;
+    let prepared: Option<(Vec<Object<'py>>, Object<'py>)> = prepared.extract()?;
+    let Some((extras, state)) = prepared else { return Ok(None) };
+    for extra in &extras {
+        arguments.push(match extra.cast::<TensorBase>() {
+            Ok(base) => Argument::Tensor(base.get().tensor.clone()),
+            Err(_) => Argument::Float(extra.extract()?),
+        });
+    }
+    Ok(Some(state))
+}
+
 impl Entry {
-    /// If it can serve the call, it appends the hyperparameters to the leaves' `arguments`.
-    pub fn admit(
+    /// If it can serve the call, it appends the further arguments to the leaves' `arguments`, and
+    /// returns the state of its program, if it has one. `leaves` are the classified `objects`.
+    pub fn admit<'py>(
         &self,
-        structure: &Object<'_>,
+        structure: &Object<'py>,
+        objects: &[Object<'py>],
         leaves: &[Leaf<'_>],
         arguments: &mut Arguments<'_>,
-    ) -> Result<(), Miss> {
+    ) -> Result<Option<Object<'py>>, Miss> {
         let py = structure.py();
-        let require = |holds: bool, miss: Miss| if holds { Ok(()) } else { Err(miss) };
         require(
             leaves.len() == self.keys.len() && same(structure, self.structure.bind(py)),
             Miss::Structure,
@@ -272,11 +320,27 @@ impl Entry {
         for &(place, is_numpy) in &self.typed {
             require(leaves[place].is_numpy() == is_numpy, Miss::Leaf(place))?;
         }
+        if let Some(program) = &self.program {
+            // The program reads through objects that only the guards vouch for.
+            self.check_guards(py)?;
+            let state = match run_program(program.bind(py), objects, arguments) {
+                Err(error) if !error.is_instance_of::<PyException>(py) => {
+                    return Err(Miss::Interrupted(error));
+                }
+                state => state.ok().flatten().ok_or(Miss::Program)?,
+            };
+            return self.check_arguments(arguments).map(|()| Some(state));
+        }
         for hyperparameter in &self.hyperparameters {
             arguments.push(Argument::Float(
                 read_hyperparameter(py, hyperparameter).ok_or(Miss::Hyperparameter)?,
             ));
         }
+        self.check_arguments(arguments)?;
+        self.check_guards(py).map(|()| None)
+    }
+
+    fn check_arguments(&self, arguments: &[Argument<'_>]) -> Result<(), Miss> {
         require(self.plan.get().0.accepts(arguments), Miss::Plan)?;
         for &(place, expected, only_zero) in &self.float_reads {
             let float = |argument: &Argument<'_>| {
@@ -291,6 +355,10 @@ impl Entry {
                 Miss::Float(place),
             )?;
         }
+        Ok(())
+    }
+
+    fn check_guards(&self, py: Python<'_>) -> Result<(), Miss> {
         let changes = guards::changes();
         let count = if self.checked_at.load(Relaxed) == changes {
             self.first_announced
@@ -311,7 +379,8 @@ impl Entry {
     /// the ordinary ones and the announced ones. At the places `typed`, an array and a tensor may not
     /// stand for each other, nor may NumPy's float and Python's.
     #[new]
-    #[pyo3(signature = (plan, call, floats, guards, rebuild, notes, typed=Vec::new()))]
+    #[pyo3(signature = (plan, call, floats, guards, rebuild, notes, typed=Vec::new(), program=None))]
+    #[expect(clippy::too_many_arguments, reason = "they are the Python signature")]
     fn new<'py>(
         plan: Py<Plan>,
         call: (Py<PyAny>, Vec<Object<'py>>),
@@ -320,6 +389,7 @@ impl Entry {
         rebuild: Option<Py<PyAny>>,
         notes: Py<PyAny>,
         typed: Vec<usize>,
+        program: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
         let leaves = Leaf::classify(&call.1);
         let kinds = leaves.iter().map(Leaf::is_numpy).enumerate();
@@ -342,6 +412,7 @@ impl Entry {
                 .collect::<PyResult<_>>()?,
             checked_at: AtomicU64::new(0),
             rebuild,
+            program,
             notes,
         })
     }
@@ -352,9 +423,11 @@ impl Entry {
         structure: &Object<'py>,
         leaves: Vec<Object<'py>>,
     ) -> PyResult<Option<(&'static str, usize, Option<String>)>> {
-        let leaves = Leaf::classify(&leaves);
-        let mut arguments: Arguments<'_> = leaves.iter().filter_map(Leaf::argument).collect();
-        let Err(miss) = self.admit(structure, &leaves, &mut arguments) else { return Ok(None) };
+        let kinds = Leaf::classify(&leaves);
+        let mut arguments: Arguments<'_> = kinds.iter().filter_map(Leaf::argument).collect();
+        let Err(miss) = self.admit(structure, &leaves, &kinds, &mut arguments) else {
+            return Ok(None);
+        };
         Ok(Some(match miss {
             Miss::Interrupted(error) => return Err(error),
             Miss::Structure => ("structure", 0, None),
@@ -363,6 +436,7 @@ impl Entry {
             Miss::Precision => ("precision", 0, None),
             Miss::Leaf(place) => ("leaf", place, None),
             Miss::Hyperparameter => ("hyperparameter", 0, None),
+            Miss::Program => ("program", 0, None),
             Miss::Float(place) => ("float", place, None),
             Miss::Plan => ("plan", 0, self.plan.get().0.objection(&arguments)),
             Miss::Guard(place) => ("guard", place, None),
@@ -375,7 +449,8 @@ impl Entry {
             .iter()
             .filter_map(|key| if let Key::Static(held) = key { Some(held) } else { None });
         let groups = self.hyperparameters.iter().flat_map(|(group, key, _)| [group, key]);
-        let own = [&self.structure, &self.notes].into_iter().chain(&self.rebuild);
+        let own =
+            [&self.structure, &self.notes].into_iter().chain(&self.rebuild).chain(&self.program);
         own.chain(statics).chain(groups).try_for_each(|held| visit.call(held))?;
         self.guards.iter().try_for_each(|guard| guard.traverse(&visit))
     }

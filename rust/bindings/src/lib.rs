@@ -5,6 +5,7 @@ mod arrays;
 mod convert;
 mod described;
 mod dispatcher;
+mod effects;
 mod entry;
 mod errors;
 mod gpu;
@@ -37,7 +38,10 @@ mod _core {
         convert::{from_numpy, register, to_tensor, weakened},
         described::{apply, composite, tied_axes},
         dispatcher::Dispatcher,
-        entry::{Entry, Plan, add_float_argument, is_tracing, trace, untraced},
+        entry::{
+            Entry, Plan, add_float_argument, add_tensor_argument, is_tracing, prepare_backward,
+            refuse_backward, trace, untraced,
+        },
         errors::{DeviceError, TraceError},
         gpu::{gpu_counters, gpu_info, gpu_synchronize},
         guards::{note_change, same},

@@ -54,6 +54,11 @@ impl TensorBase {
     }
 
     #[getter]
+    fn _aliases_outside(&self) -> bool {
+        self.tensor.aliases_outside()
+    }
+
+    #[getter]
     fn _is_differentiable(&self) -> Outcome<bool> {
         Ok(self.tensor.is_differentiable()?)
     }

@@ -74,7 +74,9 @@ pub use memory::headroom::ReservingAllocator;
 pub use memory::{Array, PoolStats, pool_stats};
 #[doc(hidden)]
 pub use tensor::stand_in::note_array_read;
-pub use tensor::stand_in::{Argument, Slice, add_float_argument};
+pub use tensor::stand_in::{
+    Argument, Slice, add_float_argument, add_tensor_argument, prepare_backward, refuse_backward,
+};
 pub use tensor::{HookHandle, Tensor, backward, backward_to, gradients};
 pub use value::Value;
 pub use value::autodiff::{Hook, Options, Root, is_grad_enabled, set_grad_enabled, with_grad};

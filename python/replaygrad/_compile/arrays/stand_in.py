@@ -18,9 +18,10 @@ from ..._core import TensorBase, TraceError
 from ..._tensors.convert import operand
 from ..._tensors.stand_ins import StandIn, holds_tensor, stacked
 from ..._tensors.tensor import Tensor
-from ..floats import TracedFloat
+from ..kinds import asker as asking
 from ..kinds import runs_in
 from ..lists import TracedList
+from ..numbers import TracedNumber
 from .dtypes import Kind, name_of
 from .indexing import get_item, set_item
 from .methods import METHODS
@@ -130,7 +131,7 @@ class TracedArray(TensorBase, StandIn):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        asker = sys._getframe(1)
+        asker = asking(sys._getframe(1))
         if not runs_in(asker, "replaygrad._compile"):
             self._arguments.is_committed = True
         return type(self) if runs_in(asker, "replaygrad") else self._form.type
@@ -184,7 +185,7 @@ class TracedArray(TensorBase, StandIn):
     def __getattr__(self, name: str) -> Any:
         if name in ("shape", "ndim", "device"):
             return getattr(self._tensor, name)
-        asker = sys._getframe(1)
+        asker = asking(sys._getframe(1))
         if not name.startswith("_") and self._has(name):
             return self._attribute(name)
         error = AttributeError(f"{self._form.type.__name__!r} object has no attribute {name!r}")
@@ -372,8 +373,8 @@ def _read(argument: Any, is_sized: bool = False, takes_lists: bool = False) -> A
         tensor, kind = argument._tensor, np.dtype(argument._form.dtype)
         zeros = _zeros(tensor._shape, kind, is_sized)
         return Value(tensor, kind, zeros[()] if argument._form.type is kind.type else zeros)
-    if type(argument) is TracedFloat:
-        number = argument._typed()
+    if type(argument) is TracedNumber:
+        number = argument.typed()
         return Value(argument.tensor, np.result_type(number), number)
     if isinstance(argument, Tensor) and argument._is_differentiable and _core.is_grad_enabled():
         raise RuntimeError("NumPy cannot track the gradient of this tensor")

@@ -1,4 +1,5 @@
-"""Counting and listing the distinct elements. The shapes depend on the data, so none compiles."""
+"""Counting and listing the distinct elements. The shapes depend on the data, so these compile only
+on data that is the same on every call."""
 
 from __future__ import annotations
 

@@ -232,16 +232,20 @@ def masked_fill(input: TensorLike, mask: TensorLike, value: TensorLike) -> Tenso
 
 
 def known_elements(op: str, data: TensorLike, fix: str) -> NDArray[Any]:
-    """Returns elements that decide a shape. A trace knows those of lists and arrays alone."""
+    """Returns elements that decide a shape. A trace knows those that depend on no argument, and on
+    nothing that its function writes."""
     if not isinstance(data, _core.TensorBase):
         operand(data)  # Makes a trace guard the array.
         return plain_array(data)
-    if _core.is_tracing():
-        raise _core.TraceError(
-            f"{op} gives a shape that depends on a tensor's values, which a compiled function "
-            f"cannot have; {fix}"
-        )
-    return data._numpy()
+    try:
+        return data._numpy()
+    except _core.TraceError:
+        if not _core.is_tracing():
+            raise
+    raise _core.TraceError(
+        f"{op} gives a shape that depends on a tensor's values, which a compiled function "
+        f"cannot have unless they are the same on every call; {fix}"
+    )
 
 
 def _true_indices(op: str, mask: TensorLike, is_flat: bool = False) -> Tensor:
@@ -268,7 +272,7 @@ def nonzero(input: TensorLike, *, as_tuple: Literal[False] = False) -> Tensor: .
 def nonzero(input: TensorLike, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
 def nonzero(input: TensorLike, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
     """Returns the indices (count, rank) of the elements that are not zero, or with `as_tuple` a
-    vector for each dimension. It cannot be compiled."""
+    vector for each dimension. It compiles only if `input` is the same on every call."""
     indices = _true_indices("nonzero", input)
     if as_tuple:
         return indices.unbind(1)
@@ -276,7 +280,8 @@ def nonzero(input: TensorLike, *, as_tuple: bool = False) -> Tensor | tuple[Tens
 
 
 def masked_select(input: TensorLike, mask: TensorLike) -> Tensor:
-    """Returns a vector of the elements where `mask` is true. It cannot be compiled."""
+    """Returns a vector of the elements where `mask` is true. It compiles only if `mask` is the same
+    on every call."""
     tensor, truths = operand(input), _mask("masked_select", mask)
     shape = broadcast("masked_select", [tensor._shape, truths._shape])
     return tensor._expand(shape)[truths._expand(shape)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ..._compile.recording import record
+from ..._compile.tracer import record
 from ..._core import TraceError
 from ..._tensors.convert import operand
 from ..._tensors.generators import default_generator

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ..._base.publishing import publish, serializable
-from ..._compile.recording import record
+from ..._compile.tracer import record
 from ..._core import TraceError
 from ..._tensors.convert import operand
 from ..._tensors.generators import get_rng_state, set_rng_state

@@ -44,7 +44,7 @@ class Module(Hooked):
 
     def __init__(self) -> None:
         if _core.is_tracing():
-            tracing.current().watcher.ignore(self)
+            tracing.current().own(self)
         vars(self).update(training=True, _kinds={}, _hooks=())
 
     if TYPE_CHECKING:
@@ -77,8 +77,15 @@ class Module(Hooked):
             self._register(name, value, kind)
 
     def __delattr__(self, name: str) -> None:
+        self._change(name, Module._remove)
+
+    def _remove(self, name: str) -> None:
         self._kinds.pop(name, None)
-        super().__delattr__(name)
+        object.__delattr__(self, name)
+
+    def _put_member(self, name: str, value: object, kind: str) -> None:
+        self._kinds[name] = kind
+        object.__setattr__(self, name, value)
 
     def _register(self, name: str, value: Any, kind: str) -> None:
         if "_kinds" not in vars(self):
@@ -103,8 +110,7 @@ class Module(Hooked):
                 f"the {kind} {name!r} must be a {wanted.__name__} or None, not "
                 f"{type(value).__name__}; {fix}"
             )
-        self._kinds[name] = kind
-        super().__setattr__(name, value)
+        self._change(name, Module._put_member, value, kind)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Adds a parameter, or a place for one."""

@@ -6,6 +6,7 @@ from ..._base.shapes import integer
 from ..._tensors import ops
 from ..._tensors.convert import operand
 from ..._tensors.ops.conversion import colocated
+from ..._tensors.ops.gathering import known_elements
 from ..._tensors.ops.ranges import positions
 from ..._tensors.tensor import Tensor, TensorLike
 
@@ -71,16 +72,15 @@ def embedding(
 def one_hot(tensor: TensorLike, num_classes: int = -1) -> Tensor:
     """Turns labels (...) into int64 rows (..., num_classes), each with a single 1.
 
-    By default the largest label sets `num_classes`, which a compiled function cannot do.
+    By default the largest label sets `num_classes`, which a compiled function can do only if the
+    labels are the same on every call.
     """
     labels = _indices("one_hot", tensor)
     classes = integer("one_hot", "num_classes", num_classes, -1)
     if classes == -1:
-        if _core.is_tracing():
-            raise _core.TraceError("one_hot: the shape would depend on the data; pass num_classes")
         if not labels.numel():
             raise ValueError("one_hot: there are no labels to count classes in; pass num_classes")
-        classes = max(int(labels.amax()) + 1, 1)
+        classes = max(int(known_elements("one_hot", labels.amax(), "pass num_classes")) + 1, 1)
     labels = _core.checked_index("one_hot", labels, classes, False)
     if _core.is_tracing() or not labels.numel():
         return labels.unsqueeze(-1).eq(positions(classes)).long()

@@ -25,6 +25,8 @@ class LRScheduler:
 
     # True while the constructor takes the step that sets the first rates.
     _is_initial = False
+    # A compiled function leaves its call of `step` to each replay.
+    _steps_after_replay = True
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer)
@@ -63,8 +65,8 @@ class LRScheduler:
     def _refuse_trace(self) -> None:
         if _core.is_tracing():
             raise TraceError(
-                f"the function makes or steps a {type(self).__name__}, which a replay would not "
-                "do; make it, and call scheduler.step(), outside the function"
+                f"the function makes, loads or indirectly steps a {type(self).__name__}, which a "
+                "replay would not do; do that outside the function"
             )
 
     def _rates(self) -> list[float]:

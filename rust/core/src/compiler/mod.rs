@@ -12,6 +12,7 @@ mod recompute;
 mod rows;
 mod schedule;
 pub(crate) mod simplify;
+pub(crate) mod split;
 mod stages;
 
 pub(crate) use self::rows::ByRows;

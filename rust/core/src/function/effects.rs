@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::boundary;
 use super::interface::{CapturedStorage, Effect, Interface, NewGrad, Passed, Sharing};
 use super::overlap::Memory;
-use crate::base::{Layout, Result, ensure};
+use crate::base::{Error, Layout, Result, ensure};
 use crate::ir::{Graph, Output};
 use crate::tensor::stand_in::{External, Owner, Session, Trace, address_of};
 use crate::tensor::{GradSlot, History, Tensor, Tracking};
@@ -15,10 +16,10 @@ use crate::value::recorder::{self, untraced};
 use crate::value::{Counter, Storage, Value};
 
 #[derive(Default)]
-struct Outputs(Vec<Output>);
+pub(super) struct Outputs(Vec<Output>);
 
 impl Outputs {
-    fn add(
+    pub fn add(
         &mut self,
         value: &Value,
         layout: Option<Layout>,
@@ -33,11 +34,28 @@ impl Outputs {
         });
         Ok(self.0.len() - 1)
     }
+
+    /// The graph of the trace, with these outputs.
+    pub fn end(self, trace: Trace) -> Graph {
+        let mut graph = trace.end();
+        graph.outputs = self.0;
+        graph
+    }
 }
 
 pub(super) fn collect(trace: Trace, results: &[Tensor]) -> Result<(Graph, Interface)> {
-    let results = results.iter().map(Tensor::read).collect::<Result<Vec<_>>>()?;
+    let mut values = results.iter().map(Tensor::read).collect::<Result<Vec<_>>>()?;
     let mut session = trace.session();
+    let mut trial = session.trial.take();
+    if let Some(trial) = &mut trial {
+        let tried = trial.results.iter().map(|(tensor, _)| tensor.id());
+        if tried.eq(results.iter().map(Tensor::id).take(trial.results.len())) {
+            values.splice(..trial.results.len(), trial.results.iter().map(|it| it.1.clone()));
+        } else {
+            let message = "the function returned other tensors than it gave to prepare_backward";
+            trial.refuse(Error::Trace(message.into()));
+        }
+    }
     let guards = std::mem::take(&mut session.guards);
     let mut interface = Interface { guards, ..Interface::default() };
     let (mut outputs, mut changed) = (Outputs::default(), FxHashSet::default());
@@ -79,7 +97,7 @@ pub(super) fn collect(trace: Trace, results: &[Tensor]) -> Result<(Graph, Interf
         Effect::SetGrad(_) => 2,
     });
 
-    let mut storages: Vec<_> = session.storages.into_values().collect();
+    let mut storages: Vec<_> = session.storages.values().collect();
     storages.sort_by_key(|storage| storage.input);
     for storage in storages {
         // Foreign memory may overlap an argument, so it is replaced only once it is known not to.
@@ -88,21 +106,23 @@ pub(super) fn collect(trace: Trace, results: &[Tensor]) -> Result<(Graph, Interf
             || outputs.add(&storage.proxy.load(), Some(storage.real.layout.clone()), replaces);
         let output = (storage.proxy.writes() > 0).then(add).transpose()?;
         let is_changed = output.is_some() || changed.contains(&address_of(&storage.proxy));
-        let used = storage.counters.into_iter().filter(|[_, proxy]| proxy.get(&storage.proxy) > 0);
+        let used = storage.counters.iter().filter(|[_, proxy]| proxy.get(&storage.proxy) > 0);
         interface.captured.push(CapturedStorage {
-            counters: used.map(|[real, _]| real).collect(),
-            storage: storage.real,
+            counters: used.map(|[real, _]| real.clone()).collect(),
+            storage: storage.real.clone(),
             input: storage.input,
             output,
             is_changed,
         });
     }
     interface.captured.sort_by_key(|state| address_of(&state.storage));
-    for result in &results {
+    for result in &values {
         interface.results.push((outputs.add(result, None, None)?, result.requires_grad()));
     }
-    let mut graph = trace.end();
-    graph.outputs = outputs.0;
+    let graph = match trial {
+        Some(trial) => boundary::end(trace, trial, &session, outputs, &mut interface)?,
+        None => outputs.end(trace),
+    };
     interface.guards.uses_gpu = graph.uses_gpu();
     Ok((graph, interface))
 }

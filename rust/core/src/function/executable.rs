@@ -6,11 +6,13 @@ use std::sync::{Arc, Mutex, RwLockReadGuard, RwLockWriteGuard};
 
 use smallvec::SmallVec;
 
+use super::backward::BackwardHalf;
+use super::boundary::Saving;
 use super::{Effect, Interface};
 use crate::backend::cpu::{Address, Target, thread_count};
 use crate::backend::{gpu, plans_keep};
 use crate::base::{ForkBarrier, PlanStats, Precision, Result, ensure, lock};
-use crate::compiler::{self, CompileOptions};
+use crate::compiler::{self, CompileOptions, split};
 use crate::ir::{Graph, Op, describe};
 use crate::memory::{Array, Buffer};
 use crate::plan::{Code, Frame, Kept, PackedCopy, Plan, Stages};
@@ -27,6 +29,8 @@ pub struct Executable {
     pub(super) graph: Graph,
     pub(super) code: Code,
     pub(super) interface: Interface,
+    /// Set if the results are differentiable.
+    pub(super) backward: Option<BackwardHalf>,
     /// For each weight that the plan keeps packed, its place among the captured storages, and its copy.
     packed: Vec<(usize, Arc<PackedCopy>)>,
     /// How many composites of each name had no kernel.
@@ -100,6 +104,14 @@ impl Executable {
             graph.inputs[state.input].is_steady =
                 state.output.is_none() && state.storage.foreign.is_none();
         }
+        let mut second_half = None;
+        if let Some(boundary) = interface.boundary.take() {
+            let counts = [boundary.root_count(), boundary.targets.len()];
+            let overwrites = |input: usize| matches!(boundary.savings[input], Saving::Copy);
+            let halves = split::split(&graph, counts, overwrites, options)?;
+            (graph, second_half) =
+                (halves.forward, Some((halves.backward, halves.saved, boundary)));
+        }
         let ((graph, code, by_rows), target) =
             (compiler::compile(graph, options)?, Target::current()?);
         by_rows.into_iter().for_each(|rows| interface.take_as_rows(rows));
@@ -114,7 +126,10 @@ impl Executable {
         };
         let may_round = graph.nodes.iter().any(|node| node.op.precision() != Precision::Highest);
         let unit = may_round.then(|| target.describe_matrix_unit()).transpose()?;
-        Ok(Self { graph, code, interface, packed, decomposed, unit })
+        let backward = second_half.map(|(graph, saved, boundary)| {
+            BackwardHalf::new(graph, &saved, boundary, (&code, &interface), options)
+        });
+        Ok(Self { graph, code, interface, backward, packed, decomposed, unit })
     }
 
     /// Whether the [`Precision`] of any product lets it round, on this machine or another.
@@ -138,16 +153,20 @@ impl Executable {
             let captured = this.interface.captured.iter();
             captured.map(|state| (Arc::as_ptr(&state.storage), state.input)).collect::<Vec<_>>()
         };
-        are_equivalent(&self.graph, &other.graph) && storages(self) == storages(other)
+        let same_backward = match (&self.backward, &other.backward) {
+            (Some(own), Some(other)) => own.is_equivalent(other),
+            (own, other) => own.is_none() && other.is_none(),
+        };
+        are_equivalent(&self.graph, &other.graph)
+            && storages(self) == storages(other)
+            && same_backward
     }
 
     /// The size of the plan.
     pub fn stats(&self) -> PlanStats {
-        let stats = match &self.code {
-            Code::Cpu(plan) => plan.stats(),
-            Code::Staged(stages) => stages.stats(),
-        };
-        PlanStats { code_bytes: stats.code_bytes + self.graph.bytes(), ..stats }
+        let (stats, backward) =
+            (self.code.stats(), self.backward.as_ref().map_or(0, |it| it.bytes()));
+        PlanStats { code_bytes: stats.code_bytes + self.graph.bytes() + backward, ..stats }
     }
 
     /// The floating-point operations of one call's matrix products and convolutions.
@@ -155,12 +174,11 @@ impl Executable {
         self.graph.flops()
     }
 
-    /// The graph after the passes, the plan, and the composite ops that had no kernel, as text.
+    /// The graph after the passes, the plan, the backward plans that have run, and the composite ops
+    /// that had no kernel, as text.
     pub fn explain(&self) -> String {
-        let text = match &self.code {
-            Code::Cpu(plan) => format!("graph\n{}plan\n{plan}", self.graph),
-            Code::Staged(stages) => stages.to_string(),
-        };
+        let backward = self.backward.as_ref().map(|it| it.explain());
+        let text = self.code.explain(&self.graph) + &backward.unwrap_or_default();
         let counts = self.decomposed.iter().map(|(name, count)| format!("  {count} {name}\n"));
         let title = if self.decomposed.is_empty() { "" } else { "decomposed into other ops\n" };
         let precision = self.unit.as_ref().map(|unit| {
@@ -186,6 +204,7 @@ impl Executable {
         if !self.accepts(arguments) {
             return Ok(None);
         }
+        let started = self.backward.as_ref().map(|it| it.start(arguments)).transpose()?;
         memory.spares.resize(memory.spares.len().max(self.code.outputs().len()), None);
         let ran = match &self.code {
             Code::Cpu(plan) => {
@@ -196,7 +215,7 @@ impl Executable {
         memory.passed.clear();
         memory.reserve.clear();
         ran?;
-        self.publish(&mut memory.spares, arguments).map(Some)
+        self.publish(&mut memory.spares, arguments, started).map(Some)
     }
 
     /// Finds memory for all but the captured storages.
@@ -323,7 +342,7 @@ impl Executable {
 }
 
 /// Whether both have the same nodes, constants and outputs, in the same order.
-fn are_equivalent(first: &Graph, second: &Graph) -> bool {
+pub(super) fn are_equivalent(first: &Graph, second: &Graph) -> bool {
     let bytes = |graph: &Graph, value| {
         let array = graph.constant(value)?.to_row_major().ok()?;
         array.as_bytes().map(<[u8]>::to_vec)

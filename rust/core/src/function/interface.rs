@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::boundary::Boundary;
 use super::overlap::Accesses;
-use crate::base::{Layout, Result, View, ensure};
+use crate::base::{Error, Layout, Result, View, ensure};
 use crate::compiler::ByRows;
 use crate::tensor::stand_in::{Argument, Broken, Guards, Owner, address_of};
 use crate::tensor::{Tensor, Tracking};
@@ -72,6 +73,10 @@ pub(crate) struct Interface {
     pub effects: Vec<(Owner, Effect)>,
     /// The output of each result, and whether eager mode would have tracked its gradient.
     pub results: Vec<(usize, bool)>,
+    /// Set from the trace until the graph is split, if the results are differentiable.
+    pub(super) boundary: Option<Boundary>,
+    /// Why they are not, if that was tried.
+    pub(super) refusal: Option<Arc<Error>>,
     pub(super) passed: Vec<Passed>,
     pub(super) accesses: Accesses,
 }

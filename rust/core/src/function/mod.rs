@@ -3,6 +3,8 @@
 //! What a trace read of its stand-ins becomes the plan's inputs and guards, and how they differ from
 //! their originals at the end becomes its effects.
 
+mod backward;
+mod boundary;
 mod effects;
 mod executable;
 mod interface;
@@ -24,13 +26,15 @@ use crate::tensor::Tensor;
 use crate::tensor::stand_in::{Argument, Trace, add_argument};
 use crate::value::recorder;
 
-/// Traces `function` on stand-ins for `arguments`, and compiles it. Nothing is computed, and no
-/// tensor changes. A float argument is given as a 0-d `F64` tensor.
+/// Traces `function` on stand-ins for `arguments`, and compiles it. Only what it reads is computed,
+/// and no tensor changes. A float argument is given as a 0-d `F64` tensor.
 ///
 /// Arguments are passed by value. If one turns out to share its storage with something that the
 /// function changes, `function` is traced again with that very tensor, which the plan then requires.
 /// If an [`Argument::Slice`] turns out to feed the GPU, it is traced again with that there from the
 /// start, so that all which it does with the argument is done there.
+///
+/// The results are differentiable if `function` ends with [`prepare_backward`](crate::prepare_backward).
 pub fn compile<E: From<Error>>(
     arguments: &[Argument<'_>],
     function: impl FnMut(&[Tensor]) -> Result<Vec<Tensor>, E>,
@@ -73,6 +77,7 @@ pub(crate) fn trace<E: From<Error>>(
         let trace = Trace::begin(pinned.clone(), uploads.to_vec())?;
         let stand_ins = arguments.iter().map(add_argument);
         let results = function(&stand_ins.collect::<Result<Vec<_>, _>>()?)?;
+        let arguments = &trace.all_arguments(arguments)?;
         let (mut graph, mut interface) = effects::collect(trace, &results)?;
         interface.check_writes(arguments)?;
         let known = pinned.len();

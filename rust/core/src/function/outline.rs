@@ -5,7 +5,7 @@ use crate::compiler::simplify;
 use crate::ir::{Composite, Graph, Node, ValueId};
 use crate::memory::Array;
 use crate::tensor::Tensor;
-use crate::tensor::stand_in::{Argument, Owner, Source};
+use crate::tensor::stand_in::{Argument, Owner, Source, Trace};
 use crate::value::DescribedOp;
 use crate::value::interpreter::decompose;
 
@@ -42,7 +42,11 @@ pub fn outline<E: From<Error>>(
     arguments: &[Argument<'_>],
     mut function: impl FnMut(&[Tensor]) -> std::result::Result<Vec<Tensor>, E>,
 ) -> std::result::Result<Outline, E> {
-    let (graph, interface) = super::trace(arguments, &mut function, &[])?;
+    let mut forward = |given: &[Tensor]| {
+        Trace::forgo_backward()?;
+        function(given)
+    };
+    let (graph, interface) = super::trace(arguments, &mut forward, &[])?;
     let ties = ties(&graph, &interface.guards.sources, arguments.len());
     let graph = decompose(graph, |composite, _| matches!(composite, Composite::Random(_)))?;
     // A folded constant would hide how it depends on the shapes of the arguments.

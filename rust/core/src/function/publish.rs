@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::backward::Started;
 use super::{Effect, Executable, NewGrad, Results, Sharing};
-use crate::base::Result;
+use crate::base::{Error, Result};
 use crate::memory::{Array, Buffer};
 use crate::tensor::stand_in::Argument;
 use crate::tensor::{GradRows, History, Tensor, Tracking};
@@ -15,7 +16,11 @@ type Spares = [Option<Arc<Buffer>>];
 
 /// Marks a tensor as one that eager mode would have tracked.
 fn seal(tensor: &Tensor) {
-    tensor.set_history(History::Computed(Edge::barrier(Barrier::Compiled)));
+    seal_because(tensor, None);
+}
+
+fn seal_because(tensor: &Tensor, cause: Option<Arc<Error>>) {
+    tensor.set_history(History::Computed(Edge::barrier(Barrier::Compiled(cause))));
 }
 
 impl Executable {
@@ -23,7 +28,12 @@ impl Executable {
         &self,
         spares: &mut Spares,
         arguments: &[Argument<'_>],
+        started: Option<Started>,
     ) -> Result<Results> {
+        let mut call = self.backward.as_ref().zip(started);
+        if let Some((backward, started)) = &mut call {
+            backward.save(started, &self.code, spares);
+        }
         let mut shared = self.shared_grads(spares, arguments)?.into_iter();
         for (owner, effect) in &self.interface.effects {
             let grad = matches!(effect, Effect::SetGrad(NewGrad::Shared(_)))
@@ -70,8 +80,16 @@ impl Executable {
                 }
             }
         }
-        let results = self.interface.results.iter();
-        Ok(results.map(|&(output, tracked)| self.take(spares, output, tracked)).collect())
+        let outputs = self.interface.results.iter();
+        let results: Results =
+            outputs.clone().map(|&(output, _)| self.take(spares, output, false)).collect();
+        call.map(|(backward, started)| backward.link(started, &results)).transpose()?;
+        for (result, &(_, tracked)) in results.iter().zip(outputs) {
+            if tracked && result.tracking() == Tracking::Off {
+                seal_because(result, self.interface.refusal.clone());
+            }
+        }
+        Ok(results)
     }
 
     /// A new tensor on the buffer of an output.

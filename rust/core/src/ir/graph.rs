@@ -113,6 +113,21 @@ impl Graph {
         value
     }
 
+    /// A value that [`Graph::adopt_input`] may later make an input, after all the others.
+    pub fn reserve_input(&mut self, ty: Type) -> ValueId {
+        self.add_value(ty, Origin::Input(usize::MAX))
+    }
+
+    pub fn is_reserved(&self, value: ValueId) -> bool {
+        matches!(self.origin(value), Origin::Input(usize::MAX))
+    }
+
+    pub fn adopt_input(&mut self, value: ValueId, device: Device) {
+        self.values[value.index()].1 = Origin::Input(self.inputs.len());
+        let layout = Layout::row_major(self.ty(value).shape());
+        self.inputs.push(Input { value, layout, device, is_steady: false });
+    }
+
     pub fn add_constant(&mut self, array: &Array) -> ValueId {
         let key = array.uniform().map(|number| match number {
             Scalar::Bool(x) => (array.ty(), u64::from(x)),
@@ -178,6 +193,30 @@ impl Graph {
         let outputs = self.outputs.iter().filter_map(|output| output.device);
         let nodes = self.nodes.iter().map(|node| node.device);
         inputs.chain(outputs).chain(nodes).any(|device| device == Device::Gpu)
+    }
+
+    /// For each node, whether it is a root or helps to compute a root or one of `values`. A value
+    /// that `is_given` needs no node.
+    pub fn needed_nodes(
+        &self,
+        values: impl IntoIterator<Item = ValueId>,
+        is_root: impl Fn(usize, &Node) -> bool,
+        is_given: impl Fn(ValueId) -> bool,
+    ) -> Vec<bool> {
+        let mut needed = vec![false; self.nodes.len()];
+        let need = |needed: &mut [bool], value: ValueId| {
+            if let &Origin::Node(node) = self.origin(value) {
+                needed[node] |= !is_given(value);
+            }
+        };
+        values.into_iter().for_each(|value| need(&mut needed, value));
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            needed[index] |= is_root(index, node);
+            if needed[index] {
+                node.inputs.iter().for_each(|&input| need(&mut needed, input));
+            }
+        }
+        needed
     }
 
     /// How often each value is an input of a node or an output of the graph.

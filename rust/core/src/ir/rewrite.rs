@@ -1,6 +1,6 @@
 //! Building one graph from another.
 
-use super::{Graph, Node, Output, ValueId, ValueIds};
+use super::{Graph, Input, Node, Output, ValueId, ValueIds, flagged};
 use crate::base::Result;
 
 /// Builds a graph from another, with the same inputs and outputs. Each pass is one of these.
@@ -12,8 +12,13 @@ pub(crate) struct Rewrite<'a> {
 
 impl<'a> Rewrite<'a> {
     pub fn new(old: &'a Graph) -> Self {
+        Self::with_inputs(old, &old.inputs)
+    }
+
+    /// For a part of `old`, whose inputs may be any of its values.
+    pub fn with_inputs(old: &'a Graph, inputs: &[Input]) -> Self {
         let mut this = Self { old, new: Graph::default(), mapping: vec![None; old.value_count()] };
-        for input in &old.inputs {
+        for input in inputs {
             let value =
                 this.new.add_input(old.ty(input.value).dtype, input.layout.clone(), input.device);
             this.new.inputs.last_mut().expect("it was just added").is_steady = input.is_steady;
@@ -52,11 +57,21 @@ impl<'a> Rewrite<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Graph {
-        for output in &self.old.outputs {
+    /// Adds the nodes of the old graph that are `needed`.
+    pub fn emit_needed(&mut self, needed: &[bool]) -> Result<()> {
+        flagged(&self.old.nodes, needed).try_for_each(|node| self.emit(node))
+    }
+
+    /// Adds outputs that are given as old values.
+    pub fn add_outputs<'b>(&mut self, outputs: impl IntoIterator<Item = &'b Output>) {
+        for output in outputs {
             let value = self.get(output.value);
             self.new.outputs.push(Output { value, ..output.clone() });
         }
+    }
+
+    pub fn finish(mut self) -> Graph {
+        self.add_outputs(&self.old.outputs);
         if cfg!(debug_assertions) {
             self.new.verify_against(self.old);
         }

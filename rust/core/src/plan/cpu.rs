@@ -80,6 +80,11 @@ impl Delivery {
     pub fn new(dtype: DType, layout: Layout) -> Self {
         Self { dtype, bytes: layout.numel() * dtype.size(), layout, in_place: false }
     }
+
+    /// The output that `buffer` holds.
+    pub fn array(&self, buffer: Arc<Buffer>) -> Array {
+        Array::new(buffer, self.dtype, self.layout.clone())
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -113,8 +118,8 @@ pub(crate) struct Frame {
 }
 
 impl Plan {
-    /// Runs on host arrays, in memory from the pool. It is for a stage, whose plan writes no input,
-    /// and whose inputs have the types and layouts of its graph's.
+    /// Runs on host arrays, in memory from the pool. The plan must write no input, and keep none
+    /// packed. The inputs must have the types and layouts of its graph's.
     pub(super) fn run_on(&self, inputs: &[Array]) -> Result<Vec<Array>> {
         let threads = thread_count()?.min(self.local_threads);
         let arena = Buffer::unfilled(self.arena.bytes + threads * self.local_bytes)?;

@@ -49,9 +49,10 @@ impl Tensor {
         Ok(self.local()?.tracking() != Tracking::Computed)
     }
 
-    /// Whether reading its numbers would cut off a gradient that a backward pass could compute.
+    /// Whether reading its numbers would cut off a gradient that a backward pass could compute. What
+    /// follows from the results of compiled functions alone does not count, as those serve inference.
     pub fn is_differentiable(&self) -> Result<bool> {
-        Ok(self.local()?.edge()?.is_some_and(|edge| !edge.is_barrier()))
+        Ok(self.local()?.edge()?.is_some_and(|edge| edge.has_eager_leaf()))
     }
 
     /// Makes a leaf gather gradients, or stop.
@@ -105,6 +106,7 @@ impl Tensor {
     /// Replaces or clears the gradient.
     pub fn set_grad(&self, grad: Option<&Self>) -> Result<()> {
         let this = self.local()?;
+        autodiff::check_not_in_trial("sets a grad")?;
         let grad = grad.map(Self::local).transpose()?;
         if let Some(grad) = &grad {
             let (ty, given) = (this.ty(), grad.ty());

@@ -242,6 +242,12 @@ impl Tensor {
         self.0.birth.is_some()
     }
 
+    /// Whether a trace made it, on the storage of an argument or of a captured tensor.
+    #[doc(hidden)]
+    pub fn aliases_outside(&self) -> bool {
+        self.is_traced() && self.state().storage.is_proxy
+    }
+
     /// Whether it is from [`Tensor::snapshot`], or is a view of one that is.
     pub fn is_snapshot(&self) -> bool {
         self.state().storage.read_only.is_some()
@@ -349,9 +355,10 @@ impl Tensor {
         Ok(Value { edge: this.edge()?, ..this.read_detached()? })
     }
 
-    /// The numbers. While tracing there are none to read, unless the trace itself gave them.
+    /// The numbers. A trace can read only those that depend on no argument, and on nothing that the
+    /// function writes. Its plan then holds while the captured tensors behind them are unchanged.
     pub fn array(&self) -> Result<Array> {
-        self.read_detached()?.array().cloned()
+        stand_in::evaluate(&self.read_detached()?)
     }
 
     /// Makes this tensor share the storage of `other`, as assigning to PyTorch's `.data` does.

@@ -50,11 +50,11 @@ pub(crate) fn decompose(graph: Graph, keeps: Keeps) -> Result<Graph> {
 }
 
 /// A graph does not tell a value on the CPU from one with no device, which goes with any other.
-fn only_gpu(device: Device) -> Option<Device> {
+pub(crate) fn only_gpu(device: Device) -> Option<Device> {
     (device == Device::Gpu).then_some(device)
 }
 
-fn run(node: &Node, inputs: &[Value]) -> Result<Values> {
+pub(crate) fn run(node: &Node, inputs: &[Value]) -> Result<Values> {
     match &node.op {
         Op::View(view) => Ok([inputs[0].view(view)?].into()),
         op => {

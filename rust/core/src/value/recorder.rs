@@ -162,6 +162,19 @@ pub(crate) fn add_input(dtype: DType, layout: Layout, device: Option<Device>) ->
     })
 }
 
+/// As [`Graph::reserve_input`].
+pub(crate) fn reserve_input(ty: Type, device: Option<Device>) -> Result<Value> {
+    with_graph(|trace, graph| {
+        let value = graph.reserve_input(ty);
+        Ok(traced(trace, graph, value, device))
+    })
+}
+
+/// Looks at the open graph. `body` may apply no op.
+pub(crate) fn inspect<R>(body: impl FnOnce(&Graph) -> R) -> Result<R> {
+    with_graph(|_, graph| Ok(body(graph)))
+}
+
 /// The error for data that is not where an op needs it.
 pub(crate) fn misplaced(message: String) -> Error {
     MISPLACED.set(true);
@@ -205,8 +218,9 @@ pub(crate) fn unreadable(trace: TraceId) -> Error {
         return escaped();
     }
     Error::Trace(
-        "a tensor has no value while its function is traced, so item(), numpy() and \
-         `if tensor:` cannot work there; return the tensor and read it outside, or use where()"
+        "a tensor has no value while its function is traced if it depends on an argument, a random \
+         draw or a tensor that the function writes, so item(), numpy() and `if tensor:` cannot \
+         work on it; return the tensor and read it outside, or use where()"
             .into(),
     )
 }

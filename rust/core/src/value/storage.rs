@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLo
 
 use smallvec::SmallVec;
 
-use super::{Data, Value, Watch, recorder};
-use crate::base::{DType, Device, Error, Layout, Result, lock};
+use super::{Data, Value, Watch, autodiff, recorder};
+use crate::base::{DType, Device, Error, Layout, Result, ensure, lock};
 use crate::memory::{Array, Buffer};
 use crate::plan::PackedCopies;
 
@@ -19,6 +19,8 @@ pub(crate) struct Uses {
     pub first_write: AtomicU64,
     /// Strides have decided something, such as whether a reshape is a view or a copy.
     pub strides_matter: AtomicBool,
+    /// The trace has read numbers that depend on it.
+    pub contents_matter: AtomicBool,
 }
 
 impl Uses {
@@ -199,6 +201,18 @@ impl Storage {
 
     /// Replaces the whole contents by a value of the same type and device.
     pub fn replace(&self, value: &Value) -> Result<()> {
+        if self.is_proxy {
+            autodiff::check_not_in_trial(
+                "writes into a tensor from outside, or draws random numbers",
+            )?;
+            ensure!(
+                !self.uses.contents_matter.load(Relaxed),
+                Trace,
+                "the function has read numbers that depend on this tensor, by item(), `if tensor:` \
+                 or a mask, and now writes into it, so each call would need a new trace; use \
+                 where(), or write it outside the function"
+            );
+        }
         let content = &mut *self.exclusive();
         match content {
             Content::Symbolic(data) => {

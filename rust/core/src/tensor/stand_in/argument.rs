@@ -140,14 +140,7 @@ impl Owner {
             Argument::Slice(slice) => slice.to_array()?,
             Argument::Tensor(tensor) => tensor.array()?,
         };
-        if array.ty() != *ty || array.is_on_gpu() != (input.device == Device::Gpu) {
-            return Err(changed());
-        }
-        // The CPU is given the address of the first element, and the GPU the whole buffer.
-        if array.is_on_gpu() && array.layout().offset > 0 {
-            return eager::copy(&array, &input.layout);
-        }
-        array.arranged(&input.layout)
+        as_input(&array, ty, input)?.ok_or_else(changed)
     }
 
     /// The address of [`Owner::array`], which is made only if need be, and then goes to `keep`.
@@ -169,6 +162,18 @@ impl Owner {
             }
         }
     }
+}
+
+/// The numbers in the layout that an input wants, unless they have another type or device.
+pub(crate) fn as_input(array: &Array, ty: &Type, input: &Input) -> Result<Option<Array>> {
+    if array.ty() != *ty || array.is_on_gpu() != (input.device == Device::Gpu) {
+        return Ok(None);
+    }
+    // The CPU is given the address of the first element, and the GPU the whole buffer.
+    if array.is_on_gpu() && array.layout().offset > 0 {
+        return eager::copy(array, &input.layout).map(Some);
+    }
+    array.arranged(&input.layout).map(Some)
 }
 
 impl std::fmt::Display for Owner {

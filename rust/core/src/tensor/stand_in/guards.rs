@@ -1,12 +1,15 @@
 //! Where a trace's inputs come from, and what must hold of them for its plan to be right.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::argument::{Argument, Owner, Whereabouts};
 use crate::base::{Device, Type};
+use crate::memory::Buffer;
 use crate::tensor::{Tensor, Tracking};
 use crate::value::Storage;
+use crate::value::autodiff::Edge;
 
 pub(crate) enum Source {
     /// A storage that the function reaches by itself.
@@ -37,6 +40,35 @@ pub(crate) struct Guards {
     pub mirrors: Vec<(Tensor, Arc<Storage>)>,
     /// The addresses of the NumPy arrays that the trace may have read, each with the time of that.
     pub arrays: Vec<(Range<usize>, u64)>,
+    /// The captured storages behind the numbers that the trace has read.
+    pub contents: Vec<(Arc<Storage>, Contents)>,
+    /// Tensors whose histories must lead to none of the others, with respect to which the function
+    /// takes a gradient.
+    pub apart: Vec<(Owner, Vec<Owner>)>,
+}
+
+/// What tells that a storage is unchanged.
+pub(crate) enum Contents {
+    Writes(u64),
+    /// Nothing counts what an outside owner writes.
+    Bytes(Arc<Buffer>),
+}
+
+impl Contents {
+    fn are_those_of(&self, storage: &Storage) -> bool {
+        match self {
+            Self::Writes(writes) => storage.writes() == *writes,
+            Self::Bytes(copy) => storage.shared().buffer().as_bytes() == copy.as_bytes(),
+        }
+    }
+}
+
+/// Whether the history of `tensor` may lead to one of `others`.
+pub(super) fn may_depend(tensor: &Tensor, others: impl Iterator<Item = Tensor>) -> bool {
+    // One that no longer requires grad may be on an older tape.
+    let edge = |it: Tensor| it.edge().ok().flatten().or_else(|| it.state().accumulator.clone());
+    let others: Vec<Edge> = others.filter_map(edge).collect();
+    tensor.edge().ok().flatten().is_some_and(|edge| edge.may_lead_to(&others))
 }
 
 /// A guard that does not hold.
@@ -46,6 +78,8 @@ pub(crate) enum Broken<'a> {
     Signature(&'a Tensor),
     Expectation(&'a Owner),
     Sharing,
+    Contents(&'a Storage),
+    History(&'a Owner),
 }
 
 impl Broken<'_> {
@@ -55,6 +89,13 @@ impl Broken<'_> {
             Self::Float(index) => format!("input {index} is no longer a float"),
             Self::Sharing => {
                 "an input shares memory with a tensor that the function changes".into()
+            }
+            Self::Contents(storage) => {
+                let ty = Type { dtype: storage.dtype, shape: storage.layout.shape.clone() };
+                format!("a captured {ty} tensor, whose numbers the function reads, changed")
+            }
+            Self::History(owner) => {
+                format!("{owner} is now computed from an input of the function's grad()")
             }
             Self::Signature(tensor) => {
                 format!(
@@ -121,6 +162,15 @@ impl Guards {
         }
         if let Some((tensor, _)) = self.mirrors.iter().find(|it| it.1.check_mirror().is_err()) {
             return Err(Broken::Signature(tensor));
+        }
+        if let Some((storage, _)) = self.contents.iter().find(|it| !it.1.are_those_of(&it.0)) {
+            return Err(Broken::Contents(storage));
+        }
+        for (owner, others) in &self.apart {
+            let others = others.iter().filter_map(|it| it.tensor(arguments).map(Cow::into_owned));
+            if owner.tensor(arguments).is_some_and(|tensor| may_depend(&tensor, others)) {
+                return Err(Broken::History(owner));
+            }
         }
         Ok(())
     }

@@ -4,12 +4,17 @@
 //! of the originals becomes its guards.
 
 mod argument;
+mod backward;
+mod evaluation;
 mod guards;
 mod proxies;
 mod session;
 
-pub(crate) use argument::Owner;
 pub use argument::{Argument, Slice};
+pub(crate) use argument::{Owner, as_input};
+pub(crate) use backward::{Link, Target, TracedBackward, Trial, are_apart, note_backward};
+pub use backward::{prepare_backward, refuse_backward};
+pub(crate) use evaluation::evaluate;
 pub(crate) use guards::{Broken, Expected, Guards, Source, address_of};
 pub(crate) use session::{External, Session, Trace, add_argument, grad_of, proxy_of};
-pub use session::{add_float_argument, note_array_read};
+pub use session::{add_float_argument, add_tensor_argument, note_array_read};

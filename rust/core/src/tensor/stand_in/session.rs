@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Argument, Expected, Guards, Owner, Source};
+use super::{Argument, Expected, Guards, Owner, Source, Trial};
 use crate::base::{DType, Device, Layout, Result, ensure};
-use crate::ir::Graph;
+use crate::ir::{Graph, ValueId};
 use crate::tensor::{GradSlot, History, Tensor, Tracking};
 use crate::value::autodiff::{Barrier, Edge};
 use crate::value::recorder::{self, untraced};
@@ -45,19 +45,26 @@ pub(crate) struct Session {
     /// The arguments that are arrays, and whose stand-ins are on the GPU.
     uploads: Vec<usize>,
     pub guards: Guards,
+    /// The arguments that the function has added to those that it was given.
+    pub added: Vec<Argument<'static>>,
     pub externals: Vec<External>,
     /// Places in `externals`, by the id of a stand-in and by that of a captured tensor.
     pub places: FxHashMap<usize, usize>,
     pub storages: FxHashMap<usize, ProxyStorage>,
     /// The edges that stand for those of views from outside, by the id of the real entry.
     pub edges: FxHashMap<u64, Edge>,
+    /// The results are to have no backward pass of their own.
+    pub is_forward_only: bool,
+    pub trial: Option<Trial>,
+    /// Small values that the trace has read, and those from which they were computed.
+    pub known: FxHashMap<ValueId, Value>,
 }
 
 thread_local! {
     static SESSION: RefCell<Option<Session>> = const { RefCell::new(None) };
 }
 
-fn with_session<R>(body: impl FnOnce(&mut Session) -> Result<R>) -> Result<R> {
+pub(super) fn with_session<R>(body: impl FnOnce(&mut Session) -> Result<R>) -> Result<R> {
     SESSION.with_borrow_mut(|session| body(session.as_mut().ok_or_else(recorder::escaped)?))
 }
 
@@ -69,6 +76,19 @@ impl Trace {
         recorder::begin(|_, _| true)?;
         SESSION.set(Some(Session { pinned, uploads, ..Session::default() }));
         Ok(Self(PhantomData))
+    }
+
+    /// Makes [`prepare_backward`](super::prepare_backward) do nothing.
+    pub fn forgo_backward() -> Result<()> {
+        with_session(|session| {
+            session.is_forward_only = true;
+            Ok(())
+        })
+    }
+
+    /// The `given` arguments, and after them those that the function has added.
+    pub fn all_arguments<'a>(&self, given: &[Argument<'a>]) -> Result<Vec<Argument<'a>>> {
+        with_session(|session| Ok([given, &session.added].concat()))
     }
 
     /// Takes the session. Stand-ins can still be read until [`Trace::end`].
@@ -122,8 +142,22 @@ pub(crate) fn add_argument(argument: &Argument<'_>) -> Result<Tensor> {
 /// Gives the function under trace one more [`Argument::Float`], after those that it has. That is how
 /// a hyperparameter that it reads becomes an input.
 pub fn add_float_argument() -> Result<Tensor> {
+    add_further(Argument::Float(0.0))
+}
+
+/// As [`add_float_argument`], for an [`Argument::Tensor`] like `tensor`. It returns the stand-in.
+pub fn add_tensor_argument(tensor: &Tensor) -> Result<Tensor> {
+    add_further(Argument::Tensor(tensor.clone()))
+}
+
+fn add_further(argument: Argument<'static>) -> Result<Tensor> {
     ensure!(recorder::is_tracing(), Trace, "no function is being traced");
-    add_argument(&Argument::Float(0.0))
+    ensure!(!argument.tensor().is_some_and(Tensor::is_traced), Trace, "{}", recorder::escaped());
+    let stand_in = add_argument(&argument)?;
+    with_session(|session| {
+        session.added.push(argument);
+        Ok(stand_in)
+    })
 }
 
 /// Notes that the function under trace may have read a NumPy array at these addresses by now.

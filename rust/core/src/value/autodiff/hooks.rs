@@ -4,6 +4,9 @@ use std::any::Any;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
+use smallvec::smallvec;
+
+use super::compiled::run_users_rule;
 use super::{Edge, Holder};
 use crate::base::{Result, ensure, lock};
 use crate::value::Value;
@@ -107,7 +110,8 @@ impl Edge {
     /// The gradient as the hooks leave it.
     pub(super) fn hooked(&self, grad: Value) -> Result<Value> {
         self.hooks().try_fold(grad, |grad, hook| {
-            let new = hook.call(&grad)?;
+            let call = || Ok(smallvec![Some(hook.call(&grad)?)]);
+            let new = run_users_rule(&[Some(grad.clone())], call)?.remove(0).expect("it gave one");
             let (old, given) = (grad.ty(), new.ty());
             let fix = "return a tensor like the gradient, or None";
             ensure!(

@@ -1,5 +1,6 @@
 //! Reverse-mode differentiation: a tape of ops, and the walk back over it.
 
+mod compiled;
 mod custom;
 mod hooks;
 mod passes;
@@ -10,6 +11,7 @@ mod walk;
 
 use std::cell::Cell;
 
+pub(crate) use compiled::{CompiledCall, Reach, RootSet, are_spoilt, check_not_in_trial, trial};
 pub(crate) use custom::Custom;
 pub use custom::{Kept, Rule, attach_rule};
 pub use hooks::Hook;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use super::Holder;
 use super::tape::{Barrier, Edge, Entry, Kind};
-use super::walk::{Found, reachable, walk};
+use super::walk::{AtTarget, Found, reachable, walk};
+use super::{Holder, compiled};
 use crate::base::{Error, Phase, Result, Scalar, Tuple, bail, ensure};
 use crate::ir::flagged;
 use crate::value::Value;
@@ -61,6 +61,10 @@ impl Root {
     }
 }
 
+/// Whether the history that a [`Barrier::Outside`], by its entry's id, hides from a trace leads to
+/// none of these edges.
+pub(crate) type AreApart = fn(u64, &[&Edge]) -> Result<bool>;
+
 /// The part of the tape that a pass goes over.
 pub(crate) struct Pass<'a> {
     roots: &'a [Root],
@@ -73,16 +77,17 @@ impl<'a> Pass<'a> {
     pub fn to_leaves(roots: &'a [Root]) -> Result<Self> {
         let entries = reachable(roots);
         for entry in &entries {
-            if let Kind::Barrier(why) = entry.kind {
+            if let Kind::Barrier(why) = &entry.kind {
                 return Err(why.error());
             }
         }
         Ok(Self { roots, entries, targets: None })
     }
 
-    pub fn to_inputs(roots: &'a [Root], inputs: &[Value]) -> Result<Self> {
+    pub fn to_inputs(roots: &'a [Root], inputs: &[Value], are_apart: AreApart) -> Result<Self> {
         let (edges, entries) = (edges_of(inputs)?, reachable(roots));
-        Ok(Self { roots, targets: Some(targets(&edges, &entries)?), entries })
+        compiled::check_targets(roots, &edges, &entries)?;
+        Ok(Self { roots, targets: Some(targets(&edges, &entries, are_apart)?), entries })
     }
 
     /// Runs the rules. Call it inside [`differentiate`].
@@ -91,7 +96,7 @@ impl<'a> Pass<'a> {
             Some(targets) => targets.contains(&entry.sequence),
             None => matches!(entry.kind, Kind::Leaf(_)) || entry.observers.get().is_some(),
         };
-        walk(self.roots, &self.entries, is_target, options)
+        walk(self.roots, &self.entries, is_target, AtTarget::GoOn, options)
     }
 
     /// Takes the gradients of the leaves among the targets, oldest leaf first.
@@ -168,11 +173,15 @@ fn edges_of(inputs: &[Value]) -> Result<Vec<&Edge>> {
 
 /// The entries of `edges`, unless a barrier may hide a path to one. A gradient that left that path
 /// out would be silently wrong.
-fn targets(edges: &[&Edge], entries: &[&Arc<Entry>]) -> Result<FxHashSet<u64>> {
+fn targets(
+    edges: &[&Edge],
+    entries: &[&Arc<Entry>],
+    are_apart: AreApart,
+) -> Result<FxHashSet<u64>> {
     for &entry in entries {
-        let Kind::Barrier(why) = entry.kind else { continue };
+        let Kind::Barrier(why) = &entry.kind else { continue };
         let may_hide = |edge: &&Edge| match why {
-            Barrier::Compiled => edge.entry.sequence <= entry.sequence,
+            Barrier::Compiled(_) => edge.entry.sequence <= entry.sequence,
             Barrier::Outside => {
                 let line =
                     std::iter::successors(Some(*edge), |it| it.entry.inputs.first()?.as_ref());
@@ -181,7 +190,10 @@ fn targets(edges: &[&Edge], entries: &[&Arc<Entry>]) -> Result<FxHashSet<u64>> {
                 may_be_outside && !line.last().is_some_and(|base| Arc::ptr_eq(&base.entry, entry))
             }
         };
-        if edges.iter().any(may_hide) {
+        let doubtful: Vec<&Edge> = edges.iter().copied().filter(may_hide).collect();
+        let is_clear = doubtful.is_empty()
+            || (matches!(why, Barrier::Outside) && are_apart(entry.sequence, &doubtful)?);
+        if !is_clear {
             return Err(why.error());
         }
     }

@@ -2,12 +2,13 @@
 
 use std::any::Any;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::hooks::Observers;
-use super::{Custom, Differentiable};
+use super::{CompiledCall, Custom, Differentiable};
 use crate::base::{Device, Error, Result, Type, View};
 use crate::ir::Op;
 use crate::value::{Stamp, Value};
@@ -22,6 +23,7 @@ pub(crate) trait Holder: Any + Send + Sync {
 pub(super) enum Operation {
     Op(Op),
     Custom(Custom),
+    Compiled(Box<dyn CompiledCall>),
 }
 
 impl Operation {
@@ -29,6 +31,7 @@ impl Operation {
         match self {
             Self::Op(op) => op.rule(),
             Self::Custom(custom) => custom,
+            Self::Compiled(call) => &**call,
         }
     }
 
@@ -36,25 +39,28 @@ impl Operation {
         match self {
             Self::Op(op) => op.description().name(),
             Self::Custom(_) => "a custom function",
+            Self::Compiled(_) => "a compiled function",
         }
     }
 }
 
 /// Why a backward pass cannot go on past a value.
-#[derive(Clone, Copy)]
 pub(crate) enum Barrier {
-    /// It is a compiled function's result, and the tape that led to it is gone.
-    Compiled,
+    /// It comes from a compiled function that has no backward plan for it. If tracing one failed,
+    /// this is why.
+    Compiled(Option<Arc<Error>>),
     /// It entered the trace from an eager computation.
     Outside,
 }
 
 impl Barrier {
-    pub fn error(self) -> Error {
+    pub fn error(&self) -> Error {
         Error::Trace(String::from(match self {
-            Self::Compiled => {
-                "backward reached the result of a compiled function; compile the loss and \
-                 backward() too, or detach() the result"
+            Self::Compiled(Some(cause)) => return Error::clone(cause),
+            Self::Compiled(None) => {
+                "backward reached the result of a compiled function that ran backward() itself or \
+                 was called under no_grad(), or a tensor that one changed in place; compile the \
+                 loss and backward() too, or detach() the result"
             }
             Self::Outside => {
                 "backward reached a tensor that was computed outside the compiled function; \
@@ -142,6 +148,24 @@ impl Edge {
         Self::new(Kind::Barrier(why), [])
     }
 
+    /// The first output of a compiled call, given the edge, the type and the device of each input.
+    pub fn compiled(
+        call: Box<dyn CompiledCall>,
+        inputs: impl IntoIterator<Item = Option<Self>>,
+        input_types: SmallVec<[Type; 2]>,
+        devices: SmallVec<[Option<Device>; 8]>,
+    ) -> Self {
+        // The call keeps its own saved values, which it frees output by output.
+        static NOTHING: LazyLock<Arc<Saved>> = LazyLock::new(Arc::default);
+        let (op, saved) = (Operation::Compiled(call), Mutex::new(Some(NOTHING.clone())));
+        Self::new(Kind::Op { op, input_types, devices, saved }, inputs)
+    }
+
+    /// Another output of the same entry.
+    pub fn sibling(&self, output: usize) -> Self {
+        Self { entry: self.entry.clone(), output }
+    }
+
     /// A new edge that passes its gradient on to this one. A copy needs it, or the gradient with
     /// respect to the copy would include every other use of the original.
     pub fn copy(self) -> Self {
@@ -177,9 +201,48 @@ impl Edge {
         Some((self.entry.inputs[0].as_ref()?, &input_types[0], view))
     }
 
+    /// What tells it from every other edge.
+    pub fn id(&self) -> (u64, usize) {
+        (self.entry.sequence, self.output)
+    }
+
     /// A number that no other entry has.
     pub fn entry_id(&self) -> u64 {
         self.entry.sequence
+    }
+
+    /// Whether a leaf lies behind it on a path through no compiled function.
+    pub fn has_eager_leaf(&self) -> bool {
+        self.finds(|entry| match &entry.kind {
+            Kind::Leaf(_) | Kind::Barrier(Barrier::Outside) => Some(true),
+            Kind::Op { op: Operation::Compiled(_), .. } => Some(false),
+            _ => None,
+        })
+    }
+
+    /// Whether a gradient from here could reach one of `others`.
+    pub fn may_lead_to(&self, others: &[Self]) -> bool {
+        let Some(oldest) = others.iter().map(Self::entry_id).min() else { return false };
+        self.finds(|entry| match entry.kind {
+            _ if entry.sequence < oldest => Some(false),
+            Kind::Barrier(_) => Some(true),
+            _ => others.iter().any(|it| it.entry_id() == entry.sequence).then_some(true),
+        })
+    }
+
+    /// Searches the tape from here. `test` says whether an entry is the one, or `None` to go on.
+    fn finds(&self, test: impl Fn(&Entry) -> Option<bool>) -> bool {
+        let (mut seen, mut pending) = (FxHashSet::default(), vec![&*self.entry]);
+        while let Some(entry) = pending.pop() {
+            match test(entry) {
+                Some(true) => return true,
+                None if seen.insert(entry.sequence) => {
+                    pending.extend(entry.inputs.iter().flatten().map(|edge| &*edge.entry));
+                }
+                _ => {}
+            }
+        }
+        false
     }
 
     pub fn is_any_barrier(&self) -> bool {
@@ -192,7 +255,7 @@ impl Edge {
 
     /// Whether it leads back to a compiled function and to nothing else.
     pub fn is_barrier(&self) -> bool {
-        matches!(self.entry.kind, Kind::Barrier(Barrier::Compiled))
+        matches!(self.entry.kind, Kind::Barrier(Barrier::Compiled(_)))
     }
 }
 

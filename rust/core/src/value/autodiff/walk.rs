@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 
 use super::sum::Sum;
 use super::tape::{Edge, Entry, Holder, Kind, Operation, Saved};
-use super::{Options, Root};
-use crate::base::{Result, Type, View, bail, ensure, lock};
+use super::{Options, Root, compiled};
+use crate::base::{Error, Result, Type, View, ensure, lock};
 use crate::ir::Op;
 use crate::value::{Gradients, Stamp, Value};
 
@@ -20,6 +20,7 @@ pub(crate) struct Backward<'a> {
     saved: &'a Saved,
     grads: &'a [Option<Value>],
     needed: &'a [bool],
+    pub retain_graph: bool,
 }
 
 impl Backward<'_> {
@@ -91,16 +92,27 @@ impl Backward<'_> {
             .collect()
     }
 
-    fn restore(&self, saved: &Option<Value>, edge: Option<Edge>) -> Result<Value> {
-        let value = saved.as_ref().expect("a rule reads only what its `saves` names");
+    /// Fails if a write has spoilt a saved value, as its `stamp` tells.
+    pub fn check_saved(&self, value: &Value, stamp: Option<&Stamp>) -> Result<()> {
         ensure!(
-            value.stamp.as_ref().is_none_or(|stamp| stamp.is_usable()),
+            stamp.is_none_or(Stamp::is_usable),
             Autograd,
             "backward: a {} tensor that {} saved has been modified by an in-place operation; \
              change it after backward(), or change a clone()",
             value.ty(),
             self.name()
         );
+        Ok(())
+    }
+
+    /// The error for saved values that are gone.
+    pub fn freed(&self) -> Error {
+        freed(self.op)
+    }
+
+    fn restore(&self, saved: &Option<Value>, edge: Option<Edge>) -> Result<Value> {
+        let value = saved.as_ref().expect("a rule reads only what its `saves` names");
+        self.check_saved(value, value.stamp.as_ref())?;
         Ok(Value { edge: edge.filter(|_| value.dtype().is_float()), ..value.reread()? })
     }
 
@@ -112,6 +124,14 @@ impl Backward<'_> {
     }
 }
 
+fn freed(op: &Operation) -> Error {
+    Error::Autograd(format!(
+        "backward: the values that {} saved were freed by an earlier backward pass; pass \
+         retain_graph=True to that one, or run the forward pass again",
+        op.name()
+    ))
+}
+
 /// Every entry that the roots lead to, oldest first. The zeros of an overwritten value are not worth
 /// an error, so its history is left out if a pass could not get through it.
 pub(super) fn reachable(roots: &[Root]) -> Vec<&Arc<Entry>> {
@@ -120,10 +140,17 @@ pub(super) fn reachable(roots: &[Root]) -> Vec<&Arc<Entry>> {
     {
         return entries;
     }
+    search(roots, &blocked(&entries, true))
+}
+
+/// Those of `entries` behind which lies a saved value that has been freed or written, or, if
+/// `at_barriers`, a barrier.
+pub(super) fn blocked(entries: &[&Arc<Entry>], at_barriers: bool) -> FxHashSet<u64> {
     let mut blocked = FxHashSet::default();
     for entry in entries {
         let is_stale = |value: &Value| !value.stamp.as_ref().is_none_or(Stamp::is_usable);
         let (needed, is_blocked) = match &entry.kind {
+            Kind::Op { op: Operation::Compiled(call), .. } => (&entry.inputs[..], call.is_spoilt()),
             Kind::Op { saved, .. } => {
                 let has_stale = |saved: &Saved| {
                     saved.inputs.iter().chain(&saved.outputs).flatten().any(is_stale)
@@ -131,14 +158,14 @@ pub(super) fn reachable(roots: &[Root]) -> Vec<&Arc<Entry>> {
                 (&entry.inputs[..], lock(saved).as_deref().is_none_or(has_stale))
             }
             Kind::Copy | Kind::OutsideView => (&entry.inputs[..1], false),
-            kind => (&[][..], matches!(kind, Kind::Barrier(_))),
+            kind => (&[][..], at_barriers && matches!(kind, Kind::Barrier(_))),
         };
         if is_blocked || needed.iter().flatten().any(|edge| blocked.contains(&edge.entry.sequence))
         {
             blocked.insert(entry.sequence);
         }
     }
-    search(roots, &blocked)
+    blocked
 }
 
 /// As [`reachable`], given the entries that an overwrite is not to lead to.
@@ -183,11 +210,20 @@ impl Pending {
     }
 }
 
+/// What a walk does with the gradient of a target.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum AtTarget {
+    GoOn,
+    /// It neither runs the hooks nor goes on to other targets, since another walk will.
+    Stop,
+}
+
 /// Runs the rules that lie between the roots and the targets, and returns the targets' gradients.
 pub(super) fn walk(
     roots: &[Root],
     entries: &[&Arc<Entry>],
     is_target: impl Fn(&Entry) -> bool,
+    at_target: AtTarget,
     options: Options,
 ) -> Result<Found> {
     let mut wanted = FxHashSet::default();
@@ -207,6 +243,10 @@ pub(super) fn walk(
         let Some(sums) = pending.0.remove(&entry.sequence) else { continue };
         let mut grads: SmallVec<[_; 1]> =
             sums.into_iter().map(Sum::total).collect::<Result<_>>()?;
+        if at_target == AtTarget::Stop && is_target(entry) {
+            found.targets.insert(entry.sequence, grads);
+            continue;
+        }
         let needed: SmallVec<[bool; 8]> =
             entry.inputs.iter().map(|edge| leads_on(&wanted, edge)).collect();
         // As in PyTorch, a target's gradient goes through its hooks only if the pass ends there.
@@ -215,6 +255,7 @@ pub(super) fn walk(
             found.targets.insert(entry.sequence, grads.clone());
         }
         if entry.observers.get().is_some() && wanted.contains(&entry.sequence) {
+            compiled::check_observers(entry, &grads)?;
             for (output, slot) in grads.iter_mut().enumerate() {
                 let (edge, Some(grad)) = (Edge { entry: entry.clone(), output }, slot.take())
                 else {
@@ -245,20 +286,25 @@ pub(super) fn walk(
             continue;
         }
         let (slot, held) = (saved, lock(saved).clone());
-        let Some(saved) = held.as_deref() else {
-            bail!(
-                Autograd,
-                "backward: the values that {} saved were freed by an earlier backward pass; \
-                 pass retain_graph=True to that one, or run the forward pass again",
-                op.name()
-            );
+        let (saved, retain_graph) =
+            (held.as_deref().ok_or_else(|| freed(op))?, options.retain_graph);
+        let context = Backward {
+            op,
+            entry,
+            input_types,
+            saved,
+            grads: &grads,
+            needed: &needed,
+            retain_graph,
         };
-        let context = Backward { op, entry, input_types, saved, grads: &grads, needed: &needed };
         let results = match op {
             Operation::Op(op) => op.precision().scope(|| op.rule().gradients(&context)),
-            Operation::Custom(_) => op.rule().gradients(&context),
+            Operation::Custom(_) => {
+                compiled::run_users_rule(&grads, || op.rule().gradients(&context))
+            }
+            Operation::Compiled(call) => call.gradients(&context),
         }?;
-        if !options.retain_graph && saved.inputs.iter().chain(&saved.outputs).any(Option::is_some) {
+        if !retain_graph && saved.inputs.iter().chain(&saved.outputs).any(Option::is_some) {
             *lock(slot) = None;
         }
         for (index, (grad, ty)) in results.into_iter().zip(input_types).enumerate() {

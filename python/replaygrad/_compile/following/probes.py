@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _core
-from .kinds import is_library
+from ... import _core
+from ..guards import Guard, snapshot
+from ..kinds import is_library
 
 
 class Probe:
@@ -21,6 +22,10 @@ class Probe:
     def contents(self) -> object:
         """The present contents, in a form that compares by value."""
         return self._read(self._source)
+
+    def guard(self, label: str) -> Guard:
+        """Returns a guard on the present contents, which may be a view of the source's memory."""
+        return Guard("attribute", self, "contents", label, snapshot(self.contents))
 
     def parts(self) -> tuple[object, ...]:
         """Returns the objects among the contents."""

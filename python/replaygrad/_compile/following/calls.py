@@ -1,0 +1,165 @@
+"""The calls that the user's code makes. One of a function that is followed needs only a swap. Any
+other goes to the code that knows what that callee may read and change."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from collections import Counter
+from contextvars import ContextVar
+from operator import itemgetter
+from types import MethodType, SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ... import _core
+from ..._base.watched import Watched
+from ..guards import ABSENT
+from ..numbers import TracedNumber, apply
+from .builtins import Builtins, has_item
+from .containers import Containers
+from .foreign import Call, Foreign, plain
+from .probes import Probe
+from .swaps import lookup
+from .wholes import CONTAINERS
+
+if TYPE_CHECKING:
+    from .follower import Follower
+
+__follows__ = True
+
+# These look at their caller's frame, or at no more than the identity and the class of an object.
+_DIRECT = (
+    *(super, locals, dir, eval, exec, breakpoint, sys._getframe, sys.setprofile),
+    *(isinstance, issubclass, id, callable, property, staticmethod, classmethod, slice),
+    *(functools.partial, functools.wraps, weakref.ref, weakref.proxy, MethodType),
+    *(SimpleNamespace, object.__new__, tuple.__new__),
+)
+# These only loop over their arguments, and pass on or add up what they find.
+_LOOPING = (
+    *(iter, next, list, tuple, dict, set, frozenset, enumerate, zip, reversed, map, filter),
+    *(sum, min, max, any, all, sorted, functools.reduce, abs, round, pow, divmod),
+)
+_DIRECT_IDS, _LOOPING_IDS = (frozenset(map(id, each)) for each in (_DIRECT, _LOOPING))
+# The library's functions that take an integer as an operand, and so need not know its value.
+_ARITHMETIC = frozenset(
+    (
+        *("add", "sub", "mul", "div", "true_divide", "pow", "lerp", "addcmul", "addcdiv"),
+        *("clamp", "fill", "where", "tensor", "as_tensor"),
+    )
+)
+
+
+class Calls:
+    """The calls of one run."""
+
+    def __init__(self, follower: Follower) -> None:
+        self._follower, self._origins, self._swaps = follower, follower.origins, follower.swaps
+        self.containers, self.foreign = Containers(follower), Foreign(follower)
+        self._builtins = Builtins(follower).by_address()
+
+    def callee(self, function: Any) -> Any:
+        """Returns what to call in a function's place."""
+        kind, swaps = type(function), self._swaps
+        if swaps.swap(function.__func__ if kind is MethodType else function):
+            return function
+        if id(function) in _DIRECT_IDS or issubclass(kind, _core.Dispatcher):
+            return function
+        if issubclass(kind, functools.partial):
+            return functools.partial(self._partial, function)
+        if swaps.method(kind, "__call__") or (issubclass(kind, type) and self._makes(function)):
+            return function
+        if issubclass(kind, Watched):
+            self._follower.wholes.watch(function)
+            forward = vars(function).get("forward") or lookup(kind, "forward")
+            if swaps.swap(getattr(forward, "__func__", forward)):
+                return function
+        return self._builtins.get(id(function)) or functools.partial(self.call, function)
+
+    def _makes(self, cls: type) -> bool:
+        """Whether all the code that makes an instance is followed."""
+        has_new, has_init = (self._swaps.method(cls, name) for name in ("__new__", "__init__"))
+        if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+            return True
+        return has_init or (has_new and lookup(cls, "__init__") is object.__init__)
+
+    def _partial(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        keywords = self._follower.iterate(function.keywords)
+        return self.callee(function.func)(*function.args, *args, **{**keywords, **kwargs})
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a function that has no hooks."""
+        call = Call.of(function, args, kwargs)
+        if call.receiver is not ABSENT and (result := self._method(call)) is not ABSENT:
+            return result
+        if call.package == "replaygrad":
+            return self._library(call)
+        is_of_numbers = call.module == "math" or (function in (min, max) and len(args) > 1)
+        if is_of_numbers and not kwargs and any(type(x) is TracedNumber for x in args):
+            return apply(function, *args)
+        makes_container = call.module == "collections" and type(function) is type
+        if id(function) in _LOOPING_IDS or call.module == "itertools" or makes_container:
+            self._ready_loop(call, args)
+            return function(*args, **kwargs)
+        return self.foreign.call(call)
+
+    def _ready_loop(self, call: Call, looped: tuple[Any, ...]) -> None:
+        for argument in (*call.args, *call.kwargs.values()):
+            self._swaps.callable(argument)
+        for argument in looped:
+            self._follower.iterate(argument)
+
+    def _method(self, call: Call) -> Any:
+        """Makes a call of a method that needs no wide guards, or returns `ABSENT`."""
+        receiver, name, args, follower = call.receiver, call.name, call.args, self._follower
+        kind = type(receiver)
+        if name == "item" and not args and has_item(receiver):
+            return follower.numbers.item(receiver)
+        if name in ("__getattribute__", "__setattr__", "__delattr__") and args:
+            return follower.attributes.call_method(call)
+        if issubclass(kind, (*CONTAINERS, tuple)):
+            return self._of_container(call)
+        if not self._origins.is_outside(receiver):
+            return ABSENT
+        if issubclass(kind, np.ndarray) and name == "__getitem__":
+            index = plain(args[0])
+            if type(index) is int and receiver.ndim == 1:
+                label = f"{self._origins.label(receiver)}[{index}]"
+                return follower.wholes.probe(Probe(itemgetter(index), receiver), label)
+            # A row is a view, whose contents are guarded if they are used.
+            return receiver[index] if type(index) is int else ABSENT
+        if kind is ContextVar and name == "get":
+            follower.iterate(receiver)
+            return call.make()
+        return ABSENT
+
+    def _of_container(self, call: Call) -> Any:
+        receiver, name, kind = call.receiver, call.name, type(call.receiver)
+        is_dict = issubclass(kind, dict)
+        has_key = name in ("pop", "insert") or name.endswith("item__") or is_dict
+        if has_key and call.args and name not in ("update", "__init__", "__or__", "__ior__"):
+            call = call._replace(args=(plain(call.args[0]), *call.args[1:]))
+        else:
+            has_key = False
+        reports_itself = getattr(kind, "_guards_itself", False) and call.package == "replaygrad"
+        if issubclass(kind, tuple) or reports_itself or not self._origins.is_outside(receiver):
+            only_holds = has_key or name in ("append", "appendleft", "add")
+            self._ready_loop(call, () if only_holds else call.args)
+            return call.make()
+        if name == "update" and is_dict and not issubclass(kind, Counter):
+            items = dict(*map(self._follower.iterate, call.args), **call.kwargs)
+            return self.containers.update(receiver, items)
+        return self.containers.call(call)
+
+    def _library(self, call: Call) -> Any:
+        follower = self._follower
+        if call.name == "step" and getattr(type(call.receiver), "_steps_after_replay", False):
+            follower.deferred += [vars(call.receiver), *call.receiver.optimizer._groups]
+            return self.foreign.defer(call)
+        for argument in (call.receiver, *call.args, *call.kwargs.values()):
+            if argument is not ABSENT:
+                follower.use(argument)
+        is_arithmetic = call.name.strip("_") in _ARITHMETIC
+        return (call if is_arithmetic else call.plain(keeps_floats=True)).make()

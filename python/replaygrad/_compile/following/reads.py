@@ -1,0 +1,163 @@
+"""The guards of one trace. A read of a slot of an outside object gives one, unless the trace has
+written that slot, or the slot is a [variable](../variables.py)."""
+
+import functools
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+from ... import _core
+from ..guards import ABSENT, Guard, Slot, read, snapshot
+from ..variables import Variables, can_vary, is_unchanged
+from .changes import Changes, Effect, Place
+from .origins import Origins, item_label
+
+
+class Reads:
+    """Each method is for an owner from outside the trace."""
+
+    def __init__(self, origins: Origins, changes: Changes, variables: Variables) -> None:
+        self._origins, self._changes, self.variables = origins, changes, variables
+        self.guards: dict[Slot, Guard] = {}
+        # Guards on the keys of dicts that had been written, which are read once that is undone.
+        self._late: list[Guard] = []
+
+    def guard(self, access: str, owner: object, key: object, label: str) -> Any:
+        """Guards a slot, and returns what is in it."""
+        value, slot = read(access, owner, key), (id(owner), access, key)
+        if not self._changes.is_written(slot) and value is not self.variables.made.get(slot, self):
+            if slot not in self.guards:
+                self.guards[slot] = Guard(access, owner, key, label, value)
+            self._origins.mark(value, label)
+        return value
+
+    def read(self, access: str, owner: object, key: object, label: str) -> Any:
+        """As `guard`, but a variable slot gives its stand-in."""
+        slot = id(owner), access, key
+        if slot in self.variables.known and not self._changes.is_written(slot):
+            stand_in = self.variables.stand_in(slot, owner, read(access, owner, key))
+            if stand_in is not ABSENT:
+                return stand_in
+        return self.guard(access, owner, key, label)
+
+    def plant(self, owner: Any, key: Any, label: str) -> Any:
+        """As `read` of an item, for code with no hooks, which then finds any stand-in there."""
+        value = self.read("item", owner, key, label)
+        if value is not read("item", owner, key):
+            self._changes.borrow(Place.item(owner, key, label), value)
+        return value
+
+    def length(self, container: Any, label: str) -> Any:
+        """Returns the length of a dict, a list, a set or a deque."""
+        changes, added = self._changes, 0
+        waiting = changes.waiting.get(id(container), ())
+        if waiting and (isinstance(container, set) or getattr(container, "maxlen", None)):
+            return len(self.elements(container, label, plants=True))
+        count = first = read("length", container, None)
+        count += sum(len(items[0]) if "extend" in add.__name__ else 1 for add, items in waiting)
+        if id(container) in changes.settled:
+            return count
+        if isinstance(container, dict):
+            for slot, old in changes.written.get(id(container), {}).items():
+                added += dict.__contains__(container, slot[2]) - (old is not ABSENT)
+                if slot not in self.variables.made:
+                    self.guards.setdefault(slot, Guard("item", container, slot[2], label, old))
+        slot, first = (id(container), "length", None), first - added
+        stand_in = self.variables.stand_in(slot, container, first)
+        if stand_in is ABSENT:
+            label = f"the length of {label}"
+            self.guards.setdefault(slot, Guard("length", container, None, label, first))
+            return count
+        return stand_in + (count - first) if count != first else stand_in
+
+    def items(self, container: dict[Any, Any], label: str, plants: bool = False) -> list[Any]:
+        """Guards all of a dict, and returns its keys and values."""
+        slot = id(container), "elements", None
+        if id(container) not in self._changes.settled and slot not in self.guards:
+            keys = read("elements", container, None)
+            self.guards[slot] = Guard("elements", container, None, f"the keys of {label}", keys)
+            self._late += [self.guards[slot]] * (id(container) in self._changes.written)
+        get = self.plant if plants else functools.partial(self.guard, "item")
+        for key in list(dict.keys(container)):
+            if not self._changes.is_written((id(container), "item", key)):
+                self._origins.mark(key, label)
+                get(container, key, item_label(label, key))
+        return [*dict.keys(container), *dict.values(container)]
+
+    def elements(self, container: Any, label: str, plants: bool = False) -> list[Any]:
+        """Guards all of a list, a set or a deque, and returns its elements."""
+        changes, slot = self._changes, (id(container), "elements", None)
+        if id(container) in changes.settled:
+            pass
+        elif plants and slot in self.variables.known and not isinstance(container, set):
+            self._plant_elements(container, label)
+        elif (id(container), "planted", None) not in self.guards:
+            first = list(read("elements", container, None))
+            for (_, _, index), old in changes.written.get(id(container), {}).items():
+                first[index] = old
+            self.guards.setdefault(slot, Guard("elements", container, None, label, tuple(first)))
+            self._origins.mark(tuple(first), f"an item of {label}")
+        if waiting := changes.waiting.pop(id(container), None):
+            changes.rewrite(container, lambda: [add(container, *items) for add, items in waiting])
+        return list(read("elements", container, None))
+
+    def _plant_elements(self, container: Any, label: str) -> None:
+        variables, slot = self.variables, (id(container), "planted", None)
+        if slot in self.guards:
+            return
+        elements = read("elements", container, None)
+        self.guards[slot] = Guard("length", container, None, label, len(elements))
+        for index, element in enumerate(elements):
+            item = id(container), "item", index
+            if self._changes.is_written(item):
+                continue
+            stand_in = variables.element(item, container, element)
+            if stand_in is element:
+                self._origins.mark(element, f"an item of {label}")
+            else:
+                self._changes.borrow(Place.item(container, index, label), stand_in)
+
+    def array(self, array: Any, label: str) -> None:
+        """Guards the contents of an array."""
+        slot = id(array), "contents", None
+        if slot not in self.guards:
+            self.guards[slot] = Guard("item", [array], 0, label, snapshot(array))
+
+    def forget(self, owner: object, keys: Iterable[object]) -> None:
+        """Renews the guards on a dict whose `keys` the library has written for good."""
+        for access, key in (("length", None), ("elements", None), *[("item", k) for k in keys]):
+            if (old := self.guards.pop((id(owner), access, key), None)) is not None:
+                self.guard(access, owner, key, old.label)
+
+    def effects(self) -> list[Effect]:
+        """Returns the effects, without the stores that leave a slot as the trace found it."""
+
+        def is_needed(slot: Any, effect: Effect) -> bool:
+            if type(slot) is not tuple or slot in self._changes.deleted:
+                return True
+            guard = self.guards.get(slot)
+            old = self.variables.made.get(slot, guard.expected if guard else ABSENT)
+            return not is_unchanged(old, effect.arguments[1])
+
+        return [each for slot, each in self._changes.effects.items() if is_needed(slot, each)]
+
+    def varying(self) -> Iterable[tuple[Slot, object]]:
+        """Yields the slots that the trace both reads and changes, and which can be variables."""
+        changes = self._changes
+        for slot, guard in self.guards.items():
+            if slot[1] in ("length", "elements"):
+                is_changed = slot[0] in changes.settled or slot[0] in changes.waiting
+                if is_changed and isinstance(guard.owner, list | deque):
+                    yield slot, guard.owner
+            elif (effect := changes.effects.get(slot)) and can_vary(guard.expected):
+                is_librarys = guard.is_announced and not isinstance(
+                    guard.expected, _core.TensorBase
+                )
+                if not (is_librarys or is_unchanged(guard.expected, effect.arguments[1])):
+                    yield slot, guard.owner
+
+    def finish(self) -> list[Guard]:
+        """Returns the guards, once the trace's changes have been undone."""
+        for guard in self._late:
+            guard.expected = guard.found()
+        return list(self.guards.values())

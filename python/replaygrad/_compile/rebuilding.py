@@ -1,0 +1,240 @@
+"""Writes the part of a program that builds, after a replay, what the function returned or stored.
+
+A traced tensor becomes a result of the plan, and a traced number a step of the program. An object
+from outside stays itself. One that the trace made is made anew, with the same sharing and cycles.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from .. import _core
+from .._base.watched import Watched, WatchedDict
+from .._core import TraceError
+from .._tensors.tensor import Tensor
+from .arrays.stand_in import TracedArray
+from .following.changes import native
+from .following.instrument import original
+from .guards import ABSENT, ATOMS, read
+from .kinds import dict_of, is_of_trace, is_opaque_iterator, is_users_class
+from .lists import TracedList
+from .numbers import TracedNumber
+from .program import Program, Step
+
+if TYPE_CHECKING:
+    from .following.follower import Follower
+
+_MUTABLE = (OrderedDict, dict, list, set, deque)
+_COPIED = (SimpleNamespace, OrderedDict, defaultdict, Counter, WatchedDict, *_MUTABLE)
+
+
+def _function_like(model: FunctionType, closure: tuple[CellType, ...] | None) -> FunctionType:
+    new = FunctionType(original(model.__code__), model.__globals__, model.__name__, None, closure)
+    new.__qualname__ = model.__qualname__
+    return new
+
+
+def _as_array(tensor: Tensor, kind: type, dtype: str) -> Any:
+    array = tensor.numpy().astype(dtype)
+    return array if kind is np.ndarray else array[()]
+
+
+class Builder:
+    """Gives each value the expression that builds it."""
+
+    def __init__(
+        self,
+        program: Program,
+        follower: Follower,
+        originals: dict[int, tuple[object, Step]],
+        arguments: list[Any],
+    ) -> None:
+        self._program, self._follower, self._arguments = program, follower, arguments
+        # For each stand-in, the step that gives the very object for which it stands.
+        self._originals = originals
+        self.tensors: list[Tensor] = []
+        self._built: dict[int, tuple[object, Step | str]] = {}
+
+    def _call(self, function: Callable[..., Any], *arguments: Step | str) -> Step:
+        text = "{}(" + "{}, " * len(arguments) + ")"
+        return self._program.step(text, self._program.constant(function), *arguments, is_late=True)
+
+    def _do(self, function: Callable[..., Any], *arguments: Step | str) -> None:
+        self._program.require(self._call(function, *arguments))
+
+    def _output(self, tensor: Tensor) -> Step:
+        self.tensors.append(tensor)
+        return self._program.step(f"tensors[{len(self.tensors) - 1}]", is_late=True)
+
+    def items(self) -> None:
+        """Gives a place among the plan's results to each tensor whose `item()` was asked for."""
+        for tensor, step in self._follower.numbers.items:
+            self.tensors.append(tensor)
+            step.text = f"tensors[{len(self.tensors) - 1}].item()"
+
+    def result(self, value: Any) -> Step | str:
+        """As `stored`, but tensors, arrays and the containers that hold them are snapshots."""
+        kind = type(value)
+        if id(value) in self._built:
+            return self._built[id(value)][1]
+        if issubclass(kind, _core.TensorBase) and (
+            kind is not Tensor or self._is_outside(value) or value._aliases_outside
+        ):
+            return self._output(value)
+        if issubclass(kind, np.ndarray):
+            self._follower.use(value)
+            return self._call(copy.copy, self._program.constant(copy.copy(value)))
+        if kind in (dict, OrderedDict, list) or issubclass(kind, tuple):
+            self._follower.iterate(value)
+            return self._build(value, self.result, is_shared=not self._is_outside(value))
+        return self.stored(value)
+
+    def _is_outside(self, value: object) -> bool:
+        return id(value) in self._originals or self._follower.origins.is_outside(value)
+
+    def stored(self, value: Any) -> Step | str:
+        """Returns the expression for a value that the function leaves somewhere."""
+        kind = type(value)
+        if id(value) in self._originals:
+            return self._originals[id(value)][1]
+        if id(value) in self._built:
+            return self._built[id(value)][1]
+        if kind is TracedNumber:
+            value.typed()
+            return cast(Step, value.step)
+        if kind is TracedList:
+            value.open()
+        if issubclass(kind, ATOMS) or value is ABSENT or self._is_outside(value):
+            return self._program.constant(value)
+        return self._build(value, self.stored)
+
+    def _build(
+        self, value: Any, part: Callable[[Any], Step | str], is_shared: bool = True
+    ) -> Step | str:
+        kind, constant = type(value), self._program.constant
+        step: Step | str
+        if issubclass(kind, _core.TensorBase):
+            step = self._tensor(value)
+        elif issubclass(kind, np.ndarray):
+            step = self._call(copy.copy, constant(copy.copy(value)))
+        elif issubclass(kind, tuple):
+            items = [part(item) for item in tuple.__iter__(value)]
+            step = self._program.step("(" + "{}, " * len(items) + ")", *items, is_late=True)
+            step = step if kind is tuple else self._call(tuple.__new__, constant(kind), step)
+        elif kind is frozenset:
+            step = self._call(frozenset, part(tuple(value)))
+        elif kind is MethodType:
+            step = self._call(MethodType, part(value.__func__), part(value.__self__))
+        elif kind is functools.partial:
+            step = self._call(
+                lambda f, a, k: functools.partial(f, *a, **k),
+                *map(part, (value.func, value.args, value.keywords)),
+            )
+        elif kind is FunctionType:
+            step = self._call(_function_like, constant(value), self._cells(value))
+            self._built[id(value)] = value, step
+            for name in ("__defaults__", "__kwdefaults__", "__dict__"):
+                self._do(setattr, step, repr(name), self.stored(getattr(value, name)))
+        elif kind in _COPIED or is_users_class(kind) or issubclass(kind, Watched | CellType):
+            return self._object(value, part, is_shared)
+        elif is_opaque_iterator(value) or any(map(is_of_trace, (dict_of(value) or {}).values())):
+            raise TraceError(
+                f"the function returns or stores a {kind.__name__}, which a replay cannot make "
+                "anew; keep tensors in tuples, lists, dicts or objects of your own classes"
+            )
+        else:
+            step = constant(value)
+        self._built[id(value)] = value, step
+        return step
+
+    def _cells(self, function: FunctionType) -> Step | str:
+        is_own = self._follower.origins.is_own
+        cells = [
+            self.stored(c) if is_own(c) else self._program.constant(c)
+            for c in function.__closure__ or ()
+        ]
+        return (
+            self._program.step("(" + "{}, " * len(cells) + ")", *cells, is_late=True)
+            if cells
+            else "None"
+        )
+
+    def _tensor(self, tensor: Any) -> Step | str:
+        if issubclass(type(tensor), TracedArray):
+            kind, dtype, _ = tensor._form
+            if kind is not np.ndarray and not issubclass(kind, np.generic):
+                tensor._refuse("a store")
+            return self._call(
+                _as_array, self._output(tensor), *map(self._program.constant, (kind, dtype))
+            )
+        if type(tensor) is not Tensor:
+            raise TraceError(
+                "the function makes a parameter and keeps it, which a replay cannot do; make it "
+                "outside, or call the model once before it is compiled"
+            )
+        if tensor._aliases_outside and not self._is_view_of_input(tensor):
+            raise TraceError(
+                "the function stores a view of a tensor from outside, and a replay could store "
+                "only a copy; store a clone(), or make the view outside"
+            )
+        step = self._output(tensor)
+        if tensor._is_state:
+            self._do(_core.TensorBase._mark_as_state, step)
+        return step
+
+    def _is_view_of_input(self, tensor: Tensor) -> bool:
+        """An input is another tensor on each call, so a copy does as well as a view of it."""
+        inputs: tuple[Any, ...] = (
+            *self._arguments,
+            *(stand_in for stand_in, _ in self._originals.values()),
+        )
+        tensors = (x for x in inputs if issubclass(type(x), _core.TensorBase))
+        return any(x._storage_id == tensor._storage_id for x in tensors)
+
+    def _object(self, value: Any, part: Callable[[Any], Step | str], is_shared: bool) -> Step | str:
+        kind, constant = type(value), self._program.constant
+        if kind is CellType:
+            step = self._call(CellType)
+        else:
+            maker = next(
+                base for base in kind.__mro__ if type(vars(base).get("__new__")) is type(len)
+            )
+            if maker not in (object, *_COPIED):
+                return constant(value)
+            step = self._call(maker.__new__, constant(kind))
+        if is_shared:
+            self._built[id(value)] = value, step
+        if isinstance(value, deque):
+            self._do(deque.__init__, step, "()", constant(value.maxlen))
+        if isinstance(value, dict):
+            for key in read("elements", value, None):
+                self._do(
+                    native(kind, "__setitem__"), step, self.stored(key), part(dict.get(value, key))
+                )
+        elif isinstance(value, _MUTABLE):
+            fill = native(kind, "update" if isinstance(value, set) else "extend")
+            self._do(fill, step, part(read("elements", value, None)))
+        members = [
+            name
+            for base in kind.__mro__
+            for name, x in vars(base).items()
+            if type(x) is MemberDescriptorType
+        ]
+        for name in ["cell_contents"] if kind is CellType else members:
+            if (
+                not name.startswith("__")
+                and (found := read("attribute", value, name)) is not ABSENT
+            ):
+                self._do(native(kind, "__setattr__"), step, repr(name), self.stored(found))
+        for name, found in (dict_of(value) or {}).items():
+            self._do(
+                dict.__setitem__, self._call(dict_of, step), constant(name), self.stored(found)
+            )
+        return step
