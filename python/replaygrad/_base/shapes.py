@@ -67,8 +67,9 @@ def check_size(shape: Sequence[int]) -> None:
 
 def integers(op: str, name: str, values: Sequence[Any], minimum: int = -_LARGEST) -> list[int]:
     """Reads integers that were given one by one, or as one sequence."""
-    if len(values) == 1 and (isinstance(values[0], Sequence) or getattr(values[0], "ndim", 0) > 0):
-        values = values[0]
+    if len(values) == 1 and type(first := values[0]) is not int:
+        is_sequence = isinstance(first, (tuple, list, Sequence)) or getattr(first, "ndim", 0) > 0
+        values = first if is_sequence else values
     return [integer(op, name, value, minimum) for value in values]
 
 
@@ -123,6 +124,8 @@ def broadcast(
     op: str, shapes: Sequence[Sequence[int]], error: type[Exception] = ValueError
 ) -> list[int]:
     """Returns the shape that all of `shapes` broadcast to."""
+    if len(shapes) == 1 or (len(shapes) == 2 and shapes[0] == shapes[1]):
+        return list(shapes[0])
     joint = []
     for sizes in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
         if len(others := set(sizes) - {1}) > 1:

@@ -8,6 +8,7 @@ from .._base.shapes import broadcast
 from .._tensors import ops
 from .._tensors.convert import operand
 from .._tensors.ops.conversion import colocated
+from .._tensors.ops.sampling import draw_indices
 from .._tensors.tensor import Tensor, TensorLike
 from .distribution import Distribution, clamp_probs, probs_or_logits
 
@@ -74,16 +75,21 @@ class Categorical(Distribution):
         if not shape.numel():
             return self._param.new_zeros(shape, dtype="int64")
         rows = self.probs.detach().reshape(-1, self._param._shape[-1])
-        return ops.multinomial(rows, shape.numel() // len(rows), True).T.reshape(shape)
+        count = shape.numel() // len(rows)
+        if self._validate_args:
+            drawn = draw_indices(rows, count)
+        else:
+            drawn = ops.multinomial(rows, count, True)
+        return (drawn.T if count > 1 else drawn).reshape(shape)
 
     def log_prob(self, value: TensorLike) -> Tensor:
         given, count = operand(value), self._param._shape[-1]
         shape, classes = broadcast("Categorical", [given._shape, self.batch_shape]), given.long()
         if self._validate_args:
-            is_class = (classes == given) & (classes >= 0) & (classes < count)
+            is_class = classes.clamp(0, count - 1) == given
             self._require(is_class, f"a value is no class; give whole numbers in [0, {count})")
-        index = _core.checked_index("Categorical", classes, count, False).expand(shape)
-        logits = colocated(self.logits, given).expand(*shape, count)
+        index = _core.checked_index("Categorical", classes, count, False)._expand(shape)
+        logits = colocated(self.logits, given)._expand([*shape, count])
         return _core.gather(logits, len(shape), index.unsqueeze(-1)).squeeze(-1)
 
     def entropy(self) -> Tensor:

@@ -143,9 +143,9 @@ class Optimizer(Watched):
     def _state_of(self, parameter: Tensor, group: dict[str, Any], *keys: str) -> list[Tensor]:
         """Returns tensors of a parameter's state, which is made on first use, outside any trace."""
         state = self.state.get(parameter, {})
-        is_whole = all(key in state for key in keys)
+        is_whole = state.keys() >= set(keys)
         # Untraced, so that the graph is the same whether or not the state was there already.
-        if not is_whole or _core.untraced(lambda: not _is_like(state[keys[0]], parameter)):
+        if not (is_whole and _core.untraced(lambda: _is_like(state[keys[0]], parameter))):
             old_keys = list(state)
             _core.untraced(lambda: self._adopt(parameter, self._fitted(parameter, group, state)))
             if _core.is_tracing():
@@ -156,7 +156,7 @@ class Optimizer(Watched):
             guard, label = tracing.current().guard, "the optimizer's state"
             found = guard(self.state, parameter, label)
             return [guard(found, key, label) for key in keys]
-        return [self.state[parameter][key] for key in keys]
+        return [*map(self.state[parameter].__getitem__, keys)]
 
     def _fitted(
         self, parameter: Tensor, group: dict[str, Any], saved: Mapping[str, Any]
@@ -291,7 +291,7 @@ def copy_to_device_of(parameter: Tensor, saved: TensorLike, key: str = "") -> Te
 
 
 def _is_like(a: Tensor, b: Tensor) -> bool:
-    return a.dtype is b.dtype and a.device == b.device
+    return a._dtype == b._dtype and a._device == b._device
 
 
 def new_count() -> Tensor:

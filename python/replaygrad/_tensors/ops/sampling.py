@@ -354,13 +354,20 @@ def multinomial(
         f"multinomial: each row needs at least {needed} positive weights"
         + ("; pass replacement=True to draw an index more than once" if needed > 1 else ""),
     )
+    return draw_indices(weights, count, needed > 1, generator)
+
+
+def draw_indices(
+    weights: Tensor, count: int, are_distinct: bool = False, generator: Generator | None = None
+) -> Tensor:
+    """As `multinomial`, for weights that have been checked."""
     if weights.ndim == 1 or not has_slabs(weights._shape) or is_on_gpu(weights):
-        return _choices(weights, count, needed > 1, generator)
+        return _choices(weights, count, are_distinct, generator)
     parts = list(slabs(weights._shape))
-    per_row = weights._shape[1] if needed > 1 else count
+    per_row = weights._shape[1] if are_distinct else count
     sources = windows(generator, (part.start * per_row for part in parts), len(weights) * per_row)
     pairs = zip(sources, parts, strict=True)
-    return _core.cat([_choices(weights[part], count, needed > 1, it) for it, part in pairs], 0)
+    return _core.cat([_choices(weights[part], count, are_distinct, it) for it, part in pairs], 0)
 
 
 def _choices(given: Tensor, count: int, are_distinct: bool, generator: Generator | None) -> Tensor:

@@ -44,6 +44,15 @@ impl Boundary {
     pub fn root_count(&self) -> usize {
         self.reach.sharers.len()
     }
+
+    /// The storages of the captured leaves that get gradients, and so will be written between calls.
+    pub fn trained(&self) -> FxHashSet<usize> {
+        let storage = |target: &Target| match target {
+            Target::Leaf(Owner::Captured(tensor)) => Some(tensor.storage_id()),
+            _ => None,
+        };
+        self.targets.iter().filter_map(|it| storage(&it.0)).collect()
+    }
 }
 
 /// Returns the graph of the function and of its backward pass, or of the function alone if that failed.

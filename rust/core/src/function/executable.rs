@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, RwLockReadGuard, RwLockWriteGuard};
 use smallvec::SmallVec;
 
 use super::backward::BackwardHalf;
-use super::boundary::Saving;
+use super::boundary::{Boundary, Saving};
 use super::{Effect, Interface};
 use crate::backend::cpu::{Address, Target, thread_count};
 use crate::backend::{gpu, plans_keep};
@@ -17,6 +17,7 @@ use crate::ir::{Graph, Op, describe};
 use crate::memory::{Array, Buffer};
 use crate::plan::{Code, Frame, Kept, PackedCopy, Plan, Stages};
 use crate::tensor::Tensor;
+use crate::tensor::stand_in::address_of;
 use crate::tensor::stand_in::{Argument, Source};
 use crate::value::interpreter::decompose;
 use crate::value::{Content, Storage, recorder};
@@ -99,10 +100,12 @@ impl Executable {
             *decomposed.entry(describe(&Op::Composite(composite.clone()))).or_default() += 1;
         }
         let mut graph = decompose(graph, plans_keep)?;
+        let trained = interface.boundary.as_ref().map(Boundary::trained).unwrap_or_default();
         for state in &interface.captured {
             // Nothing counts what an outside owner writes.
-            graph.inputs[state.input].is_steady =
-                state.output.is_none() && state.storage.foreign.is_none();
+            graph.inputs[state.input].is_steady = state.output.is_none()
+                && state.storage.foreign.is_none()
+                && !trained.contains(&address_of(&state.storage));
         }
         let mut second_half = None;
         if let Some(boundary) = interface.boundary.take() {
