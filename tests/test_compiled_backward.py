@@ -388,10 +388,10 @@ def test_a_gradient_that_partly_flows_inside_is_refused():
         return hidden, hidden.square().sum()
 
     hidden, total = rg.compile(function)(rg.randn(3, requires_grad=True))
-    with pytest.raises(rg.TraceError, match="flows inside"):
+    with pytest.raises(rg.TraceError, match="comes from another result"):
         rg.autograd.grad(total, hidden)
     hidden.retain_grad()
-    with pytest.raises(rg.TraceError, match="flows inside"):
+    with pytest.raises(rg.TraceError, match="comes from another result"):
         total.backward()
 
 
@@ -535,3 +535,26 @@ def test_grad_through_a_history_from_outside_is_refused_on_any_call():
     assert_same(slope(apart), apart)
     with pytest.raises(rg.TraceError, match="computed outside"):
         slope(x.sin())
+
+
+def test_a_hook_inside_and_an_observer_outside_are_refused_together():
+    def reverse(x):
+        y = x * 2
+        y.register_hook(lambda grad: -grad)
+        return y
+
+    x, compiled = rg.ones(2, requires_grad=True), rg.compile(reverse)
+    compiled(x).sum().backward()
+    assert x.grad.tolist() == [-2, -2]
+    y = compiled(x)
+    y.retain_grad()
+    with pytest.raises(rg.TraceError, match="from a hook"):
+        y.sum().backward()
+
+
+def test_a_weight_that_trains_is_not_kept_packed():
+    model = rg.nn.Sequential(rg.nn.Linear(784, 128), rg.nn.Linear(128, 512))
+    compiled = rg.compile(model)
+    model[0].requires_grad_(False)
+    compiled(rg.ones(32, 784))
+    assert compiled.explain().count("is kept packed") == 1

@@ -230,7 +230,7 @@ def test_messages_appear_once_for_a_trace_and_a_file_is_written_on_each_call(cap
     assert (file.getvalue(), function.stats().traces) == ("line\n" * 20, 1)
 
 
-@pytest.mark.parametrize("use", [print, bool, lambda v: f"{v:.2f}", lambda v: v > 1, math.log])
+@pytest.mark.parametrize("use", [print, bool, lambda v: f"{v:.2f}", lambda v: v > 1, math.floor])
 def test_an_item_cannot_be_read_in_the_function(use):
     with pytest.raises(rg.TraceError, match=r"test_effects\.py"):
         rg.compile(lambda x: use(x.sum().item()))(X)

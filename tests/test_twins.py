@@ -1,212 +1,310 @@
-"""Whatever a user does between calls, a compiled model stays equal to its eager twin."""
+"""Small programs give the results and the state of an eager twin, through the early audits too."""
 
+import csv
+import io
+import json
+import logging
 import math
+import queue
+import sys
+import textwrap
+import threading
+from collections import Counter, OrderedDict
+from contextlib import redirect_stdout
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import replaygrad as rg
-from replaygrad import nn, optim
-from replaygrad.nn import functional as F
+from replaygrad import nn
 
-pytestmark = pytest.mark.filterwarnings("ignore:a compiled function has been traced")
-
-# A large eps keeps Adam from blowing up gradients that are only rounding error.
-OPTIMIZERS = {
-    "adam": lambda parameters: optim.Adam(parameters, 0.01, eps=1e-2),
-    "sgd": lambda parameters: optim.SGD(parameters, 0.01, momentum=0.9),
-}
-seeds = st.integers(0, 99)
-batches = st.tuples(seeds, st.sampled_from([5, 8]))
-
-
-def batch(seed, rows):
-    generator = np.random.default_rng(seed)
-    tokens, labels = generator.integers(6, size=rows), generator.integers(3, size=rows)
-    return tokens, generator.standard_normal((rows, 4)), labels
+PRELUDE = """
+import argparse, collections, configparser, contextvars, functools, itertools, json, math
+import operator, statistics, threading
+from types import SimpleNamespace
+import numpy as np
+import replaygrad as rg
+class Plain: pass
+c = Plain()
+"""
+CALLS = 20
 
 
-class Net(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.embed, self.norm = nn.Embedding(6, 4), nn.BatchNorm1d(4)
-        self.act, self.drop, self.head = nn.Tanh(), nn.Dropout(0.25), nn.Linear(4, 3)
-        self.gain = 1.0
-
-    def forward(self, tokens, x):
-        hidden = self.embed(tokens)
-        hidden = self.norm(hidden + x.to(hidden.dtype))
-        return self.head(self.drop(self.act(hidden))) * self.gain
+def plain(value):
+    if isinstance(value, rg.Tensor):
+        return str(value.dtype), np.round(value.detach().numpy().astype(float), 4).tolist()
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if hasattr(value, "keys"):
+        return {key: plain(value[key]) for key in value}
+    return round(value, 4) if isinstance(value, float) else value
 
 
-class Run:
-    """A model in training, with a random state of its own."""
-
-    def __init__(self, kind, is_compiled):
-        rg.manual_seed(0)
-        self.model = Net().double()
-        self.optimizer = OPTIMIZERS[kind](self.model.parameters())
-        self.scheduler = optim.lr_scheduler.ExponentialLR(self.optimizer, 0.8)
-        self.random_state, self.saved = rg.get_rng_state(), None
-        self.step, self.accumulate = self.eager_step, self.backward
-        self.update, self.predict = self.optimizer.step, self.model
-        if is_compiled:
-            self.step = rg.TrainStep(self.model, F.cross_entropy, self.optimizer)
-            self.accumulate, self.update = rg.compile(self.backward), rg.compile(self.update)
-            self.predict = rg.compile(self.model)
-
-    def backward(self, tokens, x, labels):
-        loss = F.cross_entropy(self.model(rg.as_tensor(tokens), rg.as_tensor(x)), labels)
-        loss.backward()
-        return loss.detach()
-
-    def eager_step(self, *data):
-        self.optimizer.zero_grad()
-        loss = self.backward(*data)
-        self.optimizer.step()
-        return loss
-
-    def do(self, action):
-        rg.set_rng_state(self.random_state)
-        try:
-            return action(self)
-        finally:
-            self.random_state = rg.get_rng_state()
-
-    def state(self):
-        found = dict(self.model.state_dict())
-        found |= {f"{n}.grad": p.grad for n, p in self.model.named_parameters()}
-        for number, state in self.optimizer.state_dict()["state"].items():
-            found |= {f"{number}.{key}": value for key, value in state.items()}
-        arrays = {name: value.numpy() for name, value in found.items() if value is not None}
-        return arrays, self.random_state.tolist()
+def run(wrap, setup, body, change, state):
+    scope = {"__name__": "twin"}
+    body = textwrap.indent(body if "return" in body else f"return {body}", " ")
+    exec(f"{PRELUDE}{setup}\ndef f(x):\n{body}", scope)
+    function, seen = wrap(scope["f"]), []
+    for call in range(CALLS):
+        if call % 6 == 5:
+            exec(change, scope)
+        result = plain(function(rg.tensor([-1.0, 2.0, 3.0]) + call))
+        seen.append((result, plain(eval(state, scope))))
+    return seen, function
 
 
-class Twins(RuleBasedStateMachine):
-    @initialize(kind=st.sampled_from(list(OPTIMIZERS)))
-    def start(self, kind):
-        self.runs, self.tolerance = (Run(kind, True), Run(kind, False)), 1e-10
+def check(setup, body, change="", state="None", traces=CALLS):
+    expected, _ = run(lambda f: f, setup, body, change, state)
+    found, compiled = run(rg.compile, setup, body, change, state)
+    assert found == expected
+    assert compiled.stats().traces <= traces
 
-    def both(self, action):
-        found, expected = (run.do(action) for run in self.runs)
-        if isinstance(expected, rg.Tensor):
-            self.assert_close(found.numpy(), expected.numpy(), "the result")
 
-    def assert_close(self, found, expected, name):
-        assert found.dtype == expected.dtype, name
-        np.testing.assert_allclose(found, expected, self.tolerance, self.tolerance, err_msg=name)
+NESTED = "rows = [[1.0], [2.0]]"
 
-    def change(self, action):
-        """A change matters only to a plan that is there already, and shows only in a call."""
-        self.step((0, 5))
-        self.both(lambda run: (action(run), None)[1])
-        self.step((1, 5))
 
-    @rule(data=batches)
-    def step(self, data):
-        self.both(lambda run: run.step(*batch(*data)))
-
-    @rule(data=batches)
-    def step_eagerly(self, data):
-        self.both(lambda run: run.eager_step(*batch(*data)))
-
-    @rule(data=batches, count=st.integers(1, 3), update=st.booleans())
-    def accumulate(self, data, count, update):
-        for _ in range(count):
-            self.both(lambda run: run.accumulate(*batch(*data)))
-        if update:
-            self.both(lambda run: run.update())
-
-    @rule(to_none=st.booleans())
-    def clear(self, to_none):
-        self.both(lambda run: run.optimizer.zero_grad(to_none))
-
-    @rule(data=batches)
-    def predict(self, data):
-        self.both(lambda run: run.predict(*map(rg.tensor, batch(*data)[:2])))
-
-    @rule(part=st.sampled_from(["", "norm", "drop"]), training=st.booleans())
-    def switch(self, part, training):
-        self.change(lambda run: run.model.get_submodule(part).train(training))
-
-    @rule(part=st.sampled_from(["embed", "norm"]), trains=st.booleans())
-    def freeze(self, part, trains):
-        self.change(lambda run: run.model.get_submodule(part).requires_grad_(trains))
-
-    @rule(key=st.sampled_from(["lr", "weight_decay"]), value=st.sampled_from([0, 0.003, 0.02]))
-    def tune(self, key, value):
-        self.change(lambda run: run.optimizer.param_groups[0].update({key: value}))
-
-    @rule()
-    def schedule(self):
-        self.change(lambda run: run.scheduler.step())
-
-    @rule(gain=st.sampled_from([0.5, 1.0]), p=st.sampled_from([0.0, 0.5]))
-    def set_attributes(self, gain, p):
-        self.change(lambda run: (setattr(run.model, "gain", gain), setattr(run.model.drop, "p", p)))
-
-    @rule(seed=seeds)
-    def reseed(self, seed):
-        self.change(lambda run: rg.manual_seed(seed))
-
-    @rule()
-    def save(self):
-        for run in self.runs:
-            run.saved = {part: getattr(run, part).state_dict() for part in ("model", "optimizer")}
-
-    @precondition(lambda self: self.runs[0].saved)
-    @rule(part=st.sampled_from(["model", "optimizer"]))
-    def load(self, part):
-        self.change(lambda run: getattr(run, part).load_state_dict(run.saved[part]))
-
-    @rule(dtype=st.sampled_from([rg.float32, rg.float64]))
-    def convert(self, dtype):
-        self.tolerance = 1e-4 if dtype is rg.float32 else self.tolerance
-        self.change(lambda run: run.model.to(dtype))
-
-    @rule(layer=st.sampled_from([nn.Tanh, nn.Softplus, nn.Identity]))
-    def replace_activation(self, layer):
-        self.change(lambda run: setattr(run.model, "act", layer()))
-
-    @rule()
-    def replace_head(self):
-        def replace(run):
-            run.model.head = nn.Linear(4, 3).to(run.model.embed.weight.dtype)
-            run.optimizer.state.clear()
-            run.optimizer.param_groups[0]["params"][-2:] = run.model.head.parameters()
-
-        self.change(replace)
-
-    @rule(
-        data=batches,
-        fault=st.sampled_from(
-            [(0, 6, IndexError), (1, math.nan, FloatingPointError), (2, 3, IndexError)]
+@pytest.mark.parametrize(
+    ("setup", "body", "change"),
+    [
+        ("c.a = Plain(); c.a.b = 1.0", "x * functools.reduce(getattr, 'ab', c)", "c.a.b += 1"),
+        (NESTED, "x * sum(itertools.chain.from_iterable(rows))", "rows[0][0] += 1"),
+        (NESTED, "x * sum(map(len, rows))", "rows[0].append(5.0)"),
+        (NESTED, "x * len(sum(rows, []))", "rows[0].append(5.0)"),
+        (NESTED, "x * min(rows)[0]", "rows[0][0] += 1"),
+        ("rows = [np.ones(3, 'f')] * 2", "x * rg.tensor(sum(rows))", "rows[0] += 1"),
+        ("pairs = [['a', 1.0]]", "x * dict(pairs)['a']", "pairs[0][1] += 1"),
+        ("d = dict(a=1.0, b=2.0)", "x * sum(map(d.get, 'ab'))", "d['a'] += 2"),
+        ("d = dict(a=1.0, bb=2.0)", "x * len(max(d, key=d.get))", "d['a'] += 2"),
+        ("a = np.arange(9.0).reshape(3, 3)", "x * float(a[0][1])", "a += 1"),
+        ("a = np.ones(3, 'f')", "x * rg.from_numpy(a[:])", "a += 1"),
+        ("", "x * rg.from_numpy(np.arange(3, dtype='f'))", ""),
+        ("Plain.k = 1.0", "x * vars(Plain)['k']", "Plain.k += 1"),
+        ("def g(a=[1.0]): return a[0]", "x * g()", "g.__defaults__[0][0] += 1"),
+        ("a, b = SimpleNamespace(k=1), SimpleNamespace(k=1)", "x * (a == b)", "a.k += 1"),
+        ("a = argparse.Namespace()", "x * ('w' in a)", "a.w = 1"),
+        ("c.w = 1.0", "x * c.w", "c.__dict__ = {'w': c.w + 1}"),
+        ("d = [1.0]; v = contextvars.ContextVar('v', default=d)", "x * v.get()[0]", "d[0] += 1"),
+        ("stop = threading.Event()", "x * stop.is_set()", "stop.set()"),
+        ("k = 1.0; g = functools.cache(lambda: k)", "x * g()", "k += 1; g.cache_clear()"),
+        (
+            "ini = configparser.ConfigParser(); ini['a'] = {'w': '1'}",
+            "x * ini.getfloat('a', 'w')",
+            "ini['a']['w'] += '1'",
         ),
-    )
-    def bad_batch(self, data, fault):
-        place, value, error = fault
-        arrays = batch(*data)
-        arrays[place][-1] = value
-        with pytest.raises(error):
-            self.runs[0].do(lambda run: run.step(*arrays))
-
-    @invariant()
-    def states_are_equal(self):
-        (found, random_state), (expected, twin_state) = (run.state() for run in self.runs)
-        assert (found.keys(), random_state) == (expected.keys(), twin_state)
-        for name in expected:
-            self.assert_close(found[name], expected[name], name)
-
-
-TestTwins = Twins.TestCase
-TestTwins.settings = settings(
-    max_examples=24,
-    stateful_step_count=25,
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=[HealthCheck.too_slow],
+    ],
 )
+def test_a_change_behind_a_built_in_is_seen(setup, body, change):
+    check(setup, body, change, traces=5)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x * len(json.dumps({'n': c.n}))",
+        "x * statistics.mean([c.b, 1.0])",
+        "x * len(collections.deque(range(9), maxlen=c.n))",
+        "x * pow(7, c.n, 5)",
+        "rg.tensor(np.ones(3, 'f') * c.b)",
+        "x[c.mask]",
+        "x * 2 if c.k > 2 else x",
+        "x * (c.k is first)",
+        "x * (c.k in {first: 1})",
+        "x * known.get(c.k, 5)",
+    ],
+)
+def test_a_setting_that_has_changed_is_still_an_ordinary_object(body):
+    setup = "c.n, c.b, c.mask = 2, 0.5, rg.tensor([True, False, True])\n"
+    setup += "first = c.k = rg.tensor(2); known = {first: 2}"
+    change = "c.n += 4; c.b *= 2; c.mask = ~c.mask; c.k = c.k + 1 if c.k is first else first"
+    check(setup, body, change, traces=5)
+
+
+@pytest.mark.parametrize(
+    ("setup", "body", "change", "state"),
+    [
+        (
+            "first = c.h = rg.ones(3)",
+            "c.h = x if c.h is first else c.h / 2 + x\nreturn 0",
+            "",
+            "c.h",
+        ),
+        ("c.s = [rg.ones(3), rg.ones(3)]", "c.s = [h / 2 + x for h in c.s]\nreturn 0", "", "c.s"),
+        ("c.s = {'h': rg.ones(3)}", "c.s = {'h': c.s['h'] / 2 + x}\nreturn 0", "", "c.s"),
+        ("c.s = [rg.ones(3)]", "c.s[0] = c.s[0] + x\nreturn 0", "c.s = [rg.ones(3)]", "c.s"),
+        ("log = []", "global log\nlog += [x.sum().item()]\nreturn 0", "log = []", "log"),
+        ("c.log = []", "c.log.append(x * 2)\nreturn c.log", "c.log = []", "c.log"),
+        ("c.n = 0", "c.n += 1\nreturn x * float(np.clip(c.n / 8, 0, 1))", "", "c.n"),
+        ("d = {'n': 0.0}", "d['n'] += x.sum().item()\nreturn d", "d['n'] = 0.0", "d"),
+        ("m = rg.nn.Identity()", "m.seen = m.flag = x * 2\nreturn 0", "", "m.seen"),
+        ("", "c.d = collections.UserDict(a=x * 2)\nreturn 0", "", "c.d"),
+        ("", "c.a = argparse.Namespace(rows=[x * 2])\nreturn 0", "", "c.a.rows"),
+        ("", "c.t = x * 2\nc.t.tag = 3\nreturn 0", "", "c.t.tag"),
+        ("", "n = (x > 0).sum().item()\nreturn x / max(n, 1), x.sum().item() / n", "", "None"),
+        ("", "v = x.norm().item()\nreturn v**2, math.sqrt(v), math.exp(-v), math.log(v)", "", "0"),
+    ],
+)
+def test_usual_state_settles(setup, body, change, state):
+    check(setup, body, change, state, traces=5)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "todo[:] = [1]\nfor n in todo:\n if n < 3: todo.append(n + 1)\nreturn x * len(todo)",
+        "rows[0].append(1)\nreturn x * sum(map(len, rows))",
+        "c.log.append(1)\nreturn x * len(c.log) + len(alias)",
+    ],
+)
+def test_an_addition_is_seen_by_what_reads_the_list(body):
+    setup = f"todo = []; {NESTED}; alias = c.log = []"
+    check(setup, body, "c.log = []", "todo, rows, c.log, alias")
+
+
+@pytest.mark.parametrize(
+    ("function", "value"), [(math.exp, 1e3), (math.log, 0), (lambda v: 1 / v, 0)]
+)
+def test_arithmetic_that_fails_on_an_item_applies_nothing(function, value):
+    total, results = rg.zeros(()), []
+    step = rg.compile(lambda x: (total.add_(1), results.append(function(x.item()))))
+    step(rg.tensor(2.0))
+    with pytest.raises(ValueError, match="from item"):
+        step(rg.tensor(float(value)))
+    assert (total.item(), results) == (1, [function(2.0)])
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("c.kept = {'a': x * 2}.values()", "stores a dict_values"),
+        ("c.kept = ValueError(x * 2)", "stores a ValueError"),
+        ("rg.from_numpy(np.zeros(3, 'f')).add_(x)", "use tensor"),
+        ("raw.append(1)", "changes raw"),
+        ("jobs.get()", "takes from the queue jobs"),
+    ],
+)
+def test_what_no_replay_could_do_is_refused_with_nothing_changed(body, message):
+    raw, jobs = bytearray(), queue.Queue()
+    jobs.put(1)
+    scope = {"__name__": "twin", "raw": raw, "jobs": jobs}
+    exec(f"{PRELUDE}def f(x): {body}", scope)
+    with pytest.raises(rg.TraceError, match=message):
+        rg.compile(scope["f"])(rg.ones(3))
+    assert (vars(scope["c"]), raw, jobs.qsize()) == ({}, bytearray(), 1)
+
+
+def test_what_is_written_to_a_captured_file_is_written_by_each_call():
+    def written(wrap):
+        file, *consoles = (io.StringIO() for _ in range(3))
+        table = csv.writer(file)
+
+        def step(x):
+            table.writerow([x.sum().item()])
+            print(x.max().item(), file=file)
+            json.dump({"low": x.min().item()}, file)
+            return file.write("\n") + sys.stdout.write("..")
+
+        step, lengths = wrap(step), []
+        for call in range(CALLS):
+            with redirect_stdout(consoles[call % 2]):
+                lengths.append(step(rg.arange(3.0) + call))
+        return [each.getvalue() for each in (file, *consoles)], lengths
+
+    assert written(rg.compile) == written(lambda f: f)
+
+
+def test_an_audit_does_not_write_a_file_again(tmp_path):
+    @rg.compile
+    def step(x):
+        with open(tmp_path / "log", "a") as file:
+            file.write("traced\n")
+
+    for _ in range(CALLS):
+        step(rg.ones(1))
+    assert (tmp_path / "log").read_text() == "traced\n"
+
+
+def test_a_message_names_the_users_line(caplog):
+    def step(x):
+        logging.getLogger("twin").warning("hello")
+
+    rg.compile(step)(rg.ones(1))
+    assert [record.funcName for record in caplog.records] == ["step"]
+
+
+def test_a_run_that_starts_again_does_not_wait_for_its_own_lock():
+    class Late:
+        def __lt__(self, other):
+            return True
+
+    lock = threading.Lock()
+
+    @rg.compile
+    def step(x):
+        assert lock.acquire(timeout=5)
+        sorted([Late(), Late()])
+        lock.release()
+        return x + 1
+
+    assert step(rg.ones(())).item() == 2 and not lock.locked()
+
+
+@pytest.mark.parametrize(
+    ("make", "own"),
+    [
+        (dict, lambda d: d.clear()),
+        (OrderedDict, lambda d: d.move_to_end("a")),
+        (Counter, lambda d: d.update("a")),
+        (dict, lambda d: d.update(b=5)),
+    ],
+)
+def test_a_failed_trace_keeps_what_another_thread_stored(make, own):
+    shared, gate = make(a=1, z=2), threading.Lock()
+
+    def other():
+        gate.acquire()
+        shared["b"] = 3
+
+    def step(x):
+        own(shared)
+        gate.release()
+        thread.join()
+        raise RuntimeError("stop")
+
+    thread = threading.Thread(target=other)
+    gate.acquire()
+    thread.start()
+    with pytest.raises(RuntimeError, match="stop"):
+        rg.compile(step)(rg.ones(1))
+    assert list(shared.items()) == [("a", 1), ("z", 2), ("b", 3)]
+
+
+def test_threads_that_trace_one_function_do_not_spoil_each_others_plans():
+    class Net(nn.Module):
+        def forward(self, x):
+            return sum(x * n for n in range(50))
+
+    def work():
+        compiled = rg.compile(Net())
+        for size in range(1, 9):
+            assert compiled(rg.ones(size)).sum().item() == 1225 * size
+        traces.append(compiled.stats().traces)
+
+    traces, interval = [], sys.getswitchinterval()
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    sys.setswitchinterval(1e-4)
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    finally:
+        sys.setswitchinterval(interval)
+    assert traces == [8] * 4
+
+
+@pytest.mark.parametrize("wrap", ["tensor", "from_numpy"])
+def test_a_column_of_a_table_is_read_anew_when_it_or_its_labels_change(wrap):
+    pytest.importorskip("pandas")
+    setup = "import pandas; df = pandas.DataFrame({'w': [1.0, 2, 3], 'v': [4.0, 5, 6]})"
+    change = "df.columns = df.columns[::-1]; df.loc[0, 'w'] += 1"
+    check(setup, f"x * rg.{wrap}(df['w'].to_numpy())", change, traces=5)

@@ -50,7 +50,7 @@ def compare(old: _core.Entry, new: _core.Entry) -> None:
     if _are_equivalent(old, new):
         return
     found = [x for x in (_changed_value(old.notes, new.notes), _changed_line(old, new)) if x]
-    causes = "; ".join(found) or "an array has changed"
+    causes = "; ".join(found) or "an array, or what it stores, has changed"
     raise TraceError(
         f"a new trace of the function differs from its plan: {causes}. So it depends on something "
         "that the guards cannot see, such as a clock or a file; pass that in as an argument, or "

@@ -180,7 +180,8 @@ class Compiled(_core.Dispatcher):
         plans, knowledge = self._plans, self._knowledge
         reason = self._miss_reason(plans[0], arguments) if plans else "the first call"
         if plans:
-            knowledge.variables = learn(knowledge.variables, changed_slots(plans[0].notes.guards))
+            changed = changed_slots(plans[0].notes.guards)
+            knowledge.variables = learn(knowledge.variables, changed, knowledge.pinned)
         entry = self._record(arguments)
         self._traces += 1
         self._reasons.append(f"  {self._traces:3} {reason}")
@@ -226,13 +227,13 @@ class Compiled(_core.Dispatcher):
             x for x in self._plans if x.objection(arguments.outline, arguments.leaves) is None
         )
         old = next(serves, None)
-        if old is not None and (self._check or old.notes.runs_users_code):
+        if old is not None and (self._check or old.notes.is_audited):
             knowledge = copy.copy(self._knowledge)
             knowledge.variables = old.notes.variables
             try:
                 new = Tracer(self._function, arguments, knowledge, is_audit=True).entry()
-            except TraceError:
-                # A cache that no hook sees may hold a tensor of the first trace.
+            except Exception:
+                # A cache that no hook sees may hold a tensor of the first trace, for instance.
                 if self._check:
                     raise
             else:

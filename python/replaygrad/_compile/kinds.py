@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Iterator
-from types import FrameType, ModuleType
+from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
 from .. import _core
@@ -71,7 +71,14 @@ def is_users(frame: FrameType) -> bool:
 def is_users_class(cls: type) -> bool:
     """Whether a class was defined by code that is followed."""
     module = cls.__dict__.get("__module__", "builtins")
-    return type(module) is str and not is_library(module)
+    # Before Python 3.12, `make_dataclass` gives its class to the module that builds it.
+    is_made = module == "types" and "__dataclass_fields__" in cls.__dict__
+    return type(module) is str and (is_made or not is_library(module))
+
+
+def is_namespace(cls: type) -> bool:
+    """Whether it is a standard class whose instances only hold their attributes."""
+    return cls is SimpleNamespace or (cls.__module__, cls.__name__) == ("argparse", "Namespace")
 
 
 def asker(frame: FrameType) -> FrameType:

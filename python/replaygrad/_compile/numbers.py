@@ -18,6 +18,7 @@ import numpy as np
 
 from .. import _core
 from .._base.dtypes import resolve_dtype
+from .._tensors.ops.elementwise import where
 from .._tensors.stand_ins import StandIn
 from .kinds import asker, runs_in
 from .program import Program, Step
@@ -31,6 +32,12 @@ NUMBERS = frozenset((bool, int, float, np.float64, np.float32, np.int64))
 _EXACT_BELOW = 1 << 53
 # These cannot raise on floats, so the graph can compute them, and they can wait for `item()`.
 _SAFE = frozenset((operator.add, operator.sub, operator.mul, operator.neg, operator.abs))
+
+# These can raise, so they wait only behind a check in the plan. Each has its form for tensors.
+_CHECKED: dict[Any, Callable[..., Any]] = {
+    **{function: function for function in (operator.truediv, operator.pow)},
+    **{getattr(math, name): operator.methodcaller(name) for name in ("exp", "log", "sqrt")},
+}
 
 
 class FloatInput:
@@ -131,10 +138,11 @@ class TracedNumber(StandIn):
         if self.step.is_late and function is None:
             item: Tensor = operands[0].cpu()
             return item.double() if self.is_float else item.long()
-        if self._is_in_graph or (self.step.is_late and function in (*_SAFE, operator.truediv)):
-            kind = float if self.is_float else int
-            given = (x._as(kind) if type(x) is TracedNumber else kind(x) for x in operands)
-            return function(*given)  # type: ignore[no-any-return]
+        if self._is_in_graph or (self.step.is_late and function in (*_SAFE, *_CHECKED)):
+            given = _in_graph(operands, float if self.is_float else int)
+            return _CHECKED.get(function, function)(*given)  # type: ignore[no-any-return]
+        if self.step.is_late and function in (min, max, float):
+            return self._extreme(function, operands)
         if self.step.is_late or not (self.is_float or abs(self._value) < _EXACT_BELOW):
             return _core.to_tensor(np.array(self.read(), np.float64 if self.is_float else np.int64))
         self.typed()
@@ -142,6 +150,16 @@ class TracedNumber(StandIn):
             return self._numbers.argument(self.step)
         self._numbers.program.check(f"abs({{}}) < {_EXACT_BELOW}", self.step)
         return self._numbers.argument(self.step).long()
+
+    def _extreme(self, function: Any, operands: tuple[Any, ...]) -> Tensor:
+        """As Python's `min` or `max`, which keep the first of numbers that do not compare."""
+        are_whole = not any(
+            x.is_float if type(x) is TracedNumber else type(x) is float for x in operands
+        )
+        best, *rest = _in_graph(operands, int if are_whole else float)
+        for other in rest:
+            best = where(other < best if function is min else other > best, other, best)
+        return best  # type: ignore[no-any-return]
 
     def _as(self, kind: type) -> Tensor:
         return self.tensor.double() if kind is float else self.tensor
@@ -229,6 +247,12 @@ class TracedNumber(StandIn):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self.read(), dtype)
 
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        # NumPy would take the array of a Python number for a float64, and widen the result.
+        if any(issubclass(type(x), _core.TensorBase) for x in operands):
+            return NotImplemented
+        return getattr(ufunc, method)(*map(read, operands), **options)
+
     def __getattr__(self, name: str) -> Any:
         # A probe for an attribute that it lacks, or that its type fixes, is no read of its value.
         found = getattr(self.typed(), name)
@@ -249,14 +273,41 @@ def read(value: Any) -> Any:
     return value.read() if type(value) is TracedNumber else value
 
 
-def _can_wait(function: Any, operands: tuple[Any, ...]) -> bool:
-    """Whether a call cannot raise, whatever `item()` turns out to give."""
+def _in_graph(operands: tuple[Any, ...], kind: type) -> list[Any]:
+    return [x._as(kind) if type(x) is TracedNumber else kind(x) for x in operands]
+
+
+def _check_in_plan(function: Any, operands: tuple[Any, ...]) -> None:
+    """Makes the plan fail, before it changes anything, where Python's function would raise."""
+    first, *rest = _in_graph(operands, float)
     if function is operator.truediv:
-        divisor = operands[1]
-        return not (type(divisor) is TracedNumber and divisor.step.is_late) and bool(divisor)
+        is_defined = rest[0] != 0
+    else:
+        is_defined = _CHECKED[function](first, *rest).isfinite() | ~first.isfinite()
+        is_defined = (
+            is_defined & (first != -math.inf) if function in (math.log, math.sqrt) else is_defined
+        )
+    _core.require(
+        is_defined,
+        f"{function.__name__}() of a number from item() overflows or is undefined, which a "
+        "compiled function cannot catch; use the tensor's own op, which gives inf or NaN",
+    )
+
+
+def _make_wait(function: Any, operands: tuple[Any, ...]) -> bool:
+    """Returns whether a call cannot raise after the plan, whatever `item()` turns out to give."""
+    is_late = [type(x) is TracedNumber and x.step.is_late for x in operands]
+    if function is operator.truediv and not is_late[1]:
+        return bool(operands[1])
+    if function is operator.pow:
+        is_checked = is_late == [True, False] and operands[0].is_float
+    else:
+        is_checked = function is operator.truediv or (function in _CHECKED and len(operands) == 1)
+    if is_checked:
+        _check_in_plan(function, operands)
     is_rounding = function is round and len(operands) == 2 and type(operands[1]) is int
     is_counting = function is int and not operands[0].is_float
-    return is_rounding or function in _SAFE or function in (min, max, float) or is_counting
+    return is_checked or is_rounding or is_counting or function in (*_SAFE, min, max, float)
 
 
 def _is_for_graph(function: Any, operands: tuple[Any, ...]) -> bool:
@@ -276,12 +327,17 @@ def apply(function: Callable[..., Any], *operands: Any) -> Any:
     traced = [x for x in operands if type(x) is TracedNumber]
     are_numbers = all(type(x) in NUMBERS or type(x) is TracedNumber for x in operands)
     is_late = any(x.step.is_late for x in traced)
-    if not (traced and are_numbers) or (is_late and not _can_wait(function, operands)):
+    if not (traced and are_numbers) or (is_late and not _make_wait(function, operands)):
         return function(*map(read, operands))
     traced[0]._check_open()
     numbers, program = traced[0]._numbers, traced[0]._numbers.program
     try:
-        value = function(*(x._value if type(x) is TracedNumber else x for x in operands))
+        # Any sample will do for a number that waits, and 1 suits every function.
+        samples = (
+            (type(x._value)(1) if x.step.is_late else x._value) if type(x) is TracedNumber else x
+            for x in operands
+        )
+        value = function(*samples)
     except (ArithmeticError, ValueError):
         value = None
     if type(value) not in NUMBERS:

@@ -6,11 +6,21 @@ from outside stays itself. One that the trace made is made anew, with the same s
 
 from __future__ import annotations
 
+import array
 import copy
 import functools
-from collections import Counter, OrderedDict, defaultdict, deque
+import gc
+from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, defaultdict, deque
 from collections.abc import Callable
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
+from types import (
+    CellType,
+    FrameType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    SimpleNamespace,
+    TracebackType,
+)
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -23,7 +33,7 @@ from .arrays.stand_in import TracedArray
 from .following.changes import native
 from .following.instrument import original
 from .guards import ABSENT, ATOMS, read
-from .kinds import dict_of, is_of_trace, is_opaque_iterator, is_users_class
+from .kinds import dict_of, is_namespace, is_of_trace, is_opaque_iterator, is_users_class
 from .lists import TracedList
 from .numbers import TracedNumber
 from .program import Program, Step
@@ -33,6 +43,14 @@ if TYPE_CHECKING:
 
 _MUTABLE = (OrderedDict, dict, list, set, deque)
 _COPIED = (SimpleNamespace, OrderedDict, defaultdict, Counter, WatchedDict, *_MUTABLE)
+# What these refer to is no part of an object's state.
+_CODE = (FunctionType, FrameType, TracebackType)
+
+
+def _has_open_state(kind: type) -> bool:
+    """Whether all that an instance holds is in its attributes and its items."""
+    is_standard = is_namespace(kind) or kind in (UserDict, UserList, ChainMap)
+    return is_standard or is_users_class(kind) or issubclass(kind, Watched | CellType)
 
 
 def _function_like(model: FunctionType, closure: tuple[CellType, ...] | None) -> FunctionType:
@@ -42,8 +60,8 @@ def _function_like(model: FunctionType, closure: tuple[CellType, ...] | None) ->
 
 
 def _as_array(tensor: Tensor, kind: type, dtype: str) -> Any:
-    array = tensor.numpy().astype(dtype)
-    return array if kind is np.ndarray else array[()]
+    numbers = tensor.numpy().astype(dtype)
+    return numbers if kind is np.ndarray else numbers[()]
 
 
 class Builder:
@@ -91,10 +109,17 @@ class Builder:
         if issubclass(kind, np.ndarray):
             self._follower.use(value)
             return self._call(copy.copy, self._program.constant(copy.copy(value)))
+        if kind in (dict, OrderedDict, list) and self._is_state(value):
+            return self.stored(value)
         if kind in (dict, OrderedDict, list) or issubclass(kind, tuple):
             self._follower.iterate(value)
             return self._build(value, self.result, is_shared=not self._is_outside(value))
         return self.stored(value)
+
+    def _is_state(self, container: object) -> bool:
+        """Whether a container is one from outside that the function keeps up to date."""
+        is_changed = self._follower.changes.is_changed(container)
+        return id(container) in self._originals or (is_changed and self._is_outside(container))
 
     def _is_outside(self, value: object) -> bool:
         return id(value) in self._originals or self._follower.origins.is_outside(value)
@@ -122,7 +147,7 @@ class Builder:
         step: Step | str
         if issubclass(kind, _core.TensorBase):
             step = self._tensor(value)
-        elif issubclass(kind, np.ndarray):
+        elif issubclass(kind, np.ndarray | bytearray | array.array):
             step = self._call(copy.copy, constant(copy.copy(value)))
         elif issubclass(kind, tuple):
             items = [part(item) for item in tuple.__iter__(value)]
@@ -142,17 +167,28 @@ class Builder:
             self._built[id(value)] = value, step
             for name in ("__defaults__", "__kwdefaults__", "__dict__"):
                 self._do(setattr, step, repr(name), self.stored(getattr(value, name)))
-        elif kind in _COPIED or is_users_class(kind) or issubclass(kind, Watched | CellType):
+        elif kind in _COPIED or _has_open_state(kind):
             return self._object(value, part, is_shared)
-        elif is_opaque_iterator(value) or any(map(is_of_trace, (dict_of(value) or {}).values())):
-            raise TraceError(
-                f"the function returns or stores a {kind.__name__}, which a replay cannot make "
-                "anew; keep tensors in tuples, lists, dicts or objects of your own classes"
-            )
         else:
-            step = constant(value)
+            step = self._constant(value)
         self._built[id(value)] = value, step
         return step
+
+    def _constant(self, value: object) -> str:
+        """An object that cannot be made anew serves every call, unless it holds a stand-in."""
+        pending, seen, is_spoilt = [value], set(), is_opaque_iterator(value)
+        while pending and not is_spoilt:
+            part = pending.pop()
+            is_spoilt = is_of_trace(part)
+            if not (id(part) in seen or self._is_outside(part) or type(part) in _CODE):
+                seen.add(id(part))
+                pending += gc.get_referents(part)
+        if is_spoilt:
+            raise TraceError(
+                f"the function returns or stores a {type(value).__name__}, which a replay cannot "
+                "make anew; keep tensors in tuples, lists, dicts or objects of your own classes"
+            )
+        return self._program.constant(value)
 
     def _cells(self, function: FunctionType) -> Step | str:
         is_own = self._follower.origins.is_own
@@ -187,6 +223,9 @@ class Builder:
         step = self._output(tensor)
         if tensor._is_state:
             self._do(_core.TensorBase._mark_as_state, step)
+        self._built[id(tensor)] = tensor, step
+        for name, found in vars(tensor).items():
+            self._do(setattr, step, repr(name), self.stored(found))
         return step
 
     def _is_view_of_input(self, tensor: Tensor) -> bool:
@@ -207,7 +246,7 @@ class Builder:
                 base for base in kind.__mro__ if type(vars(base).get("__new__")) is type(len)
             )
             if maker not in (object, *_COPIED):
-                return constant(value)
+                return self._constant(value)
             step = self._call(maker.__new__, constant(kind))
         if is_shared:
             self._built[id(value)] = value, step

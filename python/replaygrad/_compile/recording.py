@@ -7,7 +7,7 @@ import linecache
 import operator
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -23,11 +23,12 @@ from .._core import TraceError
 from .arguments import Arguments, Forms, ListForm
 from .arrays import ArrayArguments, Form, name_of, stand_in_class
 from .following import draws
-from .following.changes import Place
+from .following.changes import Effect, Place
 from .following.follower import Follower
 from .following.foreign import Observation
 from .following.frames import Frames, Surprise, function_of
-from .guards import ABSENT, Guard, Site
+from .following.probes import Probe, changed_container
+from .guards import ABSENT, Guard, Site, Slot
 from .kinds import is_installed, is_of_trace, is_users
 from .lists import TracedList
 from .numbers import Numbers, TracedNumber
@@ -49,11 +50,18 @@ class Knowledge:
 
     def __init__(self) -> None:
         self.variables: Known = {}
+        # The slots that the function cannot take a stand-in from.
+        self.pinned: Known = {}
         # Functions that code with no hooks calls, which must be swapped beforehand.
         self.surprises: weakref.WeakSet[FunctionType] = weakref.WeakSet()
         # By the hashes of their code. Some is made anew by each run, and is never swapped in time.
         self.met: Counter[int] = Counter()
         self.unfollowable: set[int] = set()
+
+    def pin(self, slots: Collection[Slot]) -> None:
+        """Has these variables guarded by their values from now on."""
+        self.pinned = self.pinned | {x: self.variables[x] for x in slots if x in self.variables}
+        self.variables = {x: owner for x, owner in self.variables.items() if x not in slots}
 
 
 class Notes(NamedTuple):
@@ -65,8 +73,9 @@ class Notes(NamedTuple):
     held_bytes: int
     variables: Known
     observations: list[Observation]
-    # Whether any code but the library's ran, which alone can depend on something unseen.
-    runs_users_code: bool
+    # Whether code other than the library's ran, which alone can depend on something unseen, and
+    # may run again unasked.
+    is_audited: bool
 
 
 class RunAgain(BaseException):
@@ -97,6 +106,14 @@ class Recording:
         self._guards: list[Guard] = []
         # An audit must trace just as its plan was traced.
         self.may_learn = True
+        # The slots that it both reads and changes.
+        self.varying: Known = {}
+
+    def variables_read(self) -> list[Slot]:
+        """Returns the variables for which it got stand-ins, in that order."""
+        known = self._variables.known
+        slots = (x if x in known else (x[0], "elements", None) for x in self._variables.made)
+        return list(dict.fromkeys(slots))
 
     # What the library tells a trace.
 
@@ -190,7 +207,7 @@ class Recording:
             if cls := stand_in_class(form):
                 tensor = cls(tensor, form, self.arrays)
         if is_itself:
-            self._variables.originals[id(tensor)] = tensor, program.step(f"leaves[{place}]")
+            self._variables.stands_for(tensor, leaf, program.step(f"leaves[{place}]"))
         return tensor
 
     def run(
@@ -237,6 +254,8 @@ class Recording:
         self._guards = self.follower.reads.finish()
         # NumPy does not say when it reads an array, so the read counts as the function's last act.
         for guard in self._guards:
+            if isinstance(guard.owner, Probe) and guard.owner.is_container and not guard.holds():
+                raise TraceError(self._located(changed_container(guard.label), None))
             if isinstance(guard.expected, np.ndarray) and guard.key == 0:
                 for start, end in address_ranges(guard.found()):
                     _core.note_array_read(start, end)
@@ -265,7 +284,12 @@ class Recording:
                 "not do; change a copy of it, such as dict(batch)"
             )
         self._note_lazy_attributes()
-        known = learn(self._variables.known, follower.reads.varying())
+        if miscopied := self._variables.miscopied(follower.changes.is_changed):
+            self._knowledge.pin(miscopied)
+            raise RunAgain
+        self.varying = dict(follower.reads.varying())
+        slots = *self.varying.items(), *follower.reads.opened()
+        known = learn(self._variables.known, slots, self._knowledge.pinned)
         if known is not self._variables.known and not self._is_replayed:
             label = next(follower.reads.guards[slot].label for slot in known)
             raise TraceError(f"the function changes {label}, which it also reads")
@@ -280,6 +304,7 @@ class Recording:
         for each in self._lists:
             if each.is_opened:
                 each.open()
+        self.follower.calls.refuse_written_arrays()
         if self.follower.refusal:
             error, self.follower.site = self.follower.refusal
             raise error
@@ -307,7 +332,7 @@ class Recording:
         follower = self.follower
         for watched in follower.wholes.watched.values():
             own = vars(watched)
-            for name in [name for name in own if is_of_trace(own[name])] * ("_kinds" not in own):
+            for name in [] if "_kinds" in own else [x for x in own if is_of_trace(own[x])]:
                 if not follower.changes.is_written((id(own), "item", name)):
                     place = Place.item(own, name, f"{type(watched).__name__}.{name}", True)
                     follower.reads.guards[place.slot] = Guard(
@@ -317,17 +342,18 @@ class Recording:
 
     def _write_program(self, result: object, given: list[Any]) -> list[Tensor]:
         program, follower = self._program, self.follower
-        builder = Builder(program, follower, self._variables.originals, given)
+        originals = self._variables.originals
+        builder = Builder(program, follower, originals, given)
         built = builder.result(result)
         calls: list[tuple[Step | str, ...]] = []
         effects = follower.reads.effects()
         for effect in effects:
             follower.site = effect.site
-            head = map(program.constant, (effect.function, effect.target))
-            calls.append((*head, *map(builder.stored, effect.arguments)))
+            _, target = originals.get(id(effect.target)) or (None, program.constant(effect.target))
+            arguments = map(builder.stored, effect.arguments)
+            calls.append((program.constant(effect.function), target, *arguments))
         follower.site = None
-        if any(effect.announces for effect in effects):
-            calls.append((program.constant(_core.note_change),))
+        calls += self._announcement(effects)
         builder.items()
         self._prepare_backward(builder.tensors)
         self._functions = program.finish(built, calls)
@@ -335,6 +361,16 @@ class Recording:
         if is_one_tensor and self._functions.prepare is None:
             self._functions = None
         return builder.tensors
+
+    def _announcement(self, effects: list[Effect]) -> list[tuple[Step | str, ...]]:
+        """Returns the last call of a commit, if the effects may need one."""
+        constant = self._program.constant
+        if any(effect.announces is True for effect in effects):
+            return [(constant(_core.note_change),)]
+        tests = [(x.announces, x.target, x.arguments[0]) for x in effects if x.announces]
+        text = "{} if " + " or ".join(["{}({}, {})"] * len(tests)) + " else tuple"
+        parts = (constant(part) for test in tests for part in test)
+        return [(self._program.step(text, constant(_core.note_change), *parts),)] if tests else []
 
     def _prepare_backward(self, results: list[Tensor]) -> None:
         """Traces the backward pass from the results, which may run the user's rules and hooks."""
@@ -410,7 +446,7 @@ class Recording:
             plan.stats()[1][-1],
             self._variables.known,
             self.follower.calls.foreign.observations,
-            self.frames.first is not None,
+            self.frames.first is not None and not self.follower.calls.reports.writes_files,
         )
         call = arguments.outline, arguments.leaves
         typed = self._typed(arguments.leaves) if arguments.keeps_arrays else []

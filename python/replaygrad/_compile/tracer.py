@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -43,11 +44,11 @@ class Tracer:
         structure, leaves, forms, *_ = self._arguments
         recording = self._failed = Recording(forms, keeps_arrays, self._knowledge)
         recording.may_learn = not self._is_audit
-        recording.follower.calls.foreign.shown_messages = self._messages
+        recording.follower.calls.reports.shown_messages = self._messages
         try:
             tensors = recording.run(self._function, structure, leaves, given)
         finally:
-            self._messages = max(self._messages, recording.follower.calls.foreign.messages)
+            self._messages = max(self._messages, recording.follower.calls.reports.messages)
         self._finished, self._failed = recording, None
         return tensors
 
@@ -77,12 +78,34 @@ class Tracer:
         # It works on neither, and nothing says that it is written for tensors.
         raise on_arrays
 
+    def _plan_with_pins(self) -> _core.Plan:
+        """If the function fails on stand-ins for variables, it is given their values: first that of
+        the last one read, and then all. If it fails so too, the first error stands."""
+        try:
+            return self.plan()
+        except Exception as error:
+            read = self._failed.variables_read() if self._failed and not self._is_audit else []
+            knowledge = self._knowledge
+            earlier = knowledge.variables, knowledge.pinned
+            for slots in (read[-1:], read)[: len(read)]:
+                knowledge.pin(slots)
+                with contextlib.suppress(Exception):
+                    plan = self.plan()
+                    assert self._finished is not None
+                    # A plan for each value of what the function itself changes would serve once.
+                    if not (
+                        isinstance(error, TraceError) and self._finished.varying.keys() & slots
+                    ):
+                        return plan
+                knowledge.variables, knowledge.pinned = earlier
+            raise
+
     def entry(self) -> _core.Entry:
         """Returns the compiled function's entry, or raises `ListsOpened`."""
         while True:
             precision = _core.get_matmul_precision()
             try:
-                plan = self.plan()
+                plan = self._plan_with_pins()
             except Exception as error:
                 if not self._arguments.lists:
                     raise

@@ -39,7 +39,8 @@ class ParamGroup(WatchedDict):
         value = recording.guard(self, key, f"the optimizer's {key!r}")
         if key == "params":
             recording.use_list(value, "the optimizer's parameters")
-        else:
+        elif not (type(value) is list and any(isinstance(item, list | dict) for item in value)):
+            # Only the user's own code reads a nested list, and is followed as it does.
             recording.use(value, f"the optimizer's {key!r}")
         return value
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyComplex, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyCode, PyComplex, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::arrays::bytes_of;
@@ -49,6 +49,12 @@ fn same_value(found: &Object<'_>, expected: &Object<'_>) -> PyResult<bool> {
     }
     if let (Ok(a), Ok(b)) = (found.cast::<PyTuple>(), expected.cast::<PyTuple>()) {
         return Ok(a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(&a, &b)));
+    }
+    if let Ok(constants) =
+        found.cast::<PyCode>().map(|it| it.getattr(intern!(it.py(), "co_consts")))
+    {
+        // Another thread's trace may have swapped in a copy with hooks, which ends with its original.
+        return Ok(constants?.get_item(-1)?.get_item(0)?.is(expected));
     }
     let is_plain = found.is_instance_of::<PyInt>()
         || found.is_instance_of::<PyString>()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import threading
 import weakref
 from collections.abc import Iterator
@@ -21,7 +22,7 @@ from .wholes import OPAQUE
 
 if TYPE_CHECKING:
     from .follower import Follower
-    from .foreign import Call
+    from .invocation import Call
 
 __follows__ = True
 
@@ -36,6 +37,11 @@ def _may_have_setting(value: Any, name: str) -> bool:
     if issubclass(kind, StandIn) or not issubclass(kind, _core.TensorBase):
         return False
     return is_users_class(kind) or not (value._is_traced or hasattr(kind, name))
+
+
+def _is_stream(module: object, name: str) -> bool:
+    """Whether it is `sys.stdout` or `sys.stderr`, which people replace."""
+    return module is sys and name in ("stdout", "stderr")
 
 
 def _is_data_descriptor(member: object) -> bool:
@@ -54,7 +60,7 @@ class Attributes:
         kind = type(owner)
         if issubclass(kind, OPAQUE) and not _may_have_setting(owner, name):
             return getattr(owner, name)
-        if kind is ModuleType and is_library_module(owner):
+        if kind is ModuleType and is_library_module(owner) and not _is_stream(owner, name):
             value = getattr(owner, name)
             self._origins.mark(value, name)
             return value
@@ -91,7 +97,8 @@ class Attributes:
         if self._origins.is_outside(owner):
             if issubclass(type(owner), Watched):
                 self._follower.wholes.watch(owner)
-            self._origins.mark(dict_of(owner), f"vars({self._origins.label(owner)})")
+            if dict_of(owner) is not None:
+                self._reads.attributes(owner, self._origins.label(owner))
 
     def _referent(self, proxy: Any) -> Any:
         referent = proxy.__repr__.__self__
@@ -143,6 +150,7 @@ class Attributes:
         elif not is_users_class(kind) and name not in own and callable(member):
             # Nobody hides a method of a library's object.
             return ABSENT
+        self._reads.attributes(owner, self._origins.label(owner))
         value, slot = self._reads.read("item", own, name, label), (id(own), "item", name)
         if slot in self._reads.guards and issubclass(kind, Watched) and name != "training":
             # A write into `vars(module)` is not announced, so settings are always compared.

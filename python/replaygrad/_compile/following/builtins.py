@@ -76,7 +76,10 @@ class Builtins:
         if not owner:
             return asker(sys._getframe()).f_locals
         self._follower.attributes.open(owner[0])
-        return vars(*owner)
+        found = vars(*owner)
+        if self._origins.is_outside(owner[0]):
+            self._origins.mark(found, f"vars({self._origins.label(owner[0])})")
+        return found
 
     def call_globals(self) -> dict[str, Any]:
         found = asker(sys._getframe()).f_globals

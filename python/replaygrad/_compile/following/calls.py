@@ -16,14 +16,16 @@ import numpy as np
 
 from ... import _core
 from ..._base.watched import Watched
-from ..guards import ABSENT
-from ..numbers import TracedNumber, apply
+from ..guards import ABSENT, Site
+from ..numbers import NUMBERS, TracedNumber, apply
 from .builtins import Builtins, has_item
 from .containers import Containers
-from .foreign import Call, Foreign, plain
+from .foreign import Foreign
+from .invocation import Call, plain
 from .probes import Probe
+from .reports import Reports
 from .swaps import lookup
-from .wholes import CONTAINERS
+from .wholes import CONTAINERS, OPAQUE
 
 if TYPE_CHECKING:
     from .follower import Follower
@@ -42,6 +44,14 @@ _LOOPING = (
     *(iter, next, list, tuple, dict, set, frozenset, enumerate, zip, reversed, map, filter),
     *(sum, min, max, any, all, sorted, functools.reduce, abs, round, pow, divmod),
 )
+# Where those of them and of itertools that call a function take it, if not by keyword.
+_FUNCTION_AT = {
+    **dict.fromkeys(("map", "filter", "reduce", "starmap"), 0),
+    **dict.fromkeys(("takewhile", "dropwhile", "filterfalse"), 0),
+    **dict.fromkeys(("accumulate", "groupby"), 1),
+}
+# Those that add, compare or unpack the elements of their first argument.
+_OPENING = frozenset(("sum", "min", "max", "sorted", "any", "all", "dict", "from_iterable"))
 _DIRECT_IDS, _LOOPING_IDS = (frozenset(map(id, each)) for each in (_DIRECT, _LOOPING))
 # The library's functions that take an integer as an operand, and so need not know its value.
 _ARITHMETIC = frozenset(
@@ -58,7 +68,10 @@ class Calls:
     def __init__(self, follower: Follower) -> None:
         self._follower, self._origins, self._swaps = follower, follower.origins, follower.swaps
         self.containers, self.foreign = Containers(follower), Foreign(follower)
+        self.reports = Reports(follower)
         self._builtins = Builtins(follower).by_address()
+        # The tensors on arrays that the trace has made, each with its version and its line.
+        self._wrapped: list[tuple[Any, int, Site | None]] = []
 
     def callee(self, function: Any) -> Any:
         """Returns what to call in a function's place."""
@@ -96,14 +109,35 @@ class Calls:
             return result
         if call.package == "replaygrad":
             return self._library(call)
-        is_of_numbers = call.module == "math" or (function in (min, max) and len(args) > 1)
+        is_numpys = type(function) is np.ufunc or function is np.clip
+        is_of_numbers = (
+            call.module == "math"
+            or (function in (min, max) and len(args) > 1)
+            or (is_numpys and all(type(x) in NUMBERS or type(x) is TracedNumber for x in args))
+        )
         if is_of_numbers and not kwargs and any(type(x) is TracedNumber for x in args):
             return apply(function, *args)
         makes_container = call.module == "collections" and type(function) is type
         if id(function) in _LOOPING_IDS or call.module == "itertools" or makes_container:
             self._ready_loop(call, args)
-            return function(*args, **kwargs)
-        return self.foreign.call(call)
+            return self._loop(function, call.name, list(args), kwargs)
+        result = self.reports.call(call)
+        return self.foreign.call(call) if result is ABSENT else result
+
+    def _loop(self, function: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        """Has a built-in loop call and look at things as the user's own loop would."""
+        follower, place = self._follower, _FUNCTION_AT.get(name, len(args))
+        if place < len(args) and callable(args[place]):
+            args[place] = self.callee(args[place])
+        keywords = [key for key in ("key", "func") if callable(kwargs.get(key)) and name != "dict"]
+        kwargs.update((key, self.callee(kwargs[key])) for key in keywords)
+        if name in _OPENING and args and not keywords:
+            look = follower.use if name in ("sum", "min", "max", "sorted") else follower.iterate
+            if name in ("min", "max") and len(args) > 1:
+                follower.use(args)
+            elif not issubclass(type(args[0]), OPAQUE) and not hasattr(type(args[0]), "keys"):
+                args[0] = map(follower.test if name in ("any", "all") else look, args[0])
+        return function(*args, **kwargs)
 
     def _ready_loop(self, call: Call, looped: tuple[Any, ...]) -> None:
         for argument in (*call.args, *call.kwargs.values()):
@@ -128,11 +162,15 @@ class Calls:
             if type(index) is int and receiver.ndim == 1:
                 label = f"{self._origins.label(receiver)}[{index}]"
                 return follower.wholes.probe(Probe(itemgetter(index), receiver), label)
+            if type(index) is not int:
+                return ABSENT
             # A row is a view, whose contents are guarded if they are used.
-            return receiver[index] if type(index) is int else ABSENT
+            self._origins.mark(row := receiver[index], f"{self._origins.label(receiver)}[{index}]")
+            return row
         if kind is ContextVar and name == "get":
             follower.iterate(receiver)
-            return call.make()
+            self._origins.mark(value := call.make(), f"{self._origins.label(receiver)}.get()")
+            return value
         return ABSENT
 
     def _of_container(self, call: Call) -> Any:
@@ -140,7 +178,9 @@ class Calls:
         is_dict = issubclass(kind, dict)
         has_key = name in ("pop", "insert") or name.endswith("item__") or is_dict
         if has_key and call.args and name not in ("update", "__init__", "__or__", "__ior__"):
-            call = call._replace(args=(plain(call.args[0]), *call.args[1:]))
+            call = call._replace(
+                args=(self._follower.as_key(receiver, call.args[0]), *call.args[1:])
+            )
         else:
             has_key = False
         reports_itself = getattr(kind, "_guards_itself", False) and call.package == "replaygrad"
@@ -157,9 +197,23 @@ class Calls:
         follower = self._follower
         if call.name == "step" and getattr(type(call.receiver), "_steps_after_replay", False):
             follower.deferred += [vars(call.receiver), *call.receiver.optimizer._groups]
-            return self.foreign.defer(call)
+            return self.reports.defer(call)
         for argument in (call.receiver, *call.args, *call.kwargs.values()):
             if argument is not ABSENT:
                 follower.use(argument)
         is_arithmetic = call.name.strip("_") in _ARITHMETIC
-        return (call if is_arithmetic else call.plain(keeps_floats=True)).make()
+        result = (call if is_arithmetic else call.plain(keeps_floats=True)).make()
+        given = call.args[0] if call.name == "from_numpy" and call.args else None
+        if type(given) is np.ndarray and not self._origins.is_outside(given):
+            self._wrapped.append((result, result._version, follower.site))
+        return result
+
+    def refuse_written_arrays(self) -> None:
+        """An array that the function makes is made once, so a write into it would add up."""
+        for tensor, version, site in self._wrapped:
+            if tensor._version != version:
+                self._follower.site = site
+                raise self._follower.refuse(
+                    "the function writes into a tensor from from_numpy() of an array that it has "
+                    "made, and a replay would not make that anew; use tensor(array)"
+                )

@@ -14,9 +14,13 @@ from typing import Any, NamedTuple
 
 from ... import _core
 from ..guards import ABSENT, Site, Slot, read
+from ..kinds import is_of_trace
 
 # A method of a container and its arguments.
 Addition = tuple[Callable[..., Any], tuple[Any, ...]]
+# Whether guards that are only checked after an announcement must hear of a change. A function
+# decides that for each call, from the dict and the key before the change.
+Announces = bool | Callable[[Any, Any], bool]
 
 
 def native(kind: type, name: str) -> Any:
@@ -37,11 +41,10 @@ class Place(NamedTuple):
     set: Callable[..., Any]
     delete: Callable[..., Any]
     label: str
-    # Whether guards that are only checked after an announcement must hear of a change.
-    announces: bool = False
+    announces: Announces = False
 
     @staticmethod
-    def item(owner: Any, key: object, label: str, announces: bool = False) -> "Place":
+    def item(owner: Any, key: object, label: str, announces: Announces = False) -> "Place":
         """Returns an item of a dict or a list."""
         put, delete = (native(type(owner), name) for name in ("__setitem__", "__delitem__"))
         return Place("item", owner, key, owner, put, delete, label, announces)
@@ -78,7 +81,32 @@ class Effect(NamedTuple):
     target: object
     arguments: tuple[Any, ...]
     site: Site | None
-    announces: bool = False
+    announces: Announces = False
+
+
+class _Store:
+    """Takes back a change of one slot, unless someone else has written it since."""
+
+    def __init__(self, place: Place, old: object, later_keys: list[Any]) -> None:
+        self._place, self._old, self._later_keys = place, old, later_keys
+        # What the change left there. It is empty if the change was cut short.
+        self.new: tuple[object, ...] = ()
+
+    def __call__(self) -> None:
+        now = self._place.read()
+        if not self.new or is_of_trace(now) or _core.same(now, *self.new):
+            self._place.put_back(self._old, self._later_keys)
+
+
+def _restore_dict(container: Any, before: dict[Any, Any], after: list[dict[Any, Any]]) -> None:
+    """As `_restore_sequence`. `after` is empty if the change was cut short."""
+    now = dict(dict.items(container))
+    for left in after:
+        before = {key: x for key, x in before.items() if key in now or key not in left}
+        before.update((key, x) for key, x in now.items() if left.get(key, ABSENT) is not x)
+    native(type(container), "clear")(container)
+    for key, value in before.items():
+        native(type(container), "__setitem__")(container, key, value)
 
 
 def _restore_sequence(container: Any, before: list[Any], after: list[Any]) -> None:
@@ -116,28 +144,45 @@ class Changes:
         # Additions to containers that nothing has read since. They wait, so that another thread
         # which takes from a queue never meets a stand-in.
         self.waiting: dict[int, list[Addition]] = {}
-        self._undoing: list[Callable[[], object]] = []
+        # The locks that the trace has taken and not yet released, once for each time.
+        self.locks: list[Any] = []
+        self._undoing: list[Callable[[], object]] = [self._release]
+        self._latest: dict[Slot, _Store] = {}
+
+    def _release(self) -> None:
+        while self.locks:
+            self.locks.pop().release()
+
+    def _keep(self, place: Place, old: object, later_keys: list[Any]) -> None:
+        self._latest[place.slot] = _Store(place, old, later_keys)
+        self._undoing.append(self._latest[place.slot])
 
     def is_written(self, slot: Slot) -> bool:
         """Whether what is in a slot now is the trace's own doing."""
         return slot[0] in self.settled or slot in self.written.get(slot[0], ())
 
+    def is_changed(self, container: object) -> bool:
+        """Whether the trace has changed anything in a container."""
+        return any(id(container) in x for x in (self.written, self.settled, self.waiting))
+
     def borrow(self, place: Place, stand_in: object) -> None:
         """Puts a stand-in into a slot for the length of the trace."""
-        self._undoing.append(functools.partial(place.put_back, place.read(), []))
+        self._keep(place, place.read(), [])
         place.set(place.target, place.key, stand_in)
+        self._latest[place.slot].new = (stand_in,)
 
     def before(self, place: Place, may_delete: bool = False) -> Any:
         """Makes ready to undo a change of one slot, and returns what is in it."""
         old = place.read()
         keys = list(place.owner) if may_delete and isinstance(place.target, dict) else []
         later = keys[keys.index(place.key) + 1 :] if keys and old is not ABSENT else []
-        self._undoing.append(functools.partial(place.put_back, old, later))
+        self._keep(place, old, later)
         return old
 
     def after(self, place: Place, old: object, site: Site | None) -> None:
         """Notes that a slot has been set or deleted."""
         slot, new = place.slot, place.read()
+        self._latest[slot].new = (new,)
         self.written.setdefault(slot[0], {}).setdefault(slot, old)
         if new is ABSENT:
             self.deleted.add(slot)
@@ -146,7 +191,9 @@ class Changes:
         else:
             call = (place.set, place.target, (place.key, new))  # type: ignore[assignment]
         key = object() if new is ABSENT or slot[0] in self.settled else slot
-        self.effects[key] = Effect(*call, site, place.announces)
+        self.effects[key] = Effect(
+            *call, site, bool(place.announces) if new is ABSENT else place.announces
+        )
 
     def change(
         self, place: Place, site: Site | None, action: Callable[[], Any], may_delete: bool = False
@@ -164,18 +211,22 @@ class Changes:
 
     def found_changed(self, place: Place, old: object, site: Site | None) -> None:
         """Notes a change that code with no hooks has made to a slot."""
-        self._undoing.append(functools.partial(place.put_back, old, []))
+        self._keep(place, old, [])
         self.after(place, old, site)
 
     def rewrite(self, container: Any, action: Callable[[], Any], before: Any = None) -> Any:
         """Runs an action that may change all of a container, whose contents the caller has
         guarded. `before` is those contents, if the change has been made already."""
         self.settled[id(container)] = container
-        if isinstance(container, dict):
-            items = list(dict.items(container)) if before is None else before
-            self._undoing.append(functools.partial(_refill, container, items))
-            return action()
         after: list[Any] = []
+        if isinstance(container, dict):
+            ordered = ((key, dict.get(container, key)) for key in read("elements", container, None))
+            items = dict(ordered if before is None else before)
+            self._undoing.append(functools.partial(_restore_dict, container, items, after))
+            try:
+                return action()
+            finally:
+                after.append(dict(dict.items(container)))
         before = list(container) if before is None else before
         self._undoing.append(functools.partial(_restore_sequence, container, before, after))
         try:
@@ -205,9 +256,3 @@ class Changes:
         if interrupt is not None:
             _core.note_change()
             raise interrupt
-
-
-def _refill(container: Any, items: list[tuple[Any, Any]]) -> None:
-    native(type(container), "clear")(container)
-    for key, value in items:
-        native(type(container), "__setitem__")(container, key, value)

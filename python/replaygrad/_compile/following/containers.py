@@ -13,7 +13,7 @@ from .origins import item_label
 
 if TYPE_CHECKING:
     from .follower import Follower
-    from .foreign import Call
+    from .invocation import Call
 
 __follows__ = True
 
@@ -105,6 +105,12 @@ class Containers:
         self._changes.waiting.setdefault(id(container), []).append(
             (native(type(container), own), (added,))
         )
+        # An iterator over it may be alive.
+        is_seen = any(
+            (id(container), x, None) in self._reads.guards for x in ("elements", "planted")
+        )
+        if is_seen or id(container) in self._changes.settled:
+            self._follower.iterate(container)
         return container if name == "__iadd__" else None
 
     def _place(self, container: Any, key: object) -> Place:

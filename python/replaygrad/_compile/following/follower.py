@@ -11,21 +11,31 @@ import numpy as np
 
 from ... import _core
 from ..._base.watched import WatchedDict
-from ..guards import ABSENT, Site, read
-from ..kinds import is_opaque_iterator, is_users_class
+from ..guards import ABSENT, Site
+from ..kinds import is_namespace, is_opaque_iterator, is_users_class
 from ..numbers import Numbers
 from ..variables import Variables
 from .attributes import Attributes
 from .calls import Calls
-from .changes import Changes, Place
-from .foreign import plain
+from .changes import Announces, Changes, Place
 from .hooks import IN_PLACE, Bystander, callers_globals
+from .invocation import plain
 from .origins import Origins
 from .reads import Reads
 from .swaps import Swaps, lookup
-from .wholes import CONTAINERS, OPAQUE, Wholes, library_names
+from .wholes import CONTAINERS, OPAQUE, Wholes, is_read_by_library
 
 __follows__ = True
+
+_LOOP_METHODS = ("__next__", "__len__", "__getitem__", "keys")
+
+
+def _holds_no_number(container: dict[Any, Any], key: object) -> bool:
+    return type(dict.get(container, key)) not in (int, float)
+
+
+def _lacks(container: dict[Any, Any], key: object) -> bool:
+    return key not in container
 
 
 class Follower(Bystander):
@@ -125,11 +135,10 @@ class Follower(Bystander):
 
     def item_place(self, container: Any, key: object, label: str) -> Place:
         """Returns an item of an outside dict or list."""
-        watched, old = self.wholes.watched.get(id(container)), read("item", container, key)
-        if watched is None:
-            announces = isinstance(container, WatchedDict) and type(old) not in (int, float)
-        else:
-            announces = old is ABSENT or key in library_names(watched)
+        watched = self.wholes.watched.get(id(container))
+        announces: Announces = isinstance(container, WatchedDict) and _holds_no_number
+        if watched is not None:
+            announces = is_read_by_library(watched, key) or _lacks
         return Place.item(container, key, label, announces)
 
     def special(self, owner: object, name: str) -> Callable[..., Any]:
@@ -205,20 +214,36 @@ class Follower(Bystander):
             else:
                 self.use(operand)
 
-    def contain(self, operands: tuple[Any, Any], detail: str) -> None:
+    def identify(self, operands: tuple[Any, Any], detail: None = None) -> tuple[Any, Any]:
+        return self.reads.variables.identify(*operands)
+
+    def as_key(self, container: object, key: object) -> Any:
+        """Returns what a container is to be asked for, which is never a stand-in."""
+        variables = self.reads.variables
+        if self.origins.is_outside(container):
+            return plain(variables.real(key))
+        if id(key) in variables.reals and isinstance(container, dict | set):
+            return next((x for x in container if operator.is_(*variables.identify(key, x))), key)
+        return plain(key)
+
+    def contain(self, operands: tuple[Any, Any], detail: None = None) -> tuple[Any, Any]:
         item, container = operands
-        if self.swaps.method(type(container), "__contains__"):
-            return
-        if issubclass(type(container), dict) and self.origins.is_outside(container):
-            self.calls.containers.dict_contains(container, plain(item))
-        else:
-            self.iterate(container)
+        kind = type(container)
+        if not self.swaps.method(kind, "__contains__"):
+            item = self.as_key(container, item) if issubclass(kind, dict | set) else item
+            if issubclass(kind, dict) and self.origins.is_outside(container):
+                self.calls.containers.dict_contains(container, item)
+            elif is_namespace(kind):
+                self.use(container)
+            else:
+                self.iterate(container)
+        return item, container
 
     def iterate(self, value: Any, detail: None = None) -> Any:
         kind = type(value)
         if not issubclass(kind, OPAQUE):
             is_followed = self.swaps.method(kind, "__iter__")
-            for name in ("__next__", "__len__", "__getitem__", "keys") * is_users_class(kind):
+            for name in _LOOP_METHODS if is_users_class(kind) else ():
                 self.swaps.method(kind, name)
             if not is_followed or issubclass(kind, CONTAINERS):
                 self.wholes.contents(value, plants=True)

@@ -7,53 +7,36 @@ becomes an effect. Its own state, such as a cache, is no concern of the trace.
 from __future__ import annotations
 
 import functools
-import io
 import operator
+import threading
 import weakref
-from types import (
-    BuiltinMethodType,
-    FunctionType,
-    MethodDescriptorType,
-    MethodType,
-    MethodWrapperType,
-    ModuleType,
-    NoneType,
-    WrapperDescriptorType,
-)
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ... import _core
 from ..._base import tracing
-from ..._base.watched import Watched
+from ..._base.pytree import flatten, unflatten
 from ..._tensors.stand_ins import StandIn
 from ..guards import ABSENT, ATOMS, Site, snapshot
-from ..kinds import REPORTING_PACKAGES, is_of_trace, is_users_class, module_of
+from ..kinds import dict_of, is_of_trace, is_users_class
 from ..numbers import TracedNumber
 from . import draws
-from .changes import Effect
-from .swaps import lookup
+from .invocation import BOUND, UNBOUND, Call, plain
+from .probes import Probe, changed_container, probe_of
 
 if TYPE_CHECKING:
     from .follower import Follower
 
 __follows__ = True
 
-_BOUND = (MethodType, BuiltinMethodType, MethodWrapperType)
-_UNBOUND = (FunctionType, MethodDescriptorType, WrapperDescriptorType)
 _CACHED = type(functools.cache(id))
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
+# How a function looks at what other threads and processes signal.
+_QUERIES = ("is_set", "qsize", "empty", "full")
+_SHARING_PACKAGES = ("threading", "queue", "_queue", "multiprocessing")
+_CHANGING = ("__setitem__", "__delitem__", "append", "extend", "setdefault")
 _MOST_OBSERVATIONS = 1000
-# What prints or logs a message. It is made only in a trace, and shows the trace's values.
-_MESSAGES = frozenset("print debug info warning warn error exception critical log".split())  # noqa: SIM905
-# What records a value for later. Each replay makes such a call, and the trace does not.
-_RECORDS = {
-    "queue": ("put", "put_nowait"),
-    "_queue": ("put", "put_nowait"),
-    "tqdm": ("update", "set_postfix", "set_description"),
-    "wandb": ("log",),
-    **dict.fromkeys(("torch", "tensorboardX"), ("add_scalar", "add_scalars")),
-}
 
 
 class Observation(NamedTuple):
@@ -62,86 +45,6 @@ class Observation(NamedTuple):
     site: Site | None
     function: str
     value: object
-
-
-def plain(value: Any, keeps_floats: bool = False) -> Any:
-    """Returns a value with the traced numbers in it read, for code that cannot take a stand-in.
-    The library takes traced floats, and changes no list that it is given."""
-    kind = type(value)
-    if kind is TracedNumber:
-        return value if keeps_floats and value.is_float else value.read()
-    if kind is slice:
-        return slice(*plain((value.start, value.stop, value.step)))
-    if kind is tuple or (kind is list and keeps_floats):
-        parts = [plain(part, keeps_floats) for part in value]
-        return value if all(map(operator.is_, parts, value)) else kind(parts)
-    return value
-
-
-def _library_base(cls: type) -> type:
-    return next(base for base in cls.__mro__ if not is_users_class(base))
-
-
-class Call(NamedTuple):
-    """A call that is about to be made. For a method, `args` are those after the receiver."""
-
-    function: Any
-    name: str
-    receiver: Any
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    # Where the callee's code is.
-    module: str
-
-    @staticmethod
-    def of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        """Tells what is called, on what."""
-        kind, receiver = type(function), ABSENT
-        is_named = kind in _BOUND or kind in _UNBOUND or issubclass(kind, type)
-        name = function.__name__ if is_named else kind.__name__
-        if kind in _BOUND and not issubclass(type(function.__self__), ModuleType | NoneType):
-            receiver = function.__self__
-        elif kind in _UNBOUND and args:
-            is_method = kind is not FunctionType or lookup(type(args[0]), name) is function
-            receiver, args = (args[0], args[1:]) if is_method else (ABSENT, args)
-        inner = function.__func__ if kind is MethodType else function
-        if type(inner) is FunctionType:
-            module = module_of(inner.__globals__)
-        elif issubclass(kind, Watched):
-            module = "replaygrad"
-        elif receiver is not ABSENT or issubclass(kind, type):
-            owner = function if receiver is ABSENT else receiver
-            module = _library_base(
-                owner if issubclass(type(owner), type) else type(owner)
-            ).__module__
-        else:
-            is_function = kind is BuiltinMethodType or hasattr(kind, "__get__")
-            module = (is_function and getattr(function, "__module__", None)) or kind.__module__
-        return Call(function, name, receiver, args, kwargs, module)
-
-    @property
-    def package(self) -> str:
-        """The first part of `module`."""
-        return self.module.partition(".")[0]
-
-    @property
-    def all_args(self) -> tuple[Any, ...]:
-        """The positional arguments as the function takes them."""
-        is_passed = self.receiver is not ABSENT and type(self.function) in _UNBOUND
-        return (self.receiver, *self.args) if is_passed else self.args
-
-    def make(self) -> Any:
-        """Makes the call."""
-        return self.function(*self.all_args, **self.kwargs)
-
-    def plain(self, keeps_floats: bool = False) -> Call:
-        """Returns the call with `plain` arguments."""
-        kwargs = {key: plain(value, keeps_floats) for key, value in self.kwargs.items()}
-        return self._replace(args=plain(self.args, keeps_floats), kwargs=kwargs)
-
-
-def _make(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    function(*args, **kwargs)
 
 
 def _contents(container: Any) -> Any:
@@ -165,60 +68,79 @@ class Foreign:
     def __init__(self, follower: Follower) -> None:
         self._follower, self._origins = follower, follower.origins
         self.observations: list[Observation] = []
-        # How many messages the run has come to, and how many an earlier run has shown.
-        self.messages, self.shown_messages = 0, 0.0
 
     def call(self, call: Call) -> Any:
-        """Makes a call, or leaves it to each replay."""
+        """Makes a call."""
         is_outside = self._origins.is_outside(call.function) or self._origins.is_outside(
             call.receiver
         )
-        is_write = issubclass(type(call.receiver), io.IOBase) and call.name in ("write", "flush")
-        if is_outside and (is_write or call.name in _RECORDS.get(call.package, ())):
-            return self.defer(call)
-        if call.function is print or call.package in (*REPORTING_PACKAGES, "_warnings"):
-            return self._report(call)
+        if is_outside:
+            self._refuse_changes(call)
+        if is_outside and call.name in _QUERIES and call.package in _SHARING_PACKAGES:
+            return self._ask_each_call(call, f"{self._origins.label(call.receiver)}.{call.name}()")
+        if type(call.receiver) in _LOCKS and call.name in ("acquire", "release"):
+            return self._lock(call.plain())
         if type(call.function) is _CACHED:
             return self._cached(call.plain())
+        if call.package == "json":
+            # It only reads, and tells numbers by their very types.
+            leaves: list[Any] = []
+            structure = flatten(self._follower.use(call.args), leaves)
+            call = call._replace(args=unflatten(structure, map(plain, leaves)))
         # A copy of a stand-in is that stand-in, and NumPy hands an array's on to its own methods.
         has_arrays = any(
             issubclass(type(x), StandIn) and type(x) is not TracedNumber for x in call.args
         )
         return self._compared(call if has_arrays or call.module == "copy" else call.plain())
 
-    def defer(self, call: Call) -> None:
-        """Leaves a call to each replay."""
-        effect = Effect(_make, call.function, (call.all_args, call.kwargs), self._follower.site)
-        self._follower.changes.add(effect)
-
-    def _report(self, call: Call) -> Any:
-        """The plan does not depend on what a message shows."""
-        if call.name in _MESSAGES:
-            self.messages += 1
-            args = tuple(x.peek() if type(x) is TracedNumber else x for x in call.args)
-            return (
-                tracing.unfollowed(call._replace(args=args).make)
-                if self.messages > self.shown_messages
-                else None
+    def _refuse_changes(self, call: Call) -> None:
+        """Refuses a change that could be neither undone nor repeated, before it is made."""
+        label = self._origins.label(call.receiver)
+        if call.package.endswith("queue") and call.name in ("get", "get_nowait"):
+            raise self._follower.refuse(
+                f"the function takes from the queue {label}, which a replay would not do; take "
+                "the item outside, and pass it in"
             )
-        for argument in call.args:
-            self._follower.iterate(argument)
-        return tracing.unfollowed(call.plain().make)
+        is_array = isinstance(call.receiver, np.ndarray)
+        if call.name in _CHANGING and not is_array and probe_of(call.receiver):
+            raise self._follower.refuse(changed_container(label))
+
+    def _lock(self, call: Call) -> Any:
+        """A run may end anywhere, and must not leave the next one waiting for its locks."""
+        result, locks = call.make(), self._follower.changes.locks
+        if call.name == "acquire" and result:
+            locks.append(call.receiver)
+        elif call.name == "release" and call.receiver in locks:
+            locks.remove(call.receiver)
+        return result
 
     def _cached(self, call: Call) -> Any:
         """A cache outlives the trace, so it is filled eagerly, and never with a stand-in."""
         if is_of_trace((*call.args, *call.kwargs.values())):
             return self._follower.callee(call.function.__wrapped__)(*call.args, **call.kwargs)
         result = tracing.unfollowed(lambda: _core.untraced(call.make))
-        self._origins.mark(result, f"{call.function.__name__}()")
+        label = f"{call.function.__name__}()"
+        self._origins.mark(result, label)
+        if call.function.cache_info().currsize:
+            self._ask_each_call(call, label)
         return result
+
+    def _ask_each_call(self, call: Call, label: str) -> Any:
+        """Guards the answer of a call that changes nothing, and returns that."""
+        probe = Probe(Call.make, call)
+        return tracing.unfollowed(lambda: self._follower.wholes.probe(probe, label))
 
     def _compared(self, call: Call) -> Any:
         follower, site, function = self._follower, self._follower.site, call.function
         given = [x for x in (call.receiver, *call.args, *call.kwargs.values()) if x is not ABSENT]
-        is_object = not issubclass(type(function), (type, *_BOUND, *_UNBOUND))
+        is_object = not issubclass(type(function), (type, *BOUND, *UNBOUND))
         reached = follower.wholes.use(given + [function] * is_object, opens_objects=True)
         before = [(container, _contents(container)) for container in reached]
+        objects = [
+            (x, dict_of(x))
+            for x in given
+            if is_users_class(type(x)) and self._origins.is_outside(x)
+        ]
         states = draws.states(filter(self._origins.is_outside, given), call.module)
         # NumPy's RandomState(seed) takes a seed from the system too, and then replaces it.
         follower.is_seeding = call.name == "RandomState" and any(x is not None for x in given)
@@ -226,12 +148,23 @@ class Foreign:
             result = call.make()
         finally:
             follower.site, follower.is_seeding = site, False
+            self._note_replaced_attributes(objects)
             self._note_changes(before, states)
         if type(function) is weakref.ref and self._origins.is_outside(function):
             self._origins.mark(result, f"{self._origins.label(function)}()")
         if issubclass(type(result), ATOMS) and len(self.observations) < _MOST_OBSERVATIONS:
             self.observations.append(Observation(site, call.name, result))
         return result
+
+    def _note_replaced_attributes(self, objects: list[tuple[object, Any]]) -> None:
+        """A validating setter gives its object a new dict, which becomes stores into the old."""
+        follower = self._follower
+        for owner, old in objects:
+            if (new := dict_of(owner) or old) is not old:
+                object.__setattr__(owner, "__dict__", old)
+                for name in [name for name in new if new[name] is not old.get(name, ABSENT)]:
+                    label = f"{self._origins.label(owner)}.{name}"
+                    follower.store(follower.item_place(old, name, label), new[name])
 
     def _note_changes(self, before: list[tuple[Any, Any]], states: list[draws.State]) -> None:
         follower, refusal = self._follower, None

@@ -65,7 +65,7 @@ class Frames:
 
     def __init__(self, follower: Follower, unfollowable: set[int]) -> None:
         self._follower, follower.resume = follower, self._resume
-        # The addresses of code that is made anew by each run, and so can never be swapped in time.
+        # The hashes of code that is made anew by each run, and so can never be swapped in time.
         self._unfollowable = unfollowable
         # Where the first of the user's functions starts.
         self.first: Site | None = None

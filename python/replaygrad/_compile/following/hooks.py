@@ -51,6 +51,7 @@ class Bystander:
 
     # These only watch what the instruction beside them uses or gives.
     callee = iterate = use = match = enter = test = contain = combine = define = get_global = _pass
+    identify = _pass
     get_cell = import_from = _first
 
     def make_super(self, operands: tuple[Any, type, object], detail: None) -> Any:

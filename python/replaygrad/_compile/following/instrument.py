@@ -205,9 +205,11 @@ class _Writer:
             return self._cell(name, argument)
         if symbol.endswith("="):
             return self._hook("in_place", symbol, 2)
-        if name in ("BINARY_OP", "COMPARE_OP", "CONTAINS_OP"):
-            action = "contain" if name == "CONTAINS_OP" else "combine"
-            return [("COPY", 2), ("COPY", 2), *self._hook(action, symbol, 2), *_POP, *own]
+        if name in ("BINARY_OP", "COMPARE_OP"):
+            return [("COPY", 2), ("COPY", 2), *self._hook("combine", symbol, 2), *_POP, *own]
+        if name in ("CONTAINS_OP", "IS_OP"):
+            pair = self._hook("identify" if name == "IS_OP" else "contain", operands=2)
+            return [*pair, ("UNPACK_SEQUENCE", 2), ("SWAP", 2), *own]
         if name in _USES:
             return self._hook_at(*_USES[name][::-1]) + own
         if name == "FORMAT_VALUE":

@@ -23,13 +23,18 @@ class Probe:
         """The present contents, in a form that compares by value."""
         return self._read(self._source)
 
+    @property
+    def is_container(self) -> bool:
+        """Whether it reads a container, and not the answer of a call."""
+        return not isinstance(self._source, tuple)
+
     def guard(self, label: str) -> Guard:
         """Returns a guard on the present contents, which may be a view of the source's memory."""
         return Guard("attribute", self, "contents", label, snapshot(self.contents))
 
     def parts(self) -> tuple[object, ...]:
         """Returns the objects among the contents."""
-        contents = self.contents
+        contents = () if self._read is _numbers else self.contents
         return contents if isinstance(contents, tuple) else ()
 
     def is_steady(self) -> bool:
@@ -47,7 +52,9 @@ def _keys_and_values(mapping: Mapping[object, object]) -> object:
 def _numbers(table: Any) -> object:
     # Objects would be compared by address, and a table may box its cells anew for each read.
     numbers = np.asarray(table)
-    return repr(numbers.tolist()) if numbers.dtype.hasobject else numbers
+    contents = repr(numbers.tolist()) if numbers.dtype.hasobject else numbers
+    # The labels of pandas are objects that never change.
+    return (contents, *table.axes) if hasattr(type(table), "iloc") else contents
 
 
 def _reader(value: Any) -> Callable[[Any], object] | None:
@@ -71,3 +78,11 @@ def probe_of(value: object) -> Probe | None:
     """Returns a probe for a container that keeps its contents from plain guards."""
     read = _reader(value)
     return probe if read and (probe := Probe(read, value)).is_steady() else None
+
+
+def changed_container(label: str) -> str:
+    """Returns the refusal of a change to a container that only a probe can read."""
+    return (
+        f"the function changes {label}, which a replay would not do; change a copy, or keep what "
+        "changes in a tensor, a list or a dict"
+    )

@@ -4,11 +4,14 @@ written that slot, or the slot is a [variable](../variables.py)."""
 import functools
 from collections import deque
 from collections.abc import Iterable
+from types import WrapperDescriptorType
 from typing import Any
 
 from ... import _core
+from ..._base.watched import Watched
 from ..guards import ABSENT, Guard, Slot, read, snapshot
-from ..variables import Variables, can_vary, is_unchanged
+from ..kinds import dict_of, is_users_class
+from ..variables import Variables, as_opened, can_vary, is_unchanged
 from .changes import Changes, Effect, Place
 from .origins import Origins, item_label
 
@@ -35,7 +38,12 @@ class Reads:
         """As `guard`, but a variable slot gives its stand-in."""
         slot = id(owner), access, key
         if slot in self.variables.known and not self._changes.is_written(slot):
-            stand_in = self.variables.stand_in(slot, owner, read(access, owner, key))
+            value = read(access, owner, key)
+            if slot not in self.variables.made and self._origins.is_outside(value):
+                self.variables.met_twice.add(id(value))
+            stand_in = self.variables.stand_in(slot, owner, value)
+            if stand_in is value:
+                self._origins.mark(value, label)
             if stand_in is not ABSENT:
                 return stand_in
         return self.guard(access, owner, key, label)
@@ -46,6 +54,14 @@ class Reads:
         if value is not read("item", owner, key):
             self._changes.borrow(Place.item(owner, key, label), value)
         return value
+
+    def attributes(self, owner: object, label: str) -> None:
+        """Guards which dict holds an instance's attributes, since a setter may replace it."""
+        self._origins.mark(dict_of(owner), f"vars({label})")
+        kind = type(owner)
+        is_plain = is_users_class(kind) and not issubclass(kind, type | Watched | _core.TensorBase)
+        if is_plain and type(kind.__getattribute__) is WrapperDescriptorType:
+            self.guard("attribute", owner, "__dict__", f"vars({label})")
 
     def length(self, container: Any, label: str) -> Any:
         """Returns the length of a dict, a list, a set or a deque."""
@@ -76,7 +92,8 @@ class Reads:
         if id(container) not in self._changes.settled and slot not in self.guards:
             keys = read("elements", container, None)
             self.guards[slot] = Guard("elements", container, None, f"the keys of {label}", keys)
-            self._late += [self.guards[slot]] * (id(container) in self._changes.written)
+            if id(container) in self._changes.written:
+                self._late.append(self.guards[slot])
         get = self.plant if plants else functools.partial(self.guard, "item")
         for key in list(dict.keys(container)):
             if not self._changes.is_written((id(container), "item", key)):
@@ -155,6 +172,22 @@ class Reads:
                 )
                 if not (is_librarys or is_unchanged(guard.expected, effect.arguments[1])):
                     yield slot, guard.owner
+
+    def opened(self) -> Iterable[tuple[Slot, object]]:
+        """Yields a mark for each variable list to which the trace has done more than add."""
+        variables, changes = self.variables, self._changes
+        if variables.passed:
+            guards = self.guards.values()
+            held = (
+                x
+                for g in guards
+                for x in (g.expected if type(g.expected) is tuple else [g.expected])
+            )
+            used = {*(x[0] for x in (*self.guards, *variables.made)), *map(id, held)}
+            used.update(changes.written, changes.settled, variables.met_twice)
+            for slot, value in variables.passed.items():
+                if id(value) in used:
+                    yield as_opened(slot), variables.known[slot]
 
     def finish(self) -> list[Guard]:
         """Returns the guards, once the trace's changes have been undone."""

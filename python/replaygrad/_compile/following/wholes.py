@@ -4,7 +4,7 @@ import functools
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ import numpy as np
 from ... import _core
 from ..._base.watched import Watched
 from ..._tensors.stand_ins import StandIn
-from ..guards import ATOMS
-from ..kinds import dict_of, is_container_code, is_opaque_iterator, is_users_class
+from ..guards import ABSENT, ATOMS, Guard
+from ..kinds import dict_of, is_container_code, is_namespace, is_opaque_iterator, is_users_class
 from .changes import Changes
 from .origins import Origins
 from .probes import Probe, probe_of
@@ -47,16 +47,20 @@ def _names_of_class(cls: type) -> frozenset[str]:
     return frozenset(name for code in codes for name in _names_in(code))
 
 
-def library_names(watched: Watched) -> frozenset[str]:
-    """Returns the attributes of a module or an optimizer that the library's own code may read."""
-    bases = (base for base in type(watched).__mro__[:-1] if not is_users_class(base))
-    return frozenset(vars(watched).get("_kinds", ())).union(*map(_names_of_class, bases))
+@functools.lru_cache(maxsize=1024)
+def _library_names(cls: type) -> frozenset[str]:
+    bases = (base for base in cls.__mro__[:-1] if not is_users_class(base))
+    return frozenset[str]().union(*map(_names_of_class, bases))
 
 
-def _has_plain_attributes(value: object) -> bool:
-    """Whether an instance keeps its data in its attributes, and not a library's private state."""
-    kind = type(value)
-    return is_users_class(kind) or kind is SimpleNamespace or kind.__name__ == "Namespace"
+def _is_standard_container(cls: type) -> bool:
+    return any(is_container_code(base.__module__, base.__name__) for base in cls.__mro__[:-1])
+
+
+def is_read_by_library(watched: Watched, name: object) -> bool:
+    """Whether the library's own code may read an attribute of a module or an optimizer."""
+    cls: type = type(watched)
+    return name in _library_names(cls) or name in vars(watched).get("_kinds", ())
 
 
 class Wholes:
@@ -74,6 +78,8 @@ class Wholes:
         self._origins, self._changes, self._reads, self._swaps = origins, changes, reads, swaps
         # Each module or optimizer, by the address of the dict of its attributes.
         self.watched: dict[int, Watched] = {}
+        # The containers whose attributes are being read, which may lead back to them.
+        self._opening: set[int] = set()
         # Each array that became a constant, and then the arrays that it is a view of.
         self._arrays: list[list[weakref.ref[Any]]] = []
 
@@ -91,9 +97,13 @@ class Wholes:
             if is_outside:
                 return reads.elements(value, self._origins.label(value), plants)
             return list(next(x for x in CONTAINERS if isinstance(value, x)).__iter__(value))
-        if any(is_container_code(base.__module__, base.__name__) for base in kind.__mro__[:-1]):
-            for part in self._attributes(value):
-                self.use(part)
+        if _is_standard_container(kind) and id(value) not in self._opening:
+            self._opening.add(id(value))
+            try:
+                for part in self._attributes(value):
+                    self.use(part)
+            finally:
+                self._opening.remove(id(value))
         if not is_outside:
             return ()
         label = self._origins.label(value)
@@ -130,7 +140,7 @@ class Wholes:
         names = [name for name in slots if not name.startswith("__")]
         parts = [self._reads.guard("attribute", value, name, f"{label}.{name}") for name in names]
         if own is not None:
-            self._origins.mark(own, f"vars({label})")
+            self._reads.attributes(value, label)
         return [*parts, own]
 
     def use(self, value: Any, opens_objects: bool = False) -> list[Any]:
@@ -156,7 +166,7 @@ class Wholes:
                 kind is MethodType and isinstance(value.__self__, Watched)
             ):
                 pending.append(value.__self__)
-            elif opens_objects and _has_plain_attributes(value):
+            elif is_namespace(kind) or (opens_objects and is_users_class(kind)):
                 pending += self._attributes(value)
         return found
 
@@ -168,7 +178,7 @@ class Wholes:
             return
         self.watched[id(own)] = value
         cls, reads, kinds = type(value), self._reads, own.get("_kinds")
-        label, names = cls.__name__, library_names(value)
+        label, is_all_read = cls.__name__, kinds is None and not is_users_class(cls)
         self._origins.mark(own, f"vars({label})")
         self._swaps.callable(value)
         if kinds is not None:
@@ -180,9 +190,7 @@ class Wholes:
             self._announced(kinds, None, label)
             for name in kinds:
                 self._announced(kinds, name, label)
-        for name in [
-            name for name in own if name in names or (kinds is None and not is_users_class(cls))
-        ]:
+        for name in [name for name in own if is_all_read or is_read_by_library(value, name)]:
             if (id(own), "item", name) in reads.variables.known and name in (kinds or ()):
                 reads.plant(own, name, f"{label}.{name}")
             part = self._announced(own, name, label)
@@ -196,11 +204,15 @@ class Wholes:
         self._announced(own, "forward" if kinds is not None else "step", label)
 
     def _announced(self, owner: dict[str, Any], name: str | None, label: str) -> Any:
-        access = "length" if name is None else "item"
-        is_new = (slot := (id(owner), access, name)) not in self._reads.guards
-        value = self._reads.guard(access, owner, name, f"{label}.{name or '_kinds'}")
-        if is_new and slot in self._reads.guards:
-            self._reads.guards[slot].is_announced = True
+        slot = id(owner), "length" if name is None else "item", name
+        value = len(owner) if name is None else dict.get(owner, name, ABSENT)
+        reads = self._reads
+        if slot in reads.guards or slot in reads.variables.made or self._changes.is_written(slot):
+            return value
+        label = f"{label}.{name or '_kinds'}"
+        guard = reads.guards[slot] = Guard(slot[1], owner, name, label, value)
+        guard.is_announced = True
+        self._origins.mark(value, label)
         return value
 
     def watch_array(self, array: Any) -> None:

@@ -89,6 +89,16 @@ fn recycle<A, B>(mut old: Vec<A>) -> Vec<B> {
     old.into_iter().map(|_| unreachable!()).collect()
 }
 
+/// A function that wraps an array makes another storage for it in each trace, and may make the array too.
+fn are_alike(a: &Arc<Storage>, b: &Arc<Storage>) -> bool {
+    let bytes = |storage: &Storage| {
+        let array = storage.load().array().ok()?.to_row_major().ok()?;
+        array.as_bytes().map(<[u8]>::to_vec)
+    };
+    let are_wrapped = a.foreign.is_some() && b.foreign.is_some() && a.layout == b.layout;
+    Arc::ptr_eq(a, b) || are_wrapped && (a.foreign == b.foreign || bytes(a) == bytes(b))
+}
+
 impl Executable {
     pub(crate) fn new(
         graph: Graph,
@@ -152,17 +162,17 @@ impl Executable {
 
     /// Whether both compute the same, from the same constants and captured tensors.
     pub fn is_equivalent(&self, other: &Self) -> bool {
-        let storages = |this: &Self| {
-            let captured = this.interface.captured.iter();
-            captured.map(|state| (Arc::as_ptr(&state.storage), state.input)).collect::<Vec<_>>()
-        };
+        let [own, others] = [self, other].map(|it| &it.interface.captured);
+        let same_storages = own.len() == others.len()
+            && own
+                .iter()
+                .zip(others)
+                .all(|(a, b)| a.input == b.input && are_alike(&a.storage, &b.storage));
         let same_backward = match (&self.backward, &other.backward) {
             (Some(own), Some(other)) => own.is_equivalent(other),
             (own, other) => own.is_none() && other.is_none(),
         };
-        are_equivalent(&self.graph, &other.graph)
-            && storages(self) == storages(other)
-            && same_backward
+        are_equivalent(&self.graph, &other.graph) && same_storages && same_backward
     }
 
     /// The size of the plan.

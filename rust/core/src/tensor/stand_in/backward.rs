@@ -132,14 +132,18 @@ pub fn refuse_backward(reason: &str) -> Result<()> {
 fn trace_backward(results: &[(Tensor, Value)], left_out: &[bool]) -> Result<TracedBackward> {
     let (mut targets, reads) = with_session(|session| Ok((session.targets(), session.reads())))?;
     let (mut roots, mut seeds, mut links) = (Vec::new(), Vec::new(), Vec::new());
-    let mut known = FxHashMap::default();
+    let (mut known, mut hooked) = (FxHashMap::default(), Vec::new());
     for (place, (result, value)) in results.iter().enumerate() {
         links.push(Link::None);
         let Some(edge) = value.edge.as_ref().filter(|_| !left_out[place]) else { continue };
-        let is_new_leaf = result.tracking() == Tracking::Leaf
-            && edge.observers().is_empty()
-            && !targets.iter().any(|(.., target)| target.is(edge));
-        if is_new_leaf {
+        let is_leaf = result.tracking() == Tracking::Leaf;
+        if is_leaf && !targets.iter().any(|(.., target)| target.is(edge)) {
+            ensure!(
+                edge.observers().is_empty(),
+                Trace,
+                "a compiled function returns a new leaf with a hook on it, which a backward pass \
+                 outside it would not run; register the hook outside the function"
+            );
             targets.push((Target::Result(place), result.clone(), edge.clone()));
             links[place] = Link::Leaf;
             continue;
@@ -148,6 +152,7 @@ fn trace_backward(results: &[(Tensor, Value)], left_out: &[bool]) -> Result<Trac
         if root == roots.len() {
             seeds.push(recorder::reserve_input(value.ty(), value.device)?);
             roots.push(Root::new(value, seeds.last())?);
+            hooked.extend(edge.hooks().next().map(|_| root));
         }
         links[place] = Link::Root { root, retains_grad: result.retains_grad()? };
     }
@@ -155,7 +160,9 @@ fn trace_backward(results: &[(Tensor, Value)], left_out: &[bool]) -> Result<Trac
     let start = Uses::now();
     let found = autodiff::trial(&roots, &edges);
     let restored = with_session(|session| Ok(session.take_back_reads(start, &reads)))?;
-    let (reached, reach) = found?;
+    let (reached, mut reach) = found?;
+    // The plan runs a result's own hooks, after any observer outside has seen its gradient.
+    hooked.into_iter().for_each(|root| reach.dependents[root].insert(root));
     let gradients =
         targets.into_iter().zip(reached).filter_map(|((target, tensor, _), reached)| {
             reached.map(|(gradient, roots)| (target, tensor, gradient, roots))

@@ -57,7 +57,7 @@ impl FromIterator<usize> for RootSet {
 /// What the tape of a trace says of its roots.
 #[derive(PartialEq)]
 pub(crate) struct Reach {
-    /// For each root, the other roots that were computed from it.
+    /// For each root, the other roots that were computed from it, and itself if it has hooks.
     pub dependents: Vec<RootSet>,
     /// For each root, those that need a saved value which a pass from it frees.
     pub sharers: Vec<RootSet>,
@@ -189,8 +189,8 @@ fn dependents(entry: &Entry) -> Option<&[RootSet]> {
 fn partial_gradient() -> Error {
     Error::Trace(
         "the gradient of one result of a compiled function is wanted, by grad(), a hook or \
-         retain_grad(), but part of it flows inside the function, from another result; compile \
-         the parts before and after that tensor separately"
+         retain_grad(), but part of it comes from another result, or from a hook, inside the \
+         function; compile the parts before and after that tensor separately"
             .into(),
     )
 }
