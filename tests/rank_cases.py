@@ -111,7 +111,7 @@ class Moody(nn.Module):
                 pass
 
             raise LocalError("out of sorts")
-        return x * x.sum().item() if self.mood == "reads" else x
+        return x * (x.sum().item() > 0) if self.mood == "reads" else x
 
 
 class Branches(nn.Module):

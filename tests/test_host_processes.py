@@ -101,8 +101,8 @@ def test_a_notebook_may_redefine_things_between_cells(tmp_path, monkeypatch):
         assert cell("def helper(x): return x + 2\\nstep(x).item()") == 9
         assert cell("step.stats().traces") == 3
         assert isinstance(cell("del beta\\nstep(x)"), NameError)
-        error = cell("beta = 1\\ndef helper(x): return x.item()\\nstep(x)")
-        assert "def helper(x): return x.item()" in str(error), error
+        error = cell("beta = 1\\ndef helper(x): return x.tolist()\\nstep(x)")
+        assert "def helper(x): return x.tolist()" in str(error), error
     """)
 
 

@@ -19,7 +19,7 @@ READS = {
     "branch": lambda x, t: x + 1 if t[0] < t[1] else x - 1,
     "int": lambda x, t: x[: int(t.sum()) % 4],
     "slice": lambda x, t: x[: t[0]],
-    "float": lambda x, t: x * float(t.float().mean()),
+    "float": lambda x, t: x * (float(t.float().mean()) // 0.125),
     "nonzero": lambda x, t: x[t.nonzero()[:, 0]],
     "masked_select": lambda x, t: x.masked_select(t.bool()),
     "tolist": lambda x, t: rg.stack([x[i] for i in t.tolist()]),

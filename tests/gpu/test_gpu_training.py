@@ -188,7 +188,7 @@ def test_guards_see_a_change_of_python_state():
         assert check or scaled.stats().traces == 2
 
 
-def test_side_effects_are_refused_and_undone():
+def test_side_effects_are_replayed_or_refused():
     model, calls = linear_step("gpu").model, 0
 
     def counting(x):
@@ -196,9 +196,10 @@ def test_side_effects_are_refused_and_undone():
         calls += 1
         return model(x)
 
-    with pytest.raises(rg.TraceError, match=r"calls \+= 1"):
-        rg.compile(counting)(X)
-    assert calls == 0
+    compiled = rg.compile(counting)
+    for _ in range(5):
+        compiled(X)
+    assert (calls, compiled.stats().traces) == (5, 1)
     with pytest.raises(rg.TraceError, match="random"):
         rg.compile(lambda x: model(x) * random.random())(X)
 

@@ -241,6 +241,9 @@ class TracedNumber(StandIn):
     def __deepcopy__(self, memo: object) -> TracedNumber:
         return self
 
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return type(self.typed()), (self.read(),)
+
     def __pos__(self) -> TracedNumber:
         return self
 
