@@ -130,6 +130,9 @@ impl Guard {
                 .map(Some),
             Access::Item => item(owner, key),
             Access::Length => owner.len().map(|len| Some(PyInt::new(py, len).into_any())),
+            Access::Elements if owner.is_exact_instance_of::<PyDict>() => {
+                return Ok(self.expects(owner.cast::<PyDict>()?.iter().map(|item| item.0)));
+            }
             Access::Elements => match owner.cast_exact::<PyList>() {
                 Ok(list) => return Ok(self.expects(list.iter())),
                 Err(_) => match owner.try_iter().and_then(Iterator::collect::<PyResult<Vec<_>>>) {

@@ -7,7 +7,7 @@ use super::{BLOCK, Form, LANES, Packed, Unit};
 use crate::backend::cpu::kernels::copy::Stack;
 use crate::backend::cpu::kernels::packing::{Format, Packing};
 use crate::backend::cpu::simd::prefetch;
-use crate::backend::cpu::tasks::Cuts;
+use crate::backend::cpu::tasks::{Cuts, passing_over};
 use crate::backend::cpu::{Address, Kernel, Request, Target};
 use crate::base::{Layout, Precision, Result};
 
@@ -108,8 +108,9 @@ impl Converter {
         let width = columns.next_multiple_of(BLOCK).min(PIECE / BLOCK);
         let (rows, columns) =
             (Cuts::at_most(rows, BLOCK, PIECE / width), Cuts::at_most(columns, BLOCK, width));
-        let tasks =
-            target.cuts(source.outer.numel() * rows.count * columns.count, 1, cycles as usize);
+        let bytes = stored.numel() * size_of::<f32>();
+        let pieces = source.outer.numel() * rows.count * columns.count;
+        let tasks = target.cuts(pieces, 1, passing_over(bytes).max(cycles as usize));
         Self { unit, conversions, source, rows, columns, tasks }
     }
 
