@@ -84,6 +84,12 @@ NESTED = "rows = [[1.0], [2.0]]"
         ("a = argparse.Namespace()", "x * ('w' in a)", "a.w = 1"),
         ("c.w = 1.0", "x * c.w", "c.__dict__ = {'w': c.w + 1}"),
         ("d = [1.0]; v = contextvars.ContextVar('v', default=d)", "x * v.get()[0]", "d[0] += 1"),
+        ("c.h = [1]", "x * (c.h in ([2], [4]))", "c.h = [c.h[0] + 1]"),
+        ("c.h = [1]", "own = []\nown[:] = c.h\nreturn x * own[0]", "c.h = [c.h[0] + 1]"),
+        ("c.h = [1, 2]", "x * next(itertools.starmap(operator.add, [c.h]))", "c.h[0] += 1"),
+        ("c.h = []", "x * len([*filter(None, [c.h])])", "c.h = [1]"),
+        ("m = rg.nn.ReLU()", "x * (collections.OrderedDict(key=m)['key'] is m)", ""),
+        ("g = functools.lru_cache(2)(lambda n: rg.ones(3) * n)", "x * g(1) * g(2) * g(3)", ""),
         ("stop = threading.Event()", "x * stop.is_set()", "stop.set()"),
         ("k = 1.0; g = functools.cache(lambda: k)", "x * g()", "k += 1; g.cache_clear()"),
         (
@@ -110,6 +116,8 @@ def test_a_change_behind_a_built_in_is_seen(setup, body, change):
         "x * (c.k is first)",
         "x * (c.k in {first: 1})",
         "x * known.get(c.k, 5)",
+        "x * {c.k: 5}.get(first, 1)",
+        "x * (id(c.k) == id(first)) + operator.is_not(c.k, first)",
     ],
 )
 def test_a_setting_that_has_changed_is_still_an_ordinary_object(body):
@@ -138,6 +146,9 @@ def test_a_setting_that_has_changed_is_still_an_ordinary_object(body):
         ("m = rg.nn.Identity()", "m.seen = m.flag = x * 2\nreturn 0", "", "m.seen"),
         ("", "c.d = collections.UserDict(a=x * 2)\nreturn 0", "", "c.d"),
         ("", "c.a = argparse.Namespace(rows=[x * 2])\nreturn 0", "", "c.a.rows"),
+        ("", "rg.tensor(min(1, x.sum().item() / 100))", "", "None"),
+        ("", "c.t = rg.from_numpy(np.ones(3, 'f'))\nreturn x + c.t", "c.t.add_(1)", "c.t"),
+        ("", "np.float64(2) * x.sum().item()", "", "None"),
         ("", "c.t = x * 2\nc.t.tag = 3\nreturn 0", "", "c.t.tag"),
         ("", "n = (x > 0).sum().item()\nreturn x / max(n, 1), x.sum().item() / n", "", "None"),
         ("", "v = x.norm().item()\nreturn v**2, math.sqrt(v), math.exp(-v), math.log(v)", "", "0"),
@@ -179,6 +190,7 @@ def test_arithmetic_that_fails_on_an_item_applies_nothing(function, value):
         ("c.kept = ValueError(x * 2)", "stores a ValueError"),
         ("rg.from_numpy(np.zeros(3, 'f')).add_(x)", "use tensor"),
         ("raw.append(1)", "changes raw"),
+        ("jobs.put(2); jobs.qsize()", "has written to"),
         ("jobs.get()", "takes from the queue jobs"),
     ],
 )
@@ -198,7 +210,8 @@ def test_what_is_written_to_a_captured_file_is_written_by_each_call():
         table = csv.writer(file)
 
         def step(x):
-            table.writerow([x.sum().item()])
+            table.writerow(row := [x.sum().item()])
+            row[0] = "later"
             print(x.max().item(), file=file)
             json.dump({"low": x.min().item()}, file)
             return file.write("\n") + sys.stdout.write("..")
@@ -308,3 +321,16 @@ def test_a_column_of_a_table_is_read_anew_when_it_or_its_labels_change(wrap):
     setup = "import pandas; df = pandas.DataFrame({'w': [1.0, 2, 3], 'v': [4.0, 5, 6]})"
     change = "df.columns = df.columns[::-1]; df.loc[0, 'w'] += 1"
     check(setup, f"x * rg.{wrap}(df['w'].to_numpy())", change, traces=5)
+
+
+@pytest.mark.parametrize(
+    ("setup", "body"),
+    [
+        ("c.held = []", "c.held.append(1)\nreturn x * len(other)"),
+        ("c.held = []", "c.held.append(1); other.append(2); c.held.append(3)\nreturn 0"),
+        ("c.held = [rg.ones(())]", "other[0] = x.sum()\nreturn x * c.held[0]"),
+    ],
+)
+def test_a_variable_list_may_become_one_that_the_function_has_another_name_for(setup, body):
+    setup += "; other = [rg.ones(())]; later = iter([[*c.held], other, [*c.held]])"
+    check(setup, body, "c.held = next(later)", "c.held, other")

@@ -33,6 +33,12 @@ _EXACT_BELOW = 1 << 53
 # These cannot raise on floats, so the graph can compute them, and they can wait for `item()`.
 _SAFE = frozenset((operator.add, operator.sub, operator.mul, operator.neg, operator.abs))
 
+# What a number of NumPy's calls for its operators.
+_OPERATORS: dict[Any, Callable[..., Any]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+}
 # These can raise, so they wait only behind a check in the plan. Each has its form for tensors.
 _CHECKED: dict[Any, Callable[..., Any]] = {
     **{function: function for function in (operator.truediv, operator.pow)},
@@ -141,7 +147,9 @@ class TracedNumber(StandIn):
         if self._is_in_graph or (self.step.is_late and function in (*_SAFE, *_CHECKED)):
             given = _in_graph(operands, float if self.is_float else int)
             return _CHECKED.get(function, function)(*given)  # type: ignore[no-any-return]
-        if self.step.is_late and function in (min, max, float):
+        if self.step.is_late and function is float:
+            return operands[0]._as(float)  # type: ignore[no-any-return]
+        if self.step.is_late and function in (min, max):
             return self._extreme(function, operands)
         if self.step.is_late or not (self.is_float or abs(self._value) < _EXACT_BELOW):
             return _core.to_tensor(np.array(self.read(), np.float64 if self.is_float else np.int64))
@@ -153,10 +161,7 @@ class TracedNumber(StandIn):
 
     def _extreme(self, function: Any, operands: tuple[Any, ...]) -> Tensor:
         """As Python's `min` or `max`, which keep the first of numbers that do not compare."""
-        are_whole = not any(
-            x.is_float if type(x) is TracedNumber else type(x) is float for x in operands
-        )
-        best, *rest = _in_graph(operands, int if are_whole else float)
+        best, *rest = _in_graph(operands, float if self.is_float else int)
         for other in rest:
             best = where(other < best if function is min else other > best, other, best)
         return best  # type: ignore[no-any-return]
@@ -254,6 +259,8 @@ class TracedNumber(StandIn):
         # NumPy would take the array of a Python number for a float64, and widen the result.
         if any(issubclass(type(x), _core.TensorBase) for x in operands):
             return NotImplemented
+        if ufunc in _OPERATORS and method == "__call__" and not options and are_numbers(operands):
+            return apply(_OPERATORS[ufunc], *operands)
         return getattr(ufunc, method)(*map(read, operands), **options)
 
     def __getattr__(self, name: str) -> Any:
@@ -274,6 +281,11 @@ class TracedNumber(StandIn):
 def read(value: Any) -> Any:
     """Returns any value as it is, but a traced number as a plain one that selects the plan."""
     return value.read() if type(value) is TracedNumber else value
+
+
+def are_numbers(operands: tuple[Any, ...]) -> bool:
+    """Whether each is traced, or of a type that a traced number computes with."""
+    return all(type(x) in NUMBERS or type(x) is TracedNumber for x in operands)
 
 
 def _in_graph(operands: tuple[Any, ...], kind: type) -> list[Any]:
@@ -306,7 +318,11 @@ def _make_wait(function: Any, operands: tuple[Any, ...]) -> bool:
         is_checked = is_late == [True, False] and operands[0].is_float
     else:
         is_checked = function is operator.truediv or (function in _CHECKED and len(operands) == 1)
-    if is_checked:
+    # NumPy's operators give an infinity or NaN where Python's raise.
+    is_numpys = len(operands) == 2 and any(
+        type(x) not in (bool, int, float, TracedNumber) for x in operands
+    )
+    if is_checked and not is_numpys:
         _check_in_plan(function, operands)
     is_rounding = function is round and len(operands) == 2 and type(operands[1]) is int
     is_counting = function is int and not operands[0].is_float
@@ -328,9 +344,8 @@ def _is_for_graph(function: Any, operands: tuple[Any, ...]) -> bool:
 def apply(function: Callable[..., Any], *operands: Any) -> Any:
     """Calls a pure function of numbers, of which some may be traced."""
     traced = [x for x in operands if type(x) is TracedNumber]
-    are_numbers = all(type(x) in NUMBERS or type(x) is TracedNumber for x in operands)
     is_late = any(x.step.is_late for x in traced)
-    if not (traced and are_numbers) or (is_late and not _make_wait(function, operands)):
+    if not (traced and are_numbers(operands)) or (is_late and not _make_wait(function, operands)):
         return function(*map(read, operands))
     traced[0]._check_open()
     numbers, program = traced[0]._numbers, traced[0]._numbers.program
@@ -346,6 +361,10 @@ def apply(function: Callable[..., Any], *operands: Any) -> Any:
     if type(value) not in NUMBERS:
         # The function may go on after the error, and the plan is then for these very values.
         return function(*map(read, operands))
+    if is_late and function in (min, max) and not isinstance(value, float | np.floating):
+        # Which of them it gives is not known, so it counts as a float if any is one.
+        kinds = (x._value if type(x) is TracedNumber else x for x in operands)
+        value = next((x for x in kinds if isinstance(x, float | np.floating)), value)
     inputs = [x.step if type(x) is TracedNumber else program.constant(x) for x in operands]
     step = program.step("{}(" + "{}, " * len(inputs) + ")", program.constant(function), *inputs)
     result = TracedNumber(numbers, value, step, frozenset().union(*(x._inputs for x in traced)))

@@ -134,6 +134,8 @@ class Builder:
         if kind is TracedNumber:
             value.typed()
             return cast(Step, value.step)
+        if self._follower.calls.is_wrapped(value):
+            return self._build(value.clone(), self.stored)
         if kind is TracedList:
             value.open()
         if issubclass(kind, ATOMS) or value is ABSENT or self._is_outside(value):

@@ -251,6 +251,7 @@ class Recording:
                 self.arrays.finish()
                 self.follower.swaps.restore()
         self.follower.wholes.finish()
+        self.follower.calls.foreign.guard_caches()
         self._guards = self.follower.reads.finish()
         # NumPy does not say when it reads an array, so the read counts as the function's last act.
         for guard in self._guards:
@@ -354,6 +355,8 @@ class Recording:
             calls.append((program.constant(effect.function), target, *arguments))
         follower.site = None
         calls += self._announcement(effects)
+        owners = (guard.owner for guard in follower.reads.guards.values())
+        self._variables.keep_apart(owners, (effect.target for effect in effects))
         builder.items()
         self._prepare_backward(builder.tensors)
         self._functions = program.finish(built, calls)
@@ -439,14 +442,16 @@ class Recording:
         reads = [
             (x.place, x.value, not x.is_read) for x in inputs if x.is_read or x.is_tested_for_zero
         ]
+        calls = self.follower.calls
+        is_repeatable = not (calls.reports.writes_files or calls.foreign.fills_cache)
         notes = Notes(
             self._functions,
             guards,
             {source.place: source.label for source in inputs},
             plan.stats()[1][-1],
             self._variables.known,
-            self.follower.calls.foreign.observations,
-            self.frames.first is not None and not self.follower.calls.reports.writes_files,
+            calls.foreign.observations,
+            self.frames.first is not None and is_repeatable,
         )
         call = arguments.outline, arguments.leaves
         typed = self._typed(arguments.leaves) if arguments.keeps_arrays else []

@@ -44,7 +44,7 @@ def can_vary(value: Any, levels: int = _MOST_LEVELS) -> bool:
     kind = type(value)
     is_tuple = kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make"))
     if not (is_tuple or kind in (list, dict)):
-        return kind in _NUMBERS or (kind is Tensor and not vars(value))
+        return kind in _NUMBERS or (kind is Tensor and not (vars(value) or value._is_traced))
     if not levels or not (is_tuple or len(value) <= _MOST_PARTS):
         return False
     parts = [x for x in _parts(value) if not isinstance(x, ATOMS) or type(x) in _NUMBERS]
@@ -86,6 +86,8 @@ class Variables:
         self.originals: dict[int, tuple[object, Step]] = {}
         # That object in this call.
         self.reals: dict[int, object] = {}
+        # Those among them that stand for no argument.
+        self.of_slots: set[int] = set()
         # The lists that stand for themselves. The trace may only add to them, as to a log that is
         # started anew for each epoch, and must reach each by one way.
         self.passed: dict[Slot, list[Any]] = {}
@@ -144,6 +146,7 @@ class Variables:
             if is_passed:
                 program.check("type({}) is list", step)
                 self.stands_for(value, value, step)
+                self.of_slots.add(id(value))
                 self.passed[slot] = value
             self.made[slot] = value if is_passed else self._traced(value, step, slot)
         return self.made.get(slot, ABSENT)
@@ -165,6 +168,7 @@ class Variables:
             program.computes_arguments = True
             stand_in = _core.add_tensor_argument(value)
             self.stands_for(stand_in, value, step)
+            self.of_slots.add(id(stand_in))
             return stand_in
         if not can_vary(value):
             program.check_value(step, value)
@@ -177,12 +181,31 @@ class Variables:
             program.check_value(program.step("tuple({})", step), tuple(keys))
         steps = (program.step("{}[{}]", step, program.constant(key)) for key in keys)
         parts = [self._traced(value[key], x, slot) for key, x in zip(keys, steps, strict=True)]
-        if issubclass(kind, tuple):
-            return getattr(kind, "_make", kind)(parts)
-        copy = dict(zip(keys, parts, strict=True)) if kind is dict else parts
-        self._copies.append((copy, copy.copy(), slot))
+        make = getattr(kind, "_make", kind)
+        copy = make(zip(keys, parts, strict=True) if kind is dict else parts)
+        if kind in (list, dict):
+            self._copies.append((copy, copy.copy(), slot))
         self.stands_for(copy, value, step)
+        self.of_slots.add(id(copy))
         return copy
+
+    def keep_apart(self, read: Iterable[object], changed: Iterable[object]) -> None:
+        """Has each call check that no variable list or dict is one that the plan also meets."""
+        program, targets = self._program, frozenset(map(id, changed))
+        passed = [id(value) for value in self.passed.values()]
+        copied = [id(copy) for copy, _, _ in self._copies]
+        fixed = targets.difference(passed)
+        for addresses, others in (passed, fixed.union(map(id, read))), (copied, fixed):
+            for address in addresses:
+                program.check(
+                    "id({}) not in {}", self.originals[address][1], program.constant(others)
+                )
+        for first in [address for address in passed if address in targets]:
+            for second in passed + copied:
+                if first != second:
+                    program.check(
+                        "{} is not {}", self.originals[first][1], self.originals[second][1]
+                    )
 
 
 def is_unchanged(old: object, new: object) -> bool:

@@ -35,15 +35,16 @@ class Categorical(Distribution):
         super().__init__(given._shape[:-1], (), validate_args)
         self._has_logits = logits is not None
         self._shown = ("logits" if self._has_logits else "probs",)
-        self._param = given.log_softmax(-1) if self._has_logits else given / given.sum(-1, True)
-        if self._validate_args and self._has_logits:
+        total = None if self._has_logits else given.sum(-1, True)
+        self._param = given.log_softmax(-1) if total is None else given / total
+        if self._validate_args and total is None:
             rule = "a row of logits holds NaN or inf, or is all -inf; leave each row a finite logit"
             self._require(self._param == self._param, rule)
-        elif self._validate_args:
+        elif self._validate_args and total is not None:
             rule = (
                 "a row of probs is all 0, or holds NaN or a negative value; for scores use logits="
             )
-            self._require((given >= 0) & (self._param >= 0), rule)
+            self._require((given >= 0) & (total > 0) & (total < math.inf), rule)
 
     # The other form is never kept: one computed in a trace must not outlive it.
     @property

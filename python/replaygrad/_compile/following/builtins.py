@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import builtins
 import math
+import operator
 import sys
+from collections import ChainMap
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -38,7 +40,18 @@ class Builtins:
     def by_address(self) -> dict[int, Callable[..., Any]]:
         """Returns the methods, by the addresses of those functions."""
         names = (name for name in vars(Builtins) if name.startswith("call_"))
-        return {id(vars(builtins)[name[5:]]): getattr(self, name) for name in names}
+        homes = ChainMap(vars(builtins), vars(operator))
+        return {id(homes[name[5:]]): getattr(self, name) for name in names}
+
+    def call_id(self, value: object, /) -> int:
+        variables = self._follower.reads.variables
+        return id(variables.real(value) if id(value) in variables.of_slots else value)
+
+    def call_is_(self, left: object, right: object, /) -> bool:
+        return operator.is_(*self._follower.identify((left, right)))
+
+    def call_is_not(self, left: object, right: object, /) -> bool:
+        return not self.call_is_(left, right)
 
     def call_len(self, value: Any, /) -> Any:
         kind, follower = type(value), self._follower

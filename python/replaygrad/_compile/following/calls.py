@@ -17,7 +17,7 @@ import numpy as np
 from ... import _core
 from ..._base.watched import Watched
 from ..guards import ABSENT, Site
-from ..numbers import NUMBERS, TracedNumber, apply
+from ..numbers import TracedNumber, apply, are_numbers
 from .builtins import Builtins, has_item
 from .containers import Containers
 from .foreign import Foreign
@@ -35,7 +35,7 @@ __follows__ = True
 # These look at their caller's frame, or at no more than the identity and the class of an object.
 _DIRECT = (
     *(super, locals, dir, eval, exec, breakpoint, sys._getframe, sys.setprofile),
-    *(isinstance, issubclass, id, callable, property, staticmethod, classmethod, slice),
+    *(isinstance, issubclass, callable, property, staticmethod, classmethod, slice),
     *(functools.partial, functools.wraps, weakref.ref, weakref.proxy, MethodType),
     *(SimpleNamespace, object.__new__, tuple.__new__),
 )
@@ -50,6 +50,7 @@ _FUNCTION_AT = {
     **dict.fromkeys(("takewhile", "dropwhile", "filterfalse"), 0),
     **dict.fromkeys(("accumulate", "groupby"), 1),
 }
+_KEYED = frozenset(("min", "max", "sorted", "groupby", "accumulate"))
 # Those that add, compare or unpack the elements of their first argument.
 _OPENING = frozenset(("sum", "min", "max", "sorted", "any", "all", "dict", "from_iterable"))
 _DIRECT_IDS, _LOOPING_IDS = (frozenset(map(id, each)) for each in (_DIRECT, _LOOPING))
@@ -113,7 +114,7 @@ class Calls:
         is_of_numbers = (
             call.module == "math"
             or (function in (min, max) and len(args) > 1)
-            or (is_numpys and all(type(x) in NUMBERS or type(x) is TracedNumber for x in args))
+            or (is_numpys and are_numbers(args))
         )
         if is_of_numbers and not kwargs and any(type(x) is TracedNumber for x in args):
             return apply(function, *args)
@@ -129,9 +130,13 @@ class Calls:
         follower, place = self._follower, _FUNCTION_AT.get(name, len(args))
         if place < len(args) and callable(args[place]):
             args[place] = self.callee(args[place])
-        keywords = [key for key in ("key", "func") if callable(kwargs.get(key)) and name != "dict"]
+        keywords = [key for key in ("key", "func") if name in _KEYED and callable(kwargs.get(key))]
         kwargs.update((key, self.callee(kwargs[key])) for key in keywords)
-        if name in _OPENING and args and not keywords:
+        if name == "starmap" and len(args) == 2:
+            args[1] = map(follower.iterate, args[1])
+        elif name in ("filter", "filterfalse") and len(args) == 2 and args[0] is None:
+            args[0] = self.callee(bool)
+        elif name in _OPENING and args and not keywords:
             look = follower.use if name in ("sum", "min", "max", "sorted") else follower.iterate
             if name in ("min", "max") and len(args) > 1:
                 follower.use(args)
@@ -185,7 +190,11 @@ class Calls:
             has_key = False
         reports_itself = getattr(kind, "_guards_itself", False) and call.package == "replaygrad"
         if issubclass(kind, tuple) or reports_itself or not self._origins.is_outside(receiver):
-            only_holds = has_key or name in ("append", "appendleft", "add")
+            only_holds = name in ("append", "appendleft", "add") or (
+                has_key and type(call.args[0]) is not slice
+            )
+            if name in ("sort", "index", "count", "remove"):
+                self._follower.use((receiver, call.args))
             self._ready_loop(call, () if only_holds else call.args)
             return call.make()
         if name == "update" and is_dict and not issubclass(kind, Counter):
@@ -207,6 +216,10 @@ class Calls:
         if type(given) is np.ndarray and not self._origins.is_outside(given):
             self._wrapped.append((result, result._version, follower.site))
         return result
+
+    def is_wrapped(self, tensor: object) -> bool:
+        """Whether it is a tensor on an array that the trace has made."""
+        return any(tensor is each for each, _, _ in self._wrapped)
 
     def refuse_written_arrays(self) -> None:
         """An array that the function makes is made once, so a write into it would add up."""

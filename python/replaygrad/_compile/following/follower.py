@@ -11,6 +11,7 @@ import numpy as np
 
 from ... import _core
 from ..._base.watched import WatchedDict
+from ..._tensors.tensor import Tensor
 from ..guards import ABSENT, Site
 from ..kinds import is_namespace, is_opaque_iterator, is_users_class
 from ..numbers import Numbers
@@ -217,12 +218,13 @@ class Follower(Bystander):
     def identify(self, operands: tuple[Any, Any], detail: None = None) -> tuple[Any, Any]:
         return self.reads.variables.identify(*operands)
 
-    def as_key(self, container: object, key: object) -> Any:
+    def as_key(self, container: Any, key: object) -> Any:
         """Returns what a container is to be asked for, which is never a stand-in."""
         variables = self.reads.variables
         if self.origins.is_outside(container):
             return plain(variables.real(key))
-        if id(key) in variables.reals and isinstance(container, dict | set):
+        may_stand_in = type(key) is Tensor and isinstance(container, dict | set)
+        if may_stand_in and not variables.reals.keys().isdisjoint(map(id, (key, *container))):
             return next((x for x in container if operator.is_(*variables.identify(key, x))), key)
         return plain(key)
 
@@ -233,8 +235,8 @@ class Follower(Bystander):
             item = self.as_key(container, item) if issubclass(kind, dict | set) else item
             if issubclass(kind, dict) and self.origins.is_outside(container):
                 self.calls.containers.dict_contains(container, item)
-            elif is_namespace(kind):
-                self.use(container)
+            elif is_namespace(kind) or issubclass(type(item), (*CONTAINERS, tuple)):
+                self.use(operands)
             else:
                 self.iterate(container)
         return item, container

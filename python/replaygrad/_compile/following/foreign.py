@@ -68,6 +68,9 @@ class Foreign:
     def __init__(self, follower: Follower) -> None:
         self._follower, self._origins = follower, follower.origins
         self.observations: list[Observation] = []
+        # An audit might find other objects in it.
+        self.fills_cache = False
+        self._cache_calls: list[tuple[Call, str]] = []
 
     def call(self, call: Call) -> Any:
         """Makes a call."""
@@ -121,9 +124,17 @@ class Foreign:
         result = tracing.unfollowed(lambda: _core.untraced(call.make))
         label = f"{call.function.__name__}()"
         self._origins.mark(result, label)
-        if call.function.cache_info().currsize:
-            self._ask_each_call(call, label)
+        self._cache_calls.append((call, label))
         return result
+
+    def guard_caches(self) -> None:
+        """A cache may be cleared. Asking a full one would push out its other entries."""
+        for call, label in self._cache_calls:
+            info = call.function.cache_info()
+            if info.maxsize is None or info.currsize < info.maxsize:
+                _core.untraced(functools.partial(self._ask_each_call, call, label))
+            elif info.currsize:
+                self.fills_cache = True
 
     def _ask_each_call(self, call: Call, label: str) -> Any:
         """Guards the answer of a call that changes nothing, and returns that."""

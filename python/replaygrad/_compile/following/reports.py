@@ -11,6 +11,9 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from ..._base import tracing
+from ..._base.pytree import flatten, unflatten
+from ..._tensors.stand_ins import StandIn
+from ..._tensors.tensor import Tensor
 from ..guards import ABSENT
 from ..kinds import REPORTING_PACKAGES, is_users
 from ..numbers import TracedNumber
@@ -29,6 +32,8 @@ _MESSAGES = frozenset(
         *("debug", "info", "warning", "warn", "error", "exception", "critical"),
     )
 )
+# What would show that a write has yet to be made.
+_LOOKS = ("read", "load", "seek", "tell", "getvalue", "qsize", "empty", "full")
 _RECORDS = {
     "queue": ("put", "put_nowait"),
     "_queue": ("put", "put_nowait"),
@@ -71,6 +76,8 @@ class Reports:
         self.messages, self.shown_messages = 0, 0.0
         # An audit would write them again.
         self.writes_files = False
+        # The files and queues that lack what the function has written to them.
+        self._behind: set[int] = set()
 
     def call(self, call: Call) -> Any:
         """Makes or defers a call, or returns `ABSENT` if it is of another kind."""
@@ -82,9 +89,15 @@ class Reports:
             self.defer(call._replace(args=(data,)))
             return len(data)
         if is_outside and (is_write or call.name in _RECORDS.get(call.package, ())):
-            return self.defer(call)
-        if self._writes_to_captured_file(call):
-            return self.defer(call)
+            return self.defer(call if call.package.endswith("queue") else self._as_it_is_now(call))
+        if (file := self._captured_file(call)) is not None:
+            self._behind.add(id(file))
+            return self.defer(self._as_it_is_now(call))
+        if call.name.startswith(_LOOKS) and self._behind & {*map(id, (call.receiver, *call.args))}:
+            raise self._follower.refuse(
+                f"the function calls {call.name}() on a file or a queue that it has written to, "
+                "and a replay writes last; do that outside the function"
+            )
         self.writes_files |= _writes_file(call)
         if call.function is print or call.package in (*REPORTING_PACKAGES, "_warnings", "pprint"):
             return self._report(call)
@@ -92,6 +105,8 @@ class Reports:
 
     def defer(self, call: Call) -> None:
         """Leaves a call to each replay."""
+        if call.package.endswith("queue") or isinstance(call.receiver, io.IOBase):
+            self._behind.add(id(call.receiver))
         effect = Effect(_make, call.function, (call.all_args, call.kwargs), self._follower.site)
         self._follower.changes.add(effect)
 
@@ -109,10 +124,23 @@ class Reports:
             self._follower.use(argument)
         return tracing.unfollowed(call.plain().make)
 
-    def _writes_to_captured_file(self, call: Call) -> bool:
+    def _as_it_is_now(self, call: Call) -> Call:
+        """Returns the call with copies of the containers and tensors among its arguments."""
+        leaves: list[Any] = []
+        structure = flatten(self._follower.use((call.args, call.kwargs)), leaves)
+        copies = (
+            x.detach().clone()
+            if issubclass(type(x), Tensor) and not issubclass(type(x), StandIn)
+            else x
+            for x in leaves
+        )
+        args, kwargs = unflatten(structure, copies)
+        return call._replace(args=args, kwargs=kwargs)
+
+    def _captured_file(self, call: Call) -> object:
+        """Returns the file from outside, other than the console, that a call writes to."""
         is_dump = call.name == "dump" and len(call.args) > 1
-        if not (is_dump or call.function is print):
-            return False
-        file = call.args[1] if is_dump else call.kwargs.get("file")
+        file = call.args[1] if is_dump else call.function is print and call.kwargs.get("file")
         is_console = file is sys.stdout or file is sys.stderr
-        return isinstance(file, io.IOBase) and self._origins.is_outside(file) and not is_console
+        is_captured = isinstance(file, io.IOBase) and self._origins.is_outside(file)
+        return file if is_captured and not is_console else None
