@@ -68,7 +68,7 @@ def results(lib, function, arrays, dtype):
 
 for function, *shapes in [
     (lambda F, *a: F.linear(*a), (200, 170), (200, 190), (170, 190)),
-    (lambda F, *a: F.conv2d(*a, padding=1), *[(2, 64, 12, 12)] * 2, (64, 64, 3, 3)),
+    (lambda F, *a: F.conv2d(*a, padding=2), *[(2, 64, 12, 12)] * 2, (64, 64, 5, 5)),
     (lambda F, *a: F.scaled_dot_product_attention(*a), *[(1, 2, 200, 64)] * 4),
 ]:
     rng = np.random.default_rng(0)
