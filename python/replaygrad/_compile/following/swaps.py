@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from types import FunctionType, MethodType
 from typing import Any
 
-from ..guards import ABSENT
+from ..guards import ABSENT, Guard
 from ..kinds import is_container_code, is_library, is_users_class, module_of
 from .instrument import can_instrument, instrumented, original
 from .origins import Origins
@@ -58,10 +58,12 @@ class Swaps:
             is_wrapper = type(function) is FunctionType and "__wrapped__" in vars(function)
             return is_wrapper and self.swap(function.__wrapped__)
         self.functions[id(function)], code = function, original(function.__code__)
-        function.__code__ = code
         if self._origins.is_outside(function) and not is_library(module_of(function.__globals__)):
-            # Reloading a module in a notebook replaces these.
-            for name in ("__code__", "__defaults__", "__kwdefaults__"):
+            # Reloading a module in a notebook replaces these. The code that the function holds
+            # just now may be the copy of another thread's trace.
+            guard = Guard("attribute", function, "__code__", f"{code.co_name}.__code__", code)
+            self._reads.guards.setdefault((id(function), "attribute", "__code__"), guard)
+            for name in ("__defaults__", "__kwdefaults__"):
                 if getattr(function, name):
                     self._reads.guard("attribute", function, name, f"{code.co_name}.{name}")
             if function.__kwdefaults__:
