@@ -46,13 +46,6 @@ def module_of(namespace: dict[str, Any]) -> str:
     return name if type(name) is str else ""
 
 
-def package_of(value: object) -> str:
-    """Returns the package in which a class, a function or an instance's class was defined."""
-    is_named = isinstance(value, type) or (hasattr(type(value), "__name__") and callable(value))
-    module = getattr(value if is_named else type(value), "__module__", None)
-    return (module if type(module) is str else type(value).__module__).partition(".")[0]
-
-
 def is_container_code(module: str, name: str) -> bool:
     """Whether a function or a class of this qualified name belongs to a standard container."""
     return module in _CONTAINER_MODULES and (module != "os" or name.startswith(("_Env", "getenv")))
