@@ -37,6 +37,13 @@ def test_decoding_and_encoding_keeps_the_code():
         assert list(copy.co_positions()) == list(code.co_positions())
 
 
+def test_not_implemented_passes_through_a_hook():
+    def double(x):
+        return x * 2 if x.__eq__("text") is NotImplemented else x
+
+    assert rg.compile(double)(rg.ones(1)).item() == 2
+
+
 def with_hooks(code):
     constants = (
         with_hooks(x) if isinstance(x, CodeType) and can_instrument(x) else x

@@ -16,7 +16,7 @@ LAYERS = {
     "models": ["nn", "optim", "distributions", "utils", "_checkpoint"],
     "compile": ["_compile"],
     "training": ["_training"],
-    "integrations": ["sklearn", "onnx", "distributed"],
+    "integrations": ["sklearn", "onnx", "distributed", "torch"],
     "entry points": ["_demo", "_old_names", "serialization", "__init__", "__main__"],
 }
 HEIGHTS = {top: height for height, tops in enumerate(LAYERS.values()) for top in tops}

@@ -15,7 +15,7 @@ import replaygrad as rg
 MODULES = [rg] + [
     importlib.import_module(found.name)
     for found in pkgutil.walk_packages(rg.__path__, "replaygrad.")
-    if "._" not in found.name
+    if "._" not in found.name and found.name != "replaygrad.torch"
 ]
 each_module = pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
 
@@ -28,7 +28,7 @@ def public(names):
 def test_all_lists_the_public_names(module):
     assert len(set(module.__all__)) == len(module.__all__)
     if hasattr(module, "__path__"):
-        unlisted = {"distributed", "onnx", "serialization", "sklearn"}
+        unlisted = {"distributed", "onnx", "serialization", "sklearn", "torch"}
         assert set(module.__all__) == public(dir(module)) - unlisted
     else:
         assert set(module.__all__) <= public(vars(module))

@@ -119,6 +119,34 @@ class Plan:
     def is_equivalent(self, other: Plan) -> bool: ...
 
 @final
+class Library:
+    def __new__(
+        cls,
+        table: object,
+        widen: Callable[[Any], Any],
+        note_writes: Callable[[Sequence[Any]], object],
+        link: Callable[[PendingBackward, tuple[Any, ...], list[Any], list[Any]], Sequence[Any]],
+        gomp_parallel: int | None,
+    ) -> Self: ...
+
+@final
+class Exchange:
+    def __new__(
+        cls,
+        library: Library,
+        plan: Plan,
+        twins: Sequence[tuple[object, TensorBase, bool]],
+        borrowed: Sequence[tuple[object, int, bool]],
+        leaves: Sequence[tuple[int, int]],
+        seed: Callable[[], Callable[[], object]] | None,
+    ) -> Self: ...
+    def has_moved(self) -> bool: ...
+
+@final
+class PendingBackward:
+    def gradients(self, seeds: Sequence[Any], saved: Sequence[Any]) -> list[Any]: ...
+
+@final
 class Entry:
     def __new__(
         cls,
@@ -132,7 +160,10 @@ class Entry:
         notes: object,
         typed: _Ints = ...,
         program: Callable[[tuple[Any, ...]], tuple[list[Any], object] | None] | None = None,
+        exchange: Exchange | None = None,
     ) -> Self: ...
+    @property
+    def exchange(self) -> Exchange | None: ...
     @property
     def plan(self) -> Plan: ...
     @property
@@ -157,6 +188,8 @@ class Dispatcher:
 def register(tensor_class: type[Tensor], prepare: Callable[[object], object]) -> None: ...
 def to_tensor(data: TensorLike, order: _Ints | None = None) -> Tensor: ...
 def from_numpy(array: object, read_only: bool = False) -> Tensor | None: ...
+def borrow(library: Library, tensor: object, keeper: object) -> tuple[Tensor, bool]: ...
+def argument_count() -> int: ...
 def note_array_read(start: int, end: int) -> None: ...
 def weakened(tensor: TensorBase) -> Tensor: ...
 def elementwise(name: str, *inputs: TensorLike) -> Tensor: ...

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     class Trace(Protocol):
         """A trace in progress. `_compile.recording` documents each method."""
 
+        dialect: Any
+
         def hyperparameter(
             self, group: object, key: str, place: int | None, value: float
         ) -> Any: ...

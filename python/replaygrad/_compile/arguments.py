@@ -58,10 +58,12 @@ class _Batch(NamedTuple):
     form: ListForm
 
 
-def _starts_as_data(items: Any) -> bool:
+def _starts_as_data(items: Any, tensors: tuple[type, ...]) -> bool:
     while type(items) in (list, tuple) and items:
         items = items[0]
-    is_array = hasattr(type(items), "__array__") and not isinstance(items, _core.TensorBase)
+    is_array = hasattr(type(items), "__array__") and not isinstance(
+        items, (_core.TensorBase, *tensors)
+    )
     return is_array or isinstance(items, int | float)
 
 
@@ -86,22 +88,32 @@ def _memory_of(value: Any) -> Any:
 
 
 def _is_batch(
-    opened: Collection[Path], batches: dict[int, _Batch], items: list[Any], path: Path
+    opened: Collection[Path],
+    tensors: tuple[type, ...],
+    batches: dict[int, _Batch],
+    items: list[Any],
+    path: Path,
 ) -> bool:
     """Whether a list can be one array, which then goes into `batches`."""
-    if id(items) not in batches and path not in opened and _starts_as_data(items):
+    if id(items) not in batches and path not in opened and _starts_as_data(items, tensors):
         with contextlib.suppress(TypeError, ValueError, RuntimeError):
             batches[id(items)] = _Batch(plain_array(items), ListForm(is_weakly_typed(items), path))
     return id(items) in batches
 
 
 def flatten_call(
-    args: tuple[Any, ...], kwargs: dict[str, Any], opened: Collection[Path], keeps_arrays: bool
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    opened: Collection[Path],
+    keeps_arrays: bool,
+    tensors: tuple[type, ...] = (),
 ) -> Arguments:
-    """Converts a call. The lists at `opened` are known to be used item by item."""
+    """Converts a call. The lists at `opened` are known to be used item by item. `tensors` are
+    the classes of a dialect's tensors, which stay as they are."""
     leaves: list[Any] = []
     batches: dict[int, _Batch] = {}
-    structure = flatten((args, kwargs), leaves, functools.partial(_is_batch, opened, batches))
+    is_batch = functools.partial(_is_batch, opened, tensors, batches)
+    structure = flatten((args, kwargs), leaves, is_batch, tensors=tensors)
     is_flat = structure == (tuple, None, ((tuple, None, (None,) * len(args)), (dict, (), ())))
     # An object that is passed twice is converted once, so that it is still one object.
     converted: dict[int, Any] = {}
@@ -112,7 +124,7 @@ def flatten_call(
         if type(value) is list:
             leaves[place], form = batches[id(value)]
             forms.append((place, form))
-        elif (leaf := _as_leaf(value)) is not value:
+        elif not isinstance(value, tensors) and (leaf := _as_leaf(value)) is not value:
             leaves[place] = converted.setdefault(id(value), leaf)
             memory = _memory_of(value)
             # No tensor shares memory of a dtype that has to be widened.

@@ -22,6 +22,7 @@ from .._core import TraceError
 from . import audits
 from .arguments import Arguments, flatten_call
 from .arrays import call_nested
+from .dialect import Dialect
 from .lists import ListsOpened
 from .recording import Knowledge, Recording
 from .tracer import Tracer
@@ -66,6 +67,7 @@ class Compiled(_core.Dispatcher):
 
     # For those that were pickled without it.
     _keeps_arrays = True
+    _dialect = Dialect
 
     def __init__(
         self, function: Callable[..., Any], check: bool | None = False, keeps_arrays: bool = False
@@ -80,7 +82,7 @@ class Compiled(_core.Dispatcher):
         self._plans = [] if self._check else self._entries
         # Where the lists are that the function uses item by item.
         self._opened: frozenset[Path] = frozenset()
-        self._knowledge = Knowledge()
+        self._knowledge = Knowledge(self._dialect)
         self._audit_at = audits.next_audit(0) if self._check is None else audits.NEVER
         self._traces = 0
         self._reasons: deque[str] = deque(maxlen=32)
@@ -139,7 +141,8 @@ class Compiled(_core.Dispatcher):
         args, opened = self._prepare(args), self._opened
         while True:
             try:
-                result = self._call(flatten_call(args, kwargs or {}, opened, self._keeps_arrays))
+                settings = opened, self._keeps_arrays, self._dialect.tensors
+                result = self._call(flatten_call(args, kwargs or {}, *settings))
             except ListsOpened as more:
                 opened = opened.union(more.paths)
             else:
@@ -180,7 +183,7 @@ class Compiled(_core.Dispatcher):
         plans, knowledge = self._plans, self._knowledge
         reason = self._miss_reason(plans[0], arguments) if plans else "the first call"
         if plans:
-            changed = changed_slots(plans[0].notes.guards)
+            changed = changed_slots(plans[0].notes.guards, self._dialect.variable_tensors)
             knowledge.variables = learn(knowledge.variables, changed, knowledge.pinned)
         entry = self._record(arguments)
         self._traces += 1
@@ -218,6 +221,7 @@ class Compiled(_core.Dispatcher):
             "default dtype": "the default dtype changed",
             "precision": "autocast or the precision of products changed",
             "program": "a number that Python reads or compares changed",
+            "borrowed": "the class, dtype, layout, history or identity of a tensor changed",
             "hyperparameter": "a hyperparameter is no longer a number",
         }.get(kind, "another thread changed its state")
 

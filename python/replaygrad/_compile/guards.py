@@ -16,7 +16,8 @@ ATOMS = (type(None), bool, int, float, complex, str, bytes, np.generic, range)
 _CONTAINERS = (OrderedDict, dict, list, set, deque)
 
 # What a guard reads: the address of an owner, the way in, and a key. The ways are "attribute",
-# "item" (of a dict or a list, past any override), "length" and "elements".
+# "item" (of a dict or a list, past any override), "length", "elements", "call" (of a function, with
+# the key for its arguments) and "empty" (whether the items that the key names are empty dicts).
 Slot: TypeAlias = tuple[int, str, Any]
 
 
@@ -55,6 +56,10 @@ def read(access: str, owner: Any, key: Any) -> Any:
             return dict.get(owner, key, ABSENT) if isinstance(owner, dict) else owner[key]
         if access == "attribute":
             return getattr(owner, key)
+        if access == "empty":
+            return all(owner[name] == {} for name in key)
+        if access == "call":
+            return owner(*key)
         kind: Any = next(base for base in type(owner).__mro__ if base in _CONTAINERS)
         return kind.__len__(owner) if access == "length" else tuple(kind.__iter__(owner))
     except (AttributeError, LookupError, ValueError):

@@ -19,6 +19,11 @@ _COMPILED_PACKAGES = frozenset(
         *("sklearn", "torch", "jax", "jaxlib", "PIL", "cv2", "matplotlib", "mpi4py", "numba"),
     )
 )
+# The parts of PyTorch that are plain Python over its ops, and are followed as the user's code is.
+_FOLLOWED_PARTS = (
+    *("torch.nn.modules", "torch.nn.utils", "torch.nn.parallel", "torch.distributions"),
+    *("torch.optim", "torch.amp.grad_scaler", "torch.cpu.amp.grad_scaler"),
+)
 # Libraries that only report. They run in the trace alone.
 REPORTING_PACKAGES = frozenset(
     ("logging", "warnings", "tqdm", "rich", "loguru", "tensorboard", "tensorboardX", "wandb")
@@ -32,6 +37,8 @@ _CONTAINER_MODULES = frozenset(("collections", "collections.abc", "_collections_
 def is_library(module: str) -> bool:
     """Whether a module's code is not followed, and its state is taken to stay as it is."""
     package = module.partition(".")[0]
+    if module.startswith(_FOLLOWED_PARTS):
+        return False
     if package not in sys.stdlib_module_names:
         is_generated = package.startswith("namedtuple_")
         return is_generated or package in _COMPILED_PACKAGES or package in REPORTING_PACKAGES

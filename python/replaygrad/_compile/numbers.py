@@ -61,8 +61,10 @@ class FloatInput:
 class Numbers:
     """Makes the numbers of one trace."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, tensors: tuple[type, ...] = ()) -> None:
         self.program = program
+        # The classes whose operators take a traced number.
+        self.tensors = _core.TensorBase, *tensors
         self.inputs: list[FloatInput] = []
         self._floats = 0
         # Each tensor whose `item()` is wanted, with the step that gives it once it has a place.
@@ -257,11 +259,16 @@ class TracedNumber(StandIn):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         # NumPy would take the array of a Python number for a float64, and widen the result.
-        if any(issubclass(type(x), _core.TensorBase) for x in operands):
+        if any(issubclass(type(x), self._numbers.tensors) for x in operands):
             return NotImplemented
         if ufunc in _OPERATORS and method == "__call__" and not options and are_numbers(operands):
             return apply(_OPERATORS[ufunc], *operands)
         return getattr(ufunc, method)(*map(read, operands), **options)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+        # With this, PyTorch's operators accept it. A dialect then sees the call first.
+        return function(*map(read, args), **{key: read(x) for key, x in (kwargs or {}).items()})
 
     def __getattr__(self, name: str) -> Any:
         # A probe for an attribute that it lacks, or that its type fixes, is no read of its value.
@@ -393,7 +400,7 @@ def _compare(function: Callable[[Any, Any], Any], number: TracedNumber, other: A
 
 def _method(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
     def method(self: TracedNumber, *others: Any) -> Any:
-        if others and issubclass(type(others[0]), _core.TensorBase):
+        if others and issubclass(type(others[0]), self._numbers.tensors):
             return NotImplemented
         return apply(function, *others, self) if is_reflected else apply(function, self, *others)
 
@@ -402,7 +409,7 @@ def _method(function: Callable[..., Any], is_reflected: bool = False) -> Callabl
 
 def _comparison(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def method(self: TracedNumber, other: Any) -> Any:
-        is_tensor = issubclass(type(other), _core.TensorBase)
+        is_tensor = issubclass(type(other), self._numbers.tensors)
         return NotImplemented if is_tensor else _compare(function, self, other)
 
     return method

@@ -53,6 +53,11 @@ def _has_open_state(kind: type) -> bool:
     return is_standard or is_users_class(kind) or issubclass(kind, Watched | CellType)
 
 
+def _maker_of(kind: type) -> Any:
+    """Returns the nearest base whose instances are made in C."""
+    return next(base for base in kind.__mro__ if type(vars(base).get("__new__")) is type(len))
+
+
 def _function_like(model: FunctionType, closure: tuple[CellType, ...] | None) -> FunctionType:
     new = FunctionType(original(model.__code__), model.__globals__, model.__name__, None, closure)
     new.__qualname__ = model.__qualname__
@@ -80,14 +85,16 @@ class Builder:
         self.tensors: list[Tensor] = []
         self._built: dict[int, tuple[object, Step | str]] = {}
 
-    def _call(self, function: Callable[..., Any], *arguments: Step | str) -> Step:
+    def call(self, function: Callable[..., Any], *arguments: Step | str) -> Step:
+        """Returns the expression for a call that is made after the plan."""
         text = "{}(" + "{}, " * len(arguments) + ")"
         return self._program.step(text, self._program.constant(function), *arguments, is_late=True)
 
     def _do(self, function: Callable[..., Any], *arguments: Step | str) -> None:
-        self._program.require(self._call(function, *arguments))
+        self._program.require(self.call(function, *arguments))
 
-    def _output(self, tensor: Tensor) -> Step:
+    def output(self, tensor: Tensor) -> Step:
+        """Makes a tensor a result of the plan."""
         self.tensors.append(tensor)
         return self._program.step(f"tensors[{len(self.tensors) - 1}]", is_late=True)
 
@@ -102,13 +109,15 @@ class Builder:
         kind = type(value)
         if id(value) in self._built:
             return self._built[id(value)][1]
+        if issubclass(kind, self._follower.dialect.tensors):
+            return self._follower.dialect.built(value, self, is_result=True)
         if issubclass(kind, _core.TensorBase) and (
             kind is not Tensor or self._is_outside(value) or value._aliases_outside
         ):
-            return self._output(value)
+            return self.output(value)
         if issubclass(kind, np.ndarray):
             self._follower.use(value)
-            return self._call(copy.copy, self._program.constant(copy.copy(value)))
+            return self.call(copy.copy, self._program.constant(copy.copy(value)))
         if kind in (dict, OrderedDict, list) and self._is_state(value):
             return self.stored(value)
         if kind in (dict, OrderedDict, list) or issubclass(kind, tuple):
@@ -149,23 +158,26 @@ class Builder:
         step: Step | str
         if issubclass(kind, _core.TensorBase):
             step = self._tensor(value)
+        elif issubclass(kind, self._follower.dialect.tensors):
+            step = self._follower.dialect.built(value, self, is_result=False)
         elif issubclass(kind, np.ndarray | bytearray | array.array):
-            step = self._call(copy.copy, constant(copy.copy(value)))
+            step = self.call(copy.copy, constant(copy.copy(value)))
         elif issubclass(kind, tuple):
             items = [part(item) for item in tuple.__iter__(value)]
             step = self._program.step("(" + "{}, " * len(items) + ")", *items, is_late=True)
-            step = step if kind is tuple else self._call(tuple.__new__, constant(kind), step)
+            if kind is not tuple:
+                step = self.call(_maker_of(kind).__new__, constant(kind), step)
         elif kind is frozenset:
-            step = self._call(frozenset, part(tuple(value)))
+            step = self.call(frozenset, part(tuple(value)))
         elif kind is MethodType:
-            step = self._call(MethodType, part(value.__func__), part(value.__self__))
+            step = self.call(MethodType, part(value.__func__), part(value.__self__))
         elif kind is functools.partial:
-            step = self._call(
+            step = self.call(
                 lambda f, a, k: functools.partial(f, *a, **k),
                 *map(part, (value.func, value.args, value.keywords)),
             )
         elif kind is FunctionType:
-            step = self._call(_function_like, constant(value), self._cells(value))
+            step = self.call(_function_like, constant(value), self._cells(value))
             self._built[id(value)] = value, step
             for name in ("__defaults__", "__kwdefaults__", "__dict__"):
                 self._do(setattr, step, repr(name), self.stored(getattr(value, name)))
@@ -209,47 +221,48 @@ class Builder:
             kind, dtype, _ = tensor._form
             if kind is not np.ndarray and not issubclass(kind, np.generic):
                 tensor._refuse("a store")
-            return self._call(
-                _as_array, self._output(tensor), *map(self._program.constant, (kind, dtype))
+            return self.call(
+                _as_array, self.output(tensor), *map(self._program.constant, (kind, dtype))
             )
         if type(tensor) is not Tensor:
             raise TraceError(
                 "the function makes a parameter and keeps it, which a replay cannot do; make it "
                 "outside, or call the model once before it is compiled"
             )
-        if tensor._aliases_outside and not self._is_view_of_input(tensor):
+        self.refuse_stored_view(tensor)
+        step = self.output(tensor)
+        if tensor._is_state:
+            self._do(_core.TensorBase._mark_as_state, step)
+        self.remember(tensor, step, vars(tensor))
+        return step
+
+    def remember(self, tensor: object, step: Step, attributes: dict[str, Any]) -> None:
+        """Notes the step that builds a tensor, and gives what that builds these attributes."""
+        if is_of_trace(tensor):
+            self._built[id(tensor)] = tensor, step
+        for name, found in attributes.items():
+            self._do(setattr, step, repr(name), self.stored(found))
+
+    def refuse_stored_view(self, tensor: Tensor) -> None:
+        """An input is another tensor on each call, so a copy does as well as a view of it."""
+        inputs = (*self._arguments, *(stand_in for stand_in, _ in self._originals.values()))
+        ours = map(self._follower.dialect.as_ours, inputs)
+        tensors = (x for x in ours if issubclass(type(x), _core.TensorBase))
+        if tensor._aliases_outside and all(x._storage_id != tensor._storage_id for x in tensors):
             raise TraceError(
                 "the function stores a view of a tensor from outside, and a replay could store "
                 "only a copy; store a clone(), or make the view outside"
             )
-        step = self._output(tensor)
-        if tensor._is_state:
-            self._do(_core.TensorBase._mark_as_state, step)
-        self._built[id(tensor)] = tensor, step
-        for name, found in vars(tensor).items():
-            self._do(setattr, step, repr(name), self.stored(found))
-        return step
-
-    def _is_view_of_input(self, tensor: Tensor) -> bool:
-        """An input is another tensor on each call, so a copy does as well as a view of it."""
-        inputs: tuple[Any, ...] = (
-            *self._arguments,
-            *(stand_in for stand_in, _ in self._originals.values()),
-        )
-        tensors = (x for x in inputs if issubclass(type(x), _core.TensorBase))
-        return any(x._storage_id == tensor._storage_id for x in tensors)
 
     def _object(self, value: Any, part: Callable[[Any], Step | str], is_shared: bool) -> Step | str:
         kind, constant = type(value), self._program.constant
         if kind is CellType:
-            step = self._call(CellType)
+            step = self.call(CellType)
         else:
-            maker = next(
-                base for base in kind.__mro__ if type(vars(base).get("__new__")) is type(len)
-            )
+            maker = _maker_of(kind)
             if maker not in (object, *_COPIED):
                 return self._constant(value)
-            step = self._call(maker.__new__, constant(kind))
+            step = self.call(maker.__new__, constant(kind))
         if is_shared:
             self._built[id(value)] = value, step
         if isinstance(value, deque):
@@ -275,7 +288,5 @@ class Builder:
             ):
                 self._do(native(kind, "__setattr__"), step, repr(name), self.stored(found))
         for name, found in (dict_of(value) or {}).items():
-            self._do(
-                dict.__setitem__, self._call(dict_of, step), constant(name), self.stored(found)
-            )
+            self._do(dict.__setitem__, self.call(dict_of, step), constant(name), self.stored(found))
         return step

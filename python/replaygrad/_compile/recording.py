@@ -22,6 +22,7 @@ from .._base.watched import Watched, WatchedDict
 from .._core import TraceError
 from .arguments import Arguments, Forms, ListForm
 from .arrays import ArrayArguments, Form, name_of, stand_in_class
+from .dialect import Dialect
 from .following import draws
 from .following.changes import Effect, Place
 from .following.follower import Follower
@@ -48,7 +49,9 @@ _MOST_SURPRISES = 32
 class Knowledge:
     """What the traces of one function have found out, and the next one starts with."""
 
-    def __init__(self) -> None:
+    def __init__(self, dialect: type[Dialect] = Dialect) -> None:
+        # The dialect, and whatever that has found out.
+        self.dialect, self.of_dialect = dialect, dict[Any, Any]()
         self.variables: Known = {}
         # The slots that the function cannot take a stand-in from.
         self.pinned: Known = {}
@@ -90,14 +93,15 @@ class Recording:
         self, forms: Forms, keeps_arrays: bool, knowledge: Knowledge, is_replayed: bool = True
     ) -> None:
         self._forms, self._keeps_arrays = dict(forms), keeps_arrays
-        self._is_replayed, self._knowledge = is_replayed, knowledge
+        self._is_replayed, self.knowledge = is_replayed, knowledge
         self.arrays = ArrayArguments()
         self._lists: list[TracedList] = []
         self._program = Program()
-        self._numbers = Numbers(self._program)
-        self._variables = Variables(self._numbers, self._knowledge.variables)
+        self.dialect = knowledge.dialect(self)
+        self._numbers = Numbers(self._program, self.dialect.tensors)
+        self._variables = Variables(self._numbers, self.knowledge.variables, self.dialect)
         self.follower = Follower(self._numbers, self._variables)
-        self.frames = Frames(self.follower, self._knowledge.unfollowable)
+        self.frames = Frames(self.follower, self.knowledge.unfollowable)
         self._hyperparameters: dict[
             tuple[int, object, int | None], tuple[object, TracedNumber]
         ] = {}
@@ -201,6 +205,8 @@ class Recording:
             step = program.step(f"{{}}(leaves[{place}])", program.constant(kind))
             self._float_places.append(place)
             return self._numbers.input(kind(leaf), step, tensor, f"the float in argument {place}")
+        if isinstance(leaf, self.dialect.tensors):
+            return self.dialect.argument(place, leaf)
         is_itself = isinstance(leaf, _core.TensorBase)
         if self._keeps_arrays and isinstance(leaf, np.ndarray):
             is_itself, form = form is None, form or Form(np.ndarray, name_of(leaf.dtype))
@@ -229,7 +235,8 @@ class Recording:
         grad_mode, autocast = _core.is_grad_enabled(), _core.is_autocast_enabled()
         try:
             tracing.active.trace = self
-            tensors = self._follow(function, structure, given)
+            with self.dialect.running():
+                tensors = self._follow(function, structure, given)
         except Surprise:
             self._learn_surprises()
             raise RunAgain from None
@@ -268,7 +275,7 @@ class Recording:
         follower = self.follower
         args, kwargs = (given, {}) if structure is None else unflatten(structure, iter(given))
         modes = _core.is_grad_enabled(), _core.is_autocast_enabled()
-        for surprise in list(self._knowledge.surprises):
+        for surprise in list(self.knowledge.surprises):
             follower.swaps.swap(surprise)
         # This would happen in any case, but under the profile hook, which triples the cost.
         self.use(function, "the function")
@@ -278,24 +285,26 @@ class Recording:
         self._refuse_what_no_replay_does(modes)
         after: list[Any] = []
         if structure is not None and (
-            flatten((args, kwargs), after) != structure or any(map(operator.is_not, after, given))
+            flatten((args, kwargs), after, tensors=self.dialect.tensors) != structure
+            or any(map(operator.is_not, after, given))
         ):
             raise TraceError(
                 "the function changes a list or a dict that is an argument, which a replay would "
                 "not do; change a copy of it, such as dict(batch)"
             )
         self._note_lazy_attributes()
+        self.dialect.finish()
         if miscopied := self._variables.miscopied(follower.changes.is_changed):
-            self._knowledge.pin(miscopied)
+            self.knowledge.pin(miscopied)
             raise RunAgain
         self.varying = dict(follower.reads.varying())
         slots = *self.varying.items(), *follower.reads.opened()
-        known = learn(self._variables.known, slots, self._knowledge.pinned)
+        known = learn(self._variables.known, slots, self.knowledge.pinned)
         if known is not self._variables.known and not self._is_replayed:
             label = next(follower.reads.guards[slot].label for slot in known)
             raise TraceError(f"the function changes {label}, which it also reads")
         if known is not self._variables.known and self.may_learn:
-            self._knowledge.variables = known
+            self.knowledge.variables = known
             raise RunAgain
         return self._write_program(result, given) if self._is_replayed else list(result)
 
@@ -360,8 +369,8 @@ class Recording:
         builder.items()
         self._prepare_backward(builder.tensors)
         self._functions = program.finish(built, calls)
-        is_one_tensor = issubclass(type(result), _core.TensorBase) and len(builder.tensors) == 1
-        if is_one_tensor and self._functions.prepare is None:
+        is_one_tensor = isinstance(built, Step) and built.text == "tensors[0]"
+        if is_one_tensor and len(builder.tensors) == 1 and self._functions.prepare is None:
             self._functions = None
         return builder.tensors
 
@@ -391,7 +400,7 @@ class Recording:
             _core.refuse_backward(self._located(message, new[0].site if new else follower.site))
 
     def _learn_surprises(self) -> None:
-        knowledge = self._knowledge
+        knowledge = self.knowledge
         for frame in self.frames.surprises:
             function = function_of(frame)
             knowledge.met[hash(frame.f_code)] += 1
@@ -456,6 +465,7 @@ class Recording:
         call = arguments.outline, arguments.leaves
         typed = self._typed(arguments.leaves) if arguments.keeps_arrays else []
         floats = [] if prepare else sources, reads
+        exchange = self.dialect.exchange(plan, arguments.leaves)
         return _core.Entry(
-            plan, call, floats, (native[0], native[1]), rebuild, notes, typed, prepare
+            plan, call, floats, (native[0], native[1]), rebuild, notes, typed, prepare, exchange
         )

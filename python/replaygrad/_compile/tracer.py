@@ -12,6 +12,7 @@ from .. import _core
 from .._base.pytree import Structure
 from .._core import TraceError
 from .arguments import Arguments
+from .dialect import Dialect
 from .lists import ListsOpened
 from .recording import Knowledge, Recording, RunAgain
 
@@ -67,9 +68,10 @@ class Tracer:
         except TraceError:
             raise
         except Exception as error:
-            if not self._failed or not self._failed.arrays.may_fail_as_arrays:
+            failed = self._failed
+            if not failed or failed.dialect.tensors or not failed.arrays.may_fail_as_arrays:
                 raise
-            on_arrays, wants_tensors = error, self._failed.arrays.wants_tensors
+            on_arrays, wants_tensors = error, failed.arrays.wants_tensors
         try:
             return self._trace(False)
         except Exception as error:
@@ -117,9 +119,14 @@ class Tracer:
                 return entry
 
 
-def record(function: Callable[..., Any], structure: Structure, leaves: list[Any]) -> _core.Entry:
+def record(
+    function: Callable[..., Any],
+    structure: Structure,
+    leaves: list[Any],
+    dialect: type[Dialect] = Dialect,
+) -> _core.Entry:
     """Traces and compiles `function` for a call. A flat call has no structure."""
-    return Tracer(function, Arguments(structure, leaves)).entry()
+    return Tracer(function, Arguments(structure, leaves), Knowledge(dialect)).entry()
 
 
 def for_graph(

@@ -14,6 +14,7 @@ import numpy as np
 
 from .. import _core
 from .._tensors.tensor import Tensor
+from .dialect import Dialect
 from .guards import ABSENT, ATOMS, Guard, Slot
 from .kinds import is_of_trace
 from .numbers import Numbers, TracedNumber
@@ -33,25 +34,26 @@ def _parts(value: Any) -> Any:
     return value.values() if type(value) is dict else value
 
 
-def _holds_tensor(value: Any) -> bool:
-    return type(value) is Tensor or (
-        isinstance(value, tuple | list | dict) and any(map(_holds_tensor, _parts(value)))
-    )
+def _holds_tensor(value: Any, tensors: tuple[type, ...]) -> bool:
+    if isinstance(value, tuple | list | dict):
+        return any(_holds_tensor(part, tensors) for part in _parts(value))
+    return type(value) is Tensor or type(value) in tensors
 
 
-def can_vary(value: Any, levels: int = _MOST_LEVELS) -> bool:
-    """Whether a slot that holds this can be read by the program."""
+def can_vary(value: Any, tensors: tuple[type, ...], levels: int = _MOST_LEVELS) -> bool:
+    """Whether a slot that holds this can be read by the program. `tensors` are the dialect's."""
     kind = type(value)
     is_tuple = kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make"))
     if not (is_tuple or kind in (list, dict)):
-        return kind in _NUMBERS or (kind is Tensor and not (vars(value) or value._is_traced))
+        is_tensor = kind in tensors or (kind is Tensor and not value._is_traced)
+        return kind in _NUMBERS or (is_tensor and not vars(value))
     if not levels or not (is_tuple or len(value) <= _MOST_PARTS):
         return False
     parts = [x for x in _parts(value) if not isinstance(x, ATOMS) or type(x) in _NUMBERS]
-    if not parts or not all(can_vary(part, levels - 1) for part in parts):
+    if not parts or not all(can_vary(part, tensors, levels - 1) for part in parts):
         return False
     has_plain_keys = kind is not dict or all(type(key) in (str, int) for key in value)
-    return is_tuple or (has_plain_keys and _holds_tensor(value))
+    return is_tuple or (has_plain_keys and _holds_tensor(value, tensors))
 
 
 def as_opened(slot: Slot) -> Slot:
@@ -65,21 +67,24 @@ def learn(known: Known, slots: Iterable[tuple[Slot, object]], pinned: Known) -> 
     return (known | new if len(known) < _MOST_SLOTS else new) if new else known
 
 
-def changed_slots(guards: Iterable[Guard]) -> Iterable[tuple[Slot, object]]:
+def changed_slots(
+    guards: Iterable[Guard], tensors: tuple[type, ...]
+) -> Iterable[tuple[Slot, object]]:
     """Yields the slots of a plan's guards that now hold other values of a kind that can vary."""
     for guard in guards:
-        if guard.is_announced or guard.holds():
+        if guard.is_announced or guard.access in ("call", "empty") or guard.holds():
             continue
         pair = guard.expected, guard.found()
         are_lists = all(type(x) is list for x in pair)
-        if guard.access == "elements" or are_lists or all(map(can_vary, pair)):
+        if guard.access == "elements" or are_lists or all(can_vary(x, tensors) for x in pair):
             yield (id(guard.owner), guard.access, guard.key), guard.owner
 
 
 class Variables:
     """The stand-ins for the variable slots that one trace has read."""
 
-    def __init__(self, numbers: Numbers, known: Known) -> None:
+    def __init__(self, numbers: Numbers, known: Known, dialect: Dialect) -> None:
+        self.dialect, self._tensors = dialect, dialect.variable_tensors
         self.known, self._numbers, self._program = known, numbers, numbers.program
         self.made: dict[Slot, Any] = {}
         # The step that gives the very object for which a tensor stands.
@@ -112,11 +117,15 @@ class Variables:
         left, right = (self.reals.get(id(x), x) for x in pair)
         is_open = any(id(x) in self.reals for x in pair)
         is_made = any(is_of_trace(x) for x in (left, right))
-        if is_open and not is_made and pair[0] is not pair[1] and type(left) is type(right):
+        if is_open and not is_made and pair[0] is not pair[1] and self._are_alike(left, right):
             constant, originals = self._program.constant, self.originals
             sides = (originals[id(x)][1] if id(x) in originals else constant(x) for x in pair)
             self._program.check("{} is {}" if left is right else "{} is not {}", *sides)
         return left, right
+
+    def _are_alike(self, left: object, right: object) -> bool:
+        kinds = type(left), type(right)
+        return kinds[0] is kinds[1] or all(issubclass(x, self.dialect.tensors) for x in kinds)
 
     def miscopied(self, is_changed: Callable[[object], bool]) -> list[Slot]:
         """Returns the slots whose list or dict has been changed, through its copy or not."""
@@ -133,7 +142,11 @@ class Variables:
     def stand_in(self, slot: Slot, owner: object, value: Any) -> Any:
         """Returns the stand-in for what a slot holds, or `ABSENT` if it needs a guard instead."""
         is_passed = type(value) is list and as_opened(slot) not in self.known
-        if slot not in self.made and slot in self.known and (is_passed or can_vary(value)):
+        if (
+            slot not in self.made
+            and slot in self.known
+            and (is_passed or can_vary(value, self._tensors))
+        ):
             program, (_, access, key) = self._program, slot
             if access == "length":
                 step = program.step("len({})", program.constant(owner))
@@ -162,7 +175,13 @@ class Variables:
         program, kind = self._program, type(value)
         if kind in _NUMBERS:
             return self._numbers.variable(value, step)
-        if kind is Tensor and can_vary(value):
+        if not can_vary(value, self._tensors):
+            program.check_value(step, value)
+            return value
+        if kind in self._tensors:
+            program.check("type({0}) is {1} and not vars({0})", step, program.constant(kind))
+            return self.dialect.variable(value, step)
+        if kind is Tensor:
             program.check("type({0}) is {1} and not vars({0})", step, program.constant(Tensor))
             program.arguments.append(step)
             program.computes_arguments = True
@@ -170,9 +189,6 @@ class Variables:
             self.stands_for(stand_in, value, step)
             self.of_slots.add(id(stand_in))
             return stand_in
-        if not can_vary(value):
-            program.check_value(step, value)
-            return value
         program.check(
             f"type({{0}}) is {{1}} and len({{0}}) == {len(value)}", step, program.constant(kind)
         )

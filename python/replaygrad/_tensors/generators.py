@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Self
 
 from .. import _core
+from .._base import tracing
 from .._base.devices import DeviceLike, resolve_device
 from .._base.dtypes import int64
 from .convert import operand
@@ -62,6 +63,8 @@ def stream(generator: Generator | None) -> _core.Generator:
         raise TypeError(
             f"generator must be a replaygrad.Generator, not {kind.__module__}.{kind.__name__}"
         )
+    if generator is None and tracing.active.trace is not None:
+        generator = tracing.active.trace.dialect.generator()
     return (generator or default_generator)._stream
 
 

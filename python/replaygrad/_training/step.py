@@ -20,6 +20,7 @@ from ..autograd import enable_grad
 from ..nn import Module
 from ..nn.utils import clip_grad_norm_
 from ..optim import Optimizer
+from .library import Library
 
 Versions: TypeAlias = list[tuple[str, Tensor, int]]
 
@@ -44,7 +45,9 @@ def listed_rows(step: Compiled, batch: Sequence[Any]) -> int:
         return 0
     if _is_batch(target):
         return len(target)
-    lists = flatten_call((*[None] * len(inputs), target), {}, step._opened, False).lists
+    lists = flatten_call(
+        (*[None] * len(inputs), target), {}, step._opened, False, step._dialect.tensors
+    ).lists
     return len(target) if (0, len(inputs)) in lists else 0
 
 
@@ -99,23 +102,31 @@ def _train(
 
 @in_phase("optimizer")
 def _check(model: Module, optimizer: Optimizer, loss: Tensor, buffers: Versions) -> None:
-    """Refuses a loss, gradients or running statistics that are not finite."""
     names: dict[Tensor, str] = {p: name for name, p in model.named_parameters()}
-    grads = [(p, p.grad) for group in optimizer.param_groups for p in group["params"]]
-    _core.check_finite([("the loss", loss)], False)
-    _core.check_finite(
-        [(f"the gradient of {names.get(p, 'a tensor')}", g) for p, g in grads if g is not None],
-        True,
-    )
-    # A buffer that the step only reads may hold infinities on purpose, as an attention mask does.
+    parameters = (p for group in optimizer.param_groups for p in group["params"])
     versions = {buffer: version for _, buffer, version in buffers}
-    written = [
-        (f"the running statistic {name}", buffer)
-        for name, buffer in model.named_buffers()
-        if buffer.is_floating_point() and buffer._version != versions.get(buffer)
+    written = [(name, x) for name, x in model.named_buffers() if x._version != versions.get(x)]
+    check_finite(loss, [(names.get(p, "a tensor"), p.grad) for p in parameters], written)
+
+
+def check_finite(
+    loss: Tensor, grads: list[tuple[str, Tensor | None]], written: list[tuple[str, Tensor]]
+) -> None:
+    """Refuses a loss, gradients or written buffers that are not finite. A buffer that the step only
+    reads may hold infinities on purpose, as an attention mask does."""
+    _core.check_finite([("the loss", loss)], False)
+    _core.check_finite([(f"the gradient of {name}", g) for name, g in grads if g is not None], True)
+    statistics = [
+        (f"the running statistic {name}", x) for name, x in written if x.is_floating_point()
     ]
-    if written:
-        _core.check_finite(written, False)
+    if statistics:
+        _core.check_finite(statistics, False)
+
+
+def wrong_parts(step: str, *parts: object) -> TypeError:
+    """Returns the error for what is not a model, a loss function and an optimizer."""
+    given = ", ".join(type(part).__name__ for part in parts)
+    return TypeError(f"{step} takes a module, a loss function and an optimizer: got {given}")
 
 
 class StepParts:
@@ -130,19 +141,22 @@ class StepParts:
         clip_norm: float | None,
         on_nonfinite: str,
     ) -> None:
-        refuse_pytorch(step, model, loss_fn, optimizer)
-        module = getattr(model, "_compiled_module", model)
-        if not (
-            isinstance(module, Module) and callable(loss_fn) and isinstance(optimizer, Optimizer)
-        ):
-            given = ", ".join(type(part).__name__ for part in (model, loss_fn, optimizer))
-            raise TypeError(f"{step} takes a module, a loss function and an optimizer: got {given}")
+        module = self._checked_model(step, model, loss_fn, optimizer)
         if clip_norm is not None and not clip_norm > 0:
             raise ValueError(f"clip_norm must be positive or None, not {clip_norm}")
         if on_nonfinite not in ("raise", "skip"):
             raise ValueError(f"on_nonfinite must be 'raise' or 'skip', not {on_nonfinite!r}")
         self._parts = module, loss_fn, optimizer, clip_norm, on_nonfinite
         self.skipped = 0
+
+    def _checked_model(self, step: str, model: Any, loss_fn: Any, optimizer: Any) -> Module:
+        refuse_pytorch(step, model, loss_fn, optimizer)
+        module = getattr(model, "_compiled_module", model)
+        if not (
+            isinstance(module, Module) and callable(loss_fn) and isinstance(optimizer, Optimizer)
+        ):
+            raise wrong_parts(step, model, loss_fn, optimizer)
+        return module
 
     @property
     def model(self) -> Module:
@@ -173,6 +187,9 @@ class StepParts:
         if self.on_nonfinite == "raise":
             raise error
         self.skipped += 1
+        return self._skipped_loss()
+
+    def _skipped_loss(self) -> Tensor:
         # On the device of the other losses, so that they can be stacked.
         first = next(self.model.parameters(), None)
         return tensor(math.nan, device=None if first is None else first.device)
@@ -189,6 +206,7 @@ class TrainStep(StepParts, Compiled):
     """
 
     _keeps_arrays = False
+    _library = Library()
 
     def __init__(
         self,

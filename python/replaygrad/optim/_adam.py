@@ -68,7 +68,7 @@ class Adam(Optimizer):
         grad = descent_gradient(parameter, group, not group["decoupled_weight_decay"])
         if group["decoupled_weight_decay"]:
             parameter.mul_(1 - lr * decay)
-        step.add_(1)
+        step = step.add_(1).double()
         mean.add_((1 - beta1) * (grad - mean))
         square.copy_(beta2 * square + (1 - beta2) * grad * grad)
         largest.copy_(maximum(largest, square))

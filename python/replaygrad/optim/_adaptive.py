@@ -103,7 +103,7 @@ class Adagrad(_Adaptive):
 
     def _delta(self, parameter: Tensor, grad: Tensor, group: dict[str, Any]) -> Tensor:
         total, step = self._state_of(parameter, group, "sum", "step")
-        rate: Tensor = group["lr"] / (1 + step * group["lr_decay"])
+        rate: Tensor = group["lr"] / (1 + step.double() * group["lr_decay"])
         step.add_(1)
         return rate.mul(grad / (total.add_(grad * grad).sqrt() + group["eps"]))
 

@@ -10,8 +10,9 @@ use smallvec::SmallVec;
 
 use crate::convert::{Object, wrap};
 use crate::effects::{self, HeldLock};
-use crate::entry::{Arguments, Entry, Leaf, Miss, Origin};
+use crate::entry::{Admission, Arguments, Entry, Leaf, Miss, Origin};
 use crate::errors::{Failure, Outcome};
+use crate::exchange::Loan;
 
 /// The base of Python's compiled function, which supplies `_call_slowly`, `_lock` and
 /// `_on_nonfinite`.
@@ -106,20 +107,28 @@ fn replay<'py>(
     for (place, object) in entries.iter().enumerate() {
         let entry = object.cast::<Entry>()?.get();
         arguments.truncate(given);
-        if entry.program.is_some() && lock.is_none() {
+        if (entry.program.is_some() || entry.exchange.is_some()) && lock.is_none() {
             lock = Some(HeldLock::acquire(this)?);
         }
-        let state = match entry.admit(structure, objects, &leaves, &mut arguments) {
-            Ok(state) => state,
-            Err(Miss::Interrupted(error)) => return Err(error.into()),
-            Err(_) => continue,
-        };
+        let Admission { state, loan } =
+            match entry.admit(structure, objects, &leaves, &mut arguments) {
+                Ok(admission) => admission,
+                Err(Miss::Interrupted(error)) => return Err(error.into()),
+                Err(_) => continue,
+            };
         if place > 0 && entries.get_item(place).is_ok_and(|found| found.is(&object)) {
             entries.del_item(place)?;
             entries.insert(0, &object)?;
         }
         let (plan, workspace) = (&entry.plan.get().0, &this.get().workspace);
-        let mut results = match py.detach(|| plan.call(workspace, &arguments)) {
+        let unseed = loan.as_ref().map(Loan::seed).transpose()?.flatten();
+        let (call, exchange) =
+            (|| plan.call(workspace, &arguments), entry.exchange.as_ref().map(Py::get));
+        let outcome = py.detach(|| exchange.map_or_else(call, |it| it.run(call)));
+        if let Some(unseed) = unseed.filter(|_| !matches!(outcome, Ok(Some(_)))) {
+            unseed.call0()?;
+        }
+        let results = match outcome {
             Ok(Some(results)) => results,
             // Another thread changed a tensor after the guards were checked.
             Ok(None) => continue,
@@ -130,11 +139,13 @@ fn replay<'py>(
             Err(error) => return Err(error.into()),
         };
         this.get().replays.fetch_add(1, Relaxed);
-        let Some(rebuild) = &entry.rebuild else {
-            return results.pop().map(|result| wrap(py, result)).transpose();
+        let (rebuild, mut results) = (entry.rebuild.as_ref(), results);
+        let mut tensors = match loan {
+            Some(loan) => loan.close(results)?,
+            None if rebuild.is_none() => return results.pop().map(|it| wrap(py, it)).transpose(),
+            None => results.into_iter().map(|it| wrap(py, it)).collect::<Outcome<Vec<_>>>()?,
         };
-        let tensors =
-            results.into_iter().map(|result| wrap(py, result)).collect::<Outcome<Vec<_>>>()?;
+        let Some(rebuild) = rebuild else { return Ok(tensors.pop()) };
         return Ok(Some(match state {
             Some(state) => effects::commit(rebuild.bind(py), &tensors, &state)?,
             None => rebuild.bind(py).call1((tensors,))?,

@@ -7,12 +7,13 @@ use pyo3::exceptions::{PyException, PyMemoryError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
-use replaygrad::{Argument, DType, Executable, PrecisionSettings};
+use replaygrad::{Argument, DType, Executable, PrecisionSettings, Type};
 use smallvec::SmallVec;
 
 use crate::arrays::Ready;
 use crate::convert::{Object, wrap};
 use crate::errors::{Failure, Outcome};
+use crate::exchange::{Exchange, Loan};
 use crate::guards::{self, Guard, GuardSpec, same};
 use crate::tensor::TensorBase;
 
@@ -82,6 +83,8 @@ enum Key {
     Float,
     Repeat(usize),
     Static(Py<PyAny>),
+    /// Another library's tensor, which the entry's exchange looks at.
+    Borrowed,
 }
 
 impl Key {
@@ -97,6 +100,7 @@ impl Key {
     fn fits(&self, leaf: &Leaf<'_>) -> bool {
         match (self, leaf) {
             (Self::Data, Leaf::Tensor(_) | Leaf::Array(_)) | (Self::Float, Leaf::Float(..)) => true,
+            (Self::Borrowed, Leaf::Static(_)) => true,
             (Self::Repeat(a), Leaf::Repeat(b)) => a == b,
             (Self::Static(expected), Leaf::Static(found)) => same(found, expected.bind(found.py())),
             _ => false,
@@ -194,6 +198,11 @@ pub fn add_tensor_argument<'py>(py: Python<'py>, tensor: &TensorBase) -> Outcome
     wrap(py, replaygrad::add_tensor_argument(&tensor.tensor)?)
 }
 
+#[pyfunction]
+pub fn argument_count() -> Outcome<usize> {
+    Ok(replaygrad::argument_count()?)
+}
+
 /// Traces the backward pass from the results. If that fails, only a pass through them will raise.
 #[pyfunction]
 pub fn prepare_backward(py: Python<'_>, results: Vec<Bound<'_, TensorBase>>) -> PyResult<()> {
@@ -228,6 +237,8 @@ pub enum Miss {
     Float(usize),
     Plan,
     Guard(usize),
+    Borrowed,
+    Twin(Type),
     Interrupted(PyErr),
 }
 
@@ -254,6 +265,9 @@ pub struct Entry {
     /// Computes the arguments that follow the leaves, and a state for `rebuild`, which then returns
     /// effects beside the result.
     pub program: Option<Py<PyAny>>,
+    /// Set if the function works on another library's tensors.
+    #[pyo3(get)]
+    pub exchange: Option<Py<Exchange>>,
     /// Whatever Python keeps with the entry.
     #[pyo3(get)]
     notes: Py<PyAny>,
@@ -278,34 +292,52 @@ fn require(holds: bool, miss: Miss) -> Result<(), Miss> {
     if holds { Ok(()) } else { Err(miss) }
 }
 
-/// Appends the arguments that `program` computes from the leaves, and returns its state.
-fn run_program<'py>(
-    program: &Object<'py>,
-    leaves: &[Object<'py>],
-    arguments: &mut Arguments<'_>,
-) -> PyResult<Option<Object<'py>>> {
-    let prepared = program.call1((PyTuple::new(program.py(), leaves)?,))?;
-    let prepared: Option<(Vec<Object<'py>>, Object<'py>)> = prepared.extract()?;
-    let Some((extras, state)) = prepared else { return Ok(None) };
-    for extra in &extras {
-        arguments.push(match extra.cast::<TensorBase>() {
-            Ok(base) => Argument::Tensor(base.get().tensor.clone()),
-            Err(_) => Argument::Float(extra.extract()?),
-        });
+/// What an entry keeps from its admission of a call to the end of that.
+pub struct Admission<'a, 'py> {
+    /// That of its program, if it has one.
+    pub state: Option<Object<'py>>,
+    pub loan: Option<Loan<'a, 'py>>,
+}
+
+impl<'py> Admission<'_, 'py> {
+    /// Appends the arguments that `program` computes from the leaves.
+    fn run_program(
+        &mut self,
+        program: &Object<'py>,
+        leaves: &[Object<'py>],
+        arguments: &mut Arguments<'_>,
+    ) -> Result<(), Miss> {
+        let py = program.py();
+        let miss = |error: PyErr| match error.is_instance_of::<PyException>(py) {
+            true => Miss::Program,
+            false => Miss::Interrupted(error),
+        };
+        let prepared =
+            PyTuple::new(py, leaves).and_then(|it| program.call1((it,))).map_err(miss)?;
+        let prepared: Option<(Vec<Object<'py>>, Object<'py>)> = prepared.extract().map_err(miss)?;
+        let (extras, state) = prepared.ok_or(Miss::Program)?;
+        for extra in &extras {
+            match (extra.cast::<TensorBase>(), &mut self.loan) {
+                (Ok(base), _) => arguments.push(Argument::Tensor(base.get().tensor.clone())),
+                (_, Some(loan)) if loan.expects(extra) => loan.borrow(extra, arguments)?,
+                _ => arguments.push(Argument::Float(extra.extract().map_err(miss)?)),
+            }
+        }
+        self.state = Some(state);
+        Ok(())
     }
-    Ok(Some(state))
 }
 
 impl Entry {
-    /// If it can serve the call, it appends the further arguments to the leaves' `arguments`, and
-    /// returns the state of its program, if it has one. `leaves` are the classified `objects`.
+    /// If it can serve the call, it appends the further arguments to the leaves' `arguments`.
+    /// `leaves` are the classified `objects`.
     pub fn admit<'py>(
         &self,
         structure: &Object<'py>,
         objects: &[Object<'py>],
         leaves: &[Leaf<'_>],
         arguments: &mut Arguments<'_>,
-    ) -> Result<Option<Object<'py>>, Miss> {
+    ) -> Result<Admission<'_, 'py>, Miss> {
         let py = structure.py();
         require(
             leaves.len() == self.keys.len() && same(structure, self.structure.bind(py)),
@@ -320,24 +352,29 @@ impl Entry {
         for &(place, is_numpy) in &self.typed {
             require(leaves[place].is_numpy() == is_numpy, Miss::Leaf(place))?;
         }
-        if let Some(program) = &self.program {
-            // The program reads through objects that only the guards vouch for.
+        let open = |exchange| Exchange::open(exchange, py, objects, arguments);
+        let loan = self.exchange.as_ref().map(Py::get).map(open).transpose()?;
+        let mut admission = Admission { state: None, loan };
+        // A guard may run Python code, which could move another library's memory. And the program
+        // reads through objects that only the guards vouch for.
+        let guards_go_first = self.program.is_some() || self.exchange.is_some();
+        if guards_go_first {
             self.check_guards(py)?;
-            let state = match run_program(program.bind(py), objects, arguments) {
-                Err(error) if !error.is_instance_of::<PyException>(py) => {
-                    return Err(Miss::Interrupted(error));
-                }
-                state => state.ok().flatten().ok_or(Miss::Program)?,
-            };
-            return self.check_arguments(arguments).map(|()| Some(state));
+        }
+        if let Some(program) = &self.program {
+            admission.run_program(program.bind(py), objects, arguments)?;
         }
         for hyperparameter in &self.hyperparameters {
             arguments.push(Argument::Float(
                 read_hyperparameter(py, hyperparameter).ok_or(Miss::Hyperparameter)?,
             ));
         }
+        admission.loan.as_mut().map(Loan::complete).transpose()?;
         self.check_arguments(arguments)?;
-        self.check_guards(py).map(|()| None)
+        if !guards_go_first {
+            self.check_guards(py)?;
+        }
+        Ok(admission)
     }
 
     fn check_arguments(&self, arguments: &[Argument<'_>]) -> Result<(), Miss> {
@@ -379,7 +416,7 @@ impl Entry {
     /// the ordinary ones and the announced ones. At the places `typed`, an array and a tensor may not
     /// stand for each other, nor may NumPy's float and Python's.
     #[new]
-    #[pyo3(signature = (plan, call, floats, guards, rebuild, notes, typed=Vec::new(), program=None))]
+    #[pyo3(signature = (plan, call, floats, guards, rebuild, notes, typed=Vec::new(), program=None, exchange=None))]
     #[expect(clippy::too_many_arguments, reason = "they are the Python signature")]
     fn new<'py>(
         plan: Py<Plan>,
@@ -390,13 +427,18 @@ impl Entry {
         notes: Py<PyAny>,
         typed: Vec<usize>,
         program: Option<Py<PyAny>>,
+        exchange: Option<Py<Exchange>>,
     ) -> PyResult<Self> {
         let leaves = Leaf::classify(&call.1);
         let kinds = leaves.iter().map(Leaf::is_numpy).enumerate();
+        let key = |(place, leaf)| match &exchange {
+            Some(exchange) if exchange.get().takes_leaf(place) => Key::Borrowed,
+            _ => Key::of(leaf),
+        };
         Ok(Self {
             plan,
             structure: call.0,
-            keys: leaves.iter().map(Key::of).collect(),
+            keys: leaves.iter().enumerate().map(key).collect(),
             typed: kinds.filter(|(place, _)| typed.contains(place)).collect(),
             grad_enabled: replaygrad::is_grad_enabled(),
             default_dtype: DType::default_float(),
@@ -413,6 +455,7 @@ impl Entry {
             checked_at: AtomicU64::new(0),
             rebuild,
             program,
+            exchange,
             notes,
         })
     }
@@ -440,6 +483,11 @@ impl Entry {
             Miss::Float(place) => ("float", place, None),
             Miss::Plan => ("plan", 0, self.plan.get().0.objection(&arguments)),
             Miss::Guard(place) => ("guard", place, None),
+            Miss::Borrowed => ("borrowed", 0, None),
+            Miss::Twin(ty) => {
+                let words = format!("a captured {ty} tensor changed its memory or requires_grad");
+                ("twin", 0, Some(words))
+            }
         }))
     }
 
@@ -452,6 +500,7 @@ impl Entry {
         let own =
             [&self.structure, &self.notes].into_iter().chain(&self.rebuild).chain(&self.program);
         own.chain(statics).chain(groups).try_for_each(|held| visit.call(held))?;
+        visit.call(&self.exchange)?;
         self.guards.iter().try_for_each(|guard| guard.traverse(&visit))
     }
 }

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyCode, PyComplex, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::{
+    PyBool, PyBytes, PyCode, PyComplex, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple,
+};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::arrays::bytes_of;
@@ -82,6 +84,10 @@ enum Access {
     Length,
     /// All the elements, in order.
     Elements,
+    /// What a function returns for the arguments in the key.
+    Call,
+    /// Whether the items of a dict that the key names are all empty dicts.
+    Empty,
 }
 
 pub struct Guard {
@@ -110,6 +116,8 @@ impl Guard {
             "item" => Access::Item,
             "length" => Access::Length,
             "elements" => Access::Elements,
+            "call" => Access::Call,
+            "empty" => Access::Empty,
             _ => return Err(PyValueError::new_err(format!("{access:?} is not a kind of guard"))),
         };
         let expected = match (access, expected.iter().next()) {
@@ -129,6 +137,14 @@ impl Guard {
                 .and_then(|name| owner.getattr(name))
                 .map(Some),
             Access::Item => item(owner, key),
+            Access::Call => owner.call1(key.cast::<PyTuple>()?).map(Some),
+            Access::Empty => {
+                let is_empty = |it: Object<'_>| it.cast::<PyDict>().is_ok_and(|it| it.is_empty());
+                let holds = |name| item(owner, &name).ok().flatten().is_some_and(is_empty);
+                Ok(Some(
+                    PyBool::new(py, key.cast::<PyTuple>()?.iter().all(holds)).to_owned().into_any(),
+                ))
+            }
             Access::Length => owner.len().map(|len| Some(PyInt::new(py, len).into_any())),
             Access::Elements if owner.is_exact_instance_of::<PyDict>() => {
                 return Ok(self.expects(owner.cast::<PyDict>()?.iter().map(|item| item.0)));

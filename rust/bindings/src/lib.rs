@@ -5,13 +5,16 @@ mod arrays;
 mod convert;
 mod described;
 mod dispatcher;
+mod dlpack;
 mod effects;
 mod entry;
 mod errors;
+mod exchange;
 mod gpu;
 mod guards;
 mod hooks;
 mod indexing;
+mod openmp;
 mod ops;
 mod ordering;
 mod outline;
@@ -38,11 +41,13 @@ mod _core {
         convert::{from_numpy, register, to_tensor, weakened},
         described::{apply, composite, tied_axes},
         dispatcher::Dispatcher,
+        dlpack::Library,
         entry::{
-            Entry, Plan, add_float_argument, add_tensor_argument, is_tracing, prepare_backward,
-            refuse_backward, trace, untraced,
+            Entry, Plan, add_float_argument, add_tensor_argument, argument_count, is_tracing,
+            prepare_backward, refuse_backward, trace, untraced,
         },
         errors::{DeviceError, TraceError},
+        exchange::{Exchange, PendingBackward, borrow},
         gpu::{gpu_counters, gpu_info, gpu_synchronize},
         guards::{note_change, same},
         hooks::HookHandle,

@@ -67,16 +67,16 @@ pub use base::{
 };
 pub use function::{Executable, Results, Workspace, compile};
 #[doc(hidden)]
-pub use function::{Given, Outline, OutlineNode, outline};
+pub use function::{Given, Outline, OutlineNode, Outside, Usage, outline};
 pub use linalg::{Backend, default_backend};
 #[doc(hidden)]
 pub use memory::headroom::ReservingAllocator;
 pub use memory::{Array, PoolStats, pool_stats};
-#[doc(hidden)]
-pub use tensor::stand_in::note_array_read;
 pub use tensor::stand_in::{
     Argument, Slice, add_float_argument, add_tensor_argument, prepare_backward, refuse_backward,
 };
+#[doc(hidden)]
+pub use tensor::stand_in::{argument_count, note_array_read};
 pub use tensor::{HookHandle, Tensor, backward, backward_to, gradients};
 pub use value::Value;
 pub use value::autodiff::{Hook, Options, Root, is_grad_enabled, set_grad_enabled, with_grad};
@@ -103,7 +103,7 @@ pub mod cpu {
         Isa, MAX_THREADS, MatrixUnit, Path, Target, measure_peak, set_thread_count, thread_count,
     };
     #[doc(hidden)]
-    pub use crate::backend::cpu::{Ramp, copy_from, ramps, time_tasks};
+    pub use crate::backend::cpu::{Ramp, copy_from, ramps, time_tasks, with_team};
     pub use crate::linalg::CpuBackend;
 }
 

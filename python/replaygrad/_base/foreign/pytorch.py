@@ -8,9 +8,9 @@ import numpy as np
 
 from ... import _core
 
-_PORT = (
+PORT = (
     "use replaygrad's nn, functional and optim in place of torch's, and bring weights over with "
-    "load_state_dict"
+    "load_state_dict; or keep all of PyTorch's, and use replaygrad.torch"
 )
 
 
@@ -45,7 +45,7 @@ def refuse_pytorch(op: str, *given: object) -> None:
     gave only the name would not show the cause."""
     names = [_name(value) for value in given if "torch" in sys.modules and _is_pytorchs(value)]
     if names:
-        raise TypeError(f"{op} got PyTorch's {', '.join(names)}, not replaygrad's; {_PORT}")
+        raise TypeError(f"{op} got PyTorch's {', '.join(names)}, not replaygrad's; {PORT}")
 
 
 def _items(value: Any, depth: int = 4) -> list[Any]:
@@ -75,11 +75,11 @@ def check_attribute(owner: str, name: str, value: Any) -> None:
     weights = (w for x in found for w in (x.parameters() if isinstance(x, layer) else [x]))
     if any(weight.requires_grad for weight in weights):
         raise TypeError(
-            f"{held}, which replaygrad would neither train nor save; {_PORT}. To keep it fixed, "
+            f"{held}, which replaygrad would neither train nor save; {PORT}. To keep it fixed, "
             "call its requires_grad_(False) first"
         )
     warnings.warn(
         f"{held}, which state_dict(), to(), train() and eval() leave out; keep it outside the "
-        f"module, or {_PORT}",
+        f"module, or {PORT}",
         stacklevel=3,
     )

@@ -18,7 +18,6 @@ from ..guards import ABSENT, ATOMS
 from ..kinds import dict_of, is_library_module, is_opaque_iterator, is_users_class
 from .changes import Place, native
 from .swaps import class_dict, is_followed, lookup
-from .wholes import OPAQUE
 
 if TYPE_CHECKING:
     from .follower import Follower
@@ -31,12 +30,13 @@ _OUTLINE = frozenset(("shape", "ndim", "size", "dtype", "itemsize", "nbytes"))
 _PROXIES = (weakref.ProxyType, weakref.CallableProxyType)
 
 
-def _may_have_setting(value: Any, name: str) -> bool:
+def _may_have_setting(value: Any, name: str, tensors: tuple[type, ...]) -> bool:
     """Whether an attribute may be one that the user has put on a tensor, or on its class."""
     kind = type(value)
-    if issubclass(kind, StandIn) or not issubclass(kind, _core.TensorBase):
+    if issubclass(kind, StandIn) or not issubclass(kind, (_core.TensorBase, *tensors)):
         return False
-    return is_users_class(kind) or not (value._is_traced or hasattr(kind, name))
+    is_traced = issubclass(kind, _core.TensorBase) and value._is_traced
+    return is_users_class(kind) or not (is_traced or hasattr(kind, name))
 
 
 def _is_stream(module: object, name: str) -> bool:
@@ -58,7 +58,9 @@ class Attributes:
     def get(self, owner: Any, name: str) -> Any:
         """As `getattr`."""
         kind = type(owner)
-        if issubclass(kind, OPAQUE) and not _may_have_setting(owner, name):
+        if issubclass(kind, self._origins.opaque) and not _may_have_setting(
+            owner, name, self._origins.tensors
+        ):
             return getattr(owner, name)
         if kind is ModuleType and is_library_module(owner) and not _is_stream(owner, name):
             value = getattr(owner, name)
@@ -115,6 +117,8 @@ class Attributes:
             self._ready_descriptor(member, "fget", "__get__")
             return getattr(owner, name)
         member, label = lookup(kind, name), f"{self._origins.label(owner)}.{name}"
+        if is_outside:
+            self._follower.dialect.meet(owner)
         if issubclass(kind, type) and not _is_data_descriptor(member):
             return self._of_class(owner, name)
         if name == "__dict__":
@@ -177,13 +181,14 @@ class Attributes:
     def _computed(self, owner: Any, name: str, member: Any, label: str) -> Any:
         """Returns what code with no hooks gives as an attribute of an outside object."""
         kind = type(owner)
-        is_data = hasattr(kind, "__array__") and not issubclass(kind, _core.TensorBase)
+        is_tensor = issubclass(kind, (_core.TensorBase, *self._origins.tensors))
+        is_data = hasattr(kind, "__array__") and not is_tensor
         if is_data and name in _OUTLINE and member is not ABSENT:
             return self._reads.guard("attribute", owner, name, label)
         if is_data or (is_opaque_iterator(owner) and callable(member)):
             self._follower.iterate(owner)
         value = native(kind, "__getattribute__")(owner, name)
-        if not (is_data or callable(member) or issubclass(kind, _core.TensorBase)):
+        if not (is_data or callable(member) or is_tensor):
             self._origins.mark(value, label)
         return value
 
@@ -207,6 +212,8 @@ class Attributes:
         """Does what `object.__setattr__` does, or with no value `object.__delattr__`."""
         kind, follower = type(owner), self._follower
         method = "__setattr__" if value else "__delattr__"
+        if issubclass(kind, type):
+            self._swaps.changed_members.add(name)
         if kind in _PROXIES:
             referent = self._referent(owner)
             follower.special(referent, method)(referent, name, *value)

@@ -17,7 +17,7 @@ from ..guards import ABSENT
 from ..kinds import asker
 from ..numbers import TracedNumber, apply
 from .probes import Probe
-from .wholes import CONTAINERS, OPAQUE
+from .wholes import CONTAINERS
 
 if TYPE_CHECKING:
     from .follower import Follower
@@ -55,7 +55,9 @@ class Builtins:
 
     def call_len(self, value: Any, /) -> Any:
         kind, follower = type(value), self._follower
-        if issubclass(kind, (*OPAQUE, tuple)) or follower.swaps.method(kind, "__len__"):
+        if issubclass(kind, (*self._origins.opaque, tuple)) or follower.swaps.method(
+            kind, "__len__"
+        ):
             return len(value)
         if self._origins.is_outside(value) and hasattr(kind, "__len__"):
             label = self._origins.label(value)
@@ -104,16 +106,17 @@ class Builtins:
             return type(args[0].typed())
         if len(args) == 1 and issubclass(type(args[0]), ListStandIn):
             args[0].open()
-        return type(*args, **kwargs)
+        return self._follower.dialect.type_of(*args) if len(args) == 1 else type(*args, **kwargs)
 
     def call_float(self, *args: Any) -> Any:
-        if len(args) == 1 and has_item(args[0]):
-            args = (self._follower.numbers.item(args[0]),)
+        if len(args) == 1 and has_item(tensor := self._follower.dialect.as_ours(args[0])):
+            args = (self._follower.numbers.item(tensor),)
         return self._convert(float, args, {})
 
     def call_int(self, *args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and has_item(args[0]) and not args[0].is_floating_point():
-            args = (self._follower.numbers.item(args[0]),)
+        tensor: Any = self._follower.dialect.as_ours(args[0]) if len(args) == 1 else None
+        if has_item(tensor) and not tensor.is_floating_point():
+            args = (self._follower.numbers.item(tensor),)
         return self._convert(int, args, kwargs)
 
     def _convert(self, kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

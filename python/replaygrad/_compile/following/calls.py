@@ -9,8 +9,8 @@ import weakref
 from collections import Counter
 from contextvars import ContextVar
 from operator import itemgetter
-from types import MethodType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from types import FunctionType, MethodType, SimpleNamespace
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from .invocation import Call, plain
 from .probes import Probe
 from .reports import Reports
 from .swaps import lookup
-from .wholes import CONTAINERS, OPAQUE
+from .wholes import CONTAINERS
 
 if TYPE_CHECKING:
     from .follower import Follower
@@ -37,7 +37,7 @@ _DIRECT = (
     *(super, locals, dir, eval, exec, breakpoint, sys._getframe, sys.setprofile),
     *(isinstance, issubclass, callable, property, staticmethod, classmethod, slice),
     *(functools.partial, functools.wraps, weakref.ref, weakref.proxy, MethodType),
-    *(SimpleNamespace, object.__new__, tuple.__new__),
+    *(SimpleNamespace, object.__new__, tuple.__new__, cast),
 )
 # These only loop over their arguments, and pass on or add up what they find.
 _LOOPING = (
@@ -55,7 +55,7 @@ _KEYED = frozenset(("min", "max", "sorted", "groupby", "accumulate"))
 _OPENING = frozenset(("sum", "min", "max", "sorted", "any", "all", "dict", "from_iterable"))
 _DIRECT_IDS, _LOOPING_IDS = (frozenset(map(id, each)) for each in (_DIRECT, _LOOPING))
 # The library's functions that take an integer as an operand, and so need not know its value.
-_ARITHMETIC = frozenset(
+ARITHMETIC = frozenset(
     (
         *("add", "sub", "mul", "div", "true_divide", "pow", "lerp", "addcmul", "addcdiv"),
         *("clamp", "fill", "where", "tensor", "as_tensor"),
@@ -77,6 +77,8 @@ class Calls:
     def callee(self, function: Any) -> Any:
         """Returns what to call in a function's place."""
         kind, swaps = type(function), self._swaps
+        if (replacement := self._follower.dialect.replacement(function)) is not None:
+            return replacement
         if swaps.swap(function.__func__ if kind is MethodType else function):
             return function
         if id(function) in _DIRECT_IDS or issubclass(kind, _core.Dispatcher):
@@ -123,6 +125,7 @@ class Calls:
             self._ready_loop(call, args)
             return self._loop(function, call.name, list(args), kwargs)
         result = self.reports.call(call)
+        result = self._follower.dialect.call(call) if result is ABSENT else result
         return self.foreign.call(call) if result is ABSENT else result
 
     def _loop(self, function: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -140,7 +143,9 @@ class Calls:
             look = follower.use if name in ("sum", "min", "max", "sorted") else follower.iterate
             if name in ("min", "max") and len(args) > 1:
                 follower.use(args)
-            elif not issubclass(type(args[0]), OPAQUE) and not hasattr(type(args[0]), "keys"):
+            elif not issubclass(type(args[0]), self._origins.opaque) and not hasattr(
+                type(args[0]), "keys"
+            ):
                 args[0] = map(follower.test if name in ("any", "all") else look, args[0])
         return function(*args, **kwargs)
 
@@ -156,6 +161,8 @@ class Calls:
         kind = type(receiver)
         if name == "item" and not args and has_item(receiver):
             return follower.numbers.item(receiver)
+        if name == "__get__" and kind is FunctionType:
+            return call.make()
         if name in ("__getattribute__", "__setattr__", "__delattr__") and args:
             return follower.attributes.call_method(call)
         if issubclass(kind, (*CONTAINERS, tuple)):
@@ -210,7 +217,7 @@ class Calls:
         for argument in (call.receiver, *call.args, *call.kwargs.values()):
             if argument is not ABSENT:
                 follower.use(argument)
-        is_arithmetic = call.name.strip("_") in _ARITHMETIC
+        is_arithmetic = call.name.strip("_") in ARITHMETIC
         result = (call if is_arithmetic else call.plain(keeps_floats=True)).make()
         given = call.args[0] if call.name == "from_numpy" and call.args else None
         if type(given) is np.ndarray and not self._origins.is_outside(given):

@@ -24,7 +24,7 @@ from .invocation import plain
 from .origins import Origins
 from .reads import Reads
 from .swaps import Swaps, lookup
-from .wholes import CONTAINERS, OPAQUE, Wholes, is_read_by_library
+from .wholes import CONTAINERS, Wholes, is_read_by_library
 
 __follows__ = True
 
@@ -43,7 +43,8 @@ class Follower(Bystander):
     """Follows one run of a function."""
 
     def __init__(self, numbers: Numbers, variables: Variables) -> None:
-        self.numbers, self.origins, self.changes = numbers, Origins(), Changes()
+        self.dialect = variables.dialect
+        self.numbers, self.origins, self.changes = numbers, Origins(self.dialect.tensors), Changes()
         self.reads = Reads(self.origins, self.changes, variables)
         self.swaps = Swaps(self.origins, self.reads)
         self.wholes = Wholes(self.origins, self.changes, self.reads, self.swaps, self.refuse)
@@ -163,7 +164,7 @@ class Follower(Bystander):
 
     def get_item(self, operands: tuple[Any, Any], detail: None = None) -> Any:
         owner, key = operands
-        if issubclass(type(owner), OPAQUE):
+        if issubclass(type(owner), self.origins.opaque):
             return owner[self._index(key)]
         if lookup(type(owner), "__getitem__") is ABSENT:
             return owner[key]
@@ -171,7 +172,10 @@ class Follower(Bystander):
 
     def set_item(self, operands: tuple[Any, Any, Any], detail: None = None) -> None:
         value, owner, key = operands
-        if issubclass(type(owner), OPAQUE) or lookup(type(owner), "__setitem__") is ABSENT:
+        if (
+            issubclass(type(owner), self.origins.opaque)
+            or lookup(type(owner), "__setitem__") is ABSENT
+        ):
             self.use(value)
             owner[self._index(key)] = value
         else:
@@ -191,7 +195,10 @@ class Follower(Bystander):
     def in_place(self, operands: tuple[Any, Any], symbol: str) -> Any:
         left, right = operands
         name = f"__{IN_PLACE[symbol]}__"
-        if not issubclass(type(left), OPAQUE) and lookup(type(left), name) is not ABSENT:
+        if (
+            not issubclass(type(left), self.origins.opaque)
+            and lookup(type(left), name) is not ABSENT
+        ):
             result = self.special(left, name)(left, right)
             if result is not NotImplemented:
                 return result
@@ -199,9 +206,10 @@ class Follower(Bystander):
         return getattr(operator, IN_PLACE[symbol])(left, right)
 
     def combine(self, operands: tuple[Any, Any], symbol: str) -> None:
+        arrays = _core.TensorBase, np.ndarray, *self.dialect.tensors
         for operand, prefix in zip(operands, ("__", "__r"), strict=True):
             kind = type(operand)
-            if issubclass(kind, OPAQUE):
+            if issubclass(kind, self.origins.opaque):
                 continue
             name = f"{prefix}{IN_PLACE[symbol + '='][1:]}__" if symbol else "__eq__"
             if self.swaps.method(kind, name):
@@ -209,7 +217,7 @@ class Follower(Bystander):
             if (
                 symbol in ("+", "*")
                 and issubclass(kind, list | tuple)
-                and not any(issubclass(type(x), _core.TensorBase | np.ndarray) for x in operands)
+                and not any(issubclass(type(x), arrays) for x in operands)
             ):
                 self.iterate(operand)
             else:
@@ -223,7 +231,8 @@ class Follower(Bystander):
         variables = self.reads.variables
         if self.origins.is_outside(container):
             return plain(variables.real(key))
-        may_stand_in = type(key) is Tensor and isinstance(container, dict | set)
+        is_tensor = type(key) is Tensor or issubclass(type(key), self.dialect.tensors)
+        may_stand_in = is_tensor and isinstance(container, dict | set)
         if may_stand_in and not variables.reals.keys().isdisjoint(map(id, (key, *container))):
             return next((x for x in container if operator.is_(*variables.identify(key, x))), key)
         return plain(key)
@@ -243,7 +252,7 @@ class Follower(Bystander):
 
     def iterate(self, value: Any, detail: None = None) -> Any:
         kind = type(value)
-        if not issubclass(kind, OPAQUE):
+        if not issubclass(kind, self.origins.opaque):
             is_followed = self.swaps.method(kind, "__iter__")
             for name in _LOOP_METHODS if is_users_class(kind) else ():
                 self.swaps.method(kind, name)
@@ -252,7 +261,7 @@ class Follower(Bystander):
         return value
 
     def use(self, value: Any, detail: None = None) -> Any:
-        if not issubclass(type(value), OPAQUE):
+        if not issubclass(type(value), self.origins.opaque):
             self.wholes.use(value)
         return value
 
@@ -267,7 +276,7 @@ class Follower(Bystander):
 
     def test(self, value: Any, detail: None = None) -> Any:
         kind = type(value)
-        if issubclass(kind, OPAQUE):
+        if issubclass(kind, self.origins.opaque):
             return value
         if self.swaps.method(kind, "__bool__") or self.swaps.method(kind, "__len__"):
             return value

@@ -16,6 +16,7 @@ import numpy as np
 
 from ... import _core
 from ..._base import tracing
+from ..._base.foreign.pytorch import PORT
 from ..._base.pytree import flatten, unflatten
 from ..._tensors.stand_ins import StandIn
 from ..guards import ABSENT, ATOMS, Site, snapshot
@@ -157,6 +158,14 @@ class Foreign:
         follower.is_seeding = call.name == "RandomState" and any(x is not None for x in given)
         try:
             result = call.make()
+        except TypeError as error:
+            if call.package == "torch" and any(
+                issubclass(type(x), _core.TensorBase) for x in given
+            ):
+                raise TypeError(
+                    f"PyTorch's {call.name} got replaygrad's tensors; {PORT}"
+                ) from error
+            raise
         finally:
             follower.site, follower.is_seeding = site, False
             self._note_replaced_attributes(objects)

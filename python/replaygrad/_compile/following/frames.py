@@ -115,6 +115,11 @@ class Frames:
         if self.surprises and sys.getprofile() is None:
             sys.setprofile(self._hook)
 
+    @property
+    def is_aside(self) -> bool:
+        """Whether code runs that only happens to, as an import or a signal handler does."""
+        return self._aside is not None
+
     def is_own_doing(self) -> bool:
         """Whether the code that runs now does so for the traced function. A signal handler that
         interrupts the hook itself starts unseen."""

@@ -26,7 +26,7 @@ class Hook:
     def __init__(self, action: str, detail: Any, site: Site) -> None:
         self.action, self.detail, self.site = action, detail, site
 
-    def __matmul__(self, operand: Any) -> Any:
+    def __getitem__(self, operand: Any) -> Any:
         follower = thread.follower
         if follower is not BYSTANDER:
             follower.site = self.site

@@ -1,8 +1,9 @@
 """Copies a function's code with a hook at each instruction that reads, stores or calls.
 
-A hook is a constant that is applied as `hook @ operand`, because that instruction is the same in
-every Python, where the calling convention is not. Several operands travel as a tuple. Lines and
-columns are kept, so tracebacks, debuggers and coverage see the original.
+A hook is a constant that is applied as `hook[operand]`, because that takes the same stack in every
+Python, where the calling convention does not, and can give `NotImplemented`. Several operands
+travel as a tuple. Lines and columns are kept, so tracebacks, debuggers and coverage see the
+original.
 """
 
 import dis
@@ -22,7 +23,8 @@ _VERSION = sys.version_info[:2]
 # Bytecode changes with each Python, and a wrong copy of it would crash the interpreter.
 _NEWEST_KNOWN = 3, 15
 _OPERATORS = [symbol for _, symbol in vars(dis)["_nb_ops"]]
-_APPLY = [("SWAP", 2), ("BINARY_OP", _OPERATORS.index("@"))]
+_SUBSCRIPT = ("BINARY_OP", _OPERATORS.index("[]")) if "[]" in _OPERATORS else ("BINARY_SUBSCR", 0)
+_APPLY = [("SWAP", 2), _SUBSCRIPT]
 _POP = [("POP_TOP", 0)]
 _LOAD_CELL = "LOAD_CLOSURE" if _VERSION < (3, 13) else "LOAD_FAST"
 # A call has a slot for `self` beside the callable, which has been above it since 3.13.

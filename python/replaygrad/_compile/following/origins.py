@@ -16,7 +16,8 @@ from ..._base.watched import Watched
 from ..._tensors.stand_ins import StandIn
 from ..guards import ABSENT, ATOMS
 
-_UNMARKED = (*ATOMS, StandIn, _core.TensorBase)
+# A trace does not look into these, and need not know where they come from.
+OPAQUE = (*ATOMS, StandIn, _core.TensorBase)
 # These are from outside unless the trace has been seen to make them.
 _LASTING = (type, ModuleType, FunctionType, Watched)
 
@@ -29,14 +30,16 @@ def item_label(label: str, key: object) -> str:
 class Origins:
     """What one trace knows of where its objects come from. It keeps them alive."""
 
-    def __init__(self) -> None:
+    def __init__(self, tensors: tuple[type, ...] = ()) -> None:
+        # The tensors of the trace's dialect. Those that the trace makes are stand-ins.
+        self.tensors, self.opaque = tensors, (*OPAQUE, *tensors)
         self._outside: dict[int, tuple[object, str]] = {}
         self._own: dict[int, object] = {}
 
     def mark(self, value: Any, label: str) -> None:
         """Notes that a value predates the trace, and so does whatever it would pass on."""
         kind = type(value)
-        if issubclass(kind, _UNMARKED) or value is ABSENT:
+        if issubclass(kind, OPAQUE) or value is ABSENT:
             return
         if id(value) in self._outside or id(value) in self._own:
             return
@@ -68,6 +71,8 @@ class Origins:
         kind = type(value)
         if issubclass(kind, _core.TensorBase):
             return not value._is_traced
+        if issubclass(kind, self.tensors):
+            return not issubclass(kind, StandIn)
         if issubclass(kind, np.ndarray):
             return value.base is not None and self.is_outside(value.base)
         return issubclass(kind, _LASTING) and id(value) not in self._own

@@ -3,7 +3,7 @@ written that slot, or the slot is a [variable](../variables.py)."""
 
 import functools
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import WrapperDescriptorType
 from typing import Any
 
@@ -24,6 +24,9 @@ class Reads:
         self.guards: dict[Slot, Guard] = {}
         # Guards on the keys of dicts that had been written, which are read once that is undone.
         self._late: list[Guard] = []
+        # For some dicts, by their addresses, what reads an item in place of a guard, or else gives
+        # `ABSENT`.
+        self.readers: dict[int, Callable[[Any], Any]] = {}
 
     def guard(self, access: str, owner: object, key: object, label: str) -> Any:
         """Guards a slot, and returns what is in it."""
@@ -37,6 +40,8 @@ class Reads:
     def read(self, access: str, owner: object, key: object, label: str) -> Any:
         """As `guard`, but a variable slot gives its stand-in."""
         slot = id(owner), access, key
+        if slot[0] in self.readers and (value := self.readers[slot[0]](key)) is not ABSENT:
+            return value
         if slot in self.variables.known and not self._changes.is_written(slot):
             value = read(access, owner, key)
             if slot not in self.variables.made and self._origins.is_outside(value):
@@ -57,6 +62,8 @@ class Reads:
 
     def attributes(self, owner: object, label: str) -> None:
         """Guards which dict holds an instance's attributes, since a setter may replace it."""
+        if (id(owner), "attribute", "__dict__") in self.guards:
+            return
         self._origins.mark(dict_of(owner), f"vars({label})")
         kind = type(owner)
         is_plain = is_users_class(kind) and not issubclass(kind, type | Watched | _core.TensorBase)
@@ -160,13 +167,13 @@ class Reads:
 
     def varying(self) -> Iterable[tuple[Slot, object]]:
         """Yields the slots that the trace both reads and changes, and which can be variables."""
-        changes = self._changes
+        changes, tensors = self._changes, self.variables.dialect.variable_tensors
         for slot, guard in self.guards.items():
             if slot[1] in ("length", "elements"):
                 is_changed = slot[0] in changes.settled or slot[0] in changes.waiting
                 if is_changed and isinstance(guard.owner, list | deque):
                     yield slot, guard.owner
-            elif (effect := changes.effects.get(slot)) and can_vary(guard.expected):
+            elif (effect := changes.effects.get(slot)) and can_vary(guard.expected, tensors):
                 is_librarys = guard.is_announced and not isinstance(
                     guard.expected, _core.TensorBase
                 )

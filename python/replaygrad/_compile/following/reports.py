@@ -130,7 +130,8 @@ class Reports:
         structure = flatten(self._follower.use((call.args, call.kwargs)), leaves)
         copies = (
             x.detach().clone()
-            if issubclass(type(x), Tensor) and not issubclass(type(x), StandIn)
+            if issubclass(type(x), self._origins.tensors)
+            or (issubclass(type(x), Tensor) and not issubclass(type(x), StandIn))
             else x
             for x in leaves
         )

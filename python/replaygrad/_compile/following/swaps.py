@@ -7,7 +7,6 @@ is guarded. Other threads may run the swapped code meanwhile, as bystanders.
 import contextlib
 import functools
 import gc
-from collections.abc import Iterable
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -48,6 +47,9 @@ class Swaps:
     def __init__(self, origins: Origins, reads: Reads) -> None:
         self._origins, self._reads = origins, reads
         self.functions: dict[int, FunctionType] = {}
+        # What `member` has found, and the names that the trace has since set or deleted on a class.
+        self._members: dict[tuple[object, ...], tuple[object, Any]] = {}
+        self.changed_members: set[str] = set()
 
     def swap(self, function: Any) -> bool:
         """Makes ready for a call of a function, and returns whether it will be followed."""
@@ -71,8 +73,14 @@ class Swaps:
         function.__code__ = instrumented(code)
         return True
 
-    def member(self, bases: Iterable[type], name: str) -> Any:
+    def member(self, bases: tuple[type, ...], name: str) -> Any:
         """As `lookup`, with a guard on each of the user's classes that it passes."""
+        key = *map(id, bases), name
+        if key not in self._members or name in self.changed_members:
+            self._members[key] = bases, self._look_up(bases, name)
+        return self._members[key][1]
+
+    def _look_up(self, bases: tuple[type, ...], name: str) -> Any:
         for base in bases:
             if is_users_class(base):
                 found = self._reads.read("item", class_dict(base), name, f"{base.__name__}.{name}")

@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ... import _core
 from ..._base.watched import Watched
-from ..._tensors.stand_ins import StandIn
-from ..guards import ABSENT, ATOMS, Guard
+from ..guards import ABSENT, Guard
 from ..kinds import dict_of, is_container_code, is_namespace, is_opaque_iterator, is_users_class
 from .changes import Changes
 from .origins import Origins
@@ -21,7 +19,6 @@ from .reads import Reads
 from .swaps import Swaps, class_dict
 
 CONTAINERS = (dict, list, set, deque)
-OPAQUE = (*ATOMS, _core.TensorBase, StandIn)
 # What the bases of the library's modules and optimizers keep on an instance, beside its members.
 _OF_BASES = {
     "Module": ("training", "_kinds", "_hooks", "forward"),
@@ -150,7 +147,7 @@ class Wholes:
         while pending:
             value = pending.pop()
             kind = type(value)
-            if issubclass(kind, OPAQUE) or id(value) in seen:
+            if issubclass(kind, self._origins.opaque) or id(value) in seen:
                 continue
             seen.add(id(value))
             self._swaps.callable(value)
@@ -199,7 +196,11 @@ class Wholes:
             elif name == "_hooks":
                 self._origins.mark(tuple(hook.function for hook in part), f"a hook of {label}")
                 self.use([hook.function for hook in part])
-            elif kinds is not None and name != "_kinds" and not issubclass(type(part), OPAQUE):
+            elif (
+                kinds is not None
+                and name != "_kinds"
+                and not issubclass(type(part), self._origins.opaque)
+            ):
                 self.use(part)
         self._announced(own, "forward" if kinds is not None else "step", label)
 

@@ -7,7 +7,6 @@ from typing import Any, Literal
 from ..._base.foreign.pytorch import refuse_pytorch
 from ..._base.publishing import publish
 from ..._base.shapes import integer
-from ...optim.lr_scheduler import ReduceLROnPlateau
 from ..step import TrainStep
 from . import loaders
 from .epoch import Evaluator, Metric, in_mode, train_epoch
@@ -64,14 +63,16 @@ def fit(
     A progress bar shows on a terminal, unless `progress` decides. Ctrl-C raises between two steps.
     Each layer ends in the mode, training or eval, that it came in.
     """
-    refuse_pytorch("fit", step, scheduler)
     if not isinstance(step, TrainStep):
+        refuse_pytorch("fit", step)
         raise TypeError(
             f"fit takes a TrainStep, not {type(step).__name__}; pass "
             "rg.TrainStep(model, loss_fn, optimizer), or loop over rg.batches for any other step"
         )
+    library = step._library
+    library.refuse_others("fit", scheduler)
     epochs = integer("fit", "epochs", epochs, 0)
-    training = loaders.batches_of("data", data, batch_size, shuffle, drop_last)
+    training = loaders.batches_of("data", data, batch_size, shuffle, drop_last, library.seed())
     if batch_size is not None and not any(map(loaders.is_unbatched, (data, validation))):
         raise ValueError(
             f"fit: this {type(data).__name__} counts as batches already; leave out batch_size, or "
@@ -94,7 +95,8 @@ def fit(
     stopping = Stopping(monitor, mode, patience, min_delta).checked(names)
     is_plateau = _check_scheduler(step, scheduler, scheduler_interval, stopping)
     each_step = scheduler if scheduler_interval == "step" else None
-    run = Run(step, scheduler, loaders.generators_of(training, held_out), names, stopping)
+    generators = loaders.generators_of(training, held_out) + library.generators(training, held_out)
+    run = Run(step, scheduler, generators, names, stopping)
     run.attach(checkpoint, resume)
 
     display = Progress(progress, epochs)
@@ -129,7 +131,7 @@ def _check_scheduler(step: TrainStep, scheduler: Any, interval: str, stopping: S
         )
     if getattr(scheduler, "optimizer", step.optimizer) is not step.optimizer:
         raise ValueError("fit: the scheduler has another optimizer; make it with step.optimizer")
-    is_plateau = isinstance(scheduler, ReduceLROnPlateau)
+    is_plateau = isinstance(scheduler, step._library.optim.lr_scheduler.ReduceLROnPlateau)
     if is_plateau and interval == "step":
         raise ValueError("fit: ReduceLROnPlateau steps once an epoch; leave out scheduler_interval")
     if is_plateau and scheduler.mode != stopping.mode:

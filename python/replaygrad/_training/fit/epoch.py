@@ -9,10 +9,7 @@ from typing import Any, SupportsFloat, TypeAlias
 
 import numpy as np
 
-from ..._compile.compiled import Compiled
-from ..._tensors.convert import operand
 from ..._tensors.tensor import Tensor
-from ...autograd import no_grad
 from ...nn import Module
 from ...nn._training_mode import preserve_training_mode
 from ..step import TrainStep, listed_rows
@@ -141,14 +138,15 @@ class Evaluator:
             raise ValueError("fit: the history has 'loss' and 'lr' already; rename the metric")
         self.metrics = metrics
         self._step = step
-        self._forward = Compiled(
+        self._forward = step._library.compiled(
             functools.partial(_forward, step.model, step.loss_fn, bool(metrics))
         )
 
     def measure(self, loader: Iterable[Any]) -> dict[str, float]:
         """Returns the mean over all rows of the loss and of each metric, in eval mode."""
         totals, rows = dict.fromkeys(("loss", *self.metrics), 0.0), 0
-        with in_mode(self._step, training=False), no_grad():
+        library = self._step._library
+        with in_mode(self._step, training=False), library.no_grad():
             for given in on_device_of(self._step.model, loader):
                 count, batch = _rows(given), self._step._prepare(tuple(given))
                 loss, output = self._forward(*batch)
@@ -156,7 +154,9 @@ class Evaluator:
                 totals["loss"] += float(loss) * count
                 rows += count
                 for name, metric in self.metrics.items():
-                    target = operand(batch[-1]) if hasattr(batch[-1], "__array__") else batch[-1]
+                    target = (
+                        library.tensor(batch[-1]) if hasattr(batch[-1], "__array__") else batch[-1]
+                    )
                     totals[name] += _number(name, metric(output, target)) * count
         if not rows:
             raise ValueError("fit: there were no batches to measure; each pass must start anew")

@@ -3,7 +3,6 @@
 from typing import Any
 
 from ..._tensors.tensor import Tensor
-from ...autograd import no_grad
 from ...nn import Module
 from ..step import TrainStep
 
@@ -11,7 +10,7 @@ from ..step import TrainStep
 def modules_of(step: TrainStep) -> list[Module]:
     """Returns the model, and the loss function if it is a module."""
     loss_fn = getattr(step.loss_fn, "_compiled_module", step.loss_fn)
-    return [step.model, loss_fn] if isinstance(loss_fn, Module) else [step.model]
+    return [step.model, loss_fn] if isinstance(loss_fn, step._library.module) else [step.model]
 
 
 def _stateful_losses(step: TrainStep) -> list[Module]:
@@ -29,11 +28,10 @@ def state_of(step: TrainStep) -> dict[str, Any]:
     """Returns a snapshot of the loss's state, and of the optimizer's parameters in no module."""
     return {
         "losses": [loss.state_dict() for loss in _stateful_losses(step)],
-        "parameters": [parameter._snapshot() for parameter in _unregistered(step)],
+        "parameters": [parameter.detach().clone() for parameter in _unregistered(step)],
     }
 
 
-@no_grad()
 def load(step: TrainStep, state: dict[str, Any]) -> None:
     """Restores what `state_of` returned."""
     losses, unregistered = _stateful_losses(step), _unregistered(step)
@@ -48,4 +46,4 @@ def load(step: TrainStep, state: dict[str, Any]) -> None:
     for loss, saved in zip(losses, state["losses"], strict=True):
         loss.load_state_dict(saved)
     for parameter, saved in zip(unregistered, state["parameters"], strict=True):
-        parameter.copy_(saved)
+        parameter.detach().copy_(saved)

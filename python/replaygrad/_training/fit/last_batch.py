@@ -5,7 +5,6 @@ from typing import Any
 
 from ..._compile.tracer import record
 from ..._core import TraceError
-from ..._tensors.convert import operand
 from ..._tensors.generators import default_generator
 from ...utils.data import DataLoader
 from ...utils.data._batches import Batches
@@ -49,9 +48,9 @@ def _error_on_rows(step: TrainStep, loader: Any, rows: list[int]) -> Exception |
         else:
             batch = loader.collate_fn(fetch(loader.dataset, rows))
         (batch,) = on_device_of(step.model, [batch])
-        *inputs, target = map(operand, batch)
+        *inputs, target = map(step._library.tensor, batch)
         model, loss_fn = step.model, step.loss_fn
-        record(lambda: loss_fn(model(*inputs), target), None, [])
+        record(lambda: loss_fn(model(*inputs), target), None, [], step._dialect)
     except (ValueError, TypeError, LookupError, TraceError) as error:
         return error
     finally:

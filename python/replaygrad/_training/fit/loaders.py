@@ -32,6 +32,7 @@ def batches_of(
     batch_size: int | None,
     shuffle: bool | None = None,
     drop_last: bool = False,
+    seed: int | None = None,
 ) -> Iterable[Any]:
     """Returns the batches of the argument `name`. Training rows are shuffled by default."""
     if not is_unbatched(data):
@@ -53,10 +54,11 @@ def batches_of(
     if shuffle is None:
         shuffle = name == "data" and not is_stream(data)
     if _is_dataset(data):
-        return DataLoader(data, batch_size, shuffle, drop_last=drop_last)
+        generator = None if seed is None else Generator().manual_seed(seed)
+        return DataLoader(data, batch_size, shuffle, drop_last=drop_last, generator=generator)
     if len(data) < 2:
         raise ValueError(f"fit: {name} must have the model's inputs and then the target: (x, y)")
-    return batches(*data, batch_size=batch_size, shuffle=shuffle, drop_last=drop_last)
+    return batches(*data, batch_size=batch_size, shuffle=shuffle, drop_last=drop_last, seed=seed)
 
 
 def check_passes(name: str, loader: Iterable[Any], passes: int) -> None:

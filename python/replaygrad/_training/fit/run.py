@@ -99,8 +99,9 @@ class Run:
             history.best_epoch = history.epochs - 1
             self._best = self._best_extra_state = None
             if self._stopping.patience is not None:
-                self._best = self._step.model.state_dict()
-                self._best_extra_state = extra_state.state_of(self._step)
+                snapshot = self._step._library.snapshot
+                self._best = snapshot(self._step.model.state_dict())
+                self._best_extra_state = snapshot(extra_state.state_of(self._step))
         history.stopped_early = self._stopping.is_due(history)
         if self._path is not None:
             save(self._state(), self._path)
@@ -108,11 +109,16 @@ class Run:
     def restore_best(self) -> None:
         """Gives the model its best weights, if there is early stopping."""
         if self._best is not None and self._stopping.patience is not None:
-            self._step.model.load_state_dict(self._best)
+            restored = self._step._library.restored
+            self._step.model.load_state_dict(restored(self._best))
             if self._best_extra_state is not None:
-                extra_state.load(self._step, self._best_extra_state)
+                extra_state.load(self._step, restored(self._best_extra_state))
 
     def _state(self) -> dict[str, Any]:
+        state: dict[str, Any] = self._step._library.snapshot(self._live_state())
+        return state
+
+    def _live_state(self) -> dict[str, Any]:
         return {
             "model": self._step.model.state_dict(),
             "companions": extra_state.state_of(self._step),
@@ -151,7 +157,8 @@ class Run:
                 "it was written without patience, so it lacks the best weights; call fit as before"
             )
 
-    def _set_state(self, state: dict[str, Any]) -> None:
+    def _set_state(self, snapshot: dict[str, Any]) -> None:
+        state = self._step._library.restored(snapshot)
         self._step.model.load_state_dict(state["model"])
         self._step.optimizer.load_state_dict(state["optimizer"])
         extra_state.load(self._step, state["companions"])
@@ -159,8 +166,8 @@ class Run:
             self._scheduler.load_state_dict(state["scheduler"])
         for generator, position in zip(self._generators, state["generators"], strict=True):
             generator.set_state(position)
-        self._step.skipped, self._best = state["skipped"], state["best_model"]
-        self._best_extra_state = state["best_companions"]
+        self._step.skipped, self._best = state["skipped"], snapshot["best_model"]
+        self._best_extra_state = snapshot["best_companions"]
         self.history.update(state["history"])
         self.history.best_epoch = state["best_epoch"]
         self.history.stopped_early = self._stopping.is_due(self.history)

@@ -7,7 +7,8 @@ use super::cpu::{Address, copy_bytes};
 use super::eager;
 use super::gpu::transfer;
 use crate::base::{
-    DType, Device, Element, Error, Layout, Result, Scalar, Tuple, Type, View, ensure, with_element,
+    DType, Device, Dims, Element, Error, Layout, Result, Scalar, Tuple, Type, View, ensure,
+    with_element,
 };
 use crate::memory::{Array, Buffer};
 
@@ -96,6 +97,22 @@ impl Array {
         } else {
             eager::copy(self, layout)
         }
+    }
+
+    /// The same numbers in dense memory that nothing else reads, its address, and its strides. The
+    /// caller may write there for as long as it keeps the array, and uses that for nothing else.
+    #[doc(hidden)]
+    pub fn into_writable(self) -> Result<(Self, *mut u8, Dims)> {
+        let layout = match self.layout() {
+            layout if layout.is_row_major() => Layout::row_major(self.shape()),
+            layout => layout.compact(),
+        };
+        let (dtype, owned) = (self.dtype(), self.to_device(Device::Cpu)?.owned_as(&layout)?);
+        drop(self);
+        let mut buffer = owned.into_buffer();
+        Buffer::unshare(&mut buffer)?;
+        let (start, strides) = (buffer.start(), layout.strides.clone());
+        Ok((Self::new(buffer, dtype, layout), start, strides))
     }
 
     /// The same numbers, in memory that cannot overlap `buffer`.

@@ -123,7 +123,12 @@ impl<B: BackEnd> Lowering<'_, B> {
         let layout = output.layout.clone().unwrap_or_else(|| value.layout.compact());
         let is_laid_out = value.layout.offset == 0 && value.layout.same_strides(&layout);
         if !(is_laid_out && self.back_end.fills_temporary(&value)) {
-            value = self.back_end.copy(&value, &layout, self.phase)?;
+            // A kernel may have needed the same copy, as an update does of a gradient.
+            let key = (value.buffer, value.layout.clone(), layout.clone());
+            value = match self.copies.get(&key).filter(|it| self.back_end.fills_temporary(it)) {
+                Some(known) => known.clone(),
+                None => self.back_end.copy(&value, &layout, self.phase)?,
+            };
         }
         self.back_end.deliver(value.with(layout));
         Ok(())

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::boundary::{Boundary, Saving};
 use super::executable::are_equivalent;
-use super::{Interface, Results};
+use super::{Interface, Outside, Results};
 use crate::backend::gpu;
 use crate::base::{Device, Error, Result, Type, ensure, lock};
 use crate::compiler::split::{self, Pruned, Saved};
@@ -18,7 +18,7 @@ use crate::ir::{Graph, flagged};
 use crate::memory::Buffer;
 use crate::plan::Code;
 use crate::tensor::History;
-use crate::tensor::stand_in::{Argument, Link, Owner, Source, Target, as_input};
+use crate::tensor::stand_in::{Argument, Link, Owner, Source, Target, address_of, as_input};
 use crate::value::autodiff::{self, Backward, CompiledCall, Edge, Reach, RootSet};
 use crate::value::{Counter, Data, Differentiable, Gradients, Stamp, Storage, Value};
 
@@ -140,6 +140,21 @@ impl BackwardHalf {
 
     pub fn is_equivalent(&self, other: &Self) -> bool {
         are_equivalent(&self.plans.graph, &other.plans.graph) && self.links == other.links
+    }
+
+    pub fn leads_to(&self, tensor: Outside<'_>) -> bool {
+        self.targets.iter().any(|it| matches!(it, Target::Leaf(owner) if tensor.is(owner)))
+    }
+
+    /// Whether a pass reads the tensor's own memory, and not a copy.
+    pub fn saves(&self, tensor: Outside<'_>) -> bool {
+        self.origins.iter().any(|origin| match (origin, tensor) {
+            (Origin::Captured(storage, counters), Outside::Captured(tensor)) => {
+                !counters.is_empty() && address_of(storage) == tensor.storage_id()
+            }
+            (Origin::Passed { owner, is_guarded }, _) => *is_guarded && tensor.is(owner),
+            _ => false,
+        })
     }
 
     /// The bytes of its graph, and of the plans so far.

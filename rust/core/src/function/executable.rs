@@ -89,12 +89,13 @@ fn recycle<A, B>(mut old: Vec<A>) -> Vec<B> {
     old.into_iter().map(|_| unreachable!()).collect()
 }
 
+fn bytes_of(array: &Array) -> Option<Vec<u8>> {
+    array.to_row_major().ok()?.as_bytes().map(<[u8]>::to_vec)
+}
+
 /// A function that wraps an array makes another storage for it in each trace, and may make the array too.
 fn are_alike(a: &Arc<Storage>, b: &Arc<Storage>) -> bool {
-    let bytes = |storage: &Storage| {
-        let array = storage.load().array().ok()?.to_row_major().ok()?;
-        array.as_bytes().map(<[u8]>::to_vec)
-    };
+    let bytes = |storage: &Storage| bytes_of(storage.load().array().ok()?);
     let are_wrapped = a.foreign.is_some() && b.foreign.is_some() && a.layout == b.layout;
     Arc::ptr_eq(a, b) || are_wrapped && (a.foreign == b.foreign || bytes(a) == bytes(b))
 }
@@ -162,7 +163,11 @@ impl Executable {
 
     /// Whether both compute the same, from the same constants and captured tensors.
     pub fn is_equivalent(&self, other: &Self) -> bool {
-        let [own, others] = [self, other].map(|it| &it.interface.captured);
+        let [own, others] = [self, other].map(|it| {
+            let mut captured: Vec<_> = it.interface.captured.iter().collect();
+            captured.sort_by_key(|state| state.input);
+            captured
+        });
         let same_storages = own.len() == others.len()
             && own
                 .iter()
@@ -356,10 +361,7 @@ impl Executable {
 
 /// Whether both have the same nodes, constants and outputs, in the same order.
 pub(super) fn are_equivalent(first: &Graph, second: &Graph) -> bool {
-    let bytes = |graph: &Graph, value| {
-        let array = graph.constant(value)?.to_row_major().ok()?;
-        array.as_bytes().map(<[u8]>::to_vec)
-    };
+    let bytes = |graph: &Graph, value| bytes_of(graph.constant(value)?);
     let is_same =
         |value| first.ty(value) == second.ty(value) && bytes(first, value) == bytes(second, value);
     (&first.nodes, &first.outputs) == (&second.nodes, &second.outputs)

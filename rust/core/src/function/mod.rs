@@ -12,12 +12,14 @@ mod outline;
 mod overlap;
 mod publish;
 mod uploads;
+mod usage;
 
 use rustc_hash::FxHashSet;
 
 pub use executable::{Executable, Results, Workspace};
 pub(crate) use interface::{Effect, Interface, NewGrad, Sharing};
 pub use outline::{Given, Outline, OutlineNode, outline};
+pub use usage::{Outside, Usage};
 
 use crate::base::Error;
 use crate::compiler::CompileOptions;

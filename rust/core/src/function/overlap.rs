@@ -1,4 +1,4 @@
-//! Memory that several tensors or arrays reach through one NumPy array.
+//! Memory of NumPy's or of PyTorch's that several tensors or arrays reach.
 //!
 //! A plan reads its inputs as they were before the call, and writes shared memory when it commits.
 //! That is what eager mode does, unless the function writes through one tensor and then reads, or also
@@ -30,6 +30,9 @@ impl Memory {
             Argument::Slice(slice) => Some(slice.addresses()),
             Argument::Tensor(tensor) => {
                 let state = tensor.state();
+                if let Some(original) = state.storage.copied_from.get() {
+                    return Some(original.clone());
+                }
                 let (all, size) = (state.storage.foreign.clone()?, state.storage.dtype.size());
                 let part = View::trace_layout(&state.views, &state.storage.layout);
                 Some(part.map_or(all.clone(), |it| {
@@ -63,9 +66,9 @@ impl Access {
         ensure!(
             self.first_write == 0 || (is_earlier && !self.is_exclusive),
             Trace,
-            "the function writes into {}, and also uses {}, which lies in the same NumPy memory, so \
-             a replay would not see the write; call from_numpy once and use views of that tensor, \
-             or copy one of them",
+            "the function writes into {}, and also uses {}, which lies in the same NumPy memory or \
+             PyTorch storage, so a replay would not see the write; call from_numpy once, take the \
+             views of one tensor inside the function, or copy one of them",
             self.memory.describe(),
             other.memory.describe()
         );

@@ -44,6 +44,24 @@ impl Array {
         Self::new(buffer, ty.dtype, Layout::row_major(&ty.shape))
     }
 
+    /// As [`Array::from_foreign`], for memory whose axes lie in any order. It gives `None` if the
+    /// `strides`, which count elements, leave gaps or overlap.
+    ///
+    /// # Safety
+    /// As for [`Array::from_foreign`], if the strides are dense.
+    #[doc(hidden)]
+    pub unsafe fn from_foreign_strided(
+        ty: &Type,
+        strides: &[usize],
+        start: NonNull<u8>,
+        keeper: Box<dyn Any + Send + Sync>,
+    ) -> Option<Self> {
+        let layout = Layout { shape: ty.shape.clone(), strides: strides.into(), offset: 0 };
+        // SAFETY: the caller's contract.
+        let buffer = || unsafe { Buffer::foreign(start, ty.bytes(), keeper) };
+        layout.is_dense().then(|| Self::new(buffer(), ty.dtype, layout))
+    }
+
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.dtype

@@ -19,7 +19,7 @@ pub struct AdamState<'a> {
     pub mean: &'a Tensor,
     /// The running mean of its gradient's square.
     pub square: &'a Tensor,
-    /// The count of updates, a 0-d `F64`.
+    /// The count of updates, a 0-d float.
     pub steps: &'a Tensor,
 }
 

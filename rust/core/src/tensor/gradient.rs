@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{History, Tensor, Tracking, stand_in};
 use crate::backend::cpu;
-use crate::base::{DType, Device, Layout, Result, Tuple, View, ensure};
-use crate::ir::{Gather, Op};
+use crate::base::{DType, Device, Layout, Result, Tuple, Type, View, ensure};
+use crate::ir::{Gather, Op, Scatter};
 use crate::memory::{Array, Buffer};
 use crate::value::autodiff::{self, Options};
 use crate::value::{Content, Data, Storage, Value};
@@ -20,7 +20,7 @@ pub(crate) enum GradSlot {
     Outside,
 }
 
-/// A gradient whose row `i` is row `slots[i]` of `sums`.
+/// A gradient whose row `i` is row `slots[i]` of `sums`, whose last row is zeros.
 pub(crate) struct GradRows {
     pub sums: Array,
     pub slots: Array,
@@ -30,9 +30,19 @@ pub(crate) struct GradRows {
 impl GradRows {
     fn whole(&self) -> Result<Tensor> {
         let layout = Layout::row_major(&[self.slots.shape()[0], self.sums.shape()[1]]);
-        let index = self.slots.view(&View::Expand(layout.shape.clone()))?;
+        let (slots, of_zeros) = (self.slots.to_vec::<i64>()?, self.sums.shape()[0] as i64 - 1);
+        let (rows, slots): (Vec<i64>, Vec<i64>) =
+            (0..).zip(slots).filter(|it| it.1 != of_zeros).unzip();
+        let index = |places: &[i64]| {
+            let shape = [places.len(), layout.shape[1]];
+            Array::from_slice(&[places.len(), 1], places)?.view(&View::Expand(shape[..].into()))
+        };
+        let sums =
+            cpu::eager::run(&Op::Gather(Gather { axis: 0 }), &[&self.sums, &index(&slots)?])?;
+        let zeros = Value::zeros(&Type::new(self.sums.dtype(), &layout.shape)?)?;
+        let scatter = Op::Scatter(Scatter { axis: 0, add: false });
         let whole =
-            cpu::eager::run(&Op::Gather(Gather { axis: 0 }), &[&self.sums, &index])?.remove(0);
+            cpu::eager::run(&scatter, &[zeros.array()?, &index(&rows)?, &sums[0]])?.remove(0);
         let content = Content::Memory(whole.owned_as(&layout)?.into_buffer());
         Ok(Tensor::of_storage(Storage::of(self.sums.dtype(), self.device, layout, content)))
     }
@@ -78,6 +88,12 @@ impl Tensor {
             }
         }
         Ok(())
+    }
+
+    /// Makes it a tensor that does not require grad, whatever it was computed from.
+    #[doc(hidden)]
+    pub fn forget_history(&self) {
+        self.set_history(History::None);
     }
 
     /// The gradient gathered so far.

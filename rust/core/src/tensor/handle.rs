@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
@@ -135,11 +136,16 @@ impl Tensor {
     /// instead of a write.
     #[doc(hidden)]
     pub fn sharing_unless(array: Array, refusal: Option<&'static str>) -> Result<Self> {
-        let whole = array.layout().is_row_major() && array.buffer().len() == array.ty().bytes();
+        let whole = array.layout().is_dense() && array.buffer().len() == array.ty().bytes();
         if !whole || array.is_on_gpu() {
             return Self::new(&array.into());
         }
-        let (dtype, layout) = (array.dtype(), Layout::row_major(array.shape()));
+        let layout = match array.layout() {
+            layout if layout.is_row_major() => Layout::row_major(array.shape()),
+            layout if array.buffer().is_foreign() => layout.compact(),
+            _ => return Self::new(&array.into()),
+        };
+        let dtype = array.dtype();
         let content = Content::Memory(array.into_buffer());
         // Shared memory outlives a trace, so a trace captures it as state.
         Ok(recorder::untraced(|| {
@@ -147,6 +153,19 @@ impl Tensor {
             storage.read_only = refusal;
             Self::of_storage(storage)
         }))
+    }
+
+    /// The addresses of the outside memory that it shares, if it does.
+    #[doc(hidden)]
+    pub fn foreign_addresses(&self) -> Option<Range<usize>> {
+        self.state().storage.foreign.clone()
+    }
+
+    /// Notes that it is a copy of the outside memory at `addresses`, which a function that takes it may
+    /// write through another tensor.
+    #[doc(hidden)]
+    pub fn note_copy_of(&self, addresses: Range<usize>) {
+        self.state().storage.copied_from.get_or_init(|| addresses);
     }
 
     /// The tensor that a gradient rule sees for a value that was kept for it: it shares the memory

@@ -79,8 +79,9 @@ impl Value {
         Ok(Self { edge, device, ..Self::zeros(ty)? })
     }
 
-    /// [`Value::placeholder_of`] this value.
-    pub(crate) fn placeholder(&self) -> Result<Self> {
+    /// A value of the same type and history, which holds no memory.
+    #[doc(hidden)]
+    pub fn placeholder(&self) -> Result<Self> {
         Self::placeholder_of(&self.ty(), self.device, self.edge.clone())
     }
 

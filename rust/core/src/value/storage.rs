@@ -66,6 +66,8 @@ pub(crate) struct Storage {
     pub(super) watched_writes: OnceLock<Arc<AtomicU64>>,
     /// The addresses of its memory, if that is shared with an outside owner.
     pub foreign: Option<Range<usize>>,
+    /// The addresses of the outside memory of which it is a copy, for one call.
+    pub copied_from: OnceLock<Range<usize>>,
     /// It stands for an outside storage during a trace.
     pub is_proxy: bool,
     pub uses: Uses,
@@ -108,6 +110,7 @@ impl Storage {
             mirrored: Mutex::default(),
             watched_writes: OnceLock::new(),
             foreign,
+            copied_from: OnceLock::new(),
             is_proxy: false,
             uses: Uses::default(),
             packed: PackedCopies::default(),

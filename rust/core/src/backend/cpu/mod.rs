@@ -27,7 +27,7 @@ pub(crate) use matrix_unit::UnitChoice;
 pub use peak::measure_peak;
 pub use target::{Isa, Path, Target};
 pub(crate) use tasks::task_count;
-pub use threads::{MAX_THREADS, set_thread_count, thread_count, time_tasks};
+pub use threads::{MAX_THREADS, set_thread_count, thread_count, time_tasks, with_team};
 
 use super::Operand;
 

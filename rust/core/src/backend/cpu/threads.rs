@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Barrier, Mutex, OnceLock};
@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 pub(super) use super::cores::cores;
 use super::subnormals::Mode;
-use crate::base::{Error, Result, ensure, update};
+use crate::base::{Error, Result, ensure, lock, update};
 use crate::memory::headroom;
 
 /// The most threads that [`set_thread_count`] takes.
@@ -65,13 +65,33 @@ struct Pool {
     lanes: [Lane; MAX_THREADS],
     /// The worker of lane `i + 1`. Holding the lock is the right to run a job.
     workers: Mutex<Vec<Thread>>,
+    /// It has no workers, and its lanes are served by the threads of a [`Team`].
+    is_for_teams: bool,
 }
 
+impl Pool {
+    fn new(is_for_teams: bool) -> Self {
+        let lanes = std::array::from_fn(|_| Lane {
+            tasks: AtomicU64::new(0),
+            job: AtomicPtr::default(),
+            parked: AtomicBool::new(false),
+        });
+        Self { lanes, workers: Mutex::default(), is_for_teams }
+    }
+}
+
+/// Another library's threads. Given a function, it calls that once on each of them, this thread among
+/// them, and returns when all calls have.
+pub type Team<'a> = &'a dyn Fn(&(dyn Fn() + Sync));
+
 static POOL: AtomicPtr<Pool> = AtomicPtr::new(std::ptr::null_mut());
+static HAS_FORKED: AtomicBool = AtomicBool::new(false);
 static CHOSEN: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static LANE: Cell<usize> = const { Cell::new(0) };
+    /// The pool of the team that works for this thread, and whether a job has been given to it.
+    static TEAM: Cell<Option<(&'static Pool, bool)>> = const { Cell::new(None) };
     static IS_TIMED: Cell<bool> = const { Cell::new(false) };
     static TIMES: Cell<Vec<Vec<Duration>>> = const { Cell::new(Vec::new()) };
 }
@@ -83,14 +103,13 @@ pub(crate) fn lane() -> usize {
 }
 
 fn pool() -> &'static Pool {
+    if let Some((pool, _)) = TEAM.get() {
+        TEAM.set(Some((pool, true)));
+        return pool;
+    }
     let mut pool = POOL.load(Acquire);
     if pool.is_null() {
-        let lanes = std::array::from_fn(|_| Lane {
-            tasks: AtomicU64::new(0),
-            job: AtomicPtr::default(),
-            parked: AtomicBool::new(false),
-        });
-        let new = Box::into_raw(Box::new(Pool { lanes, workers: Mutex::default() }));
+        let new = Box::into_raw(Box::new(Pool::new(false)));
         // If another thread was first, its pool stands.
         pool = POOL.compare_exchange(pool, new, AcqRel, Acquire).err().unwrap_or(new);
     }
@@ -101,6 +120,38 @@ fn pool() -> &'static Pool {
 /// Makes the next job start new workers.
 pub(crate) fn forget_workers() {
     POOL.store(std::ptr::null_mut(), Release);
+    HAS_FORKED.store(true, Relaxed);
+}
+
+/// Runs `body` with a team's threads in the place of our workers, and also returns whether it had a job
+/// for them. OpenMP's threads spin for milliseconds after each of PyTorch's ops, and would take the
+/// cores from ours.
+#[doc(hidden)]
+pub fn with_team<R: Send>(team: Team<'_>, body: impl FnOnce() -> R + Send) -> (R, bool) {
+    static IDLE_POOLS: Mutex<Vec<&'static Pool>> = Mutex::new(Vec::new());
+    // GNU's OpenMP hangs in the child of a fork.
+    if HAS_FORKED.load(Relaxed) || TEAM.get().is_some() {
+        return (body(), true);
+    }
+    let pool = lock(&IDLE_POOLS).pop().unwrap_or_else(|| Box::leak(Box::new(Pool::new(true))));
+    let (caller, lanes) = (thread::current().id(), thread_count().unwrap_or(1));
+    let (body, outcome) = (Mutex::new(Some(body)), Mutex::new(None));
+    let (next_lane, is_over) = (AtomicUsize::new(1), AtomicBool::new(false));
+    team(&|| {
+        if thread::current().id() == caller {
+            TEAM.set(Some((pool, false)));
+            let result = lock(&body).take().map(|body| catch_unwind(AssertUnwindSafe(body)));
+            *lock(&outcome) = result.zip(TEAM.take().map(|it| it.1));
+            is_over.store(true, Release);
+        } else if let own = next_lane.fetch_add(1, Relaxed)
+            && own < lanes
+        {
+            Mode::KEEP.run(|| pool.serve_until(own, &is_over));
+        }
+    });
+    lock(&IDLE_POOLS).push(pool);
+    let (result, had_job) = lock(&outcome).take().expect("a team includes its caller");
+    (result.unwrap_or_else(|panic| resume_unwind(panic)), had_job)
 }
 
 /// The threads that kernels use: as set, else `REPLAYGRAD_NUM_THREADS`, else `OMP_NUM_THREADS`, else
@@ -196,7 +247,7 @@ impl Pool {
         count: usize,
         task: &(dyn Fn(usize) + Sync),
     ) -> bool {
-        while workers.len() + 1 < lanes {
+        while !self.is_for_teams && workers.len() + 1 < lanes {
             // If the system refuses a thread, the others take the tasks of its lane.
             let Some(worker) = self.start_worker(workers.len() + 1) else { break };
             workers.push(worker);
@@ -255,6 +306,18 @@ impl Pool {
         job.unfinished.fetch_sub(done, Release);
     }
 
+    fn serve_until(&self, own: usize, is_over: &AtomicBool) {
+        let (lane, earlier) = (&self.lanes[own], LANE.replace(own));
+        while !is_over.load(Acquire) {
+            if !spin_until(|| lane.has_work() || is_over.load(Relaxed)) {
+                thread::yield_now();
+            } else if let Some(index) = lane.claim(true) {
+                self.work(lane.job.load(Relaxed), own, Some(index));
+            }
+        }
+        LANE.set(earlier);
+    }
+
     fn serve(&self, own: usize) -> ! {
         let lane = &self.lanes[own];
         LANE.set(own);
@@ -304,6 +367,26 @@ mod tests {
             }
         };
         thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(ask))));
+    }
+
+    #[test]
+    fn a_team_of_any_size_runs_every_task_once() {
+        for size in 1..4 {
+            let team = |member: &(dyn Fn() + Sync)| {
+                thread::scope(|scope| {
+                    (1..size).for_each(|_| drop(scope.spawn(member)));
+                    member();
+                })
+            };
+            let runs: Vec<AtomicUsize> = (0..64).map(|_| AtomicUsize::new(0)).collect();
+            let ask =
+                || (0..500).for_each(|_| run_on(3, 64, &|it| _ = runs[it].fetch_add(1, Relaxed)));
+            assert!(with_team(&team, ask).1);
+            assert!(runs.iter().all(|runs| runs.load(Relaxed) == 500));
+            assert_eq!(with_team(&team, || 7), (7, false));
+            let fail = || with_team(&team, || run_on(3, 8, &|index| assert_ne!(index, 7)));
+            assert!(catch_unwind(fail).is_err());
+        }
     }
 
     #[test]

@@ -38,7 +38,9 @@ impl Description for Adam {
         );
         let is_number = |input: &Type| input.dtype == DType::F64 && input.shape.is_empty();
         ensure!(
-            is_number(&inputs[3]) && inputs[5..].iter().all(is_number),
+            inputs[3].dtype.is_float()
+                && inputs[3].shape.is_empty()
+                && inputs[5..].iter().all(is_number),
             Value,
             "Adam: the step count and each hyperparameter must be a single number"
         );

@@ -17,4 +17,4 @@ pub use backward::{prepare_backward, refuse_backward};
 pub(crate) use evaluation::evaluate;
 pub(crate) use guards::{Broken, Expected, Guards, Source, address_of};
 pub(crate) use session::{External, Session, Trace, add_argument, grad_of, proxy_of};
-pub use session::{add_float_argument, add_tensor_argument, note_array_read};
+pub use session::{add_float_argument, add_tensor_argument, argument_count, note_array_read};

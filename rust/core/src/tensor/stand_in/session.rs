@@ -150,6 +150,12 @@ pub fn add_tensor_argument(tensor: &Tensor) -> Result<Tensor> {
     add_further(Argument::Tensor(tensor.clone()))
 }
 
+/// How many arguments the function under trace has so far.
+#[doc(hidden)]
+pub fn argument_count() -> Result<usize> {
+    with_session(|session| Ok(session.guards.argument_count))
+}
+
 fn add_further(argument: Argument<'static>) -> Result<Tensor> {
     ensure!(recorder::is_tracing(), Trace, "no function is being traced");
     ensure!(!argument.tensor().is_some_and(Tensor::is_traced), Trace, "{}", recorder::escaped());

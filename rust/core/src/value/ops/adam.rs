@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use crate::base::{Device, Result};
+use crate::base::{DType, Device, Result};
 use crate::ir::{Adam, AdamByRows, Fused, Map, Op, Step};
 use crate::value::{Decomposition, Value, Values};
 
@@ -11,8 +11,9 @@ impl Decomposition for Adam {
     /// chain, so that in eager mode too it is one pass.
     fn decompose(&self, inputs: &[&Value], _: Option<Device>) -> Result<Values> {
         let [p, m, v, steps, g, lr, beta1, beta2, eps, decay] = std::array::from_fn(|i| inputs[i]);
+        let count = steps.add(&steps.constant(1.0)?)?;
+        let steps = count.cast(DType::F64)?;
         let one = steps.constant(1.0)?;
-        let steps = steps.add(&one)?;
         let bias = |beta: &Value| one.sub(&Map::Pow.of(&[beta, &steps])?);
         let coefficients = [
             if self.decoupled { one.sub(&lr.mul(decay)?)? } else { decay.clone() },
@@ -27,7 +28,7 @@ impl Decomposition for Adam {
             coefficients.iter().map(|it| it.cast(p.dtype())).collect::<Result<Vec<_>>>()?;
         let operands: Vec<&Value> = [p, m, v, g].into_iter().chain(&coefficients).collect();
         let mut next = Op::Fused(self.update_chain()).apply(&operands)?;
-        next.push(steps);
+        next.push(count);
         Ok(next)
     }
 }

@@ -9,7 +9,7 @@ use super::{Address, Kernel, Request};
 use crate::backend::cpu::simd::{Level, Real, Vector, token, with_level, with_real};
 use crate::backend::cpu::subnormals::Mode;
 use crate::backend::cpu::tasks::{Cuts, passing_over};
-use crate::base::{Layout, Result};
+use crate::base::{DType, Layout, Result};
 use crate::ir::Adam;
 
 struct Update<T, L> {
@@ -18,6 +18,8 @@ struct Update<T, L> {
     tasks: Cuts,
     /// The shape of the gradient's distinct rows, if it comes as those.
     rows: Option<[usize; 2]>,
+    /// PyTorch counts its steps in single precision.
+    counts_in_singles: bool,
     _element: PhantomData<T>,
 }
 
@@ -44,8 +46,9 @@ fn build(
     let (dtype, unit) = (request.inputs[0].dtype, rows.map_or(64, |[_, width]| 16 * width.max(1)));
     let tasks =
         request.target.cuts(layout.numel(), unit, passing_over(layout.numel() * dtype.size()));
+    let counts_in_singles = request.inputs[3].dtype == DType::F32;
     with_real!(dtype, T => with_level!(request.target, L => {
-        Box::new(Update::<T, L> { level: token!(L), op, tasks, rows, _element: PhantomData })
+        Box::new(Update::<T, L> { level: token!(L), op, tasks, rows, counts_in_singles, _element: PhantomData })
     }))
 }
 
@@ -61,14 +64,29 @@ fn biases(key @ [beta1, beta2, steps]: [f64; 3]) -> [f64; 2] {
     LAST.get().1
 }
 
+/// Writes one more than the count at `from`, and returns that count.
+///
+/// # Safety
+/// Both must be the addresses of a number.
+unsafe fn count<T: Real>(from: Address, to: Address) -> T {
+    // SAFETY: the caller's contract.
+    unsafe {
+        let steps = *from.at::<T>(0);
+        *to.at(0) = steps + T::from_f64(1.0);
+        steps
+    }
+}
+
 impl<T: Real, L: Level> Kernel for Update<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         let outputs = &operands[operands.len() - 5..];
         // SAFETY: these inputs are single numbers, and so is the last output.
-        let [steps, lr, beta1, beta2, eps, decay] = unsafe {
-            let numbers = [3, 5, 6, 7, 8, 9].map(|index| *operands[index].at::<f64>(0));
-            *outputs[3].at(0) = numbers[0] + 1.0;
-            numbers
+        let (steps, [lr, beta1, beta2, eps, decay]) = unsafe {
+            let steps = match self.counts_in_singles {
+                true => f64::from(count::<f32>(operands[3], outputs[3])),
+                false => count::<f64>(operands[3], outputs[3]),
+            };
+            (steps, [5, 6, 7, 8, 9].map(|index| *operands[index].at::<f64>(0)))
         };
         let [bias1, bias2] = biases([beta1, beta2, steps]);
         let (shrink, pull) = if self.op.decoupled { (1.0 - lr * decay, 0.0) } else { (1.0, decay) };

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::matrix::{CopyMatrix, MatRef, copier};
+use super::short_rows;
 use crate::backend::cpu::tasks::{Cuts, passing_over};
 use crate::backend::cpu::{Address, Kernel, Operand, Request, Target};
 use crate::base::{Layout, Result, with_element};
@@ -96,6 +97,11 @@ pub(super) fn select(target: Target, from: &Operand, to: &Layout) -> Box<dyn Ker
     let (shape, last) = (&merged[0].shape, merged[0].rank() - 1);
     let transposes = |&axis: &usize| merged[1].strides[axis] == 1 && merged[1].strides[last] > 1;
     let row_axis = (0..last).find(transposes).unwrap_or(last - 1);
+    if row_axis + 2 == last
+        && let Some(kernel) = short_rows::select(target, from.dtype, &merged)
+    {
+        return kernel;
+    }
     let [to_stack, from_stack] = [0, 1].map(|side| Stack::new(&merged[side], row_axis));
     let wanted = target.task_count(to.numel() * from.dtype.size() / 12);
     let matrices = to_stack.outer.numel();

@@ -89,6 +89,19 @@ unsafe fn each<T: Copy>(from: MatRef<T>, to: MatRef<T>, [rows, columns]: [usize;
     }
 }
 
+/// From so many bytes on, `memset` beats a loop of stores, since it does not first read what it overwrites.
+const CLEARED_FROM: usize = 256 << 10;
+
+/// # Safety
+/// It must be the address of a number.
+#[inline(always)]
+unsafe fn is_zero<T>(number: *const T) -> bool {
+    // SAFETY: the caller's contract, and a number has no padding.
+    unsafe { std::slice::from_raw_parts(number.cast::<u8>(), size_of::<T>()) }
+        .iter()
+        .all(|&it| it == 0)
+}
+
 /// # Safety
 /// As for [`CopyMatrix`].
 #[inline(always)]
@@ -101,6 +114,9 @@ unsafe fn copy<T: Copy, S: Square>(mut from: MatRef<T>, mut to: MatRef<T>, shape
     unsafe {
         match (from.strides, to.strides[1]) {
             ([_, 1], 1) => copy_rows(from, to, rows, columns * size_of::<T>()),
+            ([0, 0], 1) if columns * size_of::<T>() >= CLEARED_FROM && is_zero(from.start) => {
+                (0..rows).for_each(|row| to.at(row, 0).write_bytes(0, columns));
+            }
             ([_, 0], 1) if columns >= 8 => {
                 for row in 0..rows {
                     let (eight, start) = ([*from.at(row, 0); 8], to.at(row, 0));

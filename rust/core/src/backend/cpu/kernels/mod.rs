@@ -30,6 +30,7 @@ mod row_norm;
 mod runs;
 mod scan;
 mod search;
+mod short_rows;
 mod softmax;
 mod sort;
 mod standardize;

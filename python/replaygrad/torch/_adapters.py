@@ -1,0 +1,237 @@
+"""The rows of ops that PyTorch gives other arguments than we do, or that we compose from ours."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import linalg
+from .._tensors import ops
+from .._tensors.tensor import Tensor
+from ..nn import functional as F
+from ._rows import add, raw, row
+
+# Libraries ask this before they skip a check of a tensor's values, which no trace could make.
+raw("compiler.is_compiling")(lambda dialect: True)
+raw("autograd.profiler.record_function")(lambda dialect, *names, **more: contextlib.nullcontext())
+
+row("rsub")(lambda input, other, alpha=1: ops.sub(other, input, alpha=alpha))
+row("Tensor.__rdiv__ Tensor.__rtruediv__")(lambda input, other: ops.div(other, input))
+row("scalar_tensor")(lambda s, **options: ops.full((), s * 1.0, **options))
+row("erfc special.erfc")(lambda input: 1 - ops.erf(input))
+row("special.ndtr")(lambda input: 0.5 + 0.5 * ops.erf(input * math.sqrt(0.5)))
+row("special.xlog1py")(lambda x, y: x * ops.where(ops.eq(x, 0), 0, y).log1p())
+row("deg2rad")(lambda input: input * (math.pi / 180))
+row("rad2deg")(lambda input: input * (180 / math.pi))
+row("isposinf")(lambda input: input == math.inf)
+row("isneginf")(lambda input: input == -math.inf)
+row("fliplr")(lambda input: input.flip(1))
+row("flipud")(lambda input: input.flip(0))
+row("addmv")(lambda input, mat, vec, beta=1, alpha=1: beta * input + alpha * (mat @ vec))
+row("linalg.vecdot")(lambda x, y, dim=-1: (x * y).sum(dim))
+row("linalg.multi_dot")(lambda tensors: ops.matmul(tensors[0], _chained(tensors[1:])))
+row("take")(lambda input, index: input.reshape(-1)[index])
+row("aminmax")(
+    lambda input, dim=(), keepdim=False: _Range(input.amin(dim, keepdim), input.amax(dim, keepdim))
+)
+row("isin")(
+    lambda elements, test_elements, invert=False, **hints: (
+        (elements[..., None] == ops.as_tensor(test_elements).reshape(-1)).any(-1) ^ invert
+    )
+)
+row("bitwise_left_shift Tensor.__lshift__")(lambda input, other: input * ops.pow(2, other))
+row("bitwise_right_shift Tensor.__rshift__")(lambda input, other: input // ops.pow(2, other))
+row("_foreach_norm")(
+    lambda tensors, ord=2, dtype=None: tuple(
+        linalg.vector_norm(x, ord, dtype=dtype) for x in tensors
+    )
+)
+row("_foreach_maximum_")(
+    lambda tensors, others: [x.clamp_(min=y) for x, y in zip(tensors, others, strict=True)] and None
+)
+
+
+class _Range(tuple[Tensor, Tensor]):
+    _fields = "min", "max"
+
+    def __new__(cls, *ends: Tensor) -> "_Range":
+        return super().__new__(cls, ends)
+
+
+def _chained(matrices: Sequence[Tensor]) -> Tensor:
+    return matrices[0] if len(matrices) == 1 else matrices[0] @ _chained(matrices[1:])
+
+
+def _clamp_as_newer(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    """A number for a bound takes all of the gradient at that bound, and a tensor half of it."""
+    if any(type(bound) is Tensor for bound in (min, max)):
+        raised = input if min is None else ops.maximum(input, min)
+        return raised if max is None else ops.minimum(raised, max)
+    clamped = ops.clamp(input, min, max)
+    if not input.requires_grad:
+        return clamped
+    is_at_bound = (input == min if min is not None else False) | (
+        input == max if max is not None else False
+    )
+    return ops.where(is_at_bound, clamped.detach(), clamped)
+
+
+def _passes_gradient_at_bounds() -> bool:
+    """PyTorch has changed this between its versions."""
+    with torch.inference_mode(False), torch.enable_grad():
+        bound = torch.zeros((), device="cpu", requires_grad=True)
+        return bool(torch.autograd.grad(bound.clamp(min=0), bound)[0])
+
+
+if not _passes_gradient_at_bounds():
+    for _prefix in ("", "Tensor."):
+        row(f"{_prefix}clamp {_prefix}clip")(_clamp_as_newer)
+        row(f"{_prefix}clamp_min")(lambda input, min: _clamp_as_newer(input, min))
+        row(f"{_prefix}clamp_max")(lambda input, max: _clamp_as_newer(input, max=max))
+
+
+@row("Tensor.repeat_interleave repeat_interleave")
+def _repeat_interleave(
+    input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: Any = None
+) -> Tensor:
+    if repeats is None:
+        input, repeats = ops.arange(len(input)), input
+    return ops.repeat_interleave(input, repeats, dim)
+
+
+@row("Tensor.diff diff")
+def _diff(input: Tensor, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    parts = [part for part in (prepend, input, append) if part is not None]
+    return ops.diff(ops.cat(parts, dim), n, dim)
+
+
+@row("tensor_split")
+def _tensor_split(input: Tensor, sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    cuts = sections.tolist() if isinstance(sections, Tensor) else sections
+    parts = np.array_split(np.arange(input.size(dim)), cuts)
+    return tuple(input.narrow(dim, int(part[0]) if len(part) else 0, len(part)) for part in parts)
+
+
+@row("tensordot")
+def _tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    left, right = (range(a.ndim - dims, a.ndim), range(dims)) if isinstance(dims, int) else dims
+    count = len(left)
+    a = a.movedim(tuple(left), tuple(range(a.ndim - count, a.ndim)))
+    b = b.movedim(tuple(right), tuple(range(count)))
+    inner, rows, columns = math.prod(b._shape[:count]), a._shape[: a.ndim - count], b._shape[count:]
+    return (a.reshape(-1, inner) @ b.reshape(inner, -1)).reshape((*rows, *columns))
+
+
+@row("masked_scatter")
+def _masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    input, mask = ops.broadcast_tensors(input, mask)
+    places = (mask.reshape(-1).cumsum(0) - 1).clamp(min=0)
+    return ops.where(mask, source.reshape(-1)[places].reshape(input._shape), input)
+
+
+@row("index_put")
+def _index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
+    if not accumulate:
+        result = input.clone()
+        result[tuple(indices)] = values
+        return result
+    places = ops.arange(input.numel()).reshape(input._shape)[tuple(indices)]
+    spread = values.expand(places._shape).reshape(-1)
+    return input.reshape(-1).index_add(0, places.reshape(-1), spread).reshape(input._shape)
+
+
+def _at_least(rank: int, *tensors: Any) -> Any:
+    def padded(tensor: Tensor) -> Tensor:
+        shape = (1,) * (min(rank, 2) - tensor.ndim) + tensor._shape
+        return tensor.reshape(shape + (1,) * (rank - len(shape)))
+
+    if len(tensors) == 1 and isinstance(tensors[0], Tensor):
+        return padded(tensors[0])
+    return tuple(map(padded, tensors[0] if len(tensors) == 1 else tensors))
+
+
+for _rank in (1, 2, 3):
+    add(f"atleast_{_rank}d", lambda *tensors, rank=_rank: _at_least(rank, *tensors))
+
+
+@row("_C._nn.pad_sequence")
+def _pad_sequence(
+    sequences: Any,
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    padding_side: str = "right",
+) -> Tensor:
+    longest, rows = max(map(len, sequences)), []
+    for sequence in sequences:
+        fill = sequence.new_full((longest - len(sequence), *sequence._shape[1:]), padding_value)
+        rows.append(ops.cat([sequence, fill] if padding_side == "right" else [fill, sequence]))
+    return ops.stack(rows, 0 if batch_first else 1)
+
+
+@row("norm_except_dim")
+def _norm_except_dim(v: Tensor, pow: float = 2, dim: int = 0) -> Tensor:
+    if dim == -1:
+        return linalg.vector_norm(v, pow)
+    others = [axis for axis in range(v.ndim) if axis != dim % v.ndim]
+    return linalg.vector_norm(v, pow, others, keepdim=True) if others else v.abs()
+
+
+@row("_weight_norm")
+def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
+    return v.mul(g / _norm_except_dim(v, 2, dim))
+
+
+@row("layer_norm")
+def _layer_norm(*args: Any, **kwargs: Any) -> Tensor:
+    return F.layer_norm(*args[:5], **kwargs)
+
+
+@row("batch_norm")
+def _batch_norm(input: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *rest: Any) -> Any:
+    return F.batch_norm(input, mean, variance, weight, bias, *rest[:3])
+
+
+row("embedding")(
+    lambda weight, indices, padding_idx=-1: F.embedding(
+        indices, weight, None if padding_idx < 0 else padding_idx
+    )
+)
+row("dropout")(lambda input, p, train: F.dropout(input, p, train))
+row("max_pool1d")(F.max_pool1d)
+row("max_pool2d")(F.max_pool2d)
+row("_C._nn.pad constant_pad_nd")(
+    lambda input, pad, *rest: (
+        F.pad(input, pad, *rest)
+        if rest and isinstance(rest[0], str)
+        else F.pad(input, pad, "constant", *rest)
+    )
+)
+
+
+@row("nn.functional.gumbel_softmax")
+def _gumbel_softmax(
+    logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Tensor:
+    return F.gumbel_softmax(logits, tau, hard, dim=dim)
+
+
+def _softmax(
+    name: str, input: Tensor, dim: Any = None, _stacklevel: int = 3, dtype: Any = None
+) -> Any:
+    dim = int(input.ndim not in (0, 1, 3)) if dim is None else dim
+    return getattr(F, name)(input, dim, dtype=dtype)
+
+
+for _name in ("softmax", "log_softmax", "softmin"):
+    add(
+        f"nn.functional.{_name}",
+        lambda *args, name=_name, **kwargs: _softmax(name, *args, **kwargs),
+    )
+
+
+for _name, _dims in itertools.product(("max_pool", "adaptive_max_pool"), ("1d", "2d")):
+    add(f"nn.functional.{_name}{_dims}_with_indices", getattr(F, _name + _dims))

@@ -1,0 +1,111 @@
+"""The table from PyTorch's functions to ours.
+
+Namesakes come first. The modules that are imported then add what needs an adapter, and the names
+that follow from others come last. One of PyTorch's Python functions needs no row if those that it
+calls have one.
+"""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .. import linalg
+from .._tensors import ops
+from .._tensors.tensor import Tensor
+from ..nn import functional as F
+from ..nn import init
+from ._rows import NAMES, ROWS, add, find
+
+__all__ = ["NAMES", "ROWS"]
+
+# Ours of these names mean something else, or PyTorch's own code does the work.
+_OWN = {
+    "finfo",
+    "iinfo",
+    "from_dlpack",
+    "matmul_batch",
+    "calculate_gain",
+    "__class__",
+    "__new__",
+    "__init__",
+}
+_OWN |= {"__hash__", "__getattribute__", "__setattr__", "__delattr__", "__init_subclass__"}
+_OWN |= {"__subclasshook__", "__dir__", "__reduce__", "__reduce_ex__", "__getstate__", "__str__"}
+_OWN |= {"__sizeof__", "__copy__", "__dlpack__", "__dlpack_device__"}
+# Functions of `torch` itself that take the arguments of their namesakes in `nn.functional`.
+_AS_FUNCTIONAL = (
+    "celu selu prelu threshold hardshrink rms_norm group_norm pixel_shuffle pixel_unshuffle"
+)
+_ALIASES = {
+    **{"greater": "gt", "greater_equal": "ge", "less": "lt", "less_equal": "le", "not_equal": "ne"},
+    **{"true_divide": "div", "negative": "neg", "absolute": "abs", "sgn": "sign", "fix": "trunc"},
+    **{"arccos": "acos", "arcsin": "asin", "arctan2": "atan2", "swapdims": "transpose"},
+    **{"split_with_sizes": "split", "ger": "outer", "row_stack": "vstack", "vdot": "dot"},
+    **{"argwhere": "nonzero", "asarray": "as_tensor", "special.expit": "sigmoid"},
+    **{f"special.{x}": x for x in ("erf", "exp2", "expm1", "log1p", "logit", "xlogy", "round")},
+    **{f"special.{x}": x for x in ("logsumexp", "softmax", "log_softmax")},
+    **{f"linalg.{x}": x for x in ("matmul",)},
+}
+
+
+def _ours(name: str) -> Any:
+    row = ROWS.get(id(find(name)))
+    return None if row is None or row.is_raw else row.ours
+
+
+def _add_namesakes() -> None:
+    for prefix, module in ("", ops), ("nn.functional.", F), ("linalg.", linalg), ("nn.init.", init):
+        for name in set(module.__all__) - _OWN:
+            if callable(getattr(module, name)):
+                add(prefix + name, getattr(module, name))
+    for name in _AS_FUNCTIONAL.split():
+        add(name, getattr(F, name))
+    for name in set(dir(Tensor)) - _OWN:
+        member = inspect.getattr_static(Tensor, name)
+        if callable(member) and callable(find(f"Tensor.{name}")) and name not in ("_version",):
+            add(f"Tensor.{name}", member)
+
+
+def _in_place(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    # The op may save its input for the backward pass, which the write would spoil.
+    return lambda input, *args, **kwargs: input.copy_(op(input.clone(), *args, **kwargs))
+
+
+def _for_each(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    count = len(args[0])
+    columns = (x if isinstance(x, list | tuple) else [x] * count for x in args)
+    return tuple(op(*each, **kwargs) for each in zip(*columns, strict=True))
+
+
+def _by_keyword(op: Callable[..., Any], place: int, key: str) -> Callable[..., Any]:
+    """A `_foreach` function takes one number by position that its op takes by keyword."""
+    return lambda *args, **kwargs: op(
+        *args[:place], **dict.fromkeys([key] * (len(args) > place), args[-1]), **kwargs
+    )
+
+
+def _add_derived() -> None:
+    for alias, name in _ALIASES.items():
+        add(alias, _ours(name))
+    functions = [name for name in NAMES if "." not in name and _ours(name)]
+    for name in functions:
+        if f"Tensor.{name}" not in NAMES:
+            add(f"Tensor.{name}", _ours(name))
+    for name in [name for name in NAMES if _ours(name) and not name.endswith("_")]:
+        if f"{name}_" not in NAMES:
+            add(f"{name}_", _ours(f"Tensor.{name}_") or _in_place(_ours(name)))
+    for name in dir(torch):
+        short = name.removeprefix("_foreach_")
+        if short != name and (op := _ours(f"Tensor.{short}")):
+            op = _by_keyword(op, 3, "value") if short.startswith("addc") else op
+            add(name, functools.partial(_for_each, op))
+
+
+_add_namesakes()
+for _module in ("_adapters", "_tensor_rows", "_layers", "_modules", "_autograd", "_optimizers"):
+    importlib.import_module(f".{_module}", __package__)
+_add_derived()

@@ -1,0 +1,307 @@
+"""The rows that ask about a tensor, convert it, or change what it is and not what it holds."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .. import _core
+from .._compile.numbers import read
+from .._core import TraceError
+from .._tensors import ops
+from .._tensors.tensor import Tensor
+from ._rows import add, raw, row
+from ._stand_in import NARROW, TracedTensor, check_device, directly, kind_of
+from ._translation import Translation, in_pytorchs_modes
+
+if TYPE_CHECKING:
+    from ._dialect import TorchDialect
+
+_CPU = torch.device("cpu")
+_FIXED_ANSWERS = {
+    **{"device": _CPU, "layout": torch.strided, "is_cpu": True, "output_nr": 0},
+    **dict.fromkeys(("is_cuda", "is_mps", "is_xpu", "is_xla", "is_meta", "is_mkldnn"), False),
+    **dict.fromkeys(("is_sparse", "is_sparse_csr", "is_nested", "is_quantized"), False),
+}
+_FALSE = "is_complex Tensor.is_complex is_conj Tensor.is_conj is_neg Tensor.is_neg Tensor.is_pinned"
+_CASTS = {
+    **{"bool": torch.bool, "byte": torch.uint8, "char": torch.int8, "short": torch.int16},
+    **{"int": torch.int32, "long": torch.int64, "float": torch.float32, "double": torch.float64},
+    **{"half": torch.float16, "bfloat16": torch.bfloat16},
+}
+
+for _name, _answer in _FIXED_ANSWERS.items():
+    add(f"Tensor.{_name}", lambda tensor, answer=_answer: answer)
+for _name in ("shape", "ndim", "T", "mT", "data", "requires_grad", "is_leaf", "retains_grad"):
+    add(f"Tensor.{_name}", functools.partial(lambda name, tensor: getattr(tensor, name), _name))
+for _name, _same in ("H", "T"), ("mH", "mT"):
+    add(f"Tensor.{_name}", functools.partial(lambda name, tensor: getattr(tensor, name), _same))
+add("Tensor.requires_grad=", Tensor.requires_grad_)
+add("Tensor.data=", Tensor._rebind)
+row(_FALSE)(lambda tensor: False)
+row("Tensor.get_device")(lambda tensor: -1)
+row("Tensor.real real conj resolve_conj resolve_neg positive")(lambda input: input)
+for _name in ("grad", "_grad"):
+    add(
+        f"Tensor.{_name}",
+        lambda tensor: tensor.grad if tensor.is_leaf or tensor.retains_grad else None,
+    )
+    add(f"Tensor.{_name}=", lambda tensor, grad: setattr(tensor, "grad", grad))
+
+
+def _sample(dialect: TorchDialect, tensor: Any) -> Any:
+    """Returns a real tensor of this dtype, with one element, and with dimensions if it has any."""
+    if not isinstance(tensor, torch.Tensor):
+        return read(tensor)
+    shape = (1,) * dialect.outside.ours(tensor).ndim
+    with directly():
+        return torch.zeros(shape, dtype=kind_of(tensor), device="cpu")
+
+
+def _ask_sample(function: Callable[..., Any], dialect: TorchDialect, /, *args: Any) -> Any:
+    samples = [_sample(dialect, each) for each in args]
+    with directly():
+        return function(*samples)
+
+
+for _name in ("Tensor.element_size", "Tensor.is_signed", "is_signed", "result_type"):
+    add(
+        _name,
+        functools.partial(_ask_sample, functools.reduce(getattr, _name.split("."), torch)),
+        True,
+    )
+add("Tensor.itemsize", functools.partial(_ask_sample, torch.Tensor.element_size), True)
+add("Tensor.dtype", functools.partial(_ask_sample, lambda tensor: tensor.dtype), True)
+
+
+class _History:
+    """The `grad_fn` of a traced tensor, which says only that there is one."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise TraceError(
+            f"replaygrad has no grad_fn.{name}; use register_full_backward_hook or a tensor's hook"
+        )
+
+
+add("Tensor.grad_fn", lambda tensor: None if tensor.is_leaf else _History())
+
+
+@raw("Tensor.item")
+def _item(dialect: TorchDialect, tensor: torch.Tensor) -> Any:
+    ours = dialect.outside.ours(tensor)
+    if ours.numel() != 1:
+        raise RuntimeError(f"a Tensor with {ours.numel()} elements cannot be converted to Scalar")
+    number = dialect.recording.follower.numbers.item(ours)
+    return number.read() if dialect.is_intercepting else number
+
+
+def _is_row_major(dialect: TorchDialect, tensor: torch.Tensor) -> bool:
+    """The engine tells by the views that it has taken, and knows nothing of those before."""
+    real = tensor._real if type(tensor) is TracedTensor else tensor
+    with directly():
+        is_as_it_came = real is None or real.is_contiguous()
+    return is_as_it_came and dialect.outside.ours(tensor).is_contiguous()
+
+
+def _is_channels_last(ours: Tensor) -> bool:
+    return ours.ndim == 4 and ours.permute(0, 2, 3, 1).is_contiguous()
+
+
+@raw("Tensor.is_contiguous")
+def _is_contiguous(
+    dialect: TorchDialect, tensor: torch.Tensor, memory_format: Any = torch.contiguous_format
+) -> bool:
+    if memory_format == torch.contiguous_format:
+        return _is_row_major(dialect, tensor)
+    return memory_format == torch.channels_last and _is_channels_last(dialect.outside.ours(tensor))
+
+
+@raw("Tensor.contiguous")
+def _contiguous(
+    dialect: TorchDialect, tensor: torch.Tensor, memory_format: Any = torch.contiguous_format
+) -> Any:
+    if _is_contiguous(dialect, tensor, memory_format):
+        return tensor
+    ours = dialect.outside.ours(tensor)
+    with in_pytorchs_modes():
+        if memory_format == torch.channels_last:
+            copy = ours.permute(0, 2, 3, 1).clone().permute(0, 3, 1, 2)._as_result()
+        else:
+            copy = ours.clone()
+    return TracedTensor(copy, kind_of(tensor))
+
+
+@raw("Tensor.view")
+def _view(dialect: TorchDialect, tensor: torch.Tensor, *shape: Any, **keywords: Any) -> Any:
+    def view(ours: Tensor, *sizes: Any, size: Any = None) -> Tensor:
+        reshaped = ours.reshape(*sizes) if size is None else ours.reshape(size)
+        if reshaped._storage_id != ours._storage_id:
+            # An op of PyTorch's may give other strides than ours, and then this is a view there.
+            reshaped._mirror(ours)
+            dialect.false_views.append(reshaped)
+        return reshaped
+
+    if "dtype" in keywords or (shape and type(shape[0]) is torch.dtype):
+        raise dialect.lacks("torch.Tensor.view of another dtype")
+    return dialect.translate("Tensor.view", view, tensor, *shape, **keywords)
+
+
+@raw("Tensor.view_as")
+def _view_as(dialect: TorchDialect, tensor: torch.Tensor, other: torch.Tensor) -> Any:
+    return _view(dialect, tensor, dialect.outside.ours(other)._shape)
+
+
+def _cast(
+    dtype: torch.dtype, dialect: TorchDialect, tensor: Any, copy: bool = False, **hints: Any
+) -> Any:
+    if dtype is kind_of(tensor) and not copy:
+        return tensor
+    return Translation(dialect, "Tensor.to").run(
+        lambda ours, kind: ours.to(kind, copy=True), (tensor, dtype), {}
+    )
+
+
+for _name, _dtype in _CASTS.items():
+    add(f"Tensor.{_name}", functools.partial(_cast, _dtype), True)
+
+
+@raw("Tensor.to")
+def _to(dialect: TorchDialect, tensor: Any, *args: Any, copy: bool = False, **keywords: Any) -> Any:
+    memory_format = keywords.pop("memory_format", torch.preserve_format)
+    for target in (*args, *keywords.values()):
+        if isinstance(target, str | torch.device) or type(target) is int:
+            check_device(target)
+    flags = [each for each in args if type(each) is bool]
+    targets = {key: _sample(dialect, value) for key, value in keywords.items()}
+    dtype = _ask_sample(
+        lambda *given: torch.Tensor.to(*given, **targets).dtype, dialect, tensor, *args
+    )
+    result = _cast(dtype, dialect, tensor, copy or flags[1:] == [True])
+    if memory_format in (None, torch.preserve_format):
+        return result
+    return _contiguous(dialect, result, memory_format)
+
+
+@raw("Tensor.type")
+def _type(dialect: TorchDialect, tensor: Any, dtype: Any = None, non_blocking: bool = False) -> Any:
+    found = _ask_sample(lambda sample: sample.type(dtype), dialect, tensor)
+    return found if dtype is None else _cast(kind_of(found), dialect, tensor)
+
+
+raw("Tensor.type_as")(lambda dialect, tensor, other: _cast(kind_of(other), dialect, tensor))
+raw("Tensor.cuda")(lambda dialect, *args, **kwargs: check_device("cuda"))
+
+
+def _constructed(
+    dtype: torch.dtype | None, dialect: TorchDialect, *args: Any, **keywords: Any
+) -> Any:
+    """`torch.Tensor(...)` and its kin take data, or the sizes of a tensor."""
+    check_device(keywords.pop("device", None))
+    dtype = dtype or torch.get_default_dtype()
+    if len(args) == 1 and isinstance(args[0], torch.Tensor):
+        return _cast(dtype, dialect, args[0])
+    is_data = len(args) == 1 and not isinstance(args[0], int | torch.Size)
+    name, ours = ("tensor", ops.tensor) if is_data else ("zeros", ops.zeros)
+    return dialect.translate(name, ours, *args or [0], dtype=dtype, **keywords)
+
+
+add("Tensor", functools.partial(_constructed, None), True)
+for _name, _dtype in _CASTS.items():
+    add(f"{_name.title()}Tensor", functools.partial(_constructed, _dtype), True)
+raw("Tensor.new")(
+    lambda dialect, x, *args, **kwargs: _constructed(kind_of(x), dialect, *args, **kwargs)
+)
+
+
+@row("autograd.Variable")
+def _variable(data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Tensor:
+    return data.detach().requires_grad_(requires_grad)
+
+
+def _reassigned(op: Callable[..., Tensor], dialect: TorchDialect, tensor: Any, *args: Any) -> Any:
+    """Makes a stand-in stand for a view of what it stood for."""
+    is_outside = type(tensor) is not TracedTensor or tensor._real is not None
+    if is_outside and op is ops.detach and dialect.outside.ours(tensor).is_leaf:
+        dialect.outside.ours(tensor).requires_grad_(False)
+    elif is_outside:
+        raise TraceError(
+            f"the function calls {op.__name__}_() on a tensor from outside, which a replay would "
+            f"not do; use {op.__name__}()"
+        )
+    else:
+        tensor._ours = dialect.translate(op.__name__, op, tensor, *args)._ours
+    return tensor
+
+
+for _name in ("squeeze", "unsqueeze", "t", "transpose", "swapaxes", "detach"):
+    add(f"Tensor.{_name}_", functools.partial(_reassigned, getattr(ops, _name)), True)
+add("Tensor.swapdims_", functools.partial(_reassigned, ops.transpose), True)
+add("detach_", functools.partial(_reassigned, ops.detach), True)
+
+
+def _index(dialect: TorchDialect, key: Any) -> Any:
+    """PyTorch takes bytes for a mask."""
+    if type(key) is tuple:
+        return tuple(_index(dialect, part) for part in key)
+    is_bytes = issubclass(type(key), torch.Tensor) and kind_of(key) is torch.uint8
+    return _cast(torch.bool, dialect, key) if is_bytes else key
+
+
+@raw("Tensor.__getitem__")
+def _get_item(dialect: TorchDialect, tensor: Any, key: Any) -> Any:
+    return dialect.translate("Tensor.__getitem__", Tensor.__getitem__, tensor, _index(dialect, key))
+
+
+@raw("Tensor.__setitem__")
+def _set_item(dialect: TorchDialect, tensor: Any, key: Any, value: Any) -> None:
+    dialect.translate("Tensor.__setitem__", Tensor.__setitem__, tensor, _index(dialect, key), value)
+
+
+@raw("Tensor.numpy Tensor.__array__")
+def _numpy(dialect: TorchDialect, tensor: Any, dtype: Any = None, **hints: Any) -> Any:
+    array, kind = dialect.outside.ours(tensor)._numpy(), kind_of(tensor)
+    array = array.astype(
+        dtype or (str(kind).removeprefix("torch.") if kind in NARROW else array.dtype)
+    )
+    # It is a copy, so a write would not reach the tensor as it does in PyTorch.
+    array.flags.writeable = False
+    return array
+
+
+@raw("Tensor.__repr__")
+def _repr(dialect: TorchDialect, tensor: Any, **options: Any) -> str:
+    return repr(TracedTensor(dialect.outside.ours(tensor), kind_of(tensor)))
+
+
+@raw("Tensor.__iter__")
+def _iter(dialect: TorchDialect, tensor: Any) -> Any:
+    if not dialect.outside.ours(tensor).ndim:
+        raise TypeError("iteration over a 0-d tensor")
+    return iter(dialect.translate("unbind", ops.unbind, tensor))
+
+
+@row("Tensor.__deepcopy__")
+def _deep_copy(tensor: Tensor, memo: object) -> Tensor:
+    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+
+
+@row("_is_all_true Tensor._is_all_true")
+def _is_all_true(valid: Tensor) -> bool:
+    """It is how a distribution validates, which the plan then does on each call."""
+    _core.require(
+        valid.all(),
+        "a distribution got a parameter or a value outside its support, such as a NaN or a "
+        "negative scale; run the function uncompiled to see which",
+    )
+    return True
+
+
+@row("_assert _assert_async")
+def _assert(condition: Any, message: str = "an assertion failed") -> None:
+    if isinstance(condition, Tensor):
+        _core.require(condition.bool(), message)
+    elif not condition:
+        raise AssertionError(message)
