@@ -33,7 +33,7 @@ def lines() -> Iterator[str]:
         home, _, short = name.rpartition(".")
         if home.startswith(("optim", "autograd", "utils", "nn.Module")):
             home, _, short = name.partition(".")
-        if not (is_derived(name) or name in REFUSING or "._" in f".{name}"):
+        if not (is_derived(name) or name in REFUSING or "._" in f".{name}" or ".aten." in name):
             sections.setdefault(f"torch.{home}".rstrip("."), []).append(f"`{short}`")
     for home, names in sorted(sections.items(), key=lambda section: section[0].lower()):
         yield f"## `{home}`\n\n{textwrap.fill(', '.join(names), 120)}\n"

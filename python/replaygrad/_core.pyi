@@ -125,7 +125,7 @@ class Library:
         table: object,
         widen: Callable[[Any], Any],
         note_writes: Callable[[Sequence[Any]], object],
-        link: Callable[[PendingBackward, tuple[Any, ...], list[Any], list[Any]], Sequence[Any]],
+        link: Callable[..., Sequence[Any]],
         gomp_parallel: int | None,
     ) -> Self: ...
 
@@ -144,7 +144,9 @@ class Exchange:
 
 @final
 class PendingBackward:
-    def gradients(self, seeds: Sequence[Any], saved: Sequence[Any]) -> list[Any]: ...
+    def gradients(
+        self, seeds: Sequence[Any], saved: Sequence[Any], retain_graph: bool
+    ) -> list[Any]: ...
 
 @final
 class Entry:

@@ -7,9 +7,10 @@ import torch
 from autograd_programs import WATCHES, generate, inputs, observe, run
 from bridge_pairs import agree, assert_close, batches, mlp, state_of, usual_step
 from torch import nn, optim
+from torch.autograd import forward_ad
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
-import replaygrad as rg
 import replaygrad.torch as rt
 
 
@@ -162,15 +163,103 @@ def test_a_write_into_a_computed_argument_joins_pytorchs_graph():
     agree(program)
 
 
-def test_a_pass_frees_the_activations_though_the_result_lives():
-    function, x = rt.compile(lambda x: x.exp().sin().sum()), torch.ones(1 << 20, requires_grad=True)
-    result = function(x)
-    holder = weakref.ref(result.grad_fn.saved_tensors[0])
-    assert isinstance(holder().pending, rg._core.PendingBackward)
+def test_a_pass_frees_what_was_saved_though_the_result_lives():
+    function, weight = (
+        rt.compile(lambda x: (x * weight).sin().sum()),
+        torch.ones(3, requires_grad=True),
+    )
+    function(torch.ones(3))
+    result = function(x := torch.ones(3))
+    saved = weakref.ref(x)
+    del x
+    assert saved() is not None
     result.backward()
-    assert holder() is None
+    assert saved() is None
     with pytest.raises(RuntimeError, match="second time"):
         result.backward()
+
+
+OUTER_PASSES = {
+    "two passes": lambda f, x: [y.sum().backward() for y in f(x)],
+    "checkpoint": lambda f, x: sum(checkpoint(f, x, use_reentrant=True)).sum().backward(),
+    "newer checkpoint": lambda f, x: (
+        checkpoint(lambda x: sum(f(x)).sin(), x, use_reentrant=False).sum().backward()
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OUTER_PASSES)
+def test_pytorch_runs_a_compiled_pass_in_its_own_ways(name):
+    def program(compile):
+        x, a, b = (torch.randn(3).double().requires_grad_() for _ in range(3))
+        OUTER_PASSES[name](compile(lambda x: (x * a, x.sin() * b)), x)
+        return x.grad, a.grad, b.grad
+
+    agree(program)
+
+
+@pytest.mark.parametrize("has_pass", [True, False])
+def test_a_leaf_that_is_made_inside_stays_one(has_pass):
+    def function(x):
+        leaf = x.clone().requires_grad_()
+        loss = leaf.sin().sum()
+        return leaf, loss.backward() if has_pass else loss
+
+    def program(compile):
+        leaf, loss = compile(function)(torch.randn(3))
+        (leaf.sum() if has_pass else leaf.sum() + loss).backward()
+        return leaf.is_leaf, leaf.grad
+
+    agree(program)
+
+
+WANTS = {
+    "hook": lambda h, z: (h.register_hook(torch.neg), (z + h.sum()).backward()),
+    "retained": lambda h, z: (h.retain_grad(), z.backward()),
+    "grad": lambda h, z: torch.autograd.grad(z + h.sum(), h),
+}
+
+
+@pytest.mark.parametrize("name", WANTS)
+def test_the_gradient_of_a_result_that_feeds_another_is_refused(name):
+    weight = torch.ones(2, requires_grad=True)
+    function = rt.compile(lambda: (h := weight * 2, h.square().sum()))
+    h, z = function()
+    assert torch.autograd.grad(z + h.sum(), weight)[0].tolist() == [10, 10]
+    with pytest.raises(rt.TraceError, match="comes from another result"):
+        WANTS[name](*function())
+
+
+def test_a_grad_that_a_pending_pass_reads_may_change():
+    weight, other = (torch.ones(2, requires_grad=True) for _ in range(2))
+    other.grad = torch.full((2,), 3.0)
+    result = rt.compile(lambda: (weight * other.grad).sum())()
+    other.grad.zero_()
+    result.backward()
+    assert weight.grad.tolist() == [3, 3]
+
+
+def test_what_would_lose_a_part_of_a_gradient_is_refused():
+    weight = torch.ones(2, requires_grad=True)
+    for observe_it in (
+        lambda x: x.retain_grad(),
+        lambda x: x.register_hook(torch.neg),
+        lambda x: x.grad,
+    ):
+        with pytest.raises(rt.TraceError, match="computed outside"):
+            rt.compile(observe_it)(weight * 2)
+    function = rt.compile(lambda: weight.grad * 2)
+    weight.grad = torch.ones(2)
+    function()
+    weight.grad = weight * 2
+    with pytest.raises(rt.TraceError, match="history of its own"):
+        function()
+    function = rt.compile(torch.sin)
+    function(torch.ones(2))
+    with forward_ad.dual_level(), pytest.raises(rt.TraceError, match="no forward mode"):
+        function(torch.ones(2))
+    with pytest.raises(rt.TraceError, match=r"torch\.func cannot"):
+        torch.vmap(function)(torch.ones(3, 2))
 
 
 def test_a_pass_that_cannot_be_right_raises():

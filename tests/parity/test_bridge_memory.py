@@ -153,6 +153,28 @@ def test_an_argument_of_any_strides_is_read_and_written(view):
     agree(program)
 
 
+@pytest.mark.parametrize(
+    "change", [torch.flatten, lambda x: x.T[1:].reshape(-1), torch.Tensor.contiguous]
+)
+def test_strides_decide_whether_a_write_reaches_an_argument(change):
+    def program(compile):
+        function, given = (
+            compile(lambda x: change(x).add_(1)),
+            [torch.zeros(4, 4) for _ in range(3)],
+        )
+        return (
+            function(given[0]),
+            function(given[1][:, ::2]),
+            function(given[2].T.contiguous()),
+            given,
+        )
+
+    agree(program)
+    flat = rt.compile(lambda x: x.flatten().add_(1))
+    flat(transposed := torch.zeros(3, 4).T)
+    assert not transposed.any()
+
+
 def test_results_and_gradients_are_pytorchs_to_keep_and_change():
     model = nn.Conv2d(2, 3, 3)
 
@@ -219,3 +241,20 @@ def test_a_forked_child_replays():
     if (child := os.fork()) == 0:
         os._exit(int(function(x).item() != expected))
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+@pytest.mark.parametrize("written", [0, 1])
+def test_a_write_beside_a_computed_tensor_in_its_memory_is_refused(written, is_warm):
+    @rt.compile
+    def function(*pair):
+        pair[written].mul_(2)
+        return pair[0].sum() + pair[1].sum()
+
+    whole = torch.ones(4, requires_grad=True) * 1
+    if is_warm:
+        assert function(whole[:2], whole.detach()[2:].clone()).item() == 6
+    before = whole.detach().clone()
+    with pytest.raises(rt.TraceError, match="same PyTorch storage"):
+        function(whole[:2], whole.detach()[1:3])
+    assert torch.equal(whole, before)

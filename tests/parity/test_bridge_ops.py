@@ -91,6 +91,10 @@ LAYERS = {
     "older weight norm": (lambda: nn.utils.weight_norm(nn.Conv1d(5, 3, 2)), lambda m, x: m(x)),
     "older spectral norm": (lambda: nn.utils.spectral_norm(nn.Linear(4, 3)), lambda m, x: m(x)),
     "cumulative norm": (lambda: nn.BatchNorm1d(5, momentum=None), lambda m, x: m(x)),
+    "other weights": (
+        lambda: nn.Linear(4, 3),
+        lambda m, x: torch.func.functional_call(m, {"weight": m.weight.sin()}, x),
+    ),
     "decomposed": (lambda: nn.Sequential(nn.Linear(4, 4), nn.LPPool1d(2, 2)), lambda m, x: m(x)),
 }
 
@@ -124,6 +128,17 @@ def test_layer_with_private_functions_trains_and_evaluates(name):
 
 
 ADAPTED = {
+    "scales for each": lambda x: torch._foreach_addcdiv(
+        *([*part] for part in x.detach().view(3, 2, 2)), torch.tensor([2.0, 3.0])
+    ),
+    "bound for each": lambda x: (y := [x.detach() * 1], torch._foreach_maximum_(y, 0.5))[0],
+    "histogram": lambda x: torch.histc(x.detach(), 4, -1, 1),
+    "unused addend": lambda x: torch.addmv(torch.full((3,), torch.nan).double(), x, x[0], beta=0),
+    "long shifts": lambda x: (
+        (x * 9).long() >> torch.tensor([1, 62, 63, 64]),
+        torch.scalar_tensor(2**53 + 1, dtype=torch.int64),
+    ),
+    "memory": lambda x: (x.stride(), x.nbytes, torch.tensor(np.int16(3))),
     "aliases": lambda x: (x.greater(0), torch.true_divide(x, 2), torch.special.expit(x), x.sgn()),
     "in place": lambda x: (
         x.clone().tan_(),
@@ -133,7 +148,6 @@ ADAPTED = {
     ),
     "reshaped in place": lambda x: (x * 2).unsqueeze_(0).transpose_(0, 2).squeeze_(),
     "composed": lambda x: (
-        x.erfc(),
         x.deg2rad(),
         x.fliplr(),
         torch.rsub(x, 1, alpha=2),
@@ -261,6 +275,7 @@ def test_a_distribution_validates_on_each_call():
 
 
 INTEGER_OPS = {
+    "wide numbers": lambda x: (x > 300, x == -156, x // 300, x.any(), x.all(0)),
     "arithmetic": lambda x: (x * 77 + 100, x - 120, -x, x // 3, x % 5, x / 2, x * 0.5),
     "bits": lambda x: (~x, x & 6, x << 5, x >> 1),
     "reductions": lambda x: (
@@ -384,6 +399,9 @@ def test_pytorchs_generators_seed_the_draws():
     assert (draw.stats().traces, rg.get_rng_state().tolist()) == (1, state)
 
 
+SOBOL = torch.quasirandom.SobolEngine(2)
+
+
 def branching(x):
     return x if x.sum() > 0 else -x
 
@@ -409,6 +427,8 @@ REFUSED = {
     "transform": (lambda x: torch.vmap(torch.sin)(x), "vmap"),
     "seeding": (lambda x: torch.manual_seed(0), "manual_seed"),
     "branch": (branching, "has no value"),
+    "branch on a draw": (lambda x: x if torch.rand(()) < 0.5 else -x, "has no value"),
+    "state of its own": (lambda x: x * SOBOL.draw(1), "SobolEngine.draw"),
     "mode": (leaves_grad_mode_off, "grad mode switched"),
     "our op": (lambda x: rg.sin(x), "PyTorch's tensors and layers alone"),
     "our tensor": (lambda x: torch.cat([x, rg.ones(2, 2)]), "PyTorch's tensors and layers alone"),
@@ -422,6 +442,32 @@ def test_what_we_lack_is_refused_by_name_and_line(name):
         rt.compile(function)(torch.ones(2, 2))
     assert torch.is_grad_enabled()
     assert (torch.ones(1) + 1).tolist() == [2]
+
+
+@pytest.mark.filterwarnings("ignore:This overload of")
+def test_older_forms_of_a_call_and_losses_that_broadcast_follow_pytorch():
+    def program(compile):
+        function = compile(lambda x: F.mse_loss(x.clone().add_(2, x).addcmul_(3, x, x)[:, None], x))
+        with pytest.warns(UserWarning, match="broadcast"):
+            return function(torch.randn(3))
+
+    agree(program)
+
+
+def test_attributes_of_an_argument_are_read_and_set():
+    def scaled(x):
+        x.seen = True
+        return x * getattr(x, "scale", 1.0) * isinstance(x, nn.Parameter)
+
+    def program(compile):
+        function, given = (
+            compile(scaled),
+            [torch.ones(1), *(nn.Parameter(torch.ones(1)) for _ in "abc")],
+        )
+        given[2].scale = 3.0
+        return [(function(x), x.seen) for x in given]
+
+    agree(program)
 
 
 def test_a_call_that_pytorch_refuses_raises_pytorchs_error():

@@ -7,6 +7,7 @@ import math
 import pickle
 import subprocess
 import sys
+import warnings
 from collections import UserDict
 
 import numpy as np
@@ -53,13 +54,14 @@ FUSED = {
     "amsgrad": (optim.Adam, {"amsgrad": True, "foreach": True}),
     "adamw": (optim.AdamW, {"fused": True}),
     "rmsprop": (optim.RMSprop, {"centered": True, "momentum": 0.5}),
-    "adagrad": (optim.Adagrad, {"lr_decay": 0.1}),
+    "adagrad": (optim.Adagrad, {"lr_decay": 0.1, "initial_accumulator_value": 2.0}),
     "adadelta": (optim.Adadelta, {}),
     "subclass": (Clamped, {}),
 }
 FOLLOWED = {
     "dampened": (optim.SGD, {"momentum": 0.9, "dampening": 0.5}),
     "nadam": (optim.NAdam, {}),
+    "nadam for each": (optim.NAdam, {"foreach": True}),
     "radam": (optim.RAdam, {}),
     "radam for each": (optim.RAdam, {"foreach": True}),
     "adamax": (optim.Adamax, {}),
@@ -87,7 +89,7 @@ def test_optimizer_follows_pytorch_under_a_schedule(name):
         ]
 
     # NAdam and ASGD keep factors in float32.
-    (step,) = agree(program, 1e-6 if name in ("nadam", "asgd") else 1e-9)
+    (step,) = agree(program, 1e-6 if name.startswith(("nadam", "asgd")) else 1e-9)
     assert step.stats().traces <= (1 if name in FUSED else 3)
     assert ("adam" in step.stats().instructions) == (name in ("adam", "adamw", "subclass"))
 
@@ -279,7 +281,7 @@ def test_fit_learns_and_resumes_with_the_same_bits(form, tmp_path):
 
 def test_a_compiled_module_is_the_module():
     model, x = mlp(nn.BatchNorm1d(6)), batches()[0][0]
-    fast = rt.compile(model)
+    fast, torch_compiled = rt.compile(model), torch.compile(model, backend="eager")
     assert isinstance(fast, nn.Sequential)
     assert (fast[0], list(fast.state_dict()), len(fast[1:])) == (
         model[0],
@@ -287,6 +289,8 @@ def test_a_compiled_module_is_the_module():
         3,
     )
     assert not fast.eval().training and not model.training
+    assert vars(copy.copy(fast)) is not vars(model)
+    assert_close(rt.compile(lambda x: torch_compiled.to("cpu")(x))(x), model(x))
     for copied in (copy.deepcopy(fast), pickle.loads(pickle.dumps(fast))):
         assert copied[0].weight is not model[0].weight
         assert_close(copied(x), model(x))
@@ -367,6 +371,28 @@ def test_a_graph_that_we_cannot_run_runs_in_pytorch_with_one_warning():
         for _ in range(3):
             assert function(torch.ones(2)).tolist() == [2, 0]
     assert sum("runs in PyTorch" in str(each.message) for each in caught) == 1
+
+
+@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor", "ignore::DeprecationWarning")
+def test_views_stay_views_across_a_graph_break():
+    def function(x, weight):
+        whole = weight * torch.ones(2, 2)
+        row, left, right, first = whole[0], whole.mul_(2).T[0], whole.T.split(1)[1] * 1, x[:1]
+        if x.sum() > 0:
+            row += x
+            left *= 3
+            first += 1
+        return whole + right
+
+    outcomes = []
+    for way in (function, torch.compile(function, backend=rt.backend)):
+        x, weight = torch.ones(2), torch.ones(2, requires_grad=True)
+        with warnings.catch_warnings():
+            # The graph after the break writes into inputs that share memory, so PyTorch runs it.
+            warnings.filterwarnings("ignore", "this graph of torch.compile runs in PyTorch")
+            result = way(x, weight)
+        outcomes.append((result, x, torch.autograd.grad(result.square().sum(), weight)))
+    assert_close(*outcomes)
 
 
 def test_the_backend_has_a_name_and_the_package_alone_leaves_pytorch_out():

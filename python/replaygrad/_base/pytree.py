@@ -14,7 +14,10 @@ Path: TypeAlias = tuple[object, ...]
 def _is_batch(tree: Any, tensors: tuple[type, ...]) -> bool:
     if not issubclass(type(tree), UserDict) or not tree.data:
         return False
-    has_no_more = all(name == "data" or name.startswith("_") for name in vars(tree))
+    has_no_more = all(
+        name == "data" or (name.startswith("_") and not hasattr(type(tree), name))
+        for name in vars(tree)
+    )
     return has_no_more and all(issubclass(type(item), tensors) for item in tree.data.values())
 
 

@@ -23,6 +23,8 @@ _COMPILED_PACKAGES = frozenset(
 _FOLLOWED_PARTS = (
     *("torch.nn.modules", "torch.nn.utils", "torch.nn.parallel", "torch.distributions"),
     *("torch.optim", "torch.amp.grad_scaler", "torch.cpu.amp.grad_scaler"),
+    *("torch.utils.data.dataset", "torch.ao.nn", "torch.ao.quantization.stubs"),
+    "torch._functorch.functional_call",
 )
 # Libraries that only report. They run in the trace alone.
 REPORTING_PACKAGES = frozenset(

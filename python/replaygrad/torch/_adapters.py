@@ -1,15 +1,18 @@
 """The rows of ops that PyTorch gives other arguments than we do, or that we compose from ours."""
 
 import contextlib
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from .. import linalg
+from .._base.dtypes import get_default_dtype
 from .._tensors import ops
 from .._tensors.tensor import Tensor
 from ..nn import functional as F
@@ -21,37 +24,24 @@ raw("autograd.profiler.record_function")(lambda dialect, *names, **more: context
 
 row("rsub")(lambda input, other, alpha=1: ops.sub(other, input, alpha=alpha))
 row("Tensor.__rdiv__ Tensor.__rtruediv__")(lambda input, other: ops.div(other, input))
-row("scalar_tensor")(lambda s, **options: ops.full((), s * 1.0, **options))
-row("erfc special.erfc")(lambda input: 1 - ops.erf(input))
 row("special.ndtr")(lambda input: 0.5 + 0.5 * ops.erf(input * math.sqrt(0.5)))
-row("special.xlog1py")(lambda x, y: x * ops.where(ops.eq(x, 0), 0, y).log1p())
 row("deg2rad")(lambda input: input * (math.pi / 180))
 row("rad2deg")(lambda input: input * (180 / math.pi))
 row("isposinf")(lambda input: input == math.inf)
 row("isneginf")(lambda input: input == -math.inf)
 row("fliplr")(lambda input: input.flip(1))
 row("flipud")(lambda input: input.flip(0))
-row("addmv")(lambda input, mat, vec, beta=1, alpha=1: beta * input + alpha * (mat @ vec))
 row("linalg.vecdot")(lambda x, y, dim=-1: (x * y).sum(dim))
 row("linalg.multi_dot")(lambda tensors: ops.matmul(tensors[0], _chained(tensors[1:])))
 row("take")(lambda input, index: input.reshape(-1)[index])
 row("aminmax")(
     lambda input, dim=(), keepdim=False: _Range(input.amin(dim, keepdim), input.amax(dim, keepdim))
 )
-row("isin")(
-    lambda elements, test_elements, invert=False, **hints: (
-        (elements[..., None] == ops.as_tensor(test_elements).reshape(-1)).any(-1) ^ invert
-    )
-)
 row("bitwise_left_shift Tensor.__lshift__")(lambda input, other: input * ops.pow(2, other))
-row("bitwise_right_shift Tensor.__rshift__")(lambda input, other: input // ops.pow(2, other))
 row("_foreach_norm")(
     lambda tensors, ord=2, dtype=None: tuple(
         linalg.vector_norm(x, ord, dtype=dtype) for x in tensors
     )
-)
-row("_foreach_maximum_")(
-    lambda tensors, others: [x.clamp_(min=y) for x, y in zip(tensors, others, strict=True)] and None
 )
 
 
@@ -195,21 +185,9 @@ def _batch_norm(input: Tensor, weight: Any, bias: Any, mean: Any, variance: Any,
     return F.batch_norm(input, mean, variance, weight, bias, *rest[:3])
 
 
-row("embedding")(
-    lambda weight, indices, padding_idx=-1: F.embedding(
-        indices, weight, None if padding_idx < 0 else padding_idx
-    )
-)
 row("dropout")(lambda input, p, train: F.dropout(input, p, train))
 row("max_pool1d")(F.max_pool1d)
 row("max_pool2d")(F.max_pool2d)
-row("_C._nn.pad constant_pad_nd")(
-    lambda input, pad, *rest: (
-        F.pad(input, pad, *rest)
-        if rest and isinstance(rest[0], str)
-        else F.pad(input, pad, "constant", *rest)
-    )
-)
 
 
 @row("nn.functional.gumbel_softmax")
@@ -235,3 +213,83 @@ for _name in ("softmax", "log_softmax", "softmin"):
 
 for _name, _dims in itertools.product(("max_pool", "adaptive_max_pool"), ("1d", "2d")):
     add(f"nn.functional.{_name}{_dims}_with_indices", getattr(F, _name + _dims))
+
+
+@row("scalar_tensor")
+def _scalar_tensor(s: Any, dtype: Any = None, **options: Any) -> Tensor:
+    return ops.full((), s, dtype=dtype or get_default_dtype(), **options)
+
+
+@row("special.xlog1py")
+def _xlog1py(input: Any, other: Any) -> Tensor:
+    return ops.mul(input, ops.where(ops.eq(input, 0) & ~ops.isnan(other), 0, other).log1p())
+
+
+@row("addmv")
+def _addmv(input: Tensor, mat: Tensor, vec: Tensor, **scales: Any) -> Tensor:
+    return ops.addmm(input.unsqueeze(-1), mat, vec.unsqueeze(1), **scales).squeeze(1)._as_result()
+
+
+@row("bitwise_right_shift Tensor.__rshift__")
+def _shifted_right(input: Any, other: Any) -> Tensor:
+    shifted = ops.floor_divide(input, ops.pow(2, ops.clamp(other, max=62)))
+    return ops.where(ops.gt(other, 62), -ops.lt(input, 0).long(), shifted)
+
+
+@row("isin")
+def _isin(elements: Any, test_elements: Any, invert: bool = False, **hints: Any) -> Tensor:
+    found = ops.eq(ops.unsqueeze(elements, -1), ops.reshape(test_elements, -1)).any(-1)
+    return ~found if invert else found
+
+
+@row("histc")
+def _histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    if min == max:
+        raise ValueError("it needs a min and a max")
+    values = input.detach().reshape(-1)
+    places = ((values - min) * bins / (max - min)).nan_to_num().clamp(0, bins - 1).long()
+    is_inside = (values >= min) & (values <= max)
+    return values.new_zeros(bins).index_add(0, places, is_inside.to(values.dtype))
+
+
+@row("embedding")
+def _embedding(weight: Tensor, indices: Tensor, padding_idx: int = -1, *flags: bool) -> Tensor:
+    return F.embedding(indices, weight, None if padding_idx < 0 else padding_idx, None, 2.0, *flags)
+
+
+row("constant_pad_nd")(lambda input, pad, value=0: F.pad(input, pad, "constant", value))
+row("_C._nn.pad")(F.pad)
+row("group_norm")(lambda *args, **kwargs: F.group_norm(*args[:5], **kwargs))
+
+
+def _with_scale_first(op: Callable[..., Tensor], count: int, keyword: str) -> Callable[..., Tensor]:
+    """Older optimizers write `add_(alpha, other)` and `addcmul_(value, a, b)`."""
+
+    def call(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if len(args) > count:
+            return op(input, *args[1:], **{keyword: args[0]}, **kwargs)
+        return op(input, *args, **kwargs)
+
+    return call
+
+
+for _name, _suffix in itertools.product(("add", "sub", "addcmul", "addcdiv"), ("", "_")):
+    _form = (2, "value") if _name.startswith("addc") else (1, "alpha")
+    add(f"Tensor.{_name}{_suffix}", _with_scale_first(getattr(Tensor, _name + _suffix), *_form))
+
+
+def _broadcasting(
+    loss: Callable[..., Tensor], input: Tensor, target: Tensor, *args: Any, **kwargs: Any
+) -> Tensor:
+    """Our own losses refuse two shapes, where PyTorch's only warn."""
+    if input._shape != target._shape:
+        warnings.warn(
+            f"a loss got a target of shape {target._shape} for an input of shape {input._shape}, "
+            "and broadcasts them; give both one shape",
+            stacklevel=2,
+        )
+    return loss(*ops.broadcast_tensors(input, target), *args, **kwargs)
+
+
+for _name in ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"):
+    add(f"nn.functional.{_name}", functools.partial(_broadcasting, getattr(F, _name)))

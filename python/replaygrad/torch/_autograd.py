@@ -74,7 +74,8 @@ def _leaves(dialect: TorchDialect, inputs: list[Tensor] | None) -> list[Met]:
     """Returns the leaves from outside that a pass to `inputs`, or else to all, may reach."""
     met, wanted = dialect.outside.met.values(), {id(tensor) for tensor in inputs or ()}
     chosen = [each for each in met if inputs is None or id(each.ours) in wanted]
-    if inputs is not None and chosen and any(not (x.is_leaf or [x] == chosen) for x in met):
+    computed = [each for each in met if not each.is_leaf]
+    if inputs is not None and any(first is not second for first in chosen for second in computed):
         raise TraceError(
             "the function takes a gradient with respect to a tensor from outside, and uses another "
             "that PyTorch may have computed from it; compute that one inside, or detach() it"
@@ -127,7 +128,14 @@ def _grad(dialect: TorchDialect, outputs: Any, inputs: Any, *args: Any, **kwargs
 
 @raw("Tensor.register_hook")
 def _register_hook(dialect: TorchDialect, tensor: torch.Tensor, hook: Any) -> Any:
+    dialect.outside.refuse_observer(tensor)
     return dialect.outside.ours(tensor).register_hook(functools.partial(dialect.call_back, hook))
+
+
+@raw("Tensor.retain_grad")
+def _retain_grad(dialect: TorchDialect, tensor: torch.Tensor) -> None:
+    dialect.outside.refuse_observer(tensor)
+    dialect.outside.ours(tensor).retain_grad()
 
 
 @raw("utils.checkpoint.checkpoint")

@@ -1,5 +1,6 @@
 """`compile`, for PyTorch's functions and modules."""
 
+import copy
 import functools
 import inspect
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from .._base.watched import Watched
 from .._compile.arguments import Arguments
 from .._compile.compiled import Compiled
 from ._dialect import TorchDialect
+from ._modules import without_dynamo
 from ._optimizers import NEW_STATE, STATE
 from ._stand_in import MIXING
 
@@ -38,12 +40,12 @@ class CompiledFunction(Compiled):
                 "replaygrad.compile cannot call a function of replaygrad.torch; compile the outer "
                 "function with replaygrad.torch.compile too"
             )
-        kwargs = kwargs and {key: _by_value(value) for key, value in kwargs.items()}
-        return super()._call_slowly(tuple(map(_by_value, args)), kwargs)
+        return super()._call_slowly(args, kwargs)
 
     def _call(self, arguments: Arguments) -> Any:
         if any(isinstance(leaf, _core.TensorBase | Watched) for leaf in arguments.leaves):
             raise TypeError(MIXING)
+        arguments = arguments._replace(leaves=[*map(_by_value, arguments.leaves)])
         with self._lock():
             replays = self._replays
             try:
@@ -91,7 +93,11 @@ def _compile_module(module: _M, check: bool | None) -> _M:
         "__qualname__": base.__qualname__,
         # A slice of a Sequential is made through its class, and is another module.
         "__new__": lambda cls, *args, **kwargs: base(*args, **kwargs),
-        "__reduce_ex__": lambda self, protocol: (compiled_again, (module, check)),
+        "__reduce_ex__": lambda self, protocol: (
+            functools.partial(compile, check=check),
+            (module,),
+        ),
+        "__copy__": lambda self: _compile_module(copy.copy(module), check),
         "__deepcopy__": None,
     }
     for name in ("stats", "explain"):
@@ -100,11 +106,6 @@ def _compile_module(module: _M, check: bool | None) -> _M:
     compiled: _M = object.__new__(type(base)(base.__name__, (base,), members))  # type: ignore[misc]
     object.__setattr__(compiled, "__dict__", vars(module))
     return compiled
-
-
-def compiled_again(module: _M, check: bool | None) -> _M:
-    """Makes a compiled module that has been pickled or copied."""
-    return _compile_module(module, check)
 
 
 def compile(
@@ -128,6 +129,7 @@ def compile(
         raise TypeError(MIXING)
     if not callable(function):
         raise TypeError(f"compile takes a function or a module, not {type(function).__name__}")
+    function = without_dynamo(function)
     if isinstance(function, torch.nn.Module):
         return _compile_module(function, check)
     compiled = CompiledFunction(function, check, keeps_arrays=True)

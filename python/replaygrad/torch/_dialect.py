@@ -14,6 +14,7 @@ from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode, resolve_name
 
 from .. import _core
@@ -21,17 +22,17 @@ from .._compile.dialect import Dialect
 from .._compile.following.calls import ARITHMETIC
 from .._compile.following.invocation import Call, plain
 from .._compile.guards import ABSENT
+from .._compile.kinds import dict_of
 from .._core import TraceError
 from .._tensors.generators import Generator
-from .._tensors.tensor import Tensor
-from ._library import LIBRARY, seeder
-from ._modules import forward_of
+from ._exchange import LIBRARY, seeder
+from ._modules import forward_of, without_dynamo
 from ._optimizers import is_scheduler_step, read_floats_anew, step_after_replay
 from ._outside import Outside
 from ._rows import Row, find
-from ._stand_in import NARROW, TracedTensor, directly, kind_of, our_dtype
+from ._stand_in import ESCAPED, NARROW, TracedTensor, directly, is_tensor, kind_of, our_dtype
 from ._table import ROWS
-from ._translation import Translation, mapped
+from ._translation import Translation, mapped, tensors_in
 
 if TYPE_CHECKING:
     from .._compile.program import Step
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 _SETTINGS = (
     (torch.is_grad_enabled, (), "PyTorch's grad mode"),
     (torch.is_autocast_enabled, ("cpu",), "torch.autocast"),
+    (torch.is_inference_mode_enabled, (), "torch.inference_mode"),
     (torch.get_default_dtype, (), "PyTorch's default dtype"),
     (torch._C._get_fp32_precision_getter, ("mkldnn", "matmul"), "PyTorch's matmul precision"),
 )
@@ -64,6 +66,12 @@ def _body(function: FunctionType) -> FunctionType:
     return copy
 
 
+def _is_in_rule() -> bool:
+    """Whether PyTorch itself is running the `forward` of a `Function`, which turns forward mode
+    off."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
 def _is_apply(method: BuiltinMethodType) -> bool:
     """Whether it is `apply` of an `autograd.Function`, which newer versions have in C++."""
     owner = method.__self__
@@ -73,12 +81,6 @@ def _is_apply(method: BuiltinMethodType) -> bool:
 def _name_of(function: Any) -> str:
     name = resolve_name(function) or getattr(function, "__qualname__", None) or repr(function)
     return str(name).removesuffix(".__get__")
-
-
-def _tensors_in(value: Any) -> list[torch.Tensor]:
-    found: list[Any] = []
-    mapped(value, found.append)
-    return [each for each in found if issubclass(type(each), torch.Tensor)]
 
 
 class _Mode(TorchFunctionMode):  # type: ignore[misc]
@@ -102,9 +104,8 @@ class TorchDialect(Dialect):
         # Our stream for each of PyTorch's generators, and the seeds that each call must draw.
         self._generators: dict[int, tuple[torch.Generator, Generator]] = {}
         self._seeds: list[tuple[torch.Generator, torch.Tensor]] = []
-        # The copies that stand where PyTorch has a view, and so must not be written.
-        self.false_views: list[Tensor] = []
         self._settings: list[object] = []
+        self._was_in_rule = False
         # Whether the call in hand is from code that cannot take a traced number.
         self.is_intercepting = False
         # The Python functions of PyTorch's that run now, because the table lacks them.
@@ -116,7 +117,16 @@ class TorchDialect(Dialect):
         self._settings = [guard(*setting) for setting in _SETTINGS]
         if torch.is_autocast_enabled("cpu"):
             guard(torch.get_autocast_dtype, ("cpu",), "the dtype of torch.autocast")
-        earlier = _core.get_default_dtype()
+        if (
+            self.recording.follower.reads.guard(
+                "item", vars(forward_ad), "_current_level", "forward mode"
+            )
+            >= 0
+        ):
+            raise TraceError(
+                "a compiled function has no forward mode; call it outside dual_level()"
+            )
+        self._was_in_rule, earlier = _is_in_rule(), _core.get_default_dtype()
         try:
             _core.set_default_dtype(our_dtype(torch.get_default_dtype())._code)
             with self.mode:
@@ -133,26 +143,21 @@ class TorchDialect(Dialect):
                     f"the function leaves {label} switched, which a replay would not do; use a "
                     "`with` block, or set it outside"
                 )
-        if any(copy._version for copy in self.false_views):
-            raise TraceError(
-                "the function writes into a view() whose strides replaygrad does not share; call "
-                "contiguous() before view()"
-            )
         self.outside.write_back()
 
     # Tensors.
 
     def argument(self, place: int, tensor: Any) -> Any:
         if type(tensor) is TracedTensor:
-            TracedTensor.__torch_function__()
+            raise TraceError(ESCAPED)
         step = self.recording.follower.numbers.program.step(f"leaves[{place}]")
-        return self.outside.borrow(tensor, step, is_leaf=True)
+        return self.outside.borrow(tensor, step, is_argument=True)
 
     def variable(self, tensor: Any, step: Step) -> Any:
-        return self.outside.borrow(tensor, step, is_leaf=False)
+        return self.outside.borrow(tensor, step, is_argument=False)
 
     def as_ours(self, value: Any) -> Any:
-        return self.outside.ours(value) if issubclass(type(value), torch.Tensor) else value
+        return self.outside.ours(value) if is_tensor(value) else value
 
     def type_of(self, value: Any) -> type:
         if type(value) is not TracedTensor:
@@ -173,7 +178,14 @@ class TorchDialect(Dialect):
                     "it outside, or call the model once before it is compiled"
                 )
             builder.refuse_stored_view(ours)
-        step = builder.output(ours.detach() if is_traced and tensor._is_spent else ours)
+        is_done = self.outside.has_passed and ours.is_leaf and ours.requires_grad
+        is_new_leaf = is_done and is_traced and not ours._aliases_outside
+        step = builder.output(
+            ours.detach() if is_new_leaf or (is_traced and tensor._is_spent) else ours
+        )
+        if is_new_leaf:
+            grad = None if ours.grad is None else TracedTensor(ours.grad.detach())
+            attributes = attributes | {"requires_grad": True, "grad": grad}
         if (dtype := kind_of(tensor)) in NARROW:
             step = builder.call(torch.Tensor.to, step, builder.stored(dtype))
         builder.remember(tensor, step, attributes)
@@ -194,7 +206,8 @@ class TorchDialect(Dialect):
                 ours, seed = known.setdefault(key, made)
                 if theirs is torch.default_generator or origins.is_outside(theirs):
                     self._seeds.append((theirs, seed))
-                    words = self.outside.ours(seed, has_role=False)
+                    # A trace may not read what the function writes, so it cannot branch on a draw.
+                    words = self.outside.ours(seed, has_role=False).data.add_(0)
                 else:
                     words = made[1].random_(generator=theirs).tolist()
             ours.set_state(words)
@@ -206,6 +219,8 @@ class TorchDialect(Dialect):
     def replacement(self, function: Any) -> Callable[..., Any] | None:
         kind = type(function)
         receiver: tuple[Any, ...] = ()
+        if (uncompiled := without_dynamo(function)) is not function:
+            return self.recording.callee(uncompiled)
         if issubclass(kind, torch.nn.Module):
             return forward_of(self, function)
         if kind is MethodType and is_scheduler_step(function):
@@ -214,17 +229,13 @@ class TorchDialect(Dialect):
             return functools.partial(self._followed_call, ROWS["apply"], function.__self__)
         if kind is MethodType:
             function, receiver = function.__func__, (function.__self__,)
-        elif kind in (BuiltinMethodType, MethodWrapperType) and self._is_tensor(function.__self__):
+        elif kind in (BuiltinMethodType, MethodWrapperType) and is_tensor(function.__self__):
             unbound = getattr(torch.Tensor, function.__name__, None)
             function, receiver = unbound, (function.__self__,)
         elif kind is torch.jit.ScriptFunction and hasattr(function, "_torchdynamo_inline"):
             return self.recording.callee(function._torchdynamo_inline)
         row = ROWS.get(id(function))
         return row and functools.partial(self._followed_call, row, *receiver)
-
-    @staticmethod
-    def _is_tensor(value: object) -> bool:
-        return issubclass(type(value), torch.Tensor)
 
     def _followed_call(self, row: Row, /, *args: Any, **kwargs: Any) -> Any:
         if not row.is_raw:
@@ -244,7 +255,7 @@ class TorchDialect(Dialect):
         try:
             if row.is_raw:
                 return row.ours(self, *args, **kwargs)
-            if not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()):
+            if _is_in_rule() and not self._was_in_rule:
                 raise TraceError(
                     "code that a trace does not follow has called the apply() of an "
                     "autograd.Function, whose backward would be lost; call it from your own code"
@@ -280,7 +291,7 @@ class TorchDialect(Dialect):
                     return _body(function)(*plain(args), **kwargs)
             finally:
                 self._decomposed.pop()
-        if not _tensors_in((args, kwargs)):
+        if not tensors_in((args, kwargs)):
             with directly():
                 state = torch.default_generator.get_state()
                 result = function(*plain(args), **kwargs)
@@ -307,16 +318,23 @@ class TorchDialect(Dialect):
             or (is_generators and follower.origins.is_outside(call.receiver))
         ):
             raise self.lacks(f"{'torch.Generator' if is_generators else module}.{call.name}")
+        is_stateful = type(call.function) is MethodType and dict_of(call.receiver)
+        if (
+            is_stateful
+            and not is_tensor(call.receiver)
+            and follower.origins.is_outside(call.receiver)
+        ):
+            raise self.lacks(f"{module}.{type(call.receiver).__name__}.{call.name}")
         follower.use((call.args, call.kwargs))
         result = call.plain().make()
-        is_new = self._is_tensor(result) and not any(result is x for x in call.all_args)
+        is_new = is_tensor(result) and not any(result is x for x in call.all_args)
         return self._as_constants(result) if is_new else result
 
     def _as_constants(self, result: Any) -> Any:
         """Turns the tensors that PyTorch has made from no others into constants of the plan."""
 
         def constant(tensor: Any) -> Any:
-            if type(tensor) is TracedTensor or not self._is_tensor(tensor):
+            if type(tensor) is TracedTensor or not is_tensor(tensor):
                 return tensor
             with directly():
                 dtype, is_tracked = tensor.dtype, tensor.requires_grad
@@ -324,7 +342,7 @@ class TorchDialect(Dialect):
                 numbers = _core.untraced(lambda: _core.borrow(LIBRARY, tensor, tensor)[0]._numpy())
             return TracedTensor(_core.to_tensor(numbers).requires_grad_(is_tracked), dtype)
 
-        return mapped(result, constant) if _tensors_in(result) else result
+        return mapped(result, constant) if tensors_in(result) else result
 
     def call_back(self, function: Callable[..., Any], *args: Any) -> Any:
         """Calls the user's code for the engine, as a hook or a backward rule is called."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -19,6 +20,18 @@ if TYPE_CHECKING:
 _HOOKS = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
 _GLOBALS = vars(sys.modules["torch.nn.modules.module"])
 _STORES = "_parameters", "_buffers", "_modules"
+
+
+def without_dynamo(function: Any) -> Any:
+    """Returns the module or the function of which `torch.compile` has made this one, if it has."""
+    if issubclass(type(function), torch.nn.Module):
+        return (
+            function._modules.get("_orig_mod", function)
+            if type(function).__name__ == "OptimizedModule"
+            else function
+        )
+    is_compiled = type(function) is FunctionType and "get_compiler_config" in vars(function)
+    return function._torchdynamo_orig_callable if is_compiled else function
 
 
 def forward_of(dialect: TorchDialect, module: torch.nn.Module) -> Callable[..., Any] | None:

@@ -127,6 +127,7 @@ class _Update:
     def __init__(self, dialect: TorchDialect, optimizer: Any) -> None:
         self._dialect, self._follower = dialect, dialect.recording.follower
         self._states = self._follower.get_attribute(optimizer, "state")
+        self._defaults = optimizer.defaults
         # Our tensor for each parameter that has a gradient leads to PyTorch's.
         self._theirs: dict[int, torch.Tensor] = {}
 
@@ -150,9 +151,14 @@ class _Update:
         with directly(), torch.inference_mode(False):
             for key in [key for key in keys if state.get(key) is None]:
                 count = torch.zeros((), dtype=torch.float64 if is_double else torch.float32)
-                state[key] = count if key == "step" else torch.zeros_like(parameter)
+                state[key] = (
+                    count if key == "step" else torch.full_like(parameter, self._first(key))
+                )
                 self._undo(functools.partial(state.pop, key, None))
         self._dialect.recording.refresh(state, keys)
+
+    def _first(self, key: str) -> float:
+        return float(self._defaults.get("initial_accumulator_value", 0) if key == "sum" else 0)
 
     def _undo(self, undo: Callable[[], object]) -> None:
         self._dialect.recording.knowledge.of_dialect.setdefault(NEW_STATE, []).append(undo)

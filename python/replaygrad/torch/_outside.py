@@ -8,6 +8,7 @@ are *borrowed*: each call gives them to the plan as further arguments.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -16,7 +17,7 @@ from .. import _core
 from .._compile.following.changes import Effect
 from .._compile.program import Step
 from .._tensors.tensor import Tensor
-from ._library import LIBRARY
+from ._exchange import LIBRARY
 from ._stand_in import TracedTensor, check_device, directly, our_dtype
 
 if TYPE_CHECKING:
@@ -47,10 +48,19 @@ class Met:
     is_overwritten: bool = False
 
 
+def _bytes_of(tensor: torch.Tensor) -> tuple[int, int]:
+    """Returns where a tensor starts and ends in its storage."""
+    start, steps = tensor.storage_offset(), zip(tensor.shape, tensor.stride(), strict=True)
+    length = tensor.numel() and 1 + sum((size - 1) * stride for size, stride in steps)
+    return start * tensor.element_size(), (start + length) * tensor.element_size()
+
+
 def _check_plain(tensor: torch.Tensor) -> None:
     kind = type(tensor)
     if torch.nn.parameter.is_lazy(tensor):
         raise _core.TraceError("a lazy module has no weights yet; call it once before compiling it")
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise _core.TraceError("torch.func cannot transform a compiled function; use the plain one")
     check_device(tensor.device)
     our_dtype(tensor.dtype)
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
@@ -61,13 +71,18 @@ def _check_plain(tensor: torch.Tensor) -> None:
         raise _core.TraceError(
             f"replaygrad cannot tell what a {kind.__name__} does; pass as_subclass(torch.Tensor)"
         )
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    end = tensor.storage_offset() + 1 + sum((size - 1) * stride for size, stride in steps)
-    if tensor.numel() and end * tensor.element_size() > tensor.untyped_storage().nbytes():
+    if tensor.numel() and _bytes_of(tensor)[1] > tensor.untyped_storage().nbytes():
         raise _core.TraceError(
             f"the storage of a tensor of shape {tuple(tensor.shape)} has been resized, and no "
             "longer holds it; give it memory again"
         )
+
+
+def _are_apart(first: torch.Tensor, second: torch.Tensor) -> bool:
+    if torch._C._storage_address(first) != torch._C._storage_address(second):
+        return True
+    (start, end), (other_start, other_end) = _bytes_of(first), _bytes_of(second)
+    return max(start, other_start) >= min(end, other_end)
 
 
 def _write_back(real: torch.Tensor, value: torch.Tensor) -> None:
@@ -85,6 +100,12 @@ class Outside:
         self.borrowed: list[Met] = []
         # A twin for each run of memory, which tensors that are tied by their `data` share.
         self._memories: dict[tuple[object, ...], Tensor] = {}
+        # For each of our tensors that lies in outside memory of other strides than row-major ones,
+        # by its address: that tensor, and PyTorch's own view there, by which its rules for views
+        # go.
+        self.strided: dict[int, tuple[Tensor, torch.Tensor]] = {}
+        # The copies that stand where PyTorch has a view, and so must not be written.
+        self.false_views: list[Tensor] = []
         # Whether a backward pass of the function's own is running, and whether one has.
         self.is_in_pass = self.has_passed = False
 
@@ -116,14 +137,50 @@ class Outside:
         with directly():
             met = self._recording.unfollowed(lambda: _core.untraced(make))
         self.met[id(real)] = met
+        self._note_strides(met)
         return met
+
+    def _note_strides(self, met: Met) -> None:
+        with directly():
+            if not met.real.is_contiguous():
+                self.strided[id(met.ours)] = met.ours, met.real.detach()
+
+    def as_view(self, ours: Tensor, source: Tensor, is_view: bool) -> Tensor:
+        """Returns a result that sees writes into its source just if PyTorch's `is_view` does."""
+        if (ours._storage_id == source._storage_id) == is_view:
+            return ours
+        if not is_view:
+            return ours.clone()
+        ours._mirror(source)
+        self.false_views.append(ours)
+        return ours
+
+    def attribute(self, stand_in: TracedTensor, name: str) -> Any:
+        """Returns what the user has put on the tensor behind a stand-in."""
+        follower, real = self._recording.follower, stand_in._real
+        if name == "_is_param":
+            return isinstance(real, torch.nn.Parameter)
+        variables, program = follower.reads.variables, follower.numbers.program
+        if name in vars(real):
+            return follower.get_attribute(variables.real(stand_in), name)
+        program.check("not hasattr({}, {})", variables.originals[id(stand_in)][1], repr(name))
+        raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+
+    def refuse_observer(self, tensor: torch.Tensor) -> None:
+        """Only a part of the gradient of what PyTorch has computed passes through the function."""
+        ours = self.ours(tensor)
+        if any(met.ours is ours and not met.is_leaf for met in self.met.values()):
+            raise _core.TraceError(
+                "the function asks for the gradient of a tensor that PyTorch has computed outside "
+                "it, by a hook, retain_grad() or grad; do that outside"
+            )
 
     def _capture(self, real: torch.Tensor, has_role: bool) -> Met:
         met = self._meet(real)
         met.has_role = has_role
         if not (met.is_shared and met.is_leaf) or self._keeps_moving(real):
             program = self._recording.follower.numbers.program
-            self._borrow(met, program.step("{}", program.constant(real)), is_leaf=False)
+            self._borrow(met, program.step("{}", program.constant(real)), is_argument=False)
         return met
 
     def _keeps_moving(self, real: torch.Tensor) -> bool:
@@ -135,20 +192,20 @@ class Outside:
         known[id(real)] = address, (moves := moves + (address != last))
         return bool(moves >= _MOVES_TO_BORROW)
 
-    def borrow(self, real: torch.Tensor, step: Step, is_leaf: bool) -> Any:
-        """Returns the stand-in for what `step` gives on each call, which may be a leaf of that."""
+    def borrow(self, real: torch.Tensor, step: Step, is_argument: bool) -> Any:
+        """Returns the stand-in for what `step` gives on each call."""
         program, variables = (x := self._recording.follower).numbers.program, x.reads.variables
         if (met := self.met.get(id(real))) is None:
-            return self._borrow(self._meet(real), step, is_leaf)
+            return self._borrow(self._meet(real), step, is_argument)
         if met.stand_in is None:
             program.check("{} is {}", step, program.constant(real))
             return real
         program.check("{} is {}", step, variables.originals[id(met.stand_in)][1])
         return met.stand_in
 
-    def _borrow(self, met: Met, step: Step, is_leaf: bool) -> TracedTensor:
+    def _borrow(self, met: Met, step: Step, is_argument: bool) -> TracedTensor:
         follower = self._recording.follower
-        if not is_leaf:
+        if not is_argument:
             follower.numbers.program.arguments.append(step)
             follower.numbers.program.computes_arguments = True
         met.argument = _core.argument_count()
@@ -161,10 +218,11 @@ class Outside:
             earlier = _core.set_grad_enabled(True)
             (met.ours,) = _core.attach_rule(self._leave, [met.ours], [met.ours], [])
             _core.set_grad_enabled(earlier)
+        self._note_strides(met)
         met.stand_in = TracedTensor(met.ours, kind)
         met.stand_in._real = met.real
         follower.reads.variables.stands_for(met.stand_in, met.real, step)
-        if not is_leaf:
+        if not is_argument:
             follower.reads.variables.of_slots.add(id(met.stand_in))
         self.borrowed.append(met)
         return met.stand_in
@@ -182,13 +240,42 @@ class Outside:
         """Has each call repeat, through PyTorch, the writes that do not reach its memory or its
         graph by themselves."""
         follower = self._recording.follower
+        if any(copy._version for copy in self.false_views):
+            raise _core.TraceError(
+                "the function writes into a view whose strides replaygrad does not share; call "
+                "contiguous() before view() or reshape()"
+            )
+        self._keep_computed_apart()
         for met in self.met.values():
+            for attribute in [] if met.stand_in is None else vars(met.stand_in).items():
+                follower.changes.add(Effect(setattr, met.stand_in, attribute, None))
             has_history = not (met.ours.is_leaf or self.has_passed)
             if met.ours._version and (has_history or not (met.is_shared and met.is_leaf)):
                 met.is_overwritten = met.stand_in is not None and met.is_shared
                 value = TracedTensor((met.ours if has_history else met.ours.detach()).clone())
                 target = met.real if met.stand_in is None else met.stand_in
                 follower.changes.add(Effect(_write_back, target, (value,), None))
+
+    def _keep_computed_apart(self) -> None:
+        """The function holds a copy of a tensor that PyTorch has computed, so the engine's own
+        check of shared memory does not see what is done to it."""
+        follower = self._recording.follower
+        program, originals = follower.numbers.program, follower.reads.variables.originals
+        for computed, other in product(
+            (x for x in self.borrowed if not x.is_leaf), self.met.values()
+        ):
+            if computed is other or not (computed.ours._version or other.ours._version):
+                continue
+            with directly():
+                if not _are_apart(computed.real, other.real):
+                    raise _core.TraceError(
+                        "the function writes into a tensor, and also uses another in the same "
+                        "PyTorch storage, so a replay would not see the write; take the views of "
+                        "one tensor inside the function, or copy one of them"
+                    )
+            if other.stand_in is not None:
+                steps = (originals[id(x.stand_in)][1] for x in (computed, other))
+                program.check("{}({}, {})", program.constant(_are_apart), *steps)
 
     def exchange(self, plan: _core.Plan, leaves: list[Any], seed: Any) -> _core.Exchange:
         """Returns the native side of these tensors, for the plan of this run."""

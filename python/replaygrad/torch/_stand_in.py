@@ -5,7 +5,8 @@ from typing import Any, NoReturn
 import torch
 
 from .._base import dtypes
-from .._core import TraceError
+from .._base.tracing import current
+from .._core import TraceError, is_tracing
 from .._tensors.stand_ins import StandIn
 from .._tensors.tensor import Tensor
 
@@ -14,6 +15,10 @@ WIDE = torch.bool, torch.int64, torch.float32, torch.float64
 # The integers that a plan holds in an int64, and wraps to their own width after each op.
 NARROW = frozenset(
     (torch.int8, torch.int16, torch.int32, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
+)
+ESCAPED = (
+    "this tensor was made inside a compiled function, and means nothing outside its trace; return "
+    "it from the function, or store it in a list or an attribute"
 )
 MIXING = (
     "a function that replaygrad.torch compiles takes PyTorch's tensors and layers alone; use "
@@ -76,10 +81,12 @@ class TracedTensor(torch.Tensor, StandIn):  # type: ignore[misc]
 
     @classmethod
     def __torch_function__(cls, *call: Any, **keywords: Any) -> NoReturn:
-        raise TraceError(
-            "this tensor was made inside a compiled function, and means nothing outside its trace; "
-            "return it from the function, or store it in a list or an attribute"
-        )
+        raise TraceError(ESCAPED)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.__slots__ or self._real is None or not is_tracing():
+            raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+        return current().dialect.outside.attribute(self, name)
 
     @classmethod
     def __torch_dispatch__(cls, function: Any, *call: Any, **keywords: Any) -> NoReturn:
@@ -96,6 +103,12 @@ class TracedTensor(torch.Tensor, StandIn):  # type: ignore[misc]
 
     def _as_tensor(self, shares: bool = False) -> NoReturn:
         raise TraceError(MIXING)
+
+
+def is_tensor(value: object) -> bool:
+    """Whether it is a tensor or a stand-in. `isinstance` would ask an array's stand-in for its
+    class."""
+    return issubclass(type(value), torch.Tensor)
 
 
 def kind_of(tensor: torch.Tensor) -> torch.dtype:

@@ -134,6 +134,7 @@ class TrainStep(training.TrainStep, CompiledFunction):
         if not (
             isinstance(model, torch.nn.Module)
             and callable(loss_fn)
+            and not isinstance(loss_fn, type)
             and isinstance(optimizer, torch.optim.Optimizer)
         ):
             raise training.wrong_parts(step, model, loss_fn, optimizer)

@@ -37,18 +37,16 @@ _OWN |= {"__hash__", "__getattribute__", "__setattr__", "__delattr__", "__init_s
 _OWN |= {"__subclasshook__", "__dir__", "__reduce__", "__reduce_ex__", "__getstate__", "__str__"}
 _OWN |= {"__sizeof__", "__copy__", "__dlpack__", "__dlpack_device__"}
 # Functions of `torch` itself that take the arguments of their namesakes in `nn.functional`.
-_AS_FUNCTIONAL = (
-    "celu selu prelu threshold hardshrink rms_norm group_norm pixel_shuffle pixel_unshuffle"
-)
+_AS_FUNCTIONAL = "celu selu prelu threshold hardshrink rms_norm pixel_shuffle pixel_unshuffle"
 _ALIASES = {
     **{"greater": "gt", "greater_equal": "ge", "less": "lt", "less_equal": "le", "not_equal": "ne"},
     **{"true_divide": "div", "negative": "neg", "absolute": "abs", "sgn": "sign", "fix": "trunc"},
     **{"arccos": "acos", "arcsin": "asin", "arctan2": "atan2", "swapdims": "transpose"},
     **{"split_with_sizes": "split", "ger": "outer", "row_stack": "vstack", "vdot": "dot"},
     **{"argwhere": "nonzero", "asarray": "as_tensor", "special.expit": "sigmoid"},
+    **{"linalg.matmul": "matmul"},
     **{f"special.{x}": x for x in ("erf", "exp2", "expm1", "log1p", "logit", "xlogy", "round")},
     **{f"special.{x}": x for x in ("logsumexp", "softmax", "log_softmax")},
-    **{f"linalg.{x}": x for x in ("matmul",)},
 }
 
 
@@ -66,7 +64,7 @@ def _add_namesakes() -> None:
         add(name, getattr(F, name))
     for name in set(dir(Tensor)) - _OWN:
         member = inspect.getattr_static(Tensor, name)
-        if callable(member) and callable(find(f"Tensor.{name}")) and name not in ("_version",):
+        if callable(member) and callable(find(f"Tensor.{name}")):
             add(f"Tensor.{name}", member)
 
 
@@ -81,11 +79,11 @@ def _for_each(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return tuple(op(*each, **kwargs) for each in zip(*columns, strict=True))
 
 
-def _by_keyword(op: Callable[..., Any], place: int, key: str) -> Callable[..., Any]:
-    """A `_foreach` function takes one number by position that its op takes by keyword."""
-    return lambda *args, **kwargs: op(
-        *args[:place], **dict.fromkeys([key] * (len(args) > place), args[-1]), **kwargs
-    )
+def _scaled_for_each(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """For `addcmul` and `addcdiv`, whose `value` is one number, a list of them, or a vector."""
+    value = args[3] if args[3:] else next(iter(kwargs.values()), 1)
+    values = value.unbind() if isinstance(value, Tensor) else value
+    return _for_each(lambda *each: op(*each[:3], value=each[3]), *args[:3], values)
 
 
 def _add_derived() -> None:
@@ -101,8 +99,10 @@ def _add_derived() -> None:
     for name in dir(torch):
         short = name.removeprefix("_foreach_")
         if short != name and (op := _ours(f"Tensor.{short}")):
-            op = _by_keyword(op, 3, "value") if short.startswith("addc") else op
-            add(name, functools.partial(_for_each, op))
+            each = _scaled_for_each if short.startswith("addc") else _for_each
+            add(name, functools.partial(each, op))
+    for name, op in ("maximum", Tensor.clamp_min_), ("minimum", Tensor.clamp_max_):
+        add(f"_foreach_{name}_", functools.partial(_for_each, op))
 
 
 _add_namesakes()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from .._core import TraceError
 from .._tensors import ops
 from .._tensors.tensor import Tensor
 from ._rows import add, raw, row
-from ._stand_in import NARROW, TracedTensor, check_device, directly, kind_of
+from ._stand_in import NARROW, TracedTensor, check_device, directly, is_tensor, kind_of
 from ._translation import Translation, in_pytorchs_modes
 
 if TYPE_CHECKING:
@@ -39,16 +40,27 @@ for _name in ("shape", "ndim", "T", "mT", "data", "requires_grad", "is_leaf", "r
     add(f"Tensor.{_name}", functools.partial(lambda name, tensor: getattr(tensor, name), _name))
 for _name, _same in ("H", "T"), ("mH", "mT"):
     add(f"Tensor.{_name}", functools.partial(lambda name, tensor: getattr(tensor, name), _same))
+# What Dynamo's graphs call for those.
+row("ops.aten.numpy_T ops.aten.matrix_H")(lambda tensor: tensor.T)
+row("ops.aten.mT ops.aten.mH")(lambda tensor: tensor.mT)
+row("_C._autograd._get_data_attr")(lambda tensor: tensor.data)
 add("Tensor.requires_grad=", Tensor.requires_grad_)
 add("Tensor.data=", Tensor._rebind)
 row(_FALSE)(lambda tensor: False)
 row("Tensor.get_device")(lambda tensor: -1)
 row("Tensor.real real conj resolve_conj resolve_neg positive")(lambda input: input)
+row("_has_compatible_shallow_copy_type")(lambda tensor, other: True)
+
+
+def _grad(dialect: TorchDialect, tensor: torch.Tensor) -> Any:
+    dialect.outside.refuse_observer(tensor)
+    ours = dialect.outside.ours(tensor)
+    grad = ours.grad if ours.is_leaf or ours.retains_grad else None
+    return None if grad is None else TracedTensor(grad)
+
+
 for _name in ("grad", "_grad"):
-    add(
-        f"Tensor.{_name}",
-        lambda tensor: tensor.grad if tensor.is_leaf or tensor.retains_grad else None,
-    )
+    add(f"Tensor.{_name}", _grad, True)
     add(f"Tensor.{_name}=", lambda tensor, grad: setattr(tensor, "grad", grad))
 
 
@@ -74,6 +86,7 @@ for _name in ("Tensor.element_size", "Tensor.is_signed", "is_signed", "result_ty
         True,
     )
 add("Tensor.itemsize", functools.partial(_ask_sample, torch.Tensor.element_size), True)
+raw("Tensor.nbytes")(lambda dialect, x: dialect.outside.ours(x).numel() * kind_of(x).itemsize)
 add("Tensor.dtype", functools.partial(_ask_sample, lambda tensor: tensor.dtype), True)
 
 
@@ -98,25 +111,28 @@ def _item(dialect: TorchDialect, tensor: torch.Tensor) -> Any:
     return number.read() if dialect.is_intercepting else number
 
 
-def _is_row_major(dialect: TorchDialect, tensor: torch.Tensor) -> bool:
-    """The engine tells by the views that it has taken, and knows nothing of those before."""
-    real = tensor._real if type(tensor) is TracedTensor else tensor
-    with directly():
-        is_as_it_came = real is None or real.is_contiguous()
-    return is_as_it_came and dialect.outside.ours(tensor).is_contiguous()
-
-
-def _is_channels_last(ours: Tensor) -> bool:
-    return ours.ndim == 4 and ours.permute(0, 2, 3, 1).is_contiguous()
-
-
 @raw("Tensor.is_contiguous")
 def _is_contiguous(
     dialect: TorchDialect, tensor: torch.Tensor, memory_format: Any = torch.contiguous_format
 ) -> bool:
+    ours = dialect.outside.ours(tensor)
+    if id(ours) in dialect.outside.strided:
+        with directly():
+            real = dialect.outside.strided[id(ours)][1]
+            return bool(real.is_contiguous(memory_format=memory_format))
     if memory_format == torch.contiguous_format:
-        return _is_row_major(dialect, tensor)
-    return memory_format == torch.channels_last and _is_channels_last(dialect.outside.ours(tensor))
+        return ours.is_contiguous()
+    is_image = memory_format == torch.channels_last and ours.ndim == 4
+    return is_image and ours.permute(0, 2, 3, 1).is_contiguous()
+
+
+@raw("Tensor.stride")
+def _stride(dialect: TorchDialect, tensor: torch.Tensor, dim: int | None = None) -> Any:
+    if not _is_contiguous(dialect, tensor):
+        raise dialect.lacks("torch.Tensor.stride of a tensor that is not contiguous")
+    shape = dialect.outside.ours(tensor)._shape
+    strides = tuple(math.prod(max(x, 1) for x in shape[axis + 1 :]) for axis in range(len(shape)))
+    return strides if dim is None else strides[dim]
 
 
 @raw("Tensor.contiguous")
@@ -138,11 +154,8 @@ def _contiguous(
 def _view(dialect: TorchDialect, tensor: torch.Tensor, *shape: Any, **keywords: Any) -> Any:
     def view(ours: Tensor, *sizes: Any, size: Any = None) -> Tensor:
         reshaped = ours.reshape(*sizes) if size is None else ours.reshape(size)
-        if reshaped._storage_id != ours._storage_id:
-            # An op of PyTorch's may give other strides than ours, and then this is a view there.
-            reshaped._mirror(ours)
-            dialect.false_views.append(reshaped)
-        return reshaped
+        # An op of PyTorch's may give other strides than ours, and then this is a view there.
+        return dialect.outside.as_view(reshaped, ours, is_view=True)
 
     if "dtype" in keywords or (shape and type(shape[0]) is torch.dtype):
         raise dialect.lacks("torch.Tensor.view of another dtype")
@@ -246,7 +259,7 @@ def _index(dialect: TorchDialect, key: Any) -> Any:
     """PyTorch takes bytes for a mask."""
     if type(key) is tuple:
         return tuple(_index(dialect, part) for part in key)
-    is_bytes = issubclass(type(key), torch.Tensor) and kind_of(key) is torch.uint8
+    is_bytes = is_tensor(key) and kind_of(key) is torch.uint8
     return _cast(torch.bool, dialect, key) if is_bytes else key
 
 

@@ -23,6 +23,7 @@ from ._stand_in import (
     TracedTensor,
     check_device,
     directly,
+    is_tensor,
     kind_of,
     our_dtype,
     wrapped_around,
@@ -33,6 +34,11 @@ if TYPE_CHECKING:
 
 # These change no result on the CPU.
 _HINTS = ("non_blocking", "pin_memory", "memory_format", "_stacklevel", "cudnn_enable")
+# These give a view or a copy, as the strides of their input allow.
+_RESHAPES = ("reshape", "reshape_as", "flatten", "ravel")
+# These take a number in the dtype of the tensor beside it, and a wider one would change their
+# result.
+_UNPROMOTED = ("eq", "ne", "lt", "le", "gt", "ge", "floordiv", "floor_divide", "mod", "remainder")
 # PyTorch's precision of matrix products does not reach these, though its autocast does.
 _NO_PRODUCTS = ("conv", "lstm", "gru", "rnn")
 
@@ -70,6 +76,13 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     return change(value)
 
 
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """Returns the tensors and stand-ins in nested tuples, lists and dicts."""
+    found: list[Any] = []
+    mapped(value, found.append)
+    return [*filter(is_tensor, found)]
+
+
 class Translation:
     """One call, of the function `theirs` that is known by `name`."""
 
@@ -97,7 +110,7 @@ class Translation:
             return our_dtype(self._asked)
         if kind is torch.Generator:
             return self._dialect.generator(value)
-        if issubclass(kind, TracedArray | np.ndarray):
+        if issubclass(kind, TracedArray | np.ndarray | np.generic):
             name = value._form.dtype if issubclass(kind, TracedArray) else value.dtype.name
             dtype = getattr(torch, name, None)
             self._narrow += [dtype] if dtype in NARROW else []
@@ -144,6 +157,9 @@ class Translation:
         our_args, our_kwargs = self.arguments((args, given))
         narrow = [x for x in self._given.values() if self._narrow and kind_of(x) in NARROW]
         versions = [self._dialect.outside.ours(x)._version for x in narrow]
+        if narrow and self._short.strip("_") in _UNPROMOTED and type(our_args[-1]) is int:
+            number = wrapped_around(_core.to_tensor(our_args[-1]), kind_of(narrow[0]))
+            our_args = *our_args[:-1], number.item()
         with in_pytorchs_modes(self._short):
             try:
                 result = ours(*our_args, **our_kwargs)
@@ -154,12 +170,38 @@ class Translation:
             for tensor, version in zip(narrow, versions, strict=True):
                 if (written := self._dialect.outside.ours(tensor))._version != version:
                     written.copy_(wrapped_around(written, kind_of(tensor)))
+            if self._short in ("any", "all") and self._narrow == [torch.uint8]:
+                result, self._asked = result.long(), torch.uint8
+            if our_args and id(our_args[0]) in self._dialect.outside.strided and self._theirs:
+                result = self._as_strides_allow(result, our_args[0], args, given)
             result = self.results(result, self._kinds(result, args, given))
         return result if out is None else self._written(out, result)
+
+    def _as_strides_allow(self, result: Any, source: Tensor, args: Any, kwargs: Any) -> Any:
+        """The engine takes a tensor from outside to be row-major, so PyTorch decides what is a
+        view."""
+        outside, parts = self._dialect.outside, result if type(result) is tuple else (result,)
+        is_view = any(type(x) is Tensor and x._storage_id == source._storage_id for x in parts)
+        if result is source or not (is_view or self._short in _RESHAPES):
+            return result
+        real = outside.strided[id(source)][1]
+        found = self._tried(args, kwargs, {id(args[0]): real})
+        if isinstance(found, Exception):
+            return result
+        settled = []
+        for ours, theirs in zip(parts, tensors_in(found), strict=True):
+            with directly():
+                is_view = torch._C._is_alias_of(theirs, real)
+            settled.append(outside.as_view(ours, source, is_view))
+            if is_view:
+                outside.strided[id(settled[-1])] = settled[-1], theirs
+        return tuple(settled) if type(result) is tuple else settled[0]
 
     def _written(self, out: Any, result: Any) -> Any:
         if not isinstance(out, torch.Tensor):
             return type(result)([self._written(*pair) for pair in zip(out, result, strict=True)])
+        if not torch.can_cast(kind_of(result), kind_of(out)):
+            raise RuntimeError(f"{self._name} gives {kind_of(result)}, which its `out` cannot hold")
         if self._dialect.outside.ours(out)._shape != result._ours._shape:
             raise TraceError(f"{self._name} would resize its `out`; give that the result's shape")
         return Translation(self._dialect, "Tensor.copy_").run(Tensor.copy_, (out, result), {})
@@ -189,17 +231,20 @@ class Translation:
             return theirs.with_traceback(None)
         return TraceError(f"replaygrad cannot make this call of {self._name}: {error}")
 
-    def _tried(self, args: Any, kwargs: Any) -> Any:
-        """Returns what PyTorch gives or raises for tensors like these. Zeros suit an index, and
+    def _tried(self, args: Any, kwargs: Any, real: dict[int, Any] | None = None) -> Any:
+        """Returns what PyTorch gives or raises for tensors like these, or for those that `real`
+        has by their addresses. Zeros suit an index, and
         ones a divisor."""
         facts: dict[int, tuple[Any, ...]] = {}
 
         def note(value: Any) -> None:
-            if issubclass(type(value), torch.Tensor):
+            if is_tensor(value):
                 ours = self._dialect.outside.ours(value)
                 facts[id(value)] = ours._shape, kind_of(value), ours.requires_grad, ours.is_leaf
 
         def sample(value: Any, fill: int) -> Any:
+            if real and id(value) in real:
+                return real[id(value)]
             if issubclass(type(value), TracedArray):
                 return np.full(value._tensor._shape, fill, value._form.dtype)
             if type(value) is torch.Generator:

@@ -111,6 +111,18 @@ impl Placement {
         self.start..self.start + (last + 1) * usize::from(self.dtype.bits / 8)
     }
 
+    /// The strides, unless they are those of row-major order.
+    pub fn odd_strides(&self) -> Option<&Shape> {
+        let mut expected = 1;
+        let mut axes = self.shape.iter().zip(&self.strides).rev();
+        let fits = |(&extent, &stride): (&usize, &usize)| {
+            let fits = extent == 1 || stride == expected;
+            expected *= extent;
+            fits
+        };
+        (!axes.all(fits)).then_some(&self.strides)
+    }
+
     /// An array on that very memory, if it is dense and of one of our dtypes.
     fn share(&self, keeper: &Object<'_>) -> Outcome<Option<Array>> {
         let Some(dtype) = self.dtype.ours() else { return Ok(None) };

@@ -6,13 +6,11 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use pyo3::exceptions::{PyException, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyException, PyRuntimeError};
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple, PyType};
+use pyo3::types::{PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit, intern};
-use replaygrad::{
-    Argument, Error, Options, Outside, Results, Root, Tensor, Usage, Value, gradients,
-};
+use replaygrad::{Argument, Error, Outside, Results, Shape, Tensor, Usage, Value};
 use smallvec::SmallVec;
 
 use crate::convert::{Object, wrap};
@@ -20,6 +18,7 @@ use crate::dlpack::{DataType, Library, Placement};
 use crate::entry::{Arguments, Miss, Plan};
 use crate::errors::Outcome;
 use crate::openmp::OpenMp;
+use crate::pending::PendingBackward;
 use crate::tensor::TensorBase;
 
 /// A tensor's part in its own library's autograd.
@@ -41,13 +40,31 @@ impl Role {
     }
 }
 
-/// Gives `ours` the gradient that `theirs` has, and returns that if both are on one memory.
-fn bring_grad(library: &Library, theirs: &Object<'_>, ours: &Tensor) -> Outcome<Option<Tensor>> {
+/// Gives `ours` the gradient that `theirs` has, and returns that if both are on one memory. A backward
+/// pass gets a copy, since nothing would tell it of a later change.
+fn bring_grad(
+    library: &Library,
+    theirs: &Object<'_>,
+    ours: &Tensor,
+    usage: Usage,
+) -> Outcome<Option<Tensor>> {
     let grad = theirs.getattr(intern!(theirs.py(), "grad"))?;
-    let borrow = || library.borrow(&grad, &library.placement(&grad)?);
-    let borrowed = (!grad.is_none()).then(borrow).transpose()?;
-    ours.set_grad(borrowed.as_ref().map(|it| &it.0))?;
-    Ok(borrowed.and_then(|(grad, is_shared)| is_shared.then_some(grad)))
+    if grad.is_none() {
+        ours.set_grad(None)?;
+        return Ok(None);
+    }
+    if Role::of(&grad)? != Role::Constant {
+        let message = "the function reads a grad that has a history of its own, which a replay would \
+                       drop; detach() that grad, or call backward() inside the function";
+        return Err(Error::Trace(message.into()).into());
+    }
+    let place = library.placement(&grad)?;
+    let (grad, is_shared) = match usage.is_grad_saved {
+        true => (library.copy(&grad, &place)?, false),
+        false => library.borrow(&grad, &place)?,
+    };
+    ours.set_grad(Some(&grad))?;
+    Ok(is_shared.then_some(grad))
 }
 
 /// The tensor that a trace uses for one of a library's, and whether it is on the same memory, which
@@ -78,6 +95,8 @@ struct Twin {
 struct Borrowed {
     class: Py<PyType>,
     dtype: DataType,
+    /// They decide which ops give views.
+    odd_strides: Option<Shape>,
     role: Role,
     is_shared: bool,
     /// It is copied though it could be shared, since an effect writes into it afterwards.
@@ -97,6 +116,8 @@ pub struct Exchange {
     leaves: Vec<(usize, usize)>,
     /// Seeds the plan's random numbers, and returns a function that takes that back.
     seed: Option<Py<PyAny>>,
+    /// See [`replaygrad::Executable::feeding_results`].
+    feeding: Vec<[usize; 2]>,
     /// Whether the plan has work for other threads, which is taken for granted until it has run.
     is_parallel: AtomicBool,
 }
@@ -139,19 +160,34 @@ impl Exchange {
             Outcome::Ok(Borrowed {
                 class: tensor.get_type().unbind(),
                 dtype: place.dtype,
+                odd_strides: place.odd_strides().cloned(),
                 role: Role::of(&tensor)?,
                 is_shared: Library::share(&place, &tensor)?.is_some(),
                 is_overwritten,
                 usage: plan.0.usage(Outside::Argument(argument)),
             })
         };
+        let check_grad = |tensor: &Object<'py>, usage: Usage| match usage.reads_grad {
+            true => {
+                let scratch = theirs.borrow(tensor, &theirs.placement(tensor)?)?.0;
+                bring_grad(theirs, tensor, &scratch, usage).map(drop)
+            }
+            false => Ok(()),
+        };
+        for (tensor, ours, _) in &twins {
+            check_grad(tensor, plan.0.usage(Outside::Captured(&ours.get().tensor)))?;
+        }
+        for (tensor, argument, _) in &borrowed {
+            check_grad(tensor, plan.0.usage(Outside::Argument(*argument)))?;
+        }
         let twins: Vec<Twin> = twins.into_iter().map(twin).collect::<Outcome<_>>()?;
         let written: Vec<_> =
             twins.iter().filter(|it| it.usage.writes).map(|it| &it.theirs).collect();
         let written = PyTuple::new(py, written)?.unbind();
         let borrowed = borrowed.into_iter().map(borrow).collect::<Outcome<_>>()?;
         let (library, is_parallel) = (library.unbind(), true.into());
-        Ok(Self { library, twins, written, borrowed, leaves, seed, is_parallel })
+        let feeding = plan.0.feeding_results();
+        Ok(Self { library, twins, written, borrowed, leaves, seed, feeding, is_parallel })
     }
 
     /// Whether a captured tensor has left the memory that the plan knows.
@@ -256,6 +292,7 @@ impl<'py> Loan<'_, 'py> {
         let (place, usage) = (library.placement(theirs)?, expected.usage);
         let changes_more = usage.sets_grad || usage.reads_grad || usage.sets_tracking;
         if (place.dtype, Role::of(theirs)?) != (expected.dtype, expected.role)
+            || place.odd_strides() != expected.odd_strides.as_ref()
             || (changes_more && self.exchange.twins.iter().any(|it| theirs.is(&it.theirs)))
         {
             return Ok(None);
@@ -284,7 +321,7 @@ impl<'py> Loan<'_, 'py> {
     pub fn complete(&mut self) -> Result<(), Miss> {
         let (library, py) = (self.exchange.library.get(), self.py);
         let read = self.pairs().filter(|pair| pair.2.reads_grad);
-        let grads = read.map(|(theirs, ours, ..)| bring_grad(library, theirs, ours));
+        let grads = read.map(|(theirs, ours, usage, _)| bring_grad(library, theirs, ours, usage));
         self.grads = miss_unless(py, grads.collect::<Outcome<_>>().map(Some), Miss::Borrowed)?;
         for twin in &self.exchange.twins {
             let theirs = twin.theirs.bind(py);
@@ -337,96 +374,66 @@ impl<'py> Loan<'_, 'py> {
         if !written.is_empty() {
             library.note_writes.call1(py, (written,))?;
         }
-        let (mut tensors, mut roots) = (Vec::with_capacity(results.len()), Vec::new());
+        let (mut tensors, mut roots, mut new_leaves) = (Vec::new(), Vec::new(), Vec::new());
         for (place, result) in results.into_iter().enumerate() {
-            let value = result.read()?;
-            drop(result);
-            if value.requires_grad() {
+            let (value, is_leaf) = (result.read()?, result.is_leaf()?);
+            if value.requires_grad() && !is_leaf {
                 roots.push((place, value.placeholder()?));
+            } else if value.requires_grad() {
+                // The tape holds a leaf by a weak reference.
+                new_leaves.push((place, result.clone()));
             }
             // The compiler picks a result's layout, and a caller expects `view` to work.
             let array = value.array()?.to_row_major()?;
-            drop(value);
+            drop((result, value));
             tensors.push(library.export(py, array.into())?);
         }
+        for (place, _) in &new_leaves {
+            tensors[*place].setattr(intern!(py, "requires_grad"), true)?;
+        }
+        let linked =
+            if roots.is_empty() { Ok(()) } else { self.link(roots, new_leaves, &mut tensors) };
         for twin in self.exchange.twins.iter().filter(|it| it.usage.sets_tracking) {
             twin.ours.forget_history();
             twin.ours.set_requires_grad(twin.requires_grad == Some(true))?;
         }
-        if !roots.is_empty() {
-            self.link(roots, &mut tensors)?;
-        }
-        Ok(tensors)
+        linked.map(|()| tensors)
     }
 
     /// Has the library replace the results that carry gradients, by `link(pending, results, saved,
-    /// inputs)`. `saved` are its tensors that the backward pass reads, and `inputs` those that get
-    /// gradients from `pending`.
-    fn link(&self, roots: Vec<(usize, Value)>, tensors: &mut [Object<'py>]) -> Outcome<()> {
+    /// inputs, fed)`. `saved` are its tensors that the backward pass reads, and `inputs` those that get
+    /// gradients from `pending`. `fed` has, for each result, the others that are computed from it.
+    fn link(
+        &self,
+        roots: Vec<(usize, Value)>,
+        new_leaves: Vec<(usize, Tensor)>,
+        tensors: &mut [Object<'py>],
+    ) -> Outcome<()> {
         let (py, library) = (self.py, &self.exchange.library);
         let (places, roots): (Vec<_>, Vec<_>) = roots.into_iter().unzip();
         // With no backward plan, any pass that might have needed one must come here, and fail.
         let has_plan = self.pairs().any(|it| it.2.gets_gradient);
-        let is_input = |ours: &Tensor, usage: Usage| match has_plan {
-            true => usage.gets_gradient,
-            false => ours.requires_grad().unwrap_or(false),
-        };
+        let is_tracked = |ours: &Tensor| ours.requires_grad().unwrap_or(false);
+        let old = self.pairs().filter(|it| is_tracked(it.1) && (it.2.gets_gradient || !has_plan));
+        let new = new_leaves.into_iter().map(|(place, ours)| (tensors[place].clone(), ours));
         let (inputs, leaves): (Vec<_>, Vec<_>) =
-            self.pairs().filter(|it| is_input(it.1, it.2)).map(|it| (it.0, it.1.clone())).unzip();
+            old.map(|it| (it.0.clone(), it.1.clone())).chain(new).unzip();
         let saved = self.pairs().filter(|it| it.2.is_saved);
         let (saved, memory): (Vec<_>, Vec<_>) =
             saved.filter_map(|it| Some((it.0, it.3?.clone()))).unzip();
-        let threads = self.exchange.threads();
-        let pending =
-            PendingBackward { library: library.clone_ref(py), roots, leaves, memory, threads };
+        let mut fed = vec![Vec::new(); places.len()];
+        for pair in &self.exchange.feeding {
+            if let [Ok(earlier), Ok(later)] = pair.map(|place| places.binary_search(&place)) {
+                fed[earlier].push(later);
+            }
+        }
+        let (threads, library_kept) = (self.exchange.threads(), library.clone_ref(py));
+        let pending = PendingBackward::new(library_kept, roots, leaves, memory, threads)?;
         let results = PyTuple::new(py, places.iter().map(|&place| &tensors[place]))?;
-        let linked = library.get().link.bind(py).call1((pending, results, saved, inputs))?;
+        let linked = library.get().link.bind(py).call1((pending, results, saved, inputs, fed))?;
         for (place, tensor) in places.into_iter().zip(linked.try_iter()?) {
             tensors[place] = tensor?;
         }
         Ok(())
-    }
-}
-
-/// The backward pass of one call. It holds what the call has saved, until it is dropped.
-#[pyclass(frozen, module = "replaygrad._core")]
-pub struct PendingBackward {
-    library: Py<Library>,
-    roots: Vec<Value>,
-    leaves: Vec<Tensor>,
-    /// Where the saved tensors were.
-    memory: Vec<Placement>,
-    threads: Option<OpenMp>,
-}
-
-#[pymethods]
-impl PendingBackward {
-    /// The gradient of each input, from that of each result. `saved` is what `link` was given.
-    fn gradients<'py>(
-        &self,
-        py: Python<'py>,
-        seeds: Vec<Option<Object<'py>>>,
-        saved: Vec<Object<'py>>,
-    ) -> Outcome<Bound<'py, PyList>> {
-        let (library, mut roots) = (self.library.get(), Vec::new());
-        for (root, seed) in self.roots.iter().zip(&seeds) {
-            let Some(seed) = seed else { continue };
-            let (seed, _) = library.borrow(seed, &library.placement(seed)?)?;
-            roots.push(Root::new(root, Some(&seed.read_detached()?))?);
-        }
-        let mut places = saved.iter().zip(&self.memory);
-        if saved.len() != self.memory.len() || !places.all(|(it, place)| library.is_at(it, place)) {
-            return Err(PyValueError::new_err(
-                "a tensor that a compiled function read has been replaced, resized or converted \
-                 since; run backward() before that, or run the forward pass again",
-            )
-            .into());
-        }
-        let leaves = self.leaves.iter().map(Tensor::read).collect::<Result<Vec<_>, _>>()?;
-        let pass =
-            || gradients(&roots, &leaves, Options { retain_graph: true, create_graph: false });
-        let found = py.detach(|| self.threads.map_or_else(pass, |threads| threads.run(pass).0))?;
-        let export = |grad: Option<Value>| grad.map(|it| library.export(py, it)).transpose();
-        Ok(PyList::new(py, found.into_iter().map(export).collect::<Outcome<Vec<_>>>()?)?)
     }
 }

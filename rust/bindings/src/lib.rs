@@ -18,6 +18,7 @@ mod openmp;
 mod ops;
 mod ordering;
 mod outline;
+mod pending;
 mod precision;
 mod profile;
 mod random;
@@ -47,7 +48,7 @@ mod _core {
             prepare_backward, refuse_backward, trace, untraced,
         },
         errors::{DeviceError, TraceError},
-        exchange::{Exchange, PendingBackward, borrow},
+        exchange::{Exchange, borrow},
         gpu::{gpu_counters, gpu_info, gpu_synchronize},
         guards::{note_change, same},
         hooks::HookHandle,
@@ -62,6 +63,7 @@ mod _core {
         },
         ordering::{argsort, cumprod, cumsum, searchsorted},
         outline::outline,
+        pending::PendingBackward,
         precision::{
             describe_matrix_unit, exact_products, get_matmul_precision, is_autocast_enabled,
             matrix_unit, set_autocast, set_matmul_precision,

@@ -157,6 +157,23 @@ impl BackwardHalf {
         })
     }
 
+    pub fn saves_grad_of(&self, tensor: Outside<'_>) -> bool {
+        let is_it = |origin: &Origin| matches!(origin, Origin::Passed { owner, .. } if tensor.has_as_grad(owner));
+        self.origins.iter().any(is_it)
+    }
+
+    pub fn feeding_results(&self) -> Vec<[usize; 2]> {
+        let root = |(place, link): (usize, &Link)| match *link {
+            Link::Root { root, .. } => Some((place, root)),
+            _ => None,
+        };
+        let roots: Vec<_> = self.links.iter().enumerate().filter_map(root).collect();
+        let pairs = roots.iter().flat_map(|first| roots.iter().map(move |second| (first, second)));
+        let dependents = &self.plans.reach.dependents;
+        let feeding = pairs.filter(|(a, b)| a.1 != b.1 && dependents[a.1].contains(b.1));
+        feeding.map(|(a, b)| [a.0, b.0]).collect()
+    }
+
     /// The bytes of its graph, and of the plans so far.
     pub fn bytes(&self) -> usize {
         let of_code = |(graph, code): &(Graph, Code)| graph.bytes() + code.stats().code_bytes;

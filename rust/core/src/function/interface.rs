@@ -96,7 +96,7 @@ impl Interface {
         self.guards.check(arguments)?;
         if self.check_writes(arguments).is_err()
             || !self.shared_storages(arguments).is_empty()
-            || self.accesses.check(arguments).is_err()
+            || self.accesses.check_passed(arguments).is_err()
         {
             return Err(Broken::Sharing);
         }

@@ -85,7 +85,8 @@ pub(crate) fn trace<E: From<Error>>(
         let known = pinned.len();
         pinned.extend(interface.shared_storages(arguments));
         if pinned.len() == known {
-            interface.accesses.check(arguments)?;
+            interface.accesses.check_fixed()?;
+            interface.accesses.check_passed(arguments)?;
             for state in &interface.captured {
                 if let (Some(output), Some(range)) = (state.output, &state.storage.foreign)
                     && interface.accesses.reserve(range, arguments)

@@ -8,6 +8,8 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
+use smallvec::SmallVec;
+
 use crate::base::{Result, View, ensure};
 use crate::tensor::stand_in::{Argument, Owner};
 use crate::value::{Storage, Uses};
@@ -59,7 +61,24 @@ struct Access {
     is_exclusive: bool,
 }
 
+fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
+    a.start.max(b.start) < a.end.min(b.end)
+}
+
 impl Access {
+    fn fixed(&self) -> Option<&Range<usize>> {
+        if let Memory::Fixed(range, _) = &self.memory {
+            Some(range).filter(|it| !it.is_empty())
+        } else {
+            None
+        }
+    }
+
+    fn check_apart_from(&self, other: &Self) -> Result<()> {
+        self.check_unseen_by(other)?;
+        other.check_unseen_by(self)
+    }
+
     /// Fails if this is a write that `other`, in the same memory, would see or undo.
     fn check_unseen_by(&self, other: &Self) -> Result<()> {
         let is_earlier = other.first_write == 0 && other.last_read <= self.first_write;
@@ -67,8 +86,8 @@ impl Access {
             self.first_write == 0 || (is_earlier && !self.is_exclusive),
             Trace,
             "the function writes into {}, and also uses {}, which lies in the same NumPy memory or \
-             PyTorch storage, so a replay would not see the write; call from_numpy once, take the \
-             views of one tensor inside the function, or copy one of them",
+             PyTorch storage, so a replay would not see the write; take the views of one tensor \
+             inside the function, or copy one of them",
             self.memory.describe(),
             other.memory.describe()
         );
@@ -96,7 +115,7 @@ impl Accesses {
 
     /// Reserves the memory of a captured tensor, if nothing else that this call uses lies in it.
     pub fn reserve(&mut self, range: &Range<usize>, arguments: &[Argument<'_>]) -> bool {
-        let overlaps = |it: Range<usize>| it.start.max(range.start) < it.end.min(range.end);
+        let overlaps = |it: Range<usize>| overlap(&it, range);
         let mut users =
             self.0.iter_mut().filter(|it| it.memory.addresses(arguments).is_some_and(overlaps));
         let (Some(only), None) = (users.next(), users.next()) else { return false };
@@ -104,19 +123,30 @@ impl Accesses {
         true
     }
 
-    pub fn check(&self, arguments: &[Argument<'_>]) -> Result<()> {
-        let is_shared = |it: &Access| it.memory.addresses(arguments).is_some();
-        if !self.0.iter().any(|it| it.first_write > 0 && is_shared(it)) {
-            return Ok(());
-        }
-        let located = self.0.iter().filter_map(|it| Some((it.memory.addresses(arguments)?, it)));
-        let mut located: Vec<_> = located.filter(|it| !it.0.is_empty()).collect();
+    /// Checks what lies at fixed addresses, which no call can change.
+    pub fn check_fixed(&self) -> Result<()> {
+        let mut located: Vec<_> = self.0.iter().filter_map(|it| Some((it.fixed()?, it))).collect();
         located.sort_by_key(|it| it.0.start);
         for (place, (range, first)) in located.iter().enumerate() {
-            for (_, second) in located[place + 1..].iter().take_while(|it| it.0.start < range.end) {
-                first.check_unseen_by(second)?;
-                second.check_unseen_by(first)?;
-            }
+            let mut later = located[place + 1..].iter().take_while(|it| it.0.start < range.end);
+            later.try_for_each(|(_, second)| first.check_apart_from(second))?;
+        }
+        Ok(())
+    }
+
+    /// Checks what a call passes, against all the rest.
+    pub fn check_passed(&self, arguments: &[Argument<'_>]) -> Result<()> {
+        if self.0.iter().all(|it| it.first_write == 0) {
+            return Ok(());
+        }
+        let passed = self.0.iter().filter(|it| matches!(it.memory, Memory::Passed(_)));
+        let located = passed.filter_map(|it| Some((it.memory.addresses(arguments)?, it)));
+        let located: SmallVec<[_; 8]> = located.collect();
+        for (place, (range, first)) in located.iter().enumerate() {
+            let fixed = self.0.iter().filter_map(|it| Some((it.fixed()?, it)));
+            let later = located[place + 1..].iter().map(|it| (&it.0, it.1));
+            let mut sharers = fixed.chain(later).filter(|it| overlap(range, it.0));
+            sharers.try_for_each(|(_, second)| first.check_apart_from(second))?;
         }
         Ok(())
     }

@@ -23,7 +23,7 @@ impl Outside<'_> {
         }
     }
 
-    fn has_as_grad(self, owner: &Owner) -> bool {
+    pub(super) fn has_as_grad(self, owner: &Owner) -> bool {
         matches!(owner, Owner::GradOf(owner) if self.is(owner))
     }
 }
@@ -45,6 +45,8 @@ pub struct Usage {
     pub gets_gradient: bool,
     /// That pass reads the tensor's own memory.
     pub is_saved: bool,
+    /// That pass reads the memory of its `grad`.
+    pub is_grad_saved: bool,
 }
 
 impl Executable {
@@ -71,7 +73,14 @@ impl Executable {
         if let Some(backward) = &self.backward {
             (usage.gets_gradient, usage.is_saved) =
                 (backward.leads_to(tensor), backward.saves(tensor));
+            usage.is_grad_saved = backward.saves_grad_of(tensor);
         }
         usage
+    }
+
+    /// Each pair of results of which the first gets a part of its gradient from the second.
+    #[doc(hidden)]
+    pub fn feeding_results(&self) -> Vec<[usize; 2]> {
+        self.backward.as_ref().map(|backward| backward.feeding_results()).unwrap_or_default()
     }
 }
