@@ -134,9 +134,9 @@ impl Placement {
         let Some(start) = start.filter(|_| self.start.is_multiple_of(dtype.size())) else {
             return Ok(None);
         };
+        let keeper = Box::new(keeper.clone().unbind());
         // SAFETY: the library vouches for the memory, and the keeper holds it. Its owner can still
         // move it, so `Library::is_at` is asked before each later use.
-        let keeper = Box::new(keeper.clone().unbind());
         Ok(unsafe { Array::from_foreign_strided(&ty, &self.strides, start, keeper) })
     }
 }
@@ -202,8 +202,8 @@ impl Library {
             let message = format!("a tensor must be on the CPU, with up to {MAX_RANK} dimensions");
             return Err(PyValueError::new_err(message));
         }
-        // SAFETY: each list has `rank` numbers, and stays until Python code runs again.
         let list = |start| {
+            // SAFETY: each list has `rank` numbers, and stays until Python code runs again.
             if rank == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, rank) } }
         };
         let start = header.data.expose_provenance() + header.byte_offset as usize;

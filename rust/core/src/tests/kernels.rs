@@ -37,6 +37,24 @@ fn copies_keep_every_element() {
 }
 
 #[test]
+fn copies_turn_a_filter_into_pytorchs_order() {
+    for_seeds(60, |rng| {
+        let shape = [7 + rng.extent(300), rng.extent(40), rng.extent(36)];
+        let [outputs, inputs, taps] = shape;
+        let dtype = rng.pick(&[DType::Bool, DType::F32, DType::F64]);
+        let count = outputs * inputs * taps;
+        let stored = rng.value(dtype, &[count]).reshape(&[taps, inputs, outputs]).unwrap();
+        let (all, filter) = (numbers(&stored), stored.permute(&[2, 1, 0]).unwrap());
+        let place = |at| (at % taps * inputs + at / taps % inputs) * outputs + at / (taps * inputs);
+        let expected: Vec<f64> = (0..count).map(|at| all[place(at)]).collect();
+        on_every_target(|| {
+            let copy = filter.array().unwrap().arranged(&Layout::row_major(&shape)).unwrap();
+            assert_close(&copy.into(), &expected, 0.0);
+        });
+    });
+}
+
+#[test]
 fn elementwise_ops_broadcast_and_match_the_standard_library() {
     type Reference = fn(f64, f64) -> f64;
     let table: [(Map, usize, Reference); 14] = [
