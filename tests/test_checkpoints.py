@@ -127,6 +127,18 @@ def test_awkward_values_come_back_the_same(make, path):
     assert described(rg.load(str(path), "cpu", weights_only=True)) == described(value)
 
 
+@pytest.mark.parametrize(
+    "location",
+    [lambda storage, place: storage, lambda storage, place: None, {"cuda:0": "cpu"}],
+    ids=["function", "none", "dict"],
+)
+def test_pytorchs_spellings_of_the_file_and_the_device_work(location, path):
+    rg.save(obj=rg.ones(1), f=path)
+    assert rg.load(f=path, map_location=location, mmap=True).device == rg.device("cpu")
+    with pytest.raises(ValueError, match="no device 'cuda'"):
+        rg.load(path, lambda storage, place: storage.to("cuda"))
+
+
 def test_loaded_data_is_native_writable_and_its_own():
     snapshot = nn.Linear(1, 1).state_dict()["bias"]
     array, first, second = loaded(saved([np.array([1, 2], ">f4"), snapshot, snapshot]))
@@ -194,9 +206,6 @@ def tarred(file):
         archive.addfile(tarfile.TarInfo("model.safetensors"))
 
 
-INDEX = {"metadata": {}, "weight_map": {"a": "one.safetensors", "b": "two.safetensors"}}
-
-
 def one_entry(dtype, shape, size, data=b""):
     return foreign({"w": {"dtype": dtype, "shape": shape, "data_offsets": [0, size]}}, data)
 
@@ -207,9 +216,9 @@ def one_entry(dtype, shape, size, data=b""):
         (lambda: saved({"w": rg.ones(2)})[:-1] + b"\0", "data of 'w' does not match"),
         (lambda: saved({"epoch": 3}).replace(b",3]", b",2]"), "header does not match"),
         (lambda: saved(1) + b"\n", "should have"),
-        (lambda: pickle.dumps({"w": [0.5] * 9}), "pickle file.*save_file"),
-        (lambda: pickle.dumps({}, 2), "pickle file.*save_file"),
-        (lambda: zipped("archive/data.pkl"), "zip archive.*torch.load"),
+        (lambda: pickle.dumps({"w": [0.5] * 9}), "pickle file.*pickle.load"),
+        (lambda: pickle.dumps({}, 2), "pickle file.*pickle.load"),
+        (lambda: zipped("archive/data.pkl"), "damaged: its pickle"),
         (lambda: zipped("m/data.pkl", "m/constants.pkl"), "TorchScript.*torch.jit.load"),
         (lambda: zipped("config.json", "model.weights.h5"), "a Keras model"),
         (lambda: zipped("model.safetensors"), "zip archive; unpack it"),
@@ -218,8 +227,6 @@ def one_entry(dtype, shape, size, data=b""):
         (lambda: written(lambda file: np.save(file, [1])), r"NumPy file.*numpy\.load"),
         (lambda: written(tarred), "tar archive"),
         (lambda: gzip.compress(saved(1)), "gzip"),
-        (lambda: json.dumps(INDEX).encode(), "index.*2 shards.*one.safetensors, two.safetensors"),
-        (lambda: json.dumps(INDEX, indent=2).encode("utf-8-sig"), "index.*2 shards"),
         # Its ninth byte is a brace, as that of a safetensors file is.
         (lambda: b'{"meta":{"layers":2}}', "JSON text"),
         (lambda: b"\x89HDF\r\n\x1a\n" + bytes(40), "HDF5"),
@@ -250,11 +257,9 @@ def test_an_unreadable_file_is_named_with_the_cause_and_takes_no_memory(make, ca
         tracemalloc.stop()
 
 
-def test_a_newer_format_asks_for_an_upgrade(path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(container, "FORMAT_VERSION", 2)
-        rg.save({}, path)
-    with pytest.raises(ValueError, match=r"run\.safetensors is in format 2.*upgrade"):
+def test_a_newer_format_asks_for_an_upgrade(path):
+    path.write_bytes(b"".join(container.pack(None, {}, 3)))
+    with pytest.raises(ValueError, match=r"run\.safetensors is in format 3.*upgrade"):
         rg.load(path)
 
 
@@ -267,7 +272,11 @@ def circular():
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
-        (lambda: nn.Linear(1, 1), TypeError, r"obj is a Linear.*state_dict\(\)"),
+        (
+            lambda: optim.SGD(nn.Linear(1, 1).parameters()),
+            TypeError,
+            r"obj is a SGD.*state_dict\(\)",
+        ),
         (lambda: {"a": [rg.Generator()]}, TypeError, r"obj\['a'\]\[0\] is a Gen.*get_state"),
         (lambda: {"a": {1}}, TypeError, "is a set"),
         (lambda: {rg.ones(1): 1}, TypeError, "Tensor as a key"),

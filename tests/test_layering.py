@@ -12,12 +12,24 @@ import replaygrad as rg
 # From the bottom. The native module has no Python source, and imports none.
 LAYERS = {
     "base": ["_core", "_base"],
-    "tensors": ["_tensors", "autograd", "linalg", "cpu", "gpu", "cuda", "amp"],
+    "tensors": [
+        "_tensors",
+        "autograd",
+        "linalg",
+        "cpu",
+        "gpu",
+        "cuda",
+        "amp",
+        "accelerator",
+        "backends",
+        "random",
+        "version",
+    ],
     "models": ["nn", "optim", "distributions", "utils", "_checkpoint"],
     "compile": ["_compile"],
     "training": ["_training"],
     "integrations": ["sklearn", "onnx", "distributed", "torch"],
-    "entry points": ["_demo", "_old_names", "serialization", "__init__", "__main__"],
+    "entry points": ["_demo", "_old_names", "_submodules", "serialization", "__init__", "__main__"],
 }
 HEIGHTS = {top: height for height, tops in enumerate(LAYERS.values()) for top in tops}
 

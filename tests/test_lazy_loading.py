@@ -10,12 +10,13 @@ import pytest
 
 import replaygrad as rg
 
-PACKAGES = [rg, rg.autograd, rg.nn, rg.optim]
+PACKAGES = [rg, rg.autograd, rg.cpu, rg.nn, rg.optim]
 HEAVY = {"dataclasses", "json", "numpy.ma", "numpy.random", "signal", "traceback", "zlib"} | {
     f"replaygrad.{name}"
     for name in (
         *("_checkpoint", "_training.fit", "_training.reports", "_training.profile"),
         *("amp", "distributions", "utils", "autograd._gradcheck"),
+        *("accelerator", "backends", "cpu.amp", "cuda", "random", "nn.modules", "optim.adam"),
         *("nn._modules.distance", "nn._modules.spatial", "serialization"),
         *("nn._modules.recurrent", "nn._modules.transformer", "optim.lr_scheduler"),
     )

@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 
 import replaygrad as rg
+from replaygrad import _submodules
 
+PATHS = {f"replaygrad.{path}" for path in _submodules._PATHS}
 MODULES = [rg] + [
     importlib.import_module(found.name)
     for found in pkgutil.walk_packages(rg.__path__, "replaygrad.")
@@ -28,16 +30,20 @@ def public(names):
 def test_all_lists_the_public_names(module):
     assert len(set(module.__all__)) == len(module.__all__)
     if hasattr(module, "__path__"):
-        unlisted = {"distributed", "onnx", "serialization", "sklearn", "torch"}
+        unlisted = {"distributed", "onnx", "serialization", "sklearn", "torch", "random", "version"}
+        # PyTorch's paths become attributes as they are imported.
+        unlisted |= {name for name in dir(module) if f"{module.__name__}.{name}" in PATHS}
         assert set(module.__all__) == public(dir(module)) - unlisted
     else:
-        assert set(module.__all__) <= public(vars(module))
+        assert set(module.__all__) <= public(dir(module))
 
 
 @each_module
 def test_public_names_have_docstrings(module):
     named = {name: getattr(module, name) for name in module.__all__}
-    undocumented = [name for name, thing in named.items() if not thing.__doc__]
+    undocumented = [
+        name for name, thing in named.items() if thing is not None and not thing.__doc__
+    ]
     for cls in filter(inspect.isclass, named.values()):
         for name in public(dir(cls)):
             member = getattr(cls, name)

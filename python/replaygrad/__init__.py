@@ -2,21 +2,32 @@
 
 import typing as _typing
 
-from . import _core, _old_names, autograd, cpu, gpu, nn, optim
+from . import _core, _old_names, _submodules, autograd, cpu, gpu, nn, optim
 from ._base import lazy as _lazy
 from ._base.devices import device
 from ._base.dtypes import (
     bfloat16,
     dtype,
+    float16,
     float32,
     float64,
     get_default_dtype,
+    int8,
+    int16,
+    int32,
     int64,
     set_default_dtype,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
 )
 from ._base.dtypes import bool_ as bool
+from ._base.dtypes import float16 as half
 from ._base.dtypes import float32 as float
 from ._base.dtypes import float64 as double
+from ._base.dtypes import int16 as short
+from ._base.dtypes import int32 as int
 from ._base.dtypes import int64 as long
 from ._base.precision import (
     get_float32_matmul_precision,
@@ -28,17 +39,34 @@ from ._base.shapes import Size
 from ._compile.compiled import compile
 from ._core import DeviceError, TraceError
 from ._tensors import ops as _ops
-from ._tensors.generators import Generator, get_rng_state, initial_seed, manual_seed, set_rng_state
+from ._tensors.generators import (
+    Generator,
+    default_generator,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    seed,
+    set_rng_state,
+)
 from ._tensors.ops import *  # noqa: F403
+from ._tensors.printing import set_printoptions
 from ._tensors.tensor import Tensor, is_tensor
 from ._training.step import TrainStep
 from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from .cpu import get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
-    from . import amp, cuda, distributions, linalg, utils
+    from . import accelerator, amp, backends, cuda, distributions, linalg, utils
     from . import distributed as distributed
     from . import onnx as onnx
+    from . import random as random
+    from . import serialization as serialization
+    from . import version as version
+    from ._base.determinism import (
+        are_deterministic_algorithms_enabled,
+        is_deterministic_algorithms_warn_only_enabled,
+        use_deterministic_algorithms,
+    )
     from ._checkpoint import load, save
     from ._training.fit import fit
     from ._training.profile import profile
@@ -50,26 +78,38 @@ if _typing.TYPE_CHECKING:
 _lazy.defer(
     __name__,
     {
+        "_base.determinism": [
+            "are_deterministic_algorithms_enabled",
+            "is_deterministic_algorithms_warn_only_enabled",
+            "use_deterministic_algorithms",
+        ],
         "_checkpoint": ["load", "save"],
         "_training.fit": ["fit"],
         "_training.profile": ["profile"],
         "_training.reports.gradients": ["gradient_report"],
         "_training.reports.summary": ["summary"],
+        "accelerator": ["accelerator"],
         "amp": ["amp", "autocast"],
+        "backends": ["backends"],
         "cuda": ["cuda"],
         "distributed": ["distributed"],
         "distributions": ["distributions"],
         "linalg": ["linalg"],
         "onnx": ["onnx"],
+        "random": ["random"],
+        "serialization": ["serialization"],
         "utils": ["utils"],
         "utils.data._batches": ["batches"],
+        "version": ["version"],
     },
 )
 _old_names.install()
+_submodules.install()
 
 __version__: str = _core.VERSION
 
 # The packages for other libraries stay out: `onnx` and `sklearn` would hide those very libraries.
+# So would `random` the standard module.
 __all__ = [
     "DeviceError",
     "Generator",
@@ -77,15 +117,19 @@ __all__ = [
     "Tensor",
     "TraceError",
     "TrainStep",
+    "accelerator",
     "amp",
+    "are_deterministic_algorithms_enabled",
     "autocast",
     "autograd",
+    "backends",
     "batches",
     "bfloat16",
     "bool",
     "compile",
     "cpu",
     "cuda",
+    "default_generator",
     "device",
     "distributions",
     "double",
@@ -93,6 +137,7 @@ __all__ = [
     "enable_grad",
     "fit",
     "float",
+    "float16",
     "float32",
     "float64",
     "get_default_dtype",
@@ -101,10 +146,16 @@ __all__ = [
     "get_rng_state",
     "gpu",
     "gradient_report",
+    "half",
     "inference_mode",
     "initial_seed",
+    "int",
+    "int8",
+    "int16",
+    "int32",
     "int64",
     "is_autocast_enabled",
+    "is_deterministic_algorithms_warn_only_enabled",
     "is_grad_enabled",
     "is_tensor",
     "linalg",
@@ -116,12 +167,20 @@ __all__ = [
     "optim",
     "profile",
     "save",
+    "seed",
     "set_default_dtype",
     "set_float32_matmul_precision",
     "set_grad_enabled",
     "set_num_threads",
+    "set_printoptions",
     "set_rng_state",
+    "short",
     "summary",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "use_deterministic_algorithms",
     "utils",
 ]
 __all__ += _ops.__all__

@@ -37,7 +37,7 @@ class autocast:
 
     It holds for this thread. Unlike PyTorch's, it leaves every result float32. With
     `enabled=False`, products follow `set_float32_matmul_precision` again, and so they do, with a
-    warning, for any `dtype` but `bfloat16`. For "gpu" and "cuda" it changes nothing, and
+    warning, for any `dtype` but `bfloat16`. For a device but the CPU it changes nothing, and
     `cache_enabled` is a hint.
     """
 

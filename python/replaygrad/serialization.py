@@ -1,11 +1,18 @@
-"""The fixed names by which pickles refer to what has no other public name. They are not an API.
+"""The classes that `load` may make, and the fixed names by which pickles refer to what has no other
+public name.
 
-A name here is never removed or changed. When its definition moves, its row follows.
+Those names are not an API. None is ever removed or changed: when its definition moves, its row
+follows.
 """
+
+import typing as _typing
 
 from ._base import lazy as _lazy
 
-__all__: list[str] = []
+if _typing.TYPE_CHECKING:
+    from ._checkpoint.allowed import add_safe_globals, safe_globals
+
+__all__ = ["add_safe_globals", "safe_globals"]
 
 _lazy.defer(
     __name__,
@@ -13,6 +20,7 @@ _lazy.defer(
         "_base.dtypes": ["resolve_dtype"],
         "_base.handles": ["TensorHandle"],
         "_base.watched": ["WatchedDict"],
+        "_checkpoint.allowed": ["add_safe_globals", "safe_globals"],
         "_compile.compiled": ["Compiled", "CompiledModule", "Stats"],
         "_tensors.ops.ordering": ["Selection"],
         "_tensors.tensor": ["restore_tensor"],

@@ -2,39 +2,55 @@
 
 from typing import TypeAlias
 
-# The engine's code for each name.
-_CODES = {"cpu": 0, "cpu:0": 0, "gpu": 1, "gpu:0": 1}
+from .shapes import integer
+
+# The engine's code for each type.
+_CODES = {"cpu": 0, "gpu": 1}
+# PyTorch's types, which scripts name and compare. No tensor can go there.
+FOREIGN_TYPES = "cuda", "mps", "xpu", "xla", "hpu", "mtia", "meta"
+
+
+def _no_device(name: object) -> ValueError:
+    return ValueError(f"there is no device {name!r}; use 'cpu' or 'gpu'")
 
 
 class device:
-    """A place for tensors: `"cpu"` or `"gpu"`."""
+    """A place for tensors: `"cpu"` or `"gpu"`. PyTorch's others, such as `"cuda:0"`, can be made
+    and compared, but putting a tensor there raises `ValueError`."""
 
-    __slots__ = ("_code", "type")
+    __slots__ = ("_code", "index", "type")
 
     type: str
-    index = None
+    index: int | None
     _code: int | None
 
-    def __init__(self, type: "DeviceLike") -> None:
-        if str(type) not in _CODES:
-            raise ValueError(f"there is no device {type!r}; use 'cpu' or 'gpu'")
-        self.type = str(type)[:3]
-        self._code = type._code if isinstance(type, device) else _CODES[self.type]
+    def __init__(self, type: "DeviceLike | int", index: int | None = None) -> None:
+        name = f"cuda:{type}" if isinstance(type, int) else str(type)
+        if index is not None:
+            name += f":{integer('device', 'the index', index, 0)}"
+        kind, colon, number = name.partition(":")
+        is_ours = kind in _CODES and (not colon or number == "0")
+        if not is_ours and (kind not in FOREIGN_TYPES or (colon and not number.isdecimal())):
+            raise _no_device(name)
+        self.type = kind
+        self.index = int(number) if colon and not is_ours else None
+        self._code = type._code if isinstance(type, device) else _CODES.get(kind)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, device) and other.type == self.type
+        return isinstance(other, device) and other.type == self.type and other.index == self.index
 
     def __hash__(self) -> int:
         return hash(self.type)
 
     def __str__(self) -> str:
-        return self.type
+        return self.type if self.index is None else f"{self.type}:{self.index}"
 
     def __repr__(self) -> str:
-        return f"device(type={self.type!r})"
+        index = "" if self.index is None else f", index={self.index}"
+        return f"device(type={self.type!r}{index})"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return device, (self.type,)
+        return device, (str(self),)
 
 
 DeviceLike: TypeAlias = device | str
@@ -49,5 +65,10 @@ DEVICES = {place._code: place for place in (CPU, GPU, UNPLACED)}
 
 
 def resolve_device(name: DeviceLike | None, default: device = CPU) -> device:
-    """Returns the device that an argument names."""
-    return default if name is None else DEVICES[device(name)._code]
+    """Returns the device that an argument names, which must be one that holds tensors."""
+    if name is None:
+        return default
+    place = name if type(name) is device else device(name)
+    if place.type not in _CODES:
+        raise _no_device(str(place))
+    return DEVICES[place._code]

@@ -1,4 +1,4 @@
-"""The four dtypes of tensors, the other ways to name them, and `bfloat16`."""
+"""The four dtypes of tensors, the narrow ones that widen to them, and `bfloat16`."""
 
 from typing import Any, TypeAlias
 
@@ -10,7 +10,8 @@ from .publishing import serializable
 
 class dtype:
     """The type of a tensor's elements: `float32`, `float64`, `int64` or `bool`. No tensor holds
-    `bfloat16`, which is for `autocast`."""
+    `bfloat16`, which is for `autocast`. Asking for `float16` gives float32, and for a narrower
+    integer int64."""
 
     __slots__ = ("_code", "_name")
 
@@ -20,7 +21,7 @@ class dtype:
 
     @property
     def is_floating_point(self) -> bool:
-        """Whether this is `float32`, `float64` or `bfloat16`."""
+        """Whether this is a type of floats."""
         return "float" in self._name
 
     @property
@@ -32,13 +33,21 @@ class dtype:
         return f"replaygrad.{self._name}"
 
     def __reduce__(self) -> str | tuple[object, ...]:
-        return self._name if self is bfloat16 else (resolve_dtype, (self._name,))
+        return (resolve_dtype, (self._name,)) if self in DTYPES else self._name
 
 
 DTYPES = tuple(dtype(name, i) for i, name in enumerate(("bool", "int64", "float32", "float64")))
 bool_, int64, float32, float64 = DTYPES
 # The engine has no code for it, and `resolve_dtype` refuses it.
 bfloat16 = dtype("bfloat16", -1)
+# No tensor has one of these. Each has the code of the dtype to which it widens.
+float16 = dtype("float16", float32._code)
+int8, int16, int32 = (dtype(f"int{bits}", int64._code) for bits in (8, 16, 32))
+uint8, uint16, uint32, uint64 = (dtype(f"uint{bits}", int64._code) for bits in (8, 16, 32, 64))
+BY_NAME = {
+    kind._name: kind
+    for kind in (*DTYPES, bfloat16, float16, int8, int16, int32, uint8, uint16, uint32, uint64)
+}
 
 DTypeLike: TypeAlias = dtype | str | np.dtype[Any] | type
 
@@ -84,7 +93,7 @@ def resolve_dtype(name: DTypeLike | None, default: dtype | None = None) -> dtype
     if name is bfloat16:
         raise no_bfloat16()
     if isinstance(name, dtype):
-        return name
+        return DTYPES[name._code]
     if name is None:
         return default or get_default_dtype()
     if isinstance(name, str) and name in _ALIASES:
@@ -105,7 +114,7 @@ class finfo:
     `resolution`."""
 
     def __init__(self, type: DTypeLike | None = None) -> None:
-        kind = resolve_dtype(type)
+        kind = float16 if type is float16 else resolve_dtype(type)
         if not kind.is_floating_point:
             raise TypeError(f"finfo takes float32 or float64, not {kind}; use iinfo for int64")
         limits = np.finfo(kind._name)
@@ -116,9 +125,11 @@ class finfo:
 
 
 class iinfo:
-    """The limits of `int64`: `bits`, `max` and `min`."""
+    """The limits of an integer dtype: `bits`, `max` and `min`."""
 
     def __init__(self, type: DTypeLike) -> None:
         if (kind := resolve_dtype(type)) is not int64:
             raise TypeError(f"iinfo takes int64, not {kind}; use finfo for floats")
-        self.dtype, self.bits, self.max, self.min = "int64", 64, (1 << 63) - 1, -(1 << 63)
+        self.dtype = (type if isinstance(type, dtype) else kind)._name
+        limits = np.iinfo(self.dtype)
+        self.bits, self.max, self.min = limits.bits, int(limits.max), int(limits.min)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple, ParamSpec, TypeVar
 
 from .. import _core
+from .devices import FOREIGN_TYPES
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -43,7 +44,7 @@ def is_cpu(op: str, device_type: str) -> bool:
             "of a device"
         )
     name = device_type.partition(":")[0]
-    if name not in ("cpu", "gpu", "cuda"):
+    if name not in ("cpu", "gpu", *FOREIGN_TYPES):
         raise ValueError(f"{op}: there is no device type {device_type!r}; use 'cpu'")
     return name == "cpu"
 

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,8 @@ from . import other_kinds
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
-FORMAT_VERSION = 1
+# The newest format. A file is written in the oldest that holds it.
+FORMAT_VERSION = 2
 METADATA = "__metadata__"
 # By NumPy's names.
 DTYPE_CODES = {
@@ -20,7 +21,7 @@ DTYPE_CODES = {
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
     **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
 }
-_DTYPE_NAMES = {code: name for name, code in DTYPE_CODES.items()}
+_DTYPE_NAMES = {code: name for name, code in DTYPE_CODES.items()} | {"BF16": "bfloat16"}
 
 # Any one of the four keys marks a file as ours, so damage to one cannot turn the checks off.
 _KEYS = _VERSION, _HEADER_SUM, _DATA_SUMS, _STRUCTURE = tuple(
@@ -60,7 +61,7 @@ def _raw(array: NDArray[Any]) -> memoryview:
     return flat.view(np.uint8).data
 
 
-def pack(outline: object, arrays: Arrays) -> list[bytes | memoryview]:
+def pack(outline: object, arrays: Arrays, version: int = 1) -> list[bytes | memoryview]:
     """Returns the pieces of a file.
 
     The safetensors package does not write it, because the checksum covers the header's very bytes,
@@ -79,7 +80,7 @@ def pack(outline: object, arrays: Arrays) -> list[bytes | memoryview]:
     metadata = {
         # Tells other programs that weights are laid out as PyTorch's.
         "format": "pt",
-        _VERSION: str(FORMAT_VERSION),
+        _VERSION: str(version),
         _HEADER_SUM: _BLANK_SUM,
         _DATA_SUMS: _compact({name: _checksum(raw) for name, raw in data.items()}),
         _STRUCTURE: _compact(outline),
@@ -146,7 +147,8 @@ def _read_header(content: bytes) -> tuple[bytes, dict[str, Any]]:
 def _check_header(start: bytes, metadata: dict[str, Any]) -> None:
     version, expected = metadata.get(_VERSION), str(metadata.get(_HEADER_SUM))
     is_sound = _checksum(_with_header_sum(start, expected, _BLANK_SUM)) == expected
-    if version != str(FORMAT_VERSION) and isinstance(version, str) and version.isdecimal():
+    is_known = version in map(str, range(1, FORMAT_VERSION + 1))
+    if not is_known and isinstance(version, str) and version.isdecimal():
         raise Unreadable(
             f"{'is' if is_sound else 'is damaged, or is'} in format {version}, and this replaygrad "
             f"reads formats up to {FORMAT_VERSION}; upgrade it to load files from a newer one"
@@ -156,7 +158,7 @@ def _check_header(start: bytes, metadata: dict[str, Any]) -> None:
             f"is damaged: its header does not match its checksum; {_RESTORE}. A program that "
             "rewrites the file must leave out its metadata"
         )
-    if version != str(FORMAT_VERSION) or not all(isinstance(metadata.get(k), str) for k in _KEYS):
+    if not is_known or not all(isinstance(metadata.get(k), str) for k in _KEYS):
         raise damaged("its metadata is incomplete")
 
 
@@ -183,19 +185,21 @@ def _read_data(content: bytes, start: int, header: dict[str, Any]) -> dict[str, 
         ) from None
 
 
+def elements(data: bytes | memoryview, dtype: str, order: Literal["<", ">"] = "<") -> NDArray[Any]:
+    """Returns the vector in some bytes, in native byte order. bfloat16 widens to float32."""
+    if dtype == "bfloat16":
+        # It is the upper half of a float32.
+        return (np.frombuffer(data, f"{order}u2").astype(np.uint32) << 16).view(np.float32)
+    if dtype == "bool":
+        return np.frombuffer(data, np.uint8).astype(bool)
+    return np.frombuffer(data, np.dtype(dtype).newbyteorder(order)).astype(dtype, copy=False)
+
+
 def _array(name: str, entry: dict[str, Any]) -> NDArray[Any]:
     code, data = entry["dtype"], entry["data"]
-    flat: NDArray[Any]
-    if code == "BF16":
-        # It is the upper half of a float32.
-        flat = (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
-    elif code == "BOOL":
-        flat = np.frombuffer(data, np.uint8) != 0
-    elif code in _DTYPE_NAMES:
-        kind = np.dtype(_DTYPE_NAMES[code])
-        flat = np.frombuffer(data, kind.newbyteorder("<")).astype(kind, copy=False)
-    else:
+    if code not in _DTYPE_NAMES:
         raise Unreadable(f"holds {name!r} as {code}, which is not supported; save it as float32")
+    flat = elements(data, _DTYPE_NAMES[code])
     try:
         return flat.reshape(entry["shape"])
     except ValueError as error:

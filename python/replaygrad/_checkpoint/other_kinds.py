@@ -1,20 +1,15 @@
-"""Says what a file is that is not safetensors, and what to do with it."""
+"""Says what a file is that `load` cannot read, and what to do with it."""
 
 import io
 import json
 import re
 import zipfile
 
-_CONVERT = (
-    "replaygrad never unpickles, because that can run code. Convert it where PyTorch is installed: "
-    "safetensors.torch.save_file({}, new)"
-)
-_FROM_TORCH_SAVE = _CONVERT.format("torch.load(old, weights_only=True)")
 _RESAVE = "read it with the library that wrote it, and save its weights as safetensors"
 
 # By a pattern for the first bytes.
 _KINDS = {
-    rb"\x80[\x02-\x05]": f"a pickle file. {_FROM_TORCH_SAVE}",
+    rb"\x80[\x02-\x05]": "a pickle file that is not from torch.save; read it with pickle.load",
     rb"\x93NUMPY": "a NumPy file; read it with numpy.load",
     rb"\x1f\x8b": "compressed with gzip; unpack it first",
     rb"BZh": "compressed with bzip2; unpack it first",
@@ -49,9 +44,10 @@ def _archive(content: bytes) -> str:
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
         return "a zip archive that is cut short or damaged, not a safetensors file; fetch it again"
     if "constants.pkl" in names:
-        return f"a TorchScript archive. {_CONVERT.format('torch.jit.load(old).state_dict()')}"
-    if "data.pkl" in names:
-        return f"a zip archive from torch.save. {_FROM_TORCH_SAVE}"
+        return (
+            "a TorchScript archive, which holds code. Convert it where PyTorch is installed: "
+            "torch.save(torch.jit.load(old).state_dict(), new)"
+        )
     if all(name.endswith(".npy") for name in names):
         return "a NumPy .npz archive; read it with numpy.load, whose result load_state_dict takes"
     if "model.weights.h5" in names:
@@ -66,11 +62,6 @@ def as_json(content: bytes) -> str | None:
     except (ValueError, RecursionError):
         return None
     if isinstance(parsed, dict) and isinstance(parsed.get("weight_map"), dict):
-        shards = sorted(set(map(str, parsed["weight_map"].values())))
-        return (
-            f"the JSON index of a model in {len(shards)} shards, and holds no weights; load each "
-            f"file in its weight_map ({', '.join(shards[:2])}{', ...' if shards[2:] else ''}), and "
-            "merge the dicts"
-        )
+        return "the index of a sharded model; pass its path, so that the shards beside it are found"
     is_document = isinstance(parsed, dict | list)
     return "JSON text, not a safetensors file; read it with json.load" if is_document else None

@@ -30,6 +30,13 @@ class Generator:
         self._stream.seed(operator.index(seed) % (1 << 64))
         return self
 
+    def seed(self) -> int:
+        """Restarts the stream from a seed that the operating system draws, and returns that."""
+        if _core.is_tracing():
+            raise _core.TraceError("a replay would not draw a new seed; call seed() outside")
+        self.manual_seed(drawn := int.from_bytes(os.urandom(8)))
+        return drawn
+
     def initial_seed(self) -> int:
         """Returns the seed."""
         return int(self._stream.state()[0]) % (1 << 64)
@@ -84,6 +91,11 @@ def windows(generator: Generator | None, starts: Iterable[int], total: int) -> I
 def manual_seed(seed: int) -> Generator:
     """Seeds the default generator, and returns it."""
     return default_generator.manual_seed(seed)
+
+
+def seed() -> int:
+    """Seeds the default generator from the operating system, and returns the seed."""
+    return default_generator.seed()
 
 
 def initial_seed() -> int:

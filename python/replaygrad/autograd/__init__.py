@@ -9,15 +9,24 @@ from ._mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_gr
 
 if _typing.TYPE_CHECKING:
     from . import function
+    from ._anomaly import set_detect_anomaly
     from ._gradcheck import gradcheck, gradgradcheck
+    from ._variable import Variable
     from .function import Function
 
 _lazy.defer(
-    __name__, {"_gradcheck": ["gradcheck", "gradgradcheck"], "function": ["Function", "function"]}
+    __name__,
+    {
+        "_anomaly": ["set_detect_anomaly"],
+        "_gradcheck": ["gradcheck", "gradgradcheck"],
+        "_variable": ["Variable"],
+        "function": ["Function", "function"],
+    },
 )
 
 __all__ = [
     "Function",
+    "Variable",
     "backward",
     "enable_grad",
     "function",
@@ -27,6 +36,7 @@ __all__ = [
     "inference_mode",
     "is_grad_enabled",
     "no_grad",
+    "set_detect_anomaly",
     "set_grad_enabled",
 ]
 

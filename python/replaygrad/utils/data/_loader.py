@@ -22,7 +22,8 @@ class DataLoader(Generic[Item]):
 
     The order is that of `sampler` or `batch_sampler`, or with `shuffle` a new random one each time.
     `collate_fn` joins a list of samples. With `batch_size=None`, samples come one by one. All
-    loading happens in the calling thread, so the settings of workers and of pinning are ignored.
+    loading happens in the calling thread, so the settings of workers and of pinning are ignored,
+    and `worker_init_fn` is never called.
     """
 
     def __init__(
@@ -36,10 +37,15 @@ class DataLoader(Generic[Item]):
         collate_fn: Callable[[Any], Any] | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
-        *,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], object] | None = None,
+        multiprocessing_context: object = None,
         generator: Generator | None = None,
+        *,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
     ) -> None:
         if not (hasattr(type(dataset), "__getitem__") or fetches_batches(dataset)):
             raise TypeError(
@@ -57,6 +63,8 @@ class DataLoader(Generic[Item]):
             raise ValueError("DataLoader: drop_last needs a batch_size")
         if batch_size is not None:
             batch_size = integer("DataLoader", "batch_size", batch_size, 1)
+        if timeout < 0:
+            raise ValueError(f"DataLoader: timeout must be at least 0, not {timeout}")
         stream(generator)
 
         self.dataset: Any = dataset
@@ -64,7 +72,10 @@ class DataLoader(Generic[Item]):
         self.drop_last = drop_last
         self.generator = generator
         self.num_workers = integer("DataLoader", "num_workers", num_workers, 0)
-        self.pin_memory = pin_memory
+        self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
+        self.timeout, self.worker_init_fn, self.in_order = timeout, worker_init_fn, in_order
+        self.multiprocessing_context = multiprocessing_context
+        self.prefetch_factor, self.persistent_workers = prefetch_factor, persistent_workers
         if shuffle:
             sampler = RandomSampler(self.dataset, generator=generator)
         self.sampler: Any = SequentialSampler(self.dataset) if sampler is None else sampler
@@ -90,6 +101,10 @@ class DataLoader(Generic[Item]):
         if table is not None:
             return (_rows_of(dataset, *table, indices) for indices in self.batch_sampler)
         return (collate(fetch(dataset, indices)) for indices in self.batch_sampler)
+
+
+def get_worker_info() -> None:
+    """Returns `None`, as PyTorch does outside a worker: a loader reads its whole dataset itself."""
 
 
 def _as_table(dataset: Any) -> tuple[tuple[Tensor, ...], NDArray[Any] | None] | None:

@@ -1,12 +1,26 @@
 """The CPU backend's threads, instruction set and matrix unit."""
 
-import os
+import os as _os
+import typing as _typing
 
-from . import _core
-from ._base.dtypes import DTypeLike, float32, resolve_dtype
-from ._base.shapes import integer
+from .. import _core
+from .._base import dtypes as _dtypes
+from .._base import lazy as _lazy
+from .._base.shapes import integer as _integer
 
-__all__ = ["get_num_threads", "instruction_set", "matrix_unit", "measure_peak", "set_num_threads"]
+if _typing.TYPE_CHECKING:
+    from . import amp
+
+_lazy.defer(__name__, {"amp": ["amp"]})
+
+__all__ = [
+    "amp",
+    "get_num_threads",
+    "instruction_set",
+    "matrix_unit",
+    "measure_peak",
+    "set_num_threads",
+]
 
 
 def get_num_threads() -> int:
@@ -16,7 +30,7 @@ def get_num_threads() -> int:
 
 def set_num_threads(count: int) -> None:
     """Sets the number of threads that kernels use. Results do not depend on it."""
-    _core.set_num_threads(integer("set_num_threads", "the count", count, 1))
+    _core.set_num_threads(_integer("set_num_threads", "the count", count, 1))
 
 
 def instruction_set() -> str:
@@ -30,17 +44,17 @@ def matrix_unit() -> str | None:
     return _core.matrix_unit()
 
 
-def measure_peak(dtype: DTypeLike = float32) -> float:
+def measure_peak(dtype: _dtypes.DTypeLike = _dtypes.float32) -> float:
     """Measures the GFLOP/s of bare multiply-adds on the present threads, in about 0.1 s."""
-    return _core.measure_peak(resolve_dtype(dtype)._code)
+    return _core.measure_peak(_dtypes.resolve_dtype(dtype)._code)
 
 
 # A wrong setting in the environment is reported now, and not by some later op.
 instruction_set()
 get_num_threads()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
+if hasattr(_os, "register_at_fork"):
+    _os.register_at_fork(
         before=_core.before_fork,
         after_in_parent=lambda: _core.after_fork(False),
         after_in_child=lambda: _core.after_fork(True),
