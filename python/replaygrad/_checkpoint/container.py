@@ -147,7 +147,7 @@ def _read_header(content: bytes) -> tuple[bytes, dict[str, Any]]:
 def _check_header(start: bytes, metadata: dict[str, Any]) -> None:
     version, expected = metadata.get(_VERSION), str(metadata.get(_HEADER_SUM))
     is_sound = _checksum(_with_header_sum(start, expected, _BLANK_SUM)) == expected
-    is_known = version in map(str, range(1, FORMAT_VERSION + 1))
+    is_known = version in [str(number) for number in range(1, FORMAT_VERSION + 1)]
     if not is_known and isinstance(version, str) and version.isdecimal():
         raise Unreadable(
             f"{'is' if is_sound else 'is damaged, or is'} in format {version}, and this replaygrad "

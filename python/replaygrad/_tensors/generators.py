@@ -53,6 +53,9 @@ class Generator:
         self._stream.state().copy_(state)
         return self
 
+    def __repr__(self) -> str:
+        return f"Generator(device={self.device.type!r})"
+
     def __reduce__(self) -> tuple[object, ...]:
         return Generator, (self.device.type,), self.get_state().tolist()
 
