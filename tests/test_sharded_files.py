@@ -56,6 +56,12 @@ def test_a_damaged_shard_is_named(index):
         rg.load(index)
 
 
+def test_an_index_that_is_not_json_is_named_with_the_place(index):
+    index.write_text('{"weight_map":\n{"a": "one.safetensors"')
+    with pytest.raises(ValueError, match=r"index of shards, but is not JSON.*line 2"):
+        rg.load(index)
+
+
 def test_an_index_in_memory_asks_for_its_path():
     with pytest.raises(ValueError, match="pass its path"):
         rg.load(io.BytesIO(json.dumps({"weight_map": FILES}).encode()))

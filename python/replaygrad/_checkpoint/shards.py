@@ -17,7 +17,9 @@ def weight_map(content: bytes) -> dict[str, Any] | None:
         return None
     try:
         index = json.loads(content)
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError) as error:
+        if b'"weight_map"' in content:
+            raise damaged(f"it looks like an index of shards, but is not JSON ({error})") from None
         return None
     files = index.get("weight_map") if isinstance(index, dict) else None
     return files if isinstance(files, dict) else None
