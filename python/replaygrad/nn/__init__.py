@@ -20,8 +20,30 @@ if _typing.TYPE_CHECKING:
     from ._modules.attention import MultiheadAttention
     from ._modules.distance import CosineSimilarity, PairwiseDistance
     from ._modules.embedding import Embedding
+    from ._modules.embedding_bag import EmbeddingBag
+    from ._modules.neighbours import (
+        ChannelShuffle,
+        LocalResponseNorm,
+        LPPool1d,
+        LPPool2d,
+        MaxUnpool1d,
+        MaxUnpool2d,
+        Softmax2d,
+    )
+    from ._modules.noise import AlphaDropout, FeatureAlphaDropout, RReLU
+    from ._modules.rarer_losses import (
+        CTCLoss,
+        HingeEmbeddingLoss,
+        MultiLabelMarginLoss,
+        MultiLabelSoftMarginLoss,
+        MultiMarginLoss,
+        SoftMarginLoss,
+        TripletMarginWithDistanceLoss,
+    )
     from ._modules.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
     from ._modules.spatial import (
+        CircularPad1d,
+        CircularPad2d,
         ConstantPad1d,
         ConstantPad2d,
         Fold,
@@ -33,6 +55,8 @@ if _typing.TYPE_CHECKING:
         ReplicationPad2d,
         Unfold,
         Upsample,
+        UpsamplingBilinear2d,
+        UpsamplingNearest2d,
         ZeroPad1d,
         ZeroPad2d,
     )
@@ -50,8 +74,30 @@ _lazy.defer(
         "_modules.attention": ["MultiheadAttention"],
         "_modules.distance": ["CosineSimilarity", "PairwiseDistance"],
         "_modules.embedding": ["Embedding"],
+        "_modules.embedding_bag": ["EmbeddingBag"],
+        "_modules.neighbours": [
+            "ChannelShuffle",
+            "LPPool1d",
+            "LPPool2d",
+            "LocalResponseNorm",
+            "MaxUnpool1d",
+            "MaxUnpool2d",
+            "Softmax2d",
+        ],
+        "_modules.noise": ["AlphaDropout", "FeatureAlphaDropout", "RReLU"],
+        "_modules.rarer_losses": [
+            "CTCLoss",
+            "HingeEmbeddingLoss",
+            "MultiLabelMarginLoss",
+            "MultiLabelSoftMarginLoss",
+            "MultiMarginLoss",
+            "SoftMarginLoss",
+            "TripletMarginWithDistanceLoss",
+        ],
         "_modules.recurrent": ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"],
         "_modules.spatial": [
+            "CircularPad1d",
+            "CircularPad2d",
             "ConstantPad1d",
             "ConstantPad2d",
             "Fold",
@@ -63,6 +109,8 @@ _lazy.defer(
             "ReplicationPad2d",
             "Unfold",
             "Upsample",
+            "UpsamplingBilinear2d",
+            "UpsamplingNearest2d",
             "ZeroPad1d",
             "ZeroPad2d",
         ],
@@ -84,6 +132,12 @@ __all__ += ["ConstantPad1d", "ConstantPad2d", "Fold", "PixelShuffle", "PixelUnsh
 __all__ += ["ReflectionPad1d", "ReflectionPad2d", "ReplicationPad1d", "ReplicationPad2d", "Unfold"]
 __all__ += ["Upsample", "ZeroPad1d", "ZeroPad2d"]
 __all__ += ["CosineSimilarity", "Embedding", "PairwiseDistance"]
+__all__ += ["CircularPad1d", "CircularPad2d", "UpsamplingBilinear2d", "UpsamplingNearest2d"]
+__all__ += ["ChannelShuffle", "EmbeddingBag", "LPPool1d", "LPPool2d", "LocalResponseNorm"]
+__all__ += ["AlphaDropout", "FeatureAlphaDropout", "MaxUnpool1d", "MaxUnpool2d", "Softmax2d"]
+__all__ += ["CTCLoss", "HingeEmbeddingLoss", "MultiLabelMarginLoss", "RReLU"]
+__all__ += ["MultiLabelSoftMarginLoss", "MultiMarginLoss", "SoftMarginLoss"]
+__all__ += ["TripletMarginWithDistanceLoss"]
 __all__ += _modules.activation.__all__
 __all__ += _modules.container.__all__
 __all__ += _modules.conv.__all__

@@ -9,16 +9,19 @@ from ._optimizer import Optimizer
 from ._sgd import SGD
 
 if _typing.TYPE_CHECKING:
-    from . import lr_scheduler
+    from . import lr_scheduler, swa_utils
+    from ._adam_variants import NAdam, RAdam
     from ._adaptive import Adadelta, Adagrad, RMSprop
     from ._lbfgs import LBFGS
 
 _lazy.defer(
     __name__,
     {
+        "_adam_variants": ["NAdam", "RAdam"],
         "_adaptive": ["Adadelta", "Adagrad", "RMSprop"],
         "_lbfgs": ["LBFGS"],
         "lr_scheduler": ["lr_scheduler"],
+        "swa_utils": ["swa_utils"],
     },
 )
 
@@ -29,9 +32,12 @@ __all__ = [
     "Adagrad",
     "Adam",
     "AdamW",
+    "NAdam",
     "Optimizer",
+    "RAdam",
     "RMSprop",
     "lr_scheduler",
+    "swa_utils",
 ]
 
 _publish_all(__name__)

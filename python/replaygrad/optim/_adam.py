@@ -8,6 +8,14 @@ from .._tensors.tensor import Tensor
 from ._optimizer import Optimizer, Params, check_range, descent_gradient, new_count, new_moment
 
 
+def check_adam_settings(group: dict[str, Any]) -> None:
+    """Checks the hyperparameters that Adam and its variants share."""
+    if not isinstance(group["betas"], tuple | list) or len(group["betas"]) != 2:
+        raise ValueError(f"betas must be two numbers, not {group['betas']!r}")
+    check_range(group, "lr", "eps", "weight_decay")
+    check_range(group, "betas", below=1)
+
+
 class Adam(Optimizer):
     """Adam. `weight_decay` is an L2 penalty, unless it is decoupled from the gradient."""
 
@@ -37,10 +45,7 @@ class Adam(Optimizer):
         super().__init__(params, defaults)
 
     def _checked(self, group: dict[str, Any]) -> dict[str, Any]:
-        if not isinstance(group["betas"], tuple | list) or len(group["betas"]) != 2:
-            raise ValueError(f"betas must be two numbers, not {group['betas']!r}")
-        check_range(group, "lr", "eps", "weight_decay")
-        check_range(group, "betas", below=1)
+        check_adam_settings(group)
         return group
 
     def _new_state(self, parameter: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:

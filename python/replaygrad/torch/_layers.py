@@ -3,14 +3,20 @@
 Each gives one of our own layers PyTorch's weights for the length of a call, so both make one graph.
 """
 
+from __future__ import annotations
+
 import functools
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import nn
-from .._core import TraceError
 from .._tensors.tensor import Tensor
 from ..nn import functional as F
-from ._rows import add, row
+from ..nn._packing import PackedSequence, Padded
+from ._packing import padded_parts, still_padded
+from ._rows import ROWS, add, find, row
+
+if TYPE_CHECKING:
+    from ._dialect import TorchDialect
 
 _L = TypeVar("_L")
 
@@ -28,24 +34,35 @@ def _layer(cls: type[_L], **attributes: Any) -> _L:
     return layer
 
 
-def _recurrent(mode: str, cls: Any, input: Tensor, hx: Any, weights: Any, *settings: Any) -> Any:
-    if isinstance(settings[0], list | tuple):
-        raise TraceError("replaygrad has no packed sequences; pad the batch, and mask the loss")
-    has_biases, layers, dropout, training, bidirectional, batch_first = settings
-    first = hx if mode == "LSTM" else [hx]
-    projected, hidden = first[0].size(-1), first[-1].size(-1)
+def _stack_of_layers(mode: str, weights: Any, *settings: Any, batch_first: bool = False) -> Any:
+    """Returns our recurrent layers with these weights, and the settings of PyTorch's op."""
+    has_biases, layers, dropout, training, bidirectional = settings
+    kinds = ["weight_ih", "weight_hh", *["bias_ih", "bias_hh"] * has_biases]
+    is_projected = len(weights) > len(kinds) * layers * (1 + bidirectional)
+    projected, hidden = weights[len(kinds)]._shape if is_projected else (0, weights[1].size(1))
     layer = _layer(
-        cls,
-        **{"mode": mode, "input_size": input.size(-1), "hidden_size": hidden, "bias": has_biases},
-        **{"proj_size": projected if projected != hidden else 0, "num_layers": layers},
+        _RECURRENT[mode.lower()][1],
+        **{"mode": mode, "input_size": weights[0].size(1), "hidden_size": hidden},
+        **{"bias": has_biases, "proj_size": projected, "num_layers": layers},
         **{"dropout": dropout, "training": training, "bidirectional": bidirectional},
         batch_first=batch_first,
     )
-    kinds = ["weight_ih", "weight_hh", *["bias_ih", "bias_hh"] * has_biases]
-    kinds += ["weight_hr"] * bool(layer.proj_size)
+    kinds += ["weight_hr"] * is_projected
     names = [kind + end for i in range(layers) for end in layer._suffixes(i) for kind in kinds]
     vars(layer).update(zip(names, weights, strict=True))
-    output, state = layer.forward(input, hx)
+    return layer
+
+
+def _recurrent(mode: str, input: Tensor, *args: Any) -> Any:
+    if isinstance(args[2], list | tuple):
+        batch_sizes, hx, *rest = args
+        output, state = _stack_of_layers(mode, *rest).forward(
+            PackedSequence(input, batch_sizes), hx
+        )
+        output = output.data
+    else:
+        hx, *rest, batch_first = args
+        output, state = _stack_of_layers(mode, *rest, batch_first=batch_first).forward(input, hx)
     return (output, *state) if mode == "LSTM" else (output, state)
 
 
@@ -58,9 +75,38 @@ def _cell(
     return _layer(cls, mode=mode, bias=b_ih is not None, **sizes, **weights).forward(input, hx)
 
 
-for _name, (_mode, _layers, _one_step) in _RECURRENT.items():
-    add(_name, functools.partial(_recurrent, _mode, _layers))
+for _name, (_mode, _, _one_step) in _RECURRENT.items():
+    add(_name, functools.partial(_recurrent, _mode))
     add(f"{_name}_cell", functools.partial(_cell, _mode, _one_step))
+
+
+def _over_padded(mode: str, padded: Any, hx: Any, weights: Any, *settings: Any) -> Any:
+    layer = _stack_of_layers(mode, weights, *settings)
+    return layer._over_padded(Padded(*padded), hx)
+
+
+def _forward(forward: Any, dialect: TorchDialect, module: Any, input: Any, hx: Any = None) -> Any:
+    follower, padded = dialect.recording.follower, padded_parts(input)
+    if padded is None:
+        follower.swaps.swap(forward)
+        return forward(module, input, hx)
+    read = functools.partial(follower.get_attribute, module)
+    weights = [read(name) for name in follower.iterate(read("_flat_weights_names"))]
+    settings = map(read, ("bias", "num_layers", "dropout", "training", "bidirectional"))
+    # A name that starts as that of PyTorch's op gets that op's precision.
+    name = f"{read('mode').lower()} over packed sequences"
+    steps, state = dialect.translate(
+        name, _over_padded, read("mode"), padded, hx, weights, *settings
+    )
+    return still_padded(steps, padded[1], *input[2:]), state
+
+
+for _name in ("RNN", "GRU", "LSTM"):
+    _theirs = find(f"nn.{_name}.forward")
+    add(f"nn.{_name}.forward", functools.partial(_forward, _theirs), True)
+
+# It calls a function of the user's, which takes PyTorch's tensors, so PyTorch's own code must run.
+del ROWS[id(find("nn.functional.triplet_margin_with_distance_loss"))]
 
 
 @row("nn.functional.multi_head_attention_forward")

@@ -15,7 +15,54 @@ from ..functional._embedding import padding_row, refuse_other_gradients
 from .module import Module
 
 
-class Embedding(Module):
+class _Table(Module):
+    """The weight that `Embedding` and `EmbeddingBag` look rows up in."""
+
+    def __init__(
+        self,
+        op: str,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None,
+        weight: TensorLike | None,
+        device: DeviceLike | None,
+        dtype: DTypeLike | None,
+        is_trained: bool = True,
+    ) -> None:
+        super().__init__()
+        self.num_embeddings = integer(op, "num_embeddings", num_embeddings, 0)
+        self.embedding_dim = integer(op, "embedding_dim", embedding_dim, 0)
+        self.padding_idx = padding_row(op, padding_idx, self.num_embeddings)
+        shape = self.num_embeddings, self.embedding_dim
+        if weight is None:
+            self.weight = new_parameter(shape, device, dtype).requires_grad_(is_trained)
+            self.reset_parameters()
+        else:
+            self.weight = Parameter(weight, is_trained)
+        if self.weight._shape != shape:
+            raise ValueError(f"{op}: the weight must be {shape}, not {self.weight._shape}")
+
+    def reset_parameters(self) -> None:
+        """Draws the weight anew, from the standard normal distribution."""
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            init.zeros_(self.weight.detach()[self.padding_idx])
+
+    def extra_repr(self) -> str:
+        defaults = {"padding_idx": None, "max_norm": None, "norm_type": 2}
+        shown = [self._settings(k) for k, v in defaults.items() if getattr(self, k) != v]
+        return ", ".join([str(self.num_embeddings), str(self.embedding_dim), *shown])
+
+
+def pretrained(embeddings: TensorLike) -> Tensor:
+    """Returns the table that `from_pretrained` was given."""
+    table = operand(embeddings)
+    if table.ndim != 2:
+        raise ValueError(f"from_pretrained takes a table (rows, width), not {table._shape}")
+    return table
+
+
+class Embedding(_Table):
     """Maps indices (...) to rows (..., embedding_dim) of a weight with `num_embeddings` rows.
 
     Row `padding_idx` starts at zero and gets no gradient. With `max_norm`, each row that is looked
@@ -36,20 +83,10 @@ class Embedding(Module):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        super().__init__()
         refuse_other_gradients("Embedding", scale_grad_by_freq, sparse)
-        self.num_embeddings = integer("Embedding", "num_embeddings", num_embeddings, 0)
-        self.embedding_dim = integer("Embedding", "embedding_dim", embedding_dim, 0)
-        self.padding_idx = padding_row("Embedding", padding_idx, self.num_embeddings)
+        sizes = num_embeddings, embedding_dim
+        super().__init__("Embedding", *sizes, padding_idx, _weight, device, dtype, not _freeze)
         self.max_norm, self.norm_type = max_norm, norm_type
-        shape = self.num_embeddings, self.embedding_dim
-        if _weight is None:
-            self.weight = new_parameter(shape, device, dtype).requires_grad_(not _freeze)
-            self.reset_parameters()
-        else:
-            self.weight = Parameter(_weight, not _freeze)
-        if self.weight._shape != shape:
-            raise ValueError(f"Embedding: the weight must be {shape}, not {self.weight._shape}")
 
     @classmethod
     def from_pretrained(
@@ -63,25 +100,12 @@ class Embedding(Module):
         sparse: bool = False,
     ) -> Self:
         """Makes a layer of `embeddings`, (rows, width), which is not trained if `freeze`."""
-        table = operand(embeddings)
-        if table.ndim != 2:
-            raise ValueError(f"from_pretrained takes a table (rows, width), not {table._shape}")
+        table = pretrained(embeddings)
         options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
         return cls(table._shape[0], table._shape[1], *options, _weight=table, _freeze=freeze)
 
-    def reset_parameters(self) -> None:
-        """Draws the weight anew, from the standard normal distribution."""
-        init.normal_(self.weight)
-        if self.padding_idx is not None:
-            init.zeros_(self.weight.detach()[self.padding_idx])
-
     def forward(self, input: TensorLike) -> Tensor:
         return F.embedding(input, self.weight, self.padding_idx, self.max_norm, self.norm_type)
-
-    def extra_repr(self) -> str:
-        defaults = {"padding_idx": None, "max_norm": None, "norm_type": 2}
-        shown = [self._settings(k) for k, v in defaults.items() if getattr(self, k) != v]
-        return ", ".join([str(self.num_embeddings), str(self.embedding_dim), *shown])
 
 
 publish("replaygrad.nn", Embedding)

@@ -23,6 +23,8 @@ from .._parameter import Parameter
 
 # The kinds of member. A transient buffer is left out of the state dict.
 _PARAMETER, _BUFFER, _TRANSIENT, _MODULE = "parameter", "buffer", "transient buffer", "module"
+# A tensor that a hook computes from other members before each call. No listing has it.
+COMPUTED = "computed tensor"
 
 
 @serializable
@@ -214,6 +216,10 @@ class Module(Hooked):
         named = self._tensors("", True, _PARAMETER, _BUFFER)
         return OrderedDict((prefix + name, tensor._snapshot()) for name, tensor in named)
 
+    def _former_keys(self) -> dict[str, str]:
+        """Returns the present key for each other one by which a state dict may name a member."""
+        return {}
+
     @no_grad()
     def load_state_dict(
         self, state_dict: Mapping[str, TensorLike], strict: bool = True
@@ -225,6 +231,14 @@ class Module(Hooked):
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict takes a dict, not {type(state_dict).__name__}")
         own = dict(self._tensors("", True, _PARAMETER, _BUFFER))
+        renamed = {
+            _joined(at, old): _joined(at, new)
+            for at, module in self._tree("")
+            for old, new in module._former_keys().items()
+            if _joined(at, new) not in state_dict
+        }
+        if renamed:
+            state_dict = {renamed.get(name, name): value for name, value in state_dict.items()}
         optional = {_joined(at, name) for at, m in self._tree("") for name in m._optional_state}
         missing = [name for name in own if name not in state_dict and name not in optional]
         unexpected = [name for name in state_dict if name not in own]

@@ -1,7 +1,7 @@
 """Recurrent layers, and the cells that take one of their steps."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, overload
 
 from ... import _core
 from ..._base.devices import DeviceLike
@@ -14,8 +14,10 @@ from ..._tensors.ops.conversion import converted
 from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from .. import init
+from .._packing import PackedSequence, Padded, padded_form
 from .._parameter import new_parameter
 from ..functional._dropout import check_probability
+from ..functional._lengths import beside
 from .module import Module
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
@@ -97,8 +99,11 @@ class _Recurrence(Module):
                 )
         return state
 
-    def _run(self, x: Tensor, state: list[Tensor], suffix: str) -> list[Tensor]:
-        """Runs one set of weights over (L, ...), and returns its outputs and its last state."""
+    def _run(
+        self, x: Tensor, state: list[Tensor], suffix: str, lengths: Tensor | None = None
+    ) -> list[Tensor]:
+        """Runs one set of weights over (L, ...), and returns its outputs and its last state. A
+        sequence keeps its state through the steps beyond its length."""
         bias_ih = bias_hh = None
         if self.bias:
             bias_ih, bias_hh = getattr(self, f"bias_ih{suffix}"), getattr(self, f"bias_hh{suffix}")
@@ -110,11 +115,13 @@ class _Recurrence(Module):
         if self.mode == "GRU":
             last = gates.new_zeros(gates.size(-1)) if bias_hh is None else bias_hh
             last = last.expand(gates._shape)
+        lengths = None if lengths is None else beside(lengths, gates)
         return _core.composite(
             "Recurrent",
-            *(gates, *state, getattr(self, f"weight_hh{suffix}"), last),
+            *(gates, *state, getattr(self, f"weight_hh{suffix}"), last, lengths),
             cell=self.mode,
             has_projection=bool(self.proj_size),
+            has_lengths=lengths is not None,
             reverse=suffix.endswith("_reverse"),
         )
 
@@ -158,8 +165,17 @@ class _Layers(_Recurrence):
     def flatten_parameters(self) -> None:
         """Does nothing: the weights are already laid out as the kernels read them."""
 
-    def forward(self, input: TensorLike, hx: _State = None) -> tuple[Tensor, Any]:
-        """Returns the last layer's output at every step, and each layer's last state."""
+    @overload
+    def forward(self, input: PackedSequence, hx: _State = None) -> tuple[PackedSequence, Any]: ...  # type: ignore[overload-overlap]
+    @overload
+    def forward(self, input: TensorLike, hx: _State = None) -> tuple[Tensor, Any]: ...
+    def forward(self, input: TensorLike | PackedSequence, hx: _State = None) -> tuple[Any, Any]:
+        """Returns the last layer's output at every step, and each layer's last state. A packed
+        input gives a packed output, and each sequence's state at its own end."""
+        if isinstance(input, PackedSequence):
+            batch = padded_form(type(self).__name__, input)
+            output, final = self._over_padded(batch, hx)
+            return batch.packed_like(input, output), final
         x = self._checked(input, "N, L" if self.batch_first else "L, N")
         is_swapped = self.batch_first and x.ndim == 3
         x = x.transpose(0, 1) if is_swapped else x
@@ -167,6 +183,20 @@ class _Layers(_Recurrence):
             raise ValueError(
                 f"{type(self).__name__}: the sequence is empty; give at least one step"
             )
+        x, final = self._through_layers(x, hx)
+        return x.transpose(0, 1)._as_result() if is_swapped else x, final
+
+    def _over_padded(self, batch: Padded, hx: _State) -> tuple[Tensor, Any]:
+        if batch.steps._shape[2:] != (self.input_size,):
+            raise ValueError(
+                f"{type(self).__name__}: each step of a packed sequence must have shape "
+                f"({self.input_size},), but has {batch.steps._shape[2:]}"
+            )
+        return self._through_layers(batch.steps, hx, batch.lengths)
+
+    def _through_layers(
+        self, x: Tensor, hx: _State, lengths: Tensor | None = None
+    ) -> tuple[Tensor, Any]:
         count = self.num_layers * len(self._suffixes(0))
         first = self._initial(hx, (count, *x._shape[1:-1]), "_l0")
         last: list[list[Tensor]] = []
@@ -175,12 +205,11 @@ class _Layers(_Recurrence):
                 x = F.dropout(x, self.dropout, self.training)
             outputs = []
             for suffix in self._suffixes(layer):
-                output, *state = self._run(x, [part[len(last)] for part in first], suffix)
+                output, *state = self._run(x, [part[len(last)] for part in first], suffix, lengths)
                 outputs.append(output)
                 last.append(state)
             x = ops.cat(outputs, -1) if self.bidirectional else outputs[0]
-        final = self._packed([ops.stack(parts) for parts in zip(*last, strict=True)])
-        return x.transpose(0, 1)._as_result() if is_swapped else x, final
+        return x, self._packed([ops.stack(parts) for parts in zip(*last, strict=True)])
 
     def extra_repr(self) -> str:
         return self._described(
@@ -194,7 +223,7 @@ class RNN(_Layers):
     Returns the outputs (L, N, D * hidden_size) and the last state (D * num_layers, N, hidden_size),
     where D is 2 if `bidirectional` and else 1. A first state `hx` has that shape too. `batch_first`
     swaps L and N in the input and the outputs alone, and N may be left out of all three. `dropout`
-    applies between layers.
+    applies between layers. The input may also be a `PackedSequence`.
     """
 
     def __init__(

@@ -65,6 +65,19 @@ class ReplicationPad2d(_Pad):
     _dims, _mode = 2, "replicate"
 
 
+class CircularPad1d(_Pad):
+    """Pads (N, C, L) or (C, L) with its other end, by one size or by (left, right)."""
+
+    _dims, _mode = 1, "circular"
+
+
+class CircularPad2d(_Pad):
+    """Pads (N, C, H, W) or (C, H, W) with its opposite edges, by one size or by (left, right, top,
+    bottom)."""
+
+    _dims, _mode = 2, "circular"
+
+
 class _ConstantPad(_Pad):
     def __init__(self, padding: Sizes, value: float) -> None:
         super().__init__(padding)
@@ -110,6 +123,24 @@ class Upsample(Module):
     def extra_repr(self) -> str:
         target = self._settings("size" if self.scale_factor is None else "scale_factor")
         return f"{target}, mode={self.mode!r}"
+
+
+class UpsamplingNearest2d(Upsample):
+    """Resizes (N, C, H, W) to `size`, or by `scale_factor`, from the nearest pixels."""
+
+    def __init__(
+        self, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None
+    ) -> None:
+        super().__init__(size, scale_factor, "nearest")
+
+
+class UpsamplingBilinear2d(Upsample):
+    """Resizes (N, C, H, W) to `size`, or by `scale_factor`, bilinearly and with aligned corners."""
+
+    def __init__(
+        self, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None
+    ) -> None:
+        super().__init__(size, scale_factor, "bilinear", True)
 
 
 class _Patches(Module):
@@ -183,6 +214,8 @@ class PixelUnshuffle(Module):
 
 publish(
     "replaygrad.nn",
+    CircularPad1d,
+    CircularPad2d,
     ConstantPad1d,
     ConstantPad2d,
     Fold,
@@ -194,6 +227,8 @@ publish(
     ReplicationPad2d,
     Unfold,
     Upsample,
+    UpsamplingBilinear2d,
+    UpsamplingNearest2d,
     ZeroPad1d,
     ZeroPad2d,
 )

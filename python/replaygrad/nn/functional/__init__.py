@@ -1,5 +1,8 @@
 """Layers and losses as functions."""
 
+import typing as _typing
+
+from ..._base import lazy as _lazy
 from ..._base.publishing import publish_all as _publish_all
 from . import (
     _activation,
@@ -30,7 +33,77 @@ from ._patches import *  # noqa: F403
 from ._pooling import *  # noqa: F403
 from ._resizing import *  # noqa: F403
 
+if _typing.TYPE_CHECKING:
+    from ._bags import embedding_bag
+    from ._grids import affine_grid, grid_sample
+    from ._loss.alignment import ctc_loss
+    from ._loss.hinges import (
+        hinge_embedding_loss,
+        multi_margin_loss,
+        multilabel_margin_loss,
+        multilabel_soft_margin_loss,
+        soft_margin_loss,
+        triplet_margin_with_distance_loss,
+    )
+    from ._neighbours import channel_shuffle, local_response_norm, lp_pool1d, lp_pool2d, pdist
+    from ._noise import alpha_dropout, feature_alpha_dropout, rrelu
+    from ._spellings import (
+        celu_,
+        elu_,
+        hardtanh_,
+        leaky_relu_,
+        relu_,
+        rrelu_,
+        selu_,
+        threshold_,
+        upsample,
+    )
+    from ._unpooling import max_unpool1d, max_unpool2d
+
+_lazy.defer(
+    __name__,
+    {
+        "_bags": ["embedding_bag"],
+        "_grids": ["affine_grid", "grid_sample"],
+        "_loss.alignment": ["ctc_loss"],
+        "_loss.hinges": [
+            "hinge_embedding_loss",
+            "multi_margin_loss",
+            "multilabel_margin_loss",
+            "multilabel_soft_margin_loss",
+            "soft_margin_loss",
+            "triplet_margin_with_distance_loss",
+        ],
+        "_neighbours": [
+            "channel_shuffle",
+            "local_response_norm",
+            "lp_pool1d",
+            "lp_pool2d",
+            "pdist",
+        ],
+        "_noise": ["alpha_dropout", "feature_alpha_dropout", "rrelu"],
+        "_spellings": [
+            "celu_",
+            "elu_",
+            "hardtanh_",
+            "leaky_relu_",
+            "relu_",
+            "rrelu_",
+            "selu_",
+            "threshold_",
+            "upsample",
+        ],
+        "_unpooling": ["max_unpool1d", "max_unpool2d"],
+    },
+)
+
 __all__: list[str] = []
+__all__ += ["affine_grid", "ctc_loss", "embedding_bag", "grid_sample", "hinge_embedding_loss"]
+__all__ += ["multi_margin_loss", "multilabel_margin_loss", "multilabel_soft_margin_loss"]
+__all__ += ["channel_shuffle", "soft_margin_loss", "triplet_margin_with_distance_loss"]
+__all__ += ["alpha_dropout", "local_response_norm", "lp_pool1d", "lp_pool2d", "pdist"]
+__all__ += ["celu_", "elu_", "feature_alpha_dropout", "hardtanh_", "leaky_relu_", "relu_", "rrelu"]
+__all__ += ["max_unpool1d", "max_unpool2d", "rrelu_", "selu_", "threshold_", "upsample"]
 __all__ += _activation.__all__
 __all__ += _attention.__all__
 __all__ += _conv.__all__

@@ -4,15 +4,13 @@ import functools
 import math
 from collections.abc import Iterable
 
-from .. import _core
-from .._base.foreign.pytorch import refuse_pytorch
-from .._base.phases import in_phase
-from .._tensors.convert import operand
-from .._tensors.ops import add, maximum, tensor, where
-from .._tensors.tensor import Tensor, TensorLike
-from ..autograd import no_grad
-
-__all__ = ["clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "vector_to_parameters"]
+from ... import _core
+from ..._base.foreign.pytorch import refuse_pytorch
+from ..._base.phases import in_phase
+from ..._tensors.convert import operand
+from ..._tensors.ops import add, maximum, tensor, where
+from ..._tensors.tensor import Tensor, TensorLike
+from ...autograd import no_grad
 
 
 def _listed(op: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
