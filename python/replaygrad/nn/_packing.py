@@ -7,7 +7,7 @@ behind a `PackedSequence` whose `data` cannot be read.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self, cast
 
 from .. import _core
 from .._base import dtypes
@@ -56,10 +56,9 @@ class PackedSequence(_Fields):
                 )
             data, batch_sizes = data
         order = None if sorted_indices is None else operand(sorted_indices)
-        if unsorted_indices is not None:
-            inverse = operand(unsorted_indices)
-        else:
-            inverse = None if order is None else order.argsort()
+        inverse = None if unsorted_indices is None else operand(unsorted_indices)
+        if inverse is None and order is not None:
+            inverse = order.argsort()
         return super().__new__(cls, operand(data), operand(batch_sizes), order, inverse)
 
     def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
@@ -139,7 +138,7 @@ class StillPadded(PackedSequence):
     @property
     def batch(self) -> Padded:
         """The steps and the lengths."""
-        return tuple.__getitem__(self, 0)  # type: ignore[no-any-return]
+        return cast(Padded, tuple.__getitem__(self, 0))
 
     def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
         steps = self.batch.steps.to(*args, **kwargs)

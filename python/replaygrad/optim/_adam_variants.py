@@ -83,7 +83,7 @@ class NAdam(_AdamVariant):
         of_grad = lr * (1 - momentum) / (1 - product)
         of_mean = lr * next_momentum / (1 - product * next_momentum)
         denominator = (square / (1 - beta2**step)).sqrt() + group["eps"]
-        return (grad * of_grad + mean * of_mean).div(denominator)
+        return grad.mul(of_grad).add(mean * of_mean).div(denominator)
 
 
 class RAdam(_AdamVariant):

@@ -51,7 +51,7 @@ def get_swa_avg_fn() -> _Average:
 
     @no_grad()
     def average(averaged: Tensor, current: Tensor, count: Any) -> Tensor:
-        return averaged + (current - averaged) / (count + 1)
+        return averaged.add((current - averaged) / (count + 1))
 
     return average
 

@@ -40,7 +40,7 @@ def _stack_of_layers(mode: str, weights: Any, *settings: Any, batch_first: bool 
     kinds = ["weight_ih", "weight_hh", *["bias_ih", "bias_hh"] * has_biases]
     is_projected = len(weights) > len(kinds) * layers * (1 + bidirectional)
     projected, hidden = weights[len(kinds)]._shape if is_projected else (0, weights[1].size(1))
-    layer = _layer(
+    layer: Any = _layer(
         _RECURRENT[mode.lower()][1],
         **{"mode": mode, "input_size": weights[0].size(1), "hidden_size": hidden},
         **{"bias": has_biases, "proj_size": projected, "num_layers": layers},

@@ -31,7 +31,7 @@ class PackedSequenceOfVaryingLengths(StandIn):
     def __init__(self, steps: torch.Tensor, lengths: torch.Tensor) -> None:
         self._parts = steps, lengths
 
-    def _refuse(self, *args: object) -> NoReturn:
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise current().dialect.recording.follower.refuse(UNKNOWN_ROWS)
 
     def __getattr__(self, name: str) -> NoReturn:

@@ -166,7 +166,7 @@ class _Layers(_Recurrence):
         """Does nothing: the weights are already laid out as the kernels read them."""
 
     @overload
-    def forward(self, input: PackedSequence, hx: _State = None) -> tuple[PackedSequence, Any]: ...  # type: ignore[overload-overlap]
+    def forward(self, input: PackedSequence, hx: _State = None) -> tuple[PackedSequence, Any]: ...
     @overload
     def forward(self, input: TensorLike, hx: _State = None) -> tuple[Tensor, Any]: ...
     def forward(self, input: TensorLike | PackedSequence, hx: _State = None) -> tuple[Any, Any]:

@@ -63,7 +63,7 @@ def _inverted(parametrization: Any, value: Any) -> Any:
 
 
 def _tensors_of(inverse: object) -> list[Tensor]:
-    parts = list(inverse) if isinstance(inverse, Sequence) else [inverse]
+    parts: list[Any] = list(inverse) if isinstance(inverse, Sequence) else [inverse]
     if not all(isinstance(part, Tensor) for part in parts):
         raise ValueError(f"right_inverse must return a tensor or a list of them, not {inverse!r}")
     return parts
@@ -214,7 +214,8 @@ def _parametrized(base: type[Module], names: tuple[str, ...]) -> type[Module]:
 
 
 def _update_class(module: Module) -> None:
-    base, names = type_before_parametrizations(module), tuple(module.parametrizations)
+    base: Any = type_before_parametrizations(module)
+    names = tuple(module.parametrizations)
     module.__class__ = _parametrized(base, names) if names else base
 
 
