@@ -169,6 +169,10 @@ def test_wrong_lengths_are_refused(lengths, words, wrap):
         there_and_back(rg.ones(4, 2), rg.tensor(lengths))
 
 
+def test_an_empty_batch_of_any_length_takes_no_work():
+    assert nn.LSTM(2, 3)(rg.ones(10**10, 0, 2))[0].shape == (10**10, 0, 3)
+
+
 @pytest.mark.parametrize("sizes", [[1, 2], [2, 2], [3, 0], [4, -1]])
 def test_batch_sizes_that_do_not_fit_the_data_are_refused(sizes):
     with pytest.raises(ValueError, match="batch_sizes must fall"):

@@ -183,7 +183,12 @@ class _Layers(_Recurrence):
             raise ValueError(
                 f"{type(self).__name__}: the sequence is empty; give at least one step"
             )
-        x, final = self._through_layers(x, hx)
+        if x.numel():
+            x, final = self._through_layers(x, hx)
+        else:
+            # An empty batch may have any length at no cost, and the engine would unroll it.
+            first, final = self._through_layers(x[:1], hx)
+            x = first._reshape([len(x), *first._shape[1:]])._as_result()
         return x.transpose(0, 1)._as_result() if is_swapped else x, final
 
     def _over_padded(self, batch: Padded, hx: _State) -> tuple[Tensor, Any]:

@@ -76,7 +76,7 @@ def local_response_norm(
     before, after = min(size // 2, channels), min((size - 1) // 2, channels)
     squares = pad(x.square(), (0, 0) * (x.ndim - 2) + (before, after))
     shifted = (squares.narrow(1, start, channels) for start in range(before + after + 1))
-    return x / (functools.reduce(ops.add, shifted) * (alpha / size) + k) ** beta
+    return x / (functools.reduce(ops.add, shifted) / size * alpha + k) ** beta
 
 
 def pdist(input: TensorLike, p: float = 2) -> Tensor:
