@@ -4,7 +4,7 @@ from .row import each, rows
 
 ROWS = [
     *each("F.{}(x_)", "celu_ elu_ hardtanh_ leaky_relu_ relu_ rrelu_ selu_"),
-    *each("F.{}(x, signs)", "hinge_embedding_loss soft_margin_loss"),
+    *each("F.{}(x, signs.detach())", "hinge_embedding_loss soft_margin_loss"),
     *each("F.embedding_bag(tokens, points, lib.arange(0, len(tokens), 16), mode='{}')", "mean max"),
     *rows("""
         F.threshold_(x_, 0.5, 0.0)

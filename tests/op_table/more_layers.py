@@ -27,7 +27,7 @@ def recurrent(name, is_sorted=False, **settings):
         drawn = rng.integers(1, 5, 3)
         return -np.sort(-drawn) if is_sorted else drawn
 
-    return Row("-".join(["packed", name, *settings]), function, (4, 3, 2), lengths)
+    return Row("-".join(["packed-network", name, *settings]), function, (4, 3, 2), lengths)
 
 
 def packed_data(lib, x):

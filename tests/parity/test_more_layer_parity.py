@@ -248,3 +248,31 @@ def test_pytorchs_embedding_bag_trains_through_the_bridge(mode):
         return [step(x.int(), offsets) for x, offsets in batches], layer.state_dict()
 
     agree(program)
+
+
+class Stacked(torch.nn.GRU):
+    def forward(self, input):
+        return super().forward(input=input)[0]
+
+
+WAYS_TO_PACK = {
+    "narrow lengths": lambda x, n: rnn.pack_padded_sequence(x, lengths=n.int().cpu()),
+    "listed lengths": lambda x, n: rnn.pack_padded_sequence(x, [2, 4, 1], enforce_sorted=False),
+    "sequences": lambda x, n: rnn.pack_sequence([x[:3, 0], x[:2, 1]]),
+}
+
+
+@pytest.mark.parametrize("name", WAYS_TO_PACK)
+def test_the_bridge_takes_each_way_to_pack(name):
+    def program(compile):
+        layer = torch.nn.utils.parametrizations.weight_norm(Stacked(2, 3), "weight_hh_l0").double()
+        run = compile(lambda x, n: rnn.pad_packed_sequence(layer(WAYS_TO_PACK[name](x, n))))
+        return [run(torch.randn(4, 3, 2).double(), torch.tensor([4, n, 1])) for n in (3, 1)]
+
+    agree(program)
+
+
+def test_the_bridge_refuses_a_packed_argument_to_a_layer():
+    packed = rnn.pack_sequence([torch.ones(2, 3), torch.ones(1, 3)], enforce_sorted=False)
+    with pytest.raises(rt.TraceError, match="has no value"):
+        rt.compile(torch.nn.LSTM(3, 2))(packed)

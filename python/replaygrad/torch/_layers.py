@@ -103,7 +103,7 @@ def _forward(forward: Any, dialect: TorchDialect, module: Any, input: Any, hx: A
 
 for _name in ("RNN", "GRU", "LSTM"):
     _theirs = find(f"nn.{_name}.forward")
-    add(f"nn.{_name}.forward", functools.partial(_forward, _theirs), True)
+    add(f"nn._forward_of_{_name}", functools.partial(_forward, _theirs), True, _theirs)
 
 # It calls a function of the user's, which takes PyTorch's tensors, so PyTorch's own code must run.
 del ROWS[id(find("nn.functional.triplet_margin_with_distance_loss"))]
