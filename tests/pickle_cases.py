@@ -76,6 +76,7 @@ def callables():
         *(F.relu, rg.tanh, rg.Tensor.abs, rg.Tensor.exp_, rg.linalg.norm, linear.forward, hooked),
         *(rg.tensor(X).add, functools.partial(F.softmax, dim=1), *compiled),
         *(kind(4, 2) for kind in (nn.RNN, nn.GRU, nn.LSTM, nn.RNNCell, nn.GRUCell, nn.LSTMCell)),
+        *(norm(nn.Linear(4, 2)) for norm in (nn.utils.weight_norm, nn.utils.spectral_norm)),
         nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 4, activation=F.silu), 1),
     ]
 

@@ -1,11 +1,12 @@
 """The rows of the op benchmark, and why some public names have none."""
 
-from . import elementwise, functional, moving, reducing
+from . import elementwise, functional, moving, rarer_functional, reducing
 from .row import Row
 
 __all__ = ["ROWS", "UNTIMED", "Row"]
 
 ROWS = [*elementwise.ROWS, *reducing.ROWS, *moving.ROWS, *functional.ROWS]
+ROWS += rarer_functional.ROWS
 
 # A second name for the very same function needs no entry.
 UNTIMED = {

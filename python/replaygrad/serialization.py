@@ -30,6 +30,7 @@ _lazy.defer(
         "_training.reports.summary": ["Layer", "Summary"],
         "nn._hooks": ["Hook", "RemovableHandle"],
         "nn._modules.module": ["IncompatibleKeys"],
+        "nn.utils._norm_hooks": ["SpectralNorm", "WeightNorm"],
         "optim._groups": ["ParamGroup", "States"],
         "utils.data._batches": ["Batches"],
         "utils.data._collation": ["default_convert"],

@@ -21,7 +21,7 @@ from . import targets
 ORDINARY = (ValueError, TypeError, IndexError, MemoryError, RuntimeError, FloatingPointError)
 # Python's own protocols ask for these, from the targets that match.
 CONVENTIONAL = {
-    KeyError: r"Dict\.(__getitem__|__delitem__|pop)$|lr_scheduler",
+    KeyError: r"Dict\.(__getitem__|__delitem__|pop)$|lr_scheduler|SWALR",
     AttributeError: r"\.(__(get|set|del)attr__|get_(parameter|buffer|submodule))$",
     OSError: r"^rg\.(save|load|fit)$",
     BufferError: r"dlpack",

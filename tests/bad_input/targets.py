@@ -77,7 +77,10 @@ def _methods(cls):
 def targets():
     paths = {}
     names = [found.name for found in pkgutil.walk_packages(rg.__path__, "replaygrad.")]
-    for module in ["replaygrad", *(name for name in names if "._" not in name)]:
+    for module in [
+        "replaygrad",
+        *(name for name in names if "._" not in name and name != "replaygrad.torch"),
+    ]:
         for name in (loaded := importlib.import_module(module)).__all__:
             if callable(thing := getattr(loaded, name)):
                 paths.setdefault(thing, f"rg{module.removeprefix('replaygrad')}.{name}")
@@ -169,7 +172,8 @@ def drawn(target, parameters, rng):
             is_needed = parameter.default is parameter.empty or parameter.name in _COSTLY
             count = rng.choice([0, 1, 1, 2]) if parameter.kind is _VARIADIC else 1
             count *= is_needed or rng.random() < share
-            sources = [rng.choice(values.plausible(parameter)) for _ in range(count)]
+            pool = values.BY_TARGET.get((target.path.rpartition(".")[2], parameter.name))
+            sources = [rng.choice(pool or values.plausible(parameter)) for _ in range(count)]
             arguments[stage, parameter.name] = parameter, sources
     return Call(target, arguments, rng.choice(values.SHAPES))
 

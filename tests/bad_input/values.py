@@ -139,10 +139,30 @@ _BY_NAMES = {
     "example": ["floats(4,4)"],
     "values": ["[trained()]"],
     "other": [*TENSORS, "[nn.ReLU()]", "nn.Sequential()"],
+    "theta": ["floats(4,2,3)"],
+    "grid": ["floats(4,4,4,2)"],
+    "offsets": ["[0,2]"],
+    "log_probs": ["floats(4,4,4)"],
+    "targets input_lengths target_lengths": ["ints(4)*0+1"],
     "betas": ["(0.5,0.9)"],
     "hx": words("floats(4,4) floats(1,4,4) (floats(4,4),)*2 (floats(1,4,4),)*2"),
 }
 BY_NAME = {name: pool for names, pool in _BY_NAMES.items() for name in words(names)}
+_PACKED = "nn.utils.rnn.pack_sequence([floats(2,4),floats(1,4)])"
+# For one parameter of some functions, whose name means something else in the others.
+_BY_TARGETS = {
+    ("affine_grid", "size"): ["(4,4,4,4)"],
+    ("celu_ elu_ hardtanh_ leaky_relu_ rrelu_ selu_ threshold_", "input"): ["floats(@)*1"],
+    ("pack_padded_sequence unpad_sequence", "lengths"): ["[4,2,2,1]"],
+    ("pad_packed_sequence", "sequence"): [_PACKED],
+    ("unpack_sequence", "packed_sequences"): [_PACKED],
+    ("register_parametrization remove_parametrizations", "tensor_name"): ["'weight'"],
+    ("register_parametrization", "parametrization"): ["nn.ReLU()"],
+    ("remove_parametrizations", "module"): ["nn.utils.parametrizations.weight_norm(stepped())"],
+    ("remove_weight_norm", "module"): ["nn.utils.weight_norm(stepped())"],
+    ("remove_spectral_norm", "module"): ["nn.utils.spectral_norm(stepped())"],
+}
+BY_TARGET = {(op, name): pool for (ops, name), pool in _BY_TARGETS.items() for op in words(ops)}
 BY_ANNOTATION = {
     "Module": ["nn.ReLU()", "{'a':nn.ReLU()}"],
     "Parameter": ["trained()"],

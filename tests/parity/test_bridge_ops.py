@@ -413,8 +413,8 @@ def leaves_grad_mode_off(x):
 REFUSED = {
     "function": (lambda x: torch.fft.rfft(x), "no torch.fft.rfft"),
     "inner function": (
-        lambda x: F.grid_sample(x[None, None], x[None, None], align_corners=True),
-        "grid_sample",
+        lambda x: F.fractional_max_pool2d(x[None, None], 1, output_size=1),
+        "fractional_max_pool2d",
     ),
     "method": (lambda x: x.data_ptr(), "no torch.Tensor.data_ptr"),
     "dtype": (lambda x: x.half(), "no torch.float16"),
