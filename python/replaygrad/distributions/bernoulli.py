@@ -14,6 +14,8 @@ __all__ = ["Bernoulli"]
 class Bernoulli(Distribution):
     """Draws of 1.0 or 0.0. `probs` or `logits`, of shape `batch_shape`, gives the chance of 1."""
 
+    _parts = ("_param",)
+
     def __init__(
         self,
         probs: TensorLike | None = None,

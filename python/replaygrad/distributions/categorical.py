@@ -21,6 +21,8 @@ class Categorical(Distribution):
     Neither need be normalised. A logit of -inf rules its class out.
     """
 
+    _parts = ("_param",)
+
     def __init__(
         self,
         probs: TensorLike | None = None,

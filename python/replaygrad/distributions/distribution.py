@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import numpy as np
 
 from .. import _core
-from .._base import tracing
 from .._base.dtypes import dtype, float32, get_default_dtype
 from .._base.shapes import Size, broadcast, integers
 from .._base.watched import Watched
 from .._tensors.convert import is_weakly_typed, operand
-from .._tensors.ops.conversion import colocated, converted, is_on_gpu
+from .._tensors.ops.conversion import colocated, converted, floating, is_on_gpu
+from .._tensors.ops.sampling import rand
 from .._tensors.tensor import Tensor, TensorLike
+from ._traceable import Traceable
 
 __all__ = ["Distribution"]
 
@@ -51,7 +52,27 @@ def clamp_probs(probs: Tensor) -> Tensor:
     return probs.clamp(step, 1 - step)
 
 
-class Distribution(Watched):
+def sum_last(terms: Tensor, count: int) -> Tensor:
+    """Sums over the last `count` dimensions."""
+    if count > terms.ndim:
+        raise ValueError(f"a value needs {count} or more dimensions, but has shape {terms._shape}")
+    return terms.sum(range(-count, 0)) if count else terms
+
+
+def open_uniforms(shape: Sequence[int], like: Tensor) -> Tensor:
+    """Draws uniform numbers that are neither 0 nor 1, at which quantiles are infinite."""
+    draws = rand(shape, dtype=like.dtype, device=like.device)
+    return draws.clamp(min=float(np.finfo(like.dtype._name).eps) / 4)
+
+
+def checked_distribution(op: str, given: object) -> Distribution:
+    """Returns an argument that must be a distribution."""
+    if not isinstance(given, Distribution):
+        raise TypeError(f"{op} takes a distribution, such as Normal, not {type(given).__name__}")
+    return given
+
+
+class Distribution(Traceable):
     """A batch of distributions, of shape `batch_shape`, over values of shape `event_shape`.
 
     Unless `validate_args` is false, a parameter or a value that is out of range raises
@@ -61,12 +82,8 @@ class Distribution(Watched):
     has_rsample = False
     # The attributes that `repr` shows.
     _shown: tuple[str, ...] = ()
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        self = super().__new__(cls)
-        if _core.is_tracing():
-            tracing.current().own(self)
-        return self
+    # The attributes that hold a tensor or a distribution whose shape starts with the batch.
+    _parts: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -80,13 +97,6 @@ class Distribution(Watched):
             _defaults._report_use()
             validate_args = _defaults.validate_args
         self._validate_args = validate_args
-
-    def __setattr__(self, name: str, value: object) -> None:
-        # Making a distribution must not send every compiled function back to its guards.
-        if name in vars(self) or _core.is_tracing():
-            super().__setattr__(name, value)
-        else:
-            object.__setattr__(self, name, value)
 
     @staticmethod
     def set_default_validate_args(value: bool) -> None:
@@ -125,6 +135,24 @@ class Distribution(Watched):
         """The standard deviation, of shape `batch_shape + event_shape`."""
         return self.variance.sqrt()
 
+    def expand(self, batch_shape: Sequence[int]) -> Self:
+        """Returns the same distributions, broadcast to a larger batch. No parameter is copied."""
+        if not self._parts:
+            raise self._lacks("expand")
+        name, rank = type(self).__name__, len(self._batch_shape)
+        shape = Size(integers(name, "a batch size", [batch_shape], 0))
+        if tuple(broadcast(name, [self._batch_shape, shape])) != shape:
+            raise ValueError(f"{name}: cannot expand the batch {self._batch_shape} to {shape}")
+        self._report_use()
+        new = Traceable.__new__(type(self))
+        for key, part in vars(self).items():
+            if key in self._parts:
+                own = part._shape if isinstance(part, Tensor) else part.batch_shape
+                part = part.expand(shape + own[rank:])
+            vars(new)[key] = list(self._guarded(part)) if type(part) is list else part
+        vars(new)["_batch_shape"] = shape
+        return new
+
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws values of shape `sample_shape + batch_shape + event_shape`, with no gradient."""
         return self.rsample(sample_shape).detach()
@@ -148,6 +176,13 @@ class Distribution(Watched):
     def _lacks(self, name: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} has no {name}")
 
+    def _method(self, name: str) -> Callable[[TensorLike], Tensor]:
+        """Returns `cdf` or `icdf`, which only some distributions have."""
+        method: Callable[[TensorLike], Tensor] | None = getattr(self, name, None)
+        if method is None:
+            raise self._lacks(name)
+        return method
+
     def _extended_shape(self, sample_shape: Sequence[int] = ()) -> Size:
         sizes = integers(type(self).__name__, "a sample size", [sample_shape], 0)
         return Size((*sizes, *self._batch_shape, *self._event_shape))
@@ -155,10 +190,36 @@ class Distribution(Watched):
     def _require(self, condition: Tensor, rule: str) -> None:
         _core.require(condition, f"{type(self).__name__}: {rule}, or pass validate_args=False")
 
+    def _require_numbers(self, name: str) -> None:
+        if self._validate_args:
+            x = getattr(self, name)
+            self._require(x == x, f"{name} holds NaN; see whether training has diverged")
+
+    def _require_positive(self, *names: str) -> None:
+        for name in names if self._validate_args else ():
+            rule = f"{name} holds NaN or is not positive; use exp or softplus"
+            self._require(getattr(self, name) > 0, rule)
+
+    def _operand(self, value: TensorLike) -> Tensor:
+        """Returns values for an inner distribution. A tensor stays the same object, as a cache
+        needs, and anything else gets the dtype of the parameters."""
+        part: object = self
+        while isinstance(part, Distribution) and part._parts:
+            part = getattr(part, part._parts[0])
+        if isinstance(part, Tensor) and not isinstance(value, Tensor):
+            return converted(value, part.dtype)
+        return floating(value)
+
+    def _nonnegative(self, value: TensorLike, kind: dtype) -> Tensor:
+        point = self._value(value, kind)
+        if self._validate_args:
+            self._require(point >= 0, "a value is negative; clamp it")
+        return point
+
     def _value(self, value: TensorLike, kind: dtype) -> Tensor:
         """Returns values in the parameters' dtype, having checked that they fit the batch."""
         tensor = converted(value, float32 if is_on_gpu(value) else kind)
-        broadcast(type(self).__name__, [tensor._shape, self._batch_shape])
+        broadcast(type(self).__name__, [tensor._shape, self._batch_shape + self._event_shape])
         if self._validate_args:
             self._require(tensor == tensor, "a value is NaN; give numbers")
         return tensor

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from .._base.shapes import integer
 from .._tensors.tensor import Tensor, TensorLike
-from .distribution import Distribution
+from .distribution import Distribution, checked_distribution, sum_last
 
 __all__ = ["Independent"]
 
@@ -13,16 +13,15 @@ class Independent(Distribution):
     """Moves the last `reinterpreted_batch_ndims` batch dimensions of a distribution into its
     event, so that `log_prob` and `entropy` sum over them."""
 
+    _parts = ("base_dist",)
+
     def __init__(
         self,
         base_distribution: Distribution,
         reinterpreted_batch_ndims: int,
         validate_args: bool | None = None,
     ) -> None:
-        if not isinstance(base_distribution, Distribution):
-            given = type(base_distribution).__name__
-            raise TypeError(f"Independent takes a distribution, such as Normal, not {given}")
-        batch = base_distribution.batch_shape
+        batch = checked_distribution("Independent", base_distribution).batch_shape
         moved = integer("Independent", "reinterpreted_batch_ndims", reinterpreted_batch_ndims, 0)
         if moved > len(batch):
             raise ValueError(
@@ -53,8 +52,7 @@ class Independent(Distribution):
         return self.base_dist.rsample(sample_shape)
 
     def _summed(self, terms: Tensor) -> Tensor:
-        moved = self.reinterpreted_batch_ndims
-        return terms.sum(range(-moved, 0)) if moved else terms
+        return sum_last(terms, self.reinterpreted_batch_ndims)
 
     def log_prob(self, value: TensorLike) -> Tensor:
         return self._summed(self.base_dist.log_prob(value))

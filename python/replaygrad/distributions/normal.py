@@ -4,28 +4,26 @@ import math
 from collections.abc import Sequence
 
 from .._tensors import ops
+from .._tensors.ops.gamma import LOG_SQRT_TAU, erfinv
 from .._tensors.tensor import Tensor, TensorLike
 from .distribution import Distribution, parameters
 
 __all__ = ["Normal"]
-
-_LOG_SQRT_TAU = math.log(math.tau) / 2
 
 
 class Normal(Distribution):
     """Normals of mean `loc` and standard deviation `scale`, which broadcast to `batch_shape`."""
 
     has_rsample = True
-    _shown = ("loc", "scale")
+    _shown = _parts = ("loc", "scale")
 
     def __init__(
         self, loc: TensorLike, scale: TensorLike, validate_args: bool | None = None
     ) -> None:
         self.loc, self.scale = parameters("Normal", loc, scale)
         super().__init__(self.loc._shape, (), validate_args)
-        if self._validate_args:
-            self._require(self.loc == self.loc, "loc holds NaN; see whether training has diverged")
-            self._require(self.scale > 0, "scale holds NaN or is not positive; use exp or softplus")
+        self._require_numbers("loc")
+        self._require_positive("scale")
 
     @property
     def mean(self) -> Tensor:
@@ -52,11 +50,16 @@ class Normal(Distribution):
         return (self._value(value, self.loc.dtype) - self.loc) / self.scale
 
     def log_prob(self, value: TensorLike) -> Tensor:
-        return self._standardised(value).square() * -0.5 - self.scale.log() - _LOG_SQRT_TAU
+        return self._standardised(value).square() * -0.5 - self.scale.log() - LOG_SQRT_TAU
 
     def cdf(self, value: TensorLike) -> Tensor:
         """Returns the probability of a draw below each value."""
         return (1 + (self._standardised(value) * math.sqrt(0.5)).erf()) / 2
 
+    def icdf(self, value: TensorLike) -> Tensor:
+        """Returns the value below which a draw lies with each probability."""
+        share = self._value(value, self.loc.dtype)
+        return self.loc + self.scale * erfinv(2 * share - 1) * math.sqrt(2)
+
     def entropy(self) -> Tensor:
-        return self.scale.log() + (0.5 + _LOG_SQRT_TAU)
+        return self.scale.log() + (0.5 + LOG_SQRT_TAU)

@@ -14,7 +14,7 @@ class Uniform(Distribution):
     """Even densities on [low, high). The bounds broadcast to `batch_shape`."""
 
     has_rsample = True
-    _shown = ("low", "high")
+    _shown = _parts = ("low", "high")
 
     def __init__(
         self, low: TensorLike, high: TensorLike, validate_args: bool | None = None
@@ -56,6 +56,10 @@ class Uniform(Distribution):
     def cdf(self, value: TensorLike) -> Tensor:
         """Returns the probability of a draw below each value."""
         return ((self._within(value) - self.low) / (self.high - self.low)).clamp(0, 1)
+
+    def icdf(self, value: TensorLike) -> Tensor:
+        """Returns the value below which a draw lies with each probability."""
+        return self.low + self._value(value, self.low.dtype) * (self.high - self.low)
 
     def entropy(self) -> Tensor:
         return (self.high - self.low).log()

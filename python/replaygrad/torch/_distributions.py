@@ -1,0 +1,45 @@
+"""The rows of the special functions and the private draws that PyTorch's distributions call."""
+
+import math
+from typing import Any
+
+from .._tensors import ops
+from .._tensors.ops import gamma, incomplete, rejection
+from .._tensors.tensor import Tensor
+from ._rows import row
+
+row("lgamma special.gammaln")(gamma.lgamma)
+row("digamma special.digamma special.psi")(gamma.digamma)
+row("polygamma special.polygamma")(gamma.polygamma)
+row("mvlgamma special.multigammaln")(gamma.mvlgamma)
+row("erfinv special.erfinv")(gamma.erfinv)
+row("Tensor.polygamma")(lambda input, n: gamma.polygamma(n, input))
+row("Tensor.polygamma_")(lambda input, n: input.copy_(gamma.polygamma(n, input.clone())))
+row("poisson")(rejection.poisson)
+row("_standard_gamma")(rejection.standard_gamma)
+row("_sample_dirichlet")(rejection.dirichlet)
+
+
+@row("_standard_gamma_grad")
+def _standard_gamma_grad(input: Tensor, output: Tensor) -> Tensor:
+    return output * incomplete.gamma_slope(input, output)
+
+
+@row("_dirichlet_grad")
+def _dirichlet_grad(x: Tensor, alpha: Tensor, total: Tensor) -> Tensor:
+    """Returns the derivative of a share by its own concentration, over the sum of the others."""
+    return x * incomplete.beta_slope(alpha, total - alpha, x, 1 - x)
+
+
+@row("igamma special.gammainc")
+def _gammainc(input: Tensor, other: Tensor) -> Tensor:
+    kind = (input * other * 1.0).dtype
+    return incomplete.gammainc(*ops.broadcast_tensors(input.to(kind), other.to(kind)))
+
+
+@row("Tensor.cauchy_")
+def _cauchy(input: Tensor, median: float = 0, sigma: float = 1, *, generator: Any = None) -> Tensor:
+    if not sigma > 0:
+        raise ValueError(f"sigma must be positive, not {sigma}")
+    angles = (ops.rand_like(input, generator=generator) - 0.5) * math.pi
+    return input.copy_(angles.tan() * sigma + median)
