@@ -13,7 +13,8 @@ from replaygrad.nn import functional as F
 COMPUTING = re.compile(
     r"rg\.(Tensor|linalg|nn\.functional|nn\.init)\.(?!bfloat16)"
     r"|rg\.nn\.(?!Module|Parameter)\w+\.forward"
-    r"|rg\.distributions\.(?!Distribution)\w+\.(log_prob|sample|entropy)"
+    r"|rg\.distributions\.(?!Distribution|(Poisson|Mixture|Transformed)\w*\.entropy)"
+    r"\w+\.(log_prob|sample|entropy)"
     r"|rg\.optim\.(?!Optimizer)\w+\.step"
     r"|rg\.\w+$"
 )
