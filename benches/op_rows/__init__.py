@@ -1,25 +1,29 @@
 """The rows of the op benchmark, and why some public names have none."""
 
-from . import elementwise, functional, moving, reducing
+from . import composed, elementwise, functional, moving, reducing
 from .row import Row
 
 __all__ = ["ROWS", "UNTIMED", "Row"]
 
-ROWS = [*elementwise.ROWS, *reducing.ROWS, *moving.ROWS, *functional.ROWS]
+ROWS = [*elementwise.ROWS, *reducing.ROWS, *moving.ROWS, *functional.ROWS, *composed.ROWS]
 
 # A second name for the very same function needs no entry.
 UNTIMED = {
     "a query, which reads no element": """
         device dim dtype element_size finfo grad iinfo is_contiguous is_floating_point is_leaf
-        ndim numel requires_grad shape size __dlpack_device__ __hash__ __len__""",
-    "it takes one element": "item __bool__ __float__ __format__ __index__ __int__",
+        ndim numel requires_grad shape size __dlpack_device__ __hash__ __len__ broadcast_shapes
+        is_cpu is_cuda is_meta is_mps is_pinned is_sparse""",
+    "it takes one element": "scalar_tensor item __bool__ __float__ __format__ __index__ __int__",
     "it prints a few elements": "__repr__",
     "part of autograd, not an op": "backward register_hook requires_grad_ retain_grad retains_grad",
-    "it returns the tensor itself": "cpu __pos__",
+    "it returns the tensor itself": "cpu positive __pos__",
     "it only raises": "bfloat16",
+    "it is clone()": "pin_memory",
+    "an op that is timed, and the write that add_ times": composed.IN_PLACE,
     "an alias of clamp_": "clip_",
     "the operator with its operands swapped": """
-        __radd__ __rfloordiv__ __rmatmul__ __rmod__ __rmul__ __rpow__ __rsub__ __rtruediv__""",
+        __radd__ __rfloordiv__ __rmatmul__ __rmod__ __rmul__ __rpow__ __rsub__ __rtruediv__
+        __rlshift__ __rrshift__""",
     "an alias of eq or ne": "__eq__ __ne__",
     "numpy() behind another protocol": "__array__ __dlpack__ __reduce__",
     "detach() and clone() behind the protocols of the copy module": "__copy__ __deepcopy__",

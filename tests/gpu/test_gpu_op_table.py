@@ -16,6 +16,7 @@ BEYOND_THE_GPU = {
     "arranging.arange-dtype": "float64",
     "arranging.type": "float64",
     "contractions.dot-large-int": "32 bits",
+    "rarer.float_power": "float64",
     "promotion.double-number": "float64",
     "promotion.int-large": "32 bits",
     "promotion.mean-dtype": "float64",

@@ -41,6 +41,21 @@ def functional(name, **kwargs):
     return lambda lib, *tensors: getattr(lib.nn.functional, name)(*tensors, **kwargs)
 
 
+def within(module, name, *args, **kwargs):
+    """As `call`, for a function of a module such as `linalg`."""
+    return lambda lib, *tensors: getattr(getattr(lib, module), name)(*tensors, *args, **kwargs)
+
+
+def flattened(function):
+    """A function that gives several tensors, as one that gives all of their elements."""
+
+    def joined(lib, *tensors):
+        parts = function(lib, *tensors)
+        return lib.cat([part.flatten().to(parts[0].dtype) for part in parts])
+
+    return joined
+
+
 def positive(*shape):
     return lambda rng: rng.uniform(0.5, 2, shape)
 

@@ -23,6 +23,7 @@ from op_table.check import assert_same, derivatives, leaves, objective, run_eage
 
 @pytest.mark.filterwarnings(r"ignore:Using backward\(\) with create_graph=True")
 @pytest.mark.filterwarnings("ignore:Using padding='same' with even kernel")
+@pytest.mark.filterwarnings("ignore:index_reduce.. is in beta")
 @pytest.mark.parametrize("name", ROWS)
 def test_row_gives_its_value_and_two_derivatives(name):
     row = ROWS[name]
@@ -163,6 +164,10 @@ ADAPTED = {
     "masked scatter": lambda x: x.masked_scatter(x > 0, x * 3),
     "index put": lambda x: x.index_put((torch.tensor([0, 0, 2]),), x * 2, accumulate=True),
     "diff": lambda x: torch.diff(x, prepend=x[:, :1] * 2),
+    "int32 results": lambda x: (
+        x.detach().frexp(),
+        torch.bucketize(x.detach(), torch.tensor([0.0, 1.0]).double(), out_int32=True),
+    ),
     "isin": lambda x: torch.isin((x * 2).long(), torch.tensor([0, 1])),
     "ranks": lambda x: (
         torch.atleast_3d(x[0]),

@@ -6,7 +6,7 @@ import builtins
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeGuard, overload
+from typing import Any, Self, TypeAlias, TypeGuard, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,11 +20,11 @@ from .._base.publishing import serializable
 from .._base.tracing import preexisting
 from . import convert, ops
 from .copying import deep_copy
+from .methods import DeferredMethods, in_place
 from .ops import (
     conversion,
     creation,
     elementwise,
-    fusion,
     gathering,
     indexing,
     joining,
@@ -38,26 +38,7 @@ from .ops import (
 )
 from .printing import describe
 
-_P = ParamSpec("_P")
 _DLPACK_CPU = (1, 0)
-
-
-def _in_place(
-    op: Callable[Concatenate[Tensor, _P], Tensor], write: Callable[..., object] | None = None
-) -> Callable[Concatenate[Tensor, _P], Tensor]:
-    """Makes the method of `op`. An op that changes only a part brings its own `write`."""
-
-    def method(self: Tensor, /, *args: _P.args, **kwargs: _P.kwargs) -> Tensor:
-        if write is None:
-            fusion.update(self, op, *args, **kwargs)
-        else:
-            write(self, *args, **kwargs)
-        return self
-
-    method.__name__ = f"{op.__name__}_"
-    method.__qualname__ = f"Tensor.{method.__name__}"
-    method.__doc__ = f"The in-place form of `{op.__name__}`. Returns this tensor."
-    return method
 
 
 def _reflected(op: Callable[[TensorLike, TensorLike], Tensor]) -> Callable[[Tensor, Any], Tensor]:
@@ -73,7 +54,7 @@ def _equality(op: Callable[[TensorLike, TensorLike], Tensor]) -> Callable[[Tenso
     return method
 
 
-class Tensor(_core.TensorBase):
+class Tensor(_core.TensorBase, DeferredMethods):
     """An array of numbers that can track gradients, with PyTorch's methods.
 
     `Tensor(data)` converts to the default dtype, and `Tensor(2, 3)` makes a tensor of that shape.
@@ -108,6 +89,39 @@ class Tensor(_core.TensorBase):
         return DEVICES[self._device]
 
     @property
+    def is_cpu(self) -> builtins.bool:
+        """Whether the elements are on the CPU."""
+        return self.device == CPU
+
+    @property
+    def is_cuda(self) -> builtins.bool:
+        """False: the devices are "cpu" and "gpu", which does not use CUDA."""
+        return False
+
+    @property
+    def is_mps(self) -> builtins.bool:
+        """False: the devices are "cpu" and "gpu"."""
+        return False
+
+    @property
+    def is_meta(self) -> builtins.bool:
+        """False: every tensor has elements."""
+        return False
+
+    @property
+    def is_sparse(self) -> builtins.bool:
+        """False: every tensor is dense."""
+        return False
+
+    def is_pinned(self) -> builtins.bool:
+        """Returns False: no memory is page-locked."""
+        return False
+
+    def pin_memory(self) -> Tensor:
+        """Returns a copy, as in PyTorch, but in ordinary memory: no transfer here needs more."""
+        return self.clone()
+
+    @property
     def data(self) -> Tensor:
         """The same elements, outside autograd, which does not notice a write into them. Assigning
         to it replaces this tensor's storage."""
@@ -129,6 +143,18 @@ class Tensor(_core.TensorBase):
     def mT(self) -> Tensor:
         """A view with the last two dimensions swapped."""
         return self.transpose(-2, -1)
+
+    @property
+    def H(self) -> Tensor:
+        """The transpose of a matrix, as a view. Real numbers are their own conjugates."""
+        if self.ndim not in (0, 2):
+            raise ValueError(f"H takes a matrix, not shape {self._shape}; use mH for a batch")
+        return self.T
+
+    @property
+    def mH(self) -> Tensor:
+        """The same view as `mT`. Real numbers are their own conjugates."""
+        return self.mT
 
     def dim(self) -> builtins.int:
         """Returns the number of dimensions."""
@@ -211,11 +237,16 @@ class Tensor(_core.TensorBase):
         """Sets every element to zero. Returns this tensor."""
         return self.copy_(0)
 
-    def fill_diagonal_(self, fill_value: TensorLike) -> Self:
-        """Sets the diagonal of a matrix to one number. Returns this tensor."""
+    def fill_diagonal_(self, fill_value: TensorLike, wrap: builtins.bool = False) -> Self:
+        """Sets the diagonal of a matrix to one number. With `wrap`, that of a tall matrix starts
+        again after a gap of one row. Returns this tensor."""
         if self.ndim != 2:
             raise ValueError(f"fill_diagonal_ takes a matrix, not shape {self._shape}")
         count, fill = min(self._shape), gathering.one_number("fill_diagonal_", fill_value, self)
+        if wrap and count:
+            rows, columns = map(ranges.positions, self._shape)
+            self.masked_fill_((rows % (len(columns) + 1)).unsqueeze(1).eq(columns), fill)
+            return self
         places = ranges.positions(count)._view([1, count])
         self._scatter(0, 1, places, conversion.colocated(fill, self)._expand([1, count]), False)
         return self
@@ -323,7 +354,6 @@ class Tensor(_core.TensorBase):
     broadcast_to, narrow, select, unbind = ops.broadcast_to, ops.narrow, ops.select, ops.unbind
     chunk, diagonal = ops.chunk, ops.diagonal
     repeat, unfold = joining.repeat, rearranging.unfold
-    unique, bincount = ops.unique, ops.bincount
     tile, repeat_interleave, flip, roll = ops.tile, ops.repeat_interleave, ops.flip, ops.roll
     tril, triu, diag, diag_embed = ops.tril, ops.triu, ops.diag, ops.diag_embed
     trace = ops.trace
@@ -395,37 +425,37 @@ class Tensor(_core.TensorBase):
     logit, nan_to_num, sinh, tan = ops.logit, ops.nan_to_num, ops.sinh, ops.tan
     xlogy = ops.xlogy
 
-    add_ = __iadd__ = _in_place(elementwise.add)
-    sub_ = __isub__ = _in_place(elementwise.sub)
-    mul_ = __imul__ = _in_place(elementwise.mul)
-    div_ = __itruediv__ = _in_place(elementwise.div)
-    pow_ = __ipow__ = _in_place(elementwise.pow)
-    floor_divide_ = __ifloordiv__ = _in_place(ops.floor_divide)
-    remainder_ = __imod__ = _in_place(ops.remainder)
-    bitwise_and_ = __iand__ = _in_place(ops.bitwise_and)
-    bitwise_or_ = __ior__ = _in_place(ops.bitwise_or)
-    bitwise_xor_ = __ixor__ = _in_place(ops.bitwise_xor)
-    abs_, neg_, exp_ = _in_place(ops.abs), _in_place(ops.neg), _in_place(ops.exp)
-    expm1_, log_, log1p_ = _in_place(ops.expm1), _in_place(ops.log), _in_place(ops.log1p)
-    sqrt_, rsqrt_, square_ = _in_place(ops.sqrt), _in_place(ops.rsqrt), _in_place(ops.square)
-    reciprocal_, sin_, cos_ = _in_place(ops.reciprocal), _in_place(ops.sin), _in_place(ops.cos)
-    tanh_, sigmoid_, relu_ = _in_place(ops.tanh), _in_place(ops.sigmoid), _in_place(ops.relu)
-    erf_, sign_, floor_ = _in_place(ops.erf), _in_place(ops.sign), _in_place(ops.floor)
-    ceil_, round_, trunc_ = _in_place(ops.ceil), _in_place(ops.round), _in_place(ops.trunc)
-    clamp_, clip_ = _in_place(ops.clamp), _in_place(ops.clamp)
-    clamp_min_, clamp_max_ = _in_place(ops.clamp_min), _in_place(ops.clamp_max)
-    addcmul_, addcdiv_ = _in_place(ops.addcmul), _in_place(ops.addcdiv)
-    lerp_, addmm_ = _in_place(ops.lerp), _in_place(ops.addmm)
-    nan_to_num_, cumsum_ = _in_place(ops.nan_to_num), _in_place(ops.cumsum)
-    tril_, triu_ = _in_place(ops.tril, rearranging.tril_), _in_place(ops.triu, rearranging.triu_)
-    masked_fill_ = _in_place(ops.masked_fill)
-    scatter_ = _in_place(ops.scatter, gathering.scatter_)
-    scatter_add_ = _in_place(ops.scatter_add, gathering.scatter_add_)
-    index_add_ = _in_place(ops.index_add, gathering.index_add_)
-    index_copy_ = _in_place(ops.index_copy, gathering.index_copy_)
-    index_fill_ = _in_place(ops.index_fill, gathering.index_fill_)
-    logical_not_, logical_and_ = _in_place(ops.logical_not), _in_place(ops.logical_and)
-    logical_or_ = _in_place(ops.logical_or)
+    add_ = __iadd__ = in_place(elementwise.add)
+    sub_ = __isub__ = in_place(elementwise.sub)
+    mul_ = __imul__ = in_place(elementwise.mul)
+    div_ = __itruediv__ = in_place(elementwise.div)
+    pow_ = __ipow__ = in_place(elementwise.pow)
+    floor_divide_ = __ifloordiv__ = in_place(ops.floor_divide)
+    remainder_ = __imod__ = in_place(ops.remainder)
+    bitwise_and_ = __iand__ = in_place(ops.bitwise_and)
+    bitwise_or_ = __ior__ = in_place(ops.bitwise_or)
+    bitwise_xor_ = __ixor__ = in_place(ops.bitwise_xor)
+    abs_, neg_, exp_ = in_place(ops.abs), in_place(ops.neg), in_place(ops.exp)
+    expm1_, log_, log1p_ = in_place(ops.expm1), in_place(ops.log), in_place(ops.log1p)
+    sqrt_, rsqrt_, square_ = in_place(ops.sqrt), in_place(ops.rsqrt), in_place(ops.square)
+    reciprocal_, sin_, cos_ = in_place(ops.reciprocal), in_place(ops.sin), in_place(ops.cos)
+    tanh_, sigmoid_, relu_ = in_place(ops.tanh), in_place(ops.sigmoid), in_place(ops.relu)
+    erf_, sign_, floor_ = in_place(ops.erf), in_place(ops.sign), in_place(ops.floor)
+    ceil_, round_, trunc_ = in_place(ops.ceil), in_place(ops.round), in_place(ops.trunc)
+    clamp_, clip_ = in_place(ops.clamp), in_place(ops.clamp)
+    clamp_min_, clamp_max_ = in_place(ops.clamp_min), in_place(ops.clamp_max)
+    addcmul_, addcdiv_ = in_place(ops.addcmul), in_place(ops.addcdiv)
+    lerp_, addmm_ = in_place(ops.lerp), in_place(ops.addmm)
+    nan_to_num_, cumsum_ = in_place(ops.nan_to_num), in_place(ops.cumsum)
+    tril_, triu_ = in_place(ops.tril, rearranging.tril_), in_place(ops.triu, rearranging.triu_)
+    masked_fill_ = in_place(ops.masked_fill)
+    scatter_ = in_place(ops.scatter, gathering.scatter_)
+    scatter_add_ = in_place(ops.scatter_add, gathering.scatter_add_)
+    index_add_ = in_place(ops.index_add, gathering.index_add_)
+    index_copy_ = in_place(ops.index_copy, gathering.index_copy_)
+    index_fill_ = in_place(ops.index_fill, gathering.index_fill_)
+    logical_not_, logical_and_ = in_place(ops.logical_not), in_place(ops.logical_and)
+    logical_or_ = in_place(ops.logical_or)
 
 
 TensorLike: TypeAlias = Tensor | ArrayLike

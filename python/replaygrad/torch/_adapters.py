@@ -3,16 +3,13 @@
 import contextlib
 import functools
 import itertools
-import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
 from .. import linalg
-from .._base.dtypes import get_default_dtype
 from .._tensors import ops
 from .._tensors.tensor import Tensor
 from ..nn import functional as F
@@ -22,38 +19,12 @@ from ._rows import add, raw, row
 raw("compiler.is_compiling")(lambda dialect: True)
 raw("autograd.profiler.record_function")(lambda dialect, *names, **more: contextlib.nullcontext())
 
-row("rsub")(lambda input, other, alpha=1: ops.sub(other, input, alpha=alpha))
 row("Tensor.__rdiv__ Tensor.__rtruediv__")(lambda input, other: ops.div(other, input))
-row("special.ndtr")(lambda input: 0.5 + 0.5 * ops.erf(input * math.sqrt(0.5)))
-row("deg2rad")(lambda input: input * (math.pi / 180))
-row("rad2deg")(lambda input: input * (180 / math.pi))
-row("isposinf")(lambda input: input == math.inf)
-row("isneginf")(lambda input: input == -math.inf)
-row("fliplr")(lambda input: input.flip(1))
-row("flipud")(lambda input: input.flip(0))
-row("linalg.vecdot")(lambda x, y, dim=-1: (x * y).sum(dim))
-row("linalg.multi_dot")(lambda tensors: ops.matmul(tensors[0], _chained(tensors[1:])))
-row("take")(lambda input, index: input.reshape(-1)[index])
-row("aminmax")(
-    lambda input, dim=(), keepdim=False: _Range(input.amin(dim, keepdim), input.amax(dim, keepdim))
-)
-row("bitwise_left_shift Tensor.__lshift__")(lambda input, other: input * ops.pow(2, other))
 row("_foreach_norm")(
     lambda tensors, ord=2, dtype=None: tuple(
         linalg.vector_norm(x, ord, dtype=dtype) for x in tensors
     )
 )
-
-
-class _Range(tuple[Tensor, Tensor]):
-    _fields = "min", "max"
-
-    def __new__(cls, *ends: Tensor) -> "_Range":
-        return super().__new__(cls, ends)
-
-
-def _chained(matrices: Sequence[Tensor]) -> Tensor:
-    return matrices[0] if len(matrices) == 1 else matrices[0] @ _chained(matrices[1:])
 
 
 def _clamp_as_newer(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
@@ -90,62 +61,7 @@ def _repeat_interleave(
 ) -> Tensor:
     if repeats is None:
         input, repeats = ops.arange(len(input)), input
-    return ops.repeat_interleave(input, repeats, dim)
-
-
-@row("Tensor.diff diff")
-def _diff(input: Tensor, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None) -> Any:
-    parts = [part for part in (prepend, input, append) if part is not None]
-    return ops.diff(ops.cat(parts, dim), n, dim)
-
-
-@row("tensor_split")
-def _tensor_split(input: Tensor, sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    cuts = sections.tolist() if isinstance(sections, Tensor) else sections
-    parts = np.array_split(np.arange(input.size(dim)), cuts)
-    return tuple(input.narrow(dim, int(part[0]) if len(part) else 0, len(part)) for part in parts)
-
-
-@row("tensordot")
-def _tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
-    left, right = (range(a.ndim - dims, a.ndim), range(dims)) if isinstance(dims, int) else dims
-    count = len(left)
-    a = a.movedim(tuple(left), tuple(range(a.ndim - count, a.ndim)))
-    b = b.movedim(tuple(right), tuple(range(count)))
-    inner, rows, columns = math.prod(b._shape[:count]), a._shape[: a.ndim - count], b._shape[count:]
-    return (a.reshape(-1, inner) @ b.reshape(inner, -1)).reshape((*rows, *columns))
-
-
-@row("masked_scatter")
-def _masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    input, mask = ops.broadcast_tensors(input, mask)
-    places = (mask.reshape(-1).cumsum(0) - 1).clamp(min=0)
-    return ops.where(mask, source.reshape(-1)[places].reshape(input._shape), input)
-
-
-@row("index_put")
-def _index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
-    if not accumulate:
-        result = input.clone()
-        result[tuple(indices)] = values
-        return result
-    places = ops.arange(input.numel()).reshape(input._shape)[tuple(indices)]
-    spread = values.expand(places._shape).reshape(-1)
-    return input.reshape(-1).index_add(0, places.reshape(-1), spread).reshape(input._shape)
-
-
-def _at_least(rank: int, *tensors: Any) -> Any:
-    def padded(tensor: Tensor) -> Tensor:
-        shape = (1,) * (min(rank, 2) - tensor.ndim) + tensor._shape
-        return tensor.reshape(shape + (1,) * (rank - len(shape)))
-
-    if len(tensors) == 1 and isinstance(tensors[0], Tensor):
-        return padded(tensors[0])
-    return tuple(map(padded, tensors[0] if len(tensors) == 1 else tensors))
-
-
-for _rank in (1, 2, 3):
-    add(f"atleast_{_rank}d", lambda *tensors, rank=_rank: _at_least(rank, *tensors))
+    return ops.repeat_interleave(input, repeats, dim, output_size=output_size)
 
 
 @row("_C._nn.pad_sequence")
@@ -213,43 +129,6 @@ for _name in ("softmax", "log_softmax", "softmin"):
 
 for _name, _dims in itertools.product(("max_pool", "adaptive_max_pool"), ("1d", "2d")):
     add(f"nn.functional.{_name}{_dims}_with_indices", getattr(F, _name + _dims))
-
-
-@row("scalar_tensor")
-def _scalar_tensor(s: Any, dtype: Any = None, **options: Any) -> Tensor:
-    return ops.full((), s, dtype=dtype or get_default_dtype(), **options)
-
-
-@row("special.xlog1py")
-def _xlog1py(input: Any, other: Any) -> Tensor:
-    return ops.mul(input, ops.where(ops.eq(input, 0) & ~ops.isnan(other), 0, other).log1p())
-
-
-@row("addmv")
-def _addmv(input: Tensor, mat: Tensor, vec: Tensor, **scales: Any) -> Tensor:
-    return ops.addmm(input.unsqueeze(-1), mat, vec.unsqueeze(1), **scales).squeeze(1)._as_result()
-
-
-@row("bitwise_right_shift Tensor.__rshift__")
-def _shifted_right(input: Any, other: Any) -> Tensor:
-    shifted = ops.floor_divide(input, ops.pow(2, ops.clamp(other, max=62)))
-    return ops.where(ops.gt(other, 62), -ops.lt(input, 0).long(), shifted)
-
-
-@row("isin")
-def _isin(elements: Any, test_elements: Any, invert: bool = False, **hints: Any) -> Tensor:
-    found = ops.eq(ops.unsqueeze(elements, -1), ops.reshape(test_elements, -1)).any(-1)
-    return ~found if invert else found
-
-
-@row("histc")
-def _histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
-    if min == max:
-        raise ValueError("it needs a min and a max")
-    values = input.detach().reshape(-1)
-    places = ((values - min) * bins / (max - min)).nan_to_num().clamp(0, bins - 1).long()
-    is_inside = (values >= min) & (values <= max)
-    return values.new_zeros(bins).index_add(0, places, is_inside.to(values.dtype))
 
 
 @row("embedding")

@@ -7,17 +7,18 @@ calls have one.
 
 import functools
 import importlib
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from .. import linalg
+from .. import linalg, special
 from .._tensors import ops
+from .._tensors.ops import deferred
 from .._tensors.tensor import Tensor
 from ..nn import functional as F
 from ..nn import init
+from ..signal import windows
 from ._rows import NAMES, ROWS, add, find
 
 __all__ = ["NAMES", "ROWS"]
@@ -28,6 +29,7 @@ _OWN = {
     "iinfo",
     "from_dlpack",
     "matmul_batch",
+    "pin_memory",
     "calculate_gain",
     "__class__",
     "__new__",
@@ -38,15 +40,9 @@ _OWN |= {"__subclasshook__", "__dir__", "__reduce__", "__reduce_ex__", "__getsta
 _OWN |= {"__sizeof__", "__copy__", "__dlpack__", "__dlpack_device__"}
 # Functions of `torch` itself that take the arguments of their namesakes in `nn.functional`.
 _AS_FUNCTIONAL = "celu selu prelu threshold hardshrink rms_norm pixel_shuffle pixel_unshuffle"
-_ALIASES = {
-    **{"greater": "gt", "greater_equal": "ge", "less": "lt", "less_equal": "le", "not_equal": "ne"},
-    **{"true_divide": "div", "negative": "neg", "absolute": "abs", "sgn": "sign", "fix": "trunc"},
-    **{"arccos": "acos", "arcsin": "asin", "arctan2": "atan2", "swapdims": "transpose"},
-    **{"split_with_sizes": "split", "ger": "outer", "row_stack": "vstack", "vdot": "dot"},
-    **{"argwhere": "nonzero", "asarray": "as_tensor", "special.expit": "sigmoid"},
-    **{"linalg.matmul": "matmul"},
-    **{f"special.{x}": x for x in ("erf", "exp2", "expm1", "log1p", "logit", "xlogy", "round")},
-    **{f"special.{x}": x for x in ("logsumexp", "softmax", "log_softmax")},
+_MODULES = {
+    **{"": ops, "linalg.": linalg, "special.": special, "signal.windows.": windows},
+    **{"nn.functional.": F, "nn.init.": init},
 }
 
 
@@ -56,14 +52,16 @@ def _ours(name: str) -> Any:
 
 
 def _add_namesakes() -> None:
-    for prefix, module in ("", ops), ("nn.functional.", F), ("linalg.", linalg), ("nn.init.", init):
+    for prefix, module in _MODULES.items():
         for name in set(module.__all__) - _OWN:
             if callable(getattr(module, name)):
                 add(prefix + name, getattr(module, name))
+    for name in deferred.NAMES:
+        add(name, getattr(deferred, name))
     for name in _AS_FUNCTIONAL.split():
         add(name, getattr(F, name))
     for name in set(dir(Tensor)) - _OWN:
-        member = inspect.getattr_static(Tensor, name)
+        member = getattr(Tensor, name)
         if callable(member) and callable(find(f"Tensor.{name}")):
             add(f"Tensor.{name}", member)
 
@@ -87,8 +85,7 @@ def _scaled_for_each(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 
 def _add_derived() -> None:
-    for alias, name in _ALIASES.items():
-        add(alias, _ours(name))
+    add("asarray", _ours("as_tensor"))
     functions = [name for name in NAMES if "." not in name and _ours(name)]
     for name in functions:
         if f"Tensor.{name}" not in NAMES:

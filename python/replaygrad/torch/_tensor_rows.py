@@ -36,10 +36,19 @@ _CASTS = {
 
 for _name, _answer in _FIXED_ANSWERS.items():
     add(f"Tensor.{_name}", lambda tensor, answer=_answer: answer)
-for _name in ("shape", "ndim", "T", "mT", "data", "requires_grad", "is_leaf", "retains_grad"):
+for _name in (
+    "shape",
+    "ndim",
+    "T",
+    "mT",
+    "H",
+    "mH",
+    "data",
+    "requires_grad",
+    "is_leaf",
+    "retains_grad",
+):
     add(f"Tensor.{_name}", functools.partial(lambda name, tensor: getattr(tensor, name), _name))
-for _name, _same in ("H", "T"), ("mH", "mT"):
-    add(f"Tensor.{_name}", functools.partial(lambda name, tensor: getattr(tensor, name), _same))
 # What Dynamo's graphs call for those.
 row("ops.aten.numpy_T ops.aten.matrix_H")(lambda tensor: tensor.T)
 row("ops.aten.mT ops.aten.mH")(lambda tensor: tensor.mT)
@@ -48,7 +57,7 @@ add("Tensor.requires_grad=", Tensor.requires_grad_)
 add("Tensor.data=", Tensor._rebind)
 row(_FALSE)(lambda tensor: False)
 row("Tensor.get_device")(lambda tensor: -1)
-row("Tensor.real real conj resolve_conj resolve_neg positive")(lambda input: input)
+row("Tensor.real real conj resolve_conj resolve_neg")(lambda input: input)
 row("_has_compatible_shallow_copy_type")(lambda tensor, other: True)
 
 

@@ -208,6 +208,10 @@ class Translation:
 
     def _kinds(self, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Returns the dtypes that PyTorch would give, if they may be narrow."""
+        if kwargs.get("out_int32"):
+            return torch.int32
+        if self._short == "frexp":
+            return None, torch.int32
         if self._asked is not None or not self._narrow:
             return self._asked
         parts = result if isinstance(result, tuple | list) else [result]

@@ -5,12 +5,12 @@
 # fmt: off
 import inspect
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING
 
+from ..._base import lazy
 from ..._base.dtypes import finfo, iinfo
 from .keywords import exported
-from .contraction import einsum
 from .conversion import clone, detach, is_floating_point
-from .counting import bincount, unique
 from .creation import (
     as_tensor, empty, empty_like, from_dlpack, from_numpy, full, full_like, ones, ones_like, tensor,
     zeros, zeros_like,
@@ -53,6 +53,13 @@ from .views import (
     ravel, reshape, select, split, squeeze, t, transpose, unbind, unflatten, unsqueeze,
 )
 
+# Layers and old pickles look for these here.
+if TYPE_CHECKING:
+    from .contraction import einsum as einsum
+    from .counting import bincount as bincount, unique as unique
+
+lazy.defer(__name__, {"deferred": ["bincount", "einsum", "unique"]})
+
 arctan = atan
 arctanh = atanh
 clip = clamp
@@ -93,7 +100,6 @@ __all__ = [
     "atanh",
     "baddbmm",
     "bernoulli",
-    "bincount",
     "bitwise_and",
     "bitwise_not",
     "bitwise_or",
@@ -129,7 +135,6 @@ __all__ = [
     "divide",
     "dot",
     "e",
-    "einsum",
     "empty",
     "empty_like",
     "eq",
@@ -269,7 +274,6 @@ __all__ = [
     "trunc",
     "unbind",
     "unflatten",
-    "unique",
     "unsqueeze",
     "var",
     "var_mean",

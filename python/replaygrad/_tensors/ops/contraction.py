@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import string
 from collections import Counter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..._base.shapes import integer
 from ..convert import operand
 from . import contraction_order
 from .products import matmul
@@ -97,13 +99,30 @@ def _product(terms: list[_Term], wanted: frozenset[str]) -> _Term:
     return left.popitem()[1]
 
 
-def einsum(equation: str, *operands: TensorLike) -> Tensor:
+def _spelled(sublist: Any) -> str:
+    """Returns the letters for a list of integer labels, in the same sorted order."""
+    letters = string.ascii_uppercase + string.ascii_lowercase
+    if not isinstance(sublist, list | tuple):
+        raise TypeError("einsum takes an equation first, or a list of labels after each operand")
+    return "".join(
+        "..." if label is ... else letters[integer("einsum", "a label", label, 0, len(letters) - 1)]
+        for label in sublist
+    )
+
+
+def einsum(equation: str | TensorLike, *operands: Any) -> Tensor:
     """Multiplies the operands and sums over labels, as in `einsum("bij,bjk->bik", a, b)`.
 
     A label that one operand repeats takes a diagonal, and "..." stands for dimensions that
     broadcast. Without "->", the result has those, and then the labels used once, in sorted order.
     Operands are multiplied in the order that costs least, or for more than 8 in a greedy one.
+    In place of the equation, lists of integers may label the operands and then the result, as in
+    `einsum(a, [0, 1], b, [1, 2], [0, 2])`.
     """
+    if not isinstance(equation, str) and operands:
+        given = equation, *operands
+        result_labels = f"->{_spelled(given[-1])}" if len(given) % 2 else ""
+        return einsum(",".join(map(_spelled, given[1::2])) + result_labels, *given[:-1:2])
     if not isinstance(equation, str):
         raise TypeError(f"einsum takes an equation first, not a {type(equation).__name__}")
     inputs, arrow, output = "".join(equation.split()).partition("->")

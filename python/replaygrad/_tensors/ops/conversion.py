@@ -124,6 +124,12 @@ def detach(input: TensorLike) -> Tensor:
     return operand(input).detach()
 
 
+def promoted(input: TensorLike, other: TensorLike) -> tuple[Tensor, Tensor]:
+    """Returns both in the shape, the dtype and the device that their sum would have."""
+    first, second = (_core.elementwise("where", takes, input, other) for takes in (True, False))
+    return first, second
+
+
 def contiguous(input: TensorLike) -> Tensor:
     """Returns a tensor that `view` can give any shape: this one, or a copy."""
     tensor = operand(input)

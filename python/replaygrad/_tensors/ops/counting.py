@@ -3,13 +3,17 @@ on data that is the same on every call."""
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ... import _core
 from ..._base.dtypes import int64
-from ..._base.shapes import integer
+from ..._base.shapes import existing_axis, integer
 from ..convert import operand
 from .conversion import colocated, is_on_gpu
 from .gathering import gather_slices, known_elements, scatter_slices, true_positions
@@ -37,14 +41,46 @@ def _distinct_by_sorting(tensor: Tensor, inverts: bool) -> list[Tensor]:
     return [gather_slices(values, 0, starts), *inverse, counts]
 
 
+def _slices(op: str, input: TensorLike, dim: int) -> NDArray[Any]:
+    """Returns a row for each slice along `dim`, with its elements."""
+    elements = known_elements(op, input, "call it outside")
+    moved = np.moveaxis(elements, existing_axis(op, dim, elements.shape), 0)
+    if len(moved) and not moved.size:
+        raise ValueError(f"{op}: the slices of shape {elements.shape} along dim {dim} are empty")
+    return moved.reshape(len(moved), math.prod(moved.shape[1:]))
+
+
+def distinct_slices(op: str, input: TensorLike, dim: int, sorts: bool) -> list[Tensor]:
+    """Returns the first of each run of equal slices along `dim`, the run of each slice, and the
+    length of each run. If it `sorts` the slices first, each distinct one has a single run."""
+    tensor, rows = operand(input).detach(), _slices(op, input, dim)
+    order = np.lexsort(rows.T[::-1]) if sorts and len(rows) else np.arange(len(rows))
+    is_first, inverse = np.ones(len(rows), bool), np.empty_like(order)
+    is_first[1:] = (rows[order[1:]] != rows[order[:-1]]).any(1)
+    inverse[order] = is_first.cumsum() - 1
+    parts = order[is_first], inverse, np.bincount(inverse)
+    firsts, *others = (colocated(constant(part), tensor) for part in parts)
+    return [gather_slices(tensor, dim % tensor.ndim, firsts), *others]
+
+
+def as_asked(results: Sequence[Tensor], return_inverse: bool, return_counts: bool) -> Any:
+    """Returns the values alone, or in a tuple with the inverse or the counts that follow them."""
+    asked = tuple(itertools.compress(results, (True, return_inverse, return_counts)))
+    return asked if len(asked) > 1 else asked[0]
+
+
 def unique(
     input: TensorLike,
     sorted: bool = True,
     return_inverse: bool = False,
     return_counts: bool = False,
+    dim: int | None = None,
 ) -> Any:
     """Returns a vector of the distinct elements, always sorted. If asked, it returns a tuple that
-    adds each element's place in that vector, in the input's shape, and the count of each."""
+    adds each element's place in that vector, in the input's shape, and the count of each. With
+    `dim`, whole slices along it take the place of elements."""
+    if dim is not None:
+        return as_asked(distinct_slices("unique", input, dim, True), return_inverse, return_counts)
     tensor = operand(input)
     # NumPy sorts bare values faster than the engine does, and values with their places slower.
     if (return_inverse or is_on_gpu(tensor)) and not _core.is_tracing():

@@ -215,12 +215,19 @@ def new_ones(
     return ones(*sizes, size=size, **options_like("new_ones", self, options))
 
 
-def from_dlpack(ext_tensor: Any) -> Tensor:
+def from_dlpack(
+    ext_tensor: Any, *, device: DeviceLike | None = None, copy: bool | None = None
+) -> Tensor:
     """Returns a tensor of any CPU object with `__dlpack__`, sharing memory as `from_numpy` does.
 
     That holds for NumPy's arrays and PyTorch's tensors. Any other object is shared only if NumPy
     knows that it is writable, which takes DLPack 1.0 and NumPy 2.2.5, and is else copied.
+    `copy=True` always copies.
     """
+    if copy is False:
+        raise ValueError("from_dlpack cannot promise to share the memory; leave out copy=False")
+    if copy or device is not None:
+        return to(from_dlpack(ext_tensor), device=device, copy=bool(copy))
     if isinstance(ext_tensor, _core.TensorBase):
         return ext_tensor.detach()
     if not hasattr(ext_tensor, "__dlpack__"):

@@ -13,7 +13,7 @@ from ... import _core
 from ..._base.dtypes import bool_
 from ..._base.shapes import axis, broadcast, existing_axis
 from ..convert import operand, plain_array
-from . import elementwise
+from . import deferred, elementwise
 from .conversion import colocated, converted
 from .ranges import constant
 
@@ -39,7 +39,7 @@ def scatter_slices(tensor: Tensor, along: int, index: Tensor, source: Tensor, ad
     return _core.scatter(tensor, along, expanded_index(tensor._shape, along, index), source, add)
 
 
-class _Scatter(NamedTuple):
+class Scatter(NamedTuple):
     """A checked write into a tensor of at least one dimension. The index has the source's shape."""
 
     along: int
@@ -66,8 +66,10 @@ def _checked(op: str, data: Tensor, dim: int, index: TensorLike) -> tuple[int, T
     return along, _core.checked_index(op, _at_least_vector(index), data._shape[along], False)
 
 
-def gather(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
+def gather(input: TensorLike, dim: int, index: TensorLike, *, sparse_grad: bool = False) -> Tensor:
     """Reads along `dim` at `index`, which has the input's rank and gives the result its shape."""
+    if sparse_grad:
+        raise ValueError("gather: there are no sparse tensors; leave out sparse_grad")
     data, places = _at_least_vector(colocated(operand(input), index)), operand(index)
     found = _core.gather(data, *_checked("gather", data, dim, places))
     return found if places.ndim else found._view(())._as_result()
@@ -87,9 +89,10 @@ def take_along_dim(input: TensorLike, indices: TensorLike, dim: int | None = Non
     return gather(data.expand(shape), along, places.expand(shape))
 
 
-def _elements(
+def checked_elements(
     op: str, tensor: Tensor, dim: int, index: TensorLike, src: TensorLike, add: bool
-) -> _Scatter:
+) -> Scatter:
+    """Checks the arguments of an op that writes where `gather` would read."""
     data, source = _at_least_vector(tensor), converted(src, tensor.dtype)
     along, places = _checked(op, data, dim, index)
     if not source.ndim:
@@ -97,10 +100,14 @@ def _elements(
     elif source.ndim != places.ndim or any(map(int.__gt__, places._shape, source._shape)):
         raise ValueError(f"{op}: src {source._shape} does not cover the index {places._shape}")
     source = source._slice([(0, size, 1) for size in places._shape])
-    return _Scatter(along, places, source, add)
+    return Scatter(along, places, source, add)
 
 
-def _source(src: TensorLike | None, value: float | None) -> TensorLike:
+def _source(src: TensorLike | None, value: float | None, reduce: str | None) -> TensorLike:
+    if reduce not in (None, "add", "multiply"):
+        raise ValueError(
+            f"scatter: reduce is 'add' or 'multiply', not {reduce!r}; see scatter_reduce"
+        )
     source = value if src is None else src
     if source is None or (src is not None and value is not None):
         raise TypeError("scatter takes either src or value")
@@ -114,10 +121,14 @@ def scatter(
     src: TensorLike | None = None,
     *,
     value: float | None = None,
+    reduce: str | None = None,
 ) -> Tensor:
-    """Returns a copy with `src`, or one `value`, written where `gather` would read."""
-    tensor = colocated(operand(input), index, src, value)
-    return _elements("scatter", tensor, dim, index, _source(src, value), False).copy_of(tensor)
+    """Returns a copy with `src`, or one `value`, written where `gather` would read. `reduce` may
+    ask to "add" it there, or to "multiply" by it."""
+    tensor, source = colocated(operand(input), index, src, value), _source(src, value, reduce)
+    if reduce == "multiply":
+        return deferred.scatter_reduce(tensor, dim, index, source, "prod")
+    return checked_elements("scatter", tensor, dim, index, source, reduce == "add").copy_of(tensor)
 
 
 def scatter_(
@@ -128,20 +139,24 @@ def scatter_(
     src: TensorLike | None = None,
     *,
     value: float | None = None,
+    reduce: str | None = None,
 ) -> Tensor:
     """The in-place form of `scatter`. Returns this tensor."""
-    return _elements("scatter", self, dim, index, _source(src, value), False).into(self)
+    source = _source(src, value, reduce)
+    if reduce == "multiply":
+        return self.scatter_reduce_(dim, index, source, "prod")
+    return checked_elements("scatter", self, dim, index, source, reduce == "add").into(self)
 
 
 def scatter_add(input: TensorLike, dim: int, index: TensorLike, src: TensorLike) -> Tensor:
     """Returns a copy with `src` added where `gather` would read. Repeated places add up."""
     tensor = colocated(operand(input), index, src)
-    return _elements("scatter_add", tensor, dim, index, src, True).copy_of(tensor)
+    return checked_elements("scatter_add", tensor, dim, index, src, True).copy_of(tensor)
 
 
 def scatter_add_(self: Tensor, /, dim: int, index: TensorLike, src: TensorLike) -> Tensor:
     """The in-place form of `scatter_add`. Returns this tensor."""
-    return _elements("scatter_add", self, dim, index, src, True).into(self)
+    return checked_elements("scatter_add", self, dim, index, src, True).into(self)
 
 
 def _checked_vector(op: str, data: Tensor, dim: int, index: TensorLike) -> tuple[int, Tensor]:
@@ -158,14 +173,15 @@ def index_select(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
     return gather_slices(data, *_checked_vector("index_select", data, dim, index))
 
 
-def _slices(
+def checked_slices(
     op: str, data: Tensor, dim: int, index: TensorLike, source: TensorLike, add: bool
-) -> _Scatter:
+) -> Scatter:
+    """Checks the arguments of an op that writes where `index_select` would read."""
     along, vector = _checked_vector(op, data, dim, index)
     values, places = converted(source, data.dtype), expanded_index(data._shape, along, vector)
     if values._shape not in (places._shape, ()):
         raise ValueError(f"{op}: the source must have shape {places._shape}, not {values._shape}")
-    return _Scatter(along, places, colocated(values, data)._expand(places._shape), add)
+    return Scatter(along, places, colocated(values, data)._expand(places._shape), add)
 
 
 def index_add(
@@ -173,7 +189,7 @@ def index_add(
 ) -> Tensor:
     """Returns a copy with `alpha * source` added where `index_select` would read."""
     data, scaled = colocated(operand(input), index, source), elementwise.scaled(source, alpha)
-    return _slices("index_add", data, dim, index, scaled, True).copy_of(data)
+    return checked_slices("index_add", data, dim, index, scaled, True).copy_of(data)
 
 
 def index_add_(
@@ -181,32 +197,33 @@ def index_add_(
 ) -> Tensor:
     """The in-place form of `index_add`. Returns this tensor."""
     scaled = elementwise.scaled(source, alpha)
-    return _slices("index_add", self, dim, index, scaled, True).into(self)
+    return checked_slices("index_add", self, dim, index, scaled, True).into(self)
 
 
 def index_copy(input: TensorLike, dim: int, index: TensorLike, source: TensorLike) -> Tensor:
     """Returns a copy with `source` written where `index_select` would read."""
     data = colocated(operand(input), index, source)
-    return _slices("index_copy", data, dim, index, source, False).copy_of(data)
+    return checked_slices("index_copy", data, dim, index, source, False).copy_of(data)
 
 
 def index_copy_(self: Tensor, /, dim: int, index: TensorLike, source: TensorLike) -> Tensor:
     """The in-place form of `index_copy`. Returns this tensor."""
-    return _slices("index_copy", self, dim, index, source, False).into(self)
+    return checked_slices("index_copy", self, dim, index, source, False).into(self)
 
 
 def index_fill(input: TensorLike, dim: int, index: TensorLike, value: TensorLike) -> Tensor:
     """Returns a copy with one number written where `index_select` would read."""
     data = colocated(operand(input), index, value)
-    return _slices("index_fill", data, dim, index, value, False).copy_of(data)
+    return checked_slices("index_fill", data, dim, index, value, False).copy_of(data)
 
 
 def index_fill_(self: Tensor, /, dim: int, index: TensorLike, value: TensorLike) -> Tensor:
     """The in-place form of `index_fill`. Returns this tensor."""
-    return _slices("index_fill", self, dim, index, value, False).into(self)
+    return checked_slices("index_fill", self, dim, index, value, False).into(self)
 
 
-def _mask(op: str, mask: TensorLike) -> Tensor:
+def checked_mask(op: str, mask: TensorLike) -> Tensor:
+    """Returns a mask as a tensor, which must hold bools."""
     truths = operand(mask)
     if truths.dtype is not bool_:
         raise TypeError(f"{op}: the mask must be bool, not {truths.dtype}; use bool()")
@@ -225,7 +242,7 @@ def one_number(op: str, value: TensorLike, tensor: Tensor) -> Tensor:
 
 def masked_fill(input: TensorLike, mask: TensorLike, value: TensorLike) -> Tensor:
     """Returns a copy with one number where the bool `mask`, which broadcasts, is true."""
-    tensor, truths = colocated(operand(input), mask, value), _mask("masked_fill", mask)
+    tensor, truths = colocated(operand(input), mask, value), checked_mask("masked_fill", mask)
     fill = one_number("masked_fill", value, tensor)
     broadcast("masked_fill", [tensor._shape, truths._shape])
     return elementwise.where(truths, fill, tensor)
@@ -282,7 +299,7 @@ def nonzero(input: TensorLike, *, as_tuple: bool = False) -> Tensor | tuple[Tens
 def masked_select(input: TensorLike, mask: TensorLike) -> Tensor:
     """Returns a vector of the elements where `mask` is true. It compiles only if `mask` is the same
     on every call."""
-    tensor, truths = operand(input), _mask("masked_select", mask)
+    tensor, truths = operand(input), checked_mask("masked_select", mask)
     shape = broadcast("masked_select", [tensor._shape, truths._shape])
     return tensor._expand(shape)[truths._expand(shape)]
 

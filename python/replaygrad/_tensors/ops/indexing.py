@@ -193,12 +193,12 @@ class _Places:
         found = data._gather(self.along, self.count, self._expanded_index())
         return found._reshape(self.shape)._as_result()
 
-    def write(self, view: Tensor, value: Tensor) -> None:
+    def write(self, view: Tensor, value: Tensor, add: bool = False) -> None:
         source = value
         if list(value._shape) != self.shape or self.shape != self.slices:
             _check_fit(value, self.shape)
             source = value._expand(self.shape)._reshape(self.slices)
-        self._ordered(view)._scatter(self.along, self.count, self._expanded_index(), source, False)
+        self._ordered(view)._scatter(self.along, self.count, self._expanded_index(), source, add)
 
 
 def _check_fit(value: Tensor, shape: list[int]) -> None:
@@ -262,3 +262,13 @@ def set_item(self: Tensor, index: Any, value: TensorLike) -> None:
     source = colocated(source, view)
     if others or not array.is_mask or not _fill_by_mask(view, dim, array.tensor, source):
         _Places(view._shape, arrays).write(view, source)
+
+
+def add_item(self: Tensor, index: Any, value: TensorLike) -> None:
+    """Adds `value`, broadcast and converted, where `index` selects. Repeated places add up."""
+    view, arrays = _basic(self, index)
+    source = colocated(_without_leading_ones(converted(value, self.dtype)), view)
+    if arrays:
+        _Places(view._shape, arrays).write(view, source, True)
+    else:
+        view.add_(source)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+_NUMPY_NAMES = {"axis": "dim", "axis0": "dim0", "axis1": "dim1", "keepdims": "keepdim"}
 
 
 def _translated(op: str, keywords: dict[str, Any]) -> dict[str, Any]:

@@ -24,7 +24,8 @@ class Selection(NamedTuple):
     indices: Tensor
 
 
-def _selection(tensor: Tensor, along: int, indices: Tensor, keepdim: bool = True) -> Selection:
+def selected(tensor: Tensor, along: int, indices: Tensor, keepdim: bool = True) -> Selection:
+    """Returns the elements at `indices` along a dimension, with those indices."""
     values = _core.gather(tensor, along, indices) if tensor.ndim else tensor.clone()
     if keepdim:
         return Selection(values, indices)
@@ -40,7 +41,7 @@ def _extreme(op: str, input: TensorLike, dim: Any, keepdim: bool, other: Any) ->
     if dim is None:
         return _core.reduce(f"a{op}", tensor, range(tensor.ndim), keepdim)
     along = axis(op, dim, tensor.ndim)
-    return _selection(tensor, along, _core.reduce(f"arg{op}", tensor, [along], True), keepdim)
+    return selected(tensor, along, _core.reduce(f"arg{op}", tensor, [along], True), keepdim)
 
 
 @overload
@@ -67,7 +68,9 @@ def min(
     return _extreme("min", input, dim, keepdim, other)
 
 
-def _order(tensor: Tensor, along: int, descending: bool, ranks: range | None = None) -> Tensor:
+def sorting_indices(
+    tensor: Tensor, along: int, descending: bool, ranks: range | None = None
+) -> Tensor:
     """Returns the indices that sort a dimension, or only those at some of its `ranks`."""
     if not tensor.ndim:
         return _core.full([], 0, int64._code, tensor._device)
@@ -80,7 +83,7 @@ def argsort(
 ) -> Tensor:
     """Returns the indices that sort along `dim`. Ties always keep their order; NaN is largest."""
     tensor = operand(input)
-    return _order(tensor, axis("argsort", dim, tensor.ndim), descending)
+    return sorting_indices(tensor, axis("argsort", dim, tensor.ndim), descending)
 
 
 def sort(
@@ -89,7 +92,7 @@ def sort(
     """Returns the `values` sorted along `dim`, and their `indices`, as `argsort` gives them."""
     tensor = operand(input)
     along = axis("sort", dim, tensor.ndim)
-    return _selection(tensor, along, _order(tensor, along, descending))
+    return selected(tensor, along, sorting_indices(tensor, along, descending))
 
 
 def topk(
@@ -102,7 +105,15 @@ def topk(
     count = integer("topk", "k", k, 0)
     if count > extent:
         raise ValueError(f"topk: k is {k}, but dimension {along} has only {extent} elements")
-    return _selection(tensor, along, _order(tensor, along, largest, range(count)))
+    return selected(tensor, along, sorting_indices(tensor, along, largest, range(count)))
+
+
+def shared_by_ties(tensor: Tensor, value: Tensor) -> Tensor:
+    """Returns `value`, which is one of the elements, with a gradient that its equals share."""
+    if not tensor.requires_grad:
+        return value
+    is_tie = tensor.eq(value) | (tensor.isnan() & value.isnan())
+    return value + where(is_tie & tensor.isfinite(), tensor - value, 0).sum() / is_tie.sum()
 
 
 @overload
@@ -115,28 +126,39 @@ def median(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> 
     tensor = operand(input)
     if dim is None:
         flat = tensor.flatten()
-        value = median(flat.detach(), 0).values
-        if not flat.requires_grad:
-            return value
-        # Ties share the gradient.
-        is_tie = flat.eq(value) | flat.isnan()
-        return value + where(is_tie & flat.isfinite(), flat - value, 0).sum() / is_tie.sum()
+        return shared_by_ties(flat, median(flat.detach(), 0).values)
     along = axis("median", dim, tensor.ndim)
     if not tensor.ndim:
         return sort(tensor)
     if not tensor._shape[along]:
         raise IndexError(f"median: dimension {along} of shape {tensor._shape} is empty")
     middle = (tensor._shape[along] - 1) // 2
-    indices = _order(tensor, along, False, range(middle, middle + 1))
+    indices = sorting_indices(tensor, along, False, range(middle, middle + 1))
     if tensor.is_floating_point():
-        largest = _selection(tensor.detach(), along, _order(tensor, along, True, range(1)))
+        largest = selected(tensor.detach(), along, sorting_indices(tensor, along, True, range(1)))
         indices = where(largest.values.isnan(), largest.indices, indices)
-    return _selection(tensor, along, indices, keepdim)
+    return selected(tensor, along, indices, keepdim)
 
 
-def searchsorted(sorted_sequence: TensorLike, input: TensorLike, *, right: bool = False) -> Tensor:
+def searchsorted(
+    sorted_sequence: TensorLike,
+    input: TensorLike,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: TensorLike | None = None,
+) -> Tensor:
     """Returns where each of `input` (..., m) would go in rising rows (..., n), before its equals
-    or with `right` after them. A single row (n,) serves an input of any shape."""
+    or with `right` after them. A single row (n,) serves an input of any shape.
+
+    `side="right"` is `right=True`. Rows that do not rise need a `sorter`, which is their `argsort`.
+    The result is int64 even with `out_int32`, as that of `int()` is.
+    """
+    if side not in (None, "left", "right") or (right and side == "left"):
+        raise ValueError(
+            f"searchsorted: side is 'left' or 'right', and agrees with right={right}, not {side!r}"
+        )
     rows = colocated(operand(sorted_sequence).detach(), input)
     values = colocated(operand(input).detach(), rows)
     if not rows.ndim or (rows.ndim > 1 and rows._shape[:-1] != values._shape[:-1]):
@@ -144,10 +166,17 @@ def searchsorted(sorted_sequence: TensorLike, input: TensorLike, *, right: bool 
             f"searchsorted takes shapes (..., n) and (..., m), not {rows._shape} and "
             f"{values._shape}"
         )
+    if sorter is not None:
+        if (shape := operand(sorter)._shape) != rows._shape:
+            raise ValueError(f"searchsorted: the sorter must have shape {rows._shape}, not {shape}")
+        rows = rows.gather(-1, sorter)
+    right = right or side == "right"
     sought = values.flatten() if rows.ndim == 1 else values
     return _core.searchsorted(rows, sought, bool(right)).reshape(values._shape)._as_result()
 
 
-def bucketize(input: TensorLike, boundaries: TensorLike, *, right: bool = False) -> Tensor:
+def bucketize(
+    input: TensorLike, boundaries: TensorLike, *, out_int32: bool = False, right: bool = False
+) -> Tensor:
     """Returns the bucket of each element, among rising `boundaries` of shape (n,)."""
-    return searchsorted(boundaries, input, right=right)
+    return searchsorted(boundaries, input, out_int32=out_int32, right=right)

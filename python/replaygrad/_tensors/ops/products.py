@@ -101,7 +101,7 @@ def _products(pairs: list[tuple[TensorLike, TensorLike]]) -> list[Tensor]:
     return products
 
 
-def _check_ranks(op: str, input: TensorLike, other: TensorLike, *forms: str) -> None:
+def check_ranks(op: str, input: TensorLike, other: TensorLike, *forms: str) -> None:
     """Checks two shapes against forms such as "mk" and "kn", in which a letter is one size."""
     shapes, sizes = (operand(input)._shape, operand(other)._shape), dict[str, int]()
     for form, shape in zip(forms, shapes, strict=True):
@@ -113,37 +113,37 @@ def _check_ranks(op: str, input: TensorLike, other: TensorLike, *forms: str) -> 
 
 def dot(input: TensorLike, tensor: TensorLike) -> Tensor:
     """Returns the inner product of two vectors of one length."""
-    _check_ranks("dot", input, tensor, "n", "n")
+    check_ranks("dot", input, tensor, "n", "n")
     return exactly(matmul, input, tensor)
 
 
 def mv(input: TensorLike, vec: TensorLike) -> Tensor:
     """Multiplies (m, k) by (k,)."""
-    _check_ranks("mv", input, vec, "mk", "k")
+    check_ranks("mv", input, vec, "mk", "k")
     return exactly(matmul, input, vec)
 
 
 def mm(input: TensorLike, mat2: TensorLike) -> Tensor:
     """Multiplies (m, k) by (k, n)."""
-    _check_ranks("mm", input, mat2, "mk", "kn")
+    check_ranks("mm", input, mat2, "mk", "kn")
     return matmul(input, mat2)
 
 
 def bmm(input: TensorLike, mat2: TensorLike) -> Tensor:
     """Multiplies (b, m, k) by (b, k, n)."""
-    _check_ranks("bmm", input, mat2, "bmk", "bkn")
+    check_ranks("bmm", input, mat2, "bmk", "bkn")
     return matmul(input, mat2)
 
 
 def outer(input: TensorLike, vec2: TensorLike) -> Tensor:
     """Returns the products (m, n) of vectors (m,) and (n,)."""
-    _check_ranks("outer", input, vec2, "m", "n")
+    check_ranks("outer", input, vec2, "m", "n")
     return operand(input).unsqueeze(1) * vec2
 
 
 @fused
-def _scaled_sum(input: TensorLike, product: Tensor, beta: float, alpha: float) -> Tensor:
-    # With beta 0 the input is ignored, NaN included.
+def scaled_sum(input: TensorLike, product: Tensor, beta: float, alpha: float) -> Tensor:
+    """Returns `beta * input + alpha * product`. With beta 0 it ignores the input, even a NaN."""
     if beta == 0:
         return product * alpha
     return add(scaled(operand(input).expand(product._shape), beta), product, alpha=alpha)
@@ -153,11 +153,11 @@ def addmm(
     input: TensorLike, mat1: TensorLike, mat2: TensorLike, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
     """Returns `beta * input + alpha * mm(mat1, mat2)`."""
-    return _scaled_sum(input, mm(mat1, mat2), beta, alpha)
+    return scaled_sum(input, mm(mat1, mat2), beta, alpha)
 
 
 def baddbmm(
     input: TensorLike, batch1: TensorLike, batch2: TensorLike, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
     """Returns `beta * input + alpha * bmm(batch1, batch2)`."""
-    return _scaled_sum(input, bmm(batch1, batch2), beta, alpha)
+    return scaled_sum(input, bmm(batch1, batch2), beta, alpha)

@@ -89,13 +89,17 @@ def triu_(self: Tensor, diagonal: int = 0) -> None:
         update(self, _where_ordered, *reversed(_diagonal_sides("triu", self, diagonal)))
 
 
-def diag_embed(input: TensorLike, offset: int = 0) -> Tensor:
-    """Returns square matrices with the vectors (..., n) on a diagonal, and zeros elsewhere."""
+def diag_embed(input: TensorLike, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Returns square matrices with the vectors (..., n) on a diagonal, and zeros elsewhere. Their
+    rows and columns are the dimensions `dim1` and `dim2` of the result."""
     tensor = operand(input)
     extent = tensor._shape[existing_axis("diag_embed", -1, tensor._shape)]
     side = extent + abs(integer("diag_embed", "offset", offset))
-    matrices = tensor.new_zeros(*tensor._shape[:-1], side, side)
-    matrices.diagonal(offset, -2, -1).copy_(tensor)
+    shape = list(tensor._shape[:-1])
+    for along in sorted(axis("diag_embed", dim, tensor.ndim + 1) for dim in (dim1, dim2)):
+        shape.insert(along, side)
+    matrices = tensor.new_zeros(shape)
+    matrices.diagonal(offset, dim1, dim2).copy_(tensor)
     return matrices
 
 

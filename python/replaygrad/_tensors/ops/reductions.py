@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 from ... import _core
 from ..._base.call_log import log_call
-from ..._base.dtypes import DTypeLike
+from ..._base.dtypes import DTypeLike, bool_
 from ..._base.shapes import Dims, axes, axis, integer
 from ..convert import operand
 from .conversion import as_bool, floating, in_dtype
 from .elementwise import where
 from .fusion import fused
+from .joining import cat
 
 if TYPE_CHECKING:
     from ..tensor import Tensor, TensorLike
@@ -97,17 +98,24 @@ def all(input: TensorLike, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return ~any(~truths, axes("all", dim, truths.ndim), keepdim)
 
 
-def nansum(input: TensorLike, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def nansum(
+    input: TensorLike, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
+) -> Tensor:
     """Returns the sum over `dim` of the elements that are not NaN."""
     tensor = operand(input)
+    if dtype is not None:
+        # No integer holds a NaN, so those go before the conversion.
+        return sum(where(tensor.isnan(), False, tensor), dim, keepdim, dtype=dtype)
     return _reduce("nansum" if tensor.is_floating_point() else "sum", tensor, dim, keepdim)
 
 
 @fused
-def nanmean(input: TensorLike, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def nanmean(
+    input: TensorLike, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
+) -> Tensor:
     """Returns the mean over `dim` of the elements that are not NaN."""
     tensor = operand(input)
-    return nansum(tensor, dim, keepdim) / sum(~tensor.isnan(), dim, keepdim)
+    return nansum(tensor, dim, keepdim, dtype=dtype) / sum(~tensor.isnan(), dim, keepdim)
 
 
 @fused
@@ -163,13 +171,24 @@ def cumprod(input: TensorLike, dim: int, *, dtype: DTypeLike | None = None) -> T
     return (_core.cumprod(tensor, along) if tensor.ndim else tensor).clone()
 
 
-def diff(input: TensorLike, n: int = 1, dim: int = -1) -> Tensor:
-    """Returns the differences of neighbours along `dim`, taken `n` times; it shrinks by `n`."""
+def diff(
+    input: TensorLike,
+    n: int = 1,
+    dim: int = -1,
+    prepend: TensorLike | None = None,
+    append: TensorLike | None = None,
+) -> Tensor:
+    """Returns the differences of neighbours along `dim`, taken `n` times; it shrinks by `n`.
+    `prepend` and `append` are first joined to the input along `dim`. Bools give where they
+    differ."""
     tensor = operand(input).clone()
+    if n and (prepend is not None or append is not None):
+        tensor = cat([part for part in (prepend, tensor, append) if part is not None], dim)
     passes = min(integer("diff", "n", n, 0), tensor.size(dim))
     if not tensor.numel():
         return tensor.narrow(dim, passes, tensor.size(dim) - passes)
     for _ in range(passes):
         count = tensor.size(dim) - 1
-        tensor = tensor.narrow(dim, 1, count) - tensor.narrow(dim, 0, count)
+        later, earlier = tensor.narrow(dim, 1, count), tensor.narrow(dim, 0, count)
+        tensor = later ^ earlier if tensor.dtype is bool_ else later - earlier
     return tensor

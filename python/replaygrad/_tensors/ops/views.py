@@ -25,9 +25,9 @@ if TYPE_CHECKING:
     from ..tensor import Tensor, TensorLike
 
 
-def view(self: Tensor, *shape: int | Sequence[int]) -> Tensor:
+def view(self: Tensor, *shape: int | Sequence[int], size: Sequence[int] | None = None) -> Tensor:
     """Returns a view of another shape, in which one size may be -1. It never copies."""
-    return self._view(completed("view", shape, self._shape))
+    return self._view(completed("view", shape if size is None else [size], self._shape))
 
 
 def reshape(
@@ -90,9 +90,9 @@ def unsqueeze(input: TensorLike, dim: int) -> Tensor:
     return tensor._view(shape)
 
 
-def expand(self: Tensor, *sizes: int | Sequence[int]) -> Tensor:
+def expand(self: Tensor, *sizes: int | Sequence[int], size: Sequence[int] | None = None) -> Tensor:
     """Returns a view broadcast to `sizes`, where -1 keeps a size."""
-    shape = integers("expand", "a size", sizes, -1)
+    shape = integers("expand", "a size", sizes if size is None else [size], -1)
     added = len(shape) - self.ndim
     if added < 0 or -1 in shape[:added]:
         raise ValueError(
