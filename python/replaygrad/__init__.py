@@ -30,13 +30,14 @@ from ._core import DeviceError, TraceError
 from ._tensors import ops as _ops
 from ._tensors.generators import Generator, get_rng_state, initial_seed, manual_seed, set_rng_state
 from ._tensors.ops import *  # noqa: F403
+from ._tensors.ops import deferred as _deferred_ops
 from ._tensors.tensor import Tensor, is_tensor
 from ._training.step import TrainStep
 from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from .cpu import get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
-    from . import amp, cuda, distributions, linalg, utils
+    from . import amp, cuda, distributions, linalg, signal, special, utils
     from . import distributed as distributed
     from . import onnx as onnx
     from ._checkpoint import load, save
@@ -61,10 +62,17 @@ _lazy.defer(
         "distributions": ["distributions"],
         "linalg": ["linalg"],
         "onnx": ["onnx"],
+        "signal": ["signal"],
+        "special": ["special"],
         "utils": ["utils"],
         "utils.data._batches": ["batches"],
     },
 )
+
+if _typing.TYPE_CHECKING:
+    from ._tensors.ops.deferred import *  # noqa: F403
+
+_lazy.defer(__name__, {"_tensors.ops.deferred": _deferred_ops.NAMES})
 _old_names.install()
 
 __version__: str = _core.VERSION
@@ -121,9 +129,12 @@ __all__ = [
     "set_grad_enabled",
     "set_num_threads",
     "set_rng_state",
+    "signal",
+    "special",
     "summary",
     "utils",
 ]
 __all__ += _ops.__all__
+__all__ += _deferred_ops.NAMES
 
 _publish_all(__name__)
