@@ -50,13 +50,14 @@ from ._tensors.generators import (
 )
 from ._tensors.ops import *  # noqa: F403
 from ._tensors.printing import set_printoptions
+from ._tensors.ops import deferred as _deferred_ops
 from ._tensors.tensor import Tensor, is_tensor
 from ._training.step import TrainStep
 from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from .cpu import get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
-    from . import accelerator, amp, backends, cuda, distributions, linalg, utils
+    from . import accelerator, amp, backends, cuda, distributions, linalg, signal, special, utils
     from . import distributed as distributed
     from . import onnx as onnx
     from . import random as random
@@ -98,11 +99,18 @@ _lazy.defer(
         "onnx": ["onnx"],
         "random": ["random"],
         "serialization": ["serialization"],
+        "signal": ["signal"],
+        "special": ["special"],
         "utils": ["utils"],
         "utils.data._batches": ["batches"],
         "version": ["version"],
     },
 )
+
+if _typing.TYPE_CHECKING:
+    from ._tensors.ops.deferred import *  # noqa: F403
+
+_lazy.defer(__name__, {"_tensors.ops.deferred": _deferred_ops.NAMES})
 _old_names.install()
 _submodules.install()
 
@@ -175,6 +183,8 @@ __all__ = [
     "set_printoptions",
     "set_rng_state",
     "short",
+    "signal",
+    "special",
     "summary",
     "uint8",
     "uint16",
@@ -184,5 +194,6 @@ __all__ = [
     "utils",
 ]
 __all__ += _ops.__all__
+__all__ += _deferred_ops.NAMES
 
 _publish_all(__name__)
