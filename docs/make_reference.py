@@ -24,6 +24,8 @@ MODULES = {
     "rg.optim.swa_utils": rg.optim.swa_utils,
     "rg.distributions": rg.distributions,
     "rg.linalg": rg.linalg,
+    "rg.special": rg.special,
+    "rg.signal.windows": rg.signal.windows,
     "rg.utils.data": rg.utils.data,
     "rg.onnx": rg.onnx,
     "replaygrad.distributed": rg.distributed,

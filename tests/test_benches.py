@@ -220,6 +220,7 @@ def test_the_comparison_of_quality_sees_rounding(monkeypatch):
 def public_ops():
     """Each function of the ops and of `nn.functional`, and each attribute of `Tensor`, by name."""
     functions = [(rg, rg._tensors.ops.__all__), (rg.linalg, rg.linalg.__all__), (F, F.__all__)]
+    functions += [(rg, rg._tensors.ops.deferred.NAMES)]
     found = {(owner, name): getattr(owner, name) for owner, names in functions for name in names}
     found = {key: op for key, op in found.items() if callable(op)}
     for name in dir(rg.Tensor):

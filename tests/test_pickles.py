@@ -120,7 +120,9 @@ def test_new_pickles_carry_on_in_a_new_process(tmp_path):
 
 def test_serialization_lists_just_the_names_that_pickles_need():
     prefix = "replaygrad.serialization."
-    needed = {name for name in names_in(pickle.dumps(objects())) if name.startswith(prefix)}
+    results = [op(rg.ones(2)) for op in (rg.aminmax, rg.frexp, rg.histogram)]
+    saved = pickle.dumps((objects(), results))
+    needed = {name for name in names_in(saved) if name.startswith(prefix)}
     listed = {name for name in dir(serialization) if name[0] != "_"} - {*serialization.__all__}
     assert needed == {prefix + name for name in listed}
 

@@ -172,8 +172,7 @@ def drawn(target, parameters, rng):
             is_needed = parameter.default is parameter.empty or parameter.name in _COSTLY
             count = rng.choice([0, 1, 1, 2]) if parameter.kind is _VARIADIC else 1
             count *= is_needed or rng.random() < share
-            pool = values.BY_TARGET.get((target.path.rpartition(".")[2], parameter.name))
-            sources = [rng.choice(pool or values.plausible(parameter)) for _ in range(count)]
+            sources = [rng.choice(values.plausible(parameter, target)) for _ in range(count)]
             arguments[stage, parameter.name] = parameter, sources
     return Call(target, arguments, rng.choice(values.SHAPES))
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 
 import numpy as np
 
@@ -154,20 +155,6 @@ _BY_NAMES = {
 }
 BY_NAME = {name: pool for names, pool in _BY_NAMES.items() for name in words(names)}
 _PACKED = "nn.utils.rnn.pack_sequence([floats(2,4),floats(1,4)])"
-# For one parameter of some functions, whose name means something else in the others.
-_BY_TARGETS = {
-    ("affine_grid", "size"): ["(4,4,4,4)"],
-    ("celu_ elu_ hardtanh_ leaky_relu_ rrelu_ selu_ threshold_", "input"): ["floats(@)*1"],
-    ("pack_padded_sequence unpad_sequence", "lengths"): ["[4,2,2,1]"],
-    ("pad_packed_sequence", "sequence"): [_PACKED],
-    ("unpack_sequence", "packed_sequences"): [_PACKED],
-    ("register_parametrization remove_parametrizations", "tensor_name"): ["'weight'"],
-    ("register_parametrization", "parametrization"): ["nn.ReLU()"],
-    ("remove_parametrizations", "module"): ["nn.utils.parametrizations.weight_norm(stepped())"],
-    ("remove_weight_norm", "module"): ["nn.utils.weight_norm(stepped())"],
-    ("remove_spectral_norm", "module"): ["nn.utils.spectral_norm(stepped())"],
-}
-BY_TARGET = {(op, name): pool for (ops, name), pool in _BY_TARGETS.items() for op in words(ops)}
 BY_ANNOTATION = {
     "Module": ["nn.ReLU()", "{'a':nn.ReLU()}"],
     "Parameter": ["trained()"],
@@ -180,8 +167,37 @@ BY_ANNOTATION = {
 }
 
 
-def plausible(parameter):
+# For ops that take few of the usual values: a pattern of their names, parameters, and a pool.
+BY_OP = [
+    (r"\.(affine_grid)$", "size", ["(4,4,4,4)"]),
+    (r"\.(celu_|elu_|hardtanh_|leaky_relu_|rrelu_|selu_|threshold_)$", "input", ["floats(@)*1"]),
+    (r"\.(pack_padded_sequence|unpad_sequence)$", "lengths", ["[4,2,2,1]"]),
+    (r"\.(pad_packed_sequence)$", "sequence", [_PACKED]),
+    (r"\.(unpack_sequence)$", "packed_sequences", [_PACKED]),
+    (r"\.(register_parametrization|remove_parametrizations)$", "tensor_name", ["'weight'"]),
+    (r"\.(register_parametrization)$", "parametrization", ["nn.ReLU()"]),
+    (r"\.(remove_parametrizations)$", "module", ["nn.utils.parametrizations.weight_norm(stepped())"]),
+    (r"\.(remove_weight_norm)$", "module", ["nn.utils.weight_norm(stepped())"]),
+    (r"\.(remove_spectral_norm)$", "module", ["nn.utils.spectral_norm(stepped())"]),
+    (r"\.cross$", "input other", words("floats(3) floats(4,3)")),
+    (r"gcd|lcm|shift", "input other", ["ints(@)"]),
+    (r"heaviside|index_put", "values", words("floats() floats(4)")),
+    (r"index_put", "indices", ["(ints(4),)"]),
+    (
+        r"scatter|index_reduce",
+        "reduce",
+        words("'sum' 'prod' 'mean' 'amax' 'amin' 'add' 'multiply'"),
+    ),
+    (r"quantile", "interpolation", words("'linear' 'nearest' 'midpoint'")),
+    (r"searchsorted", "side", words("'left' 'right'")),
+]
+
+
+def plausible(parameter, target=""):
     """Values of which some suit the parameter."""
+    for pattern, names, pool in BY_OP:
+        if parameter.name in words(names) and re.search(pattern, str(target)):
+            return pool
     if parameter.name in BY_NAME:
         return BY_NAME[parameter.name]
     found = (pool for word, pool in BY_ANNOTATION.items() if word in str(parameter.annotation))
