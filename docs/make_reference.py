@@ -33,6 +33,12 @@ MODULES = {
     "rg.cpu": rg.cpu,
     "rg.gpu": rg.gpu,
     "rg.cuda": rg.cuda,
+    "rg.cpu.amp": rg.cpu.amp,
+    "rg.cuda.amp": rg.cuda.amp,
+    "rg.accelerator": rg.accelerator,
+    **{f"rg.backends.{name}": getattr(rg.backends, name) for name in rg.backends.__all__},
+    "rg.random": rg.random,
+    "rg.serialization": rg.serialization,
 }
 CLASSES = {"Tensor": rg.Tensor, "Module": rg.nn.Module, "Optimizer": rg.optim.Optimizer}
 

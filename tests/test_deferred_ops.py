@@ -49,7 +49,7 @@ def test_functions_and_methods_pickle_by_their_public_names():
 
 
 def test_a_method_is_the_function_of_its_name():
-    for name in set(METHODS) & set(deferred.NAMES):
+    for name in set(METHODS) & set(deferred.NAMES) - {"polygamma"}:
         assert inspect.unwrap(getattr(rg.Tensor, name)) is inspect.unwrap(getattr(rg, name))
 
 
@@ -59,6 +59,7 @@ IN_PLACE_ARGUMENTS = {
     **{"addr": (X[0], X[1]), "cumprod": (1,), "renorm": (2, 0, 0.1), "put": (INDEX[0], X[1])},
     **{"index_reduce": (0, INDEX[1], X, "prod"), "scatter_reduce": (0, INDEX, X, "mean")},
     **{"masked_scatter": (INDEX > 0, X * 2), "index_put": ((INDEX[0],), X)},
+    **{"polygamma": (2,), "mvlgamma": (1,)},
 }
 
 
@@ -71,7 +72,9 @@ def test_an_in_place_form_writes_what_its_function_returns(name):
     )
     args = IN_PLACE_ARGUMENTS.get(name, (start.T,) * (count - 1))
     tensor = rg.tensor(start + 1 if name.endswith("cosh") else start)
-    expected = getattr(rg, name)(tensor, *args)
+    expected = (
+        rg.polygamma(*args, tensor) if name == "polygamma" else getattr(rg, name)(tensor, *args)
+    )
     assert getattr(tensor, f"{name}_")(*args) is tensor
     assert_array_equal(tensor.numpy(), expected.numpy())
 

@@ -15,6 +15,12 @@ _WITH_BACKWARD = [
     *(f"x.scatter_reduce(1, places // 2, y, '{op}')" for op in ("mean", "amax", "prod")),
     """
     (p + 1).acosh()
+    p.lgamma()
+    p.digamma()
+    p.polygamma(1)
+    lib.polygamma(2, p)
+    (p + 1).mvlgamma(2)
+    p.erfinv()
     x.ldexp(y)
     x.quantile(0.3, 1)
     x.nanquantile(0.3, 1)
@@ -104,4 +110,5 @@ IN_PLACE = """
     gcd_ ge_ greater_ greater_equal_ gt_ heaviside_ hypot_ i0_ index_reduce_ lcm_ ldexp_ le_ less_
     less_equal_ log10_ log2_ logical_xor_ logit_ lt_ masked_scatter_ multiply_ ne_ negative_
     nextafter_ not_equal_ put_ rad2deg_ renorm_ scatter_reduce_ sgn_ sinc_ sinh_ subtract_ tan_
-    true_divide_ xlogy_ __ilshift__ __irshift__"""
+    true_divide_ xlogy_ __ilshift__ __irshift__
+    digamma_ erfinv_ lgamma_ mvlgamma_ polygamma_"""

@@ -149,6 +149,7 @@ ROWS = [
         lib.randint_like(i, 10)
         lib.normal(x, p)
         p.bernoulli()
+        lib.poisson(p * 20)
         p.multinomial(1)
         p.multinomial(64)
         p.multinomial(64, True)

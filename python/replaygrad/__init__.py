@@ -49,8 +49,8 @@ from ._tensors.generators import (
     set_rng_state,
 )
 from ._tensors.ops import *  # noqa: F403
-from ._tensors.printing import set_printoptions
 from ._tensors.ops import deferred as _deferred_ops
+from ._tensors.printing import set_printoptions
 from ._tensors.tensor import Tensor, is_tensor
 from ._training.step import TrainStep
 from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled

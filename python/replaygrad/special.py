@@ -29,7 +29,7 @@ from ._tensors.ops.bessel import (
     scaled_modified_bessel_k1,
 )
 from ._tensors.ops.conversion import floating, promoted
-from ._tensors.ops.deferred import erfc, i0, sinc
+from ._tensors.ops.deferred import digamma, erfc, erfinv, i0, lgamma, mvlgamma, polygamma, sinc
 from ._tensors.ops.elementwise import where
 from ._tensors.ops.fusion import fused
 from ._tensors.ops.normal_tails import erfcx, log_ndtr, ndtr, ndtri
@@ -57,13 +57,16 @@ __all__ = [
     "chebyshev_polynomial_u",
     "chebyshev_polynomial_v",
     "chebyshev_polynomial_w",
+    "digamma",
     "entr",
     "erf",
     "erfc",
     "erfcx",
+    "erfinv",
     "exp2",
     "expit",
     "expm1",
+    "gammaln",
     "hermite_polynomial_h",
     "hermite_polynomial_he",
     "i0",
@@ -81,8 +84,11 @@ __all__ = [
     "modified_bessel_i1",
     "modified_bessel_k0",
     "modified_bessel_k1",
+    "multigammaln",
     "ndtr",
     "ndtri",
+    "polygamma",
+    "psi",
     "round",
     "scaled_modified_bessel_k0",
     "scaled_modified_bessel_k1",
@@ -97,8 +103,11 @@ __all__ = [
     "xlogy",
 ]
 
+gammaln = lgamma
 modified_bessel_i0 = i0
 modified_bessel_i1 = i1
+multigammaln = mvlgamma
+psi = digamma
 
 
 @fused

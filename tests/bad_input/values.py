@@ -176,7 +176,11 @@ BY_OP = [
     (r"\.(unpack_sequence)$", "packed_sequences", [_PACKED]),
     (r"\.(register_parametrization|remove_parametrizations)$", "tensor_name", ["'weight'"]),
     (r"\.(register_parametrization)$", "parametrization", ["nn.ReLU()"]),
-    (r"\.(remove_parametrizations)$", "module", ["nn.utils.parametrizations.weight_norm(stepped())"]),
+    (
+        r"\.(remove_parametrizations)$",
+        "module",
+        ["nn.utils.parametrizations.weight_norm(stepped())"],
+    ),
     (r"\.(remove_weight_norm)$", "module", ["nn.utils.weight_norm(stepped())"]),
     (r"\.(remove_spectral_norm)$", "module", ["nn.utils.spectral_norm(stepped())"]),
     (r"\.cross$", "input other", words("floats(3) floats(4,3)")),

@@ -65,6 +65,11 @@ def _both(find: Callable[[], _Op[_P]]) -> tuple[_Op[_P], _Op[_P]]:
     return _method(find), _in_place(find)
 
 
+def polygamma(self: Tensor, n: int) -> Tensor:
+    """Returns the `n`-th derivative of `digamma`. The function of this name takes `n` first."""
+    return deferred.polygamma(n, self)
+
+
 class DeferredMethods:
     """The methods of `Tensor` that are made on first use. Each names its op inside a lambda, which
     type checkers read, and which loads nothing until it is called."""
@@ -86,7 +91,9 @@ class DeferredMethods:
     bitwise_right_shift, bitwise_right_shift_ = _both(lambda: deferred.bitwise_right_shift)
     copysign, copysign_ = _both(lambda: deferred.copysign)
     deg2rad, deg2rad_ = _both(lambda: deferred.deg2rad)
+    digamma, digamma_ = _both(lambda: deferred.digamma)
     erfc, erfc_ = _both(lambda: deferred.erfc)
+    erfinv, erfinv_ = _both(lambda: deferred.erfinv)
     fix, fix_ = _both(lambda: ops.trunc)
     gcd, gcd_ = _both(lambda: deferred.gcd)
     greater, greater_ = _both(lambda: ops.gt)
@@ -99,10 +106,13 @@ class DeferredMethods:
     ldexp, ldexp_ = _both(lambda: deferred.ldexp)
     less, less_ = _both(lambda: ops.lt)
     less_equal, less_equal_ = _both(lambda: ops.le)
+    lgamma, lgamma_ = _both(lambda: deferred.lgamma)
     masked_scatter, masked_scatter_ = _both(lambda: deferred.masked_scatter)
+    mvlgamma, mvlgamma_ = _both(lambda: deferred.mvlgamma)
     negative, negative_ = _both(lambda: ops.neg)
     nextafter, nextafter_ = _both(lambda: deferred.nextafter)
     not_equal, not_equal_ = _both(lambda: ops.ne)
+    polygamma, polygamma_ = _both(lambda: polygamma)
     put, put_ = _both(lambda: deferred.put)
     rad2deg, rad2deg_ = _both(lambda: deferred.rad2deg)
     renorm, renorm_ = _both(lambda: deferred.renorm)

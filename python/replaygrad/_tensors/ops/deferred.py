@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .contraction import *
     from .counting import *
     from .exponents import *
+    from .gamma import *
     from .histograms import *
     from .integers import *
     from .listing import *
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from .pairwise import *
     from .placing import *
     from .ranks import *
+    from .rejection import *
     from .scans import *
     from .segments import *
     from .shaping import *
@@ -39,6 +41,7 @@ _FAMILIES = {
     "contraction": "einsum",
     "counting": "bincount unique",
     "exponents": "frexp ldexp nextafter",
+    "gamma": "digamma erfinv lgamma mvlgamma polygamma",
     "histograms": "histc histogram",
     "integers": "bitwise_left_shift bitwise_right_shift gcd lcm",
     "listing": """
@@ -51,6 +54,7 @@ _FAMILIES = {
         diagonal_scatter index_put index_put_ masked_scatter put select_scatter slice_scatter
         take""",
     "ranks": "kthvalue mode msort nanmedian nanquantile quantile",
+    "rejection": "poisson",
     "scans": "cummax cummin logcumsumexp",
     "segments": "index_reduce scatter_reduce",
     "shaping": """

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 
 from ... import _core
 from ..._base.dtypes import float64
-from ..._base.publishing import publish
 from ..._base.shapes import integer
 from .conversion import floating
 from .elementwise import where
@@ -227,6 +226,3 @@ def erfinv(input: TensorLike) -> Tensor:
 
 def _erfinv_slope(result: Tensor) -> Tensor:
     return result.square().exp() * (math.sqrt(math.pi) / 2)
-
-
-publish("replaygrad", digamma, erfinv, lgamma, mvlgamma, polygamma)

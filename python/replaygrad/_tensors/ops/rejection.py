@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from ... import _core
 from ..._base.dtypes import finfo, float64
-from ..._base.publishing import publish
 from .conversion import converted, floating
 from .elementwise import where
 from .fusion import fused
@@ -144,6 +143,3 @@ def poisson(input: TensorLike, generator: Generator | None = None) -> Tensor:
     large = _first_accepted(_poisson_proposals(high, first, second), high.floor())
     small = _poisson_by_inversion(low, first[0])
     return converted(where(rate < _REJECTED_FROM, small, large), given.dtype)
-
-
-publish("replaygrad", poisson)
