@@ -357,3 +357,17 @@ def test_bad_input_is_explained(words):
     call, kind = ERRORS[words]
     with pytest.raises(kind, match=words):
         call()
+
+
+@pytest.mark.parametrize("name", ["mean", "stddev", "variance"])
+def test_a_compiled_function_sees_a_new_parameter_through_a_property(name):
+    normal = D.Normal(0.0, 1.0)
+    read = rg.compile(lambda x: x + getattr(normal, name), check=False)
+    read(rg.zeros(()))
+    normal.loc, normal.scale = rg.tensor(2.0), rg.tensor(3.0)
+    assert read(rg.zeros(())).item() == {"mean": 2, "stddev": 3, "variance": 9}[name]
+
+
+def test_an_expanded_mixture_has_expanded_weights():
+    parts = D.Categorical(logits=rg.zeros(3, 4)), D.Normal(rg.zeros(3, 4), 1.0)
+    assert D.MixtureSameFamily(*parts).expand((2, 3)).mixture_distribution.probs.shape == (2, 3, 4)

@@ -31,6 +31,7 @@ def test_all_lists_the_public_names(module):
     assert len(set(module.__all__)) == len(module.__all__)
     if hasattr(module, "__path__"):
         unlisted = {"distributed", "onnx", "serialization", "sklearn", "torch", "random", "version"}
+        unlisted |= {"int", "signal"}
         # PyTorch's paths become attributes as they are imported.
         unlisted |= {name for name in dir(module) if f"{module.__name__}.{name}" in PATHS}
         assert set(module.__all__) == public(dir(module)) - unlisted
@@ -77,3 +78,7 @@ def test_stub_declares_what_the_native_module_has():
         if isinstance(node, ast.ClassDef):
             members = {name for name in vars(getattr(rg._core, node.name)) if name[:2] != "__"}
             assert declared(node.body) - {"_"} == members
+
+
+def test_a_star_import_hides_no_more_of_pythons_names():
+    assert {"int", "random", "signal"}.isdisjoint(rg.__all__) and rg.int is rg.int32

@@ -127,3 +127,10 @@ def test_a_module_that_would_not_come_back_the_same_is_refused(make, cause):
 def test_only_a_file_with_a_module_needs_format_2():
     assert b'"replaygrad.version":"2"' in saved([nn.ReLU()])
     assert b'"replaygrad.version":"1"' in saved(nn.Linear(1, 1).state_dict())
+
+
+def test_wrappers_and_ops_that_load_on_first_use_need_no_list():
+    model = rg.optim.swa_utils.AveragedModel(nn.parallel.DataParallel(nn.Linear(2, 2)))
+    model.op, x = rg.lgamma, rg.randn(3, 2)
+    copy = loaded(saved(model))
+    assert copy.op is rg.lgamma and copy(x).equal(model(x))

@@ -27,7 +27,7 @@ from ._base.dtypes import float16 as half
 from ._base.dtypes import float32 as float
 from ._base.dtypes import float64 as double
 from ._base.dtypes import int16 as short
-from ._base.dtypes import int32 as int
+from ._base.dtypes import int32 as int  # noqa: F401
 from ._base.dtypes import int64 as long
 from ._base.precision import (
     get_float32_matmul_precision,
@@ -57,11 +57,12 @@ from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set
 from .cpu import get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
-    from . import accelerator, amp, backends, cuda, distributions, linalg, signal, special, utils
+    from . import accelerator, amp, backends, cuda, distributions, linalg, special, utils
     from . import distributed as distributed
     from . import onnx as onnx
     from . import random as random
     from . import serialization as serialization
+    from . import signal as signal
     from . import version as version
     from ._base.determinism import (
         are_deterministic_algorithms_enabled,
@@ -117,7 +118,7 @@ _submodules.install()
 __version__: str = _core.VERSION
 
 # The packages for other libraries stay out: `onnx` and `sklearn` would hide those very libraries.
-# So would `random` the standard module.
+# So would `int`, `random` and `signal` hide Python's own.
 __all__ = [
     "DeviceError",
     "Generator",
@@ -157,7 +158,6 @@ __all__ = [
     "half",
     "inference_mode",
     "initial_seed",
-    "int",
     "int8",
     "int16",
     "int32",
@@ -183,7 +183,6 @@ __all__ = [
     "set_printoptions",
     "set_rng_state",
     "short",
-    "signal",
     "special",
     "summary",
     "uint8",

@@ -8,10 +8,14 @@ from typing import Any
 from .. import nn
 from .._base.publishing import publish
 from .._tensors import ops
+from .._tensors.ops import deferred
+from ..nn._parallel import DataParallel
+from ..optim.swa_utils import AveragedModel
 from .container import Unreadable
 
 # By the module that their members name as their home.
 _OURS = {"replaygrad": ops, "replaygrad.nn": nn, "replaygrad.nn.functional": nn.functional}
+_WRAPPERS = AveragedModel, DataParallel
 # With these, a class keeps its state in a way that only its own code can restore.
 _OWN_PICKLING = "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"
 
@@ -49,11 +53,20 @@ def name_of(thing: type | FunctionType) -> str:
     return f"{thing.__module__}:{thing.__qualname__}"
 
 
+def _ours(name: str) -> object:
+    home, _, path = name.partition(":")
+    if home == "replaygrad" and path in deferred.NAMES:
+        return getattr(deferred, path)
+    if home in _OURS and path in _OURS[home].__all__:
+        return getattr(_OURS[home], path)
+    return next((cls for cls in _WRAPPERS if name_of(cls) == name), None)
+
+
 def _defined(name: str) -> object:
     """Returns what has this name in a module that is already imported."""
     home, _, path = name.partition(":")
-    if home in _OURS and path in _OURS[home].__all__:
-        return getattr(_OURS[home], path)
+    if ours := _ours(name):
+        return ours
     found: object = sys.modules.get(home)
     for part in path.split("."):
         found = vars(found).get(part) if issubclass(type(found), ModuleType | type) else None
@@ -79,9 +92,8 @@ def why_not_saved(cls: type) -> str | None:
 
 
 def _allowed(name: str) -> object:
-    home, _, path = name.partition(":")
-    if home in _OURS and path in _OURS[home].__all__:
-        return _defined(name)
+    if ours := _ours(name):
+        return ours
     named = (x for x in reversed(_listed) if isinstance(x, type | FunctionType))
     return next((thing for thing in named if name_of(thing) == name), None)
 

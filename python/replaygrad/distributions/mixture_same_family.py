@@ -17,7 +17,7 @@ class MixtureSameFamily(Distribution):
     with `batch_shape`.
     """
 
-    _parts = ("_components",)
+    _parts = ("_components", "_mixture")
 
     def __init__(
         self,

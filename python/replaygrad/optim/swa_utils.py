@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 from .. import _core
 from .._base.devices import DeviceLike
 from .._base.dtypes import int64
-from .._base.foreign.pytorch import refuse_pytorch
 from .._base.phases import in_phase
 from .._base.shapes import integer
 from .._tensors import ops
@@ -17,6 +16,7 @@ from ..autograd import no_grad
 from ..nn import Module
 from ..nn._modules.normalization import BatchNorm1d, BatchNorm2d
 from ..nn._training_mode import preserve_training_mode
+from ..nn.utils._norms import plain_module
 from ._optimizer import Optimizer
 from .lr_scheduler import LRScheduler
 
@@ -75,12 +75,6 @@ def get_swa_multi_avg_fn() -> _Update:
     return _in_place(get_swa_avg_fn())
 
 
-def _check_model(op: str, model: object) -> None:
-    if not isinstance(getattr(model, "_compiled_module", model), Module):
-        refuse_pytorch(op, model)
-        raise TypeError(f"{op} takes a module, not {type(model).__name__}")
-
-
 def _matched(own: Iterable[Tensor], given: Iterable[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
     """Returns both with no history, and each given tensor on the device of its average."""
     averages, sources = [x.detach() for x in own], [x.detach() for x in given]
@@ -112,7 +106,7 @@ class AveragedModel(Module):
         use_buffers: bool = False,
     ) -> None:
         super().__init__()
-        _check_model("AveragedModel", model)
+        plain_module("AveragedModel", model)
         if avg_fn is not None and multi_avg_fn is not None:
             raise ValueError("AveragedModel got both avg_fn and multi_avg_fn; give one of them")
         self.module = copy.deepcopy(model)
@@ -129,7 +123,7 @@ class AveragedModel(Module):
     @no_grad()
     def update_parameters(self, model: Module) -> None:
         """Adds the model's present parameters to the average. It may be part of a compiled step."""
-        _check_model("update_parameters", model)
+        plain_module("update_parameters", model)
         averages, sources = _matched(self.module.parameters(), model.parameters())
         copies, buffers = _matched(self.module.buffers(), model.buffers())
         if self.use_buffers:
@@ -156,7 +150,7 @@ def update_bn(loader: Iterable[Any], model: Module, device: DeviceLike | None = 
 
     Each batch is the model's input, or a list or a tuple that starts with that.
     """
-    _check_model("update_bn", model)
+    plain_module("update_bn", model)
     norms = [(x, x.momentum) for x in model.modules() if isinstance(x, BatchNorm1d | BatchNorm2d)]
     if not norms:
         return

@@ -134,6 +134,8 @@ class Attributes:
             self._put(owner, name, value)
             return value
         if not self._ready_descriptor(member, "fget", "__get__") and is_outside:
+            if issubclass(kind, Watched):
+                self._follower.wholes.watch(owner)
             return self._computed(owner, name, member, label)
         return native(kind, "__getattribute__")(owner, name)
 

@@ -11,7 +11,7 @@ from .conversion import colocated
 from .creation import Options, chosen_dtype, full, zeros
 from .joining import cat, meshgrid, stack, tensor_list
 from .rearranging import diag_embed
-from .shaping import with_rank
+from .shaping import at_least_rank
 
 if TYPE_CHECKING:
     from ..tensor import Tensor, TensorLike
@@ -25,13 +25,13 @@ def scalar_tensor(s: float, **options: Unpack[Options]) -> Tensor:
 
 def dstack(tensors: Sequence[TensorLike]) -> Tensor:
     """Joins tensors along dimension 2, each in the shape that `atleast_3d` gives it."""
-    return cat([with_rank(part, 3) for part in tensor_list("dstack", tensors)], 2)
+    return cat([at_least_rank(part, 3) for part in tensor_list("dstack", tensors)], 2)
 
 
 def block_diag(*tensors: TensorLike) -> Tensor:
     """Returns a matrix with the given ones along its diagonal, and zeros elsewhere. A vector counts
     as one row."""
-    blocks = [with_rank(colocated(operand(tensor), *tensors), 2) for tensor in tensors]
+    blocks = [at_least_rank(colocated(operand(tensor), *tensors), 2) for tensor in tensors]
     if any(block.ndim > 2 for block in blocks):
         raise ValueError(f"block_diag takes matrices, not shapes {[x._shape for x in blocks]}")
     bands, before, after = [], 0, sum(block._shape[1] for block in blocks)

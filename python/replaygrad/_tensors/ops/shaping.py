@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ..tensor import Tensor, TensorLike
 
 
-def with_rank(tensor: Tensor, rank: int) -> Tensor:
+def at_least_rank(tensor: Tensor, rank: int) -> Tensor:
     """Returns a tensor of at least 1, 2 or 3 dimensions. A vector becomes (1, n) or (1, n, 1)."""
     if tensor.ndim >= rank:
         return tensor
@@ -26,9 +26,9 @@ def with_rank(tensor: Tensor, rank: int) -> Tensor:
 
 def _at_least(rank: int, tensors: Sequence[Any]) -> Any:
     if len(tensors) == 1 and not isinstance(tensors[0], list | tuple):
-        return with_rank(operand(tensors[0]), rank)
+        return at_least_rank(operand(tensors[0]), rank)
     return tuple(
-        with_rank(operand(x), rank) for x in (tensors[0] if len(tensors) == 1 else tensors)
+        at_least_rank(operand(x), rank) for x in (tensors[0] if len(tensors) == 1 else tensors)
     )
 
 
