@@ -8,15 +8,25 @@ from .._tensors.tensor import Tensor
 from ._optimizer import Optimizer, Params, check_range, descent_gradient, new_count, new_moment
 
 
-def check_adam_settings(group: dict[str, Any]) -> None:
-    """Checks the hyperparameters that Adam and its variants share."""
-    if not isinstance(group["betas"], tuple | list) or len(group["betas"]) != 2:
-        raise ValueError(f"betas must be two numbers, not {group['betas']!r}")
-    check_range(group, "lr", "eps", "weight_decay")
-    check_range(group, "betas", below=1)
+class KeepsMoments(Optimizer):
+    """The hyperparameters and the state that Adam and its variants share."""
+
+    def _checked(self, group: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(group["betas"], tuple | list) or len(group["betas"]) != 2:
+            raise ValueError(f"betas must be two numbers, not {group['betas']!r}")
+        check_range(group, "lr", "eps", "weight_decay")
+        check_range(group, "betas", below=1)
+        return group
+
+    def _new_state(self, parameter: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
+        moments = {key: new_moment(parameter) for key in ("exp_avg", "exp_avg_sq")}
+        return {"step": new_count(), **moments}
+
+    def _has_started(self, state: dict[str, Any]) -> bool:
+        return bool(state.get("step", True))
 
 
-class Adam(Optimizer):
+class Adam(KeepsMoments):
     """Adam. `weight_decay` is an L2 penalty, unless it is decoupled from the gradient."""
 
     def __init__(
@@ -44,16 +54,9 @@ class Adam(Optimizer):
         }
         super().__init__(params, defaults)
 
-    def _checked(self, group: dict[str, Any]) -> dict[str, Any]:
-        check_adam_settings(group)
-        return group
-
     def _new_state(self, parameter: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
-        moments = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * bool(group["amsgrad"])]
-        return {"step": new_count(), **{key: new_moment(parameter) for key in moments}}
-
-    def _has_started(self, state: dict[str, Any]) -> bool:
-        return bool(state.get("step", True))
+        largest = {"max_exp_avg_sq": new_moment(parameter)} if group["amsgrad"] else {}
+        return super()._new_state(parameter, group) | largest
 
     def _update(self, group: dict[str, Any], parameters: list[Tensor]) -> None:
         if group["amsgrad"]:

@@ -5,26 +5,15 @@ from typing import Any
 from .._base.publishing import publish
 from .._tensors.ops import where
 from .._tensors.tensor import Tensor
-from ._adam import check_adam_settings
-from ._optimizer import Optimizer, Params, check_range, descent_gradient, new_count, new_moment
+from ._adam import KeepsMoments
+from ._optimizer import Params, check_range, descent_gradient, new_count
 
 # RAdam trusts the second moment once it averages over more gradients than this.
 _FEWEST_GRADIENTS = 5
 
 
-class _AdamVariant(Optimizer):
+class _AdamVariant(KeepsMoments):
     """All that depends on the step count is a tensor op, so that one plan serves every step."""
-
-    def _checked(self, group: dict[str, Any]) -> dict[str, Any]:
-        check_adam_settings(group)
-        return group
-
-    def _new_state(self, parameter: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
-        moments = {key: new_moment(parameter) for key in ("exp_avg", "exp_avg_sq")}
-        return {"step": new_count(), **moments}
-
-    def _has_started(self, state: dict[str, Any]) -> bool:
-        return bool(state.get("step", True))
 
     def _update(self, group: dict[str, Any], parameters: list[Tensor]) -> None:
         (beta1, beta2), is_decoupled = group["betas"], group["decoupled_weight_decay"]
