@@ -1,21 +1,13 @@
-"""The rows of the special functions and the private draws that PyTorch's distributions call."""
+"""The rows of what PyTorch's distributions call that has no namesake of ours."""
 
 import math
 from typing import Any
 
 from .._tensors import ops
-from .._tensors.ops import gamma, incomplete, rejection
+from .._tensors.ops import incomplete, rejection
 from .._tensors.tensor import Tensor
 from ._rows import row
 
-row("lgamma special.gammaln")(gamma.lgamma)
-row("digamma special.digamma special.psi")(gamma.digamma)
-row("polygamma special.polygamma")(gamma.polygamma)
-row("mvlgamma special.multigammaln")(gamma.mvlgamma)
-row("erfinv special.erfinv")(gamma.erfinv)
-row("Tensor.polygamma")(lambda input, n: gamma.polygamma(n, input))
-row("Tensor.polygamma_")(lambda input, n: input.copy_(gamma.polygamma(n, input.clone())))
-row("poisson")(rejection.poisson)
 row("_standard_gamma")(rejection.standard_gamma)
 row("_sample_dirichlet")(rejection.dirichlet)
 
