@@ -16,6 +16,7 @@ from .._base import dtypes
 from .._base.devices import CPU, GPU, device
 from .._base.dtypes import float64, int64
 from .._base.shapes import Size
+from .._tensors.byte_masks import is_byte_mask, marked
 from .._tensors.ops.conversion import placed
 from .._tensors.tensor import Tensor
 from ..nn import Module, Parameter
@@ -245,6 +246,8 @@ class _Decoder:
             tensor = moved(name, _core.to_tensor(array, order), self._place)
         except ValueError as error:
             raise Unreadable(f"holds {name!r}, which no tensor can: {error}") from None
+        if is_byte_mask(array):
+            marked(tensor)
         return Parameter(tensor, tracked) if kind == "parameter" else tensor.requires_grad_(tracked)
 
 

@@ -19,6 +19,7 @@ from .._base.handles import TensorHandle
 from .._base.publishing import serializable
 from .._base.tracing import preexisting
 from . import convert, ops
+from .byte_masks import carried
 from .copying import deep_copy
 from .methods import DeferredMethods, in_place
 from .ops import (
@@ -42,7 +43,7 @@ _DLPACK_CPU = (1, 0)
 
 
 def _reflected(op: Callable[[TensorLike, TensorLike], Tensor]) -> Callable[[Tensor, Any], Tensor]:
-    return lambda self, other: op(other, self)
+    return lambda self, other: carried(op(other, self), self, other)
 
 
 def _equality(op: Callable[[TensorLike, TensorLike], Tensor]) -> Callable[[Tensor, Any], Any]:
@@ -137,7 +138,7 @@ class Tensor(_core.TensorBase, DeferredMethods):
     @property
     def T(self) -> Tensor:
         """A view with the dimensions reversed."""
-        return self._permute(range(len(self._shape) - 1, -1, -1))
+        return carried(self._permute(range(len(self._shape) - 1, -1, -1)), self)
 
     @property
     def mT(self) -> Tensor:

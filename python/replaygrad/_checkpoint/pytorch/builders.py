@@ -12,6 +12,7 @@ from typing import Any
 from ..._base import dtypes
 from ..._base.devices import CPU, device
 from ..._base.shapes import Size
+from ..._tensors.byte_masks import marked
 from ..._tensors.tensor import Tensor
 from ...nn import Parameter
 from ..container import Unreadable, damaged, elements
@@ -196,10 +197,12 @@ class Builder:
             raise _wrong_arguments(name)
         if rest[2:] and rest[2]:
             raise _refusal("a tensor that is lazily negated")
-        tensor = self._memory(storage, kind).view(offset, shape, strides)
+        memory = self._memory(storage, kind)
+        tensor = memory.view(offset, shape, strides)
         if self._place != CPU:
             self._copies.spend(tensor.numel())
-        return moved(f"data/{storage.key}", tensor, self._place).requires_grad_(any(rest[:1]))
+        tensor = moved(f"data/{storage.key}", tensor, self._place).requires_grad_(any(rest[:1]))
+        return marked(tensor) if memory.is_byte_mask else tensor
 
     def _memory(self, storage: Storage, kind: dtypes.dtype) -> Memory:
         if (storage.key, kind) not in self._memories:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ... import _core
 from ..._base.devices import CPU
+from ..._tensors.byte_masks import is_byte_mask
 from ..._tensors.ops.conversion import placed
 from ..._tensors.ops.strided import _sliced
 from ..._tensors.tensor import Tensor
@@ -24,7 +25,7 @@ class Memory:
 
     def __init__(self, elements: NDArray[Any], copies: Allowance) -> None:
         self._length, self._copies = len(elements), copies
-        self._elements = elements
+        self._elements, self.is_byte_mask = elements, is_byte_mask(elements)
         self._flat: Tensor | None = None
 
     def view(self, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Tensor:

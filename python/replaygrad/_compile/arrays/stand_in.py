@@ -15,6 +15,7 @@ from ... import _core
 from ..._base.dtypes import widened
 from ..._base.tracing import unfollowed
 from ..._core import TensorBase, TraceError
+from ..._tensors.byte_masks import marked
 from ..._tensors.convert import operand
 from ..._tensors.stand_ins import StandIn, holds_tensor, stacked
 from ..._tensors.tensor import Tensor
@@ -147,7 +148,7 @@ class TracedArray(TensorBase, StandIn):
         is_shared = shares and self._form.dtype == self._tensor.dtype._name
         tensor = self._tensor.detach() if is_shared else _core.to_tensor(self._tensor)
         self._arguments.conversions.append(tensor)
-        return tensor
+        return marked(tensor) if self._form.dtype == "uint8" else tensor
 
     def _refuse(self, what: str) -> NoReturn:
         error = TraceError(

@@ -10,6 +10,7 @@ from ..._base.devices import CPU, DEVICES, GPU, DeviceLike, resolve_device
 from ..._base.devices import device as Device
 from ..._base.dtypes import DTypeLike, resolve_dtype
 from ..._base.foreign import is_from
+from ..byte_masks import carried, is_marked, marked, names_uint8
 from ..convert import operand
 
 if TYPE_CHECKING:
@@ -48,10 +49,17 @@ def to(
     """Converts to a dtype, a device, or those of another tensor; copies only if need be."""
     tensor = operand(input)
     kind, place = requested(args, dtype, device)
+    is_bytes = was_bytes = is_marked(tensor)
+    if kind is dtypes.int64:
+        is_bytes = any(names_uint8(arg) or is_marked(arg) for arg in (*args, dtype))
     kind = kind or tensor.dtype
-    if place is None or place == tensor.device:
-        return tensor if kind is tensor.dtype and not copy else _core.cast(input, kind._code)
-    return _core.convert(input, kind._code, place._code)
+    if place is not None and place != tensor.device:
+        result = _core.convert(input, kind._code, place._code)
+    elif kind is tensor.dtype and is_bytes == was_bytes and not copy:
+        return tensor
+    else:
+        result = _core.cast(input, kind._code)
+    return marked(result) if is_bytes and kind is dtypes.int64 else result
 
 
 def placed(tensor: Tensor, device: Device) -> Tensor:
@@ -101,7 +109,7 @@ def as_bfloat16(input: TensorLike) -> NoReturn:
 
 def as_int64(input: TensorLike) -> Tensor:
     """Converts to int64, rounding toward zero."""
-    return converted(input, dtypes.int64)
+    return _core.to_tensor(input) if is_marked(input) else converted(input, dtypes.int64)
 
 
 def as_bool(input: TensorLike) -> Tensor:
@@ -116,7 +124,7 @@ def on_cpu(input: TensorLike) -> Tensor:
 
 def clone(input: TensorLike) -> Tensor:
     """Returns a copy, through which gradients flow."""
-    return _core.to_tensor(operand(input))
+    return carried(_core.to_tensor(operand(input)), input)
 
 
 def detach(input: TensorLike) -> Tensor:

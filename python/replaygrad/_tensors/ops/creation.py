@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from ... import _core
 from ..._base.devices import CPU, GPU, DeviceLike, device, resolve_device
-from ..._base.dtypes import DTYPES, DTypeLike, dtype, resolve_dtype
+from ..._base.dtypes import DTYPES, DTypeLike, dtype, resolve_dtype, uint8
 from ..._base.foreign import is_from
 from ..._base.shapes import integers
+from ..byte_masks import is_byte_mask, is_marked, marked, names_uint8
 from ..convert import operand
 from ..stand_ins import StandIn
 from .conversion import converted, is_on_gpu, placed, to
@@ -50,6 +51,8 @@ def chosen_device(options: Options, default: device = CPU) -> device:
 def with_options(tensor: Tensor, options: Options) -> Tensor:
     """Applies `device` and `requires_grad` to a new tensor."""
     tensor = placed(tensor, chosen_device(options))
+    if "dtype" in options and names_uint8(options["dtype"]):
+        marked(tensor)
     return tensor.requires_grad_() if options.get("requires_grad") else tensor
 
 
@@ -74,6 +77,8 @@ def tensor(data: TensorLike, **options: Unpack[Options]) -> Tensor:
         data = _stacked(data, options)
     source = operand(data) if options.get("dtype") is None else data
     kind = chosen_dtype("tensor", options, getattr(source, "dtype", None))
+    if options.get("dtype") is None and (is_marked(source) or is_byte_mask(data)):
+        options["dtype"] = uint8
     source = source.detach() if isinstance(source, _core.TensorBase) else source
     place = chosen_device(options, GPU if is_on_gpu(source) else CPU)
     return with_options(
@@ -115,6 +120,8 @@ def from_numpy(array: NDArray[Any]) -> Tensor:
     if has_gaps and type(plain) is np.ndarray and (shared := read_only_view(plain)) is not None:
         return shared
     copy = placed(_core.to_tensor(array), CPU)
+    if is_byte_mask(plain):
+        return marked(copy)
     return copy._unshared() if has_gaps and plain.dtype == copy.dtype._name else copy
 
 
@@ -185,7 +192,9 @@ def empty_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
 
 def options_like(op: str, tensor: Tensor, options: Options) -> Options:
     """Returns the options, with the dtype and device of `tensor` unless they name others."""
-    kind = chosen_dtype(op, options, tensor.dtype)
+    kind, asked = chosen_dtype(op, options, tensor.dtype), options.get("dtype")
+    if is_marked(tensor) if asked is None else names_uint8(asked):
+        kind = uint8
     return {**options, "dtype": kind, "device": chosen_device(options, tensor.device)}
 
 

@@ -14,6 +14,7 @@ from ... import _core
 from ..._base.devices import CPU, UNPLACED
 from ..._base.dtypes import bool_, int64
 from ..._base.shapes import broadcast
+from ..byte_masks import carried, check_positions, is_byte_mask, is_marked, marked
 from ..convert import operand
 from .conversion import colocated, converted, is_on_gpu, to
 from .elementwise import where
@@ -58,7 +59,7 @@ def _item(item: Any) -> Any:
         raise IndexError(
             "a uint8 index could mean a mask or positions; convert it to bool or to int64"
         )
-    tensor = operand(item)
+    tensor = marked(operand(item)) if is_byte_mask(item) else operand(item)
     if tensor.is_floating_point():
         if tensor.numel() or hasattr(item, "dtype"):
             raise IndexError(
@@ -86,7 +87,7 @@ def _span(item: slice, extent: int) -> tuple[int, int, int]:
 
 def _is_positions(item: Any) -> bool:
     is_tensor = isinstance(item, _core.TensorBase) and not _core.is_tracing()
-    return is_tensor and item._dtype == int64._code and bool(item._shape)
+    return is_tensor and item._dtype == int64._code and bool(item._shape) and not is_marked(item)
 
 
 def _basic(tensor: Tensor, index: Any) -> tuple[Tensor, dict[int, _Array]]:
@@ -114,6 +115,8 @@ def _basic(tensor: Tensor, index: Any) -> tuple[Tensor, dict[int, _Array]]:
             sizes.append(spans[-1][1])
         elif type(item) is _Array:
             covered = shape[dim : dim + _width(item)]
+            if is_marked(item.tensor):
+                check_positions(item.tensor, shape[dim:])
             if item.is_mask and item.tensor._shape != covered:
                 raise IndexError(
                     f"a mask of shape {item.tensor._shape} does not match shape {shape} from "
@@ -241,11 +244,11 @@ def get_item(self: Tensor, index: Any) -> Tensor:
     """Returns what `index` selects: a view, unless it holds an index array or a mask."""
     view, arrays = _basic(self, index)
     if not arrays:
-        return view
+        return carried(view, self)
     places = _Places(view._shape, arrays)
     if all(array.is_number for array in arrays.values()):
         return linked(view, lambda: places.read(view), lambda new: places.write(view, new))
-    return places.read(view)
+    return carried(places.read(view), self)
 
 
 def set_item(self: Tensor, index: Any, value: TensorLike) -> None:

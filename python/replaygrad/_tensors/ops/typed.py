@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..._base.dtypes import DTypeLike, bool_, dtype, float32, float64, int64, resolve_dtype
+from ..._base.dtypes import DTypeLike, bool_, dtype, float32, float64, int64
 from ..._base.shapes import Size
 from .creation import empty, tensor
 
@@ -49,4 +49,4 @@ def as_type(self: Tensor, dtype: DTypeLike | Callable[..., Tensor]) -> Tensor:
     """Converts to a dtype, or to that of a constructor such as `FloatTensor`."""
     named: Any = dtype
     is_constructor = inspect.unwrap(named) in (FloatTensor, DoubleTensor, LongTensor, BoolTensor)
-    return self.to(named().dtype if is_constructor else resolve_dtype(named))
+    return self.to(dtype=named().dtype if is_constructor else named)

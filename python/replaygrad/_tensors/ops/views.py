@@ -19,6 +19,7 @@ from ..._base.shapes import (
     integer,
     integers,
 )
+from ..byte_masks import carried
 from ..convert import operand
 
 if TYPE_CHECKING:
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
 
 def view(self: Tensor, *shape: int | Sequence[int], size: Sequence[int] | None = None) -> Tensor:
     """Returns a view of another shape, in which one size may be -1. It never copies."""
-    return self._view(completed("view", shape if size is None else [size], self._shape))
+    new = completed("view", shape if size is None else [size], self._shape)
+    return carried(self._view(new), self)
 
 
 def reshape(
@@ -35,7 +37,8 @@ def reshape(
 ) -> Tensor:
     """Returns the elements in another shape, in which one size may be -1: a view, or a copy."""
     tensor = operand(input)
-    return tensor._reshape(completed("reshape", sizes if shape is None else [shape], tensor._shape))
+    new = completed("reshape", sizes if shape is None else [shape], tensor._shape)
+    return carried(tensor._reshape(new), tensor)
 
 
 def flatten(input: TensorLike, start_dim: int = 0, end_dim: int = -1) -> Tensor:
@@ -47,7 +50,8 @@ def flatten(input: TensorLike, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         raise ValueError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
     if shape and first == last:
         return tensor
-    return tensor._reshape([*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]])
+    new = [*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]]
+    return carried(tensor._reshape(new), tensor)
 
 
 def permute(
@@ -56,7 +60,7 @@ def permute(
     """Returns a view whose dimension i is dimension `dims[i]` of the input."""
     tensor = operand(input)
     order = integers("permute", "a dimension", axes if dims is None else [dims])
-    return tensor._permute([axis("permute", dim, tensor.ndim) for dim in order])
+    return carried(tensor._permute([axis("permute", dim, tensor.ndim) for dim in order]), tensor)
 
 
 def transpose(input: TensorLike, dim0: int, dim1: int) -> Tensor:
@@ -64,7 +68,7 @@ def transpose(input: TensorLike, dim0: int, dim1: int) -> Tensor:
     tensor = operand(input)
     first, second = axis("transpose", dim0, tensor.ndim), axis("transpose", dim1, tensor.ndim)
     swap = {first: second, second: first}
-    return tensor._permute([swap.get(dim, dim) for dim in range(tensor.ndim)])
+    return carried(tensor._permute([swap.get(dim, dim) for dim in range(tensor.ndim)]), tensor)
 
 
 def t(input: TensorLike) -> Tensor:
@@ -79,7 +83,8 @@ def squeeze(input: TensorLike, dim: Dims = None) -> Tensor:
     """Drops the dimensions of size 1: those in `dim`, or all of them."""
     tensor = operand(input)
     named = [] if isinstance(dim, Sequence) and not dim else axes("squeeze", dim, tensor.ndim)
-    return tensor._view([n for i, n in enumerate(tensor._shape) if n != 1 or i not in named])
+    shape = [n for i, n in enumerate(tensor._shape) if n != 1 or i not in named]
+    return carried(tensor._view(shape), tensor)
 
 
 def unsqueeze(input: TensorLike, dim: int) -> Tensor:
@@ -87,7 +92,7 @@ def unsqueeze(input: TensorLike, dim: int) -> Tensor:
     tensor = operand(input)
     shape = list(tensor._shape)
     shape.insert(axis("unsqueeze", dim, len(shape) + 1), 1)
-    return tensor._view(shape)
+    return carried(tensor._view(shape), tensor)
 
 
 def expand(self: Tensor, *sizes: int | Sequence[int], size: Sequence[int] | None = None) -> Tensor:
@@ -99,7 +104,8 @@ def expand(self: Tensor, *sizes: int | Sequence[int], size: Sequence[int] | None
             f"expand: shape {self._shape} does not broadcast to {tuple(shape)}; give a size for "
             "each dimension, and no -1 for a new one"
         )
-    return self._expand([self._shape[i - added] if n == -1 else n for i, n in enumerate(shape)])
+    shape = [self._shape[i - added] if n == -1 else n for i, n in enumerate(shape)]
+    return carried(self._expand(shape), self)
 
 
 def broadcast_to(input: TensorLike, size: Sequence[int]) -> Tensor:
@@ -176,7 +182,7 @@ def narrow(input: TensorLike, dim: int, start: int, length: int) -> Tensor:
         raise IndexError(f"narrow: {length} elements from {start} do not fit in size {extent}")
     spans = [(0, size, 1) for size in tensor._shape]
     spans[along] = (first, count, 1)
-    return tensor._slice(spans)
+    return carried(tensor._slice(spans), tensor)
 
 
 def select(input: TensorLike, dim: int, index: int) -> Tensor:
