@@ -25,6 +25,19 @@ class KeepsMoments(Optimizer):
     def _has_started(self, state: dict[str, Any]) -> bool:
         return bool(state.get("step", True))
 
+    def _advance(self, parameter: Tensor, group: dict[str, Any]) -> Tensor:
+        """Applies the weight decay, counts the step and updates both moments, by tensor ops.
+        Returns the gradient that went into them."""
+        mean, square, step = self._state_of(parameter, group, "exp_avg", "exp_avg_sq", "step")
+        (beta1, beta2), is_decoupled = group["betas"], group["decoupled_weight_decay"]
+        grad = descent_gradient(parameter, group, not is_decoupled)
+        if is_decoupled:
+            parameter.mul_(1 - group["lr"] * group["weight_decay"])
+        step.add_(1)
+        mean.add_((1 - beta1) * (grad - mean))
+        square.copy_(beta2 * square + (1 - beta2) * grad * grad)
+        return grad
+
 
 class Adam(KeepsMoments):
     """Adam. `weight_decay` is an L2 penalty, unless it is decoupled from the gradient."""
@@ -72,13 +85,8 @@ class Adam(KeepsMoments):
     def _update_amsgrad(self, group: dict[str, Any], parameter: Tensor) -> None:
         keys = "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "step"
         mean, square, largest, step = self._state_of(parameter, group, *keys)
-        (beta1, beta2), lr, decay = group["betas"], group["lr"], group["weight_decay"]
-        grad = descent_gradient(parameter, group, not group["decoupled_weight_decay"])
-        if group["decoupled_weight_decay"]:
-            parameter.mul_(1 - lr * decay)
-        step = step.add_(1).double()
-        mean.add_((1 - beta1) * (grad - mean))
-        square.copy_(beta2 * square + (1 - beta2) * grad * grad)
+        self._advance(parameter, group)
+        (beta1, beta2), lr, step = group["betas"], group["lr"], step.double()
         largest.copy_(maximum(largest, square))
         denominator = largest.sqrt() / (1 - beta2**step).sqrt() + group["eps"]
         parameter.sub_(lr / (1 - beta1**step) * mean / denominator)

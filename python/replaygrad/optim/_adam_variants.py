@@ -6,7 +6,7 @@ from .._base.publishing import publish
 from .._tensors.ops import where
 from .._tensors.tensor import Tensor
 from ._adam import KeepsMoments
-from ._optimizer import Params, check_range, descent_gradient, new_count
+from ._optimizer import Params, check_range, new_count
 
 # RAdam trusts the second moment once it averages over more gradients than this.
 _FEWEST_GRADIENTS = 5
@@ -16,15 +16,8 @@ class _AdamVariant(KeepsMoments):
     """All that depends on the step count is a tensor op, so that one plan serves every step."""
 
     def _update(self, group: dict[str, Any], parameters: list[Tensor]) -> None:
-        (beta1, beta2), is_decoupled = group["betas"], group["decoupled_weight_decay"]
         for parameter in parameters:
-            mean, square, step = self._state_of(parameter, group, "exp_avg", "exp_avg_sq", "step")
-            grad = descent_gradient(parameter, group, not is_decoupled)
-            if is_decoupled:
-                parameter.mul_(1 - group["lr"] * group["weight_decay"])
-            step.add_(1)
-            mean.add_((1 - beta1) * (grad - mean))
-            square.copy_(beta2 * square + (1 - beta2) * grad * grad)
+            grad = self._advance(parameter, group)
             parameter.sub_(self._delta(parameter, grad, group))
 
     def _delta(self, parameter: Tensor, grad: Tensor, group: dict[str, Any]) -> Tensor:
