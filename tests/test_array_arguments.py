@@ -140,6 +140,11 @@ a.dot(rg.ones(4)).std(), a[rg.tensor([2, 0])].std()
 ]
 
 
+# NumPy deprecates this form from 2.6 on, and it is to work for as long as NumPy's does.
+stacked_dot = pytest.mark.filterwarnings("ignore:numpy.dot received arrays:DeprecationWarning")
+
+
+@stacked_dot
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("source", EXPRESSIONS)
 def test_it_gives_what_numpy_gives(source, dtype):
@@ -148,6 +153,7 @@ def test_it_gives_what_numpy_gives(source, dtype):
     assert_agrees(source, data(dtype), tolerance={"float16": 2e-2}.get(dtype, 1e-5))
 
 
+@stacked_dot
 @pytest.mark.parametrize("name", [name for name in dir(np.ndarray) if not name.startswith("_")])
 def test_each_attribute_of_an_array_agrees_or_is_refused_by_name(name):
     array = data(shape=(1, 3, 3))
@@ -195,6 +201,19 @@ def test_what_a_plan_cannot_do_is_refused(source):
     with pytest.raises(rg.TraceError, match=r"as_tensor|from_numpy|where"):
         rg.compile(function_of(source))(array)
     np.testing.assert_array_equal(array, data())
+
+
+def test_only_the_samples_are_too_short_for_a_large_ddof():
+    assert_agrees("a.std(ddof=5), a.var(0, ddof=3)", data(shape=(8,)), tolerance=1e-12)
+
+
+def test_a_warning_that_a_filter_raises_is_not_taken_for_a_wish_for_tensors(monkeypatch):
+    def warning_sample(value):
+        warnings.warn("this form is going away", DeprecationWarning, stacklevel=1)
+
+    monkeypatch.setattr("replaygrad._compile.arrays.stand_in._sample", warning_sample)
+    with pytest.raises(DeprecationWarning, match="going away"):
+        rg.compile(lambda a: a.std(0))(data())
 
 
 FOR_TENSORS = [

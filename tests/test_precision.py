@@ -291,6 +291,7 @@ def test_what_is_no_product_to_the_user_stays_exact(name):
         assert may_round(traced(lambda x: x @ x.T, rg.tensor(X)))
 
 
+@pytest.mark.filterwarnings("ignore:numpy.dot received arrays:DeprecationWarning")
 def test_numpys_products_stay_exact_in_a_compiled_function():
     rg.set_float32_matmul_precision("medium")
     assert not may_round(traced(lambda a: (a @ a.T, a.dot(a.T), a.dot(a.T[None])), X))

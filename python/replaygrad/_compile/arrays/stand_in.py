@@ -30,10 +30,10 @@ from .operators import BINARY, COMPARISONS, UNARY
 from .values import Value
 
 # The largest extent of the zeros that NumPy is given in an array's place. It is enough to tell 0, 1
-# and more apart, and for a usual `ddof`.
+# and more apart.
 _SAMPLE_EXTENT = 3
 # The methods whose arguments must fit the true shape.
-_SIZED = frozenset(("reshape", "take", "repeat"))
+_SIZED = frozenset(("reshape", "take", "repeat", "std", "var"))
 # The methods that take a list for an array, and not for axes or sizes.
 _OF_ARRAYS = frozenset(("clip", "dot", "fill"))
 # The calls that give what they would on a tensor, if all their arrays have one of its float dtypes.
@@ -164,7 +164,8 @@ class TracedArray(TensorBase, StandIn):
         arguments = self._arguments
 
         def ask(error: Exception, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            if not hasattr(Tensor, name):
+            # A warning that a filter raises does not show that the call is meant for a tensor.
+            if isinstance(error, Warning) or not hasattr(Tensor, name):
                 raise error
             if not arguments.are_tensors:
                 arguments.turn_into_tensors(error, sys._getframe(1))
