@@ -90,6 +90,7 @@ WIDE = np.geomspace(1e-30, 1e30, 241)
 BOTH = np.r_[-WIDE, WIDE, np.linspace(-30, 30, 1201), np.inf, -np.inf, np.nan]
 ABOVE = np.r_[0, WIDE, np.linspace(0.01, 30, 600), np.nan, -1]
 CHANCES = np.r_[0, WIDE[WIDE < 0.4], np.linspace(0.01, 0.4, 40), 0.7, 1 - 1e-6, 1, 2, np.nan]
+CHANCES = np.r_[CHANCES, 0.5, 0.5 + np.geomspace(1e-15, 0.2, 60), 0.5 - np.geomspace(1e-7, 0.2, 30)]
 MODEST = np.linspace(-80, 80, 641)
 # SciPy's name, the points, and the roundings by which the two may differ. Its own `erfc` rounds a
 # square before an exponential, as both libraries do with the `x / sqrt(2)` of `ndtr`.
@@ -128,6 +129,28 @@ def test_a_special_function_is_accurate_over_its_range(name, dtype):
 )
 def test_an_elementary_function_is_accurate_over_its_range(ours, reference, dtype):
     assert_accurate(getattr(rg, ours), reference, BOTH, dtype, 8)
+
+
+@each_dtype
+@pytest.mark.parametrize("name", ["sinh", "cosh"])
+def test_a_hyperbolic_function_overflows_only_with_its_result(name, dtype):
+    edge = math.log(np.finfo(dtype).max) + np.array([-1, 0.1, 0.6, 0.8])
+    assert_accurate(
+        getattr(rg, name), getattr(np, name), np.r_[BOTH, MODEST, edge, -edge], dtype, 8
+    )
+
+
+def test_asin_and_acos_are_infinitely_steep_at_their_ends():
+    for function, slope in (rg.asin, math.inf), (rg.acos, -math.inf):
+        x = rg.tensor([-1.0, 1.0], requires_grad=True)
+        assert rg.autograd.grad(function(x).sum(), x)[0].tolist() == [slope, slope]
+
+
+def test_weights_of_a_narrower_dtype_do_not_round_a_covariance():
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(2, 9)), rng.random(9, np.float32)
+    expected = np.cov(x, aweights=weights.astype(float))
+    assert_allclose(rg.cov(x, aweights=weights).numpy(), expected, 1e-13)
 
 
 def extremes(dtype):

@@ -201,6 +201,20 @@ def test_gamma_cdf_holds_in_the_tails_and_has_the_density_for_its_slope():
     assert D.Gamma(2, 1).cdf([0, math.inf]).tolist() == [0, 1]
 
 
+def test_gamma_cdf_holds_at_a_huge_concentration():
+    a = 1e12
+    x = a + np.array([-1e6, 0, 1e6])
+    np.testing.assert_allclose(D.Gamma(np.array(a), 1).cdf(x), special.gammainc(a, x), rtol=1e-8)
+
+
+def test_many_poisson_draws_are_those_of_a_compiled_function():
+    rates, draws = rg.linspace(0, 40, 2 * rejection._SORTED_OUT_FROM).view(2, -1), []
+    for draw in rg.poisson, rg.compile(rg.poisson):
+        rg.manual_seed(0)
+        draws.append(draw(rates).tolist())
+    assert draws[0] == draws[1]
+
+
 def test_dirichlet_equals_scipy():
     a, x = np.array([1.5, 2, 7]), np.array([0.25, 0.125, 0.625])
     ours, theirs = D.Dirichlet(a), stats.dirichlet(a)

@@ -380,3 +380,11 @@ def test_calls_with_any_arguments_load_or_raise_value_error():
         except ValueError as error:
             assert str(error).startswith("load: the file ")
     assert 100 < accepted < 1000
+
+
+@pytest.mark.parametrize("write", [archive, legacy])
+def test_a_mask_of_bytes_does_not_index_by_position(write):
+    mask, labels = loaded(write([whole(np.uint8([1, 0, 1])), whole(np.uint8([1, 0, 2]))]))
+    assert rg.arange(3)[labels].tolist() == [1, 0, 2]
+    with pytest.raises(IndexError, match="made from uint8"):
+        rg.arange(3)[mask]

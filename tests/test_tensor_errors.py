@@ -28,7 +28,7 @@ CASES = {
     "long-integer": (lambda: ones(1) + 10**30, ValueError, "int64"),
     "dtype": (lambda: ones(1, dtype="complex64"), TypeError, "complex64"),
     "device": (lambda: ones(1).to("cuda"), ValueError, "cuda"),
-    "option": (lambda: ones(1, layout=None), TypeError, "layout"),
+    "option": (lambda: ones(1, names=None), TypeError, "names"),
     "negative-size": (lambda: ones(-1), ValueError, "at least 0"),
     "float-size": (lambda: ones(2.0), TypeError, "integer"),
     "rank": (lambda: ones([1] * 40), ValueError, "40"),

@@ -13,7 +13,7 @@ UNTIMED = {
     "a query, which reads no element": """
         device dim dtype element_size finfo grad iinfo is_contiguous is_floating_point is_leaf
         ndim numel requires_grad shape size __dlpack_device__ __hash__ __len__ broadcast_shapes
-        is_cpu is_cuda is_meta is_mps is_pinned is_sparse""",
+        is_cpu is_cuda is_meta is_mps is_pinned is_sparse layout""",
     "it takes one element": "scalar_tensor item __bool__ __float__ __format__ __index__ __int__",
     "it prints a few elements": "__repr__",
     "part of autograd, not an op": "backward register_hook requires_grad_ retain_grad retains_grad",

@@ -69,6 +69,7 @@ if _typing.TYPE_CHECKING:
         is_deterministic_algorithms_warn_only_enabled,
         use_deterministic_algorithms,
     )
+    from ._base.formats import channels_last, contiguous_format, preserve_format, strided
     from ._checkpoint import load, save
     from ._training.fit import fit
     from ._training.profile import profile
@@ -85,6 +86,7 @@ _lazy.defer(
             "is_deterministic_algorithms_warn_only_enabled",
             "use_deterministic_algorithms",
         ],
+        "_base.formats": ["channels_last", "contiguous_format", "preserve_format", "strided"],
         "_checkpoint": ["load", "save"],
         "_training.fit": ["fit"],
         "_training.profile": ["profile"],
@@ -135,7 +137,9 @@ __all__ = [
     "batches",
     "bfloat16",
     "bool",
+    "channels_last",
     "compile",
+    "contiguous_format",
     "cpu",
     "cuda",
     "default_generator",
@@ -173,6 +177,7 @@ __all__ = [
     "nn",
     "no_grad",
     "optim",
+    "preserve_format",
     "profile",
     "save",
     "seed",
@@ -184,6 +189,7 @@ __all__ = [
     "set_rng_state",
     "short",
     "special",
+    "strided",
     "summary",
     "uint8",
     "uint16",

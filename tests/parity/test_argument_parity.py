@@ -35,3 +35,12 @@ def test_it_does_not_share_a_plan_with_an_array():
 def test_a_list_of_rows_is_one_batch():
     model, rows = rg.nn.Linear(3, 2), list(torch.rand(4, 3))
     np.testing.assert_allclose(rg.compile(model)(rows).numpy(), model(rows).numpy(), atol=1e-6)
+
+
+def test_its_mask_of_bytes_is_not_taken_for_positions():
+    mask, x = torch.tensor([1, 0, 1], dtype=torch.uint8), rg.arange(3.0)
+    for index in lambda x, m: x[m], lambda x, m: x[rg.as_tensor(m)]:
+        with pytest.raises(IndexError, match="made from uint8"):
+            index(x, mask)
+        with pytest.raises(ValueError, match="made from uint8"):
+            rg.compile(index)(x, mask)

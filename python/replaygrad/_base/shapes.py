@@ -73,6 +73,15 @@ def integers(op: str, name: str, values: Sequence[Any], minimum: int = -_LARGEST
     return [integer(op, name, value, minimum) for value in values]
 
 
+def by_position_or_name(
+    op: str, name: str, listed: Sequence[Any], named: dict[str, Any]
+) -> Sequence[Any]:
+    """Returns what `integers` reads, for `*listed` integers that may also come as one keyword."""
+    if named and (listed or named.keys() != {name}):
+        raise TypeError(f"{op} takes its {name} by position or as {name}=, and no other keyword")
+    return [named[name]] if named else listed
+
+
 def repeated(op: str, name: str, value: int | Sequence[int], count: int, minimum: int) -> list[int]:
     """Reads one integer for each of `count` spatial dimensions, or one for all of them."""
     numbers = integers(op, name, [value], minimum)

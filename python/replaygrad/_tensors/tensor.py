@@ -90,6 +90,13 @@ class Tensor(_core.TensorBase, DeferredMethods):
         return DEVICES[self._device]
 
     @property
+    def layout(self) -> object:
+        """`strided`: every tensor is dense."""
+        from .._base.formats import strided  # Few programs ask.
+
+        return strided
+
+    @property
     def is_cpu(self) -> builtins.bool:
         """Whether the elements are on the CPU."""
         return self.device == CPU
@@ -211,9 +218,9 @@ class Tensor(_core.TensorBase, DeferredMethods):
             raise TypeError(f"a hook must be a function, not {type(hook).__name__}")
         return TensorHandle(self._register_hook(hook if _core.is_tracing() else preexisting(hook)))
 
-    def numpy(self) -> NDArray[Any]:
-        """Returns a copy of the elements, from either device. That of a parameter, a buffer or a
-        grad is read-only."""
+    def numpy(self, *, force: builtins.bool = False) -> NDArray[Any]:
+        """Returns a copy of the elements, from either device, with or without `force`. That of a
+        parameter, a buffer or a grad is read-only."""
         array = self._numpy()
         if self._is_state or self._is_snapshot:
             array.flags.writeable = False

@@ -167,7 +167,9 @@ def _view(dialect: TorchDialect, tensor: torch.Tensor, *shape: Any, **keywords: 
         return dialect.outside.as_view(reshaped, ours, is_view=True)
 
     if "dtype" in keywords or (shape and type(shape[0]) is torch.dtype):
-        raise dialect.lacks("torch.Tensor.view of another dtype")
+        if (shape[0] if shape else keywords["dtype"]) is not kind_of(tensor):
+            raise dialect.lacks("torch.Tensor.view of another dtype")
+        return dialect.translate("detach", ops.detach, tensor)
     return dialect.translate("Tensor.view", view, tensor, *shape, **keywords)
 
 

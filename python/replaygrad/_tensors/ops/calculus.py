@@ -10,6 +10,7 @@ from ..._base.shapes import Dims, axes, existing_axis
 from ..convert import operand
 from .conversion import floating
 from .elementwise import mul
+from .fusion import fused
 
 if TYPE_CHECKING:
     from ..tensor import Tensor, TensorLike
@@ -35,14 +36,18 @@ def _widths(op: str, points: Tensor, samples: Tensor, along: int) -> Tensor:
     return later - earlier
 
 
+@fused
+def _trapezoids(earlier: Tensor, later: Tensor, widths: TensorLike) -> Tensor:
+    return mul(earlier + later, widths) / 2
+
+
 def _areas(op: str, y: TensorLike, x: TensorLike | None, dx: float | None, dim: int) -> Tensor:
     if x is not None and dx is not None:
         raise TypeError(f"{op} got both x and dx; give one of them")
     samples = operand(y)
     along = existing_axis(op, dim, samples._shape)
     widths = (1 if dx is None else dx) if x is None else _widths(op, operand(x), samples, along)
-    earlier, later = _neighbours(samples, along)
-    return mul(earlier + later, widths) / 2
+    return _trapezoids(*_neighbours(samples, along), widths)
 
 
 def trapezoid(
@@ -50,7 +55,14 @@ def trapezoid(
 ) -> Tensor:
     """Integrates the samples `y` along `dim` by the trapezoidal rule. They lie `dx` apart, by
     default 1, or at the points `x`, which are a vector or broadcast with `y`."""
-    return _areas("trapezoid", y, x, dx, dim).sum(dim)
+    samples = operand(y)
+    along = existing_axis("trapezoid", dim, samples._shape)
+    if x is not None or samples._shape[along] < 2 or not samples.is_floating_point():
+        return _areas("trapezoid", samples, x, dx, dim).sum(dim)
+    # With one width, each inner sample counts once and each end half, which takes a single pass.
+    inner = samples.narrow(along, 1, samples._shape[along] - 2).sum(along)
+    total = inner + (samples.select(along, 0) + samples.select(along, -1)) / 2
+    return total if dx is None else total * dx
 
 
 trapz = trapezoid

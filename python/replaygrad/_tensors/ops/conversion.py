@@ -28,10 +28,19 @@ def requested(
             device = arg
         elif is_from("torch", "device", arg):
             device = str(arg)
-        elif arg is not None:
+        elif arg is not None and type(arg) is not bool:
             dtype = arg
     place = None if device is None else resolve_device(device)
     return None if dtype is None else resolve_dtype(dtype), place
+
+
+def check_format(memory_format: object = None, layout: object = None) -> None:
+    """Checks the hints of these names, which may be ours or PyTorch's."""
+    formats = "preserve_format", "contiguous_format", "channels_last"
+    if memory_format is not None and str(memory_format).rpartition(".")[2] not in formats:
+        raise TypeError(f"memory_format is one of {', '.join(formats)}, not {memory_format!r}")
+    if layout is not None and str(layout).rpartition(".")[2] != "strided":
+        raise TypeError(f"every tensor is dense, so layout can only be strided, not {layout!r}")
 
 
 def _names_dtype(name: str) -> bool:
@@ -45,10 +54,14 @@ def to(
     device: DeviceLike | None = None,
     non_blocking: bool = False,
     copy: bool = False,
+    memory_format: object = None,
 ) -> Tensor:
     """Converts to a dtype, a device, or those of another tensor; copies only if need be."""
     tensor = operand(input)
     kind, place = requested(args, dtype, device)
+    check_format(memory_format)
+    # By position, `non_blocking` and `copy` come last.
+    copy = copy or (len(args) > 2 and args[-1] is True and type(args[-2]) is bool)
     is_bytes = was_bytes = is_marked(tensor)
     if kind is dtypes.int64:
         is_bytes = any(names_uint8(arg) or is_marked(arg) for arg in (*args, dtype))
@@ -92,13 +105,15 @@ def converted(input: TensorLike, dtype: dtypes.dtype) -> Tensor:
     return _core.cast(input, dtype._code)
 
 
-def as_float32(input: TensorLike) -> Tensor:
+def as_float32(input: TensorLike, *, memory_format: object = None) -> Tensor:
     """Converts to float32."""
+    check_format(memory_format)
     return converted(input, dtypes.float32)
 
 
-def as_float64(input: TensorLike) -> Tensor:
+def as_float64(input: TensorLike, *, memory_format: object = None) -> Tensor:
     """Converts to float64."""
+    check_format(memory_format)
     return converted(input, dtypes.float64)
 
 
@@ -107,23 +122,27 @@ def as_bfloat16(input: TensorLike) -> NoReturn:
     raise dtypes.no_bfloat16()
 
 
-def as_int64(input: TensorLike) -> Tensor:
+def as_int64(input: TensorLike, *, memory_format: object = None) -> Tensor:
     """Converts to int64, rounding toward zero."""
+    check_format(memory_format)
     return _core.to_tensor(input) if is_marked(input) else converted(input, dtypes.int64)
 
 
-def as_bool(input: TensorLike) -> Tensor:
+def as_bool(input: TensorLike, *, memory_format: object = None) -> Tensor:
     """Converts to bool: true where not zero."""
+    check_format(memory_format)
     return converted(input, dtypes.bool_)
 
 
-def on_cpu(input: TensorLike) -> Tensor:
+def on_cpu(input: TensorLike, *, memory_format: object = None) -> Tensor:
     """Returns the tensor on the CPU."""
+    check_format(memory_format)
     return to(input, CPU)
 
 
-def clone(input: TensorLike) -> Tensor:
+def clone(input: TensorLike, *, memory_format: object = None) -> Tensor:
     """Returns a copy, through which gradients flow."""
+    check_format(memory_format)
     return carried(_core.to_tensor(operand(input)), input)
 
 
@@ -138,8 +157,9 @@ def promoted(input: TensorLike, other: TensorLike) -> tuple[Tensor, Tensor]:
     return first, second
 
 
-def contiguous(input: TensorLike) -> Tensor:
+def contiguous(input: TensorLike, *, memory_format: object = None) -> Tensor:
     """Returns a tensor that `view` can give any shape: this one, or a copy."""
+    check_format(memory_format)
     tensor = operand(input)
     return tensor if tensor.is_contiguous() else clone(tensor)
 

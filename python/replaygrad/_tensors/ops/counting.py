@@ -54,12 +54,14 @@ def distinct_slices(op: str, input: TensorLike, dim: int, sorts: bool) -> list[T
     """Returns the first of each run of equal slices along `dim`, the run of each slice, and the
     length of each run. If it `sorts` the slices first, each distinct one has a single run."""
     tensor, rows = operand(input).detach(), _slices(op, input, dim)
-    order = np.lexsort(rows.T[::-1]) if sorts and len(rows) else np.arange(len(rows))
-    is_first, inverse = np.ones(len(rows), bool), np.empty_like(order)
-    is_first[1:] = (rows[order[1:]] != rows[order[:-1]]).any(1)
-    inverse[order] = is_first.cumsum() - 1
-    parts = order[is_first], inverse, np.bincount(inverse)
-    firsts, *others = (colocated(constant(part), tensor) for part in parts)
+    order = np.lexsort(rows.T[::-1]) if sorts and len(rows) else None
+    rows, is_first = rows if order is None else rows[order], np.ones(len(rows), bool)
+    is_first[1:] = (rows[1:] != rows[:-1]).any(1)
+    starts, inverse = np.flatnonzero(is_first), is_first.cumsum() - 1
+    counts = np.diff(starts, append=len(rows))
+    if order is not None:
+        starts, inverse = order[starts], inverse[np.argsort(order)]
+    firsts, *others = (colocated(constant(part), tensor) for part in (starts, inverse, counts))
     return [gather_slices(tensor, dim % tensor.ndim, firsts), *others]
 
 

@@ -17,7 +17,7 @@ from ..._base.shapes import integers
 from ..byte_masks import is_byte_mask, is_marked, marked, names_uint8
 from ..convert import operand
 from ..stand_ins import StandIn
-from .conversion import converted, is_on_gpu, placed, to
+from .conversion import check_format, converted, is_on_gpu, placed, to
 from .strided import read_only_view
 
 if TYPE_CHECKING:
@@ -34,12 +34,15 @@ class Options(TypedDict, total=False):
     device: DeviceLike | None
     requires_grad: bool
     pin_memory: bool
+    layout: object
+    memory_format: object
 
 
 def chosen_dtype(op: str, options: Options, default: dtype | None = None) -> dtype:
     """Checks the options, and returns the dtype that they ask for."""
     for name in options.keys() - Options.__annotations__.keys():
         raise TypeError(f"{op} got an unsupported argument {name!r}; leave it out")
+    check_format(options.get("memory_format"), options.get("layout"))
     return resolve_dtype(options.get("dtype"), default)
 
 

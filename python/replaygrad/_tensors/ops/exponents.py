@@ -35,6 +35,7 @@ def ldexp(input: TensorLike, other: TensorLike) -> Tensor:
     return x * third.exp2() * second.exp2() * first.exp2()
 
 
+@fused
 def _exponent(x: Tensor) -> Tensor:
     """Returns the exponent that `frexp` gives, as a float."""
     size = x.detach().abs()

@@ -26,7 +26,7 @@ LOG_SQRT_TAU = math.log(math.tau) / 2
 # The Bernoulli numbers B₂, B₄, ..., B₁₆.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 # From here on, Stirling's series with those is exact in float64.
-_STIRLING_FROM = 8
+STIRLING_FROM = 8
 # The terms of a higher derivative overflow float32.
 _HIGHEST_ORDER = 25
 # The Chebyshev series of erfinv(x) / (x s) in t = 8 / s - 2.2, where s² = 6.25 - log(1 - x²). It
@@ -52,7 +52,7 @@ def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     return total
 
 
-def _with_slope(x: Tensor, y: Tensor, slope: Callable[[Tensor], Tensor], of_result: bool) -> Tensor:
+def with_slope(x: Tensor, y: Tensor, slope: Callable[[Tensor], Tensor], of_result: bool) -> Tensor:
     """Gives `y`, which has no history, the derivative `slope(x)` or `slope(y)` by `x`."""
     if not (x.requires_grad and _core.is_grad_enabled()):
         return y
@@ -95,6 +95,13 @@ def stirling_remainder(x: Tensor) -> Tensor:
     return inverse * polynomial(inverse * inverse, terms)
 
 
+def log1p_less_linear(t: Tensor) -> Tensor:
+    """Returns log(1 + t) - t, with no cancellation near 0."""
+    s = t / (2 + t)
+    terms = [2 / k for k in range(3, 23 if t.dtype is float64 else 11, 2)]
+    return where(t.abs() < 0.25, s * (s * s * polynomial(s * s, terms) - t), t.log1p() - t)
+
+
 @fused
 def _lgamma(x: Tensor) -> Tensor:
     is_reflected = x < -0.5
@@ -103,13 +110,13 @@ def _lgamma(x: Tensor) -> Tensor:
     whole = y.round()
     z = y - whole
     factors = where(whole == 0, (y * (1 + y)).abs(), where(whole == 1, y, 1))
-    for k in range(2, _STIRLING_FROM):
+    for k in range(2, STIRLING_FROM):
         factors = factors * where(whole > k, z + k, 1)
     series = z * polynomial(z, _series_about_two()[: 26 if x.dtype is float64 else 12])
-    log = where(y < _STIRLING_FROM, factors, y).log()
+    log = where(y < STIRLING_FROM, factors, y).log()
     near = series + where(whole < 2, -log, log)
     far = (y - 0.5) * (log - 1) + (stirling_remainder(y) + (LOG_SQRT_TAU - 0.5))
-    direct = where(y < _STIRLING_FROM, near, far)
+    direct = where(y < STIRLING_FROM, near, far)
     reflected = -((z.abs() * math.pi).sin() * y / math.pi).log() - direct
     is_pole = (x <= 0) & (y == whole)
     return where(is_pole, math.inf, where(is_reflected, reflected, direct))
@@ -122,7 +129,7 @@ def lgamma(input: TensorLike) -> Tensor:
     largest of the result, 1 and `lgamma(-x)`.
     """
     x = floating(input)
-    return _with_slope(x, _lgamma(x.detach()), digamma, False)
+    return with_slope(x, _lgamma(x.detach()), digamma, False)
 
 
 def _power(x: Tensor, exponent: int) -> Tensor:
@@ -172,7 +179,7 @@ def _polygamma_values(x: Tensor, order: int) -> Tensor:
 
 def _polygamma(order: int, x: Tensor) -> Tensor:
     slope = functools.partial(_polygamma, order + 1)
-    return _with_slope(x, _polygamma_values(x.detach(), order), slope, False)
+    return with_slope(x, _polygamma_values(x.detach(), order), slope, False)
 
 
 def digamma(input: TensorLike) -> Tensor:
@@ -221,7 +228,7 @@ def erfinv(input: TensorLike) -> Tensor:
     The relative error is under 8 epsilons of the dtype.
     """
     x = floating(input)
-    return _with_slope(x, _erfinv(x.detach()), _erfinv_slope, True)
+    return with_slope(x, _erfinv(x.detach()), _erfinv_slope, True)
 
 
 def _erfinv_slope(result: Tensor) -> Tensor:

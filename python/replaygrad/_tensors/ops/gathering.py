@@ -20,6 +20,9 @@ from .ranges import constant
 if TYPE_CHECKING:
     from ..tensor import Tensor, TensorLike
 
+# As in PyTorch, only these ops take a negative index.
+_COUNTING_FROM_THE_END = ("index_fill", "take_along_dim")
+
 
 def expanded_index(shape: Sequence[int], along: int, index: Tensor) -> Tensor:
     """Expands a vector of indices along every other dimension of `shape`."""
@@ -62,8 +65,8 @@ def _at_least_vector(input: TensorLike) -> Tensor:
 
 
 def _checked(op: str, data: Tensor, dim: int, index: TensorLike) -> tuple[int, Tensor]:
-    along = axis(op, dim, data.ndim)
-    return along, _core.checked_index(op, _at_least_vector(index), data._shape[along], False)
+    along, wraps = axis(op, dim, data.ndim), op in _COUNTING_FROM_THE_END
+    return along, _core.checked_index(op, _at_least_vector(index), data._shape[along], wraps)
 
 
 def gather(input: TensorLike, dim: int, index: TensorLike, *, sparse_grad: bool = False) -> Tensor:
@@ -86,7 +89,8 @@ def take_along_dim(input: TensorLike, indices: TensorLike, dim: int | None = Non
     others = [[*t._shape[:along], 1, *t._shape[along + 1 :]] for t in (data, places)]
     shape = broadcast("take_along_dim", others)
     shape[along] = -1
-    return gather(data.expand(shape), along, places.expand(shape))
+    data = colocated(data, places).expand(shape)
+    return _core.gather(data, *_checked("take_along_dim", data, along, places.expand(shape)))
 
 
 def checked_elements(
@@ -160,8 +164,7 @@ def scatter_add_(self: Tensor, /, dim: int, index: TensorLike, src: TensorLike) 
 
 
 def _checked_vector(op: str, data: Tensor, dim: int, index: TensorLike) -> tuple[int, Tensor]:
-    along = existing_axis(op, dim, data._shape)
-    places = _core.checked_index(op, _at_least_vector(index), data._shape[along], False)
+    along, places = _checked(op, data, dim, index)
     if len(places._shape) > 1:
         raise ValueError(f"{op}: the index must be a vector, not of shape {places._shape}")
     return along, places
@@ -170,6 +173,8 @@ def _checked_vector(op: str, data: Tensor, dim: int, index: TensorLike) -> tuple
 def index_select(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
     """Returns the slices along `dim` that the vector `index` names."""
     data = operand(input)
+    if not data._shape:
+        return index_select(data.unsqueeze(0), dim, index).reshape(())._as_result()
     return gather_slices(data, *_checked_vector("index_select", data, dim, index))
 
 
@@ -177,6 +182,7 @@ def checked_slices(
     op: str, data: Tensor, dim: int, index: TensorLike, source: TensorLike, add: bool
 ) -> Scatter:
     """Checks the arguments of an op that writes where `index_select` would read."""
+    data = _at_least_vector(data)
     along, vector = _checked_vector(op, data, dim, index)
     values, places = converted(source, data.dtype), expanded_index(data._shape, along, vector)
     if values._shape not in (places._shape, ()):

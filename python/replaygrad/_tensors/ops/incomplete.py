@@ -17,7 +17,14 @@ import numpy as np
 from ..._base.dtypes import finfo, float64
 from .conversion import converted, is_on_gpu
 from .elementwise import where
-from .gamma import digamma, lgamma
+from .gamma import (
+    LOG_SQRT_TAU,
+    STIRLING_FROM,
+    digamma,
+    lgamma,
+    log1p_less_linear,
+    stirling_remainder,
+)
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -49,6 +56,16 @@ def _gamma_tail(a: Tensor, x: Tensor, is_fine: bool) -> tuple[Tensor, Tensor, Te
     return is_lower, raised, nodes, weights * (raised * steps - x * steps.expm1()).exp()
 
 
+def _log_density(a: Tensor, x: Tensor) -> Tensor:
+    """Returns a log(x) - x - lgamma(a). Near the mode of a large `a` those terms cancel, so there
+    Stirling's series is written in the distance from it."""
+    is_near = (a >= STIRLING_FROM) & ((x - a).abs() < a / 2)
+    large = where(is_near, a, STIRLING_FROM)
+    spread = large * log1p_less_linear(where(is_near, x - a, 0) / large)
+    near = spread + large.log() / 2 - LOG_SQRT_TAU - stirling_remainder(large)
+    return where(is_near, near, a * x.log() - x - lgamma(a))
+
+
 def gammainc(concentration: Tensor, value: Tensor) -> Tensor:
     """Returns the probability that a gamma variable of rate 1 is below `value`. Both arguments have
     one shape."""
@@ -56,7 +73,7 @@ def gammainc(concentration: Tensor, value: Tensor) -> Tensor:
     is_zero, is_infinite = given == 0, given == math.inf
     x = where(is_zero | is_infinite, 1, given)
     is_lower, _, _, terms = _gamma_tail(a, x, value.dtype is float64)
-    density, area = (a * x.log() - x - lgamma(a)).exp(), terms.sum(0)
+    density, area = _log_density(a, x).exp(), terms.sum(0)
     share = where(is_lower, density * (1 + x * area) / a, 1 - density * area)
     share = where(is_zero, 0, where(is_infinite, 1, share))
     return converted(where(a < 0, math.nan, share), value.dtype)

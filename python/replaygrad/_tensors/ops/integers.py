@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 # Neighbouring Fibonacci numbers take Euclid's algorithm longest. These many steps serve all that
 # fit in the CPU's 64 bits, and in the GPU's 32.
 _EUCLID_STEPS, _EUCLID_STEPS_ON_GPU = 92, 46
+# A shift by a smaller number is one product or quotient, by a power of two that the GPU holds too.
+_PLAIN_SHIFTS = 31
 
 
 def _integers(op: str, input: TensorLike, other: TensorLike) -> tuple[Tensor, Tensor]:
@@ -28,6 +30,8 @@ def _integers(op: str, input: TensorLike, other: TensorLike) -> tuple[Tensor, Te
 @fused
 def bitwise_left_shift(input: TensorLike, other: TensorLike) -> Tensor:
     """Returns `input << other`, for integers. A shift that is negative or over 63 gives 0."""
+    if type(other) is int and 0 <= other < _PLAIN_SHIFTS:
+        return _integers("bitwise_left_shift", input, other)[0] * (1 << other)
     x, shift = _integers("bitwise_left_shift", input, other)
     is_within = (shift >= 0) & (shift < 64)
     return where(is_within, x * pow(2, where(is_within, shift, 0)), 0)
@@ -37,6 +41,8 @@ def bitwise_left_shift(input: TensorLike, other: TensorLike) -> Tensor:
 def bitwise_right_shift(input: TensorLike, other: TensorLike) -> Tensor:
     """Returns `input >> other`, for integers. A shift that is negative or over 62 leaves only the
     sign: 0 or -1."""
+    if type(other) is int and 0 <= other < _PLAIN_SHIFTS:
+        return _integers("bitwise_right_shift", input, other)[0] // (1 << other)
     x, shift = _integers("bitwise_right_shift", input, other)
     is_within = (shift >= 0) & (shift < 63)
     return where(is_within, x // pow(2, where(is_within, shift, 0)), where(x < 0, -1, 0))

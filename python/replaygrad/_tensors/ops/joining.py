@@ -9,7 +9,7 @@ import numpy as np
 
 from ... import _core
 from ..._base.dtypes import int64
-from ..._base.shapes import axis, check_size, existing_axis, integer, integers
+from ..._base.shapes import axis, by_position_or_name, check_size, existing_axis, integer, integers
 from ..byte_masks import carried
 from ..convert import operand
 from .conversion import colocated
@@ -69,9 +69,11 @@ def column_stack(tensors: Sequence[TensorLike]) -> Tensor:
     return cat([part if part.ndim > 1 else part.reshape(part.numel(), 1) for part in parts], 1)
 
 
-def repeat(self: Tensor, *repeats: int | Sequence[int]) -> Tensor:
+def repeat(self: Tensor, *repeats: int | Sequence[int], **named: Sequence[int]) -> Tensor:
     """Returns a copy tiled `repeats[i]` times along dimension i. Extra counts add dimensions."""
-    counts = integers("repeat", "a count", repeats, 0)
+    counts = integers(
+        "repeat", "a count", by_position_or_name("repeat", "repeats", repeats, named), 0
+    )
     if len(counts) < self.ndim:
         raise ValueError(f"repeat: shape {self._shape} needs a count for each dimension: {counts}")
     pairs = list(zip(counts, _with_rank(self, len(counts))._shape, strict=True))
@@ -81,9 +83,10 @@ def repeat(self: Tensor, *repeats: int | Sequence[int]) -> Tensor:
     return tiles.clone().reshape([count * size for count, size in pairs])._as_result()
 
 
-def tile(input: TensorLike, *dims: int | Sequence[int]) -> Tensor:
+def tile(input: TensorLike, *dims: int | Sequence[int], **named: Sequence[int]) -> Tensor:
     """As `repeat`, but missing counts are 1, for the leading dimensions."""
-    tensor, counts = operand(input), integers("tile", "a count", dims, 0)
+    tensor = operand(input)
+    counts = integers("tile", "a count", by_position_or_name("tile", "dims", dims, named), 0)
     return repeat(tensor, [1] * (tensor.ndim - len(counts)) + counts)
 
 
@@ -101,7 +104,7 @@ def _repeated_positions(counts: Tensor, extent: int, total: int) -> Tensor:
 
 def repeat_interleave(
     input: TensorLike,
-    repeats: TensorLike,
+    repeats: TensorLike | None = None,
     dim: int | None = None,
     *,
     output_size: int | None = None,
@@ -109,8 +112,10 @@ def repeat_interleave(
     """Repeats each element along `dim`, or of the flattened tensor, by one count or by its own.
 
     With `output_size`, which is the sum of the counts, they may change between the calls of a
-    compiled function.
+    compiled function. A vector of counts alone repeats its own positions.
     """
+    if repeats is None:
+        input, repeats = colocated(positions(operand(input).numel()), input), input
     op, tensor = "repeat_interleave", operand(input).flatten() if dim is None else operand(input)
     along = existing_axis(op, dim or 0, tensor._shape)
     shape, extent = tensor._shape, tensor._shape[along]
@@ -130,11 +135,11 @@ def repeat_interleave(
     return gather_slices(tensor, along, constant(np.arange(extent).repeat(counts)))
 
 
-def meshgrid(*tensors: TensorLike, indexing: str = "ij") -> tuple[Tensor, ...]:
+def meshgrid(*tensors: TensorLike, indexing: str | None = "ij") -> tuple[Tensor, ...]:
     """Returns each of k vectors as a view of the grid (n1, ..., nk). "xy" swaps n1 and n2."""
     listed = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], list | tuple) else tensors
     parts = tensor_list("meshgrid", listed)
-    if indexing not in ("ij", "xy") or any(part.ndim > 1 for part in parts):
+    if indexing not in ("ij", "xy", None) or any(part.ndim > 1 for part in parts):
         raise ValueError(
             f"meshgrid takes vectors and indexing 'ij' or 'xy', not shapes "
             f"{[part._shape for part in parts]} and {indexing!r}"

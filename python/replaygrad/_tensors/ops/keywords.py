@@ -1,10 +1,16 @@
-"""The keywords that every op treats alike: NumPy's names for dimensions, and `out`."""
+"""The keywords that every op treats alike: other names for arguments, and `out`."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 _NUMPY_NAMES = {"axis": "dim", "axis0": "dim0", "axis1": "dim1", "keepdims": "keepdim"}
+# Where each of PyTorch's overloads has its own name for one argument of ours.
+_CUTS = dict.fromkeys(("indices", "sections", "tensor_indices_or_sections"), "indices_or_sections")
+_OTHER_NAMES = {
+    **dict.fromkeys(("dsplit", "hsplit", "tensor_split", "vsplit"), _NUMPY_NAMES | _CUTS),
+    "isin": {"element": "elements", "test_element": "test_elements"},
+}
 
 
 def _translated(op: str, keywords: dict[str, Any]) -> dict[str, Any]:
@@ -14,7 +20,7 @@ def _translated(op: str, keywords: dict[str, Any]) -> dict[str, Any]:
             f"{op} does not take out=; write out.copy_({op}(...)), or if a NumPy function made "
             "this call, give it tensor.numpy()"
         )
-    for alias, name in _NUMPY_NAMES.items():
+    for alias, name in _OTHER_NAMES.get(op, _NUMPY_NAMES).items():
         if alias in keywords:
             if name in keywords:
                 raise TypeError(f"{op} got both {alias} and {name}; give one of them")

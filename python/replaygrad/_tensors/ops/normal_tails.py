@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from .conversion import floating
 from .elementwise import where
 from .fusion import fused
+from .gamma import with_slope
 from .series import Series, fitted
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ _OUT_OF_RANGE = 28.0
 # Chebyshev series of `(x + 0.5) * erfcx(x)` in it converges fastest near this c.
 _CENTRE = 3.75
 _ROOT_HALF = math.sqrt(0.5)
+# This near to a chance of 1/2, a logarithm no longer holds all the digits of the quantile.
+_CENTRAL_WIDTH = 0.125
 # Hastings's first guess at a quantile, within 4.5e-4 (Abramowitz and Stegun, 26.2.23).
 _GUESS_ABOVE = Series([2.515517, 0.802853, 0.010328])
 _GUESS_BELOW = Series([1, 1.432788, 0.189269, 0.001308])
@@ -36,7 +39,16 @@ def _flattened_tail(t: float) -> float:
     return (x + 0.5) / (fraction * math.sqrt(math.pi))
 
 
+def _quantile_terms(count: int) -> list[float]:
+    """Returns the power series of ndtri(1/2 + s / sqrt(2π)) / s, in s²."""
+    c = [1.0]
+    for k in range(1, count):
+        c.append(sum(c[m] * c[k - 1 - m] / ((m + 1) * (2 * m + 1)) for m in range(k)))
+    return [term / (2 * k + 1) / 2**k for k, term in enumerate(c)]
+
+
 _TAIL = fitted(_flattened_tail, 25, 13)
+_CENTRAL_QUANTILE = Series(_quantile_terms(16), _quantile_terms(8))
 
 
 def _scaled_tail(x: Tensor) -> Tensor:
@@ -53,12 +65,21 @@ def _exp_of_square(x: Tensor, sign: int) -> Tensor:
 
 
 @fused
-def erfc(input: TensorLike) -> Tensor:
-    """Returns `1 - erf(input)`, accurately for large inputs too."""
-    x = floating(input)
+def _erfc(x: Tensor) -> Tensor:
     is_near = x < _TAIL_FROM
     far = where(is_near, 1, x)
     return where(is_near, 1 - x.erf(), _exp_of_square(far, -1) * _scaled_tail(far))
+
+
+@fused
+def _erfc_slope(x: Tensor) -> Tensor:
+    return (-x * x).exp() * (-2 / math.sqrt(math.pi))
+
+
+def erfc(input: TensorLike) -> Tensor:
+    """Returns `1 - erf(input)`, accurately for large inputs too."""
+    x = floating(input)
+    return with_slope(x, _erfc(x.detach()), _erfc_slope, False)
 
 
 @fused
@@ -73,7 +94,7 @@ def erfcx(input: TensorLike) -> Tensor:
 @fused
 def ndtr(input: TensorLike) -> Tensor:
     """Returns the chance that a standard normal number is below `input`."""
-    return erfc(floating(input) * -_ROOT_HALF) / 2
+    return _erfc(floating(input) * -_ROOT_HALF) / 2
 
 
 @fused
@@ -103,4 +124,6 @@ def ndtri(input: TensorLike) -> Tensor:
         step = ((scaled / 2).log() - x * x / 2 - goal) / slope
         x = x - step / (1 + step * (x + slope) / 2)
     x = where(tail.eq(0), -math.inf, x)
-    return where(is_upper, -x, x)
+    is_central = (p - 0.5).abs() < _CENTRAL_WIDTH
+    s = where(is_central, p - 0.5, 0) * math.sqrt(math.tau)
+    return where(is_central, s * _CENTRAL_QUANTILE(s * s), where(is_upper, -x, x))

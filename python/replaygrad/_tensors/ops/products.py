@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ... import _core
-from ..._base.dtypes import int64
+from ..._base.dtypes import DTypeLike, int64, resolve_dtype
 from ..._base.precision import exactly
 from ..._base.shapes import broadcast
 from ..convert import is_weakly_typed, operand
@@ -123,16 +123,26 @@ def mv(input: TensorLike, vec: TensorLike) -> Tensor:
     return exactly(matmul, input, vec)
 
 
-def mm(input: TensorLike, mat2: TensorLike) -> Tensor:
-    """Multiplies (m, k) by (k, n)."""
+def _of_dtype(product: Tensor, out_dtype: DTypeLike | None) -> Tensor:
+    """PyTorch's `out_dtype` asks for float32 from narrower floats, which are float32 here."""
+    if out_dtype is not None and resolve_dtype(out_dtype) is not product.dtype:
+        raise TypeError(
+            f"out_dtype must be the factors' own {product.dtype}, not {out_dtype}; convert the "
+            "factors or the result with to()"
+        )
+    return product
+
+
+def mm(input: TensorLike, mat2: TensorLike, out_dtype: DTypeLike | None = None) -> Tensor:
+    """Multiplies (m, k) by (k, n). `out_dtype` can only be the dtype of the factors."""
     check_ranks("mm", input, mat2, "mk", "kn")
-    return matmul(input, mat2)
+    return _of_dtype(matmul(input, mat2), out_dtype)
 
 
-def bmm(input: TensorLike, mat2: TensorLike) -> Tensor:
-    """Multiplies (b, m, k) by (b, k, n)."""
+def bmm(input: TensorLike, mat2: TensorLike, out_dtype: DTypeLike | None = None) -> Tensor:
+    """Multiplies (b, m, k) by (b, k, n). `out_dtype` can only be the dtype of the factors."""
     check_ranks("bmm", input, mat2, "bmk", "bkn")
-    return matmul(input, mat2)
+    return _of_dtype(matmul(input, mat2), out_dtype)
 
 
 def outer(input: TensorLike, vec2: TensorLike) -> Tensor:
@@ -150,14 +160,26 @@ def scaled_sum(input: TensorLike, product: Tensor, beta: float, alpha: float) ->
 
 
 def addmm(
-    input: TensorLike, mat1: TensorLike, mat2: TensorLike, *, beta: float = 1, alpha: float = 1
+    input: TensorLike,
+    mat1: TensorLike,
+    mat2: TensorLike,
+    out_dtype: DTypeLike | None = None,
+    *,
+    beta: float = 1,
+    alpha: float = 1,
 ) -> Tensor:
     """Returns `beta * input + alpha * mm(mat1, mat2)`."""
-    return scaled_sum(input, mm(mat1, mat2), beta, alpha)
+    return scaled_sum(input, mm(mat1, mat2, out_dtype), beta, alpha)
 
 
 def baddbmm(
-    input: TensorLike, batch1: TensorLike, batch2: TensorLike, *, beta: float = 1, alpha: float = 1
+    input: TensorLike,
+    batch1: TensorLike,
+    batch2: TensorLike,
+    out_dtype: DTypeLike | None = None,
+    *,
+    beta: float = 1,
+    alpha: float = 1,
 ) -> Tensor:
     """Returns `beta * input + alpha * bmm(batch1, batch2)`."""
-    return scaled_sum(input, bmm(batch1, batch2), beta, alpha)
+    return scaled_sum(input, bmm(batch1, batch2, out_dtype), beta, alpha)

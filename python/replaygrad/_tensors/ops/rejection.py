@@ -11,14 +11,15 @@ import math
 from typing import TYPE_CHECKING
 
 from ... import _core
-from ..._base.dtypes import finfo, float64
-from .conversion import converted, floating
+from ..._base.dtypes import finfo
+from .conversion import converted, floating, is_on_gpu
 from .elementwise import where
 from .fusion import fused
-from .gamma import LOG_SQRT_TAU, polynomial, stirling_remainder
+from .gamma import LOG_SQRT_TAU, log1p_less_linear, stirling_remainder
 from .incomplete import beta_slope, gamma_slope, widened
 from .ranges import arange
 from .sampling import rand, rand_like, randn
+from .slabs import SLAB
 
 if TYPE_CHECKING:
     from ..generators import Generator
@@ -28,13 +29,8 @@ if TYPE_CHECKING:
 _GAMMA_ROUNDS, _POISSON_ROUNDS = 8, 16
 # A lower Poisson rate is drawn by inversion, over counts that leave out 10⁻¹⁴ of the probability.
 _REJECTED_FROM, _COUNTS = 16, 56
-
-
-def _log1p_less_linear(t: Tensor) -> Tensor:
-    """Returns log(1 + t) - t, with no cancellation near 0."""
-    s = t / (2 + t)
-    terms = [2 / k for k in range(3, 23 if t.dtype is float64 else 11, 2)]
-    return where(t.abs() < 0.25, s * (s * s * polynomial(s * s, terms) - t), t.log1p() - t)
+# From about this many rates, the work that is skipped repays the calls of a loop over the rounds.
+_SORTED_OUT_FROM = 4096
 
 
 def _first_accepted(proposals: Tensor, otherwise: Tensor) -> Tensor:
@@ -48,7 +44,7 @@ def _first_accepted(proposals: Tensor, otherwise: Tensor) -> Tensor:
 def _gamma_proposals(centre: Tensor, normal: Tensor, uniform: Tensor) -> Tensor:
     """Marsaglia and Tsang's method (2000), for the concentration `centre` + 1/3."""
     t = normal / (3 * centre.sqrt())
-    log_ratio = (_log1p_less_linear(t) + t * t * (0.5 - t / 3)) * centre * 3
+    log_ratio = (log1p_less_linear(t) + t * t * (0.5 - t / 3)) * centre * 3
     return where((t > -1) & ((1 - uniform).log() <= log_ratio), centre * (1 + t) ** 3, -1)
 
 
@@ -116,7 +112,7 @@ def _poisson_proposals(rate: Tensor, first: Tensor, second: Tensor) -> Tensor:
     hat = (1.1239 + 1.1328 / (b - 3.4)) / (a / (margin * margin) + b)
     # The probability of the count, by Stirling's series, in a form whose terms stay small.
     m = count.clamp(min=0) + 1
-    exponent = m * _log1p_less_linear((rate - m) / m) - stirling_remainder(m.clamp(min=2))
+    exponent = m * log1p_less_linear((rate - m) / m) - stirling_remainder(m.clamp(min=2))
     return where((1 - second) * hat <= (exponent - LOG_SQRT_TAU).exp() * m.sqrt() / rate, count, -1)
 
 
@@ -129,6 +125,27 @@ def _poisson_by_inversion(rate: Tensor, uniform: Tensor) -> Tensor:
     )
 
 
+def _poisson_at_once(rate: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    high, low = rate.clamp(min=_REJECTED_FROM), rate.clamp(finfo(rate.dtype).tiny, _REJECTED_FROM)
+    large = _first_accepted(_poisson_proposals(high, first, second), high.floor())
+    return where(rate < _REJECTED_FROM, _poisson_by_inversion(low, first[0]), large)
+
+
+def _poisson_as_needed(rate: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """Gives the same counts for a vector of rates. Eager mode can branch, so each rate takes only
+    its own method, and only the rounds that it needs."""
+    counts, is_small = rate.floor(), rate < _REJECTED_FROM
+    for part in is_small.nonzero().flatten().split(SLAB // _COUNTS):
+        low = rate[part].clamp(min=finfo(rate.dtype).tiny)
+        counts[part] = _poisson_by_inversion(low, first[0][part])
+    waiting = (~is_small).nonzero().flatten()
+    for u, v in zip(first, second, strict=True):
+        proposals = _poisson_proposals(rate[waiting], u[waiting], v[waiting])
+        counts[waiting] = where(proposals >= 0, proposals, counts[waiting])
+        waiting = waiting[proposals < 0]
+    return counts
+
+
 def poisson(input: TensorLike, generator: Generator | None = None) -> Tensor:
     """Draws a Poisson count for each rate, in the input's shape, dtype and device. No gradient
     flows through them."""
@@ -139,7 +156,7 @@ def poisson(input: TensorLike, generator: Generator | None = None) -> Tensor:
     rate = widened(given)
     shape = (2, _POISSON_ROUNDS, *rate._shape)
     first, second = rand(shape, dtype=rate.dtype, device=rate.device, generator=generator).unbind()
-    high, low = rate.clamp(min=_REJECTED_FROM), rate.clamp(finfo(rate.dtype).tiny, _REJECTED_FROM)
-    large = _first_accepted(_poisson_proposals(high, first, second), high.floor())
-    small = _poisson_by_inversion(low, first[0])
-    return converted(where(rate < _REJECTED_FROM, small, large), given.dtype)
+    if rate.numel() < _SORTED_OUT_FROM or _core.is_tracing() or is_on_gpu(rate):
+        return converted(_poisson_at_once(rate, first, second), given.dtype)
+    counts = _poisson_as_needed(rate.flatten(), first.flatten(1), second.flatten(1))
+    return converted(counts.reshape(rate._shape)._as_result(), given.dtype)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from ... import _core
 from ..._base.devices import CPU, GPU, device
-from ..._base.dtypes import DTYPES, float32, float64, int64
+from ..._base.dtypes import DTYPES, bool_, float32, float64, int64
 from ..._base.shapes import broadcast, integer, integers, plain
 from ..convert import operand
 from ..generators import Generator, stream, windows
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 # A uniform float32 is one of this many numbers, evenly spaced. They are its ticks.
 _TICKS = 2**24
+_EXACT_UP_TO = {bool_: 1, float32: 2**24, float64: 2**53}
 # A shorter permutation comes from a sort. That is slower, but a seed then shuffles the usual data
 # sets as it does in every release.
 _SHUFFLED_FROM = 1 << 16
@@ -112,10 +113,17 @@ def randn(
 
 
 def uniform_(
-    self: Tensor, low: float = 0, high: float = 1, /, *, generator: Generator | None = None
+    self: Tensor,
+    low: float = 0,
+    high: float = 1,
+    /,
+    *,
+    to: float | None = None,
+    generator: Generator | None = None,
 ) -> Tensor:
-    """Fills the tensor with numbers uniform in [low, high), and returns it."""
-    low, high = plain(low), plain(high)
+    """Fills the tensor with numbers uniform in [low, high), and returns it. `to` is the keyword
+    for `high`."""
+    low, high = plain(low), plain(high if to is None else to)
     if not low <= high:
         raise ValueError(f"uniform_: the lower bound {low} is above the upper bound {high}")
     return _fill(self, generator, _uniforms_between, low, high)
@@ -293,11 +301,17 @@ def _integers_between(like: Tensor, generator: Generator | None, low: int, high:
     return randint_like(like, low, high, dtype=int64, generator=generator)
 
 
-def random_(self: Tensor, *bounds: int, generator: Generator | None = None) -> Tensor:
-    """Fills the tensor with integers uniform in [0, high) or [low, high), and returns it."""
-    if len(bounds) not in (1, 2):
-        raise TypeError("random_ takes (high) or (low, high)")
-    low, high = (0, *bounds)[-2:]
+def random_(
+    self: Tensor, *bounds: int, to: int | None = None, generator: Generator | None = None
+) -> Tensor:
+    """Fills the tensor with integers uniform in [0, high) or [low, high), and returns it. `to` is
+    the keyword for `high`. With no bounds, they reach as far as the dtype holds every integer."""
+    bounds = bounds if to is None else (*bounds, to)
+    if len(bounds) > 2:
+        raise TypeError("random_ takes (high), (low, high) or no bounds")
+    if not bounds and self.dtype is int64:
+        return self.copy_(stream(generator).integers(self._shape, (1 << 63) - 1, self._device))
+    low, high = (0, *bounds)[-2:] if bounds else (0, _EXACT_UP_TO[self.dtype] + 1)
     return _fill(self, generator, _integers_between, low, high)
 
 

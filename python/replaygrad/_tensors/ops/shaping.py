@@ -7,7 +7,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ... import _core
-from ..._base.shapes import MOST_PIECES, Size, broadcast, existing_axis, integer, integers
+from ..._base.shapes import (
+    MOST_PIECES,
+    Size,
+    broadcast,
+    by_position_or_name,
+    existing_axis,
+    integer,
+    integers,
+)
 from ..convert import operand
 from .gathering import known_elements
 from .views import narrow, split
@@ -59,9 +67,11 @@ def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
     return Size(broadcast(op, [integers(op, "a size", [shape], 0) for shape in shapes]))
 
 
-def sum_to_size(self: Tensor, *size: int | Sequence[int]) -> Tensor:
+def sum_to_size(self: Tensor, *size: int | Sequence[int], **named: Sequence[int]) -> Tensor:
     """Undoes a broadcast from the shape `size`, by summing over the dimensions that it spread."""
-    shape = integers("sum_to_size", "a size", size, 0)
+    shape = integers(
+        "sum_to_size", "a size", by_position_or_name("sum_to_size", "size", size, named), 0
+    )
     padded = [1] * (self.ndim - len(shape)) + shape
     if len(shape) > self.ndim or any(n not in (1, self._shape[i]) for i, n in enumerate(padded)):
         raise ValueError(f"sum_to_size: {tuple(shape)} does not broadcast to {self._shape}")

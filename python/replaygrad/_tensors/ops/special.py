@@ -15,6 +15,9 @@ from .fusion import fused
 if TYPE_CHECKING:
     from ..tensor import Tensor, TensorLike
 
+# Somewhat below where `exp` overflows in float32.
+_LARGE_EXPONENT = 80
+
 
 def log2(input: TensorLike) -> Tensor:
     """Returns the logarithm to base 2."""
@@ -61,18 +64,26 @@ def tan(input: TensorLike) -> Tensor:
     return x.sin() / x.cos()
 
 
+def _halved_exponentials(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns s and c, such that c exp(x - s) is exp(x) / 2, and overflows only if that does."""
+    shift = (x.detach().abs() > _LARGE_EXPONENT).to(x.dtype)
+    return shift, shift * ((math.e - 1) / 2) + 0.5
+
+
 @fused
 def sinh(input: TensorLike) -> Tensor:
     """Returns the hyperbolic sine."""
     x = floating(input)
-    return (x.expm1() - (-x).expm1()) / 2
+    shift, scale = _halved_exponentials(x)
+    return ((x - shift).expm1() - (-x - shift).expm1()) * scale
 
 
 @fused
 def cosh(input: TensorLike) -> Tensor:
     """Returns the hyperbolic cosine."""
     x = floating(input)
-    return (x.exp() + (-x).exp()) / 2
+    shift, scale = _halved_exponentials(x)
+    return ((x - shift).exp() + (-x - shift).exp()) * scale
 
 
 @fused
@@ -92,18 +103,23 @@ def atan(input: TensorLike) -> Tensor:
     return _apply("atan2", floating(input), 1)
 
 
+def _other_leg(x: Tensor) -> Tensor:
+    """Returns sqrt(1 - x²). Under one root, the gradient at ±1 would be 0 times infinity."""
+    return (1 - x).sqrt() * (1 + x).sqrt()
+
+
 @fused
 def asin(input: TensorLike) -> Tensor:
     """Returns the inverse of `sin`."""
     x = floating(input)
-    return atan2(x, ((1 - x) * (1 + x)).sqrt())
+    return atan2(x, _other_leg(x))
 
 
 @fused
 def acos(input: TensorLike) -> Tensor:
     """Returns the inverse of `cos`."""
     x = floating(input)
-    return atan2(((1 - x) * (1 + x)).sqrt(), x)
+    return atan2(_other_leg(x), x)
 
 
 @fused

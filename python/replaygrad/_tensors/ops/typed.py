@@ -45,7 +45,9 @@ def BoolTensor(*data: Any) -> Tensor:
     return from_data_or_sizes("BoolTensor", data, bool_)
 
 
-def as_type(self: Tensor, dtype: DTypeLike | Callable[..., Tensor]) -> Tensor:
+def as_type(
+    self: Tensor, dtype: DTypeLike | Callable[..., Tensor], non_blocking: bool = False
+) -> Tensor:
     """Converts to a dtype, or to that of a constructor such as `FloatTensor`."""
     named: Any = dtype
     is_constructor = inspect.unwrap(named) in (FloatTensor, DoubleTensor, LongTensor, BoolTensor)

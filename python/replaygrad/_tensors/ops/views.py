@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ... import _core
+from ..._base import dtypes
 from ..._base.shapes import (
     MOST_PIECES,
     Dims,
@@ -26,8 +27,25 @@ if TYPE_CHECKING:
     from ..tensor import Tensor, TensorLike
 
 
-def view(self: Tensor, *shape: int | Sequence[int], size: Sequence[int] | None = None) -> Tensor:
-    """Returns a view of another shape, in which one size may be -1. It never copies."""
+def _with_dtype(tensor: Tensor, dtype: object) -> Tensor:
+    if dtype is not tensor.dtype:
+        raise TypeError(
+            f"view: no tensor can read the memory of {tensor.dtype} as {dtype}; use to() to "
+            "convert the numbers, or numpy().view() for a copy of their bits"
+        )
+    return tensor.detach()
+
+
+def view(
+    self: Tensor,
+    *shape: int | Sequence[int] | dtypes.dtype,
+    size: Sequence[int] | None = None,
+    dtype: dtypes.dtype | None = None,
+) -> Tensor:
+    """Returns a view of another shape, in which one size may be -1. It never copies. In place of
+    a shape it takes only the tensor's own dtype, and that view has no gradient."""
+    if dtype is not None or (len(shape) == 1 and type(shape[0]) is dtypes.dtype):
+        return _with_dtype(self, shape[0] if shape else dtype)
     new = completed("view", shape if size is None else [size], self._shape)
     return carried(self._view(new), self)
 
@@ -79,9 +97,10 @@ def t(input: TensorLike) -> Tensor:
     return tensor.T
 
 
-def squeeze(input: TensorLike, dim: Dims = None) -> Tensor:
-    """Drops the dimensions of size 1: those in `dim`, or all of them."""
+def squeeze(input: TensorLike, dim: Dims = None, *dims: int) -> Tensor:
+    """Drops the dimensions of size 1: those that are named, or all of them."""
     tensor = operand(input)
+    dim = integers("squeeze", "a dimension", [dim, *dims]) if dims else dim
     named = [] if isinstance(dim, Sequence) and not dim else axes("squeeze", dim, tensor.ndim)
     shape = [n for i, n in enumerate(tensor._shape) if n != 1 or i not in named]
     return carried(tensor._view(shape), tensor)
