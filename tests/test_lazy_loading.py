@@ -19,6 +19,7 @@ HEAVY = {"dataclasses", "json", "numpy.ma", "numpy.random", "signal", "traceback
         *("accelerator", "backends", "cpu.amp", "cuda", "random", "nn.modules", "optim.adam"),
         *("nn._modules.distance", "nn._modules.spatial", "serialization"),
         *("nn._modules.recurrent", "nn._modules.transformer", "optim.lr_scheduler"),
+        *("_base.foreign.tables", "_base.formats", "_compile.arrays.methods", "_tensors.printing"),
     )
 }
 

@@ -50,7 +50,6 @@ from ._tensors.generators import (
 )
 from ._tensors.ops import *  # noqa: F403
 from ._tensors.ops import deferred as _deferred_ops
-from ._tensors.printing import set_printoptions
 from ._tensors.tensor import Tensor, is_tensor
 from ._training.step import TrainStep
 from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
@@ -71,6 +70,7 @@ if _typing.TYPE_CHECKING:
     )
     from ._base.formats import channels_last, contiguous_format, preserve_format, strided
     from ._checkpoint import load, save
+    from ._tensors.printing import set_printoptions
     from ._training.fit import fit
     from ._training.profile import profile
     from ._training.reports.gradients import gradient_report
@@ -88,6 +88,7 @@ _lazy.defer(
         ],
         "_base.formats": ["channels_last", "contiguous_format", "preserve_format", "strided"],
         "_checkpoint": ["load", "save"],
+        "_tensors.printing": ["set_printoptions"],
         "_training.fit": ["fit"],
         "_training.profile": ["profile"],
         "_training.reports.gradients": ["gradient_report"],

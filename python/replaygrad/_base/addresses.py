@@ -1,9 +1,13 @@
 """Where in memory NumPy arrays lie."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 def address(array: NDArray[Any]) -> int:

@@ -3,19 +3,19 @@
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-class Call(NamedTuple):
+class Call:
     """A call of a logged function, and what it gave."""
 
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    keywords: dict[str, Any]
-    result: Any
+    def __init__(
+        self, function: Callable[..., Any], args: tuple[Any, ...], keywords: Any, result: Any
+    ) -> None:
+        self.function, self.args, self.keywords, self.result = function, args, keywords, result
 
 
 class _Log(threading.local):

@@ -6,7 +6,6 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .. import _core
 from .._base import tracing
@@ -16,6 +15,8 @@ from .._base.foreign.cells import unboxed, why_not_numeric
 from .stand_ins import ListStandIn, StandIn, holds_tensor, stacked
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from .tensor import Tensor, TensorLike
 
 

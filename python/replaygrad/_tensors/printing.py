@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from .. import _core
 from .._base.dtypes import get_default_dtype
+from .._base.publishing import publish
 from .._base.shapes import integer
 
 if TYPE_CHECKING:
@@ -108,3 +109,6 @@ def describe(self: Tensor) -> str:
     if self.requires_grad:
         parts.append("requires_grad=True")
     return f"tensor({', '.join(parts)})"
+
+
+publish("replaygrad", set_printoptions)

@@ -6,10 +6,9 @@ import builtins
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self, TypeAlias, TypeGuard, overload
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeGuard, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from .. import _core
 from .._base import dtypes, shapes
@@ -37,7 +36,9 @@ from .ops import (
     typed,
     views,
 )
-from .printing import describe
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
 
 _DLPACK_CPU = (1, 0)
 
@@ -341,7 +342,11 @@ class Tensor(_core.TensorBase, DeferredMethods):
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
         return deep_copy(self, memo, with_grad=True)
 
-    __repr__ = describe
+    def __repr__(self) -> str:
+        from .printing import describe  # No step prints.
+
+        return describe(self)
+
     nelement, ndimension = numel, dim
 
     to, clone, contiguous = conversion.to, conversion.clone, conversion.contiguous
@@ -466,7 +471,11 @@ class Tensor(_core.TensorBase, DeferredMethods):
     logical_or_ = in_place(ops.logical_or)
 
 
-TensorLike: TypeAlias = Tensor | ArrayLike
+if TYPE_CHECKING:
+    TensorLike: TypeAlias = Tensor | ArrayLike
+else:
+    # Signatures all over the package evaluate this, and NumPy's own union is slow to load and use.
+    TensorLike = Tensor | np.ndarray | np.generic | Sequence | float
 
 
 @serializable

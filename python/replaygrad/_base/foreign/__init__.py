@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from . import pytorch, tables
+from . import pytorch
 from .cells import unboxed
 from .classes import is_from
 
@@ -22,4 +22,6 @@ def readable(data: Any) -> Any:
         return list(map(readable, data)) if is_foreign and hasattr(data[0], "__array__") else data
     if is_from("torch", "Tensor", data):
         return pytorch.as_array(data)
+    from . import tables  # Most programs pass only arrays and lists.
+
     return tables.as_array(data)

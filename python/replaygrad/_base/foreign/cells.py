@@ -1,13 +1,17 @@
 """Arrays of Python objects, such as the `.values` of a table whose columns differ in dtype."""
 
+from __future__ import annotations
+
 import math
 import numbers
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .classes import is_from
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 def _number(cell: object, none_is_missing: bool) -> Any:

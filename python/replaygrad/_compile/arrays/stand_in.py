@@ -24,8 +24,6 @@ from ..kinds import runs_in
 from ..lists import TracedList
 from ..numbers import TracedNumber
 from .dtypes import Kind, name_of
-from .indexing import get_item, set_item
-from .methods import METHODS
 from .operators import BINARY, COMPARISONS, UNARY
 from .values import Value
 
@@ -245,6 +243,8 @@ class TracedArray(TensorBase, StandIn):
         """Calls a method, or an operator by the name of its method."""
         if name in _OPERATORS:
             return self._operate(name, *args)
+        from .methods import METHODS  # Most functions only pass their arrays on.
+
         if name not in METHODS and not hasattr(Tensor, name):
             self._refuse(f"{name}()")
         read = functools.partial(_read, is_sized=name in _SIZED, takes_lists=name in _OF_ARRAYS)
@@ -308,6 +308,8 @@ class TracedArray(TensorBase, StandIn):
         return None if like is None else self._result(tensor, kind, isinstance(like, np.generic))
 
     def __getitem__(self, index: Any) -> Any:
+        from .indexing import get_item
+
         items = index if isinstance(index, tuple) else (index,)
         is_plain = all(type(item) in (int, slice) or item is None or item is ... for item in items)
         self._arguments.is_committed |= not is_plain
@@ -319,6 +321,8 @@ class TracedArray(TensorBase, StandIn):
         return self._result(tensor.clone() if is_copy else tensor, kind, is_scalar)
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        from .indexing import set_item
+
         kind = np.dtype(self._form.dtype)
         try:
             source = _read(value, takes_lists=True)

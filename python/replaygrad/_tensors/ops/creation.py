@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ... import _core
 from ..._base.devices import CPU, GPU, DeviceLike, device, resolve_device
@@ -18,9 +17,10 @@ from ..byte_masks import is_byte_mask, is_marked, marked, names_uint8
 from ..convert import operand
 from ..stand_ins import StandIn
 from .conversion import check_format, converted, is_on_gpu, placed, to
-from .strided import read_only_view
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from ..tensor import Tensor, TensorLike
 
 
@@ -119,6 +119,8 @@ def from_numpy(array: NDArray[Any]) -> Tensor:
         and (shared := _core.from_numpy(plain.transpose(order))) is not None
     ):
         return shared._permute(np.argsort(order).tolist())
+    from .strided import read_only_view  # Few arrays come this far.
+
     has_gaps = plain.flags.writeable and not plain.flags.forc
     if has_gaps and type(plain) is np.ndarray and (shared := read_only_view(plain)) is not None:
         return shared

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ... import _core
 from ..._base.dtypes import bool_
@@ -18,6 +17,8 @@ from .conversion import colocated, converted
 from .ranges import constant
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from ..tensor import Tensor, TensorLike
 
 # As in PyTorch, only these ops take a negative index.

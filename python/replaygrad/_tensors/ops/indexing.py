@@ -6,7 +6,7 @@ Integers, slices, `None` and `...` select a view first. Index arrays and masks t
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,17 +20,18 @@ from .conversion import colocated, converted, is_on_gpu, to
 from .elementwise import where
 from .fusion import fused, update
 from .gathering import expanded_index, true_positions
-from .write_through import linked
 
 if TYPE_CHECKING:
     from ..tensor import Tensor, TensorLike
 
 
-class _Array(NamedTuple):
+class _Array:
     """An index array or a mask: as a tensor, and as the user gave it."""
 
-    tensor: Tensor
-    given: Any
+    __slots__ = ("given", "tensor")
+
+    def __init__(self, tensor: Tensor, given: Any) -> None:
+        self.tensor, self.given = tensor, given
 
     @property
     def is_mask(self) -> bool:
@@ -247,6 +248,8 @@ def get_item(self: Tensor, index: Any) -> Tensor:
         return carried(view, self)
     places = _Places(view._shape, arrays)
     if all(array.is_number for array in arrays.values()):
+        from .write_through import linked  # Only a trace has such indices.
+
         return linked(view, lambda: places.read(view), lambda new: places.write(view, new))
     return carried(places.read(view), self)
 

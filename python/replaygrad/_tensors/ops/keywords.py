@@ -1,6 +1,5 @@
 """The keywords that every op treats alike: other names for arguments, and `out`."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -31,10 +30,12 @@ def _translated(op: str, keywords: dict[str, Any]) -> dict[str, Any]:
 def exported(name: str, op: Callable[..., Any]) -> Callable[..., Any]:
     """Returns `op` as the package shows it, and as pickle finds it, under `name`."""
 
-    @functools.wraps(op)
     def function(*args: Any, **kwargs: Any) -> Any:
         return op(*args, **_translated(name, kwargs)) if kwargs else op(*args)
 
+    # `functools.wraps` would slow the import, as this runs for each of the hundreds of ops.
+    function.__wrapped__ = op  # type: ignore[attr-defined]
+    function.__doc__, function.__annotations__ = op.__doc__, op.__annotations__
     function.__module__ = "replaygrad"
     function.__name__ = function.__qualname__ = name
     return function

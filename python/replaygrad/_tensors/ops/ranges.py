@@ -6,7 +6,6 @@ import math
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ... import _core
 from ..._base.devices import CPU
@@ -17,6 +16,8 @@ from .creation import Options, chosen_device, chosen_dtype, with_options, zeros
 from .slabs import slabs
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from ..tensor import Tensor, TensorLike
 
 
