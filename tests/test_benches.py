@@ -30,7 +30,7 @@ import suites_medium  # noqa: E402
 import suites_precision  # noqa: E402
 from contenders import JAX, JAX_SCAN, OURS, OURS_MEDIUM, TORCH, Entry  # noqa: E402
 from measurement import STEPS, DisagreementError, Timing, check_agreement  # noqa: E402
-from op_rows import ROWS, UNTIMED, Row, inputs  # noqa: E402
+from op_rows import ROWS, UNTIMED, Row, exempt, inputs  # noqa: E402
 from products import PRODUCTS  # noqa: E402
 from workloads import SWEEP, WORKLOADS  # noqa: E402
 
@@ -258,6 +258,10 @@ def test_every_public_op_has_a_row_or_a_reason():
     covered += [op for (_, name), op in public.items() if name in excused]
     assert [f"{key[0].__name__}.{key[1]}" for key, op in public.items() if op not in covered] == []
     assert len({row.code for row in ROWS}) == len(ROWS)
+
+
+def test_each_exemption_names_a_row():
+    assert {row.code for row in ROWS if row.exempt} >= exempt.CODES
 
 
 def test_a_trial_gives_the_results_and_gradients_of_its_row():

@@ -1,12 +1,15 @@
 """The rows of the op benchmark, and why some public names have none."""
 
-from . import composed, elementwise, functional, moving, rarer_functional, reducing
+import dataclasses
+
+from . import composed, elementwise, exempt, functional, moving, rarer_functional, reducing
 from .row import Row
 
 __all__ = ["ROWS", "UNTIMED", "Row"]
 
 ROWS = [*elementwise.ROWS, *reducing.ROWS, *moving.ROWS, *functional.ROWS]
 ROWS += [*composed.ROWS, *rarer_functional.ROWS]
+ROWS = [dataclasses.replace(row, exempt=True) if row.code in exempt.CODES else row for row in ROWS]
 
 # A second name for the very same function needs no entry.
 UNTIMED = {

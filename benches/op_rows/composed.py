@@ -1,5 +1,4 @@
-"""The ops that load on first use. Each takes several passes where PyTorch has one kernel, so the
-bound on the ratio leaves them out."""
+"""The ops that load on first use."""
 
 from .row import rows
 
@@ -84,6 +83,8 @@ _FORWARD_ONLY = """
     i.lcm(j)
     i.bitwise_left_shift(j % 8)
     i.bitwise_right_shift(j % 8)
+    i.bitwise_left_shift(3)
+    i.bitwise_right_shift(3)
     x.aminmax(dim=1)
     i.mode()[0]
     x.histc(64, -4, 4)
@@ -98,10 +99,7 @@ _FORWARD_ONLY = """
     lib.vander(flat, 3)
 """
 
-ROWS = [
-    *rows("\n".join(_WITH_BACKWARD), exempt=True),
-    *rows(_FORWARD_ONLY, backward=False, exempt=True),
-]
+ROWS = [*rows("\n".join(_WITH_BACKWARD)), *rows(_FORWARD_ONLY, backward=False)]
 
 IN_PLACE = """
     absolute_ acos_ acosh_ addbmm_ addmv_ addr_ arccos_ arccosh_ arcsin_ arcsinh_ arctan2_ arctan_

@@ -13,7 +13,6 @@ from ..._base.shapes import integer
 from ..convert import operand
 from .conversion import colocated, converted
 from .elementwise import where
-from .fusion import fused
 from .gathering import scatter_slices
 from .ranges import linspace
 
@@ -49,14 +48,10 @@ def _ends(op: str, values: Tensor, given: Sequence[float] | None, margin: float)
     return [where(low.eq(high), low - margin, low), where(low.eq(high), high + margin, high)]
 
 
-@fused
-def _bins(places: Tensor, is_inside: Tensor, count: int) -> Tensor:
-    return where(is_inside, places, 0).long().clamp(0, count - 1)
-
-
 def _counted(places: Tensor, is_inside: Tensor, count: int, amounts: TensorLike) -> Tensor:
     """Adds up the amounts in each bin. The upper edge belongs to the last one."""
-    bins, inside = _bins(places, is_inside, count), where(is_inside, amounts, 0)
+    bins = where(is_inside, places, 0).long().clamp(0, count - 1)
+    inside = where(is_inside, amounts, 0)
     return scatter_slices(inside.new_zeros(count), 0, bins, inside, True)
 
 

@@ -30,8 +30,7 @@ def hypot(input: TensorLike, other: TensorLike) -> Tensor:
 def copysign(input: TensorLike, other: TensorLike) -> Tensor:
     """Returns the magnitude of `input` with the sign of `other`, as `signbit` gives it."""
     x, y = map(floating, promoted(input, other))
-    size = x.abs()
-    return where(signbit(y), -size, size)
+    return where(signbit(y), -x.abs(), x.abs())
 
 
 @fused

@@ -55,10 +55,7 @@ def _running_extreme(
     places = positions(tensor._shape[along])._view(
         [tensor._shape[along]] + [1] * (tensor.ndim - along - 1)
     )
-    # The k-th record's place goes into slot k, where each element up to the next record finds it.
-    slots = is_record.cumsum(along) - 1
-    table = _core.scatter(slots.new_zeros(slots._shape), along, slots, is_record * places, True)
-    return selected(tensor, along, _core.gather(table, along, slots))
+    return selected(tensor, along, scanned(maximum, where(is_record, places, 0), along))
 
 
 def cummax(input: TensorLike, dim: int) -> Selection:

@@ -104,8 +104,10 @@ def atan(input: TensorLike) -> Tensor:
 
 
 def _other_leg(x: Tensor) -> Tensor:
-    """Returns sqrt(1 - x²). Under one root, the gradient at ±1 would be 0 times infinity."""
-    return (1 - x).sqrt() * (1 + x).sqrt()
+    """Returns sqrt(1 - x²). The value comes from a product, which does not cancel, and the gradient
+    from the square, since that of the product is 0 times infinity at ±1."""
+    fixed = x.detach()
+    return ((1 - fixed) * (1 + fixed) + (fixed * fixed - x * x)).sqrt()
 
 
 @fused

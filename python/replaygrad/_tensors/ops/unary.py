@@ -91,5 +91,4 @@ def isneginf(input: TensorLike) -> Tensor:
 def signbit(input: TensorLike) -> Tensor:
     """Returns where `input` is negative or -0.0. Every NaN counts as positive."""
     x = operand(input).detach()
-    # The reciprocal gives a zero a sign that can be compared.
-    return (x + x.reciprocal() if x.is_floating_point() else x) < 0
+    return (x < 0) | (x.reciprocal() < 0) if x.is_floating_point() else x < 0
