@@ -103,7 +103,8 @@ class Call(NamedTuple):
     def sources(self, stage):
         listed, is_named = [], False
         for (own_stage, _), (parameter, sources) in self.arguments.items():
-            if own_stage == stage:
+            # Once an argument is left out, no more can be given by position.
+            if own_stage == stage and not (is_named and parameter.kind is _VARIADIC):
                 is_named |= parameter.kind is parameter.KEYWORD_ONLY
                 listed += [f"{parameter.name}={s}" if is_named else s for s in sources]
                 is_named |= not sources or parameter.kind is _VARIADIC
