@@ -282,6 +282,47 @@ def test_the_batch_can_be_another_axis(path):
     assert session_of(path).get_outputs()[0].shape == [2, "rows", 4]
 
 
+class Words(nn.Module):
+    """A language model whose input is (steps, batch)."""
+
+    def __init__(self, kind):
+        super().__init__()
+        self.table, self.layers = nn.Embedding(6, 3), kind(3, 4, num_layers=2)
+
+    def forward(self, words, *state):
+        output, last = self.layers(self.table(words), state if state[1:] else state[0])
+        return output.flatten(0, 1).log_softmax(1), *(last if state[1:] else [last])
+
+
+# With two steps, axis 0 of a state of two layers looks like a batch too.
+@pytest.mark.parametrize(("kind", "steps", "rows"), [(nn.LSTM, 5, 1), (nn.GRU, 2, 3)])
+def test_a_model_that_steps_along_axis_0_gets_the_sizes_of_its_example(kind, steps, rows, path):
+    model = Words(kind)
+    words = np.arange(steps * rows).reshape(steps, rows)
+    inputs = words, *[floats(2, rows, 4)] * (1 + (kind is nn.LSTM))
+    with pytest.warns(UserWarning, match=r"axis 0 of 'input_0'.*only the example's sizes"):
+        rg.onnx.export(model, tuple(map(np.zeros_like, inputs)), path)
+    session = session_of(path)
+    assert [tuple(given.shape) for given in session.get_inputs()] == [x.shape for x in inputs]
+    assert_agrees(session, model, *inputs)
+    with pytest.raises(rg.onnx.ExportError, match="cannot be made free"):
+        rg.onnx.export(model, inputs, path, dynamic_axes={"input_0": [0]})
+
+
+def test_a_recurrent_layer_does_not_excuse_a_batch_axis_that_cannot_be_free(path):
+    layer = nn.GRU(3, 4, batch_first=True)
+    with pytest.raises(rg.onnx.ExportError, match="cannot be made free"):
+        rg.onnx.export(lambda x: layer(x)[0][: len(x) // 2], rg.zeros(4, 4, 3), path)
+
+
+def test_pytorchs_usual_keywords_change_nothing(path):
+    rg.onnx.export(rg.relu, rg.zeros(2, 3), path)
+    plain = path.read_bytes()
+    hints = {"do_constant_folding": False, "dynamo": False, "verbose": True}
+    rg.onnx.export(rg.relu, rg.zeros(2, 3), path, export_params=True, opset_version=20, **hints)
+    assert path.read_bytes() == plain
+
+
 class Pair(nn.Module):
     def __init__(self):
         super().__init__()
@@ -353,6 +394,8 @@ def weight_gradient(x):
         (len, {}, TypeError, "returns int"),
         ("model", {}, TypeError, "a module or a function"),
         (rg.relu, {"dtype": rg.int64}, ValueError, "float32 or None"),
+        (rg.relu, {"opset_version": 11}, ValueError, "only opset 20"),
+        (rg.relu, {"export_params": False}, ValueError, "always writes the weights"),
         (rg.relu, {"input_names": "x"}, TypeError, "list of names"),
         (rg.relu, {"input_names": ["output"]}, ValueError, "names two"),
         (rg.relu, {"dynamic_axes": {"x": [0]}}, ValueError, "the inputs are"),

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 from .._tensors.tensor import Tensor
+from ..nn._modules.recurrent import STEP_COUNTS
 from . import _trial
 from ._fitting import Fitter
 from ._graph import Axes, ExportError, Graph, MismatchError, Node
@@ -48,6 +49,21 @@ def free_graph(call: Call, axes: Axes) -> Graph:
         "in dynamic_axes={'input': [1]}; or pass "
         "dynamic_axes={} for a file of the example's size alone"
     ) from reasons[0].__cause__
+
+
+def is_time(call: Call, axes: Axes) -> bool:
+    """Whether a recurrent layer takes more steps as these axes grow."""
+    counts: list[list[int]] = []
+    for size in _SIZES[0][:2]:
+        counts.append([])
+        token = STEP_COUNTS.set(counts[-1])
+        try:
+            # A failure after the layer's call, or of its state's shape, does not change the answer.
+            with contextlib.suppress(MismatchError):
+                _trace_at(call, axes, size)
+        finally:
+            STEP_COUNTS.reset(token)
+    return any(fewer < more for fewer, more in zip(*counts, strict=False))
 
 
 def _large_trace(call: Call, axes: Axes) -> dict[int, Trace]:

@@ -1,6 +1,7 @@
 """Recurrent layers, and the cells that take one of their steps."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any, overload
 
 from ... import _core
@@ -24,6 +25,10 @@ __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
 
 _GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
 _State = TensorLike | tuple[TensorLike, TensorLike] | None
+
+# A list that is set here gets the number of steps of each call of a layer. The exporter tells a
+# time axis from a batch axis by it.
+STEP_COUNTS: ContextVar[list[int] | None] = ContextVar("STEP_COUNTS", default=None)
 
 
 def _plain_mode(op: str, nonlinearity: str) -> str:
@@ -202,6 +207,8 @@ class _Layers(_Recurrence):
     def _through_layers(
         self, x: Tensor, hx: _State, lengths: Tensor | None = None
     ) -> tuple[Tensor, Any]:
+        if (counts := STEP_COUNTS.get()) is not None:
+            counts.append(len(x))
         count = self.num_layers * len(self._suffixes(0))
         first = self._initial(hx, (count, *x._shape[1:-1]), "_l0")
         last: list[list[Tensor]] = []
