@@ -75,8 +75,9 @@ class Wholes:
         self._origins, self._changes, self._reads, self._swaps = origins, changes, reads, swaps
         # Each module or optimizer, by the address of the dict of its attributes.
         self.watched: dict[int, Watched] = {}
-        # The containers whose attributes are being read, which may lead back to them.
+        # The containers whose attributes or contents are being read, which may lead back to them.
         self._opening: set[int] = set()
+        self._probing: set[int] = set()
         # Each array that became a constant, and then the arrays that it is a view of.
         self._arrays: list[list[weakref.ref[Any]]] = []
 
@@ -113,13 +114,25 @@ class Wholes:
             )
         elif issubclass(kind, Watched):
             self.watch(value)
-        elif (slot := (id(value), "contents", None)) not in reads.guards and (
-            probe := probe_of(value)
-        ):
-            reads.guards[slot] = probe.guard(f"the contents of {label}")
-            self._origins.mark(probe.parts(), f"an item of {label}")
-            return probe.parts()
+        elif not getattr(kind, "_guards_itself", False):
+            return self._probed(value, label)
         return ()
+
+    def _probed(self, value: Any, label: str) -> Iterable[Any]:
+        """Guards the contents of a container that only a probe can read, the first time."""
+        slot, guards = (id(value), "contents", None), self._reads.guards
+        # A probe may run the followed methods of `Mapping`, which loop over the container in turn.
+        if slot in guards or id(value) in self._probing:
+            return ()
+        self._probing.add(id(value))
+        try:
+            if (probe := probe_of(value)) is None:
+                return ()
+            guards[slot] = probe.guard(f"the contents of {label}")
+            self._origins.mark(parts := probe.parts(), f"an item of {label}")
+            return parts
+        finally:
+            self._probing.remove(id(value))
 
     def probe(self, probe: Probe, label: str) -> Any:
         """Guards what a probe finds, and returns that."""
