@@ -67,6 +67,7 @@ if _typing.TYPE_CHECKING:
         TransformerEncoder,
         TransformerEncoderLayer,
     )
+    from ._parallel import DataParallel
 
 _lazy.defer(
     __name__,
@@ -121,6 +122,7 @@ _lazy.defer(
             "TransformerEncoder",
             "TransformerEncoderLayer",
         ],
+        "_parallel": ["DataParallel"],
     },
 )
 
@@ -137,7 +139,7 @@ __all__ += ["ChannelShuffle", "EmbeddingBag", "LPPool1d", "LPPool2d", "LocalResp
 __all__ += ["AlphaDropout", "FeatureAlphaDropout", "MaxUnpool1d", "MaxUnpool2d", "Softmax2d"]
 __all__ += ["CTCLoss", "HingeEmbeddingLoss", "MultiLabelMarginLoss", "RReLU"]
 __all__ += ["MultiLabelSoftMarginLoss", "MultiMarginLoss", "SoftMarginLoss"]
-__all__ += ["TripletMarginWithDistanceLoss"]
+__all__ += ["DataParallel", "TripletMarginWithDistanceLoss"]
 __all__ += _modules.activation.__all__
 __all__ += _modules.container.__all__
 __all__ += _modules.conv.__all__

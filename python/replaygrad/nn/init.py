@@ -132,6 +132,12 @@ def _fans(op: str, tensor: Tensor) -> dict[str, int]:
     return {"fan_in": max(inputs * taps, 1), "fan_out": max(outputs * taps, 1)}
 
 
+def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
+    """Private in PyTorch, but many layers of one's own call it to draw their bias."""
+    fans = _fans("_calculate_fan_in_and_fan_out", tensor)
+    return fans["fan_in"], fans["fan_out"]
+
+
 def _xavier_std(op: str, tensor: Tensor, gain: float) -> float:
     return gain * math.sqrt(2 / sum(_fans(op, tensor).values()))
 
@@ -246,3 +252,12 @@ def trunc_normal_(
     while sum(map(len, found)) < count:
         found.append(_normal_between(low, high, count, generator))
     return tensor.copy_((ops.cat(found)[:count] * std + mean).clamp(a, b).reshape(tensor._shape))
+
+
+# The older spellings, which fill in place too.
+constant, dirac, eye, normal, uniform = constant_, dirac_, eye_, normal_, uniform_
+kaiming_normal, kaiming_uniform = kaiming_normal_, kaiming_uniform_
+xavier_normal, xavier_uniform = xavier_normal_, xavier_uniform_
+orthogonal, sparse = orthogonal_, sparse_
+__all__ += ["constant", "dirac", "eye", "kaiming_normal", "kaiming_uniform", "normal"]
+__all__ += ["orthogonal", "sparse", "uniform", "xavier_normal", "xavier_uniform"]

@@ -1,5 +1,9 @@
-"""PyTorch's home for `data`."""
+"""PyTorch's home for `data`, and torchvision's two functions for showing images."""
 
+from .._base.publishing import publish_all as _publish_all
 from . import data
+from ._images import make_grid, save_image
 
-__all__ = ["data"]
+__all__ = ["data", "make_grid", "save_image"]
+
+_publish_all(__name__)

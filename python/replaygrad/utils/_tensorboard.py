@@ -3,7 +3,10 @@
 import functools
 import importlib
 import os
+import sys
+import threading
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NoReturn, Self
 
 from .._base.publishing import publish
@@ -16,6 +19,33 @@ def _with_arrays(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     structure = flatten((args, kwargs), leaves)
     args, kwargs = unflatten(structure, (x.numpy() if is_tensor(x) else x for x in leaves))
     return method(*args, **kwargs)
+
+
+class _WithoutPyTorch:
+    """An import hook by which one thread finds no PyTorch, unless it is loaded already."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "torch" and self._thread == threading.get_ident():
+            raise ModuleNotFoundError("No module named 'torch'", name=name)
+
+
+def _tensorboardx() -> ModuleType:
+    """Imports the package. Where it finds PyTorch, it loads that for one type hint, which takes
+    longer than many a whole run."""
+    hook = _WithoutPyTorch()
+    # The list is replaced and not changed, as another thread may be walking it.
+    sys.meta_path = [hook, *sys.meta_path]
+    try:
+        return importlib.import_module("tensorboardX")
+    except ImportError as error:
+        raise ImportError(
+            "SummaryWriter needs the package tensorboardX: pip install tensorboardX"
+        ) from error
+    finally:
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not hook]
 
 
 class SummaryWriter:
@@ -31,13 +61,7 @@ class SummaryWriter:
         flush_secs: int = 120,
         filename_suffix: str = "",
     ) -> None:
-        try:
-            package = importlib.import_module("tensorboardX")
-        except ImportError as error:
-            raise ImportError(
-                "SummaryWriter needs the package tensorboardX: pip install tensorboardX"
-            ) from error
-        self._writer = package.SummaryWriter(
+        self._writer = _tensorboardx().SummaryWriter(
             None if log_dir is None else os.fspath(log_dir),
             comment=comment,
             purge_step=purge_step,

@@ -20,11 +20,14 @@ from ...autograd import no_grad
 from ...autograd._leaves import clear_grad
 from .._hooks import Hooked
 from .._parameter import Parameter
+from .members import MembersOf
 
 # The kinds of member. A transient buffer is left out of the state dict.
 _PARAMETER, _BUFFER, _TRANSIENT, _MODULE = "parameter", "buffer", "transient buffer", "module"
 # A tensor that a hook computes from other members before each call. No listing has it.
 COMPUTED = "computed tensor"
+# Models of earlier releases may have members of these names, which then hide those of `Module`.
+_FREE_NAMES = "_buffers", "_modules", "_parameters", "cuda", "type"
 
 
 @serializable
@@ -43,6 +46,10 @@ class Module(Hooked):
     _kinds: dict[str, str]
     # The members that a state dict may lack. They then keep their values.
     _optional_state: ClassVar[tuple[str, ...]] = ()
+    # Private in PyTorch, but many scripts read and write them.
+    _modules = MembersOf(_MODULE)
+    _parameters = MembersOf(_PARAMETER)
+    _buffers = MembersOf(_BUFFER, _TRANSIENT)
 
     def __init__(self) -> None:
         if _core.is_tracing():
@@ -94,7 +101,8 @@ class Module(Hooked):
             raise AttributeError(f"call super().__init__() before assigning the {kind} {name!r}")
         if not isinstance(name, str) or not name or "." in name:
             raise ValueError(f"a {kind}'s name must be a string with no '.', not {name!r}")
-        if hasattr(Module, name) or name in ("training", "_kinds", "_hooks"):
+        is_taken = hasattr(Module, name) and name not in _FREE_NAMES
+        if is_taken or name in ("training", "_kinds", "_hooks"):
             raise ValueError(f"the name {name!r} belongs to Module; call the {kind} something else")
         if kind in (_BUFFER, _TRANSIENT) and value is not None:
             value = value if isinstance(value, Tensor) else placed(operand(value), CPU)
@@ -211,10 +219,21 @@ class Module(Hooked):
         """Yields each buffer once."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
-    def state_dict(self, *, prefix: str = "") -> dict[str, Tensor]:
-        """Returns read-only snapshots of the parameters and buffers; no later step changes them."""
-        named = self._tensors("", True, _PARAMETER, _BUFFER)
-        return OrderedDict((prefix + name, tensor._snapshot()) for name, tensor in named)
+    def state_dict(
+        self,
+        *,
+        destination: dict[str, Any] | None = None,
+        prefix: str = "",
+        keep_vars: bool = False,
+    ) -> dict[str, Tensor]:
+        """Returns read-only snapshots of the parameters and buffers; no later step changes them.
+
+        With `keep_vars` it holds the tensors themselves. A `destination` is filled and returned.
+        """
+        state = OrderedDict() if destination is None else destination
+        for name, tensor in self._tensors("", True, _PARAMETER, _BUFFER):
+            state[prefix + name] = tensor if keep_vars else tensor._snapshot()
+        return state
 
     def _former_keys(self) -> dict[str, str]:
         """Returns the present key for each other one by which a state dict may name a member."""
@@ -343,6 +362,15 @@ class Module(Hooked):
     def cpu(self) -> Self:
         """Moves the module to the CPU."""
         return self.to("cpu")
+
+    def cuda(self, device: object = None) -> Self:
+        """Raises, as `to("cuda")` does: the devices are "cpu" and "gpu"."""
+        return self.to("cuda")
+
+    def type(self, dst_type: DTypeLike | Callable[..., Tensor]) -> Self:
+        """Converts the floating parameters and buffers to a dtype, or to that of a constructor such
+        as `FloatTensor`."""
+        return self.to(Tensor().type(dst_type).dtype)
 
     def extra_repr(self) -> str:
         """Returns the settings that `repr` shows."""

@@ -15,6 +15,9 @@ if _typing.TYPE_CHECKING:
     from . import parametrizations, parametrize, rnn
     from ._norm_hooks import remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm
 
+# The older spelling.
+clip_grad_norm = clip_grad_norm_
+
 _lazy.defer(
     __name__,
     {
@@ -31,6 +34,7 @@ _lazy.defer(
 )
 
 __all__ = [
+    "clip_grad_norm",
     "clip_grad_norm_",
     "clip_grad_value_",
     "parameters_to_vector",

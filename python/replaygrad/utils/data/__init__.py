@@ -2,11 +2,13 @@
 
 from ..._base.publishing import publish_all as _publish_all
 from . import dataloader, dataset, sampler
+from . import distributed as distributed
 from ._collation import default_collate, default_convert
 from ._datasets import ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset, random_split
 from ._loader import DataLoader, get_worker_info
 from ._samplers import (
     BatchSampler,
+    DistributedSampler,
     RandomSampler,
     Sampler,
     SequentialSampler,
@@ -19,6 +21,7 @@ __all__ = [
     "ConcatDataset",
     "DataLoader",
     "Dataset",
+    "DistributedSampler",
     "IterableDataset",
     "RandomSampler",
     "Sampler",

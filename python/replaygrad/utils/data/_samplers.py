@@ -132,6 +132,53 @@ class WeightedRandomSampler(Sampler[int]):
         return self.num_samples
 
 
+class DistributedSampler(Sampler[int]):
+    """The share of one of `num_replicas` processes, which all make it with the same `seed`.
+
+    The shares are equally long: the first indices come again to fill them, or with `drop_last` the
+    last are left out. Call `set_epoch` before each epoch, or all have the same order. There is no
+    process group to ask, so `num_replicas` and `rank` must be given.
+    """
+
+    def __init__(
+        self,
+        dataset: Sized,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        drop_last: bool = False,
+    ) -> None:
+        op = "DistributedSampler"
+        if num_replicas is None or rank is None:
+            raise ValueError(
+                f"{op} has no process group to ask; pass num_replicas and rank, such as the size "
+                "and the rank of an MPI communicator"
+            )
+        self.num_replicas = integer(op, "num_replicas", num_replicas, 1)
+        self.rank = integer(op, "rank", rank, 0, self.num_replicas - 1)
+        self.dataset, self.shuffle, self.drop_last = dataset, shuffle, drop_last
+        self.seed, self.epoch = seed, 0
+        whole, rest = divmod(size_of(op, dataset), self.num_replicas)
+        self.num_samples = whole + bool(rest and not drop_last)
+        self.total_size = self.num_samples * self.num_replicas
+
+    def set_epoch(self, epoch: int) -> None:
+        """Selects the order of the next passes."""
+        self.epoch = epoch
+
+    def __iter__(self) -> Iterator[int]:
+        order: Sequence[int] = range(len(self.dataset))
+        if self.shuffle:
+            generator = Generator().manual_seed(self.seed + self.epoch)
+            order = ops.randperm(len(order), generator=generator).tolist()
+        places = range(self.rank, self.total_size, self.num_replicas)
+        return (order[place % len(order)] for place in places)
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
 class BatchSampler(Sampler[list[int]]):
     """The indices of `sampler`, in lists of `batch_size`. `drop_last` drops a shorter last one."""
 

@@ -1,0 +1,153 @@
+"""What public scripts do beyond PyTorch's documented core: private dicts, and older spellings."""
+
+import configparser
+import copy
+import subprocess
+import sys
+
+import pytest
+
+import replaygrad as rg
+from replaygrad import nn
+from replaygrad.utils.data import DataLoader
+from replaygrad.utils.data.distributed import DistributedSampler
+
+
+class Chain(nn.Module):
+    def __init__(self, *layers):
+        super().__init__()
+        for place, layer in enumerate(layers):
+            self._modules[str(place)] = layer
+
+    def forward(self, x):
+        for layer in self._modules.values():
+            x = layer(x)
+        return x
+
+
+def test_the_private_dicts_are_views_of_the_members():
+    norm = nn.BatchNorm1d(2, affine=False)
+    norm.register_buffer("scratch", rg.zeros(1), persistent=False)
+    assert norm._parameters == {"weight": None, "bias": None} and not norm._modules
+    assert list(norm._buffers) == ["running_mean", "running_var", "num_batches_tracked", "scratch"]
+    norm._parameters["gain"] = gain = nn.Parameter(rg.ones(1))
+    norm._buffers["scratch"] = norm._buffers["shift"] = rg.ones(1)
+    del norm._buffers["running_var"]
+    assert norm.gain is gain and norm.scratch.item() == 1 and "gain" not in norm._buffers
+    assert list(norm.state_dict()) == ["gain", "running_mean", "num_batches_tracked", "shift"]
+    with pytest.raises(KeyError):
+        del norm._modules["gain"]
+    with pytest.raises(TypeError, match="must be a Parameter"):
+        norm._parameters["gain"] = rg.ones(1)
+
+
+def test_a_compiled_function_follows_the_private_dicts():
+    model, x = copy.deepcopy(Chain(nn.Linear(2, 2), nn.Tanh())), rg.randn(3, 2)
+    layers = list(model.children())
+    compiled = rg.compile(lambda x: model.forward(x))
+    for _ in range(5):
+        assert compiled(x).allclose(layers[1](layers[0](x)), atol=1e-6)
+    assert compiled.stats().traces == 1
+    model._modules["1"] = nn.ReLU()
+    assert compiled(x).allclose(layers[0](x).relu(), atol=1e-6)
+    del model._modules["0"]
+    assert compiled(x).equal(x.relu())
+
+
+def test_a_compiled_function_loops_over_the_values_of_another_librarys_mapping():
+    settings = configparser.ConfigParser()
+    settings["terms"] = {"a": "1", "b": "10"}
+    terms = settings["terms"]
+
+    @rg.compile
+    def total(x):
+        for term in terms.values():
+            x = x + float(term)
+        return x
+
+    assert [total(rg.ones(())).item() for _ in range(5)] == [12] * 5
+    assert total.stats().traces == 1
+    terms["b"] = "20"
+    assert total(rg.ones(())).item() == 22
+
+
+@pytest.mark.parametrize("name", ["_buffers", "_modules", "_parameters", "cuda", "type"])
+def test_a_model_may_use_these_names_for_its_own_members(name):
+    model, other, layer = nn.Module(), nn.Module(), nn.Linear(1, 1, bias=False)
+    setattr(model, name, layer)
+    setattr(other, name, "a setting")
+    assert (getattr(model, name), getattr(other, name)) == (layer, "a setting")
+    assert list(model.state_dict()) == [f"{name}.weight"]
+
+
+def test_a_state_dict_can_hold_the_tensors_themselves():
+    layer, state = nn.Linear(2, 1), {"epoch": 3}
+    assert layer.state_dict(destination=state, prefix="a.", keep_vars=True) is state
+    assert list(state) == ["epoch", "a.weight", "a.bias"] and state["a.bias"] is layer.bias
+
+
+def test_type_converts_a_module_and_cuda_is_refused():
+    norm = nn.BatchNorm1d(2).cpu()
+    assert norm.type(rg.DoubleTensor).running_var.dtype is rg.float64
+    assert norm.type(rg.float32).weight.dtype is rg.float32
+    assert norm.num_batches_tracked.dtype is rg.int64
+    with pytest.raises(ValueError, match="cuda"):
+        norm.cuda()
+
+
+def test_older_and_shorter_spellings():
+    assert nn.DataParallel is nn.parallel.DataParallel
+    assert nn.utils.clip_grad_norm is nn.utils.clip_grad_norm_
+    older = [name for name in nn.init.__all__ if f"{name}_" in nn.init.__all__]
+    assert len(older) == 11
+    assert all(getattr(nn.init, name) is getattr(nn.init, f"{name}_") for name in older)
+    assert nn.init._calculate_fan_in_and_fan_out(rg.zeros(5, 3, 2, 4)) == (24, 40)
+
+
+@pytest.mark.parametrize(
+    ("size", "drop_last", "shares"),
+    [
+        (7, False, [[0, 3, 6], [1, 4, 0], [2, 5, 1]]),
+        (7, True, [[0, 3], [1, 4], [2, 5]]),
+        (1, False, [[0], [0], [0]]),
+        (0, False, [[], [], []]),
+    ],
+)
+def test_each_rank_gets_an_equal_share(size, drop_last, shares):
+    for rank, share in enumerate(shares):
+        sampler = DistributedSampler(range(size), 3, rank, shuffle=False, drop_last=drop_last)
+        assert (list(sampler), len(sampler)) == (share, len(share))
+
+
+def test_ranks_agree_on_the_order_of_each_epoch():
+    def epoch(number):
+        samplers = [DistributedSampler(range(20), 2, rank, seed=5) for rank in (0, 1)]
+        for sampler in samplers:
+            sampler.set_epoch(number)
+        return [x.item() for each in samplers for x in DataLoader(range(20), sampler=each)]
+
+    assert epoch(0) == epoch(0) != epoch(1) and sorted(epoch(1)) == list(range(20))
+    with pytest.raises(ValueError, match="pass num_replicas and rank"):
+        DistributedSampler(range(3))
+    with pytest.raises(ValueError, match="rank"):
+        DistributedSampler(range(3), 2, 2)
+
+
+def test_the_summary_writer_leaves_pytorch_unloaded_but_importable(tmp_path):
+    (tmp_path / "torch.py").write_text("print('loaded')")
+    (tmp_path / "tensorboardX.py").write_text("""
+import contextlib, types
+with contextlib.suppress(ImportError):
+    import torch
+def SummaryWriter(logdir, **options):
+    return types.SimpleNamespace(logdir=logdir)
+""")
+    script = f"""
+import sys
+from replaygrad.utils.tensorboard import SummaryWriter
+sys.path.insert(0, {str(tmp_path)!r})
+print(SummaryWriter("runs").log_dir)
+import torch
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output.split() == ["runs", "loaded"]
