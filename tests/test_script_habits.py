@@ -95,6 +95,12 @@ def test_type_converts_a_module_and_cuda_is_refused():
         norm.cuda()
 
 
+def test_a_memory_format_changes_nothing():
+    layer = nn.Conv2d(2, 3, 2)
+    before = layer.weight.clone()
+    assert layer.to(memory_format="channels_last") is layer and layer.weight.equal(before)
+
+
 def test_older_and_shorter_spellings():
     assert nn.DataParallel is nn.parallel.DataParallel
     assert nn.utils.clip_grad_norm is nn.utils.clip_grad_norm_

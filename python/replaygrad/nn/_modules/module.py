@@ -332,9 +332,11 @@ class Module(Hooked):
         dtype: DTypeLike | None = None,
         device: DeviceLike | None = None,
         non_blocking: bool = False,
+        memory_format: object = None,
     ) -> Self:
         """Moves the parameters and buffers to a device, or converts the floating ones, in place.
-        Returns this module. If it fails, nothing changes."""
+        Returns this module. If it fails, nothing changes. Layouts are hidden, so `memory_format`
+        has no effect."""
         kind, place = requested(args, dtype, device)
         if kind is not None and not kind.is_floating_point:
             raise TypeError(f"a module converts to float32 or float64, not {kind}")
