@@ -17,9 +17,10 @@ from ..autograd import no_grad
 _LEAST_RANGE = 1e-5
 
 
-def _as_batch(tensor: TensorLike | Sequence[TensorLike]) -> Tensor:
+def _as_batch(tensor: TensorLike | list[Tensor]) -> Tensor:
     """Returns images of shape (N, C, H, W), where grey ones have three equal channels."""
-    images = ops.stack(tensor) if isinstance(tensor, list | tuple) else operand(tensor)
+    given: Any = tensor
+    images = ops.stack(given) if isinstance(given, list | tuple) else operand(given)
     if not 2 <= images.ndim <= 4 or not images.numel():
         raise ValueError(
             "make_grid takes images of shape (N, C, H, W), (C, H, W) or (H, W), with at least one "
@@ -42,7 +43,7 @@ def _normalized(images: Tensor, value_range: Sequence[float] | None, scale_each:
 
 @no_grad()
 def make_grid(
-    tensor: TensorLike | Sequence[TensorLike],
+    tensor: TensorLike | list[Tensor],
     nrow: int = 8,
     padding: int = 2,
     normalize: bool = False,
@@ -75,7 +76,7 @@ def make_grid(
 
 
 def save_image(
-    tensor: TensorLike | Sequence[TensorLike],
+    tensor: TensorLike | list[Tensor],
     fp: str | os.PathLike[str] | IO[bytes],
     format: str | None = None,
     **kwargs: Any,
