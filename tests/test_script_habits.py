@@ -2,6 +2,7 @@
 
 import configparser
 import copy
+import itertools
 import subprocess
 import sys
 
@@ -108,6 +109,22 @@ def test_older_and_shorter_spellings():
     assert len(older) == 11
     assert all(getattr(nn.init, name) is getattr(nn.init, f"{name}_") for name in older)
     assert nn.init._calculate_fan_in_and_fan_out(rg.zeros(5, 3, 2, 4)) == (24, 40)
+
+
+def test_the_private_helpers_of_layers():
+    from replaygrad.nn.modules.loss import _Loss, _WeightedLoss
+    from replaygrad.nn.modules.utils import _pair, _quadruple, _single
+
+    assert (_single(3), _pair(3), _pair([1, 2]), _quadruple(0)) == ((3,), (3, 3), (1, 2), (0,) * 4)
+    assert isinstance(nn.MSELoss(), _Loss) and isinstance(nn.NLLLoss(), _WeightedLoss)
+
+
+def test_promote_types_is_the_dtype_of_a_sum():
+    dtypes = rg.bool, rg.int32, rg.int64, rg.float16, rg.float32, rg.float64
+    for first, second in itertools.product(dtypes, repeat=2):
+        x, y = (rg.ones(1, dtype=dtype, device="cpu") for dtype in (first, second))
+        assert rg.promote_types(first, second) is (x + y).dtype
+        assert not (rg.is_complex(x) or x.is_xpu)
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,7 @@ if _typing.TYPE_CHECKING:
         is_deterministic_algorithms_warn_only_enabled,
         use_deterministic_algorithms,
     )
+    from ._base.promotion import is_complex, promote_types
     from ._checkpoint import load, save
     from ._training.fit import fit
     from ._training.profile import profile
@@ -85,6 +86,7 @@ _lazy.defer(
             "is_deterministic_algorithms_warn_only_enabled",
             "use_deterministic_algorithms",
         ],
+        "_base.promotion": ["is_complex", "promote_types"],
         "_checkpoint": ["load", "save"],
         "_training.fit": ["fit"],
         "_training.profile": ["profile"],
@@ -163,6 +165,7 @@ __all__ = [
     "int32",
     "int64",
     "is_autocast_enabled",
+    "is_complex",
     "is_deterministic_algorithms_warn_only_enabled",
     "is_grad_enabled",
     "is_tensor",
@@ -174,6 +177,7 @@ __all__ = [
     "no_grad",
     "optim",
     "profile",
+    "promote_types",
     "save",
     "seed",
     "set_default_dtype",

@@ -23,6 +23,7 @@ _PATHS = {
     **{f"nn.modules.{file}": "nn" for file in _LAYER_FILES},
     **{f"optim.{name.lower()}": "optim" for name in optim.__all__ if name[0].isupper()},
     **dict.fromkeys(("nn.parallel", "utils.tensorboard", "utils.data._utils"), None),
+    "nn.modules.utils": None,
     "utils.data._utils.collate": "utils.data",
 }
 # The further names of a path, and where each is.
@@ -30,6 +31,10 @@ _EXTRAS = {
     "nn.modules.batchnorm": {"_BatchNorm": "nn._modules.normalization._BatchNorm"},
     # The class of attention's `out_proj`, which scripts list for `safe_globals`.
     "nn.modules.linear": {"NonDynamicallyQuantizableLinear": "nn.Linear"},
+    "nn.modules.loss": {name: f"nn._modules.loss.{name}" for name in ("_Loss", "_WeightedLoss")},
+    "nn.modules.utils": {
+        name: f"nn._tuples.{name}" for name in ("_single", "_pair", "_triple", "_quadruple")
+    },
     "nn.parallel": {
         "DataParallel": "nn._parallel.DataParallel",
         "DistributedDataParallel": "nn._parallel.DistributedDataParallel",

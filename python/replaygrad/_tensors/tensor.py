@@ -103,6 +103,8 @@ class Tensor(_core.TensorBase, DeferredMethods):
         """False: the devices are "cpu" and "gpu"."""
         return False
 
+    is_xpu = is_mps
+
     @property
     def is_meta(self) -> builtins.bool:
         """False: every tensor has elements."""
