@@ -69,6 +69,7 @@ if _typing.TYPE_CHECKING:
         use_deterministic_algorithms,
     )
     from ._base.formats import channels_last, contiguous_format, preserve_format, strided
+    from ._base.promotion import is_complex, promote_types
     from ._checkpoint import load, save
     from ._tensors.printing import set_printoptions
     from ._training.fit import fit
@@ -87,6 +88,7 @@ _lazy.defer(
             "use_deterministic_algorithms",
         ],
         "_base.formats": ["channels_last", "contiguous_format", "preserve_format", "strided"],
+        "_base.promotion": ["is_complex", "promote_types"],
         "_checkpoint": ["load", "save"],
         "_tensors.printing": ["set_printoptions"],
         "_training.fit": ["fit"],
@@ -168,6 +170,7 @@ __all__ = [
     "int32",
     "int64",
     "is_autocast_enabled",
+    "is_complex",
     "is_deterministic_algorithms_warn_only_enabled",
     "is_grad_enabled",
     "is_tensor",
@@ -180,6 +183,7 @@ __all__ = [
     "optim",
     "preserve_format",
     "profile",
+    "promote_types",
     "save",
     "seed",
     "set_default_dtype",
