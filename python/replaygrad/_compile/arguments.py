@@ -6,7 +6,6 @@ from collections.abc import Collection
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .. import _core
 from .._base.addresses import address_ranges
@@ -54,7 +53,7 @@ class Arguments(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    array: NDArray[Any]
+    array: np.ndarray[Any, Any]
     form: ListForm
 
 

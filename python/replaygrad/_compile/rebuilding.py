@@ -6,7 +6,6 @@ from outside stays itself. One that the trace made is made anew, with the same s
 
 from __future__ import annotations
 
-import array
 import copy
 import functools
 import gc
@@ -26,6 +25,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from .. import _core
+from .._base.foreign import is_from
 from .._base.watched import Watched, WatchedDict
 from .._core import TraceError
 from .._tensors.tensor import Tensor
@@ -160,7 +160,7 @@ class Builder:
             step = self._tensor(value)
         elif issubclass(kind, self._follower.dialect.tensors):
             step = self._follower.dialect.built(value, self, is_result=False)
-        elif issubclass(kind, np.ndarray | bytearray | array.array):
+        elif issubclass(kind, np.ndarray | bytearray) or is_from("array", "array", value):
             step = self.call(copy.copy, constant(copy.copy(value)))
         elif issubclass(kind, tuple):
             items = [part(item) for item in tuple.__iter__(value)]

@@ -1,6 +1,5 @@
 """Reads, for a guard, the contents of containers that are no dict, list or NumPy array."""
 
-import array
 from collections.abc import Callable, Mapping, MappingView, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ... import _core
+from ..._base.foreign import is_from
 from ..guards import Guard, snapshot
 from ..kinds import is_library
 
@@ -58,7 +58,7 @@ def _numbers(table: Any) -> object:
 
 
 def _reader(value: Any) -> Callable[[Any], object] | None:
-    if isinstance(value, array.array | bytearray | memoryview):
+    if isinstance(value, bytearray | memoryview) or is_from("array", "array", value):
         return bytes
     if hasattr(type(value), "__array__"):
         return _numbers

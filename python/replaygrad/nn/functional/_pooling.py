@@ -1,11 +1,12 @@
 """Pooling. The 1-d forms take (N, C, L) or (C, L), and the 2-d forms (N, C, H, W) or (C, H, W)."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ... import _core
 from ..._base.precision import exactly
@@ -17,6 +18,9 @@ from ..._tensors.tensor import Tensor, TensorLike
 from ._input import as_images, check_spatial, floats, shaped_like
 from ._resampling import resampled
 from ._windows import Sizes, Window, windows_over
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -1,12 +1,15 @@
 """Weighted sums of a few positions along one dimension, for resizing and averaging."""
 
-from typing import Any
+from __future__ import annotations
 
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any
 
 from ... import _core
 from ..._tensors.ops.ranges import constant
 from ..._tensors.tensor import Tensor
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 def resampled(x: Tensor, dim: int, places: NDArray[Any], weights: NDArray[Any]) -> Tensor:

@@ -1,11 +1,12 @@
 """Resizing sequences, images and volumes, one dimension at a time."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..._base.shapes import check_size, integer, repeated
 from ..._tensors.convert import operand
@@ -14,6 +15,9 @@ from ._input import floats
 from ._pooling import adaptive_avg_pool1d, adaptive_avg_pool2d
 from ._resampling import resampled
 from ._windows import Sizes
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 __all__ = ["interpolate"]
 
