@@ -217,3 +217,17 @@ def test_the_regression_profile_sets_eager_beside_compiled():
     assert cells["2.weight"][:2] == ["(32, 64)", f"{32 * 64 * 8:,}"]
     eager, compiled = map(float, cells["buffers from the pool"])
     assert compiled <= 1 < eager
+
+
+def test_the_ensemble_trains_each_network_at_its_own_rate_in_one_plan():
+    output = output_of("ensemble.py")
+    errors = [float(line.split()[1]) for line in output.splitlines()[1:33]]
+    assert number_after("best error:", output) == min(errors) < 0.01
+    assert min(errors[0], errors[-1]) > 5 * min(errors)
+    assert number_after("traces:", output) == 1
+
+
+def test_per_sample_gradients_show_the_wrong_labels():
+    output = output_of("per_sample.py")
+    assert number_after("largest gradients:", output) >= 18
+    assert number_after("traces:", output) == 1

@@ -16,7 +16,7 @@ LAYERS = {
         *("_tensors", "autograd", "linalg", "special", "signal", "random", "version"),
         *("cpu", "gpu", "cuda", "amp", "accelerator", "backends"),
     ],
-    "models": ["nn", "optim", "distributions", "utils", "_checkpoint"],
+    "models": ["nn", "optim", "distributions", "func", "utils", "_checkpoint"],
     "compile": ["_compile"],
     "training": ["_training"],
     "integrations": ["sklearn", "onnx", "distributed", "torch"],

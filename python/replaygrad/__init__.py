@@ -56,7 +56,7 @@ from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set
 from .cpu import get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
-    from . import accelerator, amp, backends, cuda, distributions, linalg, special, utils
+    from . import accelerator, amp, backends, cuda, distributions, func, linalg, special, utils
     from . import distributed as distributed
     from . import onnx as onnx
     from . import random as random
@@ -77,6 +77,7 @@ if _typing.TYPE_CHECKING:
     from ._training.reports.gradients import gradient_report
     from ._training.reports.summary import summary
     from .amp import autocast
+    from .func import vmap
     from .utils.data._batches import batches
 
 _lazy.defer(
@@ -101,6 +102,7 @@ _lazy.defer(
         "cuda": ["cuda"],
         "distributed": ["distributed"],
         "distributions": ["distributions"],
+        "func": ["func", "vmap"],
         "linalg": ["linalg"],
         "onnx": ["onnx"],
         "random": ["random"],
@@ -156,6 +158,7 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "func",
     "get_default_dtype",
     "get_float32_matmul_precision",
     "get_num_threads",
@@ -202,6 +205,7 @@ __all__ = [
     "uint64",
     "use_deterministic_algorithms",
     "utils",
+    "vmap",
 ]
 __all__ += _ops.__all__
 __all__ += _deferred_ops.NAMES

@@ -138,6 +138,8 @@ class Compiled(_core.Dispatcher):
             outer = cast(Recording, current())
             function = outer.callee(self._function)
             return call_nested(function, (args, kwargs or {}), outer.arrays, self._keeps_arrays)
+        if _core.is_transforming():
+            return self._function(*args, **(kwargs or {}))
         args, opened = self._prepare(args), self._opened
         while True:
             try:

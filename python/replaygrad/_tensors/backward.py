@@ -38,6 +38,23 @@ def _roots(op: str, outputs: list[Tensor], seeds: Seeds) -> list[tuple[Tensor, A
     return list(zip(outputs, given, strict=True))
 
 
+def _batched_grad(
+    roots: list[tuple[Tensor, Any]], targets: list[Tensor], retains: bool, creates_graph: bool
+) -> list[Tensor | None]:
+    sizes = {seed.shape[0] if getattr(seed, "ndim", 0) else None for _, seed in roots}
+    if len(sizes) > 1 or None in sizes:
+        raise ValueError(
+            "grad: with is_grads_batched, each of grad_outputs needs a first dimension of one size"
+        )
+
+    def run(transform: _core.Transform) -> list[Tensor | None]:
+        starts = [(root, transform.enter(seed)) for root, seed in roots]
+        found = _core.grad(starts, targets, retains, creates_graph)
+        return [None if each is None else transform.leave(each) for each in found]
+
+    return _core.Transform.run(run, sizes.pop())
+
+
 def grad(
     outputs: Tensors,
     inputs: Tensors,
@@ -55,21 +72,21 @@ def grad(
     An output of more than one element needs one of `grad_outputs`, of its own shape. With
     `create_graph` the results can be differentiated in turn. An input that the outputs do not
     depend on raises; it gives `None` with `allow_unused`, and zeros with `materialize_grads`.
+    With `is_grads_batched`, `grad_outputs` and the results have one more dimension in front.
     """
-    if is_grads_batched or not only_inputs:
-        raise ValueError(
-            "grad: is_grads_batched=True and only_inputs=False are not supported; call grad once "
-            "for each gradient, or call backward"
-        )
+    if not only_inputs:
+        raise ValueError("grad: only_inputs=False is not supported; call backward")
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads needs allow_unused; leave allow_unused out")
     roots = _roots("grad", _listed("grad", "outputs", outputs), grad_outputs)
     targets = _listed("grad", "inputs", inputs)
     retain = create_graph if retain_graph is None else retain_graph
-    found = _core.grad(roots, targets, bool(retain), bool(create_graph))
+    run = _batched_grad if is_grads_batched else _core.grad
+    found = run(roots, targets, bool(retain), bool(create_graph))
+    batch = tuple(roots[0][1].shape[:1]) if is_grads_batched else ()
     for place, target in enumerate(targets):
         if found[place] is None and materialize_grads:
-            found[place] = _core.full(target._shape, 0, target._dtype, target._device)
+            found[place] = _core.full(batch + target._shape, 0, target._dtype, target._device)
             found[place].requires_grad = bool(create_graph)  # type: ignore[union-attr]
         elif found[place] is None and not allow_unused:
             raise RuntimeError(

@@ -91,6 +91,8 @@ def describe(self: Tensor) -> str:
     """Returns the elements, with whatever about the tensor they do not show."""
     if self._is_traced or _core.is_tracing():
         return f"tensor(<traced>, size={tuple(self.shape)}, dtype={self.dtype})"
+    if self._is_mapped:
+        return f"tensor(<mapped>, size={tuple(self.shape)}, dtype={self.dtype})"
     options = {**np.get_printoptions(), **_options}
     array, threshold = _shown(self, options)
     style: dict[str, Any] = {"precision": _DIGITS, "separator": ", ", "floatmode": "maxprec_equal"}

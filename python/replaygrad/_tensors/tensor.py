@@ -326,7 +326,7 @@ class Tensor(_core.TensorBase, DeferredMethods):
         return operator.index(self.item())
 
     def __format__(self, spec: str) -> str:
-        is_number = not self._shape and not self._is_traced and not _core.is_tracing()
+        is_number = not (self._shape or self._is_traced or self._is_mapped or _core.is_tracing())
         return format(self.item(), spec) if is_number or spec else repr(self)
 
     # Not written in Python, where Ctrl-C could land in the middle of a guard's dict lookup.

@@ -8,7 +8,7 @@ from .._tensors.backward import backward, grad
 from ._mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 
 if _typing.TYPE_CHECKING:
-    from . import function
+    from . import function, functional
     from ._anomaly import set_detect_anomaly
     from ._gradcheck import gradcheck, gradgradcheck
     from ._variable import Variable
@@ -21,6 +21,7 @@ _lazy.defer(
         "_gradcheck": ["gradcheck", "gradgradcheck"],
         "_variable": ["Variable"],
         "function": ["Function", "function"],
+        "functional": ["functional"],
     },
 )
 
@@ -30,6 +31,7 @@ __all__ = [
     "backward",
     "enable_grad",
     "function",
+    "functional",
     "grad",
     "gradcheck",
     "gradgradcheck",

@@ -2,12 +2,21 @@
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
 from .. import _core
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+
+class _Transposing(threading.local):
+    is_active = False
+
+
+# Whether a backward pass runs for forward mode, which then differentiates it by its seeds.
+transposing = _Transposing()
 
 
 def is_grad_enabled() -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from .. import _core
 from .._base.precision import Settings
 from .._tensors.tensor import Tensor
-from ._mode import no_grad
+from ._mode import no_grad, transposing
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
@@ -37,6 +37,9 @@ class FunctionCtx:
                     "anything else as an attribute of ctx"
                 )
         self._to_save = tensors
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Does nothing: forward mode transposes `backward`, and calls no `jvp` method."""
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
@@ -138,7 +141,18 @@ class _Rule:
             found = self._precision.call(self._function.backward, ctx, *given)
         finally:
             ctx._restored = earlier
-        return self._checked(list(found) if isinstance(found, tuple | list) else [found])
+        found = self._checked(list(found) if isinstance(found, tuple | list) else [found])
+        is_cut = any(grad is not None and not getattr(grad, "requires_grad", 0) for grad in found)
+        if (
+            transposing.is_active
+            and is_cut
+            and any(x is not None and x.requires_grad for x in grads)
+        ):
+            raise RuntimeError(
+                f"forward mode differentiates {self._function.__name__}.backward, which gives a "
+                "gradient with no history; write it in tensor ops, with None for a zero gradient"
+            )
+        return found
 
     def _restore(self, kept: list[Tensor]) -> tuple[Tensor | None, ...]:
         copies = iter(kept)

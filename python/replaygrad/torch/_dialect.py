@@ -26,6 +26,7 @@ from .._compile.kinds import dict_of
 from .._core import TraceError
 from .._tensors.generators import Generator
 from ._exchange import LIBRARY, seeder
+from ._func import made_outside
 from ._modules import forward_of, without_dynamo
 from ._optimizers import is_scheduler_step, read_floats_anew, step_after_replay
 from ._outside import Outside
@@ -223,6 +224,8 @@ class TorchDialect(Dialect):
             return self.recording.callee(uncompiled)
         if issubclass(kind, torch.nn.Module):
             return forward_of(self, function)
+        if kind is FunctionType and (transformed := made_outside(self, function)):
+            return transformed
         if kind is MethodType and is_scheduler_step(function):
             return functools.partial(step_after_replay, self, function)
         if kind is BuiltinMethodType and _is_apply(function):

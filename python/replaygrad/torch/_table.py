@@ -105,7 +105,7 @@ def _add_derived() -> None:
 _add_namesakes()
 for _module in (
     *("_adapters", "_tensor_rows", "_layers", "_modules", "_autograd", "_optimizers"),
-    "_distributions",
+    *("_distributions", "_func"),
 ):
     importlib.import_module(f".{_module}", __package__)
 _add_derived()

@@ -67,6 +67,7 @@ impl Dispatcher {
         if kwargs.is_none_or(|kwargs| kwargs.is_empty())
             && !is_audit_due
             && !replaygrad::is_tracing()
+            && !replaygrad::is_transforming()
         {
             let leaves: SmallVec<[Object<'py>; 4]> = args.iter().collect();
             if let Some(result) =

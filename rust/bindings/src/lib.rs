@@ -26,6 +26,7 @@ mod settings;
 mod statistics;
 mod tensor;
 mod training;
+mod transforms;
 mod update;
 
 use pyo3::prelude::*;
@@ -79,6 +80,7 @@ mod _core {
         training::{
             adam_step, attach_rule, backward, check_finite, grad, is_grad_enabled, set_grad_enabled,
         },
+        transforms::{Transform, is_transforming},
         update::call_as_update,
     };
 

@@ -54,6 +54,11 @@ impl TensorBase {
     }
 
     #[getter]
+    fn _is_mapped(&self) -> bool {
+        self.tensor.is_mapped()
+    }
+
+    #[getter]
     fn _aliases_outside(&self) -> bool {
         self.tensor.aliases_outside()
     }

@@ -80,6 +80,8 @@ pub use tensor::stand_in::{argument_count, note_array_read};
 pub use tensor::{HookHandle, Tensor, backward, backward_to, gradients};
 pub use value::Value;
 pub use value::autodiff::{Hook, Options, Root, is_grad_enabled, set_grad_enabled, with_grad};
+#[doc(hidden)]
+pub use value::mapped::{Randomness, Transform, is_transforming};
 pub use value::recorder::{is_tracing, untraced};
 
 /// The ops that are not methods of [`Value`], and the settings of those that are.

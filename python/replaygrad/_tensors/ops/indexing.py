@@ -68,7 +68,7 @@ def _item(item: Any) -> Any:
             )
         tensor = tensor.long()
     array = _Array(tensor, item)
-    is_unknown = isinstance(item, _core.TensorBase) and _core.is_tracing()
+    is_unknown = isinstance(item, _core.TensorBase) and (_core.is_tracing() or item._is_mapped)
     return int(item) if array.is_number and not is_unknown else array
 
 
@@ -248,7 +248,7 @@ def get_item(self: Tensor, index: Any) -> Tensor:
         return carried(view, self)
     places = _Places(view._shape, arrays)
     if all(array.is_number for array in arrays.values()):
-        from .write_through import linked  # Only a trace has such indices.
+        from .write_through import linked  # Only a trace or a vmap has such indices.
 
         return linked(view, lambda: places.read(view), lambda new: places.write(view, new))
     return carried(places.read(view), self)

@@ -53,7 +53,7 @@ def gcd(input: TensorLike, other: TensorLike) -> Tensor:
     divisor, rest = _integers("gcd", input, other)
     for _ in range(_EUCLID_STEPS_ON_GPU if is_on_gpu(rest) else _EUCLID_STEPS):
         is_done = rest.eq(0)
-        if not _core.is_tracing() and is_done.all():
+        if not (_core.is_tracing() or is_done._is_mapped) and is_done.all():
             break
         divisor, rest = where(is_done, divisor, rest), divisor % where(is_done, 1, rest)
     return divisor.abs()

@@ -12,8 +12,10 @@ SLAB = 3 << 16
 
 
 def has_slabs(shape: Sequence[int]) -> bool:
-    """Returns whether a tensor of this shape is worth cutting. None is under a trace."""
-    return math.prod(shape) >= 4 * SLAB and shape[0] > 2 and not _core.is_tracing()
+    """Returns whether a tensor of this shape is worth cutting. None is under a trace or a
+    transform."""
+    is_large = math.prod(shape) >= 4 * SLAB and shape[0] > 2
+    return is_large and not (_core.is_tracing() or _core.is_transforming())
 
 
 def slabs(shape: Sequence[int]) -> Iterator[slice]:

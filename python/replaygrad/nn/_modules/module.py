@@ -14,7 +14,7 @@ from ..._base.dtypes import DTypeLike, float32, float64, no_bfloat16
 from ..._base.foreign.pytorch import check_attribute, refuse_pytorch
 from ..._base.publishing import serializable
 from ..._tensors.convert import operand
-from ..._tensors.ops.conversion import placed, requested
+from ..._tensors.ops.conversion import check_format, placed, requested
 from ..._tensors.tensor import Tensor, TensorLike
 from ...autograd import no_grad
 from ...autograd._leaves import clear_grad
@@ -336,8 +336,10 @@ class Module(Hooked):
     ) -> Self:
         """Moves the parameters and buffers to a device, or converts the floating ones, in place.
         Returns this module. If it fails, nothing changes. Layouts are hidden, so `memory_format`
-        has no effect."""
-        kind, place = requested(args, dtype, device)
+        has no effect. A module stays where it is for `"meta"`, which serves `functional_call`."""
+        check_format(memory_format)
+        *given, device = (None if _is_meta(each) else each for each in (*args, device))
+        kind, place = requested(tuple(given), dtype, device)
         if kind is not None and not kind.is_floating_point:
             raise TypeError(f"a module converts to float32 or float64, not {kind}")
         changes = []
@@ -404,6 +406,10 @@ def _write_all(writes: list[tuple[Tensor, Tensor]]) -> None:
         for tensor, old in reversed(done):
             tensor.copy_(old)
         raise
+
+
+def _is_meta(place: object) -> bool:
+    return isinstance(place, DeviceLike) and str(place) == "meta"
 
 
 def _joined(prefix: str, name: str) -> str:

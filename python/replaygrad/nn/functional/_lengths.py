@@ -30,10 +30,11 @@ def integer_vector(op: str, name: str, data: TensorLike, count: int | None = Non
 
 
 def known(number: Tensor) -> int | None:
-    """Returns the value of an integer, or None in a trace for which it changes between calls."""
+    """Returns the value of an integer, or None if it changes between the calls of a trace, or
+    between the examples of a vmap."""
     try:
         return int(number._numpy())
     except _core.TraceError:
-        if not _core.is_tracing():
+        if not (_core.is_tracing() or number._is_mapped):
             raise
         return None

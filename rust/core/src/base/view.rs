@@ -122,6 +122,20 @@ impl View {
         views.iter().try_fold(input.clone(), |layout, view| view.apply(&layout))
     }
 
+    /// The same view of each of `size` tensors that lie along a first axis. An expansion must add
+    /// no axes.
+    pub(crate) fn with_leading_axis(&self, size: usize) -> Self {
+        let behind = |shape: &Shape| [size].into_iter().chain(shape.iter().copied()).collect();
+        match self {
+            Self::Reshape(shape) => Self::Reshape(behind(shape)),
+            Self::Expand(shape) => Self::Expand(behind(shape)),
+            Self::Permute(axes) => {
+                Self::Permute([0].into_iter().chain(axes.iter().map(|axis| axis + 1)).collect())
+            }
+            Self::Slice(spans) => Self::Slice([&[Span::run(0, size)], &spans[..]].concat()),
+        }
+    }
+
     /// Whether the result is the input.
     pub(crate) fn is_identity(&self, input: &[usize]) -> bool {
         match self {

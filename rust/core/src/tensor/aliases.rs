@@ -1,6 +1,7 @@
 //! Other tensors on a tensor's storage: its views, and those with no history.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{History, Tensor, Tracking};
 use crate::base::{
@@ -92,8 +93,11 @@ impl Tensor {
         };
         let history = self.history_of_view(&view)?;
         view.append_to(&mut views, &storage.layout.shape);
-        let tensor = Self::assemble(storage, views, logical).counting_by(counter);
         let is_cut = matches!(history, History::None);
+        if is_cut {
+            storage.opening.store(0, Relaxed);
+        }
+        let tensor = Self::assemble(storage, views, logical).counting_by(counter);
         tensor.state().hides_history = self.base().state().hides_history
             || (is_cut && self.base().tracking() == Tracking::Computed);
         tensor.set_history(history);
@@ -113,6 +117,7 @@ impl Tensor {
     pub fn detach(&self) -> Result<Self> {
         let this = self.local()?;
         let state = this.state();
+        state.storage.opening.store(0, Relaxed);
         let tensor =
             Self::assemble(state.storage.clone(), state.views.clone(), state.logical.clone());
         Ok(tensor.counting_by(state.counter.clone()))

@@ -3,8 +3,8 @@
 use super::stand_in::{are_apart, note_backward};
 use super::{Tensor, accumulate};
 use crate::base::Result;
-use crate::value::Value;
 use crate::value::autodiff::{Found, Options, Pass, Root, differentiate};
+use crate::value::{Value, mapped};
 
 /// Adds the gradient of the roots to the `grad` of every leaf that they depend on.
 pub fn backward(roots: &[Root], options: Options) -> Result<()> {
@@ -37,6 +37,7 @@ fn take_retained(found: &mut Found) -> Vec<(Tensor, Value)> {
 
 /// Adds to the `grad` of the tensors that retain theirs, and of the leaves among the targets.
 fn deliver(pass: &Pass<'_>, options: Options) -> Result<()> {
+    mapped::check_not_mapping()?;
     note_backward()?;
     differentiate(options, || {
         let mut found = pass.run(options)?;

@@ -9,7 +9,7 @@ use crate::backend::FUSED_FROM;
 use crate::base::{DType, Device, Result, Scalar, Type, ensure};
 use crate::ir::{Integers, Map, Random};
 use crate::memory::Array;
-use crate::value::{Value, fuse, recorder};
+use crate::value::{Value, fuse, mapped, recorder};
 
 /// Up to this bound, 63 bits modulo the bound favour no integer by more than one part in 2^23.
 const ONE_DRAW_BELOW: u64 = 1 << 40;
@@ -78,17 +78,17 @@ impl Generator {
         let (state, per_counter) = (self.state.read()?, 8 / ty.dtype.size());
         let known =
             state.array().ok().and_then(Array::as_slice::<i64>).filter(|_| !recorder::is_open());
-        let past = |elements: usize| {
-            let counters = elements.div_ceil(per_counter) as i64;
-            match known {
-                Some(&[seed, at]) => {
-                    Ok(Array::from_slice(&[2], &[seed, at.wrapping_add(counters)])?.into())
-                }
-                _ => state.add(&Array::from_slice(&[2], &[0, counters])?.into()),
+        let past = |counters: usize| match known {
+            Some(&[seed, at]) => {
+                Ok(Array::from_slice(&[2], &[seed, at.wrapping_add(counters as i64)])?.into())
             }
+            _ => state.add(&Array::from_slice(&[2], &[0, counters as i64])?.into()),
         };
-        let [start, total] = self.window.unwrap_or([0, ty.numel()]);
-        let drawn = if start == 0 { draw(&state) } else { draw(&past(start)?) }?;
+        let [start, total] =
+            self.window.unwrap_or([0, ty.numel()]).map(|elements| elements.div_ceil(per_counter));
+        let first = if start == 0 { state.clone() } else { past(start)? };
+        let (first, total) = mapped::draw_apart(&first, total)?;
+        let drawn = draw(&first)?;
         self.state.write(&past(total)?)?;
         Ok(drawn)
     }

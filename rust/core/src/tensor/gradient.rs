@@ -201,7 +201,7 @@ impl Tensor {
                     let data = Data::Concrete(array.as_part().unwrap_or_else(|| array.clone()));
                     new(&Value { data, ..addend.clone() })?
                 }
-                Data::Traced(_) => new(addend)?,
+                _ => new(addend)?,
             }),
             Some(old) if autodiff::is_grad_enabled() => {
                 Gathered::New(new(&old.read()?.add(addend)?)?)

@@ -403,6 +403,12 @@ impl Tensor {
             "a tensor that requires grad cannot take {} data; convert it to a float dtype",
             storage.dtype
         );
+        ensure!(
+            storage.is_mapped() == this.is_mapped(),
+            Value,
+            "vmap: a tensor's data cannot be replaced by that of each example; pass the new tensor \
+             with func.functional_call"
+        );
         let retyped = this.ty() != other.ty() || this.device() != other.device();
         this.leave_base()?;
         // A snapshot stays as it is: the tensor takes its numbers and not its refusal of writes.

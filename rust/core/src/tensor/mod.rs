@@ -10,6 +10,7 @@ mod handle;
 mod history;
 mod hooks;
 mod indexed;
+mod mapping;
 mod overwrite;
 mod positions;
 pub(crate) mod stand_in;

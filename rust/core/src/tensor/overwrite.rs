@@ -20,7 +20,8 @@ impl Tensor {
             && (this.base().state().hides_history
                 || this.base().requires_grad()?
                 || operands.iter().any(Value::requires_grad));
-        if is_tracked || !can_fuse(&operands) || this.device() == Some(Device::Gpu) {
+        let is_plain = this.device() != Some(Device::Gpu) && !this.is_mapped();
+        if is_tracked || !can_fuse(&operands) || !is_plain {
             return this.update(|old| {
                 operands.insert(0, old.clone());
                 Result::Ok(change(&operands)?.remove(0))
@@ -82,7 +83,8 @@ impl Tensor {
     /// returns false, and does nothing, unless that is a plain write into the CPU's memory.
     #[doc(hidden)]
     pub fn zero_triangle(&self, diagonal: i64, above: bool) -> Result<bool> {
-        if recorder::is_open() || (autodiff::is_grad_enabled() && self.base().requires_grad()?) {
+        let is_tracked = autodiff::is_grad_enabled() && self.base().requires_grad()?;
+        if recorder::is_open() || is_tracked || self.is_mapped() {
             return Ok(false);
         }
         let storage = self.local()?.state().storage.clone();

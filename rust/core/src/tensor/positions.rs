@@ -9,7 +9,7 @@ use super::Tensor;
 use crate::base::{DType, Device, Layout, Result, Scalar, View};
 use crate::ir::Map;
 use crate::memory::{Array, Buffer};
-use crate::value::{Storage, Value, recorder};
+use crate::value::{Storage, Value, mapped, recorder};
 
 /// Positions cost an integer for each element that moves, so they pay only for a small share.
 const LARGEST_SHARE: usize = 16;
@@ -24,6 +24,7 @@ impl Tensor {
         let is_on_cpu = storage.device != Some(Device::Gpu) && !index.is_on_gpu();
         let least = index.numel().saturating_mul(LARGEST_SHARE).max(FEWEST_ELEMENTS);
         let pays = recorder::is_tracing()
+            && !mapped::is_transforming()
             && storage.is_proxy
             && storage.layout.is_dense()
             && storage.layout.numel() >= least;

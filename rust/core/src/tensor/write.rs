@@ -32,6 +32,7 @@ impl Tensor {
                     Tuple(&ty.shape)
                 ))
             })?;
+        let value = self.align_with(value)?;
         self.write_by(&value, replaces, || self.store(&value.detach()))
     }
 

@@ -9,7 +9,7 @@ use crate::value::interpreter::{decompose, interpret};
 use crate::{Argument, Options, Root, Tensor, Value, Workspace, compile, gpu, gradients};
 
 #[track_caller]
-fn assert_all_close(found: &[Value], expected: &[Value], tolerance: f64) {
+pub(super) fn assert_all_close(found: &[Value], expected: &[Value], tolerance: f64) {
     assert_eq!(found.len(), expected.len());
     for (found, expected) in found.iter().zip(expected) {
         let [found, expected] = [found, expected].map(|it| it.to(Device::Cpu).unwrap());

@@ -7,6 +7,7 @@ mod composites;
 mod every_op;
 mod graphs;
 mod kernels;
+mod mapping;
 mod products;
 mod rounded_plans;
 mod rounded_products;

@@ -3,7 +3,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Data, Value, autodiff, recorder};
+use super::{Data, Value, autodiff, mapped, recorder};
 use crate::backend::{eager, has_kernel};
 use crate::base::{DType, Device, Precision, Result, Type};
 use crate::ir::{Composite, Op};
@@ -49,17 +49,15 @@ impl Op {
 
     /// [`Op::apply`] of this very op, on a device that is known to suit it.
     pub(super) fn apply_on(self, device: Option<Device>, inputs: &[&Value]) -> Result<Values> {
+        if inputs.iter().any(|input| input.is_mapped()) {
+            return mapped::apply(self, device, inputs);
+        }
         let is_noted =
             recorder::is_tracing() || inputs.iter().any(|it| recorder::is_being_fused(it));
         if let Self::Composite(composite) = &self {
             let keeps = if is_noted { recorder::keeps } else { has_kernel };
             if !keeps(composite, device.unwrap_or_default()) {
-                let types = composite.description().infer(&types_of(inputs))?;
-                let mut outputs = composite.decompose(inputs, device)?;
-                for residual in &types[outputs.len()..] {
-                    outputs.push(Value::zeros(residual)?);
-                }
-                return Ok(outputs);
+                return composite.decomposed(inputs, device);
             }
         }
         let mut outputs: Values = if is_noted {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::apply::types_of;
 use super::autodiff::{Backward, or_zeros, vector_jacobian_product};
 use super::ops::outside_update;
 use super::{Differentiable, Gradients, Saves, Value, Values};
@@ -43,6 +44,16 @@ impl Composite {
     /// As [`Decomposition::decompose`]. It is the same wherever it runs, in an optimizer's update too.
     pub(crate) fn decompose(&self, inputs: &[&Value], device: Option<Device>) -> Result<Values> {
         self.precision().scope(|| outside_update(|| self.decomposition().decompose(inputs, device)))
+    }
+
+    /// All its outputs by the decomposition, with zeros for the residuals.
+    pub(super) fn decomposed(&self, inputs: &[&Value], device: Option<Device>) -> Result<Values> {
+        let types = self.description().infer(&types_of(inputs))?;
+        let mut outputs = self.decompose(inputs, device)?;
+        for residual in &types[outputs.len()..] {
+            outputs.push(Value::zeros(residual)?);
+        }
+        Ok(outputs)
     }
 
     pub(super) fn rule(&self) -> &dyn Differentiable {

@@ -1,7 +1,10 @@
 //! Immutable, differentiable results: what ops take and give, and gradient rules are written in.
 
+use std::sync::Arc;
+
 use super::Stamp;
 use super::autodiff::Edge;
+use super::mapped::Mapped;
 use super::recorder::{self, Traced};
 use crate::base::{DType, Device, Result, Scalar, Type};
 use crate::memory::Array;
@@ -11,6 +14,8 @@ use crate::memory::Array;
 pub(crate) enum Data {
     Concrete(Array),
     Traced(Traced),
+    /// Either of those, for each example of a `vmap`.
+    Mapped(Arc<Mapped>),
 }
 
 impl Data {
@@ -18,6 +23,15 @@ impl Data {
         match self {
             Self::Concrete(array) => array.ty(),
             Self::Traced(traced) => traced.ty.clone(),
+            Self::Mapped(mapped) => mapped.ty.clone(),
+        }
+    }
+
+    fn array(&self) -> Result<&Array> {
+        match self {
+            Self::Concrete(array) => Ok(array),
+            Self::Traced(traced) => Err(recorder::unreadable(traced.trace)),
+            Self::Mapped(_) => self.shared()?.array(),
         }
     }
 }
@@ -90,6 +104,7 @@ impl Value {
         match &self.data {
             Data::Concrete(array) => array.dtype(),
             Data::Traced(traced) => traced.ty.dtype,
+            Data::Mapped(mapped) => mapped.ty.dtype,
         }
     }
 
@@ -98,6 +113,7 @@ impl Value {
         match &self.data {
             Data::Concrete(array) => array.shape(),
             Data::Traced(traced) => &traced.ty.shape,
+            Data::Mapped(mapped) => &mapped.ty.shape,
         }
     }
 
@@ -143,9 +159,6 @@ impl Value {
 
     /// The numbers. A traced value has none.
     pub fn array(&self) -> Result<&Array> {
-        match &self.data {
-            Data::Concrete(array) => Ok(array),
-            Data::Traced(traced) => Err(recorder::unreadable(traced.trace)),
-        }
+        self.data.array()
     }
 }

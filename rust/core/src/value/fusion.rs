@@ -22,7 +22,7 @@ use crate::memory::Array;
 pub type Fusable = dyn Fn(&[Value]) -> Result<Vec<Value>> + Send + Sync;
 
 pub(crate) fn can_fuse(operands: &[Value]) -> bool {
-    !recorder::is_open() && !operands.iter().any(Value::is_on_gpu)
+    !recorder::is_open() && !operands.iter().any(|it| it.is_on_gpu() || it.is_mapped())
 }
 
 /// Runs a gradient rule of several passes over `like`, fused if that pays and no tape is kept.
@@ -89,7 +89,7 @@ fn run(body: impl FnOnce() -> Result<Gradients>) -> Result<Gradients> {
     let outputs: Vec<ValueId> = graph.outputs.iter().map(|output| output.value).collect();
     let arrays = evaluate(&graph, &graph.nodes, &outputs)?;
     for (result, array) in results.iter_mut().flatten().zip(arrays) {
-        *result = Value::on(Data::Concrete(array), result.device);
+        *result = result.beside(result.data.with_whole(Data::Concrete(array)));
     }
     Ok(results)
 }
@@ -129,7 +129,7 @@ pub(crate) fn run_to_last_step(body: impl FnOnce() -> Result<Value>) -> Result<L
 fn fusion_graph(body: impl FnOnce() -> Result<Gradients>) -> Result<(Graph, Gradients)> {
     let recording = recorder::Recording::for_fusion()?;
     let results = body()?;
-    let ids = results.iter().flatten().map(recorder::id_of).collect::<Result<Vec<_>>>()?;
+    let ids = results.iter().flatten().map(recorder::id_of_whole).collect::<Result<Vec<_>>>()?;
     let mut graph = recording.finish();
     graph.outputs = ids
         .into_iter()

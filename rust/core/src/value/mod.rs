@@ -7,6 +7,7 @@ mod data;
 mod described;
 pub(crate) mod fusion;
 pub(crate) mod interpreter;
+pub(crate) mod mapped;
 pub(crate) mod ops;
 pub(crate) mod recorder;
 mod stamp;

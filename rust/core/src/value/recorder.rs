@@ -147,12 +147,18 @@ fn intern(trace: TraceId, graph: &mut Graph, value: &Value) -> Result<ValueId> {
         Data::Concrete(array) => Ok(graph.add_constant(&array.to_device(Device::Cpu)?)),
         Data::Traced(traced) if traced.trace == trace => Ok(traced.value),
         Data::Traced(_) => Err(escaped()),
+        Data::Mapped(_) => Err(super::mapped::unreadable()),
     }
 }
 
 /// The graph's name for a value.
 pub(crate) fn id_of(value: &Value) -> Result<ValueId> {
     with_graph(|trace, graph| intern(trace, graph, value))
+}
+
+/// As [`id_of`], for all the examples of a value that may be mapped.
+pub(crate) fn id_of_whole(value: &Value) -> Result<ValueId> {
+    id_of(&value.beside(value.data.whole().clone()))
 }
 
 pub(crate) fn add_input(dtype: DType, layout: Layout, device: Option<Device>) -> Result<Value> {

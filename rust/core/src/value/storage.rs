@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLo
 
 use smallvec::SmallVec;
 
-use super::{Data, Value, Watch, autodiff, recorder};
+use super::{Data, Value, Watch, autodiff, mapped, recorder};
 use crate::base::{DType, Device, Error, Layout, Result, ensure, lock};
 use crate::memory::{Array, Buffer};
 use crate::plan::PackedCopies;
@@ -34,7 +34,7 @@ impl Uses {
 pub(crate) enum Content {
     /// Fills the buffer, in the storage's layout.
     Memory(Arc<Buffer>),
-    /// Belongs to a trace, where the compiler picks layouts.
+    /// Belongs to a trace or to a `vmap`, where the compiler picks layouts.
     Symbolic(Data),
 }
 
@@ -70,6 +70,9 @@ pub(crate) struct Storage {
     pub copied_from: OnceLock<Range<usize>>,
     /// It stands for an outside storage during a trace.
     pub is_proxy: bool,
+    /// The [`mapped::opening`] at which it was made, or 0 once it has tensors whose histories are
+    /// apart, since a write could then map only one of those.
+    pub opening: AtomicU64,
     pub uses: Uses,
     pub packed: PackedCopies,
     /// The usual [`super::Counter`] of its tensors.
@@ -84,9 +87,10 @@ impl Storage {
         let layout = match (layout, &value.data) {
             (Some(layout), _) => layout.clone(),
             (None, Data::Concrete(array)) => array.layout().compact(),
-            (None, Data::Traced(_)) => Layout::row_major(value.shape()),
+            (None, _) => Layout::row_major(value.shape()),
         };
-        let content = if recorder::is_tracing() || recorder::is_being_fused(value) {
+        let is_noted = recorder::is_tracing() || recorder::is_being_fused(value);
+        let content = if is_noted || value.is_mapped() {
             Content::Symbolic(value.data.clone())
         } else {
             Content::Memory(value.array()?.owned_as(&layout)?.into_buffer())
@@ -112,6 +116,7 @@ impl Storage {
             foreign,
             copied_from: OnceLock::new(),
             is_proxy: false,
+            opening: mapped::opening().into(),
             uses: Uses::default(),
             packed: PackedCopies::default(),
             version: 0.into(),
@@ -158,6 +163,10 @@ impl Storage {
 
     pub fn exclusive(&self) -> RwLockWriteGuard<'_, Content> {
         self.content.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_mapped(&self) -> bool {
+        matches!(*self.shared(), Content::Symbolic(Data::Mapped(_)))
     }
 
     pub fn load(&self) -> Value {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Preference;
+use super::{Part, Preference};
 use crate::base::{DType, Error, Layout, Result, Type, ensure};
 use crate::ir::{AxisRole, Description, Dimension, Shared, Types, axes, expect_floats};
 
@@ -54,6 +54,10 @@ impl Description for CheckFinite {
     fn axis_roles(&self, _: &[Type], _: &[Type]) -> Vec<Dimension> {
         // Its inputs have nothing to do with each other.
         Vec::new()
+    }
+
+    fn with_leading_axis(&self, _: usize) -> Part {
+        Part::Same
     }
 
     fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
@@ -109,6 +113,10 @@ impl Description for CheckIndex {
         axes::elementwise(inputs, outputs)
     }
 
+    fn with_leading_axis(&self, _: usize) -> Part {
+        Part::Same
+    }
+
     fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
         Preference::Any
     }
@@ -142,6 +150,10 @@ impl Description for Require {
 
     fn axis_roles(&self, inputs: &[Type], _: &[Type]) -> Vec<Dimension> {
         axes::aligned(&inputs[0].shape, inputs, &[], |_| AxisRole::Reduced)
+    }
+
+    fn with_leading_axis(&self, _: usize) -> Part {
+        Part::Same
     }
 
     fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {

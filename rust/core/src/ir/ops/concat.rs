@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use super::Preference;
+use super::{Op, Part, Preference};
 use crate::base::{Layout, Result, Span, Tuple, Type, View, ensure};
 use crate::ir::{Description, Dimension, Types, axes};
 
@@ -62,6 +62,10 @@ impl Description for Concat {
 
     fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
         axes::resized_along(inputs, outputs, self.axis)
+    }
+
+    fn with_leading_axis(&self, _: usize) -> Part {
+        Part::Changed(Op::Concat(Self { axis: self.axis + 1 }))
     }
 
     fn input_layout(&self, _: usize, shape: &[usize], result: Option<&Layout>) -> Preference {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use super::Preference;
+use super::{Part, Preference};
 use crate::base::{Error, Layout, Result, Tuple, Type, ensure};
 use crate::ir::{AxisRole, Description, Dimension, Order, Site, Types, axes, expect_floats};
 
@@ -60,6 +60,10 @@ impl Description for Distances {
         dimensions
     }
 
+    fn with_leading_axis(&self, _: usize) -> Part {
+        Part::Same
+    }
+
     fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
         Preference::Any
     }
@@ -100,6 +104,10 @@ impl Description for DistancesBackward {
             [Some(last)],
         ));
         dimensions
+    }
+
+    fn with_leading_axis(&self, _: usize) -> Part {
+        Part::Same
     }
 
     fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {

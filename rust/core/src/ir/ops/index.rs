@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use super::Preference;
+use super::{Op, Part, Preference};
 use crate::base::{DType, Layout, Result, Tuple, Type, ensure};
 use crate::ir::{AxisRole, Description, Dimension, Types, axes};
 
@@ -58,6 +58,10 @@ impl Description for Gather {
         dimensions
     }
 
+    fn with_leading_axis(&self, _: usize) -> Part {
+        Part::Changed(Op::Gather(Self { axis: self.axis + 1 }))
+    }
+
     fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
         Preference::Any
     }
@@ -100,6 +104,10 @@ impl Description for Scatter {
         let written = [None, Some(axis), Some(axis)];
         dimensions.push(Dimension::new(AxisRole::Windowed, index[axis], written, []));
         dimensions
+    }
+
+    fn with_leading_axis(&self, _: usize) -> Part {
+        Part::Changed(Op::Scatter(Self { axis: self.axis + 1, ..*self }))
     }
 
     fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use super::Preference;
+use super::{Part, Preference};
 use crate::base::{Layout, Precision, Result, Tuple, Type, bail, broadcast_shapes};
 use crate::ir::{AxisRole, Description, Dimension, Epilogue, Types, axes, expect_floats};
 
@@ -53,6 +53,10 @@ impl Description for Matmul {
         let [a, b] = [inputs[0].shape.len() - 1, inputs[1].shape.len() - 2];
         dimensions.push(Dimension::new(role, inputs[0].shape[a], [Some(a), Some(b)], []));
         dimensions
+    }
+
+    fn with_leading_axis(&self, _: usize) -> Part {
+        Part::Same
     }
 
     fn input_layout(&self, input: usize, _: &[usize], _: Option<&Layout>) -> Preference {

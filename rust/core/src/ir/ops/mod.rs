@@ -90,6 +90,12 @@ pub(crate) trait Description {
         Part::Same
     }
 
+    /// The op for a batch of `size` examples, along one more axis in front of every operand. `vmap`
+    /// needs it of each primitive that may have no independent dimension to fold the batch into.
+    fn with_leading_axis(&self, _size: usize) -> Part {
+        Part::Unsupported
+    }
+
     /// How many of its last outputs only pass from its kernel to the kernel of its [`Gradient`]. A
     /// decomposition leaves them out, and users never see them.
     fn residuals(&self) -> usize {
@@ -123,7 +129,7 @@ impl From<Option<Layout>> for Preference {
     }
 }
 
-/// An answer of [`Description::for_part`].
+/// An answer of [`Description::for_part`] or [`Description::with_leading_axis`].
 pub(crate) enum Part {
     Same,
     Changed(Op),

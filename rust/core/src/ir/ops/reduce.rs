@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use super::Preference;
+use super::{Op, Part, Preference};
 use crate::base::{DType, Dims, Layout, Result, Tuple, Type, ensure};
 use crate::ir::{AxisRole, Description, Dimension, Types, axes, expect_floats};
 
@@ -51,6 +51,11 @@ impl Reduce {
     pub fn dimensions(self, inputs: &[Type], outputs: &[Type], role: AxisRole) -> Vec<Dimension> {
         let role = |axis| if self.covers(axis) { role } else { AxisRole::Independent };
         axes::aligned(&inputs[0].shape, inputs, outputs, role)
+    }
+
+    /// The same axes, behind one more.
+    pub fn shifted(self) -> Self {
+        Self { axes: self.axes << 1, ..self }
     }
 
     /// The elements that go into each result.
@@ -111,6 +116,10 @@ impl Description for Reduce {
     fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
         let role = if self.fold == Fold::Sum { AxisRole::Summed } else { AxisRole::Reduced };
         self.dimensions(inputs, outputs, role)
+    }
+
+    fn with_leading_axis(&self, _: usize) -> Part {
+        Part::Changed(Op::Reduce(self.shifted()))
     }
 
     fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use super::Preference;
+use super::{Op, Part, Preference};
 use crate::base::{DType, Layout, Result, Type, ensure};
 use crate::ir::{Description, Dimension, Types, axes, expect_floats};
 
@@ -53,6 +53,10 @@ impl Description for Scan {
 
     fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
         axes::windowed_along(inputs, outputs, |axis| axis == self.axis)
+    }
+
+    fn with_leading_axis(&self, _: usize) -> Part {
+        Part::Changed(Op::Scan(Self { axis: self.axis + 1, ..*self }))
     }
 
     fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use super::Preference;
+use super::{Op, Part, Preference};
 use crate::base::{DType, Layout, Result, Tuple, Type, ensure};
 use crate::ir::{AxisRole, Description, Dimension, Types, axes};
 
@@ -36,6 +36,10 @@ impl Description for Argsort {
 
     fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
         axes::resized_along(inputs, outputs, self.axis)
+    }
+
+    fn with_leading_axis(&self, _: usize) -> Part {
+        Part::Changed(Op::Argsort(Self { axis: self.axis + 1, ..*self }))
     }
 
     fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
@@ -77,6 +81,10 @@ impl Description for SearchSorted {
         dimensions[last].inputs[0] = None;
         dimensions.push(Dimension::new(AxisRole::Reduced, inputs[0].shape[last], [Some(last)], []));
         dimensions
+    }
+
+    fn with_leading_axis(&self, _: usize) -> Part {
+        Part::Same
     }
 
     fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {

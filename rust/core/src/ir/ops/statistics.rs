@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use super::Preference;
+use super::{Op, Part, Preference};
 use crate::base::{Layout, Result, Tuple, Type, ensure};
 use crate::ir::{AxisRole, Description, Dimension, Float, Reduce, Types, expect_floats};
 
@@ -97,6 +97,10 @@ impl Description for Norm {
         self.over.dimensions(inputs, outputs, AxisRole::Reduced)
     }
 
+    fn with_leading_axis(&self, _: usize) -> Part {
+        Part::Changed(Op::Norm(Self { over: self.over.shifted(), ..*self }))
+    }
+
     fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {
         Preference::Any
     }
@@ -135,6 +139,10 @@ impl Description for Variance {
 
     fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
         self.over.dimensions(inputs, outputs, AxisRole::Reduced)
+    }
+
+    fn with_leading_axis(&self, _: usize) -> Part {
+        Part::Changed(Op::Variance(Self { over: self.over.shifted(), ..*self }))
     }
 
     fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use super::Preference;
+use super::{Part, Preference};
 use crate::base::{Device, Layout, Result, Type};
 use crate::ir::{Description, Dimension, Types, axes};
 
@@ -24,6 +24,10 @@ impl Description for Transfer {
 
     fn axis_roles(&self, inputs: &[Type], outputs: &[Type]) -> Vec<Dimension> {
         axes::elementwise(inputs, outputs)
+    }
+
+    fn with_leading_axis(&self, _: usize) -> Part {
+        Part::Same
     }
 
     fn input_layout(&self, _: usize, _: &[usize], _: Option<&Layout>) -> Preference {

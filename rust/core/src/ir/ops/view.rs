@@ -80,6 +80,10 @@ impl Description for Update {
         axes::windowed_along(inputs, outputs, |axis| inputs[0].shape[axis] != inputs[1].shape[axis])
     }
 
+    fn with_leading_axis(&self, size: usize) -> Part {
+        Part::Changed(Op::Update(Self { region: self.region.with_leading_axis(size) }))
+    }
+
     fn input_layout(&self, _: usize, shape: &[usize], result: Option<&Layout>) -> Preference {
         result.map(|result| Layout::ordered(shape, result.order().into_iter())).into()
     }

@@ -57,7 +57,7 @@ impl Recipe {
 
 /// The numbers of a value, which may belong to the trace in progress.
 pub(crate) fn evaluate(value: &Value) -> Result<Array> {
-    let id = match &value.data {
+    let id = match value.data.shared()? {
         Data::Traced(traced) if recorder::current() == Some(traced.trace) => traced.value,
         _ => return value.array().cloned(),
     };

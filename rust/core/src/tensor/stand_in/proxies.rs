@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::session::{ProxyStorage, Session, holding, start_history};
 use super::{Owner, Source, address_of};
-use crate::base::{Result, lock};
+use crate::base::{Result, ensure, lock};
 use crate::tensor::{Derived, History, Tensor};
-use crate::value::Counter;
 use crate::value::autodiff::{self, Edge, Observer};
 use crate::value::recorder::untraced;
+use crate::value::{Counter, mapped};
 
 impl Session {
     pub fn capture(&mut self, real: &Tensor) -> Result<Tensor> {
@@ -57,6 +57,7 @@ impl Session {
                 state.counter.clone(),
             )
         };
+        ensure!(!storage.is_mapped(), Trace, "{}", mapped::unreadable());
         let address = address_of(&storage);
         if !self.storages.contains_key(&address) {
             let input = self.guards.sources.len();

@@ -92,7 +92,7 @@ pub(super) fn run_users_rule(
     }
     let first = recorder::inspect(|graph| graph.nodes.len())?;
     let mut results = rule()?;
-    let ids = given.iter().flatten().map(recorder::id_of);
+    let ids = given.iter().flatten().map(recorder::id_of_whole);
     let mut dependent = ids.collect::<Result<FxHashSet<_>>>()?;
     recorder::inspect(|graph| {
         for node in &graph.nodes[first..] {
@@ -102,7 +102,7 @@ pub(super) fn run_users_rule(
         }
     })?;
     for result in results.iter_mut().flatten() {
-        if !dependent.contains(&recorder::id_of(result)?) {
+        if !dependent.contains(&recorder::id_of_whole(result)?) {
             let mut either = Value::number(Scalar::Bool(true))?;
             for grad in given.iter().flatten() {
                 let truth = grad.sum()?.converted(DType::Bool, result.device)?;
@@ -138,7 +138,9 @@ pub(crate) fn trial(roots: &[Root], targets: &[Edge]) -> Result<(Vec<Reached>, R
 
 /// For each value, whether its history has a saved value that has been freed or written.
 pub(crate) fn are_spoilt(values: &[&Value]) -> Vec<bool> {
-    let root = |value: &&Value| Some(Root { edge: value.edge.clone()?, seed: value.detach() });
+    let root = |value: &&Value| {
+        Some(Root { edge: value.edge.clone()?, seed: value.detach(), levels: Default::default() })
+    };
     let roots: Vec<Root> = values.iter().filter_map(root).collect();
     let blocked = blocked(&reachable(&roots), false);
     let is_spoilt = |edge: &Edge| blocked.contains(&edge.entry_id());

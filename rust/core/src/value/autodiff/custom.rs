@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::tape::{Operation, record_operation};
 use super::{Backward, Differentiable};
 use crate::base::{Result, Tuple, broadcast_shapes, ensure};
-use crate::value::{Gradients, Saves, Value};
+use crate::value::{Gradients, Saves, Value, mapped};
 
 /// An input or an output of the computation, by position.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -73,6 +73,7 @@ pub fn attach_rule(
         (output.edge, output.stamp) = (None, None);
     }
     let operation = Operation::Custom(Custom { rule, kept: kept.into(), outputs: outputs.len() });
+    let inputs = mapped::align(&Vec::from_iter(inputs), outputs)?;
     record_operation(operation, &inputs.iter().collect::<Vec<_>>(), outputs);
     Ok(())
 }

@@ -19,7 +19,9 @@ pub(crate) use hooks::{Observer, Ticket};
 pub use passes::{Options, Root};
 pub(crate) use passes::{Pass, differentiate, or_zeros, vector_jacobian_product};
 pub(crate) use rule::{Differentiable, Gradients, Saves};
-pub(crate) use tape::{Barrier, Edge, Holder, record, record_views};
+pub(crate) use tape::{
+    Barrier, Edge, Holder, next_entry_id, record, record_crossing, record_views,
+};
 pub(crate) use walk::{Backward, Found};
 
 thread_local! {

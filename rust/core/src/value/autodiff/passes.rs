@@ -10,6 +10,7 @@ use super::{Holder, compiled};
 use crate::base::{Error, Phase, Result, Scalar, Tuple, bail, ensure};
 use crate::ir::flagged;
 use crate::value::Value;
+use crate::value::mapped::{Levels, levels_of};
 
 /// What a backward pass leaves behind.
 #[derive(Debug, Clone, Copy, Default)]
@@ -24,6 +25,8 @@ pub struct Options {
 pub struct Root {
     pub(super) edge: Edge,
     pub(super) seed: Value,
+    /// Those at which the value is mapped.
+    pub(super) levels: Levels,
 }
 
 impl Root {
@@ -57,7 +60,7 @@ impl Root {
                 Value::full(&value.ty(), Scalar::Int(1))?.placed(value.device)?
             }
         };
-        Ok(Self { edge, seed })
+        Ok(Self { edge, seed, levels: levels_of([value]) })
     }
 }
 
@@ -86,6 +89,13 @@ impl<'a> Pass<'a> {
 
     pub fn to_inputs(roots: &'a [Root], inputs: &[Value], are_apart: AreApart) -> Result<Self> {
         let (edges, entries) = (edges_of(inputs)?, reachable(roots));
+        let is_shared = |level| inputs.iter().any(|it| !it.data.levels().any(|own| own == level));
+        ensure!(
+            !roots.iter().flat_map(|root| root.levels.iter().copied()).any(is_shared),
+            Autograd,
+            "grad: inside vmap(), the examples share one of the inputs, whose gradient would be \
+             their sum; use func.grad, which gives one for each example"
+        );
         compiled::check_targets(roots, &edges, &entries)?;
         Ok(Self { roots, targets: Some(targets(&edges, &entries, are_apart)?), entries })
     }
@@ -94,7 +104,7 @@ impl<'a> Pass<'a> {
     pub fn run(&self, options: Options) -> Result<Found> {
         let is_target = |entry: &Entry| match &self.targets {
             Some(targets) => targets.contains(&entry.sequence),
-            None => matches!(entry.kind, Kind::Leaf(_)) || entry.observers.get().is_some(),
+            None => matches!(entry.kind, Kind::Leaf(Some(_))) || entry.observers.get().is_some(),
         };
         walk(self.roots, &self.entries, is_target, AtTarget::GoOn, options)
     }

@@ -11,6 +11,7 @@ use super::hooks::Observers;
 use super::{CompiledCall, Custom, Differentiable};
 use crate::base::{Device, Error, Result, Type, View};
 use crate::ir::Op;
+use crate::value::mapped::Crossing;
 use crate::value::{Stamp, Value};
 
 /// What gathers a gradient. It is a tensor, of which the tape knows no more than this.
@@ -24,6 +25,7 @@ pub(super) enum Operation {
     Op(Op),
     Custom(Custom),
     Compiled(Box<dyn CompiledCall>),
+    Crossing(Crossing),
 }
 
 impl Operation {
@@ -32,6 +34,7 @@ impl Operation {
             Self::Op(op) => op.rule(),
             Self::Custom(custom) => custom,
             Self::Compiled(call) => &**call,
+            Self::Crossing(crossing) => crossing,
         }
     }
 
@@ -40,6 +43,7 @@ impl Operation {
             Self::Op(op) => op.description().name(),
             Self::Custom(_) => "a custom function",
             Self::Compiled(_) => "a compiled function",
+            Self::Crossing(_) => "vmap",
         }
     }
 }
@@ -104,15 +108,15 @@ pub(super) struct Entry {
     pub observers: OnceLock<Arc<Observers>>,
 }
 
+/// A number above that of every entry so far.
+pub(crate) fn next_entry_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
+}
+
 impl Entry {
     fn new(kind: Kind, inputs: SmallVec<[Option<Edge>; 2]>) -> Arc<Self> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        Arc::new(Self {
-            sequence: NEXT.fetch_add(1, Relaxed),
-            kind,
-            inputs,
-            observers: OnceLock::new(),
-        })
+        Arc::new(Self { sequence: next_entry_id(), kind, inputs, observers: OnceLock::new() })
     }
 }
 
@@ -173,7 +177,7 @@ impl Edge {
     }
 
     /// As [`Edge::copy`], of a barrier too.
-    pub(super) fn fork(self) -> Self {
+    pub fn fork(self) -> Self {
         Self::new(Kind::Copy, [Some(self)])
     }
 
@@ -230,6 +234,14 @@ impl Edge {
         })
     }
 
+    /// Whether a gradient from here could reach a tensor's `grad`, or an entry before that one.
+    pub fn leads_before(&self, entry_id: u64) -> bool {
+        self.finds(|entry| {
+            let is_end = matches!(entry.kind, Kind::Leaf(Some(_)) | Kind::Barrier(_));
+            (is_end || entry.sequence < entry_id).then_some(true)
+        })
+    }
+
     /// Searches the tape from here. `test` says whether an entry is the one, or `None` to go on.
     fn finds(&self, test: impl Fn(&Entry) -> Option<bool>) -> bool {
         let (mut seen, mut pending) = (FxHashSet::default(), vec![&*self.entry]);
@@ -263,6 +275,12 @@ impl Edge {
 #[inline]
 pub(crate) fn record(op: Op, inputs: &[&Value], outputs: &mut [Value]) {
     record_operation(Operation::Op(op), inputs, outputs);
+}
+
+/// Returns `output`, which is `input` on the other side of a level, with its place on the tape.
+pub(crate) fn record_crossing(crossing: Crossing, input: &Value, mut output: Value) -> Value {
+    record_operation(Operation::Crossing(crossing), &[input], std::slice::from_mut(&mut output));
+    output
 }
 
 pub(super) fn record_operation(op: Operation, inputs: &[&Value], outputs: &mut [Value]) {

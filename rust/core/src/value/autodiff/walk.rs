@@ -7,10 +7,10 @@ use smallvec::SmallVec;
 
 use super::sum::Sum;
 use super::tape::{Edge, Entry, Holder, Kind, Operation, Saved};
-use super::{Options, Root, compiled};
+use super::{Differentiable, Options, Root, compiled};
 use crate::base::{Error, Result, Type, View, ensure, lock};
 use crate::ir::Op;
-use crate::value::{Gradients, Stamp, Value};
+use crate::value::{Gradients, Stamp, Value, mapped};
 
 /// What a gradient rule can see of its op's forward run.
 pub(crate) struct Backward<'a> {
@@ -261,7 +261,7 @@ pub(super) fn walk(
                 else {
                     continue;
                 };
-                let grad = slot.insert(edge.hooked(grad)?);
+                let grad = slot.insert(mapped::resumed([&grad], || edge.hooked(grad.clone()))?);
                 found.retained.extend(edge.retainers().map(|tensor| (tensor, grad.clone())));
             }
         }
@@ -299,9 +299,10 @@ pub(super) fn walk(
         };
         let results = match op {
             Operation::Op(op) => op.precision().scope(|| op.rule().gradients(&context)),
-            Operation::Custom(_) => {
+            Operation::Custom(_) => mapped::resumed(grads.iter().flatten(), || {
                 compiled::run_users_rule(&grads, || op.rule().gradients(&context))
-            }
+            }),
+            Operation::Crossing(crossing) => crossing.gradients(&context),
             Operation::Compiled(call) => call.gradients(&context),
         }?;
         if !retain_graph && saved.inputs.iter().chain(&saved.outputs).any(Option::is_some) {

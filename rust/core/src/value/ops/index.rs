@@ -47,7 +47,7 @@ impl Value {
     }
 
     /// The integers from 0 up to `count`, as a constant.
-    pub(super) fn arange(count: usize) -> Result<Self> {
+    pub(crate) fn arange(count: usize) -> Result<Self> {
         let ramp =
             cpu::Ramp { origin: Scalar::Int(0), step: Scalar::Int(1), range: 0..count as i64 };
         Ok(cpu::ramps(&[ramp], DType::I64)?.into())

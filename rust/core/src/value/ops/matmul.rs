@@ -80,7 +80,8 @@ impl Factors {
 /// one dispatch, or on the GPU queue as any ops do. Under a trace, each becomes an instruction of
 /// the plan.
 pub fn matmul_batch(pairs: &[(Value, Value)]) -> Result<Vec<Value>> {
-    if recorder::is_tracing() || pairs.iter().any(|(a, b)| a.is_on_gpu() || b.is_on_gpu()) {
+    let is_apart = |factor: &Value| factor.is_on_gpu() || factor.is_mapped();
+    if recorder::is_tracing() || pairs.iter().any(|(a, b)| is_apart(a) || is_apart(b)) {
         return pairs.iter().map(|(a, b)| a.matmul(b)).collect();
     }
     let factors = pairs.iter().map(|(a, b)| Factors::new(a, b)).collect::<Result<Vec<_>>>()?;

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use crate::base::{Dims, Result, Shape, Span, View};
 use crate::ir::{Op, Update};
 use crate::value::autodiff::{self, Backward};
-use crate::value::{Data, Differentiable, Gradients, Value};
+use crate::value::{Data, Differentiable, Gradients, Value, mapped};
 
 impl View {
     /// `whole`, changed so that this view of it is `part`. An expansion must add no elements.
@@ -48,14 +48,16 @@ impl Value {
             return Ok(self.clone());
         }
         let op = Op::View(view.clone());
+        let noted = |data: Data, op: Op| {
+            let mut result = [self.beside(data)];
+            autodiff::record(op, &[self], &mut result);
+            let [result] = result;
+            result
+        };
         let mut result = match &self.data {
             Data::Traced(_) => op.value(&[self])?,
-            Data::Concrete(array) => {
-                let mut result = [Self::on(Data::Concrete(array.view(view)?), self.device)];
-                autodiff::record(op, &[self], &mut result);
-                let [result] = result;
-                result
-            }
+            Data::Concrete(array) => noted(Data::Concrete(array.view(view)?), op),
+            Data::Mapped(layer) => noted(mapped::view(self, layer, view)?, op),
         };
         result.stamp = self.stamp.as_ref().map(|stamp| stamp.viewed(view));
         Ok(result)
