@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use crate::convert::{Object, wrap};
 use crate::effects::{self, HeldLock};
 use crate::entry::{Admission, Arguments, Entry, Leaf, Miss, Origin};
-use crate::errors::{Failure, Outcome};
+use crate::errors::{Failure, Outcome, pytorchs_linalg_error};
 use crate::exchange::Loan;
 
 /// The base of Python's compiled function, which supplies `_call_slowly`, `_lock` and
@@ -135,6 +135,9 @@ fn replay<'py>(
             Err(error @ Error::NonFinite(_)) => {
                 let error = PyErr::from(Failure::from(error));
                 return Ok(Some(this.call_method1(intern!(py, "_on_nonfinite"), (error,))?));
+            }
+            Err(Error::LinAlg(message)) if exchange.is_some() => {
+                return Err(pytorchs_linalg_error(py, &message).into());
             }
             Err(error) => return Err(error.into()),
         };

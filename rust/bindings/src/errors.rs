@@ -3,7 +3,8 @@
 use pyo3::exceptions::{
     PyFloatingPointError, PyIndexError, PyMemoryError, PyRuntimeError, PyTypeError, PyValueError,
 };
-use pyo3::{PyErr, create_exception};
+use pyo3::types::PyAnyMethods;
+use pyo3::{PyErr, Python, create_exception};
 use replaygrad::{Error, RuleError};
 
 create_exception!(
@@ -20,6 +21,13 @@ create_exception!(
     "The GPU is absent, lost or out of memory, or cannot take the data; or devices are mixed."
 );
 
+create_exception!(
+    replaygrad.linalg,
+    LinAlgError,
+    PyRuntimeError,
+    "A matrix is singular or not positive definite, or cannot be factored."
+);
+
 /// Either side's error, so that `?` works on both.
 pub struct Failure(PyErr);
 
@@ -32,6 +40,12 @@ impl Failure {
     }
 }
 
+/// The `LinAlgError` that PyTorch's code catches.
+pub fn pytorchs_linalg_error(py: Python<'_>, message: &str) -> PyErr {
+    let class = py.import("torch.linalg").and_then(|module| module.getattr("LinAlgError"));
+    class.and_then(|class| class.call1((message,))).map_or_else(|error| error, PyErr::from_value)
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self(match error {
@@ -40,10 +54,11 @@ impl From<Error> for Failure {
             Error::Index(message) => PyIndexError::new_err(message),
             Error::Memory(message) => PyMemoryError::new_err(message),
             Error::NonFinite(message) => PyFloatingPointError::new_err(message),
+            Error::LinAlg(message) => LinAlgError::new_err(message),
             Error::Trace(message) => TraceError::new_err(message),
             Error::Device(message) => DeviceError::new_err(message),
             Error::Rule(rule) => match rule.0.downcast_ref::<PyErr>() {
-                Some(raised) => pyo3::Python::attach(|py| raised.clone_ref(py)),
+                Some(raised) => Python::attach(|py| raised.clone_ref(py)),
                 None => PyRuntimeError::new_err(rule.to_string()),
             },
             other => PyRuntimeError::new_err(other.to_string()),

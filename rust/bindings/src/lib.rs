@@ -47,7 +47,7 @@ mod _core {
             Entry, Plan, add_float_argument, add_tensor_argument, argument_count, is_tracing,
             prepare_backward, refuse_backward, trace, untraced,
         },
-        errors::{DeviceError, TraceError},
+        errors::{DeviceError, LinAlgError, TraceError},
         exchange::{Exchange, borrow},
         gpu::{gpu_counters, gpu_info, gpu_synchronize},
         guards::{note_change, same},

@@ -19,6 +19,9 @@ pub enum Error {
     /// A value that must be finite is NaN or infinite.
     #[error("{0}")]
     NonFinite(String),
+    /// A matrix is singular or indefinite, or its factorization failed.
+    #[error("{0}")]
+    LinAlg(String),
     /// A gradient cannot be computed as asked, or a write would make it wrong.
     #[error("{0}")]
     Autograd(String),

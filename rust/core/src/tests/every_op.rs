@@ -3,7 +3,7 @@
 use crate::base::{DType, Device, Result, Scalar, Span, Type, View};
 use crate::ir::{
     Adam, AdamByRows, Affine, Attention, BatchNorm, Cell, ConvOptions, Dropout, Fold, Graph,
-    GroupNorm, LayerNorm, Map, Op, Recurrent, RmsNorm, Standardize,
+    GroupNorm, LayerNorm, Linalg, Map, Op, Recurrent, RmsNorm, Standardize,
 };
 use crate::ops::{
     AdamState, AdamTuning, Generator, Reduction, as_update, check_finite, cross_entropy,
@@ -56,6 +56,7 @@ fn results(rng: &mut Rng, given: &[Tensor]) -> Result<Vec<Value>> {
     let generator = Generator::new(0)?;
     generator.state().write(&given[3].read()?)?;
     let mut results = primitives(rng, &leaves[0], &leaves[1])?;
+    results.extend(factorizations(rng, &leaves[0])?);
     results.extend(composites(rng, &leaves[0], &leaves[2], &generator)?);
     let tracked = results.iter().filter(|result| result.requires_grad());
     let roots = tracked.map(|result| Root::new(&Map::Sin.of(&[result])?.sum()?, None));
@@ -93,6 +94,36 @@ fn primitives(rng: &mut Rng, x: &Value, filters: &Value) -> Result<Vec<Value>> {
         x.cdist(&x.exp()?, 2.0)?,
         cross_entropy(&rows, &labels, -1, Reduction::Mean)?,
     ])
+}
+
+/// On the CPU, of matrices near `diag(1, 2, ..)`, whose factors are well conditioned.
+fn factorizations(rng: &mut Rng, x: &Value) -> Result<Vec<Value>> {
+    let n = x.shape()[2];
+    let entry = |i: usize| if i / n == i % n { (1 + i / n) as f32 } else { 0.0 };
+    let diagonal = Array::from_slice(&[n, n], &(0..n * n).map(entry).collect::<Vec<_>>())?;
+    let noise = Map::Sin.of(&[&x.matmul(&x.transposed()?)?])?.scale(0.1)?.to(Device::Cpu)?;
+    let a = noise.add(&Value::from(diagonal).cast(x.dtype())?)?;
+    let tolerance = a.constant(1e-3)?.broadcast_to(&x.shape()[..2])?;
+    let [first, second] = [(); 2].map(|()| rng.one_in(2));
+    let calls: [(Linalg, &[&Value]); 9] = [
+        (Linalg::Cholesky, &[&a]),
+        (Linalg::Solve, &[&a, &noise]),
+        (Linalg::SolveTriangular { upper: first, unit: second }, &[&a, &noise]),
+        (Linalg::Determinant { log: first }, &[&a]),
+        (Linalg::Qr { full: first }, &[&a]),
+        (Linalg::Eigh { vectors: first }, &[&a]),
+        (Linalg::Svd { vectors: first, full: second }, &[&a]),
+        (Linalg::Pinv { symmetric: first }, &[&a, &tolerance, &tolerance]),
+        (Linalg::Exp, &[&noise]),
+    ];
+    let mut results = Vec::new();
+    for (op, inputs) in calls {
+        for output in Op::Linalg(op).apply(inputs)?.iter().filter(|it| it.dtype().is_float()) {
+            // The signs of vectors are arbitrary.
+            results.push(output.scale(0.1)?.square()?.placed(x.device())?);
+        }
+    }
+    Ok(results)
 }
 
 fn composites(

@@ -122,11 +122,14 @@ impl Description for CheckIndex {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Require {
     pub message: Arc<str>,
+    /// The refusal is an [`Error::LinAlg`], and not an [`Error::Value`].
+    #[serde(default)]
+    pub is_linalg: bool,
 }
 
 impl Require {
     pub fn refusal(&self) -> Error {
-        Error::Value(self.message.to_string())
+        (if self.is_linalg { Error::LinAlg } else { Error::Value })(self.message.to_string())
     }
 }
 

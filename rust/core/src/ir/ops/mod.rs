@@ -12,6 +12,7 @@ mod flushed;
 mod fused;
 mod gradient;
 mod index;
+mod linalg;
 mod loss;
 mod matmul;
 mod max_pool;
@@ -45,6 +46,7 @@ pub(crate) use self::flushed::*;
 pub(crate) use self::fused::*;
 pub(crate) use self::gradient::*;
 pub(crate) use self::index::*;
+pub(crate) use self::linalg::*;
 pub(crate) use self::loss::*;
 pub(crate) use self::matmul::*;
 pub(crate) use self::max_pool::*;
@@ -139,7 +141,7 @@ macro_rules! with_ops {
                 View, Update, Concat, Transfer,
                 Gather, Scatter, Scan, Argsort, SearchSorted,
                 Map, Flushed, Reduce, Norm, Variance, Softmax,
-                Matmul, Conv, MaxPool, Distances, DistancesBackward,
+                Matmul, Conv, MaxPool, Distances, DistancesBackward, Linalg,
                 CrossEntropy, CountLabels, CheckFinite, CheckIndex, Require,
                 // Only the compiler and decompositions introduce these.
                 #[serde(skip)] Fused, SumOfProducts, Draw,

@@ -49,6 +49,6 @@ impl Value {
     /// Gives [`crate::Error::Value`] with `message` unless every element is true. Under a trace,
     /// each replay makes the check.
     pub fn require(&self, message: &str) -> Result<()> {
-        Op::Require(Require { message: message.into() }).apply(&[self]).map(drop)
+        Op::Require(Require { message: message.into(), is_linalg: false }).apply(&[self]).map(drop)
     }
 }

@@ -11,6 +11,7 @@ mod elementwise;
 mod flip;
 mod flushed;
 mod index;
+mod linalg;
 mod loss;
 mod matmul;
 mod max_pool;

@@ -14,6 +14,7 @@ mod finish;
 mod flip;
 mod flushed_product;
 mod index;
+mod linalg;
 mod loss;
 mod matmul;
 mod matrix;
@@ -166,6 +167,7 @@ pub(crate) fn select(op: &Op, request: &mut Request) -> Result<Box<dyn Kernel>> 
         Op::Variance(op) => statistics::select_variance(*op, request),
         Op::Distances(op) => distances::select(*op, request),
         Op::DistancesBackward(op) => distances::select_backward(*op, request),
+        Op::Linalg(op) => linalg::select(*op, request),
         // A matrix unit takes subnormals for zero in any mode.
         Op::Matmul(op) if op.precision != Precision::Highest => matmul::select(*op, request),
         Op::Conv(op) if op.precision != Precision::Highest => conv::select(op, request)?,

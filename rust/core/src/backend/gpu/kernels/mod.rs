@@ -57,6 +57,8 @@ pub(super) fn add(
     let Some(op) = op else { return elementwise::copy(commands, &inputs[0], &outputs[0]) };
     match op {
         Op::View(_) | Op::Transfer(_) | Op::Composite(_) => Err(no_kernel(op, Device::Gpu)),
+        // Its callers move their matrices to the CPU.
+        Op::Linalg(_) => Err(no_kernel(op, Device::Gpu)),
         Op::Map(map) | Op::Flushed(Flushed(map)) => {
             elementwise::chain(commands, &Fused::single(*map, inputs.len()), inputs, outputs)
         }

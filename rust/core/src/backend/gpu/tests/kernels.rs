@@ -178,7 +178,7 @@ fn checks_give_the_cpus_errors() {
             CheckIndex { user: "embedding".into(), extent: labels.classes, wraps: rng.one_in(2) };
         Case::new(Op::CheckIndex(index), &given).check(0.0);
         Case::new(
-            Op::Require(Require { message: "no zeros".into() }),
+            Op::Require(Require { message: "no zeros".into(), is_linalg: false }),
             &[given[0].cast(DType::Bool).unwrap()],
         )
         .check(0.0);
