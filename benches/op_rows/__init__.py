@@ -1,12 +1,12 @@
 """The rows of the op benchmark, and why some public names have none."""
 
-from . import composed, elementwise, functional, moving, rarer_functional, reducing
+from . import composed, elementwise, factorizations, functional, moving, rarer_functional, reducing
 from .row import Row
 
 __all__ = ["ROWS", "UNTIMED", "Row"]
 
 ROWS = [*elementwise.ROWS, *reducing.ROWS, *moving.ROWS, *functional.ROWS]
-ROWS += [*composed.ROWS, *rarer_functional.ROWS]
+ROWS += [*composed.ROWS, *rarer_functional.ROWS, *factorizations.ROWS]
 
 # A second name for the very same function needs no entry.
 UNTIMED = {
@@ -19,6 +19,7 @@ UNTIMED = {
     "part of autograd, not an op": "backward register_hook requires_grad_ retain_grad retains_grad",
     "it returns the tensor itself": "cpu positive __pos__",
     "it only raises": "bfloat16",
+    "an exception": "LinAlgError",
     "it is clone()": "pin_memory",
     "an op that is timed, and the write that add_ times": composed.IN_PLACE,
     "an alias of clamp_": "clip_",

@@ -1,4 +1,4 @@
-"""Norms and products of vectors and matrices."""
+"""Norms, products, factorizations and solvers, for batches of vectors and matrices."""
 
 from __future__ import annotations
 
@@ -7,25 +7,81 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ._base.dtypes import DTypeLike
+from ._base.publishing import publish_all
 from ._base.shapes import Dims, axes
+from ._core import LinAlgError
 from ._tensors.convert import operand
 from ._tensors.ops import conversion, joining, multilinear, norms, products, views
+from ._tensors.ops.least_squares import lstsq, matrix_rank, pinv
+from ._tensors.ops.matrices import hosted, matrices
+from ._tensors.ops.matrix_functions import singular_norm
+from ._tensors.ops.solving import (
+    cholesky,
+    cholesky_ex,
+    det,
+    inv,
+    inv_ex,
+    inverted,
+    slogdet,
+    solve,
+    solve_ex,
+    solve_triangular,
+)
+from ._tensors.ops.spectra import (
+    eigh,
+    eigvalsh,
+    householder_product,
+    matrix_exp,
+    qr,
+    svd,
+    svdvals,
+)
 
 if TYPE_CHECKING:
     from ._tensors.tensor import Tensor, TensorLike
 
 __all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cholesky_ex",
+    "cond",
     "cross",
+    "det",
     "diagonal",
+    "eigh",
+    "eigvalsh",
+    "householder_product",
+    "inv",
+    "inv_ex",
+    "lstsq",
     "matmul",
+    "matrix_exp",
     "matrix_norm",
     "matrix_power",
+    "matrix_rank",
     "multi_dot",
     "norm",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_ex",
+    "solve_triangular",
+    "svd",
+    "svdvals",
     "vander",
     "vecdot",
     "vector_norm",
 ]
+
+_MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
+
+
+def _check_order(op: str, order: float | str) -> None:
+    if order not in _MATRIX_ORDERS:
+        raise ValueError(
+            f"{op}: matrices have no norm {order!r}; use 'fro', 'nuc', 1, -1, 2, -2, inf or -inf"
+        )
 
 
 def vector_norm(
@@ -48,17 +104,19 @@ def norm(
     *,
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """Returns a vector norm over one dimension, or a matrix norm over two: "fro", 1, -1, inf or
-    -inf. Without `ord` it is the root of the sum of squares, over any dimensions."""
+    """Returns a vector norm over one dimension, or a `matrix_norm` over two. Without `ord` it is
+    the root of the sum of squares, over any dimensions."""
     tensor = conversion.in_dtype(input, dtype)
     named = axes("linalg.norm", dim, tensor.ndim)
     if ord is None or len(named) == (2 if isinstance(ord, str) else 1):
         return norms.norm(tensor, ord, named, keepdim)
-    if len(named) != 2 or isinstance(ord, str) or abs(ord) not in (1, math.inf):
+    if len(named) != 2 or isinstance(ord, str) or abs(ord) not in (1, 2, math.inf):
         raise ValueError(
             f"linalg.norm: ord={ord!r} over {len(named)} dimensions is not supported; name one "
             "dimension, or use vector_norm"
         )
+    if abs(ord) == 2:
+        return singular_norm(tensor, ord, named, keepdim)
     sums = norms.norm(tensor, 1, named[0 if abs(ord) == 1 else 1], True)
     return sums.amax(named, keepdim) if ord > 0 else sums.amin(named, keepdim)
 
@@ -71,15 +129,33 @@ def matrix_norm(
     *,
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """Returns the norm "fro", 1, -1, inf or -inf of the matrices in the two dimensions `dim`."""
+    """Returns the norm "fro", "nuc", 1, -1, 2, -2, inf or -inf of the matrices in the two
+    dimensions `dim`."""
     tensor = operand(input)
     if len(named := axes("linalg.matrix_norm", dim, tensor.ndim)) != 2 or named[0] == named[1]:
         raise ValueError(f"linalg.matrix_norm: dim must be two different dimensions, not {dim}")
-    if ord not in ("fro", 1, -1, math.inf, -math.inf):
-        raise ValueError(
-            f"linalg.matrix_norm: ord={ord!r} is not supported; use 'fro', 1, -1, inf or -inf"
-        )
+    _check_order("linalg.matrix_norm", ord)
     return norm(tensor, ord, named, keepdim, dtype=dtype)
+
+
+@hosted
+def cond(A: TensorLike, p: float | str | None = None) -> Tensor:
+    """Returns the condition numbers (...) of matrices (..., m, n): the `matrix_norm` of each, times
+    that of its inverse. Unless `p` is 2, the default, or -2, they must be square."""
+    op, order = "linalg.cond", 2 if p is None else p
+    _check_order(op, order)
+    tensor = matrices(op, A)
+    if 0 in tensor._shape[-2:]:
+        return tensor.sum((-2, -1))
+    if order in (2, -2):
+        values = svdvals(tensor)
+        first, last = values[..., 0], values[..., -1]
+        return first / last if order == 2 else last / first
+    inverse, info = inverted(op, tensor, checks=False)
+    inverse = inverse.masked_fill(info[..., None, None] != 0, 0)
+    return (matrix_norm(tensor, order) * matrix_norm(inverse, order)).masked_fill(
+        info != 0, math.inf
+    )
 
 
 def matmul(input: TensorLike, other: TensorLike) -> Tensor:
@@ -88,7 +164,8 @@ def matmul(input: TensorLike, other: TensorLike) -> Tensor:
 
 
 def matrix_power(input: TensorLike, n: int) -> Tensor:
-    """Returns the product of `n` copies of each square matrix (..., m, m). `n` is at least 0."""
+    """Returns the product of `n` copies of each square matrix (..., m, m). A negative `n` takes
+    copies of the inverse."""
     return multilinear.matrix_power(input, n)
 
 
@@ -139,3 +216,6 @@ def multi_dot(tensors: Sequence[TensorLike]) -> Tensor:
         return chain[start] if cut == start else product(start, cut) @ product(cut, end)
 
     return product(0, len(chain))
+
+
+publish_all(__name__)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .histograms import *
     from .integers import *
     from .listing import *
+    from .matrix_functions import *
     from .multilinear import *
     from .normal_tails import *
     from .pairwise import *
@@ -47,6 +48,9 @@ _FAMILIES = {
     "listing": """
         argwhere combinations isin nonzero_static tril_indices triu_indices unique_consecutive
         unravel_index""",
+    "matrix_functions": """
+        cholesky_inverse cholesky_solve det inverse logdet matrix_exp pinverse singular_norm
+        slogdet svd triangular_solve""",
     "multilinear": "addbmm addmv addr cross inner kron matrix_power tensordot vander vdot",
     "normal_tails": "erfc",
     "pairwise": "copysign float_power fmax fmin heaviside hypot logaddexp2 rsub",
@@ -63,7 +67,8 @@ _FAMILIES = {
     "statistics": "aminmax corrcoef cov renorm",
     "unary": "acosh arccosh arcsinh asinh deg2rad isneginf isposinf positive rad2deg signbit sinc",
 }
-_ONLY_METHODS = ("index_put_", "sum_to_size")
-NAMES = [name for name in " ".join(_FAMILIES.values()).split() if name not in _ONLY_METHODS]
+# Two are only methods, and one serves `norm`.
+_UNSHOWN = ("index_put_", "sum_to_size", "singular_norm")
+NAMES = [name for name in " ".join(_FAMILIES.values()).split() if name not in _UNSHOWN]
 
 lazy.defer(__name__, {family: names.split() for family, names in _FAMILIES.items()}, exported)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ... import _core
 from ..._base.shapes import broadcast, existing_axis, integer, integers
 from ..convert import operand
+from . import deferred
 from .gathering import known_elements
 from .products import check_ranks, dot, matmul, mv, outer, scaled_sum
 from .ranges import eye
@@ -100,12 +101,13 @@ def cross(input: TensorLike, other: TensorLike, dim: int | None = None) -> Tenso
 
 
 def matrix_power(input: TensorLike, n: int) -> Tensor:
-    """Returns the product of `n` copies of each square matrix (..., m, m), by repeated squaring."""
+    """Returns the product of `n` copies of each square matrix (..., m, m), by repeated squaring.
+    A negative `n` takes copies of the inverse."""
     square, count = operand(input), integer("matrix_power", "n", n)
     if square.ndim < 2 or square._shape[-1] != square._shape[-2]:
         raise ValueError(f"matrix_power takes square matrices, not shape {square._shape}")
     if count < 0:
-        raise ValueError(f"matrix_power: n={count} is not supported; raise the inverse to {-count}")
+        square, count = deferred.inverse(square), -count
     if not count:
         identity = eye(square._shape[-1], dtype=square.dtype, device=square.device)
         return square.where(False, identity)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ... import _core
 from ..._base.dtypes import DTypeLike
 from ..._base.shapes import Dims, axes
+from . import deferred
 from .conversion import in_dtype
 
 if TYPE_CHECKING:
@@ -118,11 +119,13 @@ def norm(
     dtype: DTypeLike | None = None,
 ) -> Tensor:
     """Returns the vector `p`-norm over `dim`, or over all dimensions. "fro" means 2. The powers
-    of the elements neither overflow nor underflow, and its gradient is 0 at zero."""
-    order = _order("norm", p)
+    of the elements neither overflow nor underflow, and its gradient is 0 at zero. "nuc" is the
+    sum of the singular values of the matrices in two dimensions."""
     tensor = _floats("norm", input, dtype)
     named = axes("norm", dim, tensor.ndim)
-    return _result(_core.norm(tensor, order, named), named, keepdim)
+    if isinstance(p, str) and p == "nuc":
+        return deferred.singular_norm(tensor, p, named, keepdim)
+    return _result(_core.norm(tensor, _order("norm", p), named), named, keepdim)
 
 
 def dist(input: TensorLike, other: TensorLike, p: float = 2) -> Tensor:

@@ -1,4 +1,4 @@
-"""Weight and spectral normalization, as parametrizations."""
+"""Weight and spectral normalization, and orthogonality, as parametrizations."""
 
 from typing import TypeVar
 
@@ -6,9 +6,10 @@ from ..._tensors.tensor import Tensor
 from .._modules.module import Module
 from ..functional import normalize
 from . import _norms
+from ._orthogonal import MAPS, Orthogonal
 from .parametrize import register_parametrization
 
-__all__ = ["spectral_norm", "weight_norm"]
+__all__ = ["orthogonal", "spectral_norm", "weight_norm"]
 
 _M = TypeVar("_M", bound=Module)
 # PyTorch's number, so that a model is normalized even if it is evaluated before any training.
@@ -81,3 +82,33 @@ def spectral_norm(
         raise ValueError(f"spectral_norm: {type(layer).__name__} has no parameter {name!r}")
     norm = _SpectralNorm(weight, n_power_iterations, _norms.output_axis(layer, weight, dim), eps)
     return register_parametrization(module, name, norm)
+
+
+def orthogonal(
+    module: _M,
+    name: str = "weight",
+    orthogonal_map: str | None = None,
+    *,
+    use_trivialization: bool = True,
+) -> _M:
+    """Keeps the columns of a parameter (..., m, n) orthonormal, or its rows if it is wide. Returns
+    the module.
+
+    The map is "matrix_exp", which is the default for a square weight, "cayley" or "householder".
+    `use_trivialization` keeps a square base that the map's result turns, so any map can be assigned
+    to.
+    """
+    layer = _norms.plain_module("orthogonal", module)
+    weight = getattr(layer, name, None)
+    if not isinstance(weight, Tensor):
+        raise ValueError(f"orthogonal: {type(layer).__name__} has no parameter {name!r}")
+    if weight.ndim < 2:
+        raise ValueError(f"orthogonal takes matrices, but {name!r} has shape {weight._shape}")
+    if orthogonal_map is None:
+        orthogonal_map = "matrix_exp" if weight._shape[-2] == weight._shape[-1] else "householder"
+    if not isinstance(orthogonal_map, str) or orthogonal_map not in MAPS:
+        raise ValueError(
+            f"orthogonal: orthogonal_map must be one of {', '.join(MAPS)}, not {orthogonal_map!r}"
+        )
+    parametrization = Orthogonal(weight, orthogonal_map, use_trivialization)
+    return register_parametrization(module, name, parametrization, unsafe=True)
