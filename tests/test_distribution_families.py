@@ -1,7 +1,9 @@
 """Densities, draws, their gradients and divergences of each family, against SciPy."""
 
+import contextlib
 import itertools
 import math
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -209,6 +211,45 @@ def test_dirichlet_equals_scipy():
     np.testing.assert_allclose([each.item() for each in found], expected, rtol=1e-13)
 
 
+COVARIANCE = np.array([[2, 0.6, -0.3], [0.6, 1, 0.2], [-0.3, 0.2, 0.5]])
+FORMS = {
+    "covariance_matrix": COVARIANCE,
+    "precision_matrix": np.linalg.inv(COVARIANCE),
+    "scale_tril": np.linalg.cholesky(COVARIANCE),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_multivariate_normal_equals_scipy(form):
+    loc = np.array([1.0, -2, 0])
+    ours = D.MultivariateNormal(loc, **{form: FORMS[form]})
+    theirs = stats.multivariate_normal(loc, COVARIANCE)
+    for name, matrix in FORMS.items():
+        np.testing.assert_allclose(getattr(ours.expand((2,)), name), [matrix] * 2, atol=1e-12)
+    draws, other = ours.sample((40_000,)), D.MultivariateNormal(0 * loc, 3 * np.eye(3))
+    np.testing.assert_allclose(ours.log_prob(draws), theirs.logpdf(draws.numpy()), rtol=1e-12)
+    np.testing.assert_allclose(ours.entropy(), theirs.entropy(), rtol=1e-12)
+    np.testing.assert_allclose(ours.variance, np.diag(COVARIANCE), rtol=1e-12)
+    np.testing.assert_allclose(np.cov(draws.numpy().T), COVARIANCE, atol=0.06)
+    gap = (ours.log_prob(draws) - other.log_prob(draws)).mean()
+    np.testing.assert_allclose(D.kl_divergence(ours, other), gap, atol=0.03)
+
+
+@each_mode
+def test_own_distribution_is_checked_by_its_arg_constraints(wrap):
+    class Own(D.Distribution):
+        arg_constraints: ClassVar = {"rate": D.constraints.positive}
+
+        def __init__(self, rate):
+            self.rate = rate
+            super().__init__(rate.shape)
+
+    rate = wrap(lambda x: Own(x).rate * 2)
+    assert rate(rg.ones(())).item() == 2
+    with pytest.raises(ValueError, match="Own: rate"):
+        rate(rg.zeros(()))
+
+
 CROSSED = ["Beta", "Exponential", "Gamma", "Gumbel", "Laplace", "Normal", "Uniform"]
 WITHOUT_FORMULA = {(p, "Laplace") for p in CROSSED if p not in ("Laplace", "Normal")}
 WITHOUT_FORMULA |= {("Beta", "Gumbel"), ("Laplace", "Gumbel")}
@@ -268,6 +309,10 @@ MAKERS = {
     "Poisson": lambda x: D.Poisson(16 * x.exp()),
     "OneHotCategorical": lambda x: D.OneHotCategorical(logits=x),
     "Bernoulli": lambda x: D.Bernoulli(logits=x),
+    "Categorical": lambda x: D.Categorical(logits=x),
+    "Categorical-probs": lambda x: D.Categorical(x.exp()),
+    "Independent": lambda x: D.Independent(D.Normal(x, 2), 1),
+    "MultivariateNormal": lambda x: D.MultivariateNormal(x, x.exp().diag_embed() + 0.5),
     "mixture": mixture,
     "squashed": lambda x: D.TransformedDistribution(D.Normal(x, 9), D.TanhTransform(cache_size=1)),
 }
@@ -283,7 +328,7 @@ def test_draws_have_the_sample_batch_and_event_shapes(make, shape):
         draws = dist.sample(shape)
         assert draws.shape == shape + dist.batch_shape + dist.event_shape
         assert dist.log_prob(draws).shape == shape + dist.batch_shape
-        assert not draws.requires_grad
+        assert not draws.requires_grad and dist.support.check(draws).all()
     assert (type(dist), dist.batch_shape) == (type(small), batch)
     assert repr(dist).startswith(type(small).__name__)
 
@@ -300,6 +345,8 @@ def test_step_that_draws_traces_once_and_equals_eager(make):
             dist = make(model(x))
             draws = dist.rsample((2,)) if dist.has_rsample else dist.sample((2,))
             loss = dist.log_prob(draws).mean() + draws.tanh().mean()
+            with contextlib.suppress(NotImplementedError):
+                loss = loss - dist.entropy().mean()
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -327,6 +374,12 @@ INVALID = {
     "no count": (lambda x: D.Poisson(1).log_prob(x), 0.5),
     "poisson: rates": (rg.poisson, math.inf),
     "LogNormal: a value": (lambda x: D.LogNormal(0, 1).log_prob(x), 0),
+    "positive-definite": (lambda x: D.MultivariateNormal(x, x.diag()).mean, 0),
+    "not symmetric": (
+        lambda x: D.MultivariateNormal(x, None, rg.eye(2) + (x - 1).diag().flip(0).triu()).mean,
+        2,
+    ),
+    "no lower triangle": (lambda x: D.MultivariateNormal(x, scale_tril=x.diag()).mean, -1),
     "single 1": (lambda x: D.OneHotCategorical([1, 1]).log_prob(x * rg.arange(2)), 2),
 }
 
@@ -347,6 +400,8 @@ ERRORS = {
     "2 shares": (lambda: D.kl_divergence(D.Dirichlet([1, 1]), D.Dirichlet([1])), ValueError),
     "by a Categorical": (lambda: D.MixtureSameFamily(D.Normal(0, 1), D.Normal(0, 1)), TypeError),
     "end in 2": (lambda: D.MixtureSameFamily(D.Categorical([1, 1]), D.Normal(0, 1)), ValueError),
+    "exactly one of cov": (lambda: D.MultivariateNormal([0.0]), ValueError),
+    r"loc \(\.\.\., n\)": (lambda: D.MultivariateNormal([0, 0], np.eye(3)), ValueError),
     "cannot expand": (lambda: D.Normal([0, 0], 1).expand((1,)), ValueError),
     "Poisson has no entropy": (lambda: D.Poisson(1).entropy(), NotImplementedError),
 }

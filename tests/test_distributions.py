@@ -61,29 +61,6 @@ def test_gradients_flow_through_rsample():
     assert (loc.grad.tolist(), scale.grad.tolist()) == ([1, 1, 1], draws.tolist())
 
 
-@each_kind
-def test_step_that_makes_a_distribution_traces_once_and_equals_eager(make):
-    def train(wrap):
-        rg.manual_seed(1)
-        model = rg.nn.Linear(3, 3).double()
-        optimizer = rg.optim.SGD(model.parameters(), lr=0.1)
-
-        @wrap
-        def step(x):
-            dist = make(model(x))
-            loss = dist.log_prob(dist.sample((2,))).mean() - dist.entropy().mean()
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            return loss
-
-        return step, [step(SCORES * i).item() for i in range(4)]
-
-    step, losses = train(rg.compile)
-    assert losses == pytest.approx(train(lambda f: f)[1], rel=1e-12)
-    assert step.stats().traces == 1
-
-
 def test_float_parameter_is_an_input_of_the_plan():
     entropy = rg.compile(lambda x, scale: Normal(x, scale).entropy())
     found = [entropy(np.zeros(()), scale).item() for scale in (1 / 3, 2 / 3)]

@@ -20,6 +20,11 @@ def ints(*shape):
     return rg.tensor(np.arange(math.prod(shape)).reshape(shape) % 2)
 
 
+def definite(*batch):
+    """Symmetric positive-definite matrices."""
+    return (rg.eye(4) + 0.1).expand(*batch, 4, 4).clone().requires_grad_()
+
+
 def trained(*shape):
     """A parameter that has a gradient."""
     parameter = rg.nn.Parameter(floats(*shape))
@@ -48,7 +53,7 @@ def stepped():
 NAMESPACE = {
     "__name__": __name__,
     **{"rg": rg, "nn": rg.nn, "F": rg.nn.functional, "D": rg.distributions, "np": np},
-    **{"nan": math.nan, "inf": math.inf, "floats": floats, "ints": ints},
+    **{"nan": math.nan, "inf": math.inf, "floats": floats, "ints": ints, "definite": definite},
     **{"trained": trained, "sgd": sgd, "stepped": stepped, "train_step": train_step},
 }
 
@@ -183,6 +188,22 @@ BY_OP = [
     ),
     (r"\.(remove_weight_norm)$", "module", ["nn.utils.weight_norm(stepped())"]),
     (r"\.(remove_spectral_norm)$", "module", ["nn.utils.spectral_norm(stepped())"]),
+    (
+        r"linalg\.(?!cross|vec|matmul|vander)|cholesky|det$|inverse$|_exp$|svd$|triangular_solve",
+        "A B input input2",
+        ["definite()"] * 4 + ["definite(4)", "floats(@)"],
+    ),
+    (r"linalg\.householder", "tau", words("floats(4) floats(2) floats(4,4)")),
+    (r"linalg\.qr", "mode", words("'reduced' 'complete' 'r'")),
+    (r"linalg\.eig", "UPLO", words("'L' 'U'")),
+    (r"linalg\.lstsq", "driver", words("'gels' 'gelsy' 'gelsd'")),
+    (r"linalg\.svd", "driver", ["None"]),
+    (r"linalg\.cond", "p", words("1 -2 'fro' 'nuc'")),
+    (r"linalg\.", "atol rtol rcond tol", words("0.1 1e-5 floats()")),
+    (r"\.MultivariateNormal", "loc value", words("floats(4) floats(4,4)")),
+    (r"\.MultivariateNormal", "covariance_matrix precision_matrix", ["definite()", "definite(4)"]),
+    (r"\.MultivariateNormal", "scale_tril", ["definite().tril()"]),
+    (r"\.orthogonal$", "orthogonal_map", words("'matrix_exp' 'cayley' 'householder'")),
     (r"\.cross$", "input other", words("floats(3) floats(4,3)")),
     (r"gcd|lcm|shift", "input other", ["ints(@)"]),
     (r"heaviside|index_put", "values", words("floats() floats(4)")),

@@ -15,6 +15,11 @@ def transformed(transform):
     return lambda D, a, b: D.TransformedDistribution(D.Normal(a / 4, b / 4), transform(D, a))
 
 
+def matrix(form, a, b):
+    definite = a.T @ a / 9 + b.diag()
+    return definite.tril() if form == "scale_tril" else definite
+
+
 MAKERS = {
     "Beta": lambda D, a, b: D.Beta(a, b),
     "Cauchy": lambda D, a, b: D.Cauchy(a, b),
@@ -26,6 +31,10 @@ MAKERS = {
     "HalfNormal": lambda D, a, b: D.HalfNormal(a * b),
     "Laplace": lambda D, a, b: D.Laplace(a, b),
     "LogNormal": lambda D, a, b: D.LogNormal(a, b / 4),
+    **{
+        form: lambda D, a, b, form=form: D.MultivariateNormal(a, **{form: matrix(form, a, b)})
+        for form in ("covariance_matrix", "precision_matrix", "scale_tril")
+    },
     "OneHotCategorical": lambda D, a, b: D.OneHotCategorical(a * b),
     "Poisson": lambda D, a, b: D.Poisson(9 * a * b),
     "StudentT": lambda D, a, b: D.StudentT(2 * a, b, a),
@@ -76,6 +85,32 @@ def test_every_answer_of_pytorchs_is_ours(name):
             np.testing.assert_allclose(*pair, rtol=1e-8, atol=1e-8, err_msg=question)
 
 
+OLDER = {
+    "Bernoulli": lambda D, a, b: D.Bernoulli(logits=a),
+    "Categorical": lambda D, a, b: D.Categorical(a),
+    "Independent": lambda D, a, b: D.Independent(D.Poisson(a), 1),
+    "Normal": lambda D, a, b: D.Normal(a, b),
+    "Uniform": lambda D, a, b: D.Uniform(-b, a),
+    "uniforms": lambda D, a, b: D.MixtureSameFamily(D.Categorical(a), D.Uniform(-b, a)),
+}
+NUMBERS = np.array([-1, 0, 0.5, 1, 2, 3, np.nan])
+VECTORS = np.array([*np.eye(3), [0.25, 0.25, 0.5], *np.outer(NUMBERS, np.ones(3))])
+MATRICES = np.array([np.eye(3), -np.eye(3), np.tri(3), np.eye(3) + 0.5, np.tri(3).T])
+
+
+@pytest.mark.parametrize("name", [*MAKERS, *OLDER])
+def test_support_and_constraints_hold_pytorchs_values(name):
+    def verdicts(lib):
+        dist, found = (MAKERS | OLDER)[name](lib.distributions, lib.tensor(A), lib.tensor(B)), {}
+        for key, values in {**dist.arg_constraints, "support": dist.support}.items():
+            probes = [NUMBERS[:, None, None], VECTORS[:, None], MATRICES][values.event_dim]
+            is_inside = [values.check(lib.tensor(probe)).tolist() for probe in probes]
+            found[key] = values.event_dim, values.is_discrete, is_inside
+        return found
+
+    assert verdicts(rg) == verdicts(torch)
+
+
 def test_classes_have_pytorchs_paths_and_arguments():
     def arguments(cls):
         return [(p.name, p.default) for p in inspect.signature(cls.__init__).parameters.values()]
@@ -94,7 +129,7 @@ def leaves():
     return [torch.tensor(x, requires_grad=True) for x in (A, B)]
 
 
-@pytest.mark.parametrize("name", [*BRIDGED, "mixture"])
+@pytest.mark.parametrize("name", [*BRIDGED, "mixture", "covariance_matrix", "precision_matrix"])
 def test_pytorchs_distribution_draws_and_scores_in_a_compiled_function(name):
     def draw(a, b):
         dist = MAKERS[name](torch.distributions, a, b)

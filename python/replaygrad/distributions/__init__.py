@@ -18,6 +18,7 @@ from . import (
     laplace,
     log_normal,
     mixture_same_family,
+    multivariate_normal,
     normal,
     one_hot_categorical,
     poisson,
@@ -42,6 +43,7 @@ from .kl import kl_divergence, register_kl
 from .laplace import Laplace
 from .log_normal import LogNormal
 from .mixture_same_family import MixtureSameFamily
+from .multivariate_normal import MultivariateNormal
 from .normal import Normal
 from .one_hot_categorical import OneHotCategorical
 from .poisson import Poisson
@@ -84,6 +86,7 @@ __all__ = [
     "Laplace",
     "LogNormal",
     "MixtureSameFamily",
+    "MultivariateNormal",
     "Normal",
     "OneHotCategorical",
     "Poisson",
@@ -115,6 +118,7 @@ __all__ = [
     "laplace",
     "log_normal",
     "mixture_same_family",
+    "multivariate_normal",
     "normal",
     "one_hot_categorical",
     "poisson",

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .._tensors import ops
 from .._tensors.tensor import Tensor, TensorLike
 from ..nn.functional import binary_cross_entropy_with_logits
+from . import constraints
 from .distribution import Distribution, clamp_probs, parameters, probs_or_logits
 
 __all__ = ["Bernoulli"]
@@ -14,6 +16,8 @@ __all__ = ["Bernoulli"]
 class Bernoulli(Distribution):
     """Draws of 1.0 or 0.0. `probs` or `logits`, of shape `batch_shape`, gives the chance of 1."""
 
+    support = constraints.boolean
+    arg_constraints: ClassVar = {"probs": constraints.unit_interval, "logits": constraints.real}
     _parts = ("_param",)
 
     def __init__(

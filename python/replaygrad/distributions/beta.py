@@ -1,9 +1,11 @@
 """The beta distribution."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .._tensors import ops
 from .._tensors.tensor import Tensor, TensorLike
+from . import constraints
 from .dirichlet import Dirichlet
 from .distribution import Distribution, parameters
 
@@ -15,6 +17,11 @@ class Beta(Distribution):
     two broadcast to `batch_shape`. The gradient of a draw is that of its quantile."""
 
     has_rsample = True
+    support = constraints.unit_interval
+    arg_constraints: ClassVar = {
+        "concentration1": constraints.positive,
+        "concentration0": constraints.positive,
+    }
     _shown = _parts = ("concentration1", "concentration0")
 
     def __init__(

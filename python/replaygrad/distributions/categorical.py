@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .. import _core
 from .._base.shapes import broadcast
@@ -10,6 +11,7 @@ from .._tensors.convert import operand
 from .._tensors.ops.conversion import colocated
 from .._tensors.ops.sampling import draw_indices
 from .._tensors.tensor import Tensor, TensorLike
+from . import constraints
 from .distribution import Distribution, clamp_probs, probs_or_logits
 
 __all__ = ["Categorical"]
@@ -21,6 +23,7 @@ class Categorical(Distribution):
     Neither need be normalised. A logit of -inf rules its class out.
     """
 
+    arg_constraints: ClassVar = {"probs": constraints.simplex, "logits": constraints.real_vector}
     _parts = ("_param",)
 
     def __init__(
@@ -47,6 +50,10 @@ class Categorical(Distribution):
                 "a row of probs is all 0, or holds NaN or a negative value; for scores use logits="
             )
             self._require((given >= 0) & (total > 0) & (total < math.inf), rule)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return constraints.integer_interval(0, self._param._shape[-1] - 1)
 
     # The other form is never kept: one computed in a trace must not outlive it.
     @property

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .._tensors import ops
 from .._tensors.tensor import Tensor, TensorLike
+from . import constraints
 from .distribution import Distribution, open_uniforms, parameters
 
 __all__ = ["Cauchy"]
@@ -14,6 +16,8 @@ class Cauchy(Distribution):
     """Cauchy variables of median `loc` and half width `scale`, which broadcast to `batch_shape`."""
 
     has_rsample = True
+    support = constraints.real
+    arg_constraints: ClassVar = {"loc": constraints.real, "scale": constraints.positive}
     _shown = _parts = ("loc", "scale")
 
     def __init__(

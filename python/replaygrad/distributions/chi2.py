@@ -1,6 +1,9 @@
 """The chi-squared distribution."""
 
+from typing import ClassVar
+
 from .._tensors.tensor import Tensor, TensorLike
+from . import constraints
 from .distribution import parameters
 from .gamma import Gamma
 
@@ -11,6 +14,7 @@ class Chi2(Gamma):
     """Sums of `df` squared standard normals. `df` has shape `batch_shape`, and need not be
     whole."""
 
+    arg_constraints: ClassVar = {"df": constraints.positive}
     _shown = ("df",)
 
     def __init__(self, df: TensorLike, validate_args: bool | None = None) -> None:

@@ -1,6 +1,7 @@
 """The distribution over shares that sum to 1."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .._tensors import ops
 from .._tensors.ops.gamma import digamma, lgamma
@@ -17,6 +18,8 @@ class Dirichlet(Distribution):
     implicit reparametrization gradients."""
 
     has_rsample = True
+    support = constraints.simplex
+    arg_constraints: ClassVar = {"concentration": constraints.independent(constraints.positive, 1)}
     _shown = _parts = ("concentration",)
 
     def __init__(self, concentration: TensorLike, validate_args: bool | None = None) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from .._tensors.ops.conversion import colocated, converted, floating, is_on_gpu
 from .._tensors.ops.sampling import rand
 from .._tensors.tensor import Tensor, TensorLike
 from ._traceable import Traceable
+from .constraints import Constraint
 
 __all__ = ["Distribution"]
 
@@ -28,14 +29,19 @@ class _Defaults(Watched):
 _defaults = _Defaults()
 
 
-def parameters(op: str, *given: TensorLike) -> list[Tensor]:
-    """Returns tensors of one shape, device and floating dtype, which numbers do not decide."""
+def floats(*given: TensorLike) -> list[Tensor]:
+    """Returns tensors of one device and floating dtype, which numbers do not decide."""
     tensors = [x if is_weakly_typed(x) else colocated(operand(x), *given) for x in given]
     kinds = [x.dtype for x in tensors if isinstance(x, Tensor) and x.is_floating_point()]
     kind = max(kinds, key=lambda kind: kind.itemsize, default=get_default_dtype())
-    floats = [colocated(converted(x, kind), *given) for x in tensors]
-    shape = tuple(broadcast(op, [x._shape for x in floats]))
-    return [x if x._shape == shape else x.expand(shape) for x in floats]
+    return [colocated(converted(x, kind), *given) for x in tensors]
+
+
+def parameters(op: str, *given: TensorLike) -> list[Tensor]:
+    """As `floats`, and of one shape."""
+    tensors = floats(*given)
+    shape = tuple(broadcast(op, [x._shape for x in tensors]))
+    return [x if x._shape == shape else x.expand(shape) for x in tensors]
 
 
 def probs_or_logits(op: str, probs: TensorLike | None, logits: TensorLike | None) -> Tensor:
@@ -76,7 +82,8 @@ class Distribution(Traceable):
     """A batch of distributions, of shape `batch_shape`, over values of shape `event_shape`.
 
     Unless `validate_args` is false, a parameter or a value that is out of range raises
-    `ValueError`, in a compiled function too.
+    `ValueError`, in a compiled function too. A subclass of yours has the attributes that it names
+    in `arg_constraints` checked, if it sets them before it calls `__init__`.
     """
 
     has_rsample = False
@@ -84,6 +91,14 @@ class Distribution(Traceable):
     _shown: tuple[str, ...] = ()
     # The attributes that hold a tensor or a distribution whose shape starts with the batch.
     _parts: tuple[str, ...] = ()
+    # Whether `arg_constraints` are a user's. Our classes make checks of their own, which name a
+    # fix.
+    _has_own_constraints = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "arg_constraints" in vars(cls):
+            cls._has_own_constraints = not cls.__module__.startswith("replaygrad.")
 
     def __init__(
         self,
@@ -97,6 +112,14 @@ class Distribution(Traceable):
             _defaults._report_use()
             validate_args = _defaults.validate_args
         self._validate_args = validate_args
+        if validate_args and self._has_own_constraints:
+            self._validate_parameters()
+
+    def _validate_parameters(self) -> None:
+        for name, values in self.arg_constraints.items():
+            if name in vars(self):
+                rule = f"{name} does not meet its entry in arg_constraints; correct it"
+                self._require(values.check(vars(self)[name]), rule)
 
     @staticmethod
     def set_default_validate_args(value: bool) -> None:
@@ -114,6 +137,16 @@ class Distribution(Traceable):
     def event_shape(self) -> Size:
         """The shape of one value of one distribution."""
         return self._event_shape
+
+    @property
+    def arg_constraints(self) -> Mapping[str, Constraint]:
+        """The set that each parameter must lie in, by its name."""
+        raise self._lacks("arg_constraints")
+
+    @property
+    def support(self) -> Constraint:
+        """The set of the values that it may draw."""
+        raise self._lacks("support")
 
     @property
     def mean(self) -> Tensor:

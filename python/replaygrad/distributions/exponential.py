@@ -1,9 +1,11 @@
 """The exponential distribution."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .._tensors import ops
 from .._tensors.tensor import Tensor, TensorLike
+from . import constraints
 from .distribution import Distribution, parameters
 
 __all__ = ["Exponential"]
@@ -13,6 +15,8 @@ class Exponential(Distribution):
     """Waiting times of mean 1 / `rate`, which has shape `batch_shape`."""
 
     has_rsample = True
+    support = constraints.nonnegative
+    arg_constraints: ClassVar = {"rate": constraints.positive}
     _shown = _parts = ("rate",)
 
     def __init__(self, rate: TensorLike, validate_args: bool | None = None) -> None:

@@ -1,6 +1,7 @@
 """The gamma distribution."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .._base.dtypes import finfo
 from .._tensors import ops
@@ -8,6 +9,7 @@ from .._tensors.ops.gamma import digamma, lgamma
 from .._tensors.ops.incomplete import gammainc
 from .._tensors.ops.rejection import standard_gamma
 from .._tensors.tensor import Tensor, TensorLike
+from . import constraints
 from .distribution import Distribution, parameters
 
 __all__ = ["Gamma"]
@@ -19,6 +21,11 @@ class Gamma(Distribution):
 
     has_rsample = True
     _shown: tuple[str, ...] = ("concentration", "rate")
+    support = constraints.nonnegative
+    arg_constraints: ClassVar = {
+        "concentration": constraints.positive,
+        "rate": constraints.positive,
+    }
     _parts = ("concentration", "rate")
 
     def __init__(

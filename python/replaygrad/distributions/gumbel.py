@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from .._tensors.tensor import Tensor, TensorLike
+from . import constraints
 from .distribution import Distribution, open_uniforms, parameters
 
 __all__ = ["Gumbel"]
@@ -15,6 +17,8 @@ class Gumbel(Distribution):
     """Gumbel variables of mode `loc` and width `scale`, which broadcast to `batch_shape`."""
 
     has_rsample = True
+    support = constraints.real
+    arg_constraints: ClassVar = {"loc": constraints.real, "scale": constraints.positive}
     _shown = _parts = ("loc", "scale")
 
     def __init__(

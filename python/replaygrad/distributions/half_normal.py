@@ -1,10 +1,12 @@
 """The distribution of the absolute value of a normal."""
 
 import math
+from typing import ClassVar
 
 from .._tensors import ops
 from .._tensors.ops.gamma import erfinv
 from .._tensors.tensor import Tensor, TensorLike
+from . import constraints
 from .normal import Normal
 from .transformed_distribution import TransformedDistribution
 from .transforms import AbsTransform
@@ -17,6 +19,8 @@ class HalfNormal(TransformedDistribution):
     `batch_shape`."""
 
     base_dist: Normal
+    support = constraints.nonnegative
+    arg_constraints: ClassVar = {"scale": constraints.positive}
     _shown = ("scale",)
 
     def __init__(self, scale: TensorLike, validate_args: bool | None = None) -> None:

@@ -1,9 +1,11 @@
 """A batch of distributions, seen as one distribution over vectors or larger events."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .._base.shapes import integer
 from .._tensors.tensor import Tensor, TensorLike
+from . import constraints
 from .distribution import Distribution, checked_distribution, sum_last
 
 __all__ = ["Independent"]
@@ -13,6 +15,7 @@ class Independent(Distribution):
     """Moves the last `reinterpreted_batch_ndims` batch dimensions of a distribution into its
     event, so that `log_prob` and `entropy` sum over them."""
 
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
     _parts = ("base_dist",)
 
     def __init__(
@@ -32,6 +35,11 @@ class Independent(Distribution):
         self.has_rsample = base_distribution.has_rsample
         kept = len(batch) - moved
         super().__init__(batch[:kept], batch[kept:] + base_distribution.event_shape, validate_args)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        values, moved = self.base_dist.support, self.reinterpreted_batch_ndims
+        return constraints.independent(values, moved) if moved else values
 
     @property
     def mean(self) -> Tensor:

@@ -22,6 +22,7 @@ from .gamma import Gamma
 from .gumbel import Gumbel
 from .independent import Independent
 from .laplace import Laplace
+from .multivariate_normal import MultivariateNormal
 from .normal import Normal
 from .one_hot_categorical import OneHotCategorical
 from .poisson import Poisson
@@ -64,6 +65,15 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
 def _normals(p: Normal, q: Normal) -> Tensor:
     ratio, distance = p.scale / q.scale, (p.loc - q.loc) / q.scale
     return (ratio.square() + distance.square() - 1) / 2 - ratio.log()
+
+
+@register_kl(MultivariateNormal, MultivariateNormal)
+def _multivariate_normals(p: MultivariateNormal, q: MultivariateNormal) -> Tensor:
+    (n,), (other,) = p.event_shape, q.event_shape
+    if n != other:
+        raise ValueError(f"kl_divergence: p has vectors of size {n}, but q of size {other}")
+    ratio, distance = map(q._whitened_square, (p._tril, (p.loc - q.loc).unsqueeze(-1)))
+    return (ratio + distance - n) / 2 + q._log_root() - p._log_root()
 
 
 @register_kl(Categorical, Categorical)

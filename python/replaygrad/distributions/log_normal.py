@@ -1,6 +1,9 @@
 """The distribution whose logarithm is normal."""
 
+from typing import ClassVar
+
 from .._tensors.tensor import Tensor, TensorLike
+from . import constraints
 from .normal import Normal
 from .transformed_distribution import TransformedDistribution
 from .transforms import ExpTransform
@@ -13,6 +16,8 @@ class LogNormal(TransformedDistribution):
     `batch_shape`."""
 
     base_dist: Normal
+    support = constraints.positive
+    arg_constraints: ClassVar = {"loc": constraints.real, "scale": constraints.positive}
     _shown = ("loc", "scale")
 
     def __init__(

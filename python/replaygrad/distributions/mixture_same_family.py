@@ -1,13 +1,28 @@
 """Weighted mixtures of distributions of one kind."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .._base.shapes import broadcast
+from .._tensors.convert import operand
 from .._tensors.tensor import Tensor, TensorLike
+from . import constraints
 from .categorical import Categorical
 from .distribution import Distribution, checked_distribution
 
 __all__ = ["MixtureSameFamily"]
+
+
+class _InEveryComponent(constraints.Constraint):
+    """The values that lie in the support of each component, whose bounds may differ."""
+
+    def __init__(self, base_constraint: constraints.Constraint) -> None:
+        self.base_constraint = base_constraint
+        self.event_dim, self.is_discrete = base_constraint.event_dim, base_constraint.is_discrete
+
+    def check(self, value: TensorLike) -> Tensor:
+        self._report_use()
+        return self.base_constraint.check(operand(value).unsqueeze(-1 - self.event_dim)).all(-1)
 
 
 class MixtureSameFamily(Distribution):
@@ -17,6 +32,7 @@ class MixtureSameFamily(Distribution):
     with `batch_shape`.
     """
 
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
     _parts = ("_components", "_mixture")
 
     def __init__(
@@ -40,6 +56,10 @@ class MixtureSameFamily(Distribution):
         self._mixture = mixture_distribution
         self._components = components if batch == shape[:-1] else components.expand((*batch, count))
         super().__init__(batch, components.event_shape, validate_args)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return _InEveryComponent(self._components.support)
 
     @property
     def mixture_distribution(self) -> Categorical:

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .._tensors import ops
 from .._tensors.ops.gamma import LOG_SQRT_TAU, erfinv
 from .._tensors.tensor import Tensor, TensorLike
+from . import constraints
 from .distribution import Distribution, parameters
 
 __all__ = ["Normal"]
@@ -15,6 +17,8 @@ class Normal(Distribution):
     """Normals of mean `loc` and standard deviation `scale`, which broadcast to `batch_shape`."""
 
     has_rsample = True
+    support = constraints.real
+    arg_constraints: ClassVar = {"loc": constraints.real, "scale": constraints.positive}
     _shown = _parts = ("loc", "scale")
 
     def __init__(

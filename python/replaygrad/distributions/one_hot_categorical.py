@@ -1,9 +1,11 @@
 """The distribution over classes, as one-hot vectors."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .._tensors.tensor import Tensor, TensorLike
 from ..nn.functional import one_hot
+from . import constraints
 from .categorical import Categorical
 from .distribution import Distribution
 
@@ -13,6 +15,8 @@ __all__ = ["OneHotCategorical"]
 class OneHotCategorical(Distribution):
     """As `Categorical`, but a value is a vector (C,) of floats that has a single 1."""
 
+    support = constraints.one_hot
+    arg_constraints: ClassVar = {"probs": constraints.simplex, "logits": constraints.real_vector}
     _parts = ("_categorical",)
 
     def __init__(
@@ -60,7 +64,7 @@ class OneHotCategorical(Distribution):
                 f"OneHotCategorical takes values (..., {self.event_shape[0]}), not {rows._shape}"
             )
         if self._validate_args:
-            is_one_hot = ((rows == 0) | (rows == 1)).all(-1) & (rows.sum(-1) == 1)
+            is_one_hot = constraints.one_hot.check(rows)
             self._require(is_one_hot, "a row of values is not a single 1 among zeros; use one_hot")
         return self._categorical.log_prob(rows.argmax(-1))
 

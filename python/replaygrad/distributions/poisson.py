@@ -1,11 +1,13 @@
 """The distribution of counts of independent events."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .._tensors import ops
 from .._tensors.ops.gamma import lgamma
 from .._tensors.ops.rejection import poisson
 from .._tensors.tensor import Tensor, TensorLike
+from . import constraints
 from .distribution import Distribution, parameters
 
 __all__ = ["Poisson"]
@@ -14,6 +16,8 @@ __all__ = ["Poisson"]
 class Poisson(Distribution):
     """Counts, as floats, of mean `rate`, which has shape `batch_shape`."""
 
+    support = constraints.nonnegative_integer
+    arg_constraints: ClassVar = {"rate": constraints.nonnegative}
     _shown = _parts = ("rate",)
 
     def __init__(self, rate: TensorLike, validate_args: bool | None = None) -> None:

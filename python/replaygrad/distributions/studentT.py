@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .._tensors import ops
 from .._tensors.ops.gamma import digamma, lgamma
 from .._tensors.ops.rejection import standard_gamma
 from .._tensors.tensor import Tensor, TensorLike
+from . import constraints
 from .distribution import Distribution, parameters
 
 __all__ = ["StudentT"]
@@ -17,6 +19,12 @@ class StudentT(Distribution):
     broadcast to `batch_shape`, and gradients flow from a draw to each."""
 
     has_rsample = True
+    support = constraints.real
+    arg_constraints: ClassVar = {
+        "df": constraints.positive,
+        "loc": constraints.real,
+        "scale": constraints.positive,
+    }
     _shown = _parts = ("df", "loc", "scale")
 
     def __init__(

@@ -1,9 +1,11 @@
 """The distribution of a function of a draw."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .._tensors.tensor import Tensor, TensorLike
 from ..autograd import no_grad
+from . import constraints
 from .distribution import Distribution, checked_distribution, sum_last
 from .independent import Independent
 from .transforms import ComposeTransform, Transform
@@ -17,6 +19,7 @@ class TransformedDistribution(Distribution):
     The batch grows to fit the transforms' settings, and the event to fit their `event_dim`.
     """
 
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
     _parts = ("base_dist",)
 
     def __init__(
@@ -47,6 +50,13 @@ class TransformedDistribution(Distribution):
         self.base_dist, self.transforms, self.has_rsample = base, whole.parts, base.has_rsample
         cut = len(base.batch_shape)
         super().__init__(result_shape[:cut], result_shape[cut:], validate_args)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        transforms = self._guarded(self.transforms)
+        values = transforms[-1].codomain if transforms else self.base_dist.support
+        moved = len(self.event_shape) - values.event_dim
+        return constraints.independent(values, moved) if moved > 0 else values
 
     def _whole(self) -> ComposeTransform:
         return ComposeTransform(self._guarded(self.transforms))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from .._tensors import ops
 from .._tensors.tensor import Tensor, TensorLike
+from . import constraints
 from .distribution import Distribution, parameters
 
 __all__ = ["Uniform"]
@@ -23,6 +24,14 @@ class Uniform(Distribution):
         super().__init__(self.low._shape, (), validate_args)
         if self._validate_args:
             self._require(self.low < self.high, "low is not below high; give them in that order")
+
+    @property
+    def arg_constraints(self) -> dict[str, constraints.Constraint]:
+        return {"low": constraints.less_than(self.high), "high": constraints.greater_than(self.low)}
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return constraints.interval(self.low, self.high)
 
     @property
     def mean(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""The rows of what PyTorch's distributions call that has no namesake of ours."""
+"""The rows of what PyTorch's distributions call that has no namesake of ours, or reads numbers."""
 
 import math
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from .._tensors import ops
 from .._tensors.ops import incomplete, rejection
 from .._tensors.tensor import Tensor
+from ..distributions import constraints
 from ._rows import row
 
 row("_standard_gamma")(rejection.standard_gamma)
@@ -27,6 +28,16 @@ def _dirichlet_grad(x: Tensor, alpha: Tensor, total: Tensor) -> Tensor:
 def _gammainc(input: Tensor, other: Tensor) -> Tensor:
     kind = (input * other * 1.0).dtype
     return incomplete.gammainc(*ops.broadcast_tensors(input.to(kind), other.to(kind)))
+
+
+@row("distributions.constraints._Symmetric.check")
+def _is_symmetric(self: object, value: Tensor) -> Tensor:
+    return constraints.symmetric.check(value)
+
+
+@row("distributions.constraints._PositiveDefinite.check")
+def _is_positive_definite(self: object, value: Tensor) -> Tensor:
+    return constraints.positive_definite.check(value)
 
 
 @row("Tensor.cauchy_")
