@@ -11,6 +11,8 @@ from replaygrad import sklearn
 MODULES = {
     "rg": rg,
     "rg.autograd": rg.autograd,
+    "rg.autograd.functional": rg.autograd.functional,
+    "rg.func": rg.func,
     "rg.amp": rg.amp,
     "rg.nn": rg.nn,
     "rg.nn.functional": rg.nn.functional,

@@ -117,7 +117,7 @@ def test_backward_may_create_a_graph(inputs):
         (lambda x: autograd.grad(x.sum().detach(), x), RuntimeError, "outputs does not require"),
         (lambda x: autograd.grad(x.sum(), []), ValueError, "empty"),
         (lambda x: autograd.grad(x.sum(), x.numpy()), TypeError, "ndarray"),
-        (lambda x: autograd.grad(x.sum(), x, is_grads_batched=True), ValueError, "not supported"),
+        (lambda x: autograd.grad(x.sum(), x, is_grads_batched=True), ValueError, "first dimension"),
         (lambda x: autograd.gradcheck(rg.sin, x.detach()), ValueError, "requires grad"),
     ],
 )

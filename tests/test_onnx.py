@@ -112,7 +112,18 @@ def rows_of(family):
     return [row for row in family.ROWS if row.inputs and not row.name.startswith(UNFIT_ROWS)]
 
 
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
+FIT_FAMILIES = [family for family in FAMILIES if family.__name__ != "op_table.factorizations"]
+
+
+@pytest.mark.parametrize("name", ["cholesky", "det", "eigh", "qr", "slogdet", "svd"])
+@pytest.mark.parametrize("axes", [None, {}], ids=["free", "fixed"])
+def test_a_factorization_is_refused_by_name(name, axes, path):
+    example = np.tile(np.eye(3, dtype="float32"), (2, 1, 1))
+    with pytest.raises(rg.onnx.ExportError, match=f"the op {name} has no ONNX form"):
+        rg.onnx.export(lambda x: getattr(rg.linalg, name)(x)[-1], example, path, dynamic_axes=axes)
+
+
+@pytest.mark.parametrize("family", FIT_FAMILIES, ids=lambda family: family.__name__)
 def test_every_op_keeps_its_meaning(family, path):
     for row in rows_of(family):
         print(row.name)

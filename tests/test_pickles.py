@@ -121,6 +121,9 @@ def test_new_pickles_carry_on_in_a_new_process(tmp_path):
 def test_serialization_lists_just_the_names_that_pickles_need():
     prefix = "replaygrad.serialization."
     results = [op(rg.ones(2)) for op in (rg.aminmax, rg.frexp, rg.histogram)]
+    la, eye = rg.linalg, rg.eye(2)
+    results += [op(eye) for op in (la.cholesky_ex, la.eigh, la.inv_ex, la.qr, la.slogdet, la.svd)]
+    results += [rg.svd(eye), *(op(eye, eye) for op in (la.lstsq, la.solve_ex, rg.triangular_solve))]
     saved = pickle.dumps((objects(), results))
     needed = {name for name in names_in(saved) if name.startswith(prefix)}
     listed = {name for name in dir(serialization) if name[0] != "_"} - {*serialization.__all__}

@@ -2,13 +2,22 @@
 
 import dataclasses
 
-from . import composed, elementwise, exempt, functional, moving, rarer_functional, reducing
+from . import (
+    composed,
+    elementwise,
+    exempt,
+    factorizations,
+    functional,
+    moving,
+    rarer_functional,
+    reducing,
+)
 from .row import Row
 
 __all__ = ["ROWS", "UNTIMED", "Row"]
 
 ROWS = [*elementwise.ROWS, *reducing.ROWS, *moving.ROWS, *functional.ROWS]
-ROWS += [*composed.ROWS, *rarer_functional.ROWS]
+ROWS += [*composed.ROWS, *rarer_functional.ROWS, *factorizations.ROWS]
 ROWS = [dataclasses.replace(row, exempt=True) if row.code in exempt.CODES else row for row in ROWS]
 
 # A second name for the very same function needs no entry.
@@ -22,6 +31,7 @@ UNTIMED = {
     "part of autograd, not an op": "backward register_hook requires_grad_ retain_grad retains_grad",
     "it returns the tensor itself": "cpu positive __pos__",
     "it only raises": "bfloat16",
+    "an exception": "LinAlgError",
     "it is clone()": "pin_memory",
     "an op that is timed, and the write that add_ times": composed.IN_PLACE,
     "an alias of clamp_": "clip_",

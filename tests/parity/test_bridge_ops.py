@@ -429,7 +429,7 @@ REFUSED = {
         lambda x: F.embedding(x.long(), x, sparse=True),
         "this call of torch.nn.functional.embedding",
     ),
-    "transform": (lambda x: torch.vmap(torch.sin)(x), "vmap"),
+    "transform": (lambda x: torch.func.functionalize(torch.sin)(x), "functionalize"),
     "seeding": (lambda x: torch.manual_seed(0), "manual_seed"),
     "branch": (branching, "has no value"),
     "branch on a draw": (lambda x: x if torch.rand(()) < 0.5 else -x, "has no value"),

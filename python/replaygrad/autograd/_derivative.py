@@ -94,7 +94,8 @@ class Derivative:
         result = _core.Transform.run(run)
         if has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise ValueError(f"{op}: with has_aux=True, the function must return (result, aux)")
-        self._result, self._aux = result if has_aux else (result, None)
+        self._result: Any = result[0] if has_aux else result
+        self._aux: Any = result[1] if has_aux else None
         self.results, self.result_structure = floats_of(op, "results", self._result)
         self._leads_outside = any(map(self._transform.leads_outside, self.results))
 
@@ -153,8 +154,8 @@ class Derivative:
                 f"{self._op}: a result does not depend on the inputs, or an input has no effect on "
                 "the results; pass strict=False to get zeros there"
             )
-        pairs = zip(found, targets, strict=True)
-        return [ops.zeros_like(target) if grad is None else grad for grad, target in pairs]
+        ends = zip(found, targets, strict=True)
+        return [ops.zeros_like(target) if grad is None else grad for grad, target in ends]
 
     def pull(self, cotangents: Sequence[Tensor | None], is_last: bool = False) -> list[Tensor]:
         """Returns the product of a vector and the Jacobian. If it `is_last`, it frees the tape."""

@@ -59,8 +59,8 @@ def _gradient(derivative: Derivative, argnums: Argnums) -> Any:
             "several" if derivative.result_structure else f"shape {derivative.results[0]._shape}"
         )
         raise ValueError(
-            f"grad: the function must return one tensor with no dimensions, and not {found}; reduce "
-            "it with sum() or mean(), pass has_aux=True, or use jacrev"
+            f"grad: the function must return one tensor with no dimensions, and not {found}; "
+            "reduce it with sum() or mean(), pass has_aux=True, or use jacrev"
         )
     return _as_arguments(derivative, argnums, derivative.pull([None], is_last=True))
 

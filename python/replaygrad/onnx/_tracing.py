@@ -119,7 +119,7 @@ class Call:
             )
         steps = [self._source(*value) for value in values]
         for op, description, operands, outputs in nodes:
-            names = [op, *_LATER_OUTPUTS.get(op, [])]
+            names = [op, *_LATER_OUTPUTS.get(op, [op] * len(outputs))]
             for output, (place, name) in enumerate(zip(outputs, names, strict=False)):
                 steps[place] = steps[place]._replace(
                     op=name, inputs=operands, description=description, output=output

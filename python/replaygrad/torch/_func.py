@@ -16,7 +16,8 @@ import torch
 
 from .. import func
 from .._base.pytree import flatten, unflatten
-from .._core import TensorBase, is_grad_enabled
+from .._core import is_grad_enabled
+from .._tensors.tensor import Tensor
 from ..autograd import functional
 from ._rows import add
 from ._stand_in import TracedTensor, is_tensor, kind_of
@@ -65,7 +66,7 @@ class _Call:
             kind = next(kinds, None)
             if id(leaf) in self._known:
                 return self._known[id(leaf)]
-            return TracedTensor(leaf, kind) if isinstance(leaf, TensorBase) else leaf
+            return TracedTensor(leaf, kind) if isinstance(leaf, Tensor) else leaf
 
         return _changed(tree, change)
 

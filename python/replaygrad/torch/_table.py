@@ -25,6 +25,7 @@ __all__ = ["NAMES", "ROWS"]
 
 # Ours of these names mean something else, or PyTorch's own code does the work.
 _OWN = {
+    "LinAlgError",
     "finfo",
     "iinfo",
     "from_dlpack",

@@ -139,7 +139,8 @@ class Translation:
             kinds = [*kinds, *kinds[-1:] * len(value), *[None] * len(value)]
             parts = list(map(self.results, value, kinds))
             plain = list if kind is list else tuple
-            named = getattr(torch.return_types, self._short, plain)
+            prefix = "linalg_" if ".linalg." in self._name else ""
+            named = getattr(torch.return_types, prefix + self._short, plain)
             return (named if hasattr(kind, "_fields") else plain)(parts)
         return WIDE[value._code] if kind is dtypes.dtype else value
 
@@ -210,7 +211,7 @@ class Translation:
         """Returns the dtypes that PyTorch would give, if they may be narrow."""
         if kwargs.get("out_int32"):
             return torch.int32
-        if self._short == "frexp":
+        if self._short in ("frexp", "cholesky_ex", "inv_ex", "solve_ex"):
             return None, torch.int32
         if self._asked is not None or not self._narrow:
             return self._asked

@@ -10,10 +10,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{Level, Mapped, align};
 use crate::base::{Device, Dims, Result, Scalar, Shape, Span, Type, View, bail};
-use crate::ir::axes::Sites;
 use crate::ir::{
     AxisRole, Composite, Conv, ConvShape, CountLabels, Dimension, Fold, Integers, Map, Op, Part,
-    Random, Role, Site,
+    Random, Role,
 };
 use crate::value::apply::types_of;
 use crate::value::autodiff::{self, is_grad_enabled, with_grad};
@@ -120,7 +119,6 @@ fn choose(
     let can_take_batch = |dimension: &Dimension| {
         dimension.role == AxisRole::Independent
             && (0..inputs.len()).all(|index| !batched[index] || dimension.input(index).is_some())
-            && (0..results.len()).all(|index| dimension.output(index).is_some())
     };
     let mut folds: Vec<(Op, Dimension)> = (dimensions.into_iter().filter(can_take_batch))
         .filter_map(|it| Some((op.for_part(&it, it.extent.checked_mul(size)?)?, it)))
@@ -138,10 +136,11 @@ fn choose(
     folds.sort_by_key(|(_, dimension)| (repeats(dimension), moves(dimension)));
     let best = folds.into_iter().next();
     // With a leading axis, a shared input is read again for each example, and its gradient is a sum
-    // of as many tensors.
+    // of as many tensors. A shared matrix would even be factorized again.
     let is_tracked = is_grad_enabled() && shared().any(|index| inputs[index].requires_grad());
+    let is_costly = is_tracked || matches!(op, Op::Linalg(_));
     let pays = best.as_ref().is_some_and(|(_, dimension)| {
-        shared().next().is_some() && !repeats(dimension) && (is_tracked || !moves(dimension))
+        shared().next().is_some() && !repeats(dimension) && (is_costly || !moves(dimension))
     });
     match (op.description().with_leading_axis(size), best, op) {
         (Part::Same, ..) if !pays => Some(Rule::Leading(op.clone())),
@@ -191,7 +190,11 @@ impl Rule {
                     Some(axis) => folded(&operand.batch(size)?, axis),
                     None => Ok(operand.value.clone()),
                 })?;
-                unfolded(&outputs, &dimension.outputs, results, size)
+                let each = |(index, output): (usize, &Value)| match dimension.output(index) {
+                    Some(axis) => unfolded(output, axis, &results[index], size),
+                    None => output.repeated(size),
+                };
+                outputs.iter().enumerate().map(each).collect()
             }
             Self::Counted(op) => {
                 let labels = &operands[0].value;
@@ -211,14 +214,11 @@ fn folded(batch: &Value, axis: usize) -> Result<Value> {
     batch.permute(&beside_axis(batch.rank(), axis))?.reshape(&shape)
 }
 
-/// Undoes [`folded`] for each output.
-fn unfolded(outputs: &[Value], sites: &Sites, examples: &[Type], size: usize) -> Result<Values> {
-    let each = |((output, Site { axis, .. }), example): ((&Value, Site), &Type)| {
-        let mut shape = example.shape.clone();
-        shape.insert(axis, size);
-        output.reshape(&shape)?.permute(&View::inverse(&beside_axis(shape.len(), axis)))
-    };
-    outputs.iter().zip(sites.iter().flatten().copied()).zip(examples).map(each).collect()
+/// Undoes [`folded`].
+fn unfolded(whole: &Value, axis: usize, example: &Type, size: usize) -> Result<Value> {
+    let mut shape = example.shape.clone();
+    shape.insert(axis, size);
+    whole.reshape(&shape)?.permute(&View::inverse(&beside_axis(shape.len(), axis)))
 }
 
 /// The order that puts the first axis of a batch just before an `axis` of its examples.
