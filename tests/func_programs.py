@@ -276,6 +276,43 @@ def a_custom_gradient_holds_inside_and_around_a_map(lib):
 
 
 @program
+def forward_mode_calls_a_jvp_method_and_no_hook(lib):
+    class Reversed(lib.autograd.Function):
+        generate_vmap_rule = True
+
+        @staticmethod
+        def forward(x, scale):
+            return x.sin() * scale
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.save_for_forward(inputs[0])
+            ctx.scale = inputs[1]
+
+        @staticmethod
+        def backward(ctx, grad):
+            return -grad.relu(), None
+
+        @staticmethod
+        def jvp(ctx, tangent, _):
+            return tangent * ctx.saved_tensors[0].cos() * ctx.scale
+
+    def inner(x):
+        y = x * x
+        if y.requires_grad:
+            y.register_hook(lambda grad: -grad)
+        return Reversed.apply(y, 2.0)
+
+    return lambda x: lib.vmap(lib.func.jacfwd(inner))(x), (normal(lib, 2, 3),)
+
+
+@program
+def a_shared_aux_needs_no_dimension(lib):
+    slope = lib.func.grad(lambda w, x: ((w * x).sin().sum(), w.sum()), has_aux=True)
+    return lib.vmap(slope, (None, 0), (0, None)), (normal(lib, 2), normal(lib, 3, 2))
+
+
+@program
 def the_functional_api(lib):
     functional = lib.autograd.functional
 

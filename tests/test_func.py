@@ -148,6 +148,43 @@ def test_a_plan_sees_a_change_behind_a_transform_from_outside():
         assert step(rg.ones(2)).tolist() == [2 * settings["scale"]] * 2
 
 
+@pytest.mark.parametrize("transform", [func.grad, lambda f: rg.vmap(func.grad(f), (None, 0))])
+def test_a_plan_sees_a_change_in_a_dict_that_a_transform_is_given(transform):
+    weights, x = {"w": rg.ones(())}, rg.ones(1)
+    slopes = transform(lambda weights, x: (weights["w"] ** 2 * x).sum())
+    step = rg.compile(lambda x: slopes(weights, x)["w"])
+    for value in range(4):
+        weights["w"] = rg.tensor(float(value))
+        assert step(x).item() == 2 * value
+
+
+def test_an_example_on_numpys_memory_is_a_snapshot():
+    def doubled(row, weight):
+        return row.clone(), row.mul_(weight)
+
+    x, weight = rg.from_numpy(np.ones((3, 2), "f")), rg.full((2,), 5.0, requires_grad=True)
+    old, new = rg.vmap(doubled, (0, None))(x, weight)
+    new.sum().backward()
+    assert (old.unique().item(), x.unique().item(), weight.grad.tolist()) == (1, 5, [3, 3])
+
+
+def test_the_librarys_own_no_grad_stops_no_tangent():
+    layer = nn.utils.parametrizations.spectral_norm(nn.Linear(3, 2).double())
+    slopes = func.jacfwd(layer)(normal(rg, 3))
+    close(slopes, layer.eval().weight.detach().numpy())
+
+
+def test_a_batch_may_be_empty_or_large():
+    assert rg.vmap(nn.functional.conv2d)(rg.ones(0, 1, 3, 3), rg.ones(0, 2, 1, 2, 2)).shape == (
+        0,
+        2,
+        2,
+        2,
+    )
+    counts = rg.vmap(rg.poisson, randomness="different")(rg.full((2, 5000), 3.0))
+    np.testing.assert_allclose(counts.mean(1).numpy(), 3, atol=0.15)
+
+
 def test_functional_call_restores_the_module_and_hands_back_new_buffers():
     class Counting(nn.Module):
         def __init__(self):
@@ -167,6 +204,9 @@ def test_functional_call_restores_the_module_and_hands_back_new_buffers():
         func.functional_call(model, (weights, buffers), rg.ones(3))
     assert all(x is before[name] for name, x in model.named_parameters())
     assert (model.calls.item(), buffers["calls"].item()) == (0, 6)
+    step = rg.compile(lambda x: func.functional_call(model, (weights, buffers), x))
+    assert [step(rg.ones(2)).tolist() for _ in range(3)] == [[2, 2]] * 3
+    assert (model.calls.item(), buffers["calls"].item()) == (0, 9)
 
 
 def test_batch_norm_can_be_freed_of_its_buffers():
@@ -198,6 +238,17 @@ def shared_gradient(x):
     return rg.vmap(lambda row: rg.autograd.grad(row @ weight, weight))(x)
 
 
+def normalized(x):
+    with rg.no_grad():
+        norm = x.norm()
+    return x / norm
+
+
+def batched_through_a_plan(x):
+    leaf = x[0].clone().requires_grad_()
+    return rg.autograd.grad(rg.compile(rg.sin)(leaf), leaf, x, is_grads_batched=True)
+
+
 def with_weights(x, **changes):
     return func.functional_call(model := nn.Linear(2, 2), detached(model) | changes, x, strict=True)
 
@@ -220,7 +271,26 @@ def with_weights(x, **changes):
         (lambda x: rg.vmap(x.add_)(x), ValueError, "that the examples share"),
         (lambda x: rg.compile(lambda: rg.vmap(x.add_)(x))(), ValueError, "that the examples share"),
         (lambda x: rg.vmap(rg.Tensor.backward)(x[0].requires_grad_()), RuntimeError, "func.grad"),
-        (lambda x: rg.vmap(lambda row: (x * 1).data.add_(row))(x), ValueError, "examples share"),
+        (
+            lambda x: rg.vmap(lambda row: x.clone().requires_grad_().data.add_(row))(x),
+            ValueError,
+            "examples share",
+        ),
+        (func.jacfwd(normalized), RuntimeError, "uses no_grad"),
+        (rg.compile(func.hessian(normalized)), RuntimeError, "uses no_grad"),
+        (func.jacfwd(rg.no_grad()(lambda x: x.sin())), RuntimeError, "uses no_grad"),
+        (batched_through_a_plan, rg.TraceError, "use func.jacrev"),
+        (lambda x: rg.vmap(rg.Tensor.add_)(x, x), ValueError, "shares its memory"),
+        (
+            lambda x: rg.vmap(lambda row: setattr(row, "data", row * 2))(x),
+            ValueError,
+            "cannot be replaced",
+        ),
+        (
+            lambda x: functional.jacobian(lambda a, b: (-a, -b), (x, x), strict=True),
+            RuntimeError,
+            "strict=False",
+        ),
         (shared_gradient, RuntimeError, "would be their sum"),
         (lambda x: escaped(x).numpy(), rg.TraceError, "no value outside"),
         (lambda x: rg.compile(rg.neg)(escaped(x)), rg.TraceError, "no value outside"),

@@ -12,8 +12,9 @@ from op_table.transformed import looped, run_mapped, vectorized
 WITH_INPUTS = [name for name, row in ROWS.items() if row.inputs]
 
 
-# It writes its second input through a detached view of its first, which the examples cannot share.
-MOST_ALONE = {"writes.no-grad": 1}
+# These write what their second input gives through a detached view of their first, which the
+# examples then cannot share.
+MOST_ALONE = {"writes.no-grad": 1, "normalization.embedding-max-norm": 1}
 
 
 def choices(name):

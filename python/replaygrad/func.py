@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import _core
+from ._base import tracing
 from ._tensors import ops
 from ._tensors.tensor import Tensor
 from .autograd._transforms import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, linearize, vjp
@@ -105,7 +106,11 @@ def functional_call(
         result = module(*positional, **(kwargs or {}))
         now = {name: vars(owner).get(key) for name, (owner, key) in places.items()}
     for each in dicts:
-        each.update((name, now[name]) for name in list(each) if now[name] is not given[name])
+        for name in [name for name in each if now[name] is not given[name]]:
+            if _core.is_tracing() and not _core.is_transforming():
+                tracing.current().store(each, name, now[name], f"the buffer {name!r}")
+            else:
+                each[name] = now[name]
     return result
 
 
@@ -122,8 +127,8 @@ def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dic
     """Returns the parameters and the buffers of like models by name, each stacked along a new first
     dimension. They are new leaves, for `vmap` of `functional_call`, and an optimizer can take
     them."""
-    if not len(models):
-        raise ValueError("stack_module_state needs at least one model")
+    if not len(models) or not all(isinstance(model, Module) for model in models):
+        raise ValueError("stack_module_state takes a list of one or more modules")
     if len({(type(model), model.training) for model in models}) > 1:
         raise ValueError(
             "stack_module_state: the models must be of one class, and all in train() or all in "
@@ -142,6 +147,10 @@ def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dic
 def replace_all_batch_norm_modules_(root: Module) -> Module:
     """Makes each batch normalization in a module keep no running statistics, which the examples of
     a `vmap` could not share, and returns the module."""
+    if not isinstance(root, Module):
+        raise TypeError(
+            f"replace_all_batch_norm_modules_ takes a module, not {type(root).__name__}"
+        )
     for module in root.modules():
         if isinstance(module, _BatchNorm) and module.track_running_stats:
             module.running_mean = module.running_var = module.num_batches_tracked = None

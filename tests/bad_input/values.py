@@ -95,7 +95,7 @@ _BY_NAMES = {
     "pairs": words("[(floats(@),floats(@))] [(floats(4,4),floats(4)),(ints(4),ints(4))]"),
     "operands": ["floats(4,4)"],
     "equation": words("'ij,jk->ik' 'ii' '...i,...i' 'ij->j'"),
-    "dtype d": words("rg.float32 rg.float64 rg.int64"),
+    "dtype d type1 type2": words("rg.float32 rg.float64 rg.int64"),
     "type": words("rg.float32 rg.int64 'cpu'"),
     "device": ["'cpu'"],
     "device_type": words("'cpu' 'cuda'"),

@@ -20,7 +20,7 @@ def test_a_program_gives_pytorchs_results(name):
 
 def test_the_bridge_keeps_narrow_dtypes_across_a_map():
     def function(x):
-        return torch.vmap(lambda row: (row * 100, row.float().sum()))(x)
+        return torch.vmap(lambda row: ((row * 100).long(), row * 100), chunk_size=2)(x)
 
     x = torch.arange(6, dtype=torch.uint8).reshape(3, 2)
     torch.testing.assert_close(rt.compile(function)(x), function(x))
@@ -32,3 +32,13 @@ def test_the_bridge_sees_a_change_behind_a_transform_from_outside():
     compiled, x = rt.compile(slopes), torch.arange(3.0)
     for settings["scale"] in (2.0, 3.0, 4.0):
         torch.testing.assert_close(compiled(x), slopes(x))
+
+
+def test_chunks_draw_the_same_through_the_bridge():
+    draw = torch.vmap(lambda x: torch.rand(2), randomness="same", chunk_size=2)
+    assert len(rt.compile(draw)(torch.ones(5)).unique(dim=0)) == 1
+
+
+def test_the_bridge_refuses_to_stop_a_tangent():
+    with pytest.raises(RuntimeError, match="uses no_grad"):
+        rt.compile(torch.func.jacfwd(torch.no_grad()(lambda x: x.sin())))(torch.ones(2))

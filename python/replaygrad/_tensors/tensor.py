@@ -14,6 +14,7 @@ from .. import _core
 from .._base import dtypes, shapes
 from .._base.devices import CPU, DEVICES
 from .._base.devices import device as Device
+from .._base.forward_mode import forward_mode
 from .._base.handles import TensorHandle
 from .._base.publishing import serializable
 from .._base.tracing import preexisting
@@ -219,7 +220,10 @@ class Tensor(_core.TensorBase, DeferredMethods):
         the rest, so its Python side effects happen only then."""
         if not callable(hook):
             raise TypeError(f"a hook must be a function, not {type(hook).__name__}")
-        return TensorHandle(self._register_hook(hook if _core.is_tracing() else preexisting(hook)))
+        own = hook if _core.is_tracing() else preexisting(hook)
+        return TensorHandle(
+            self._register_hook(lambda grad: None if forward_mode.is_transposing else own(grad))
+        )
 
     def numpy(self, *, force: builtins.bool = False) -> NDArray[Any]:
         """Returns a copy of the elements, from either device, with or without `force`. That of a

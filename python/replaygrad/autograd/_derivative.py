@@ -5,20 +5,24 @@ linear in its seeds, so its own gradient is the map forwards. A plan drops the p
 whose numbers nothing reads, and is left with the ops of forward mode.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _core
+from .._base.forward_mode import forward_mode
 from .._base.pytree import Structure, flatten, unflatten
 from .._tensors import ops
 from .._tensors.convert import operand
 from .._tensors.tensor import Tensor
-from ._mode import enable_grad, set_grad_enabled, transposing
+from ._mode import enable_grad, set_grad_enabled
 from ._vmap import is_data, vmap
 
 # A matrix of blocks, by result and then by argument.
 Blocks = list[list[Tensor]]
+
+
+def _name_of(value: object) -> str:
+    return f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
 
 
 def floats_of(op: str, name: str, tree: Any) -> tuple[list[Tensor], Structure]:
@@ -29,7 +33,7 @@ def floats_of(op: str, name: str, tree: Any) -> tuple[list[Tensor], Structure]:
         raise ValueError(f"{op}: the {name} hold no tensor")
     for leaf in leaves:
         if not is_data(leaf) or not operand(leaf).is_floating_point():
-            kind = f"a tensor of {leaf.dtype}" if is_data(leaf) else type(leaf).__name__
+            kind = f"a tensor of {leaf.dtype}" if is_data(leaf) else _name_of(leaf)
             fix = {"results": "return it with has_aux=True", "arguments": "close over it"}
             raise TypeError(
                 f"{op}: the {name} must be float tensors, and one is {kind}; convert that, or "
@@ -91,7 +95,9 @@ class Derivative:
             with enable_grad():
                 return function(*unflatten(self.argument_structure, map(ops.clone, self.arguments)))
 
+        cuts = forward_mode.cuts
         result = _core.Transform.run(run)
+        self._is_cut = forward_mode.cuts != cuts
         if has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise ValueError(f"{op}: with has_aux=True, the function must return (result, aux)")
         self._result: Any = result[0] if has_aux else result
@@ -161,19 +167,24 @@ class Derivative:
         """Returns the product of a vector and the Jacobian. If it `is_last`, it frees the tape."""
         return self._passed(self.results, cotangents, self.arguments, is_last)
 
-    @functools.cached_property
-    def _transposed(self) -> tuple[list[Tensor | None], list[Tensor]]:
+    def pusher(self, is_forward_mode: bool = True) -> Callable[[Sequence[Tensor]], list[Tensor]]:
+        """Returns the function that multiplies the Jacobian by a vector. Unless it
+        `is_forward_mode`, that is just the transpose of `pull`, hooks and all."""
+        if is_forward_mode and self._is_cut:
+            raise RuntimeError(
+                f"{self._op}: the function uses no_grad(), which would stop a tangent here, and "
+                "does not in PyTorch; remove it, and use detach() where a derivative should stop"
+            )
         seeds = [self._transform.track(self._transform.zeros_like(each)) for each in self.results]
         starts = [pair for pair in zip(self.results, seeds, strict=True) if pair[0].requires_grad]
-        earlier, transposing.is_active = transposing.is_active, True
+        earlier, forward_mode.is_transposing = forward_mode.is_transposing, is_forward_mode
         try:
-            return _core.grad(starts, self.arguments, True, True), seeds
+            pulled = _core.grad(starts, self.arguments, True, True)
+        except RuntimeError as error:
+            error.add_note(f"{self._op} transposes a backward pass; write x = x + y for x += y")
+            raise
         finally:
-            transposing.is_active = earlier
-
-    def pusher(self) -> Callable[[Sequence[Tensor]], list[Tensor]]:
-        """Returns the function that multiplies the Jacobian by a vector."""
-        pulled, seeds = self._transposed
+            forward_mode.is_transposing = earlier
         return lambda tangents: self._passed(pulled, tangents, seeds)
 
     def _applied(
@@ -191,6 +202,8 @@ class Derivative:
 
     def rows(self, chunk: int | None = None) -> Blocks:
         """Returns the Jacobian, by one backward pass for each `chunk` of its rows."""
+        for result in self.results if self._is_strict else ():
+            self._passed([result], [ops.ones_like(result)], self.arguments)
         sizes = [result.numel() for result in self.results]
         columns = [rows.split(sizes) for rows in self._applied(self.pull, self.results, chunk)]
         return self._blocks(lambda result, argument: columns[argument][result])

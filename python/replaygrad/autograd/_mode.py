@@ -2,21 +2,14 @@
 
 import functools
 import inspect
-import threading
+import sys
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
 from .. import _core
+from .._base.forward_mode import forward_mode
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-
-
-class _Transposing(threading.local):
-    is_active = False
-
-
-# Whether a backward pass runs for forward mode, which then differentiates it by its seeds.
-transposing = _Transposing()
 
 
 def is_grad_enabled() -> bool:
@@ -24,8 +17,21 @@ def is_grad_enabled() -> bool:
     return _core.is_grad_enabled()
 
 
+def _calling_module() -> str:
+    """Returns the module whose code has switched the mode, be it through a trace's hooks."""
+    frame = sys._getframe()
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(
+        (__name__, "replaygrad._compile.")
+    ):
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__"))
+
+
 class _Mode:
     """A context manager and a decorator that sets the mode."""
+
+    # The function that it decorates.
+    _decorated: object = None
 
     def __init__(self, enabled: bool) -> None:
         self._enabled = enabled
@@ -33,15 +39,21 @@ class _Mode:
 
     def __enter__(self) -> None:
         self._earlier.append(_core.set_grad_enabled(self._enabled))
+        if _core.is_transforming() and self._earlier[-1] and not self._enabled:
+            module = getattr(self._decorated, "__module__", None) or _calling_module()
+            forward_mode.cuts += not module.startswith("replaygrad.")
 
     def __exit__(self, *exception: object) -> None:
         _core.set_grad_enabled(self._earlier.pop())
 
     def __call__(self, function: _F) -> _F:
-        enabled = self._enabled
+        def mode() -> _Mode:
+            made = _Mode(self._enabled)
+            made._decorated = function
+            return made
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            with _Mode(enabled):
+            with mode():
                 return function(*args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
@@ -49,7 +61,7 @@ class _Mode:
             resume, sent = steps.send, None
             while True:
                 try:
-                    with _Mode(enabled):
+                    with mode():
                         item = resume(sent)
                 except StopIteration as end:
                     return end.value

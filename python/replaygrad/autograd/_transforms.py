@@ -1,6 +1,5 @@
 """The transforms of `func` that take derivatives."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -9,7 +8,7 @@ from .._base.pytree import unflatten
 from .._base.shapes import integer
 from ._derivative import Blocks, Derivative
 from ._mode import is_grad_enabled, set_grad_enabled
-from ._vmap import held
+from ._vmap import held, named_as
 
 Argnums: TypeAlias = int | tuple[int, ...]
 Function: TypeAlias = Callable[..., Any]
@@ -35,7 +34,6 @@ def _transformed(
     """Returns a function that hands `use` the derivative of `func` by the arguments `argnums`."""
     function = held(op, func)
 
-    @functools.wraps(func, updated=())
     def transformed(*args: Any, **kwargs: Any) -> Any:
         places = _places(op, argnums, len(args))
 
@@ -45,7 +43,7 @@ def _transformed(
 
         return use(Derivative(op, of_chosen, tuple(args[place] for place in places), has_aux))
 
-    return transformed
+    return named_as(func, transformed)
 
 
 def _as_arguments(derivative: Derivative, argnums: Argnums, leaves: list[Any]) -> Any:
@@ -177,11 +175,8 @@ def jacfwd(
 
 
 def hessian(func: Function, argnums: Argnums = 0) -> Function:
-    """Returns a function that gives the second derivatives of `func`, in the form that
-    `jacfwd(jacrev(func))` has."""
-    # Forward mode costs one more pass here than reverse mode, and a gradient is as long as its
-    # input.
-    return jacrev(jacrev(func, argnums), argnums)
+    """Returns a function that gives the second derivatives of `func`, as `jacfwd(jacrev(func))`."""
+    return jacfwd(jacrev(func, argnums), argnums)
 
 
 publish("replaygrad.func", grad, grad_and_value, vjp, jvp, linearize, jacrev, jacfwd, hessian)

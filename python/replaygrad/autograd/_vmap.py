@@ -13,7 +13,7 @@ from .._base.pytree import Structure, flatten, unflatten
 from .._base.shapes import integer
 from .._tensors import ops
 from .._tensors.convert import operand
-from .._tensors.generators import get_rng_state, set_rng_state
+from .._tensors.generators import stream
 from .._tensors.tensor import Tensor
 from ._mode import set_grad_enabled
 
@@ -34,6 +34,14 @@ def held(op: str, function: Callable[..., Any]) -> Callable[..., Any]:
         return own(*args, **kwargs)
 
     return call
+
+
+def named_as(function: Callable[..., Any], transformed: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a transformed function the name and the docstring of its own."""
+    functools.update_wrapper(transformed, function, updated=())
+    # A trace would take it for a decorator, which hands its arguments on and reads nothing of them.
+    del transformed.__wrapped__  # type: ignore[attr-defined]
+    return transformed
 
 
 def is_data(leaf: object) -> bool:
@@ -106,7 +114,10 @@ def _gathered(transform: _core.Transform, result: Any, dim: int | None) -> Any:
             f"vmap: the function must return tensors, not {type(result).__name__}; leave that "
             "out, or give None for it in out_dims"
         )
-    return result if dim is None else transform.leave(result)
+    if dim is None:
+        # What `grad` has marked as mapped, although the examples share it.
+        return transform.leave(result)[0] if is_tensor and result._is_mapped else result
+    return transform.leave(result)
 
 
 def vmap(
@@ -130,7 +141,6 @@ def vmap(
         raise ValueError(f"vmap: randomness is one of {list(DRAWS_DIFFER)}, not {randomness!r}")
     chunk = None if chunk_size is None else integer("vmap", "chunk_size", chunk_size, 1)
 
-    @functools.wraps(func, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves: list[Any] = []
         structure = flatten(args, leaves)
@@ -147,6 +157,7 @@ def vmap(
             places = list(_each_dim("out_dims", out_dims[0] if is_wrapped else out_dims, shape))
             for place, part in parts.items():
                 if examples[place]._version:
+                    _refuse_overlap(leaves, place)
                     is_tracked = _core.is_grad_enabled() and not _is_of_leaf(leaves[place])
                     with set_grad_enabled(is_tracked):
                         part.copy_(transform.leave(examples[place]))
@@ -161,7 +172,16 @@ def vmap(
         columns = zip(*(gathered for _, _, gathered in runs), strict=True)
         return unflatten(shape, map(_joined, columns, places))
 
-    return mapped
+    return named_as(func, mapped)
+
+
+def _refuse_overlap(arguments: list[Any], place: int) -> None:
+    storages = [getattr(each, "_storage_id", id(each)) for each in arguments]
+    if storages.count(storages[place]) > 1:
+        raise ValueError(
+            "vmap: the function writes into an argument that shares its memory with another, which "
+            "would not see that; pass a clone() of one"
+        )
 
 
 def _is_of_leaf(argument: Any) -> bool:
@@ -174,10 +194,10 @@ def _chunks(
     if chunk >= size:
         yield batches
         return
-    state = get_rng_state() if draws_again else None
+    state = stream(None).state().clone() if draws_again else None
     for start in range(0, size, chunk):
         if state is not None:
-            set_rng_state(state)
+            stream(None).state().copy_(state)
         yield {place: batch[start : start + chunk] for place, batch in batches.items()}
 
 

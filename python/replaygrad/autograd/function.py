@@ -7,11 +7,22 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .. import _core
+from .._base.forward_mode import forward_mode
 from .._base.precision import Settings
 from .._tensors.tensor import Tensor
-from ._mode import no_grad, transposing
+from ._mode import no_grad
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
+
+
+def _to_keep(op: str, tensors: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
+    for tensor in tensors:
+        if tensor is not None and not isinstance(tensor, Tensor):
+            raise TypeError(
+                f"{op} takes tensors and None, not {type(tensor).__name__}; keep anything else as "
+                "an attribute of ctx"
+            )
+    return tensors
 
 
 class FunctionCtx:
@@ -23,6 +34,7 @@ class FunctionCtx:
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self._to_save: tuple[Tensor | None, ...] = ()
+        self._for_forward: tuple[Tensor | None, ...] = ()
         self._constant: tuple[Tensor, ...] = ()
         self._dirty: tuple[Tensor, ...] = ()
         self._materializes = True
@@ -30,16 +42,11 @@ class FunctionCtx:
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keeps tensors for `backward`, which raises if one has been changed in place."""
-        for tensor in tensors:
-            if tensor is not None and not isinstance(tensor, Tensor):
-                raise TypeError(
-                    f"save_for_backward takes tensors and None, not {type(tensor).__name__}; keep "
-                    "anything else as an attribute of ctx"
-                )
-        self._to_save = tensors
+        self._to_save = _to_keep("save_for_backward", tensors)
 
     def save_for_forward(self, *tensors: Tensor | None) -> None:
-        """Does nothing: forward mode transposes `backward`, and calls no `jvp` method."""
+        """Keeps tensors for `jvp`, which finds them in `saved_tensors`."""
+        self._for_forward = _to_keep("save_for_forward", tensors)
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
@@ -65,6 +72,14 @@ def _place(tensor: object, among: list[Any] | tuple[Any, ...]) -> int | None:
     return next((place for place, other in enumerate(among) if other is tensor), None)
 
 
+def _type(value: object) -> Any:
+    return (value._shape, value._dtype, value._device) if isinstance(value, Tensor) else None
+
+
+def _zeros(kind: Any) -> Tensor:
+    return _core.full(kind[0], 0, *kind[1:])
+
+
 def _held(tensor: Tensor | None) -> Callable[[], Tensor | None]:
     return lambda: tensor
 
@@ -82,10 +97,9 @@ class _Rule:
     ) -> None:
         self._function, self._ctx = function, ctx
         self._precision = Settings.current()
-        self._is_tensor = [isinstance(arg, Tensor) for arg in args]
-        self._types = [
-            (r._shape, r._dtype, r._device) if isinstance(r, Tensor) else None for r in results
-        ]
+        self._argument_types, self._types = ([_type(x) for x in each] for each in (args, results))
+        # The saved tensors from here on are for `jvp`.
+        self._backward_count = len(ctx._to_save)
         # The places of the arguments and of the results that carry gradients.
         self._inputs = [place for place, needs in enumerate(ctx.needs_input_grad) if needs]
         self._outputs = [
@@ -102,7 +116,7 @@ class _Rule:
         """Replaces the results that carry gradients by tensors on the tape."""
         ctx, kept = self._ctx, []
         inputs, outputs = [args[i] for i in self._inputs], [results[i] for i in self._outputs]
-        for tensor in ctx._to_save:
+        for tensor in ctx._to_save + ctx._for_forward * _core.is_transforming():
             source, output = _place(tensor, inputs), _place(tensor, outputs)
             if tensor is None:
                 self._saved.append(None)
@@ -131,28 +145,51 @@ class _Rule:
                 results[place] = _without_history(result)
 
     def __call__(self, grads: list[Tensor | None], kept: list[Tensor]) -> list[Any]:
-        ctx, reached = self._ctx, dict(zip(self._outputs, grads, strict=True))
-        given = [reached.get(place) for place in range(len(self._types))]
-        for place, kind in enumerate(self._types):
-            if given[place] is None and kind is not None and ctx._materializes:
-                given[place] = _core.full(kind[0], 0, *kind[1:])
-        earlier, ctx._restored = ctx._restored, self._restore(kept)
-        try:
-            found = self._precision.call(self._function.backward, ctx, *given)
-        finally:
-            ctx._restored = earlier
-        found = self._checked(list(found) if isinstance(found, tuple | list) else [found])
-        is_cut = any(grad is not None and not getattr(grad, "requires_grad", 0) for grad in found)
-        if (
-            transposing.is_active
-            and is_cut
-            and any(x is not None and x.requires_grad for x in grads)
+        saved, name = self._restore(kept), self._function.__name__
+        if forward_mode.is_transposing and hasattr(self._function, "jvp"):
+            return self._transposed(grads, saved[self._backward_count :])
+        reached = dict(zip(self._outputs, grads, strict=True))
+        found = self._checked(
+            self._run("backward", reached, self._types, saved[: self._backward_count])
+        )
+        if forward_mode.is_transposing and not all(
+            getattr(x, "requires_grad", x is None) for x in found
         ):
             raise RuntimeError(
-                f"forward mode differentiates {self._function.__name__}.backward, which gives a "
-                "gradient with no history; write it in tensor ops, with None for a zero gradient"
+                f"forward mode differentiates {name}.backward, which gives a gradient with no "
+                f"history; write that in tensor ops, or give {name} a jvp method"
             )
         return found
+
+    def _run(
+        self, method: str, reached: dict[int, Any], types: list[Any], saved: tuple[Any, ...]
+    ) -> list[Any]:
+        ctx, given = self._ctx, [reached.get(place) for place in range(len(types))]
+        for place, kind in enumerate(types):
+            if given[place] is None and kind is not None and ctx._materializes:
+                given[place] = _zeros(kind)
+        earlier, ctx._restored = ctx._restored, saved
+        try:
+            found = self._precision.call(getattr(self._function, method), ctx, *given)
+        finally:
+            ctx._restored = earlier
+        return list(found) if isinstance(found, tuple | list) else [found]
+
+    def _transposed(self, seeds: list[Tensor | None], saved: tuple[Any, ...]) -> list[Tensor]:
+        """Returns placeholders for the gradients, whose own gradient by the seeds is `jvp`."""
+        seeded = {
+            place: seed
+            for place, seed in zip(self._outputs, seeds, strict=True)
+            if seed is not None
+        }
+
+        def pushed(tangents: list[Tensor | None], _: object) -> list[Any]:
+            reached = dict(zip(self._inputs, tangents, strict=True))
+            found = self._run("jvp", reached, self._argument_types, saved)
+            return [found[place] for place in seeded]
+
+        placeholders = [_zeros(self._argument_types[place]) for place in self._inputs]
+        return _core.attach_rule(pushed, list(seeded.values()), placeholders, [])
 
     def _restore(self, kept: list[Tensor]) -> tuple[Tensor | None, ...]:
         copies = iter(kept)
@@ -163,14 +200,14 @@ class _Rule:
         return tuple(restored)
 
     def _checked(self, grads: list[Any]) -> list[Any]:
-        name, count = f"{self._function.__name__}.backward", len(self._is_tensor)
+        name, count = f"{self._function.__name__}.backward", len(self._argument_types)
         if len(grads) < count or any(grad is not None for grad in grads[count:]):
             raise RuntimeError(
                 f"{name} returned {len(grads)} gradients for {count} arguments; return one for "
                 "each argument of forward, with None for those that have none"
             )
-        for place, (grad, is_tensor) in enumerate(zip(grads, self._is_tensor, strict=False)):
-            if grad is not None and not is_tensor:
+        for place, (grad, kind) in enumerate(zip(grads, self._argument_types, strict=False)):
+            if grad is not None and kind is None:
                 raise RuntimeError(
                     f"{name} returned a gradient for argument {place}, which is not a tensor; "
                     "return None there"
@@ -188,7 +225,8 @@ class Function:
     A subclass defines the static methods `forward(ctx, *args)` and `backward(ctx, *grads)`. If it
     defines `setup_context(ctx, inputs, output)`, then `forward` takes no `ctx`. When both are
     written in tensor ops, the function compiles, and can be differentiated twice. `backward` runs
-    under the `autocast` that `forward` was called in.
+    under the `autocast` that `forward` was called in. Forward mode calls `jvp(ctx, *tangents)` if
+    the subclass has it, and otherwise transposes `backward`.
     """
 
     @staticmethod
@@ -233,7 +271,7 @@ class Function:
             rule.detach_others(results)
         else:
             results = [_without_history(result) for result in results]
-        ctx._to_save = ctx._constant = ctx._dirty = ()
+        ctx._to_save = ctx._for_forward = ctx._constant = ctx._dirty = ()
         if not isinstance(output, tuple):
             return results[0]
         return getattr(type(output), "_make", tuple)(results)

@@ -71,7 +71,9 @@ def jvp(
     """Returns `func(*inputs)`, and its Jacobian times `v`, which is like the inputs."""
     derivative = _derivative("jvp", func, inputs, create_graph, strict)
     with set_grad_enabled(create_graph):
-        found = derivative.pusher()(_vectors("jvp", derivative, v, of_results=False))
+        found = derivative.pusher(is_forward_mode=False)(
+            _vectors("jvp", derivative, v, of_results=False)
+        )
     return derivative.value(), unflatten(derivative.result_structure, iter(found))
 
 
@@ -150,5 +152,7 @@ def hvp(
     function `vhp` gives the same, with one pass less."""
     derivative = _of_gradient("hvp", func, inputs, create_graph, strict)
     with set_grad_enabled(create_graph):
-        found = derivative.pusher()(_vectors("hvp", derivative, v, of_results=False))
+        found = derivative.pusher(is_forward_mode=False)(
+            _vectors("hvp", derivative, v, of_results=False)
+        )
     return derivative.aux(), _like(inputs, found)

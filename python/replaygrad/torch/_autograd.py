@@ -152,6 +152,7 @@ class _Context:
     def __init__(self, dialect: TorchDialect, ours: FunctionCtx) -> None:
         self.__dialect, self.__ours = dialect, ours
         self.__kinds: list[Any] = []
+        self._is_in_jvp = False
         self.needs_input_grad = ours.needs_input_grad
         self.set_materialize_grads = ours.set_materialize_grads
 
@@ -160,11 +161,12 @@ class _Context:
         self.__ours.save_for_backward(*map(self.__dialect.as_ours, tensors))
 
     def save_for_forward(self, *tensors: Any) -> None:
-        """They are for forward mode, which no trace has."""
+        self.__ours.save_for_forward(*map(self.__dialect.as_ours, tensors))
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
-        pairs = zip(self.__ours.saved_tensors, self.__kinds, strict=True)
+        saved = self.__ours.saved_tensors
+        pairs = zip(saved, [None] * len(saved) if self._is_in_jvp else self.__kinds, strict=True)
         return tuple(None if ours is None else TracedTensor(ours, kind) for ours, kind in pairs)
 
     saved_variables = saved_tensors
@@ -182,6 +184,7 @@ def _with_rule(
     forward: Callable[[_Context], Any],
     backward: Callable[..., Any],
     args: tuple[Any, ...],
+    jvp: Callable[..., Any] | None = None,
 ) -> Any:
     """Runs `forward(ctx)`, whose results take their gradients to `args` by `backward(ctx,
     *grads)`."""
@@ -196,9 +199,15 @@ def _with_rule(
         return tuple(map(dialect.as_ours, given if isinstance(given, tuple) else [given]))
 
     def our_backward(ctx: FunctionCtx, *grads: Any) -> Any:
+        context._is_in_jvp = False
         return dialect.call_back(backward, context, *grads)
 
+    def our_jvp(ctx: FunctionCtx, *tangents: Any) -> Any:
+        context._is_in_jvp = True
+        return jvp and dialect.call_back(jvp, context, *tangents)
+
     methods = {"forward": staticmethod(our_forward), "backward": staticmethod(our_backward)}
+    methods |= {"jvp": staticmethod(our_jvp)} if jvp else {}
     function: Any = type(name, (autograd.Function,), methods)
     with in_pytorchs_modes():
         results = function.apply(*map(dialect.as_ours, args))
@@ -229,9 +238,9 @@ def _apply(dialect: TorchDialect, cls: Any, /, *args: Any, **kwargs: Any) -> Any
         return output
 
     has_backward = method("backward") is not torch.autograd.Function.backward
-    return _with_rule(
-        dialect, cls.__name__, forward, method("backward" if has_backward else "vjp"), args
-    )
+    backward = method("backward" if has_backward else "vjp")
+    jvp = None if method("jvp") is torch.autograd.Function.jvp else method("jvp")
+    return _with_rule(dialect, cls.__name__, forward, backward, args, jvp)
 
 
 ROWS["apply"] = Row("torch.autograd.Function.apply", None, _apply, is_raw=True)

@@ -47,6 +47,8 @@ class _Call:
         self._known: dict[int, torch.Tensor] = {}
         # The dtypes of the last tree that came from PyTorch's code.
         self._kinds: list[torch.dtype | None] = []
+        # Those of the arguments, with which each chunk of a `vmap` starts.
+        self._given: list[torch.dtype | None] = []
 
     def ours(self, tree: Any) -> Any:
         def change(leaf: Any) -> Any:
@@ -74,6 +76,7 @@ class _Call:
         """Returns the user's function, as one of our tensors."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
+            self._kinds = self._given = self._given or self._kinds
             given = self.theirs(args, is_mapped), self.theirs(kwargs)
             with torch.set_grad_enabled(is_grad_enabled()):
                 result = self._dialect.recording.follower.callee(function)(*given[0], **given[1])

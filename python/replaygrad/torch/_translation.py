@@ -12,6 +12,7 @@ import torch
 
 from .. import _core
 from .._base import dtypes, shapes
+from .._base.forward_mode import forward_mode
 from .._compile.arrays.stand_in import TracedArray
 from .._compile.numbers import TracedNumber
 from .._core import TraceError
@@ -57,6 +58,7 @@ def in_pytorchs_modes(name: str = "") -> Iterator[None]:
     """Gives the engine PyTorch's grad mode, and its precision for the function of that name."""
     rounds = _is_autocast() or (rounds_products() and not name.startswith(_NO_PRODUCTS))
     earlier = _core.set_grad_enabled(torch.is_grad_enabled()), _core.set_autocast(rounds)
+    forward_mode.cuts += earlier[0] and not torch.is_grad_enabled()
     try:
         yield
     finally:

@@ -156,7 +156,8 @@ def poisson(input: TensorLike, generator: Generator | None = None) -> Tensor:
     rate = widened(given)
     shape = (2, _POISSON_ROUNDS, *rate._shape)
     first, second = rand(shape, dtype=rate.dtype, device=rate.device, generator=generator).unbind()
-    if rate.numel() < _SORTED_OUT_FROM or _core.is_tracing() or is_on_gpu(rate):
+    is_unknown = _core.is_tracing() or _core.is_transforming()
+    if rate.numel() < _SORTED_OUT_FROM or is_unknown or is_on_gpu(rate):
         return converted(_poisson_at_once(rate, first, second), given.dtype)
     counts = _poisson_as_needed(rate.flatten(), first.flatten(1), second.flatten(1))
     return converted(counts.reshape(rate._shape)._as_result(), given.dtype)

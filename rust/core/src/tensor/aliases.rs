@@ -116,8 +116,11 @@ impl Tensor {
     /// A tensor that shares this one's storage, and has no history.
     pub fn detach(&self) -> Result<Self> {
         let this = self.local()?;
+        let is_tracked = this.tracking() != Tracking::Off;
         let state = this.state();
-        state.storage.opening.store(0, Relaxed);
+        if is_tracked {
+            state.storage.opening.store(0, Relaxed);
+        }
         let tensor =
             Self::assemble(state.storage.clone(), state.views.clone(), state.logical.clone());
         Ok(tensor.counting_by(state.counter.clone()))

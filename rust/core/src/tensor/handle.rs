@@ -404,7 +404,7 @@ impl Tensor {
             storage.dtype
         );
         ensure!(
-            storage.is_mapped() == this.is_mapped(),
+            !storage.is_mapped() && !this.is_mapped(),
             Value,
             "vmap: a tensor's data cannot be replaced by that of each example; pass the new tensor \
              with func.functional_call"

@@ -303,6 +303,11 @@ pub(super) fn walk(
                 compiled::run_users_rule(&grads, || op.rule().gradients(&context))
             }),
             Operation::Crossing(crossing) => crossing.gradients(&context),
+            Operation::Compiled(_) if grads.iter().flatten().any(Value::is_mapped) => Err(Error::Trace(
+                "a backward pass with a batch of gradients has reached a compiled function, whose plan \
+                 takes one; use func.jacrev or func.vjp, and compile that"
+                    .into(),
+            )),
             Operation::Compiled(call) => call.gradients(&context),
         }?;
         if !retain_graph && saved.inputs.iter().chain(&saved.outputs).any(Option::is_some) {

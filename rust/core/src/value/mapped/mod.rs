@@ -142,7 +142,9 @@ impl Value {
 
     /// The examples along its first axis, or itself as each example if it `is_uniform`.
     fn enter(&self, level: Level, is_uniform: bool) -> Result<Self> {
-        let entered = Self { weak: self.weak, ..self.beside(self.entered(level, is_uniform)?) };
+        // Memory that NumPy shares is written in place, which nothing would notice from here on.
+        let data = self.unguarded().entered(level, is_uniform)?;
+        let entered = Self { weak: self.weak, ..self.beside(data) };
         Ok(record_crossing(Crossing::Enter(level), self, entered))
     }
 

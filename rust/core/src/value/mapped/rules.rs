@@ -32,6 +32,7 @@ impl Operand {
     }
 }
 
+#[allow(clippy::large_enum_variant, reason = "it lives for one op")]
 enum Rule {
     /// All examples share every input.
     Once,
@@ -39,6 +40,8 @@ enum Rule {
     Folded(Op, Dimension),
     /// The op for operands with a leading axis.
     Leading(Op),
+    /// There are no examples to make groups of.
+    Empty,
     Counted(CountLabels),
     Drawn(Random),
 }
@@ -146,6 +149,7 @@ fn choose(
         (Part::Same, ..) if !pays => Some(Rule::Leading(op.clone())),
         (Part::Changed(op), ..) if !pays => Some(Rule::Leading(op)),
         (_, Some((op, dimension)), _) => Some(Rule::Folded(op, dimension)),
+        (_, None, Op::Conv(_)) if size == 0 => Some(Rule::Empty),
         (_, None, Op::Conv(conv)) => Some(as_groups(conv, size)),
         _ => None,
     }
@@ -196,6 +200,7 @@ impl Rule {
                 };
                 outputs.iter().enumerate().map(each).collect()
             }
+            Self::Empty => Ok(smallvec![Value::zeros(&results[0])?.placed(device)?.repeated(0)?]),
             Self::Counted(op) => {
                 let labels = &operands[0].value;
                 applied(original, &|_, _| labels.reshape(&[labels.numel()]))?;

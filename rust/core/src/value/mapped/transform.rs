@@ -153,9 +153,9 @@ impl Transform {
         value.leave(self.level()?)
     }
 
-    /// Whether `value` stands for its examples.
+    /// Whether `value` may differ between its examples.
     pub fn maps(&self, value: &Value) -> bool {
-        value.data.levels().any(|level| Some(level) == self.level)
+        value.data.layers().any(|it| Some(it.level) == self.level && !it.is_uniform)
     }
 
     /// `value` with a place of its own on the tape, whose gradient is one for each example of every
