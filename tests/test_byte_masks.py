@@ -9,6 +9,7 @@ from safetensors.numpy import save as safetensors_bytes
 
 import replaygrad as rg
 from replaygrad._tensors import byte_masks
+from replaygrad.utils.data import DataLoader, TensorDataset, default_collate
 
 BITS = np.uint8([1, 0, 1, 0])
 X = np.arange(10.0, 14.0)
@@ -26,6 +27,13 @@ SOURCES = {
     "type": lambda: rg.tensor([1.0, 0, 1, 0]).type(rg.uint8),
     "zeros": lambda: rg.zeros(4, dtype=rg.uint8).index_fill_(0, [0, 2], 1),
     "ones_like": lambda: rg.ones_like(X, dtype=rg.uint8).mul_([1, 0, 1, 0]),
+    "list of arrays": lambda: rg.tensor([BITS, BITS])[1],
+    "list of scalars": lambda: rg.tensor(list(BITS)),
+    "list of tensors": lambda: rg.tensor(list(rg.tensor(BITS))),
+    "collated arrays": lambda: default_collate([BITS, BITS])[1],
+    "collated scalars": lambda: default_collate(list(BITS)),
+    "loaded array": lambda: next(iter(DataLoader(TensorDataset(BITS), 4)))[0],
+    "loaded tensor": lambda: next(iter(DataLoader(TensorDataset(rg.tensor(BITS)), 4)))[0],
     "file": lambda: rg.load(io.BytesIO(safetensors_bytes({"mask": BITS})))["mask"],
 }
 STEPS = {

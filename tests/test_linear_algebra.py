@@ -276,7 +276,7 @@ ERRORS = {
     "takes matrices": (lambda: linalg.svd([1.0]), ValueError),
     "takes square": (lambda: linalg.det(rg.ones(2, 3)), ValueError),
     "one dtype": (lambda: linalg.solve(EYE, rg.ones(2)), TypeError),
-    r"must be \(..., 2, k\)": (lambda: linalg.solve(EYE, np.ones(3)), ValueError),
+    r"must be \(..., 2, k\)": (lambda: linalg.solve(EYE, np.ones((3, 1))), ValueError),
     "do not broadcast": (lambda: linalg.solve([EYE] * 2, np.ones((3, 2, 2))), ValueError),
     "must have 2 rows": (lambda: linalg.lstsq(EYE, np.ones(3)), ValueError),
     "driver must be": (lambda: linalg.lstsq(EYE, EYE, driver="qr"), ValueError),
@@ -325,3 +325,70 @@ def test_an_orthogonal_weight_can_be_assigned(has_base):
     for rows in (np.linalg.qr(drawn(4, 2))[0].T, np.eye(2, 4)):
         layer.weight = rg.tensor(rows)
         assert_close(layer.weight.detach(), rows)
+
+
+def close_columns(rows):
+    a, noise, b = drawn(3, rows)
+    return np.stack([a, a + 3e-10 * noise, b], 1)
+
+
+def timestamps(rows):
+    t = 1.7e9 + np.linspace(0, 10, rows)
+    return np.stack([np.ones(rows), t, np.sin(t)], 1)
+
+
+NEARLY_DEPENDENT = {
+    "one huge row": lambda: np.array([[1e20, 1e20], [1, 2], [1, 3]]),
+    "timestamps": lambda: timestamps(10**6),
+    "close columns": lambda: close_columns(200_000),
+    "subnormal": lambda: drawn(5, 3) * 1e-310,
+    "far scales": lambda: drawn(5, 3) * [1e300, 1e-300, 1],
+}
+
+
+@pytest.mark.parametrize("name", NEARLY_DEPENDENT)
+def test_qr_passes_over_no_column(name):
+    a = NEARLY_DEPENDENT[name]()
+    q, r = (part.numpy() for part in linalg.qr(a))
+    assert_orthonormal(q)
+    np.testing.assert_allclose(r.diagonal(), np.linalg.qr(a, "r").diagonal(), 1e-4)
+    for found, expected in zip((q @ r).T, a.T, strict=True):
+        assert_close(found, expected)
+
+
+@pytest.mark.parametrize("turn", [np.asarray, np.transpose])
+def test_an_oblong_matrix_keeps_its_small_singular_value(turn):
+    tall = close_columns(200_000)
+    a = turn(tall)
+    np.testing.assert_allclose(linalg.svdvals(a), np.linalg.svd(a, compute_uv=False), 1e-4)
+    assert linalg.matrix_rank(a, rtol=1e-13).item() == 3
+    inverse = turn(linalg.pinv(a, rtol=1e-13).numpy())
+    assert_close(inverse @ (tall[:, 1] - tall[:, 0]), [-1, 1, 0], 1e-4)
+
+
+def test_eigh_converges_on_affinities_with_a_zero_diagonal():
+    for x in np.array([-34.9, -7.8, 14.9, 20.9]), *drawn(200, 5) * 20:
+        a = np.exp(-((x[:, None] - x) ** 2)) * (1 - np.eye(len(x)))
+        values, vectors = (part.numpy() for part in linalg.eigh(a))
+        assert_close(values, np.linalg.eigvalsh(a))
+        assert_close(vectors * values @ vectors.T, a)
+
+
+def test_a_zero_pivot_hides_no_nan():
+    for a in [[0, 1], [math.nan, 1]], [[0, math.nan], [0, 1]]:
+        assert linalg.det(a).isnan() and linalg.slogdet(a).logabsdet.isnan()
+
+
+def test_the_determinant_of_one_element_has_gradient_one():
+    a = rg.tensor([[[0.0]], [[3.0]]], requires_grad=True)
+    (linalg.det(a) * rg.tensor([1.0, 2.0])).sum().backward()
+    assert a.grad.flatten().tolist() == [1, 2]
+
+
+def test_errors_speak_of_the_arguments_as_they_were_given():
+    with pytest.raises(ValueError, match=r"must be \(2,\) or .*, not \(3,\)"):
+        linalg.solve(rg.eye(2), rg.ones(3))
+    for function in linalg.inv, linalg.norm:
+        with pytest.raises(TypeError, match=r"out\.copy_"):
+            function(rg.eye(2), out=rg.eye(2))
+        assert pickle.loads(pickle.dumps(function)) is function

@@ -33,11 +33,13 @@ def present():
     named = {f"{m.__name__}.{name}": getattr(m, name) for m in MODULES for name in m.__all__}
     named["compiled_function"] = type(rg.compile(abs))
     found = {name: arguments(thing) for name, thing in named.items()}
+    listed = pinned()
     for name, cls in named.items():
         if inspect.isclass(cls) and not issubclass(cls, Exception):
-            # What a public base has is listed there.
+            # What a public base has is listed there, unless it was released here first.
             bases = [base for base in cls.__mro__[1:] if base in (*named.values(), tuple, dict)]
             own = public(dir(cls)).difference(*map(dir, bases))
+            own |= {member for member in dir(cls) if f"{name}.{member}" in listed}
             found |= {f"{name}.{member}": arguments(getattr(cls, member)) for member in own}
     return found
 
@@ -49,6 +51,8 @@ def pinned():
 
 def extends(new, old):
     """Whether every call that fitted the old arguments means the same with the new."""
+    # An argument that was required may gain a default.
+    new = [bare if (bare := a.partition(":")[0]) in old else a for a in new]
     new_order, old_order = ([a for a in args if a[0] not in "=*"] for args in (new, old))
     kept = all(a in new or a.removeprefix("=") in new for a in old)
     optional = all(a in old or ":" in a or a[0] == "*" for a in new)
@@ -66,6 +70,7 @@ def test_what_is_public_is_pinned():
 
 def test_only_an_optional_argument_at_the_end_extends_a_signature():
     assert extends(["a", "b:1", "c:2", "=d:3"], ["a", "b:1"])
+    assert extends(["a:0"], ["a"]) and not extends(["a"], ["a:0"])
     for new in (["a"], ["a", "b:2"], ["a", "c:2", "b:1"], ["a", "b:1", "=d"], ["a", "=b:1"]):
         assert not extends(new, ["a", "b:1"])
 

@@ -3,12 +3,17 @@
 import configparser
 import copy
 import itertools
+import pickle
 import subprocess
 import sys
+import typing
+from collections import OrderedDict
 
+import numpy as np
 import pytest
 
 import replaygrad as rg
+from replaygrad import distributions as D
 from replaygrad import nn
 from replaygrad.utils.data import DataLoader
 from replaygrad.utils.data.distributed import DistributedSampler
@@ -174,3 +179,175 @@ import torch
 """
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert output.split() == ["runs", "loaded"]
+
+
+def test_the_private_dicts_go_backwards_and_are_copied():
+    members = nn.Sequential(*(layers := [nn.ReLU(), nn.Tanh(), nn.ELU()]))._modules
+    assert list(reversed(members)) == list(reversed(members.keys())) == ["2", "1", "0"]
+    assert list(reversed(members.values())) == layers[::-1]
+    kept = members.copy()
+    assert next(reversed(members.items())) == members.popitem() == ("2", layers[2])
+    assert members.popitem(last=False) == ("0", layers[0])
+    assert list(members) == ["1"] and list(kept.values()) == layers
+
+
+@pytest.mark.parametrize("make", [nn.Sequential, Chain])
+def test_assigning_a_private_dict_replaces_the_members(make):
+    model, x = make(nn.Linear(1, 1), nn.ReLU()), -rg.ones(1)
+    compiled = rg.compile(lambda x: model(x))
+    compiled(x)
+    model._modules = OrderedDict(b=nn.Tanh(), a=nn.ReLU())
+    assert not model.state_dict() and compiled(x).item() == model(x).item() == 0
+    model._modules = {"c": model.b}
+    assert compiled(x).allclose(x.tanh()) and not hasattr(model, "a")
+    with pytest.raises(ValueError, match="name"):
+        model._modules = OrderedDict({"a.b": nn.ReLU()})
+    model.register_buffer("scratch", x.clone(), persistent=False)
+    model._parameters = OrderedDict(gain=nn.Parameter(x))
+    model._buffers = {"shift": x.clone(), "scratch": x + 3}
+    assert list(model.state_dict()) == ["gain", "shift"] and model.scratch.item() == 2
+    assert list(model._modules) == ["c"]
+
+
+@pytest.mark.parametrize("name", ["_buffers", "_modules", "_parameters"])
+def test_a_model_keeps_a_dict_of_its_own_under_these_names(name):
+    for own in {}, OrderedDict(), {"rate": 1}, {"x": nn.Parameter(rg.ones(1))}, {"x": nn.ReLU()}:
+        model = Chain(nn.Linear(1, 1))
+        setattr(model, name, own)
+        assert getattr(model, name) is own and list(model.state_dict()) == ["0.weight", "0.bias"]
+
+
+@pytest.mark.parametrize(
+    "count",
+    [
+        lambda model: len(model._modules),
+        lambda model: len(model._modules.values()),
+        lambda model: sum(1 for _ in reversed(model._modules.items())),
+        lambda model: len(model._modules.copy()),
+    ],
+)
+def test_a_compiled_function_counts_the_members(count):
+    model = Chain(nn.ReLU())
+    compiled = rg.compile(lambda x: x * count(model))
+    assert [compiled(rg.ones(())).item() for _ in range(4)] == [1] * 4
+    model.more = nn.Tanh()
+    assert compiled(rg.ones(())).item() == 2
+
+
+@pytest.mark.parametrize(
+    ("base", "args"), [(D.Distribution, ()), (D.Categorical, ([0.5, 0.5],)), (D.Uniform, (0, 1))]
+)
+def test_a_distribution_of_ones_own_sets_its_support(base, args):
+    class Own(base):
+        def __init__(self):
+            self.arg_constraints = {}
+            super().__init__(*args)
+            self.support = [1, 2]
+
+    assert (Own().support, Own().arg_constraints) == ([1, 2], {})
+
+
+def test_a_distribution_of_ones_own_may_leave_things_out():
+    class Own(D.Distribution):
+        arg_constraints = None
+
+        def __init__(self, rate=None):
+            self.rate = rate
+            super().__init__()
+
+    assert getattr(Own(), "support", None) is None
+    Own.arg_constraints = {"rate": D.constraints.positive}
+    assert Own().rate is None
+    with pytest.raises(ValueError, match="rate"):
+        Own(-rg.ones(1))
+    for lacking in lambda: Own().support, lambda: D.Beta(2, 1).cdf(0.5):
+        with pytest.raises(NotImplementedError, match="has no"):
+            lacking()
+
+
+def test_the_helpers_for_a_distribution_of_ones_own():
+    class Own(D.Distribution):
+        def __init__(self, loc, scale):
+            self.loc, self.scale = D.utils.broadcast_all(loc, scale)
+            super().__init__(self.loc.shape)
+
+        @D.utils.lazy_property
+        def total(self):
+            return (self.loc + self.scale) * factor[0]
+
+    factor, loc = [1], rg.ones(2, dtype=rg.float64, requires_grad=True)
+    own = Own(loc, 0.1)
+    assert own.scale.tolist() == [0.1, 0.1] and Own(1, 2).loc.dtype is rg.float32
+    with rg.no_grad():
+        assert own.total is own.total and own.total.requires_grad
+    compiled = rg.compile(lambda x, scale: Own(x, scale).total)
+    assert [compiled(rg.ones(1), x / 2).item() for x in range(6)] == [1 + x / 2 for x in range(6)]
+    factor[0] = 2
+    assert compiled(rg.ones(1), 1.0).item() == 4
+
+
+def test_the_older_names_of_types():
+    x = rg.ones(1)
+    assert [y.type() for y in (x, x > 0)] == ["torch.FloatTensor", "torch.BoolTensor"]
+    assert x.type(x.double().type()).dtype is rg.float64
+    try:
+        rg.set_default_tensor_type(rg.DoubleTensor)
+        assert rg.ones(1).dtype is rg.float64
+    finally:
+        rg.set_default_tensor_type("torch.FloatTensor")
+    assert rg.ones(1).dtype is rg.float32
+
+
+def test_the_default_device_is_the_cpu():
+    for device in "cpu", None:
+        rg.set_default_device(device)
+        assert rg.get_default_device() == rg.ones(1).device
+    assert rg.get_num_interop_threads() == 1
+
+
+def test_a_required_hyperparameter_must_be_in_each_group():
+    from replaygrad.optim.optimizer import Optimizer, required
+
+    weights, defaults = [nn.Parameter(rg.ones(1))], copy.deepcopy({"lr": required})
+    assert Optimizer([{"params": weights, "lr": 2}], defaults).param_groups[0]["lr"] == 2
+    assert pickle.loads(pickle.dumps(required)) is required
+    with pytest.raises(ValueError, match="lr is required"):
+        Optimizer(weights, defaults)
+
+
+def test_the_older_path_of_functional_call():
+    call, layer = nn.utils.stateless.functional_call, nn.Linear(1, 1, bias=False)
+    assert call(layer, {"weight": rg.full((1, 1), 3.0)}, rg.ones(1)).item() == 3
+
+
+def test_the_hints_of_the_methods_for_numpy_resolve():
+    for method in rg.Tensor.numpy, rg.Tensor.__array__:
+        assert typing.get_origin(typing.get_type_hints(method)["return"]) is np.ndarray
+
+
+def test_trapezoid_takes_a_width_for_each_interval():
+    y = rg.tensor([1.0, 3.0, 7.0])
+    assert rg.trapezoid(y, dx=rg.tensor([1.0, 2.0])).item() == rg.trapezoid(y, dx=[1, 2]) == 12
+    assert rg.trapezoid(y, dx=rg.tensor(2.0).double()).dtype is rg.float32
+
+
+MISTAKES = {
+    "True": lambda: rg.ones(1).to(True),
+    "no device 'cuda'": lambda: rg.ones(1).cuda(),
+    "always 'cpu'": lambda: rg.set_default_device("gpu"),
+    "FloatTensor or DoubleTensor": lambda: rg.set_default_tensor_type(rg.LongTensor),
+    "call manual_seed": lambda: rg.set_rng_state(np.zeros(5056, np.uint8)),
+    "index.json": lambda: rg.load("."),
+    "pad_packed_sequence": lambda: nn.Linear(2, 2)(nn.utils.rnn.pack_sequence([rg.ones(3, 2)])),
+    "covariance_matrix is not pos.*scale_tril$": lambda: D.MultivariateNormal([0, 0], -rg.eye(2)),
+    "precision_matrix is not pos.*scale_tril$": lambda: D.MultivariateNormal(
+        [0, 0], precision_matrix=-rg.eye(2), validate_args=False
+    ),
+    r"\(A \+ A.mT\) / 2": lambda: D.MultivariateNormal([0, 0], rg.ones(2, 2).triu()),
+}
+
+
+@pytest.mark.parametrize("words", MISTAKES)
+def test_a_mistake_is_named(words):
+    with pytest.raises((TypeError, ValueError, OSError, rg.linalg.LinAlgError), match=words):
+        MISTAKES[words]()

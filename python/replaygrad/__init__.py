@@ -71,6 +71,12 @@ if _typing.TYPE_CHECKING:
     from ._base.formats import channels_last, contiguous_format, preserve_format, strided
     from ._base.promotion import is_complex, promote_types
     from ._checkpoint import load, save
+    from ._tensors.defaults import (
+        get_default_device,
+        get_num_interop_threads,
+        set_default_device,
+        set_default_tensor_type,
+    )
     from ._tensors.printing import set_printoptions
     from ._training.fit import fit
     from ._training.profile import profile
@@ -91,6 +97,12 @@ _lazy.defer(
         "_base.formats": ["channels_last", "contiguous_format", "preserve_format", "strided"],
         "_base.promotion": ["is_complex", "promote_types"],
         "_checkpoint": ["load", "save"],
+        "_tensors.defaults": [
+            "get_default_device",
+            "get_num_interop_threads",
+            "set_default_device",
+            "set_default_tensor_type",
+        ],
         "_tensors.printing": ["set_printoptions"],
         "_training.fit": ["fit"],
         "_training.profile": ["profile"],
@@ -159,8 +171,10 @@ __all__ = [
     "float32",
     "float64",
     "func",
+    "get_default_device",
     "get_default_dtype",
     "get_float32_matmul_precision",
+    "get_num_interop_threads",
     "get_num_threads",
     "get_rng_state",
     "gpu",
@@ -189,7 +203,9 @@ __all__ = [
     "promote_types",
     "save",
     "seed",
+    "set_default_device",
     "set_default_dtype",
+    "set_default_tensor_type",
     "set_float32_matmul_precision",
     "set_grad_enabled",
     "set_num_threads",

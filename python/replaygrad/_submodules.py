@@ -23,7 +23,7 @@ _PATHS = {
     **{f"nn.modules.{file}": "nn" for file in _LAYER_FILES},
     **{f"optim.{name.lower()}": "optim" for name in optim.__all__ if name[0].isupper()},
     **dict.fromkeys(("nn.parallel", "utils.tensorboard", "utils.data._utils"), None),
-    "nn.modules.utils": None,
+    **dict.fromkeys(("nn.modules.utils", "nn.utils.stateless"), None),
     "utils.data._utils.collate": "utils.data",
 }
 # The further names of a path, and where each is.
@@ -39,6 +39,8 @@ _EXTRAS = {
         "DataParallel": "nn._parallel.DataParallel",
         "DistributedDataParallel": "nn._parallel.DistributedDataParallel",
     },
+    "nn.utils.stateless": {"functional_call": "func.functional_call"},
+    "optim.optimizer": {"required": "optim._optimizer.required"},
     "utils.tensorboard": {"SummaryWriter": "utils._tensorboard.SummaryWriter"},
 }
 
@@ -94,5 +96,5 @@ class _Submodules:
 def install() -> None:
     """Adds the hook after all others, and makes the paths attributes of `nn` and `optim`."""
     sys.meta_path.append(_Submodules())
-    for package in nn, optim:
+    for package in nn, nn.utils, optim:
         _give_names(package, {})

@@ -12,6 +12,7 @@ from ._base.shapes import Dims, axes
 from ._core import LinAlgError
 from ._tensors.convert import operand
 from ._tensors.ops import conversion, joining, multilinear, norms, products, views
+from ._tensors.ops.keywords import exported
 from ._tensors.ops.least_squares import lstsq, matrix_rank, pinv
 from ._tensors.ops.matrices import hosted, matrices
 from ._tensors.ops.matrix_functions import singular_norm
@@ -218,4 +219,7 @@ def multi_dot(tensors: Sequence[TensorLike]) -> Tensor:
     return product(0, len(chain))
 
 
+for _name in set(__all__) - {"LinAlgError"}:
+    globals()[_name] = exported(_name, globals()[_name])
+    globals()[_name].__module__ = __name__
 publish_all(__name__)

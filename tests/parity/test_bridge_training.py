@@ -419,3 +419,34 @@ def test_results_do_not_depend_on_pytorchs_threads():
     finally:
         torch.set_num_threads(earlier)
     np.testing.assert_array_equal(results[1:], results[:1] * 2)
+
+
+def test_a_step_writes_a_vector_into_the_parameters():
+    def program(compile):
+        model = mlp()
+
+        @compile
+        def step(x):
+            grads = torch.autograd.grad(model(x).square().mean(), list(model.parameters()))
+            vector = nn.utils.parameters_to_vector(model.parameters()).detach()
+            change = 0.1 * nn.utils.parameters_to_vector(grads)
+            nn.utils.vector_to_parameters(vector - change, model.parameters())
+
+        for x, _ in batches():
+            step(x)
+        return dict(model.state_dict())
+
+    agree(program)
+
+
+def test_a_packed_argument_is_refused_with_the_way_round_it():
+    layer = nn.GRU(2, 3)
+    for is_sorted in True, False:
+        sequence = nn.utils.rnn.pack_sequence([torch.ones(3, 2), torch.ones(1, 2)], is_sorted)
+        with pytest.raises(rt.TraceError, match="pass the padded batch and its lengths"):
+            rt.compile(lambda sequence: layer(sequence)[1])(sequence)
+
+
+def test_igamma_at_the_ends_of_its_range():
+    a, x = torch.cartesian_prod(*[torch.tensor([-1, 0, 1, math.inf])] * 2).unbind(1)
+    agree(lambda compile: compile(lambda a, x: torch.igamma(a, x))(a, x))

@@ -147,6 +147,9 @@ def load(
             "the file" if own is None else str(own), path.read, place, any_module, folder
         )
     name = _checked_path("load", path, "load(path)")
+    if os.path.isdir(name):
+        message = "load: this is a folder; name a file in it, which for shards is the .index.json"
+        raise IsADirectoryError(errno.EISDIR, message, name)
     return _loaded(name, lambda: _read(name), place, any_module, os.path.dirname(name))
 
 

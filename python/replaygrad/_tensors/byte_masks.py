@@ -55,6 +55,15 @@ def is_byte_mask(data: Any) -> bool:
     return is_pytorchs and str(data.dtype) == "torch.uint8"
 
 
+def holds_byte_masks(data: Any) -> bool:
+    """Whether it stands for uint8 and may be a mask, or is nested lists of only such parts."""
+    if type(data) in (list, tuple):
+        return bool(data) and all(map(holds_byte_masks, data))
+    if type(data) is np.uint8:
+        return data in (0, 1, 255)
+    return is_marked(data) or is_byte_mask(data)
+
+
 def is_marked(data: object) -> bool:
     """Whether it is a tensor that stands for uint8."""
     return id(data) in _marked

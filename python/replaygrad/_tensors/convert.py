@@ -69,6 +69,11 @@ def prepare(data: Any) -> object:
     """Converts an operand that the engine cannot read as it is."""
     if isinstance(data, StandIn):
         return data._as_operand()
+    if isinstance(data, tuple) and getattr(data, "_fields", ())[:2] == ("data", "batch_sizes"):
+        raise TypeError(
+            "only recurrent layers take a PackedSequence; unpack it with pad_packed_sequence, or "
+            "work on its data"
+        )
     if _core.is_tracing() and holds_tensor(data):
         return _core.weakened(stacked(data)) if is_weakly_typed(data) else stacked(data)
     if isinstance(data, np.bool_ | np.integer | np.float16 | np.float32):

@@ -49,7 +49,11 @@ class Generator:
         """Goes back to a state from `get_state`, and returns this generator."""
         state = operand(new_state)
         if state.shape != (2,) or state.dtype is not int64:
-            raise ValueError("a random state is two integers; pass what get_state() returned")
+            raise ValueError(
+                f"a random state is two integers, not {state.dtype._name} of shape {state._shape}; "
+                "pass what get_rng_state() or get_state() returned. PyTorch's states belong to "
+                "another generator, so in place of one, call manual_seed"
+            )
         self._stream.state().copy_(state)
         return self
 

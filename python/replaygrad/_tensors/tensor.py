@@ -39,6 +39,9 @@ from .ops import (
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
+else:
+    # For `typing.get_type_hints`, without the time that `numpy.typing` takes to load.
+    NDArray = np.ndarray
 
 _DLPACK_CPU = (1, 0)
 
@@ -127,6 +130,10 @@ class Tensor(_core.TensorBase, DeferredMethods):
     def is_pinned(self) -> builtins.bool:
         """Returns False: no memory is page-locked."""
         return False
+
+    def cuda(self, device: object = None, non_blocking: builtins.bool = False) -> Tensor:
+        """Raises, as `to("cuda")` does: the devices are "cpu" and "gpu"."""
+        return self.to("cuda")
 
     def pin_memory(self) -> Tensor:
         """Returns a copy, as in PyTorch, but in ordinary memory: no transfer here needs more."""

@@ -6,7 +6,8 @@ from .._base.publishing import publish
 
 
 class set_detect_anomaly:
-    """A call or a context manager. There is no anomaly detection, so turning it on only warns."""
+    """Only warns when it is turned on, since there is no anomaly detection. It is a call or a
+    context manager."""
 
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
         if mode:

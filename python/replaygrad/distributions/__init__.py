@@ -26,6 +26,7 @@ from . import (
     transformed_distribution,
     transforms,
     uniform,
+    utils,
 )
 from .bernoulli import Bernoulli
 from .beta import Beta
@@ -127,4 +128,5 @@ __all__ = [
     "transformed_distribution",
     "transforms",
     "uniform",
+    "utils",
 ]

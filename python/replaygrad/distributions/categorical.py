@@ -12,7 +12,7 @@ from .._tensors.ops.conversion import colocated
 from .._tensors.ops.sampling import draw_indices
 from .._tensors.tensor import Tensor, TensorLike
 from . import constraints
-from .distribution import Distribution, clamp_probs, probs_or_logits
+from .distribution import Distribution, assignable, clamp_probs, probs_or_logits
 
 __all__ = ["Categorical"]
 
@@ -51,7 +51,7 @@ class Categorical(Distribution):
             )
             self._require((given >= 0) & (total > 0) & (total < math.inf), rule)
 
-    @property
+    @assignable
     def support(self) -> constraints.Constraint:
         return constraints.integer_interval(0, self._param._shape[-1] - 1)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -27,6 +27,24 @@ class _Defaults(Watched):
 
 
 _defaults = _Defaults()
+
+
+class _Absent(AttributeError, NotImplementedError):
+    """It is PyTorch's error for an attribute that a class lacks, and `hasattr` understands it."""
+
+
+if TYPE_CHECKING:
+    assignable = property
+else:
+
+    class assignable:
+        """A property that yields to an attribute of its name, which a subclass may set."""
+
+        def __init__(self, read):
+            self._read, self.__doc__ = read, read.__doc__
+
+        def __get__(self, instance, owner=None):
+            return self if instance is None else self._read(instance)
 
 
 def floats(*given: TensorLike) -> list[Tensor]:
@@ -116,8 +134,8 @@ class Distribution(Traceable):
             self._validate_parameters()
 
     def _validate_parameters(self) -> None:
-        for name, values in self.arg_constraints.items():
-            if name in vars(self):
+        for name, values in (self.arg_constraints or {}).items():
+            if values is not None and vars(self).get(name) is not None:
                 rule = f"{name} does not meet its entry in arg_constraints; correct it"
                 self._require(values.check(vars(self)[name]), rule)
 
@@ -138,15 +156,15 @@ class Distribution(Traceable):
         """The shape of one value of one distribution."""
         return self._event_shape
 
-    @property
+    @assignable
     def arg_constraints(self) -> Mapping[str, Constraint]:
         """The set that each parameter must lie in, by its name."""
-        raise self._lacks("arg_constraints")
+        raise _Absent(f"{type(self).__name__} has no arg_constraints")
 
-    @property
+    @assignable
     def support(self) -> Constraint:
         """The set of the values that it may draw."""
-        raise self._lacks("support")
+        raise _Absent(f"{type(self).__name__} has no support")
 
     @property
     def mean(self) -> Tensor:
@@ -198,6 +216,14 @@ class Distribution(Traceable):
         """Returns the log-density or log-probability of values (..., *event_shape), as (...)."""
         raise self._lacks("log_prob")
 
+    def cdf(self, value: TensorLike) -> Tensor:
+        """Returns the probability (...) of a draw that is at most `value` (...)."""
+        raise self._lacks("cdf")
+
+    def icdf(self, value: TensorLike) -> Tensor:
+        """Returns the quantiles (...) of probabilities (...): the inverse of `cdf`."""
+        raise self._lacks("icdf")
+
     def entropy(self) -> Tensor:
         """Returns the entropy in nats, of shape `batch_shape`."""
         raise self._lacks("entropy")
@@ -208,13 +234,6 @@ class Distribution(Traceable):
 
     def _lacks(self, name: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} has no {name}")
-
-    def _method(self, name: str) -> Callable[[TensorLike], Tensor]:
-        """Returns `cdf` or `icdf`, which only some distributions have."""
-        method: Callable[[TensorLike], Tensor] | None = getattr(self, name, None)
-        if method is None:
-            raise self._lacks(name)
-        return method
 
     def _extended_shape(self, sample_shape: Sequence[int] = ()) -> Size:
         sizes = integers(type(self).__name__, "a sample size", [sample_shape], 0)

@@ -6,7 +6,7 @@ from typing import ClassVar
 from .._base.shapes import integer
 from .._tensors.tensor import Tensor, TensorLike
 from . import constraints
-from .distribution import Distribution, checked_distribution, sum_last
+from .distribution import Distribution, assignable, checked_distribution, sum_last
 
 __all__ = ["Independent"]
 
@@ -36,7 +36,7 @@ class Independent(Distribution):
         kept = len(batch) - moved
         super().__init__(batch[:kept], batch[kept:] + base_distribution.event_shape, validate_args)
 
-    @property
+    @assignable
     def support(self) -> constraints.Constraint:
         values, moved = self.base_dist.support, self.reinterpreted_batch_ndims
         return constraints.independent(values, moved) if moved else values

@@ -8,7 +8,7 @@ from .._tensors.convert import operand
 from .._tensors.tensor import Tensor, TensorLike
 from . import constraints
 from .categorical import Categorical
-from .distribution import Distribution, checked_distribution
+from .distribution import Distribution, assignable, checked_distribution
 
 __all__ = ["MixtureSameFamily"]
 
@@ -57,7 +57,7 @@ class MixtureSameFamily(Distribution):
         self._components = components if batch == shape[:-1] else components.expand((*batch, count))
         super().__init__(batch, components.event_shape, validate_args)
 
-    @property
+    @assignable
     def support(self) -> constraints.Constraint:
         return _InEveryComponent(self._components.support)
 
@@ -101,7 +101,7 @@ class MixtureSameFamily(Distribution):
 
     def cdf(self, x: TensorLike) -> Tensor:
         """Returns the probability of a draw below each value."""
-        shares = self._components._method("cdf")(self._beside_components(self._operand(x)))
+        shares = self._components.cdf(self._beside_components(self._operand(x)))
         return (shares * self._mixture.probs).sum(-1)
 
     def __repr__(self) -> str:

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+from .. import _core
 from .._base.precision import exactly
 from .._base.shapes import broadcast
 from .._tensors import ops
 from .._tensors.ops.gamma import LOG_SQRT_TAU
-from .._tensors.ops.matrices import identities
+from .._tensors.ops.matrices import identities, require
 from .._tensors.ops.matrix_functions import cholesky_inverse
 from .._tensors.ops.solving import cholesky_ex, solve_triangular
 from .._tensors.tensor import Tensor, TensorLike
@@ -69,13 +70,19 @@ class MultivariateNormal(Distribution):
                 rule = "scale_tril is no lower triangle with a positive diagonal; use tril and exp"
                 self._require(constraints.lower_cholesky.check(matrix), rule)
             return matrix
+        if self._validate_args:
+            rule = f"{self._form} is not symmetric, or holds NaN; give (A + A.mT) / 2"
+            self._require(constraints.symmetric.check(matrix), rule)
         # In reverse order, the factor of the precision is an upper triangle U with U @ U.mT.
         is_precision = self._form == "precision_matrix"
         ordered = matrix.flip(-2, -1) if is_precision else matrix
-        factor, info = cholesky_ex(ordered, check_errors=not self._validate_args)
-        if self._validate_args:
-            rule = f"{self._form} is not symmetric and positive-definite; add to its diagonal"
-            self._require(constraints.symmetric.check(matrix) & (info == 0), rule)
+        factor, info = cholesky_ex(ordered)
+        # Without a factor there is nothing to go on with, so this check cannot be turned off.
+        (_core.require if self._validate_args else require)(
+            info == 0,
+            f"MultivariateNormal: {self._form} is not positive-definite, or is not finite; add a "
+            "little to its diagonal, or give scale_tril",
+        )
         if not is_precision:
             return factor
         return solve_triangular(factor.flip(-2, -1).mT, identities(factor), upper=False)

@@ -6,7 +6,7 @@ from typing import ClassVar
 from .._tensors.tensor import Tensor, TensorLike
 from ..autograd import no_grad
 from . import constraints
-from .distribution import Distribution, checked_distribution, sum_last
+from .distribution import Distribution, assignable, checked_distribution, sum_last
 from .independent import Independent
 from .transforms import ComposeTransform, Transform
 
@@ -51,7 +51,7 @@ class TransformedDistribution(Distribution):
         cut = len(base.batch_shape)
         super().__init__(result_shape[:cut], result_shape[cut:], validate_args)
 
-    @property
+    @assignable
     def support(self) -> constraints.Constraint:
         transforms = self._guarded(self.transforms)
         values = transforms[-1].codomain if transforms else self.base_dist.support
@@ -93,11 +93,11 @@ class TransformedDistribution(Distribution):
     def cdf(self, value: TensorLike) -> Tensor:
         """Returns the probability of a draw below each value."""
         point = self._whole().inv(self._operand(value))
-        return self._mirrored(self.base_dist._method("cdf")(point))
+        return self._mirrored(self.base_dist.cdf(point))
 
     def icdf(self, value: TensorLike) -> Tensor:
         """Returns the value below which a draw lies with each probability."""
-        return self._whole()(self.base_dist._method("icdf")(self._mirrored(self._operand(value))))
+        return self._whole()(self.base_dist.icdf(self._mirrored(self._operand(value))))
 
     def __repr__(self) -> str:
         if self._shown:

@@ -281,6 +281,7 @@ class ComposeTransform(Transform):
 
 
 identity_transform = ComposeTransform([])
+identity_transform.__doc__ = "The transform that returns its input as it is."
 
 
 class IndependentTransform(Transform):

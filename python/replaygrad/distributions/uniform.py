@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from .._tensors import ops
 from .._tensors.tensor import Tensor, TensorLike
 from . import constraints
-from .distribution import Distribution, parameters
+from .distribution import Distribution, assignable, parameters
 
 __all__ = ["Uniform"]
 
@@ -25,11 +25,11 @@ class Uniform(Distribution):
         if self._validate_args:
             self._require(self.low < self.high, "low is not below high; give them in that order")
 
-    @property
+    @assignable
     def arg_constraints(self) -> dict[str, constraints.Constraint]:
         return {"low": constraints.less_than(self.high), "high": constraints.greater_than(self.low)}
 
-    @property
+    @assignable
     def support(self) -> constraints.Constraint:
         return constraints.interval(self.low, self.high)
 

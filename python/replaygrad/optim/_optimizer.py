@@ -24,6 +24,21 @@ from ._groups import ParamGroup, States
 Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
 
 
+class _Required:
+    """The default of a hyperparameter that each group must then give."""
+
+    __module__ = "replaygrad.optim.optimizer"
+
+    def __repr__(self) -> str:
+        return "<required parameter>"
+
+    def __reduce__(self) -> str:
+        return "required"
+
+
+required = _Required()
+
+
 def _as_update(step: Callable[..., Any]) -> Callable[..., Any]:
     """Marks a function as an update: a profile counts it so, and the arithmetic that it does under
     `no_grad` takes subnormals for zero."""
@@ -99,6 +114,11 @@ class Optimizer(Watched):
             if id(parameter) in known:
                 raise ValueError("a parameter is given to the optimizer twice; list it once")
             known.add(id(parameter))
+        for name, default in self.defaults.items():
+            if param_group.get(name, default) is required:
+                raise ValueError(
+                    f"{type(self).__name__}: {name} is required; pass it, or put it in each group"
+                )
         group = self._checked({**self.defaults, **param_group, "params": params})
         self._groups.append(ParamGroup(group))
         _core.note_change()

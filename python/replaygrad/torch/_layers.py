@@ -9,9 +9,11 @@ import functools
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import nn
+from .._core import TraceError
 from .._tensors.tensor import Tensor
 from ..nn import functional as F
 from ..nn._packing import PackedSequence, Padded
+from ..nn.functional._lengths import known
 from ._packing import padded_parts, still_padded
 from ._rows import ROWS, add, find, row
 
@@ -85,9 +87,20 @@ def _over_padded(mode: str, padded: Any, hx: Any, weights: Any, *settings: Any) 
     return layer._over_padded(Padded(*padded), hx)
 
 
+def _check_count(batch_sizes: Tensor) -> None:
+    """PyTorch's `forward` reads the number of sequences, and would fail with no word of why."""
+    if known(batch_sizes[0]) is None:
+        raise TraceError(
+            "a recurrent layer cannot take a PackedSequence that is an argument of a compiled "
+            "function; pass the padded batch and its lengths, and call pack_padded_sequence inside"
+        )
+
+
 def _forward(forward: Any, dialect: TorchDialect, module: Any, input: Any, hx: Any = None) -> Any:
     follower, padded = dialect.recording.follower, padded_parts(input)
     if padded is None:
+        if issubclass(type(input), find("nn.utils.rnn.PackedSequence")):
+            dialect.translate("a recurrent layer", _check_count, input[1])
         follower.swaps.swap(forward)
         return forward(module, input, hx)
     read = functools.partial(follower.get_attribute, module)

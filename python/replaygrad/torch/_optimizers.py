@@ -105,6 +105,13 @@ for _name in ("clip_grad_norm_", "clip_grad_value_"):
     add(f"nn.utils.{_name}", functools.partial(_clipped, _name), True)
 
 
+@raw("nn.utils.vector_to_parameters")
+def _vector_to_parameters(dialect: TorchDialect, vec: Any, parameters: Any) -> None:
+    """PyTorch's assigns to `data`, which a replay cannot do. Ours copies."""
+    listed = list(dialect.recording.follower.iterate(parameters))
+    dialect.translate("nn.utils.vector_to_parameters", utils.vector_to_parameters, vec, listed)
+
+
 class _Group:
     """One of PyTorch's groups, as our updates read it."""
 

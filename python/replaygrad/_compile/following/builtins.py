@@ -63,6 +63,8 @@ class Builtins:
             label = self._origins.label(value)
             if issubclass(kind, CONTAINERS):
                 return follower.reads.length(value, label)
+            if getattr(kind, "_guards_itself", False):
+                return len(value)
             if not issubclass(kind, Watched):
                 return follower.wholes.probe(Probe(len, value), f"the length of {label}")
             follower.wholes.watch(value)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ... import _core
 from ..._base.shapes import Dims, axes, existing_axis
-from ..convert import operand
+from ..convert import is_weakly_typed, operand
 from .conversion import floating
 from .elementwise import mul
 from .fusion import fused
@@ -57,7 +57,8 @@ def trapezoid(
     default 1, or at the points `x`, which are a vector or broadcast with `y`."""
     samples = operand(y)
     along = existing_axis("trapezoid", dim, samples._shape)
-    if x is not None or samples._shape[along] < 2 or not samples.is_floating_point():
+    is_even = x is None and (dx is None or (isinstance(dx, int | float) and is_weakly_typed(dx)))
+    if not is_even or samples._shape[along] < 2 or not samples.is_floating_point():
         return _areas("trapezoid", samples, x, dx, dim).sum(dim)
     # With one width, each inner sample counts once and each end half, which takes a single pass.
     inner = samples.narrow(along, 1, samples._shape[along] - 2).sum(along)

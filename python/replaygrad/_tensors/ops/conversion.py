@@ -21,14 +21,14 @@ def requested(
     args: tuple[Any, ...], dtype: DTypeLike | None, device: DeviceLike | None
 ) -> tuple[dtypes.dtype | None, Device | None]:
     """Reads the arguments of `to`: a device, a dtype, both, or a tensor to take them from."""
-    for arg in args:
+    for position, arg in enumerate(args):
         if isinstance(arg, _core.TensorBase):
             dtype, device = dtypes.DTYPES[arg._dtype], DEVICES[arg._device]
         elif isinstance(arg, Device) or (isinstance(arg, str) and not _names_dtype(arg)):
             device = arg
         elif is_from("torch", "device", arg):
             device = str(arg)
-        elif arg is not None and type(arg) is not bool:
+        elif arg is not None and not (position and type(arg) is bool):
             dtype = arg
     place = None if device is None else resolve_device(device)
     return None if dtype is None else resolve_dtype(dtype), place

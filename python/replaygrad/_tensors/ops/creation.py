@@ -13,7 +13,7 @@ from ..._base.devices import CPU, GPU, DeviceLike, device, resolve_device
 from ..._base.dtypes import DTYPES, DTypeLike, dtype, resolve_dtype, uint8
 from ..._base.foreign import is_from
 from ..._base.shapes import integers
-from ..byte_masks import is_byte_mask, is_marked, marked, names_uint8
+from ..byte_masks import holds_byte_masks, is_byte_mask, is_marked, marked, names_uint8
 from ..convert import operand
 from ..stand_ins import StandIn
 from .conversion import check_format, converted, is_on_gpu, placed, to
@@ -76,11 +76,12 @@ def _stacked(items: Sequence[Any], options: Options) -> Tensor:
 
 def tensor(data: TensorLike, **options: Unpack[Options]) -> Tensor:
     """Returns a copy of `data` with no history. Python floats take the default dtype."""
+    given = data
     if isinstance(data, list | tuple) and any(map(_is_tensor, data)):
         data = _stacked(data, options)
     source = operand(data) if options.get("dtype") is None else data
     kind = chosen_dtype("tensor", options, getattr(source, "dtype", None))
-    if options.get("dtype") is None and (is_marked(source) or is_byte_mask(data)):
+    if options.get("dtype") is None and (is_marked(source) or holds_byte_masks(given)):
         options["dtype"] = uint8
     source = source.detach() if isinstance(source, _core.TensorBase) else source
     place = chosen_device(options, GPU if is_on_gpu(source) else CPU)

@@ -76,7 +76,10 @@ def gammainc(concentration: Tensor, value: Tensor) -> Tensor:
     density, area = _log_density(a, x).exp(), terms.sum(0)
     share = where(is_lower, density * (1 + x * area) / a, 1 - density * area)
     share = where(is_zero, 0, where(is_infinite, 1, share))
-    return converted(where(a < 0, math.nan, share), value.dtype)
+    is_endless = a == math.inf
+    share = where(is_endless & (given >= 0), 0, share)
+    has_no_limit = ((a == 0) & is_zero) | (is_endless & is_infinite)
+    return converted(where((a < 0) | has_no_limit, math.nan, share), value.dtype)
 
 
 def gamma_slope(concentration: Tensor, value: Tensor) -> Tensor:

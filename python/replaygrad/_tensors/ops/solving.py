@@ -89,6 +89,11 @@ def _solution(op: str, A: TensorLike, B: TensorLike, left: bool, checks: bool) -
     first = squares(op, A)
     second = alike(op, B, first)
     is_vector = left and holds_vectors(first, second)
+    if is_vector and second._shape[-1] != (n := first._shape[-1]):
+        raise ValueError(
+            f"{op}: A has shape {first._shape}, so B must be ({n},) or (..., {n}, k), not "
+            f"{second._shape}"
+        )
     sides = second.unsqueeze(-1) if is_vector else matrices(op, second)
     X, info = _solved(op, "Solve", first, sides, left)
     if checks:
@@ -151,8 +156,8 @@ def inv_ex(A: TensorLike, *, check_errors: bool = False) -> CheckedInverse:
 
 @hosted
 def det(A: TensorLike) -> Tensor:
-    """Returns the determinants (...) of matrices (..., n, n). Where one is 0, so is its
-    gradient."""
+    """Returns the determinants (...) of matrices (..., n, n). Where one is 0 and n > 1, so is
+    its gradient."""
     return kernel("Determinant", squares("linalg.det", A), log=False)[0]
 
 

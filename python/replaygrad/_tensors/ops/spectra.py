@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ..tensor import Tensor, TensorLike
 
 _QR_MODES = ("reduced", "complete", "r")
-NOT_FINITE = "a matrix holds NaN or infinity, so the algorithm cannot converge; check the data"
+NOT_FINITE = "a matrix holds NaN or infinity, or the algorithm did not converge; check the data"
 
 
 @serializable

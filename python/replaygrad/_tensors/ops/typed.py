@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -45,10 +45,31 @@ def BoolTensor(*data: Any) -> Tensor:
     return from_data_or_sizes("BoolTensor", data, bool_)
 
 
+_CONSTRUCTORS = {float32: FloatTensor, float64: DoubleTensor, int64: LongTensor, bool_: BoolTensor}
+
+
+def _type_name(kind: dtype) -> str:
+    return f"torch.{_CONSTRUCTORS[kind].__name__}"
+
+
+def constructed_dtype(named: Any) -> dtype | None:
+    """Returns the dtype of a constructor such as `FloatTensor`, or of PyTorch's name for one."""
+    for kind, constructor in _CONSTRUCTORS.items():
+        is_name = isinstance(named, str) and named == _type_name(kind)
+        if is_name or inspect.unwrap(named) is constructor:
+            return kind
+    return None
+
+
+@overload
+def as_type(self: Tensor) -> str: ...
+@overload
 def as_type(
     self: Tensor, dtype: DTypeLike | Callable[..., Tensor], non_blocking: bool = False
-) -> Tensor:
-    """Converts to a dtype, or to that of a constructor such as `FloatTensor`."""
-    named: Any = dtype
-    is_constructor = inspect.unwrap(named) in (FloatTensor, DoubleTensor, LongTensor, BoolTensor)
-    return self.to(dtype=named().dtype if is_constructor else named)
+) -> Tensor: ...
+def as_type(self: Tensor, dtype: Any = ..., non_blocking: bool = False) -> Tensor | str:
+    """Converts to a dtype, or to that of a constructor such as `FloatTensor`. With no argument, it
+    returns PyTorch's name for the type, such as `"torch.FloatTensor"`."""
+    if dtype is ...:
+        return _type_name(self.dtype)
+    return self.to(dtype=constructed_dtype(dtype) or dtype)

@@ -20,14 +20,15 @@ from ...autograd import no_grad
 from ...autograd._leaves import clear_grad
 from .._hooks import Hooked
 from .._parameter import Parameter
-from .members import MembersOf
+from .members import Members, MembersOf
 
 # The kinds of member. A transient buffer is left out of the state dict.
 _PARAMETER, _BUFFER, _TRANSIENT, _MODULE = "parameter", "buffer", "transient buffer", "module"
 # A tensor that a hook computes from other members before each call. No listing has it.
 COMPUTED = "computed tensor"
+_DICT_NAMES = "_buffers", "_modules", "_parameters"
 # Models of earlier releases may have members of these names, which then hide those of `Module`.
-_FREE_NAMES = "_buffers", "_modules", "_parameters", "cuda", "type"
+_FREE_NAMES = *_DICT_NAMES, "cuda", "type"
 
 
 @serializable
@@ -74,6 +75,12 @@ class Module(Hooked):
         return self.forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: object) -> None:
+        if name in _DICT_NAMES and "_kinds" in vars(self):
+            view = getattr(self, name, None)
+            wanted = {"_parameters": Parameter, "_modules": Module}.get(name, Tensor)
+            if isinstance(view, Members) and view.is_replaced_by(value, wanted):
+                view.replace(value)  # type: ignore[arg-type]
+                return
         kind = vars(self).get("_kinds", {}).get(name)
         if isinstance(value, Parameter):
             kind = _PARAMETER

@@ -9,6 +9,7 @@ from ... import _core
 from ..._base.foreign import readable
 from ..._base.publishing import serializable
 from ..._tensors import ops
+from ..._tensors.byte_masks import holds_byte_masks, marked
 from ..._tensors.tensor import Tensor
 
 
@@ -59,7 +60,8 @@ def _stacked(batch: Sequence[Any]) -> Tensor:
     if isinstance(batch[0], int | float):
         return _core.to_tensor(np.asarray(batch))
     is_numpy = isinstance(batch[0], np.ndarray | np.generic)
-    return _core.to_tensor(list(batch if is_numpy else map(readable, batch)))
+    joined = _core.to_tensor(list(batch if is_numpy else map(readable, batch)))
+    return marked(joined) if all(map(holds_byte_masks, batch)) else joined
 
 
 @serializable

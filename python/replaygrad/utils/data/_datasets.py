@@ -15,6 +15,7 @@ from typing import Any, Generic, TypeVar
 from ..._base.foreign import is_from
 from ..._base.shapes import integer
 from ..._tensors import ops
+from ..._tensors.byte_masks import holds_byte_masks, marked
 from ..._tensors.convert import operand
 from ..._tensors.generators import Generator
 from ..._tensors.tensor import Tensor, TensorLike
@@ -66,6 +67,9 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
 
     def __init__(self, *tensors: TensorLike) -> None:
         self.tensors = tuple(map(operand, tensors))
+        for tensor, given in zip(self.tensors, tensors, strict=True):
+            if tensor is not given and holds_byte_masks(given):
+                marked(tensor)
         shapes = [tensor._shape for tensor in self.tensors]
         if not all(shapes) or len({shape[0] for shape in shapes}) != 1:
             raise ValueError(

@@ -130,9 +130,12 @@ fn through_cholesky(lower: &Value, grad: &Value) -> Result<Value> {
     solved_and_transposed(&upper, &solved_and_transposed(&upper, &middle)?)
 }
 
-/// `g det(A) A⁻ᵀ`, which is taken to be zero for a singular matrix.
+/// `g det(A) A⁻ᵀ`, which is taken to be zero for a singular matrix of more than one element.
 fn through_determinant(cx: &Backward<'_>) -> Result<Value> {
     let (a, determinant) = (cx.input(0)?, as_matrices(&cx.output(0)?)?);
+    if width(&a) == 1 {
+        return as_matrices(cx.grad());
+    }
     let is_singular = Map::Eq.of(&[&determinant, &a.constant(0.0)?])?;
     let regular = is_singular.select(&identity(&a)?, &a.transposed()?)?;
     inverse(&regular)?.mul(&determinant.mul(&as_matrices(cx.grad())?)?)

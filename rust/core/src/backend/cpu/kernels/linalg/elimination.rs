@@ -47,27 +47,28 @@ fn pivots<'a>(lu: &'a Matrix<'_>) -> impl Iterator<Item = f64> + 'a {
     (0..lu.ncols()).map(move |i| lu[(i, i)])
 }
 
-/// Gaussian elimination in place, with partial pivoting. It passes over a column of zeros, where `faer`
+/// Gaussian elimination in place, with partial pivoting. It divides no column of zeros, where `faer`
 /// would fill the rest with NaN. Returns the count of swaps.
 fn eliminate(lu: &mut Matrix<'_>, rows: &mut [usize]) -> usize {
     let (n, mut swaps) = (rows.len(), 0);
     rows.iter_mut().enumerate().for_each(|(i, row)| *row = i);
     for j in 0..n {
         let own = column(lu, j);
-        let best =
-            (j + 1..n).fold(j, |best, i| if own[i].abs() > own[best].abs() { i } else { best });
+        // By its bits, NaN is the largest magnitude, so it is not taken for a column of zeros.
+        let size = |i: usize| own[i].abs().to_bits();
+        let best = (j + 1..n).fold(j, |best, i| if size(i) > size(best) { i } else { best });
         let pivot = own[best];
         if best != j {
             (0..n).for_each(|other| column(lu, other).swap(j, best));
             rows.swap(j, best);
             swaps += 1;
         }
-        if pivot == 0.0 {
-            continue;
-        }
         let (mut done, mut rest) = lu.rb_mut().split_at_col_mut(j + 1);
         let factors = &mut column(&mut done, j)[j + 1..];
-        factors.iter_mut().for_each(|x| *x /= pivot);
+        // Factors of zero are applied too, which carries a NaN in this row to the later pivots.
+        if pivot != 0.0 {
+            factors.iter_mut().for_each(|x| *x /= pivot);
+        }
         for other in 0..rest.ncols() {
             let (head, tail) = column(&mut rest, other).split_at_mut(j + 1);
             tail.iter_mut().zip(&*factors).for_each(|(x, factor)| *x -= factor * head[j]);

@@ -6,6 +6,7 @@
 mod elimination;
 mod exponential;
 mod orthogonal;
+mod reflections;
 
 use std::mem::{MaybeUninit, swap};
 use std::ops::Range;
@@ -223,7 +224,9 @@ fn compute(op: Linalg, matrices: &mut [Matrix<'_>], stack: &mut MemStack) {
         (Linalg::Determinant { log: true }, [a, logarithm, sign, lu]) => {
             [logarithm[(0, 0)], sign[(0, 0)]] = elimination::log_determinant(a, lu, stack);
         }
-        (Linalg::Qr { .. }, [a, q, r, factors]) => orthogonal::qr(a, q, r, factors, stack),
+        (Linalg::Qr { .. }, [a, q, r, factors, scales]) => {
+            orthogonal::qr(a, q, r, [factors, scales], stack);
+        }
         (Linalg::Eigh { .. }, [a, values, vectors @ ..]) => {
             orthogonal::eigh(a, values, vectors.first_mut(), stack);
         }

@@ -3,35 +3,54 @@
 
 use faer::dyn_stack::{MemStack, StackReq};
 use faer::linalg::evd::{self, ComputeEigenvectors};
-use faer::linalg::householder;
 use faer::linalg::matmul::matmul;
-use faer::linalg::qr::no_pivoting::factor as reflections;
 use faer::linalg::svd::{self, ComputeSvdVectors, SvdParams};
-use faer::reborrow::ReborrowMut;
-use faer::{Accum, Auto, Conj, Spec};
+use faer::linalg::{temp_mat_scratch, temp_mat_zeroed};
+use faer::mat::AsMatMut;
+use faer::reborrow::{Reborrow, ReborrowMut};
+use faer::{Accum, Auto, MatRef, Spec};
 
-use super::{Matrix, SERIAL, column, each, largest, set_identity};
+use super::{Matrix, SERIAL, column, each, largest, reflections, set_identity};
 use crate::ir::Linalg;
 
+/// Off the diagonal of a normalized symmetric matrix, smaller elements are taken for zero. They are far
+/// below rounding, and beside zeros on the diagonal, their products underflow and stall `faer`'s iteration.
+const NEGLIGIBLE: f64 = 1e-60;
+
 /// The SVD's divide and conquer is left out. In `faer` 0.24, it gives wrong or unsorted values for about
-/// one in a hundred large matrices whose columns repeat.
+/// one in a hundred large matrices whose columns repeat. So is its QR factorization of tall matrices, for
+/// that of [`reflections`].
 fn by_qr_iteration() -> Spec<SvdParams, f64> {
-    SvdParams { recursion_threshold: usize::MAX, ..Auto::<f64>::auto() }.into()
+    let (recursion_threshold, qr_ratio_threshold) = (usize::MAX, f64::INFINITY);
+    SvdParams { recursion_threshold, qr_ratio_threshold, ..Auto::<f64>::auto() }.into()
+}
+
+/// Whether the SVD is faster by way of R. The ratio is `faer`'s.
+fn is_tall(m: usize, n: usize) -> bool {
+    n > 0 && 6 * m > 11 * n
+}
+
+/// What `decompose` takes of the stack, for `m >= n`.
+fn svd_stack(m: usize, n: usize, kept: ComputeSvdVectors) -> StackReq {
+    let direct = |rows| svd::svd_scratch::<f64>(rows, n, kept, kept, SERIAL, by_qr_iteration());
+    if !is_tall(m, n) {
+        return direct(m);
+    }
+    let [block, _] = reflections::factors_shape(m, n);
+    let columns = if kept == ComputeSvdVectors::Full { m } else { n };
+    StackReq::all_of(&[m, block, n].map(|rows| temp_mat_scratch::<f64>(rows, n)))
+        .and(direct(n).or(reflections::stack(m, n, columns)))
 }
 
 /// The shapes of the matrices that an op works in, and what it takes of the stack.
 pub(super) fn scratch(op: Linalg, m: usize, n: usize) -> (Vec<[usize; 2]>, StackReq) {
     let k = m.min(n);
-    let of_svd = |kept| svd::svd_scratch::<f64>(m, n, kept, kept, SERIAL, by_qr_iteration());
+    let of_svd = |kept| svd_stack(m.max(n), k, kept);
     match op {
         Linalg::Qr { full } => {
-            let block = reflections::recommended_block_size::<f64>(m, n);
             // Reflections are applied to the columns of the matrix, and then to those of Q.
             let columns = if full { m.max(n) } else { n };
-            let stack = householder::apply_block_householder_sequence_on_the_left_in_place_scratch::<
-                f64,
-            >(m, block, columns);
-            (vec![[block, k]], stack)
+            (vec![reflections::factors_shape(m, n), [n, 1]], reflections::stack(m, n, columns))
         }
         Linalg::Eigh { vectors } => {
             let kept = if vectors { ComputeEigenvectors::Yes } else { ComputeEigenvectors::No };
@@ -63,31 +82,24 @@ fn normalize(a: &mut Matrix<'_>) -> Option<f64> {
     Some(scale)
 }
 
-/// Householder's method, with LAPACK's signs.
-pub(super) fn qr(
+/// Each column is normalized by itself, which changes nothing but that column of R.
+pub(super) fn qr<'a>(
     a: &mut Matrix<'_>,
     q: &mut Matrix<'_>,
     r: &mut Matrix<'_>,
-    factors: &mut Matrix<'_>,
+    [factors, scales]: [&mut Matrix<'a>; 2],
     stack: &mut MemStack,
 ) {
     set_identity(q);
-    if largest(a).is_none() {
+    each(scales, |j, _, x| *x = normalize(&mut a.rb_mut().subcols_mut(j, 1)).unwrap_or(f64::NAN));
+    if largest(scales).is_none() {
         a.fill(f64::NAN);
         q.fill(f64::NAN);
     } else if factors.ncols() > 0 {
-        each(factors, |_, _, x| *x = 0.0);
-        reflections::qr_in_place(a.rb_mut(), factors.rb_mut(), SERIAL, stack, Default::default());
-        householder::apply_block_householder_sequence_on_the_left_in_place_with_conj(
-            a.as_ref().subcols(0, factors.ncols()),
-            factors.as_ref(),
-            Conj::No,
-            q.rb_mut(),
-            SERIAL,
-            stack,
-        );
+        reflections::factor(a.rb_mut(), factors.rb_mut(), stack);
+        reflections::apply(a.as_ref(), factors.as_ref(), q.rb_mut(), stack);
     }
-    each(r, |i, j, x| *x = if i <= j { a[(i, j)] } else { 0.0 });
+    each(r, |i, j, x| *x = if i <= j { a[(i, j)] * scales[(j, 0)] } else { 0.0 });
 }
 
 pub(super) fn eigh(
@@ -98,6 +110,7 @@ pub(super) fn eigh(
 ) {
     (0..a.ncols()).for_each(|j| column(a, j)[..j].fill(0.0));
     let scale = normalize(a).filter(|_| {
+        each(a, |i, j, x| *x = if i != j && x.abs() < NEGLIGIBLE { 0.0 } else { *x });
         let values = values.rb_mut().col_mut(0).as_diagonal_mut();
         let vectors = vectors.as_mut().map(|it| (**it).rb_mut());
         evd::self_adjoint_evd(a.as_ref(), values, vectors, SERIAL, stack, Default::default())
@@ -112,6 +125,38 @@ pub(super) fn eigh(
     }
 }
 
+/// The SVD of a normalized matrix. `vectors` are U and V, and start as identities.
+fn decompose(
+    a: MatRef<'_, f64>,
+    values: Matrix<'_>,
+    vectors: Option<(Matrix<'_>, Matrix<'_>)>,
+    stack: &mut MemStack,
+) -> bool {
+    let (m, n) = a.shape();
+    if m < n {
+        return decompose(a.transpose(), values, vectors.map(|(u, v)| (v, u)), stack);
+    }
+    let (values, (mut u, v)) = (values.col_mut(0).as_diagonal_mut(), vectors.unzip());
+    if !is_tall(m, n) {
+        return svd::svd(a, values, u, v, SERIAL, stack, by_qr_iteration()).is_ok();
+    }
+    let [block, _] = reflections::factors_shape(m, n);
+    let (mut basis, stack) = temp_mat_zeroed::<f64, _, _>(m, n, stack);
+    let (mut factors, stack) = temp_mat_zeroed::<f64, _, _>(block, n, stack);
+    let (mut r, stack) = temp_mat_zeroed::<f64, _, _>(n, n, stack);
+    let (mut basis, mut factors, mut r) =
+        (basis.as_mat_mut(), factors.as_mat_mut(), r.as_mat_mut());
+    basis.copy_from(a);
+    reflections::factor(basis.rb_mut(), factors.rb_mut(), stack);
+    r.copy_from_triangular_upper(basis.rb().subrows(0, n));
+    let corner = u.as_mut().map(|u| u.rb_mut().submatrix_mut(0, 0, n, n));
+    let outcome = svd::svd(r.rb(), values, corner, v, SERIAL, stack, by_qr_iteration());
+    if let Some(u) = u {
+        reflections::apply(basis.rb(), factors.rb(), u, stack);
+    }
+    outcome.is_ok()
+}
+
 /// `vectors` are U and V. Returns whether it succeeded.
 pub(super) fn svd<'a>(
     a: &mut Matrix<'_>,
@@ -119,12 +164,10 @@ pub(super) fn svd<'a>(
     mut vectors: Option<[&mut Matrix<'a>; 2]>,
     stack: &mut MemStack,
 ) -> bool {
-    // `faer` leaves a block of the full vectors of an oblong matrix unwritten.
-    vectors.iter_mut().flatten().for_each(|it| each(it, |_, _, x| *x = 0.0));
+    vectors.iter_mut().flatten().for_each(|it| set_identity(it));
     let scale = normalize(a).filter(|_| {
-        let values = values.rb_mut().col_mut(0).as_diagonal_mut();
-        let (u, v) = vectors.as_mut().map(|[u, v]| ((**u).rb_mut(), (**v).rb_mut())).unzip();
-        svd::svd(a.as_ref(), values, u, v, SERIAL, stack, by_qr_iteration()).is_ok()
+        let vectors = vectors.as_mut().map(|[u, v]| ((**u).rb_mut(), (**v).rb_mut()));
+        decompose(a.as_ref(), values.rb_mut(), vectors, stack)
     });
     match scale {
         // A zero may have come out negative.
