@@ -30,7 +30,7 @@ UNTIMED = {
     "it prints a few elements": "__repr__",
     "part of autograd, not an op": "backward register_hook requires_grad_ retain_grad retains_grad",
     "it returns the tensor itself": "cpu positive __pos__",
-    "it only raises": "bfloat16",
+    "it only raises": "bfloat16 cuda",
     "an exception": "LinAlgError",
     "it is clone()": "pin_memory",
     "an op that is timed, and the write that add_ times": composed.IN_PLACE,

@@ -24,6 +24,7 @@ _PATHS = {
     **{f"optim.{name.lower()}": "optim" for name in optim.__all__ if name[0].isupper()},
     **dict.fromkeys(("nn.parallel", "utils.tensorboard", "utils.data._utils"), None),
     **dict.fromkeys(("nn.modules.utils", "nn.utils.stateless"), None),
+    "nn.parallel.data_parallel": None,
     "utils.data._utils.collate": "utils.data",
 }
 # The further names of a path, and where each is.
@@ -39,6 +40,7 @@ _EXTRAS = {
         "DataParallel": "nn._parallel.DataParallel",
         "DistributedDataParallel": "nn._parallel.DistributedDataParallel",
     },
+    "nn.parallel.data_parallel": {"DataParallel": "nn._parallel.DataParallel"},
     "nn.utils.stateless": {"functional_call": "func.functional_call"},
     "optim.optimizer": {"required": "optim._optimizer.required"},
     "utils.tensorboard": {"SummaryWriter": "utils._tensorboard.SummaryWriter"},
