@@ -90,7 +90,7 @@ def functional_call(
     if strict and given.keys() != own.keys():
         raise ValueError(
             f"functional_call: the names {sorted(own.keys() - given.keys())} are missing, and "
-            f"{sorted(given.keys() - own.keys())} are unexpected; mend those, or leave strict out"
+            f"{sorted(given.keys() - own.keys())} are unexpected; fix those, or leave strict out"
         )
     places = {}
     with contextlib.ExitStack() as restoring:

@@ -9,7 +9,7 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-class Call:
+class LoggedCall:
     """A call of a logged function, and what it gave."""
 
     def __init__(
@@ -19,7 +19,7 @@ class Call:
 
 
 class _Log(threading.local):
-    calls: list[Call] | None = None
+    calls: list[LoggedCall] | None = None
 
 
 _log = _Log()
@@ -28,7 +28,7 @@ _log = _Log()
 def log_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: Any, result: _R) -> _R:
     """Returns the result of a call, which `run_logged` then knows of."""
     if _log.calls is not None:
-        _log.calls.append(Call(function, args, keywords, result))
+        _log.calls.append(LoggedCall(function, args, keywords, result))
     return result
 
 
@@ -42,9 +42,9 @@ def logged(function: Callable[_P, _R]) -> Callable[_P, _R]:
     return marked
 
 
-def run_logged(body: Callable[[], _R]) -> tuple[_R, Call | None]:
+def run_logged(body: Callable[[], _R]) -> tuple[_R, LoggedCall | None]:
     """Returns the result of `body`, and the outermost logged call that gave that very result."""
-    earlier, calls = _log.calls, list[Call]()
+    earlier, calls = _log.calls, list[LoggedCall]()
     _log.calls = calls
     try:
         result = body()

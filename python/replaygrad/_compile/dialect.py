@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .._tensors.generators import Generator
     from .following.invocation import Call
     from .program import Step
-    from .rebuilding import Builder
+    from .rebuilding import Rebuilder
     from .recording import Recording
 
 
@@ -67,7 +67,7 @@ class Dialect:
     def finish(self) -> None:
         """Adds its own effects, once the function has returned."""
 
-    def built(self, tensor: Any, builder: Builder, is_result: bool) -> Step | str:
+    def built(self, tensor: Any, builder: Rebuilder, is_result: bool) -> Step | str:
         """Returns the expression for one of the library's tensors that is returned or stored."""
         raise NotImplementedError
 

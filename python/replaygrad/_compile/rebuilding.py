@@ -69,7 +69,7 @@ def _as_array(tensor: Tensor, kind: type, dtype: str) -> Any:
     return numbers if kind is np.ndarray else numbers[()]
 
 
-class Builder:
+class Rebuilder:
     """Gives each value the expression that builds it."""
 
     def __init__(

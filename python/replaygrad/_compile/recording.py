@@ -34,7 +34,7 @@ from .kinds import is_installed, is_of_trace, is_users
 from .lists import TracedList
 from .numbers import Numbers, TracedNumber
 from .program import Functions, Program, Step
-from .rebuilding import Builder
+from .rebuilding import Rebuilder
 from .variables import Known, Variables, learn
 
 if TYPE_CHECKING:
@@ -353,7 +353,7 @@ class Recording:
     def _write_program(self, result: object, given: list[Any]) -> list[Tensor]:
         program, follower = self._program, self.follower
         originals = self._variables.originals
-        builder = Builder(program, follower, originals, given)
+        builder = Rebuilder(program, follower, originals, given)
         built = builder.result(result)
         calls: list[tuple[Step | str, ...]] = []
         effects = follower.reads.effects()

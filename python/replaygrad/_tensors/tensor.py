@@ -224,7 +224,7 @@ class Tensor(_core.TensorBase, DeferredMethods):
     def register_hook(self, hook: Callable[[Tensor], TensorLike | None]) -> TensorHandle:
         """Calls `hook(grad)` with this tensor's gradient in each backward pass. It may return
         another gradient, of the same shape and dtype. In a compiled function a hook is traced with
-        the rest, so its Python side effects happen only then."""
+        the rest, and each call repeats its changes to Python's state."""
         if not callable(hook):
             raise TypeError(f"a hook must be a function, not {type(hook).__name__}")
         own = hook if _core.is_tracing() else preexisting(hook)

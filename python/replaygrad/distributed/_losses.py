@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .. import _core, nn
-from .._base.call_log import Call, run_logged
+from .._base.call_log import LoggedCall, run_logged
 from .._base.pytree import flatten
 from .._compile.lists import TracedList
 from .._tensors.convert import operand
@@ -99,7 +99,7 @@ def terms_of(loss_fn: Any, output: Any, target: Any) -> Shape | None:
     return _terms(*run_logged(lambda: checked_loss(loss_fn(output, target))))
 
 
-def _terms(loss: Tensor, source: Call | None) -> Shape | None:
+def _terms(loss: Tensor, source: LoggedCall | None) -> Shape | None:
     if source is None or loss._version:
         return None
     if source.function is mean:
@@ -132,7 +132,9 @@ def share_of(
     return Share(loss * count, count, count != 0)
 
 
-def _inferred_share(loss_fn: Any, loss: Tensor, source: Call | None, grown: Shape | None) -> Share:
+def _inferred_share(
+    loss_fn: Any, loss: Tensor, source: LoggedCall | None, grown: Shape | None
+) -> Share:
     """The share of a user's loss that is what a library loss gave, or a mean of the rows' terms.
 
     The terms are the rows' own only if there are more of them for more rows.

@@ -14,7 +14,8 @@ __all__ = ["Bernoulli"]
 
 
 class Bernoulli(Distribution):
-    """Draws of 1.0 or 0.0. `probs` or `logits`, of shape `batch_shape`, gives the chance of 1."""
+    """Draws of 1.0 or 0.0. `probs` or `logits`, of shape `batch_shape`, gives the probability
+    of a 1."""
 
     support = constraints.boolean
     arg_constraints: ClassVar = {"probs": constraints.unit_interval, "logits": constraints.real}
@@ -55,7 +56,7 @@ class Bernoulli(Distribution):
 
     @property
     def mode(self) -> Tensor:
-        """The likelier value, or NaN for an even chance."""
+        """The likelier value, or NaN where both are equally likely."""
         probs = self.probs
         return ops.where(probs == 0.5, math.nan, (probs > 0.5).to(probs.dtype))
 

@@ -86,7 +86,7 @@ class TransformedDistribution(Distribution):
         return density - sum(terms[1:], terms[0]) if terms else density
 
     def _mirrored(self, share: Tensor) -> Tensor:
-        """A falling function swaps the two tails."""
+        """A decreasing function swaps the two tails."""
         sign = self._whole().sign
         return share if type(sign) is int and sign == 1 else (share - 0.5) * sign + 0.5
 

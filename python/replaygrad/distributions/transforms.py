@@ -76,7 +76,7 @@ class Transform(Traceable):
 
     @property
     def sign(self) -> Tensor | int:
-        """1 where the function rises, and -1 where it falls."""
+        """1 where the function increases, and -1 where it decreases."""
         raise NotImplementedError(f"{type(self).__name__} has no sign")
 
     def with_cache(self, cache_size: int = 1) -> Transform:
@@ -424,7 +424,7 @@ class _Fixed(Transform):
 
 
 class _Rising(_Fixed):
-    """A function of each element that rises everywhere."""
+    """A function of each element that increases everywhere."""
 
     bijective = True
 

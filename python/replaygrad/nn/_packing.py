@@ -17,7 +17,7 @@ from .._tensors import ops
 from .._tensors.convert import operand
 from .._tensors.ops.conversion import is_on_gpu
 from .._tensors.tensor import Tensor, TensorLike
-from .functional._lengths import beside, counting, integer_vector, known
+from .functional._lengths import counting, integer_vector, known, on_device_of
 
 UNKNOWN_ROWS = (
     "the data and batch_sizes of this PackedSequence have shapes that depend on the lengths, which "
@@ -68,7 +68,7 @@ class PackedSequence(_Fields):
             return self
         orders = self.sorted_indices, self.unsorted_indices
         return type(self)(
-            data, self.batch_sizes, *(x if x is None else beside(x, data) for x in orders)
+            data, self.batch_sizes, *(x if x is None else on_device_of(x, data) for x in orders)
         )
 
     def cpu(self) -> PackedSequence:
@@ -98,7 +98,7 @@ class Padded:
 
     def filled(self, value: Any) -> Tensor:
         """Returns the steps, with `value` in those beyond each length."""
-        is_padding = counting(len(self.steps), self.steps)[:, None] >= beside(
+        is_padding = counting(len(self.steps), self.steps)[:, None] >= on_device_of(
             self.lengths, self.steps
         )
         shape = is_padding._shape + (1,) * (self.steps.ndim - 2)
@@ -143,7 +143,7 @@ class StillPadded(PackedSequence):
     def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
         steps = self.batch.steps.to(*args, **kwargs)
         orders = self.sorted_indices, self.unsorted_indices
-        moved = (x if x is None else beside(x, steps) for x in orders)
+        moved = (x if x is None else on_device_of(x, steps) for x in orders)
         return self.of(Padded(steps, self.batch.lengths), *moved)
 
 
@@ -157,7 +157,9 @@ def _places(batch_sizes: Tensor, rows: int, count: int, order: Tensor | None) ->
     ends, row = batch_sizes.cumsum(0), counting(rows, batch_sizes)
     time = ops.searchsorted(ends, row, right=True)
     rank = row - (ends - batch_sizes).index_select(0, time)
-    return time * count + (rank if order is None else beside(order, rank).index_select(0, rank))
+    return time * count + (
+        rank if order is None else on_device_of(order, rank).index_select(0, rank)
+    )
 
 
 def packed(op: str, steps: Tensor, lengths: Tensor, is_sorted: bool) -> PackedSequence:
@@ -173,14 +175,14 @@ def packed(op: str, steps: Tensor, lengths: Tensor, is_sorted: bool) -> PackedSe
             lengths[:-1] >= lengths[1:],
             f"{op}: the longest length must be first; sort them, or pass enforce_sorted=False",
         )
-    order = None if is_sorted else beside(lengths.argsort(descending=True), steps)
+    order = None if is_sorted else on_device_of(lengths.argsort(descending=True), steps)
     longest, rows = known(lengths.amax()), known(lengths.sum())
     if longest is None or rows is None:
         # Padding may hold anything, and a NaN in it would reach the weights' gradients.
         batch = Padded(Padded(steps, lengths).filled(0), lengths.clone())
         return StillPadded.of(batch, order, None if order is None else order.argsort())
     batch_sizes = (counting(longest, lengths)[:, None] < lengths).sum(1)
-    places = beside(_places(batch_sizes, rows, len(lengths), order), steps)
+    places = on_device_of(_places(batch_sizes, rows, len(lengths), order), steps)
     return PackedSequence(steps.flatten(0, 1).index_select(0, places), batch_sizes, order)
 
 
@@ -199,7 +201,7 @@ def padded_form(op: str, sequence: PackedSequence) -> Padded:
     if not data.ndim or not len(sizes):
         raise ValueError(f"{op}: the PackedSequence has no steps; leave out empty batches")
     if inverse is not None:
-        inverse = beside(integer_vector(op, "unsorted_indices", inverse), sizes)
+        inverse = on_device_of(integer_vector(op, "unsorted_indices", inverse), sizes)
     count = known(sizes[0]) if inverse is None else len(inverse)
     if count is None:
         raise _core.TraceError(
@@ -213,7 +215,7 @@ def padded_form(op: str, sequence: PackedSequence) -> Padded:
         "rows of data; make the PackedSequence with pack_padded_sequence",
     )
     order = None if inverse is None else inverse.argsort()
-    places = beside(_places(sizes, len(data), count, order), data)
+    places = on_device_of(_places(sizes, len(data), count, order), data)
     lengths = (sizes[:, None] > (counting(count, sizes) if inverse is None else inverse)).sum(0)
     steps = data.new_zeros((len(sizes) * count, *data._shape[1:])).index_copy(0, places, data)
     return Padded(steps._reshape([len(sizes), count, *data._shape[1:]]), lengths, places)

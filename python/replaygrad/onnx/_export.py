@@ -17,7 +17,7 @@ from . import _names
 from ._batch import default_axes
 from ._graph import ExportError
 from ._merging import fixed_graph, free_graph, is_time
-from ._tracing import Call
+from ._tracing import ExportedCall
 
 
 def export(
@@ -70,7 +70,7 @@ def export(
         )
     if not export_params:
         raise ValueError("onnx.export always writes the weights; leave out export_params")
-    call = Call(model, args if isinstance(args, tuple) else (args,))
+    call = ExportedCall(model, args if isinstance(args, tuple) else (args,))
     inputs = _names.completed("input", input_names, len(call.examples))
     with contextlib.ExitStack() as stack, no_grad():
         if isinstance(model, Module):

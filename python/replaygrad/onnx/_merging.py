@@ -8,7 +8,7 @@ from ..nn._modules.recurrent import STEP_COUNTS
 from . import _trial
 from ._fitting import Fitter
 from ._graph import Axes, ExportError, Graph, MismatchError, Node
-from ._tracing import Call, Step, Trace
+from ._tracing import ExportedCall, Trace, TracedNode
 
 # A batch size that equals another extent, or is 1, makes some views vanish from a trace. So the
 # example's own size is not used, and there are several sets to try. Each has odd and even sizes.
@@ -22,7 +22,7 @@ def fixed_graph(trace: Trace) -> Graph:
     return _merge([trace], [0])
 
 
-def free_graph(call: Call, axes: Axes) -> Graph:
+def free_graph(call: ExportedCall, axes: Axes) -> Graph:
     """Returns a graph in which `axes` have any one length."""
     example = call.examples[axes[0][0]].shape[axes[0][1]]
     reasons: list[MismatchError] = []
@@ -51,7 +51,7 @@ def free_graph(call: Call, axes: Axes) -> Graph:
     ) from reasons[0].__cause__
 
 
-def is_time(call: Call, axes: Axes) -> bool:
+def is_time(call: ExportedCall, axes: Axes) -> bool:
     """Whether a recurrent layer takes more steps as these axes grow."""
     counts: list[list[int]] = []
     for size in _SIZES[0][:2]:
@@ -66,7 +66,7 @@ def is_time(call: Call, axes: Axes) -> bool:
     return any(fewer < more for fewer, more in zip(*counts, strict=False))
 
 
-def _large_trace(call: Call, axes: Axes) -> dict[int, Trace]:
+def _large_trace(call: ExportedCall, axes: Axes) -> dict[int, Trace]:
     """A model may have a largest batch, as it does with a table of positions."""
     for size in _LARGE_SIZES:
         with contextlib.suppress(MismatchError):
@@ -74,7 +74,7 @@ def _large_trace(call: Call, axes: Axes) -> dict[int, Trace]:
     return {}
 
 
-def _trace_at(call: Call, axes: Axes, size: int) -> Trace:
+def _trace_at(call: ExportedCall, axes: Axes, size: int) -> Trace:
     inputs: list[Tensor] = list(call.examples)
     for place, axis in axes:
         shape = list(inputs[place].shape)
@@ -109,7 +109,7 @@ def _merge(traces: Sequence[Trace], sizes: Sequence[int]) -> Graph:
     fitter = Fitter(sizes)
     merged: dict[tuple[int, ...], Node] = {}
 
-    def merge(steps: Sequence[Step]) -> Node:
+    def merge(steps: Sequence[TracedNode]) -> Node:
         op, dtype = steps[0].op, steps[0].dtype
         shape = fitter.extents([step.shape for step in steps], f"the shape of {op}")
         if op == "constant":

@@ -25,7 +25,7 @@ _LATER_OUTPUTS = {
 }
 
 
-class Step(NamedTuple):
+class TracedNode(NamedTuple):
     """A value of one trace. Its inputs are the places of earlier ones."""
 
     op: str
@@ -41,7 +41,7 @@ class Step(NamedTuple):
 
 
 class Trace(NamedTuple):
-    steps: list[Step]
+    steps: list[TracedNode]
     results: list[int]
     # For each input, the axes that ops tie to its first: each the place of a step, and an axis.
     ties: list[list[list[int]]]
@@ -69,7 +69,7 @@ def _run(
     return results
 
 
-def _refuse_state(steps: list[Step], results: list[int], written: list[int]) -> None:
+def _refuse_state(steps: list[TracedNode], results: list[int], written: list[int]) -> None:
     needed = set(results)
     for place in reversed(range(len(steps))):
         needed.update(steps[place].inputs if place in needed else ())
@@ -89,7 +89,7 @@ def _refuse_state(steps: list[Step], results: list[int], written: list[int]) -> 
             )
 
 
-class Call:
+class ExportedCall:
     """A model and its arguments, of which the tensors and arrays are the inputs."""
 
     def __init__(self, model: Callable[..., Any], args: tuple[Any, ...]) -> None:
@@ -129,14 +129,14 @@ class Call:
 
     def _source(
         self, dtype: str, shape: list[int], source: int | Array | tuple[Tensor, list[int]] | None
-    ) -> Step:
+    ) -> TracedNode:
         if isinstance(source, int):
-            return Step("input", dtype, shape, [], {"Input": source})
+            return TracedNode("input", dtype, shape, [], {"Input": source})
         if isinstance(source, tuple):
             data, name = self._captured(*source)
-            return Step("constant", dtype, shape, [], data=data, name=name)
+            return TracedNode("constant", dtype, shape, [], data=data, name=name)
         # What has no source and no node is a `.grad` that the model reads.
-        return Step("grad" if source is None else "constant", dtype, shape, [], data=source)
+        return TracedNode("grad" if source is None else "constant", dtype, shape, [], data=source)
 
     def _captured(self, storage: Tensor, sharers: list[int]) -> tuple[Array, str | None]:
         """Returns the numbers of a storage, and the key of a weight that is all of it."""

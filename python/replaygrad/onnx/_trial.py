@@ -12,7 +12,7 @@ from .. import _core
 from .._tensors.generators import get_rng_state, set_rng_state
 from .._tensors.tensor import Tensor
 from ._graph import Affine, Array, Axes, Graph, MismatchError, Node, at, no_form
-from ._tracing import Call
+from ._tracing import ExportedCall
 
 # Relative to the largest element. The model may have run on the GPU, which rounds differently.
 _TOLERANCE = 1e-4
@@ -20,7 +20,7 @@ _TOLERANCE = 1e-4
 _LEAST_SCALE = 0.01
 
 
-def check(graph: Graph, call: Call, axes: Axes, sizes: list[int]) -> None:
+def check(graph: Graph, call: ExportedCall, axes: Axes, sizes: list[int]) -> None:
     """Raises `MismatchError` unless they agree at each size. The first is the example's."""
     example = sizes[0]
     for size in dict.fromkeys(sizes):

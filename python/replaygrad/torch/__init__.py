@@ -1,4 +1,9 @@
-"""Compiles code that is written for PyTorch. Its tensors, modules and optimizers stay the truth."""
+"""Compiles code that is written for PyTorch.
+
+PyTorch's tensors, modules and optimizers remain the only copy of the state. A trace (`_dialect`)
+hands each of PyTorch's calls to our function for it, through one table (`_table`). An entry of that
+table is a *row*, and most modules here add the rows of one part of PyTorch.
+"""
 
 try:
     import torch as _torch

@@ -37,7 +37,7 @@ from ._translation import Translation, mapped, tensors_in
 
 if TYPE_CHECKING:
     from .._compile.program import Step
-    from .._compile.rebuilding import Builder
+    from .._compile.rebuilding import Rebuilder
     from .._compile.recording import Recording
 
 # PyTorch's settings that select a plan: how each is read, and its name in the reason for a trace.
@@ -169,7 +169,7 @@ class TorchDialect(Dialect):
         if issubclass(type(value), torch.optim.Optimizer):
             read_floats_anew(self, value)
 
-    def built(self, tensor: Any, builder: Builder, is_result: bool) -> Step | str:
+    def built(self, tensor: Any, builder: Rebuilder, is_result: bool) -> Step | str:
         ours, is_traced = self.outside.ours(tensor), type(tensor) is TracedTensor
         attributes = vars(tensor) if is_traced else {}
         if not is_result:

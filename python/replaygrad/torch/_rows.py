@@ -1,4 +1,4 @@
-"""The rows of the table, and the ways to add one."""
+"""The rows of the table, each one of PyTorch's functions with ours, and the ways to add one."""
 
 import inspect
 import operator

@@ -1,4 +1,5 @@
-"""Other libraries' objects. None of those libraries is imported: who has such an object did it."""
+"""Other libraries' objects. Those libraries are never imported here: if such an object exists, its
+library is loaded already."""
 
 from typing import Any
 

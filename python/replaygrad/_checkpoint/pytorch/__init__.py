@@ -10,7 +10,7 @@ from ... import _core
 from ..._base.devices import device
 from ..._tensors.tensor import Tensor
 from ..container import Unreadable, damaged
-from .builders import Builder, Storage
+from .builders import PickleBuilder, Storage
 from .limits import Allowance
 from .unpickler import unpickle
 
@@ -76,7 +76,7 @@ def _read_archive(content: bytes, place: device) -> tuple[Any, list[Tensor]] | N
     if order not in (b"little", b"big"):
         raise damaged("its byte order is neither little nor big")
     pickled = record("data.pkl")
-    builder = Builder(
+    builder = PickleBuilder(
         len(content), place, lambda storage: record(f"data/{storage.key}"), order == b"big"
     )
     return builder.checked(unpickle(io.BytesIO(pickled), builder)), builder.tensors
@@ -85,7 +85,7 @@ def _read_archive(content: bytes, place: device) -> tuple[Any, list[Tensor]] | N
 def _read_legacy(content: bytes, place: device) -> tuple[Any, list[Tensor]]:
     """Five pickles come first: the magic number, the version, the machine, the object, and the keys
     of the storages. Then comes each storage, after its count of elements."""
-    file, survey = io.BytesIO(content), Builder(len(content), place, None)
+    file, survey = io.BytesIO(content), PickleBuilder(len(content), place, None)
     _, version, _ = (unpickle(file, survey) for _ in range(3))
     if type(version) is not int or version != _LEGACY_VERSION:
         raise Unreadable(
@@ -115,5 +115,5 @@ def _read_legacy(content: bytes, place: device) -> tuple[Any, list[Tensor]]:
         return spans[storage.key]
 
     file.seek(start)
-    builder = Builder(len(content), place, data)
+    builder = PickleBuilder(len(content), place, data)
     return builder.checked(unpickle(file, builder)), builder.tensors

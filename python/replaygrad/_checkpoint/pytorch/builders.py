@@ -83,7 +83,7 @@ def _are_counts(*numbers: object) -> bool:
     return all(type(number) is int and 0 <= number < 1 << 63 for number in numbers)
 
 
-class Builder:
+class PickleBuilder:
     """Makes the values of one file of `size` bytes. `data` gives the bytes of a storage. Without
     it the storages are only listed, and each tensor is `None`."""
 

@@ -1,4 +1,4 @@
-"""Reads a pickle of plain data, and leaves each name and call in it to a `Builder`.
+"""Reads a pickle of plain data, and leaves each name and call in it to a `PickleBuilder`.
 
 `pickle.Unpickler` is not enough, even with its `find_class` replaced. A few bytes make it allocate
 gigabytes for its memo, hash a tuple for ever, or set the attributes of what it was given.
@@ -10,7 +10,7 @@ from collections import Counter, OrderedDict
 from typing import Any
 
 from ..container import Unreadable, damaged
-from .builders import Builder
+from .builders import PickleBuilder
 
 _OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
 _LITERALS = {
@@ -23,7 +23,7 @@ _EMPTY = {"EMPTY_LIST": list, "EMPTY_DICT": dict, "EMPTY_SET": set}
 _TEXTUAL = {"STRING", "UNICODE", "PERSID", "INST"}
 
 
-def unpickle(file: io.BytesIO, builder: Builder) -> Any:
+def unpickle(file: io.BytesIO, builder: PickleBuilder) -> Any:
     """Returns the object of the next pickle in a file."""
     machine = _Machine(builder)
     while True:
@@ -57,7 +57,7 @@ def _unsupported(name: str) -> Unreadable:
 class _Machine:
     """The stack, the stacks that marks have set aside, and the memo of one pickle."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: PickleBuilder) -> None:
         self.stack: list[Any] = []
         self._outer: list[list[Any]] = []
         self._memo: dict[int, Any] = {}

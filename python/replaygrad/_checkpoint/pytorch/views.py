@@ -53,7 +53,7 @@ class Memory:
         return (part if distinct == shape else part._expand(shape)).detach()
 
     def _part(self, offset: int, axes: list[tuple[int, int]]) -> Tensor:
-        """Returns the axes of these sizes and falling strides."""
+        """Returns the axes of these sizes and descending strides."""
         sizes = [size for size, _ in axes]
         count = math.prod(sizes)
         is_dense = all(stride == math.prod(sizes[at + 1 :]) for at, (_, stride) in enumerate(axes))

@@ -74,8 +74,8 @@ def histogram(
 ) -> Histogram:
     """Returns the counts `hist` (n,) and the `bin_edges` (n + 1,) of all the elements.
 
-    `bins` is a vector of rising edges, or a number of equal bins over `range` or over that of the
-    data. An element counts as its `weight`, of the input's shape. With `density`, the histogram
+    `bins` is a vector of ascending edges, or a number of equal bins over `range` or over that of
+    the data. An element counts as its `weight`, of the input's shape. With `density`, the histogram
     integrates to 1.
     """
     values = _values("histogram", input)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @serializable
 class SingularColumns(NamedTuple):
-    """Falling singular values, and both kinds of singular vectors as columns."""
+    """Descending singular values, and both kinds of singular vectors as columns."""
 
     U: Tensor
     S: Tensor

@@ -22,7 +22,7 @@ _OUT_OF_RANGE = 28.0
 # Chebyshev series of `(x + 0.5) * erfcx(x)` in it converges fastest near this c.
 _CENTRE = 3.75
 _ROOT_HALF = math.sqrt(0.5)
-# This near to a chance of 1/2, a logarithm no longer holds all the digits of the quantile.
+# This near to a probability of 1/2, a logarithm no longer holds all the digits of the quantile.
 _CENTRAL_WIDTH = 0.125
 # Hastings's first guess at a quantile, within 4.5e-4 (Abramowitz and Stegun, 26.2.23).
 _GUESS_ABOVE = Series([2.515517, 0.802853, 0.010328])
@@ -93,7 +93,7 @@ def erfcx(input: TensorLike) -> Tensor:
 
 @fused
 def ndtr(input: TensorLike) -> Tensor:
-    """Returns the chance that a standard normal number is below `input`."""
+    """Returns the probability that a standard normal number is below `input`."""
     return _erfc(floating(input) * -_ROOT_HALF) / 2
 
 

@@ -149,10 +149,10 @@ def searchsorted(
     side: str | None = None,
     sorter: TensorLike | None = None,
 ) -> Tensor:
-    """Returns where each of `input` (..., m) would go in rising rows (..., n), before its equals
+    """Returns where each of `input` (..., m) would go in sorted rows (..., n), before its equals
     or with `right` after them. A single row (n,) serves an input of any shape.
 
-    `side="right"` is `right=True`. Rows that do not rise need a `sorter`, which is their `argsort`.
+    `side="right"` is `right=True`. Unsorted rows need a `sorter`, which is their `argsort`.
     The result is int64 even with `out_int32`, as that of `int()` is.
     """
     if side not in (None, "left", "right") or (right and side == "left"):
@@ -178,5 +178,5 @@ def searchsorted(
 def bucketize(
     input: TensorLike, boundaries: TensorLike, *, out_int32: bool = False, right: bool = False
 ) -> Tensor:
-    """Returns the bucket of each element, among rising `boundaries` of shape (n,)."""
+    """Returns the bucket of each element, among sorted `boundaries` of shape (n,)."""
     return searchsorted(boundaries, input, out_int32=out_int32, right=right)

@@ -26,7 +26,7 @@ class QR(NamedTuple):
 
 @serializable
 class Eigenpairs(NamedTuple):
-    """Rising eigenvalues, and their eigenvectors as columns."""
+    """Ascending eigenvalues, and their eigenvectors as columns."""
 
     eigenvalues: Tensor
     eigenvectors: Tensor
@@ -34,7 +34,7 @@ class Eigenpairs(NamedTuple):
 
 @serializable
 class SVD(NamedTuple):
-    """Left singular vectors as columns, falling singular values, and right ones as rows."""
+    """Left singular vectors as columns, descending singular values, and right ones as rows."""
 
     U: Tensor
     S: Tensor
@@ -94,7 +94,7 @@ def _eigenpairs(op: str, A: TensorLike, UPLO: str, needs_vectors: bool) -> list[
 
 @hosted
 def eigh(A: TensorLike, UPLO: str = "L") -> Eigenpairs:
-    """Returns the rising `eigenvalues` (..., n) of symmetric matrices (..., n, n), and their
+    """Returns the ascending `eigenvalues` (..., n) of symmetric matrices (..., n, n), and their
     `eigenvectors` as columns, whose signs are arbitrary. It reads the triangle "L" or "U"."""
     return Eigenpairs(*_eigenpairs("linalg.eigh", A, UPLO, True))
 
@@ -118,7 +118,7 @@ def _singular(
 
 @hosted
 def svd(A: TensorLike, full_matrices: bool = True, *, driver: str | None = None) -> SVD:
-    """Returns `U` (..., m, k), the falling `S` (..., k) and `Vh` (..., k, n), whose product
+    """Returns `U` (..., m, k), the descending `S` (..., k) and `Vh` (..., k, n), whose product
     `U @ diag(S) @ Vh` is A.
 
     k is min(m, n), but with `full_matrices` U and Vh are square. The sign of each pair of vectors
@@ -130,7 +130,7 @@ def svd(A: TensorLike, full_matrices: bool = True, *, driver: str | None = None)
 
 @hosted
 def svdvals(A: TensorLike, *, driver: str | None = None) -> Tensor:
-    """Returns the falling singular values (..., min(m, n)) of matrices (..., m, n)."""
+    """Returns the descending singular values (..., min(m, n)) of matrices (..., m, n)."""
     return _singular("linalg.svdvals", A, driver, False, False)[0]
 
 

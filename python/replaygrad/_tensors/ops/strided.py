@@ -26,7 +26,7 @@ def _dense_owner(array: NDArray[Any]) -> NDArray[Any] | None:
 
 
 def _sliced(flat: Tensor, start: int, axes: list[tuple[int, int]]) -> Tensor | None:
-    """Views the last dimension from `start`, as axes of these sizes and falling strides.
+    """Views the last dimension from `start`, as axes of these sizes and descending strides.
 
     Each axis but the last cuts it into rows as long as the stride. A column of a 3 x 4 matrix that
     starts at 2 has the one axis (3, 4). The last two columns have (3, 4) and (2, 1): three rows of

@@ -18,7 +18,7 @@ from .. import init
 from .._packing import PackedSequence, Padded, padded_form
 from .._parameter import new_parameter
 from ..functional._dropout import check_probability
-from ..functional._lengths import beside
+from ..functional._lengths import on_device_of
 from .module import Module
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
@@ -120,7 +120,7 @@ class _Recurrence(Module):
         if self.mode == "GRU":
             last = gates.new_zeros(gates.size(-1)) if bias_hh is None else bias_hh
             last = last.expand(gates._shape)
-        lengths = None if lengths is None else beside(lengths, gates)
+        lengths = None if lengths is None else on_device_of(lengths, gates)
         return _core.composite(
             "Recurrent",
             *(gates, *state, getattr(self, f"weight_hh{suffix}"), last, lengths),

@@ -10,7 +10,7 @@ from ..._tensors.ops.conversion import colocated, converted
 from ..._tensors.ops.gathering import scatter_slices
 from ..._tensors.tensor import Tensor, TensorLike
 from ._embedding import embedding, padding_row, refuse_other_gradients
-from ._lengths import beside, counting, integer_vector
+from ._lengths import counting, integer_vector, on_device_of
 
 _OP = "embedding_bag"
 
@@ -53,7 +53,7 @@ def _of_ragged_bags(rows: Tensor, bags: Tensor, count: int, mode: str) -> Tensor
 
 def _bags_of(offsets: TensorLike, rows: Tensor, include_last_offset: bool) -> tuple[Tensor, int]:
     """Returns the bag of each row, and the number of bags."""
-    starts, total = beside(integer_vector(_OP, "offsets", offsets), rows), len(rows)
+    starts, total = on_device_of(integer_vector(_OP, "offsets", offsets), rows), len(rows)
     if not len(starts):
         raise ValueError(f"{_OP}: offsets is empty; it must start with 0")
     is_last_fit = starts[-1] == total if include_last_offset else starts[-1] <= total

@@ -8,7 +8,7 @@ from ..._tensors.ops.conversion import is_on_gpu
 from ..._tensors.tensor import Tensor, TensorLike
 
 
-def beside(integers: Tensor, data: Tensor) -> Tensor:
+def on_device_of(integers: Tensor, data: Tensor) -> Tensor:
     """Returns lengths or indices on the device of the data. People keep them on the CPU."""
     return integers if is_on_gpu(integers) == is_on_gpu(data) else integers.to(data.device)
 

@@ -41,8 +41,9 @@ def pack_padded_sequence(
 ) -> PackedSequence:
     """Packs a padded batch (L, N, ...), or (N, L, ...) if `batch_first`, of `lengths` (N,).
 
-    The lengths must fall, unless `enforce_sorted` is false. One plan of a compiled function serves
-    all lengths; there the result is only for recurrent layers and `pad_packed_sequence`.
+    The lengths must be in descending order, unless `enforce_sorted` is false. One plan of a
+    compiled function serves all lengths; there the result is only for recurrent layers and
+    `pad_packed_sequence`.
     """
     op = "pack_padded_sequence"
     steps = _time_first(op, input, batch_first)
@@ -132,7 +133,8 @@ def unpad_sequence(
 
 
 def pack_sequence(sequences: Iterable[TensorLike], enforce_sorted: bool = True) -> PackedSequence:
-    """Packs sequences (L_i, ...), whose lengths must fall unless `enforce_sorted` is false."""
+    """Packs sequences (L_i, ...), which must come longest first unless `enforce_sorted` is
+    false."""
     parts = _sequences("pack_sequence", sequences)
     lengths = ops.tensor([len(part) for part in parts])
     return packed("pack_sequence", pad_sequence(parts), lengths, enforce_sorted)

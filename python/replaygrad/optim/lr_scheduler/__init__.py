@@ -1,5 +1,5 @@
-"""Learning-rate schedulers. Call `step()` outside a compiled step, which then sees the new rate
-with no new trace."""
+"""Learning-rate schedulers. A compiled step sees a new rate with no new trace. Call `step()`
+outside it, or as its last use of the optimizer."""
 
 from ..._base.publishing import publish_all as _publish_all
 from ._base import LRScheduler

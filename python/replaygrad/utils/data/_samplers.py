@@ -98,7 +98,7 @@ class SubsetRandomSampler(Sampler[int]):
 
 
 class WeightedRandomSampler(Sampler[int]):
-    """`num_samples` indices, with chances in proportion to `weights`, of shape (N,)."""
+    """`num_samples` indices, with probabilities in proportion to `weights`, of shape (N,)."""
 
     def __init__(
         self,

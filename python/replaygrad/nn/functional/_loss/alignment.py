@@ -10,7 +10,7 @@ from ...._tensors import ops
 from ...._tensors.convert import operand
 from ...._tensors.ops.conversion import colocated
 from ...._tensors.tensor import Tensor, TensorLike
-from .._lengths import beside, counting, integer_vector, known
+from .._lengths import counting, integer_vector, known, on_device_of
 from .terms import check_reduction, predicted, reduced
 
 _OP = "ctc_loss"
@@ -88,7 +88,7 @@ def ctc_loss(
         raise ValueError(f"{_OP}: targets must be ({count}, S) or a vector, not {labels._shape}")
     blank = integer(_OP, "blank", blank, 0, classes - 1)
     durations, lengths = (
-        beside(integer_vector(_OP, name, operand(given).flatten(), count), scores)
+        on_device_of(integer_vector(_OP, name, operand(given).flatten(), count), scores)
         for name, given in (("input_lengths", input_lengths), ("target_lengths", target_lengths))
     )
     _core.require(
@@ -97,7 +97,7 @@ def ctc_loss(
     )
     is_running = (counting(steps, scores)[:, None] < durations).unsqueeze(2)
     scores = ops.where(is_running, scores, 0)
-    labels = _labels(beside(labels.long(), scores), lengths, steps, blank)
+    labels = _labels(on_device_of(labels.long(), scores), lengths, steps, blank)
     losses = -_log_likelihoods(scores, labels, is_running, lengths, blank)
     if scores.requires_grad:
         # PyTorch's gradient has this further term, which that of `log_softmax` cancels.

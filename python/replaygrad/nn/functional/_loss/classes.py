@@ -163,7 +163,7 @@ def cross_entropy(
 
 
 def _floored_logs(probs: Tensor) -> tuple[Tensor, Tensor]:
-    """Returns the logarithms of `probs` and of `1 - chance`, with finite gradients at 0 and 1."""
+    """Returns the logarithms of `probs` and of `1 - probs`, with finite gradients at 0 and 1."""
     never, always = probs == 0, probs == 1
     log_yes = ops.where(never, _LEAST_LOG, ops.where(never, 1, probs).log())
     log_no = ops.where(always, _LEAST_LOG, ops.where(always, 0, -probs).log1p())
