@@ -1,4 +1,5 @@
-//! Matrix products on `ndarray` views, behind one interface for every device.
+//! Matrix products on `ndarray` views, behind one interface for every device. The factorizations of
+//! Python's `linalg` are an op, in `ir/ops/linalg.rs`.
 
 mod cpu;
 mod gpu;

@@ -23,10 +23,10 @@ pub(crate) enum Linalg {
     Determinant { log: bool },
     /// `Q`, `[.., m, k]`, and `R`, `[.., k, n]`. If `full`, `k` is `m`.
     Qr { full: bool },
-    /// From the lower triangle: the rising eigenvalues, which are NaN on failure, and the
+    /// From the lower triangle: the ascending eigenvalues, which are NaN on failure, and the
     /// eigenvectors as columns.
     Eigh { vectors: bool },
-    /// The falling singular values, which are NaN on failure, `U`, `[.., m, k]`, and `Vᵀ`,
+    /// The descending singular values, which are NaN on failure, `U`, `[.., m, k]`, and `Vᵀ`,
     /// `[.., k, n]`. If `full`, both are square.
     Svd { vectors: bool, full: bool },
     /// From `A`, and an absolute and a relative tolerance for its singular values: the pseudoinverse,

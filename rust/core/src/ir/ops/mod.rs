@@ -139,7 +139,8 @@ pub(crate) enum Part {
 }
 
 /// Calls a macro with the table of the primitives, for each of which every backend has a kernel or a
-/// change of layout, and of the composites, each of which has a decomposition into those.
+/// change of layout, and of the composites, each of which has a decomposition into those. Only
+/// `Linalg` has a kernel on the CPU alone.
 macro_rules! with_ops {
     ($then:ident) => {
         $then! {

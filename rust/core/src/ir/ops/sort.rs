@@ -47,7 +47,7 @@ impl Description for Argsort {
     }
 }
 
-/// From rising rows `[.., n]` and values `[.., m]`: how many elements of its row precede each value.
+/// From sorted rows `[.., n]` and values `[.., m]`: how many elements of its row precede each value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct SearchSorted {
     /// The elements that equal a value precede it.

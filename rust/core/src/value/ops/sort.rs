@@ -23,7 +23,7 @@ impl Value {
         Op::Argsort(Argsort { axis, descending, first, count }).value(&[self])
     }
 
-    /// Where each of `values`, `[.., m]`, would go in these rising rows, `[.., n]`: before its
+    /// Where each of `values`, `[.., m]`, would go in these sorted rows, `[.., n]`: before its
     /// equals, or with `right` after them.
     pub fn searchsorted(&self, values: &Self, right: bool) -> Result<Self> {
         let dtype = narrowed(promote(&[self, values]), [self, values].into_iter());

@@ -1,4 +1,4 @@
-//! Binary search of rising rows.
+//! Binary search of sorted rows.
 #![allow(unsafe_code)]
 
 use std::hint::select_unpredictable;
@@ -14,7 +14,7 @@ const TOGETHER: usize = 32;
 
 struct Searcher<T> {
     right: bool,
-    /// The lengths of a rising row, and of a row of values.
+    /// The lengths of a sorted row, and of a row of values.
     len: usize,
     count: usize,
     /// Over all the values.
