@@ -58,6 +58,17 @@ pub(crate) fn apply(op: Op, device: Option<Device>, inputs: &[&Value]) -> Result
     let results = op.description().infer(&types_of(inputs))?;
     let rule = match (choose(&op, inputs, &batched, &results, level.size), &op) {
         (Some(rule), _) => rule,
+        // A shared input has a gradient for each example. The tape has aligned its own operands so.
+        (None, Op::Composite(composite @ Composite::Gradient(gradient)))
+            if layers[..gradient.needed.len()].iter().any(Option::is_some) =>
+        {
+            let lifted = |(index, input): (usize, &&Value)| match gradient.needed.get(index) {
+                Some(true) => input.lifted(&[level]),
+                _ => Ok((*input).clone()),
+            };
+            let inputs = inputs.iter().enumerate().map(lifted).collect::<Result<Vec<_>>>()?;
+            return composite.decomposed(&Vec::from_iter(&inputs), device);
+        }
         (None, Op::Composite(composite)) => return composite.decomposed(inputs, device),
         (None, _) => bail!(Value, "vmap cannot map {}", op.description().name()),
     };
