@@ -31,12 +31,19 @@ def test_the_demo_learns_and_leaves_no_files(run, tmp_path):
 
 def test_info_tells_what_is_in_use(run):
     finished = run("info", REPLAYGRAD_ISA="portable", REPLAYGRAD_NUM_THREADS="1")
-    assert finished.returncode == 0
+    assert (finished.returncode, finished.stderr) == (0, "")
     version, _, instructions, unit, threads, gpu = finished.stdout.splitlines()
     assert version == f"replaygrad {rg.__version__}"
     assert (instructions, threads) == ("instruction set: portable", "threads: 1")
     assert unit.startswith("matrix unit: ")
     assert gpu.startswith(f"GPU: {rg.gpu.info().name if rg.gpu.is_available() else 'none'} (")
+
+
+@pytest.mark.parametrize("name", ["REPLAYGRAD_GPU_TUNING", "REPLAYGRAD_BATCH_MAX", "WGPU_BACKEND"])
+def test_info_names_a_bad_setting_of_the_gpu(run, name):
+    finished = run("info", **{name: "typo"})
+    assert (finished.returncode, finished.stderr) == (0, "")
+    assert name in finished.stdout.splitlines()[-1]
 
 
 def test_without_a_gpu_both_commands_give_the_reason(run):

@@ -1,7 +1,12 @@
 """The command line: `python -m replaygrad demo` and `python -m replaygrad info`."""
 
 import argparse
+import contextlib
+import os
 import platform
+import tempfile
+from collections.abc import Iterator
+from typing import IO
 
 import numpy as np
 
@@ -10,11 +15,28 @@ from . import DeviceError, __version__, _core, _demo, cpu, gpu
 __all__: list[str] = []
 
 
-def _describe_gpu() -> str:
+@contextlib.contextmanager
+def _errors_into(file: IO[bytes]) -> Iterator[None]:
+    """Sends there what native code writes to the standard error stream."""
+    stream = os.dup(2)
+    os.dup2(file.fileno(), 2)
     try:
-        adapter = gpu.info()
-    except DeviceError as error:
-        return f"none ({error})"
+        yield
+    finally:
+        os.dup2(stream, 2)
+        os.close(stream)
+
+
+def _describe_gpu() -> str:
+    # Drivers grumble as they load, as about a missing display. That matters only if none starts.
+    with tempfile.TemporaryFile() as messages, _errors_into(messages):
+        try:
+            adapter = gpu.info()
+        except (DeviceError, ValueError) as error:
+            messages.seek(0)
+            lines = dict.fromkeys(messages.read().decode(errors="replace").splitlines())
+            said = " ".join(line for line in lines if "XDG_RUNTIME_DIR" not in line)
+            return f"none ({error}{said and f'. The drivers said: {said}'})"
     return f"{adapter.name} ({adapter.kind}, {adapter.api})"
 
 

@@ -30,24 +30,29 @@ class _Record(Mapping[str, Any]):
 
 
 class Limits(_Record):
-    """The `buffer_bytes` of one tensor, the `binding_bytes` of it that a shader sees at once, and
-    the `storage_buffers` and `workgroups_per_dimension` of one dispatch."""
+    """The `buffer_bytes` of one tensor, the `binding_bytes` of it that a shader sees at once, the
+    `storage_buffers` and `workgroups_per_dimension` of one dispatch, the `workgroup_bytes` that a
+    workgroup shares, and the `subgroup_size`, which is 1 without subgroups."""
 
     buffer_bytes: int
     binding_bytes: int
     storage_buffers: int
     workgroups_per_dimension: int
+    workgroup_bytes: int
+    subgroup_size: int
 
 
 class Info(_Record):
     """An adapter's `name`, `kind` ("discrete", "integrated", "virtual", "other" or "software"),
-    `api` ("vulkan", "metal" or "dx12"), `driver` and `limits`. Each is also a key."""
+    `api` ("vulkan", "metal" or "dx12"), `driver`, `limits`, and whether it `has_timestamps` for a
+    profile. Each is also a key."""
 
     name: str
     kind: str
     api: str
     driver: str
     limits: Limits
+    has_timestamps: bool
 
 
 class Counters(_Record):
@@ -81,8 +86,8 @@ def is_available() -> bool:
 
 def info() -> Info:
     """Returns the adapter in use, or raises `DeviceError` with why there is none."""
-    words, limits = _core.gpu_info()
-    return Info([*words, Limits(limits)])
+    words, limits, has_timestamps = _core.gpu_info()
+    return Info([*words, Limits(limits), has_timestamps])
 
 
 def counters() -> Counters:

@@ -52,6 +52,27 @@ def test_a_bad_cap_is_named():
     assert 'REPLAYGRAD_BATCH_MAX is "-1"' in run_script(script, REPLAYGRAD_BATCH_MAX="-1")
 
 
+def test_without_linking_a_step_has_more_dispatches_and_the_same_result():
+    apart, linked = (
+        json.loads(run_script(COUNT_SUBMISSIONS, REPLAYGRAD_GPU_TUNING=setting))
+        for setting in ("merged=0", None)
+    )
+    assert apart[1]["dispatches"] > linked[1]["dispatches"]
+    assert apart[2] == linked[2]
+
+
+@pytest.mark.parametrize("setting", ["tile=3", "tiles=4", "tile"])
+def test_a_bad_tuning_is_named(setting):
+    script = """
+        try:
+            rg.ones(4, device="gpu")
+        except ValueError as error:
+            print(error)
+    """
+    message = run_script(script, REPLAYGRAD_GPU_TUNING=f"depth=8,{setting}")
+    assert f'REPLAYGRAD_GPU_TUNING has "{setting}"' in message and "tile of [2, 4, 8]" in message
+
+
 def test_eager_ops_wait_for_a_read_or_the_cap():
     x = rg.ones(4, device="gpu")
     assert counted(lambda: [x + x for _ in range(63)]).submissions == 0

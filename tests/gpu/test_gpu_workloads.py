@@ -6,7 +6,7 @@ import math
 import sys
 
 import pytest
-from gpu_training_support import ROOT, run_python
+from gpu_training_support import ROOT, counted, run_python
 
 import replaygrad as rg
 
@@ -77,6 +77,22 @@ def test_twenty_steps_follow_the_cpu_in_one_submission_each(name):
         if index >= 3:
             assert (counts.pipelines, counts.bind_groups, counts.buffers) == (0, 0, 0)
     assert step.stats().traces == 1
+
+
+@pytest.mark.parametrize(("name", "most"), [("mnist_mlp", 12), ("cnn", 29), ("transformer", 127)])
+def test_a_step_takes_few_dispatches(name, most):
+    step, (x, y) = step_on("gpu", name), batches_of(name)[0]
+    step(x, y)
+    assert counted(lambda: step(x, y)).dispatches <= most
+
+
+# The transformer's state wanders among many buffers of one size, and so meets a few new orders.
+@pytest.mark.parametrize(("name", "share"), [("mnist_mlp", 0), ("transformer", 0.25)])
+def test_an_eager_loop_reuses_its_bind_groups(name, share):
+    step = runner_replaygrad.eager_form(step_on("gpu", name))
+    batch = [rg.tensor(a, device="gpu") for a in batches_of(name)[0]]
+    counts = [counted(lambda: step(*batch).item()) for _ in range(25)]
+    assert counts[-1].bind_groups <= share * counts[-1].dispatches
 
 
 def test_the_benchmark_reports_each_arm():

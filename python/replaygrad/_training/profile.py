@@ -75,8 +75,8 @@ class profile:
     `allocations` and `reuses` count the buffers that the process took from the system and from its
     pool meanwhile, in the CPU's memory.
 
-    On the GPU each instruction is submitted alone and waited for, which is the only way to time it.
-    Its time includes that round trip, so a step is slower under a profile than without one.
+    On the GPU each pass is submitted alone and waited for, so a step is slower under a profile. Its
+    time is that between the GPU's timestamps, or the round trip on an adapter that has none.
     """
 
     def __init__(self) -> None:

@@ -5,10 +5,10 @@ use replaygrad::gpu;
 
 use crate::errors::Outcome;
 
-/// The name, kind, API and driver of the adapter, and its limits as `_core.pyi` lists them.
+/// The name, kind, API and driver of the adapter, its limits, and whether it has timestamps, as `_core.pyi` lists them.
 #[pyfunction]
-pub fn gpu_info() -> Outcome<([&'static str; 4], [usize; 4])> {
-    let gpu::Info { name, kind, api, driver, limits, .. } = gpu::info()?;
+pub fn gpu_info() -> Outcome<([&'static str; 4], [usize; 6], bool)> {
+    let gpu::Info { name, kind, api, driver, limits, has_timestamps, .. } = gpu::info()?;
     Ok((
         [name, kind.name(), api, driver],
         [
@@ -16,8 +16,17 @@ pub fn gpu_info() -> Outcome<([&'static str; 4], [usize; 4])> {
             limits.binding_bytes,
             limits.storage_buffers,
             limits.workgroups_per_dimension,
+            limits.workgroup_bytes,
+            limits.subgroup_size,
         ],
+        *has_timestamps,
     ))
+}
+
+/// The name of each size of `REPLAYGRAD_GPU_TUNING`, its default, and the values that it can take.
+#[pyfunction]
+pub fn gpu_tuned_sizes() -> Vec<(&'static str, usize, &'static [usize])> {
+    gpu::TUNED_SIZES.to_vec()
 }
 
 /// In the order of the fields of Python's `Counters`.

@@ -50,7 +50,7 @@ mod _core {
         },
         errors::{DeviceError, LinAlgError, TraceError},
         exchange::{Exchange, borrow},
-        gpu::{gpu_counters, gpu_info, gpu_synchronize},
+        gpu::{gpu_counters, gpu_info, gpu_synchronize, gpu_tuned_sizes},
         guards::{note_change, same},
         hooks::HookHandle,
         indexing::{

@@ -115,6 +115,8 @@ pub mod cpu {
 /// Every element takes one 32-bit word there, so `I64` is held as a checked `i32`, and there is no
 /// `F64`. An op runs on the device of its inputs or gives an error: nothing falls back to the CPU.
 pub mod gpu {
+    #[doc(hidden)]
+    pub use crate::backend::gpu::TUNED_SIZES;
     pub use crate::backend::gpu::{
         Counters, Info, Kind, Limits, counters, info, is_available, synchronize,
     };

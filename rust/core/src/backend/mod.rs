@@ -22,7 +22,7 @@ pub const FUSED_FROM: usize = 1 << 17;
 pub(crate) fn has_kernel(composite: &Composite, device: Device) -> bool {
     match device {
         Device::Cpu => cpu::has_kernel(composite),
-        Device::Gpu => false,
+        Device::Gpu => gpu::has_kernel(composite),
     }
 }
 
@@ -41,5 +41,5 @@ pub fn after_fork(in_child: bool) {
 
 /// Whether a plan runs a composite as one instruction.
 pub(crate) fn plans_keep(composite: &Composite, device: Device) -> bool {
-    has_kernel(composite, device) && !cpu::is_best_decomposed(composite)
+    has_kernel(composite, device) && (device == Device::Gpu || !cpu::is_best_decomposed(composite))
 }

@@ -1,9 +1,10 @@
 //! The driver of a build without the feature `gpu`. None of its types has a value.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use super::Info;
-use super::shader::Pass;
+use super::link::Linked;
 use crate::base::{Result, bail};
 
 pub(crate) enum Gpu {}
@@ -49,8 +50,9 @@ uncallable! {
         fn synchronize() -> Result<()>;
         fn allocate(usize) -> Result<Allocation>;
         fn allocate_idle(usize) -> Result<Allocation>;
-        fn prepare(&Pass) -> Result<Dispatch>;
+        fn prepare(&Linked) -> Result<Dispatch>;
         fn readback(usize) -> Result<Readback>;
+        fn time(&Dispatch, &[&Allocation]) -> Result<Duration>;
         fn batch() -> Batch;
         fn epoch() -> u64;
         fn is_lost(Provenance) -> bool;

@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::shader::{Pass, Shader};
-use super::{Gpu, kernels};
+use super::tuning::Tuning;
+use super::{Gpu, Limits, kernels};
 use crate::backend::Located;
 use crate::backend::profile::Work;
 use crate::base::{DType, Layout, Phase, Result, Type};
-use crate::ir::Op;
+use crate::ir::{Flushed, Fused, Matmul, Op};
 
 /// A host input of up to this many elements shares one buffer, and one upload, with the others.
 const SMALL: usize = 16;
@@ -50,10 +51,25 @@ pub(super) struct Check {
     pub check_status: Box<StatusCheck>,
 }
 
+/// A product that has no passes yet, since a chain of elementwise ops is the first to read it.
+struct Deferred {
+    op: Matmul,
+    factors: Vec<Located>,
+    result: Located,
+    phase: Phase,
+    /// Something else reads it too.
+    is_kept: bool,
+}
+
 pub(crate) struct CommandList {
+    pub(super) tuning: Tuning,
+    /// The most words of workgroup memory.
+    pub(super) pool: usize,
+    /// The threads that can exchange numbers in registers, or 1.
+    pub(super) subgroup: usize,
     /// The most words of a binding.
     pub(super) limit: usize,
-    /// The most buffers of a pass.
+    /// The most buffers of a dispatch.
     pub(super) buffers: usize,
     pub(super) slots: Vec<Slot>,
     pub(super) passes: Vec<Pass>,
@@ -63,6 +79,7 @@ pub(crate) struct CommandList {
     pub(super) numbers: Vec<usize>,
     pub(super) outputs: Vec<Located>,
     input_count: usize,
+    deferred: Vec<Deferred>,
     /// That of the op in hand, for errors.
     name: &'static str,
 }
@@ -70,17 +87,19 @@ pub(crate) struct CommandList {
 impl CommandList {
     /// An empty command list for the GPU in use.
     pub fn new() -> Result<Self> {
-        let limits = Gpu::get()?.info().limits;
-        Ok(Self::with_limits(limits.binding_bytes / 4, limits.storage_buffers))
+        Ok(Self::with_limits(Gpu::get()?.info().limits, Tuning::get()?))
     }
 
-    pub(super) fn with_limits(limit: usize, buffers: usize) -> Self {
+    pub(super) fn with_limits(limits: Limits, tuning: Tuning) -> Self {
         let slots = [Home::Numbers, Home::Status].map(|home| Slot { home, words: 0 }).into();
-        let (passes, instructions, checks, numbers, outputs, input_count, name) =
+        let (passes, instructions, checks, numbers, outputs, input_count, deferred, name) =
             Default::default();
         Self {
-            limit,
-            buffers,
+            tuning,
+            pool: limits.workgroup_bytes / 4,
+            subgroup: if tuning.subgroups == 1 { limits.subgroup_size } else { 1 },
+            limit: limits.binding_bytes / 4,
+            buffers: limits.storage_buffers,
             slots,
             passes,
             instructions,
@@ -88,6 +107,7 @@ impl CommandList {
             numbers,
             outputs,
             input_count,
+            deferred,
             name,
         }
     }
@@ -139,8 +159,80 @@ impl CommandList {
             )
         };
         let outputs: Vec<Located> = types.iter().map(allocate).collect();
-        self.instruction(Some(op), [inputs, &outputs], phase)?;
+        let is_read =
+            |it: &mut Deferred| inputs.iter().any(|input| input.buffer == it.result.buffer);
+        let mut products: Vec<Deferred> = self.deferred.extract_if(.., is_read).collect();
+        let last = products.pop();
+        products.iter().try_for_each(|product| self.add_product(product))?;
+        match last {
+            Some(product) => self.add_chained(&product, op, [inputs, &outputs], phase)?,
+            None => self.instruction(Some(op), [inputs, &outputs], phase)?,
+        }
         Ok(outputs)
+    }
+
+    /// As [`CommandList::op`], for a product that an elementwise op will be the first to read, through
+    /// reshapes at most. The product then does that op on its sums, and stores them only if it `is_kept`.
+    pub fn defer(
+        &mut self,
+        op: Matmul,
+        factors: Vec<Located>,
+        result: &Type,
+        is_kept: bool,
+        phase: Phase,
+    ) -> Located {
+        let result = self.scratch(result.dtype, &result.shape);
+        self.deferred.push(Deferred { op, factors, result: result.clone(), phase, is_kept });
+        result
+    }
+
+    fn add_product(&mut self, product: &Deferred) -> Result<()> {
+        let operands = [&product.factors, std::slice::from_ref(&product.result)];
+        self.instruction(Some(&Op::Matmul(product.op)), operands, product.phase)
+    }
+
+    fn add_chained(
+        &mut self,
+        product: &Deferred,
+        op: &Op,
+        [inputs, outputs]: [&[Located]; 2],
+        phase: Phase,
+    ) -> Result<()> {
+        let chain = &match op {
+            Op::Fused(fused) => fused.clone(),
+            &(Op::Map(map) | Op::Flushed(Flushed(map))) => Fused::single(map, inputs.len()),
+            _ => unreachable!("only an elementwise op reads a deferred product"),
+        };
+        let Deferred { op: matmul, factors, result, is_kept, .. } = product;
+        let chained = kernels::Chained {
+            op: *matmul,
+            factors,
+            result,
+            is_kept: *is_kept,
+            chain,
+            inputs,
+            outputs,
+        };
+        if !chained.fits(self) {
+            self.add_product(product)?;
+            return self.instruction(Some(op), [inputs, outputs], phase);
+        }
+        let (first, then) = (self.passes.len(), work_of(Some(op), [inputs, outputs]));
+        let own = work_of(Some(&Op::Matmul(*matmul)), [factors, std::slice::from_ref(result)]);
+        let (title, flops) = (format!("{} then {}", own.title, then.title), own.flops + then.flops);
+        let spared = 4 * result.layout.numel() as u64 * (2 - u64::from(*is_kept));
+        let work = Work {
+            title,
+            flops,
+            bytes: own.bytes + then.bytes - spared,
+            outputs: then.outputs,
+            ..own
+        };
+        self.name = "matmul";
+        chained.add(self)?;
+        let passes = first..self.passes.len();
+        self.instructions.push(Instruction { work: Arc::new(work), phase: product.phase, passes });
+        Ok(())
     }
 
     /// Adds a copy into a new temporary, in a dense layout.
@@ -181,14 +273,18 @@ impl CommandList {
         operands: [&[Located]; 2],
         phase: Phase,
     ) -> Result<()> {
-        let [inputs, outputs]: [Vec<_>; 2] =
-            operands.map(|it| it.iter().map(Located::operand).collect());
-        let (work, first) = (Arc::new(Work::of(op, &inputs, &outputs)), self.passes.len());
+        let (work, first) = (Arc::new(work_of(op, operands)), self.passes.len());
         self.name = op.map_or("copy", |op| op.description().name());
         kernels::add(self, op, operands[0], operands[1])?;
         self.instructions.push(Instruction { work, phase, passes: first..self.passes.len() });
         Ok(())
     }
+}
+
+fn work_of(op: Option<&Op>, operands: [&[Located]; 2]) -> Work {
+    let [inputs, outputs]: [Vec<_>; 2] =
+        operands.map(|it| it.iter().map(Located::operand).collect());
+    Work::of(op, &inputs, &outputs)
 }
 
 /// What kernels build with.
@@ -224,7 +320,9 @@ impl CommandList {
     /// Adds a pass, unless it has no workgroups.
     pub(super) fn push(&mut self, shader: Shader, groups: usize) -> Result<()> {
         if groups > 0 {
-            self.passes.push(shader.finish(self.name, groups)?);
+            let pass = shader.finish(self.name, groups)?;
+            assert!(pass.bindings.len() <= self.buffers && pass.pool <= self.pool);
+            self.passes.push(pass);
         }
         Ok(())
     }

@@ -14,6 +14,8 @@ pub struct Info {
     pub driver: String,
     /// What bounds the work that it takes.
     pub limits: Limits,
+    /// Whether a profile has the GPU's own times. If not, it has those that the CPU waited.
+    pub has_timestamps: bool,
 }
 
 /// What an adapter is, from the most preferred to the least.
@@ -58,8 +60,8 @@ pub struct Limits {
     pub storage_buffers: usize,
     /// The workgroups along one dimension of a dispatch.
     pub workgroups_per_dimension: usize,
+    /// The bytes of memory that the threads of a workgroup share.
+    pub workgroup_bytes: usize,
+    /// The threads that can exchange numbers in registers, or 1 if none can.
+    pub subgroup_size: usize,
 }
-
-/// The most buffers of a dispatch's operands, which Adam's chain fills. The ledger takes one more, so
-/// an adapter with only the 8 that WebGPU promises runs long chains in shorter parts.
-pub(super) const STORAGE_BUFFERS: usize = 8;

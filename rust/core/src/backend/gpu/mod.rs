@@ -7,19 +7,24 @@ mod driver;
 pub(crate) mod eager;
 mod info;
 mod kernels;
+mod link;
 mod routine;
+mod schedule;
 mod settings;
 mod shader;
 #[cfg(test)]
 mod tests;
 pub(crate) mod transfer;
+mod tuning;
 
 pub(crate) use commands::CommandList;
 pub use counters::{Counters, counters};
 use driver::Gpu;
 pub use info::{Info, Kind, Limits};
+pub(crate) use kernels::has_kernel;
 pub(crate) use routine::{Memory, Mode, Routine};
 pub(crate) use transfer::Resident;
+pub use tuning::SIZES as TUNED_SIZES;
 
 use super::Located;
 use crate::base::Result;

@@ -1,32 +1,57 @@
 //! A command list made ready to run: its pipelines are compiled, and its temporaries share buffers.
+//!
+//! The shaders of single passes serve all routines, and are mostly compiled already. That of several passes
+//! is its routine's own. So the first run takes the passes one by one, and only a routine that runs again
+//! pays for linking them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
 use super::commands::{CommandList, Home, NUMBERS, STATUS};
-use super::driver::{Allocation, Batch, Dispatch, Gpu, Provenance, Readback};
-use super::info::STORAGE_BUFFERS;
-use super::{Resident, settings, transfer};
-use crate::backend::{Located, last_uses, profile};
-use crate::base::{Phase, PlanStats, Result, lock};
+use super::driver::{Allocation, Dispatch, Gpu, Provenance, Readback};
+use super::link::link;
+use super::{Resident, schedule, settings, transfer};
+use crate::backend::{Located, profile};
+use crate::base::{Error, Phase, PlanStats, Result, lock};
 use crate::memory::{Array, Buffer};
 
 pub(crate) struct Routine {
-    /// Without its sources.
+    /// Only the passes that share a dispatch keep their code.
     commands: CommandList,
-    dispatches: Vec<Dispatch>,
+    /// The passes of each dispatch.
+    schedule: Vec<Vec<usize>>,
+    /// A dispatch for each pass, in the order of the schedule.
+    apart: Arc<Prepared>,
+    /// The dispatches of the schedule, from the second run on.
+    linked: Mutex<Option<Arc<Prepared>>>,
+    has_run: AtomicBool,
     /// For each slot that is neither an input on the GPU nor an output, its place in a [`Memory`].
     places: Vec<usize>,
     /// The words of each such place, and whether it is uploaded to.
     needs: Vec<(usize, bool)>,
     /// The small inputs of the latest run, which need not go up again while they stay the same.
     numbers: Mutex<Option<Numbers>>,
-    /// That of the parameters of the dispatches.
-    prepared: Provenance,
+}
+
+struct Prepared {
+    /// Each with the slot of each of its bindings.
+    dispatches: Vec<Arc<(Dispatch, Vec<usize>)>>,
+    /// That of their parameters.
+    provenance: Provenance,
+}
+
+fn prepare(
+    gpu: &'static Gpu,
+    commands: &CommandList,
+    passes: &[usize],
+) -> Result<Arc<(Dispatch, Vec<usize>)>> {
+    let linked = link(&passes.iter().map(|&pass| &commands.passes[pass]).collect::<Vec<_>>());
+    Ok(Arc::new((gpu.prepare(&linked)?, linked.bindings.iter().map(|it| it.buffer).collect())))
 }
 
 struct Numbers {
@@ -51,53 +76,52 @@ pub(crate) enum Mode<'a> {
     Plan(&'a [usize]),
 }
 
-/// Gives each temporary a whole buffer, which no other has while it lives: a buffer cannot be both
-/// read-only and writable in one dispatch, so there is no arena.
-fn assign(commands: &CommandList) -> (Vec<usize>, Vec<(usize, bool)>) {
-    let (mut places, mut needs) = (vec![usize::MAX; commands.slots.len()], Vec::new());
-    let bound = commands.passes.iter().map(|pass| pass.bindings.iter().map(|it| it.buffer));
-    let last_uses = last_uses(commands.slots.len(), bound);
-    for (place, slot) in places.iter_mut().zip(&commands.slots) {
-        if matches!(slot.home, Home::Uploaded(_)) || (slot.home == Home::Status && slot.words > 0) {
-            *place = needs.len();
-            needs.push((slot.words, slot.home != Home::Status));
-        }
-    }
-    let mut free = BTreeSet::<(usize, usize)>::new();
-    for (index, pass) in commands.passes.iter().enumerate() {
-        let buffers = pass.bindings.iter().map(|binding| binding.buffer);
-        let temporaries = buffers.filter(|&buffer| commands.slots[buffer].home == Home::Temporary);
-        for buffer in temporaries.clone() {
-            if places[buffer] == usize::MAX {
-                // The smallest that fits, or else the largest, which grows.
-                let words = commands.slots[buffer].words;
-                let found = free.range((words, 0)..).next().or(free.last()).copied();
-                places[buffer] = found.and_then(|it| free.take(&it)).map_or(needs.len(), |it| it.1);
-                needs.resize(needs.len().max(places[buffer] + 1), (0, false));
-                needs[places[buffer]].0 = needs[places[buffer]].0.max(words);
-            }
-        }
-        let dying = temporaries.filter(|&buffer| last_uses[buffer] == index);
-        free.extend(dying.map(|buffer| (needs[places[buffer]].0, places[buffer])));
-    }
-    (places, needs)
-}
-
 impl Routine {
     pub fn new(mut commands: CommandList) -> Result<Self> {
         let gpu = Gpu::get()?;
         let first = gpu.epoch();
-        let dispatches =
-            commands.passes.iter().map(|pass| gpu.prepare(pass)).collect::<Result<_>>()?;
-        commands.passes.iter_mut().for_each(|pass| pass.source = String::new());
-        let (places, needs) = assign(&commands);
-        let prepared = gpu.batch().work_since(first);
-        Ok(Self { commands, dispatches, places, needs, numbers: Mutex::default(), prepared })
+        let schedule = schedule::dispatches(&commands);
+        let dispatches = schedule.iter().flatten().map(|&pass| prepare(gpu, &commands, &[pass]));
+        let dispatches = dispatches.collect::<Result<_>>()?;
+        for passes in schedule.iter().filter(|passes| passes.len() == 1) {
+            let pass = &mut commands.passes[passes[0]];
+            (pass.code, pass.parameters) = Default::default();
+        }
+        let (places, needs) = schedule::assign(&commands, &schedule);
+        let apart = Arc::new(Prepared { dispatches, provenance: gpu.batch().work_since(first) });
+        let (linked, has_run, numbers) = Default::default();
+        Ok(Self { commands, schedule, apart, linked, has_run, places, needs, numbers })
     }
 
     /// Whether the GPU has dropped the uploads that made it ready.
     pub(super) fn is_lost(&self, gpu: &Gpu) -> bool {
-        gpu.is_lost(self.prepared)
+        gpu.is_lost(self.apart.provenance)
+    }
+
+    /// The dispatches of this run.
+    fn prepared(&self, gpu: &'static Gpu) -> Result<Arc<Prepared>> {
+        if self.schedule.len() == self.apart.dispatches.len() || !self.has_run.swap(true, Relaxed) {
+            return Ok(self.apart.clone());
+        }
+        let linked = &mut *lock(&self.linked);
+        if let Some(known) = linked.as_ref().filter(|known| !gpu.is_lost(known.provenance)) {
+            return Ok(known.clone());
+        }
+        let (first, mut dispatches, mut done) = (gpu.epoch(), Vec::new(), 0);
+        for passes in &self.schedule {
+            dispatches.push(match passes.len() {
+                1 => self.apart.dispatches[done].clone(),
+                _ => prepare(gpu, &self.commands, passes).map_err(|error| match error {
+                    Error::Device(text) => Error::Device(format!(
+                        "{text} (while linking passes, which REPLAYGRAD_GPU_TUNING=merged=0 turns off)"
+                    )),
+                    other => other,
+                })?,
+            });
+            done += passes.len();
+        }
+        let provenance = gpu.batch().work_since(first);
+        Ok(linked.insert(Arc::new(Prepared { dispatches, provenance })).clone())
     }
 
     pub fn outputs(&self) -> &[Located] {
@@ -137,11 +161,24 @@ impl Routine {
         let words = status_words + ahead.len();
         let readback = (words > 0).then(|| gpu.readback(words).map(Arc::new)).transpose()?;
 
+        let prepared = (!profile::is_on()).then(|| self.prepared(gpu)).transpose()?;
         let mut batch = gpu.batch();
         if status_words > 0 {
             batch.clear(buffer(STATUS));
         }
-        batch = self.queue(gpu, batch, cap, buffer, matches!(mode, Mode::Plan(_)))?;
+        if let Some(prepared) = prepared {
+            for (dispatch, slots) in prepared.dispatches.iter().map(AsRef::as_ref) {
+                if batch.dispatches() >= cap {
+                    batch.submit()?;
+                }
+                let buffers: SmallVec<[_; 8]> = slots.iter().map(|&slot| buffer(slot)).collect();
+                batch.dispatch(dispatch, &buffers)?;
+            }
+        } else {
+            drop(batch);
+            self.profile(gpu, buffer, matches!(mode, Mode::Plan(_)))?;
+            batch = gpu.batch();
+        }
         if let Some(readback) = &readback {
             if status_words > 0 {
                 batch.fetch(buffer(STATUS), 0..status_words, readback, 0);
@@ -168,7 +205,7 @@ impl Routine {
 
     /// Fails if a run would build on lost data: an input, or an output that it only partly writes.
     fn refuse_lost(&self, gpu: &Gpu, inputs: &[&Array], outputs: &[&Buffer]) -> Result<()> {
-        gpu.refuse_lost(self.prepared)?;
+        gpu.refuse_lost(self.apart.provenance)?;
         let read = inputs.iter().filter_map(|input| input.buffer().resident());
         let written = outputs.iter().map(|output| Resident::of(output)).zip(self.outputs());
         let kept = written.filter(|(whole, part)| part.layout.numel() < whole.elements());
@@ -215,43 +252,25 @@ impl Routine {
         Ok(())
     }
 
-    /// Queues the dispatches. The last is left unsubmitted, for the caller to add its reads to.
-    /// Under a profile, each instruction is waited for, which is the only way to time it.
-    fn queue<'a>(
+    /// Runs each pass alone, since a dispatch has only one time, and notes those of each instruction.
+    fn profile<'a>(
         &self,
         gpu: &'static Gpu,
-        mut batch: Batch,
-        cap: usize,
         buffer: impl Fn(usize) -> &'a Allocation,
         is_planned: bool,
-    ) -> Result<Batch> {
-        let finish = |batch: Batch| {
-            drop(batch);
-            gpu.synchronize().map(|()| (gpu.batch(), Instant::now()))
-        };
-        for instruction in &self.commands.instructions {
-            let mut start = None;
-            if profile::is_on() {
-                let (next, now) = finish(batch)?;
-                (batch, start) = (next, Some(now));
-            }
-            for index in instruction.passes.clone() {
-                if batch.dispatches() >= cap {
-                    batch.submit()?;
-                }
-                let bindings = self.commands.passes[index].bindings.iter();
-                let buffers: SmallVec<[_; STORAGE_BUFFERS]> =
-                    bindings.map(|binding| buffer(binding.buffer)).collect();
-                batch.dispatch(&self.dispatches[index], &buffers)?;
-            }
-            if let Some(start) = start {
-                let (next, end) = finish(batch)?;
-                let phase = if is_planned { instruction.phase } else { Phase::current() };
-                profile::note(&instruction.work, phase, [start, end]);
-                batch = next;
-            }
+    ) -> Result<()> {
+        let (mut times, mut start) =
+            (vec![Duration::ZERO; self.commands.passes.len()], Instant::now());
+        for (&pass, prepared) in self.schedule.iter().flatten().zip(&self.apart.dispatches) {
+            let buffers: Vec<_> = prepared.1.iter().map(|&slot| buffer(slot)).collect();
+            times[pass] = gpu.time(&prepared.0, &buffers)?;
         }
-        Ok(batch)
+        for instruction in &self.commands.instructions {
+            let end = start + times[instruction.passes.clone()].iter().sum();
+            let phase = if is_planned { instruction.phase } else { Phase::current() };
+            profile::note(&instruction.work, phase, [std::mem::replace(&mut start, end), end]);
+        }
+        Ok(())
     }
 
     /// The error of the first check that has failed.
@@ -283,16 +302,20 @@ impl Routine {
 
 impl fmt::Display for Routine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut dispatch_of = vec![0; self.commands.passes.len()];
+        for (dispatch, passes) in self.schedule.iter().enumerate() {
+            passes.iter().for_each(|&pass| dispatch_of[pass] = dispatch);
+        }
         for (number, instruction) in self.commands.instructions.iter().enumerate() {
             let (work, passes) =
                 (&instruction.work, &self.commands.passes[instruction.passes.clone()]);
             let outputs: Vec<String> = work.outputs.iter().map(ToString::to_string).collect();
             let arrow = if outputs.is_empty() { "" } else { " -> " };
-            let groups: Vec<u32> =
-                passes.iter().map(|it| it.workgroups[0] * it.workgroups[1]).collect();
+            let groups: Vec<usize> = passes.iter().map(|it| it.groups).collect();
+            let dispatches = &dispatch_of[instruction.passes.clone()];
             writeln!(
                 f,
-                "  {number:3} {}{arrow}{}  # workgroups {groups:?}",
+                "  {number:3} {}{arrow}{}  # workgroups {groups:?} in dispatches {dispatches:?}",
                 work.title,
                 outputs.join(", ")
             )?;

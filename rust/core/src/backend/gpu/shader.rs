@@ -3,31 +3,56 @@
 //! Extents, strides and offsets are fields of the uniform `p`, and no part of the source, so one
 //! pipeline serves all shapes of one structure.
 
-use std::fmt::Write;
 use std::ops::Range;
 
 use super::Located;
-use super::info::STORAGE_BUFFERS;
+use super::link::GRID_WIDTH;
 use crate::base::{DType, Layout, Result, ensure};
 
 /// A binding starts at a multiple of this many words, on every adapter.
 pub(super) const ALIGNMENT: usize = 64;
-/// The workgroups along `x`, as `group_index` in `common.wgsl` counts them.
-const GRID_WIDTH: usize = 1 << 15;
 
+#[derive(Clone)]
 pub(super) struct Binding {
     pub buffer: usize,
     /// In words.
     pub window: Range<usize>,
     pub writes: bool,
+    /// The words of an element: 1, or 4 for vector loads.
+    pub width: usize,
 }
 
-/// One dispatch.
+impl Binding {
+    /// Whether one binding can serve for both.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.buffer, self.window.start, self.width)
+            == (other.buffer, other.window.start, other.width)
+    }
+
+    /// Makes some bindings show this one too, and returns its place among them.
+    pub fn join(&self, bindings: &mut Vec<Self>) -> usize {
+        let Some(index) = bindings.iter().position(|known| known.is_like(self)) else {
+            bindings.push(self.clone());
+            return bindings.len() - 1;
+        };
+        let known = &mut bindings[index];
+        (known.window.end, known.writes) =
+            (known.window.end.max(self.window.end), known.writes || self.writes);
+        index
+    }
+}
+
+/// Workgroups that do not wait for each other. A dispatch [links](super::link) one or more passes.
 pub(super) struct Pass {
-    pub source: String,
-    pub parameters: Vec<u32>,
+    /// It defines `run(group, lane)`, which 256 threads of each workgroup call.
+    pub code: String,
+    pub parameters: Vec<(String, usize)>,
     pub bindings: Vec<Binding>,
-    pub workgroups: [u32; 2],
+    pub groups: usize,
+    /// The words of workgroup memory that it needs.
+    pub pool: usize,
+    /// No other pass writes the elements that it writes, and none before it has read them.
+    pub writes_apart: bool,
 }
 
 pub(super) struct Shader {
@@ -37,6 +62,7 @@ pub(super) struct Shader {
     included: Vec<&'static str>,
     parameters: Vec<(String, usize)>,
     bindings: Vec<Binding>,
+    pool: usize,
 }
 
 /// The WGSL type of an element. A bool is 0 or 1.
@@ -50,10 +76,13 @@ pub(super) fn scalar(dtype: DType) -> &'static str {
 
 impl Shader {
     pub fn new(limit: usize) -> Self {
-        let (code, included, parameters, bindings) = Default::default();
-        let mut shader = Self { limit, code, included, parameters, bindings };
-        shader.include(include_str!("kernels/wgsl/common.wgsl"));
-        shader
+        let (code, included, parameters, bindings, pool) = Default::default();
+        Self { limit, code, included, parameters, bindings, pool }
+    }
+
+    /// Gives it so many words of the workgroup memory `pool`.
+    pub fn reserve(&mut self, words: usize) {
+        self.pool = self.pool.max(words);
     }
 
     /// Adds declarations.
@@ -90,29 +119,66 @@ impl Shader {
     /// Defines `name(i0, i1, ...)`, which gives an element. Each argument counts through as many of
     /// the operand's axes as its entry of `groups` says, in row-major order.
     pub fn read(&mut self, name: &str, operand: &Located, groups: &[usize]) {
-        self.access(name, operand, groups, false);
+        self.read_wide(name, operand, groups, 1);
+    }
+
+    /// As [`Shader::read`]. With a `width` of 4, it gives the vector that starts at the element.
+    pub fn read_wide(&mut self, name: &str, operand: &Located, groups: &[usize], width: usize) {
+        self.access(name, operand, groups, false, width);
     }
 
     /// As [`Shader::read`], and also defines `set_name(i0, i1, ..., value)`.
     pub fn write(&mut self, name: &str, operand: &Located, groups: &[usize]) {
-        self.access(name, operand, groups, true);
+        self.access(name, operand, groups, true, 1);
     }
 
-    fn access(&mut self, name: &str, operand: &Located, groups: &[usize], writes: bool) {
-        assert_eq!(groups.iter().sum::<usize>(), operand.layout.rank());
-        let (binding, offset) = self.bind(operand, writes);
-        let (mut place, mut axes) = (self.number(offset), operand.layout.axes());
-        for (argument, &count) in groups.iter().enumerate() {
-            place += &self.terms(&format!("i{argument}"), merged(axes.by_ref().take(count)));
-        }
-        let (ty, element) = (scalar(operand.dtype), format!("b{binding}[{place}]"));
-        let arguments: String = (0..groups.len()).map(|index| format!("i{index}: u32, ")).collect();
+    /// [`Shader::read_wide`] in two steps, so that a loop can move on by itself: `name_at(i0, i1, ...)`
+    /// gives a position, and `name_in(position)` what is there.
+    pub fn locate(&mut self, name: &str, operand: &Located, groups: &[usize], width: usize) {
+        let (binding, place) = self.place(operand, groups, false, width);
+        let (ty, element) = element(operand.dtype, binding, "place", width);
+        self.add(format!("fn {name}_at({}) -> u32 {{ return {place}; }}", arguments(groups)));
+        self.add(format!(
+            "fn {name}_in(place: u32) -> {ty} {{ return bitcast<{ty}>({element}); }}"
+        ));
+    }
+
+    fn access(
+        &mut self,
+        name: &str,
+        operand: &Located,
+        groups: &[usize],
+        writes: bool,
+        width: usize,
+    ) {
+        let ((binding, place), arguments) =
+            (self.place(operand, groups, writes, width), arguments(groups));
+        let (ty, element) = element(operand.dtype, binding, &place, width);
         self.add(format!("fn {name}({arguments}) -> {ty} {{ return bitcast<{ty}>({element}); }}"));
         if writes {
             self.add(format!(
                 "fn set_{name}({arguments}value: {ty}) {{ {element} = bitcast<u32>(value); }}"
             ));
         }
+    }
+
+    /// The binding through which an operand is seen, and an expression for an element's position there.
+    fn place(
+        &mut self,
+        operand: &Located,
+        groups: &[usize],
+        writes: bool,
+        width: usize,
+    ) -> (usize, String) {
+        let Located { buffer, layout, .. } = operand;
+        assert_eq!(groups.iter().sum::<usize>(), layout.rank());
+        let window = window(layout, self.limit);
+        let (mut place, mut axes) =
+            (self.number(layout.offset.min(window.end) - window.start), layout.axes());
+        for (argument, &count) in groups.iter().enumerate() {
+            place += &self.terms(&format!("i{argument}"), merged(axes.by_ref().take(count)));
+        }
+        (Binding { buffer: *buffer, window, writes, width }.join(&mut self.bindings), place)
     }
 
     /// What to add to a position for an `index` into `axes`.
@@ -132,26 +198,10 @@ impl Shader {
         terms
     }
 
-    /// The binding through which an operand is seen, and its offset there.
-    fn bind(&mut self, Located { buffer, layout, .. }: &Located, writes: bool) -> (usize, usize) {
-        let window = window(layout, self.limit);
-        let offset = layout.offset.min(window.end) - window.start;
-        let is_shared =
-            |known: &Binding| (known.buffer, known.window.start) == (*buffer, window.start);
-        let Some(index) = self.bindings.iter().position(is_shared) else {
-            self.bindings.push(Binding { buffer: *buffer, window, writes });
-            return (self.bindings.len() - 1, offset);
-        };
-        let known = &mut self.bindings[index];
-        (known.window.end, known.writes) =
-            (known.window.end.max(window.end), known.writes || writes);
-        (index, offset)
-    }
-
-    /// The pass that runs `main` in so many workgroups, of which `p.groups` is the count.
+    /// The pass that calls `run` in so many workgroups.
     pub fn finish(mut self, op: &str, groups: usize) -> Result<Pass> {
-        self.define(&[("groups", groups)]);
-        assert!(self.bindings.len() <= STORAGE_BUFFERS);
+        // No compiler can know this one, which `opaque` relies on.
+        self.define(&[("zero", 0)]);
         let widest = self.bindings.iter().map(|binding| binding.window.len()).max().unwrap_or(0);
         ensure!(
             widest <= self.limit,
@@ -166,25 +216,20 @@ impl Shader {
             Device,
             "{op}: the GPU counts at most 2^31 elements or terms in one op; work in slices"
         );
-        let fields: String =
-            self.parameters.iter().map(|field| format!("{}: u32, ", field.0)).collect();
-        let mut source = format!(
-            "struct Parameters {{ {fields}}}\n@group(0) @binding(0) var<uniform> p: Parameters;\n\
-             @group(0) @binding(1) var<storage, read_write> ledger: array<atomic<u32>, 2>;\n"
-        );
-        for (index, binding) in self.bindings.iter().enumerate() {
-            let (slot, access) = (index + 2, if binding.writes { "read_write" } else { "read" });
-            _ = writeln!(
-                source,
-                "@group(0) @binding({slot}) var<storage, {access}> b{index}: array<u32>;"
-            );
-        }
-        Ok(Pass {
-            source: source + &self.code,
-            parameters: self.parameters.iter().map(|field| field.1 as u32).collect(),
-            bindings: self.bindings,
-            workgroups: [groups.min(GRID_WIDTH), groups.div_ceil(GRID_WIDTH)].map(|n| n as u32),
-        })
+        let Self { code, parameters, bindings, pool, .. } = self;
+        Ok(Pass { code, parameters, bindings, groups, pool, writes_apart: false })
+    }
+}
+
+fn arguments(groups: &[usize]) -> String {
+    (0..groups.len()).map(|index| format!("i{index}: u32, ")).collect()
+}
+
+/// The type of what lies at a position of a binding, and an expression for its words.
+fn element(dtype: DType, binding: usize, place: &str, width: usize) -> (String, String) {
+    match width {
+        1 => (scalar(dtype).into(), format!("buffer{binding}[{place}]")),
+        _ => (format!("vec4<{}>", scalar(dtype)), format!("buffer{binding}[({place}) >> 2u]")),
     }
 }
 

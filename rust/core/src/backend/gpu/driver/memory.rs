@@ -25,6 +25,8 @@ struct Block {
 
 #[derive(Default)]
 pub(super) struct Pool {
+    /// The oldest block is last, and is given out first. So the steps of an eager loop meet the same
+    /// buffers in whatever order they were dropped, and reuse their bind groups.
     idle: FxHashMap<(Usage, u64), Vec<Block>>,
     idle_bytes: u64,
     /// Blocks to free, once no queued command needs them.
@@ -98,7 +100,8 @@ impl Drop for Allocation {
                 pool.clear();
             }
             pool.idle_bytes += bytes;
-            pool.idle.entry((block.buffer.usage(), bytes)).or_default().push(block);
+            let blocks = pool.idle.entry((block.buffer.usage(), bytes)).or_default();
+            blocks.insert(blocks.partition_point(|other| other.id > block.id), block);
         }
         pool.bury(self.gpu.epoch.load(Relaxed));
     }

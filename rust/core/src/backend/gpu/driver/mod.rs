@@ -6,6 +6,7 @@ mod pipelines;
 mod queue;
 mod readback;
 mod receipts;
+mod stopwatch;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
@@ -13,10 +14,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 pub(crate) use memory::Allocation;
 pub(crate) use pipelines::Dispatch;
-pub(crate) use queue::Batch;
 pub(crate) use readback::Readback;
 pub(crate) use receipts::Provenance;
 
+use super::tuning::Tuning;
 use super::{Info, settings};
 use crate::base::{Error, Result, ensure};
 
@@ -64,6 +65,7 @@ impl Gpu {
              start processes with the 'spawn' method, or first use the GPU after the fork"
         );
         settings::caps()?;
+        Tuning::get()?;
         let gpu = GPU.get_or_init(Self::start).as_ref().map_err(Error::clone)?;
         gpu.check()?;
         Ok(gpu)

@@ -1,6 +1,6 @@
 //! Compiled shaders, and a dispatch of one that is ready to be given buffers.
+#![allow(unsafe_code)]
 
-use std::collections::VecDeque;
 use std::num::NonZeroU64;
 use std::sync::Mutex;
 
@@ -10,16 +10,16 @@ use wgpu::{BufferBindingType, BufferUsages};
 
 use super::{Allocation, Gpu, is_forked};
 use crate::backend::gpu::counters::count;
-use crate::backend::gpu::info::STORAGE_BUFFERS;
-use crate::backend::gpu::shader::Pass;
+use crate::backend::gpu::link::Linked;
 use crate::base::{Error, Result, lock};
 
 /// The most pipelines that are kept for dispatches yet to be prepared. Shapes are not part of a
 /// shader, so a model needs some tens.
 const PIPELINES: usize = 4096;
 /// The bind groups that a dispatch keeps. A plan's state alternates between two buffers, and a
-/// result, which the caller holds for a while, among a few.
-const BIND_GROUPS: usize = 8;
+/// result, which the caller holds for a while, among a few. An eager op serves every layer of its
+/// shape, and meets its buffers in several orders.
+const BIND_GROUPS: usize = 256;
 
 #[derive(Clone)]
 struct Pipeline {
@@ -31,15 +31,15 @@ struct Pipeline {
 #[derive(Default)]
 pub(super) struct Cache(FxHashMap<String, Pipeline>);
 
-type Ids = SmallVec<[u64; STORAGE_BUFFERS]>;
+type Ids = SmallVec<[u64; 8]>;
 
 struct Parts {
     pipeline: Pipeline,
     parameters: Allocation,
-    groups: Mutex<VecDeque<(Ids, wgpu::BindGroup)>>,
+    groups: Mutex<FxHashMap<Ids, wgpu::BindGroup>>,
 }
 
-/// A pass, with all that it needs but its buffers.
+/// A shader, with all that it needs but its buffers.
 pub(crate) struct Dispatch {
     parts: Option<Parts>,
     /// The offset and size of each binding, in bytes.
@@ -56,27 +56,27 @@ impl Drop for Dispatch {
 }
 
 impl Gpu {
-    pub fn prepare(&'static self, pass: &Pass) -> Result<Dispatch> {
-        let pipeline = self.pipeline(pass)?;
-        let (usage, words) = (BufferUsages::UNIFORM | BufferUsages::COPY_DST, &pass.parameters);
+    pub fn prepare(&'static self, linked: &Linked) -> Result<Dispatch> {
+        let pipeline = self.pipeline(linked)?;
+        let (usage, words) = (BufferUsages::UNIFORM | BufferUsages::COPY_DST, &linked.parameters);
         let parameters = self.take(usage, words.len(), self.epoch())?;
         self.batch().fill(&parameters, words)?;
-        let windows = pass.bindings.iter().map(|binding| {
+        let windows = linked.bindings.iter().map(|binding| {
             (
                 4 * binding.window.start as u64,
                 NonZeroU64::new(4 * binding.window.len().max(1) as u64),
             )
         });
         let parts = Some(Parts { pipeline, parameters, groups: Mutex::default() });
-        Ok(Dispatch { parts, windows: windows.collect(), workgroups: pass.workgroups })
+        Ok(Dispatch { parts, windows: windows.collect(), workgroups: linked.workgroups })
     }
 
-    fn pipeline(&self, pass: &Pass) -> Result<Pipeline> {
+    fn pipeline(&self, linked: &Linked) -> Result<Pipeline> {
         let cache = &mut lock(&self.pipelines).0;
-        if let Some(known) = cache.get(&pass.source) {
+        if let Some(known) = cache.get(&linked.source) {
             return Ok(known.clone());
         }
-        let compile = || self.attempt(wgpu::ErrorFilter::Internal, || self.compile(pass));
+        let compile = || self.attempt(wgpu::ErrorFilter::Internal, || self.compile(linked));
         let pipeline = self.attempt(wgpu::ErrorFilter::Validation, compile)?;
         let pipeline = pipeline.unwrap_or_else(|error| Ok(Err(error)))?.map_err(|error| {
             Error::Device(format!("the GPU's driver refused a shader; update it. It said: {error}"))
@@ -85,13 +85,13 @@ impl Gpu {
         if cache.len() >= PIPELINES {
             cache.clear();
         }
-        cache.insert(pass.source.clone(), pipeline.clone());
+        cache.insert(linked.source.clone(), pipeline.clone());
         Ok(pipeline)
     }
 
-    fn compile(&self, pass: &Pass) -> Pipeline {
+    fn compile(&self, linked: &Linked) -> Pipeline {
         let storage =
-            pass.bindings.iter().map(|it| BufferBindingType::Storage { read_only: !it.writes });
+            linked.bindings.iter().map(|it| BufferBindingType::Storage { read_only: !it.writes });
         let entry = |(ty, binding)| wgpu::BindGroupLayoutEntry {
             binding,
             visibility: wgpu::ShaderStages::COMPUTE,
@@ -110,16 +110,25 @@ impl Gpu {
             label: None,
             entries: &entries,
         });
+        let source = wgpu::ShaderSource::Wgsl(linked.source.as_str().into());
+        // A counter on each loop keeps a driver from unrolling it, which leaves its arrays in memory.
+        let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..Default::default() };
+        // SAFETY: Every loop of these shaders ends. Each counts up to a constant, or to a parameter of at
+        // most 2^31, as `Shader::finish` has checked, or halves a number; data can only end one sooner.
+        // The checks of bounds and of divisors stay on.
+        let module = unsafe {
+            device.create_shader_module_trusted(
+                wgpu::ShaderModuleDescriptor { label: None, source },
+                checks,
+            )
+        };
         let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label: None,
             layout: Some(&device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
                 bind_group_layouts: &[Some(&layout)],
                 ..Default::default()
             })),
-            module: &device.create_shader_module(wgpu::ShaderModuleDescriptor {
-                label: None,
-                source: wgpu::ShaderSource::Wgsl(pass.source.as_str().into()),
-            }),
+            module: &module,
             entry_point: Some("main"),
             // Each shader writes its workgroup memory before it reads it.
             compilation_options: wgpu::PipelineCompilationOptions {
@@ -144,7 +153,7 @@ impl Dispatch {
         buffers.iter().chain([&parameters]).for_each(|buffer| _ = buffer.enlist());
         let (ids, groups): (Ids, _) =
             (buffers.iter().map(|it| it.id()).collect(), &mut *lock(groups));
-        if let Some((_, group)) = groups.iter().find(|known| known.0 == ids) {
+        if let Some(group) = groups.get(&ids) {
             return Ok((pipeline.pipeline.clone(), group.clone()));
         }
         let whole = [parameters.buffer(), &gpu.receipts.ledger].map(|buffer| (buffer, (0, None)));
@@ -159,8 +168,10 @@ impl Dispatch {
         let descriptor = wgpu::BindGroupDescriptor { label: None, layout, entries };
         let group = gpu.call(|| gpu.device.create_bind_group(&descriptor))?;
         count(|counters| counters.bind_groups += 1);
-        groups.truncate(BIND_GROUPS - 1);
-        groups.push_front((ids, group.clone()));
+        if groups.len() >= BIND_GROUPS {
+            groups.clear();
+        }
+        groups.insert(ids, group.clone());
         Ok((pipeline.pipeline.clone(), group))
     }
 }

@@ -22,6 +22,8 @@ enum Command {
         pipeline: wgpu::ComputePipeline,
         group: wgpu::BindGroup,
         workgroups: [u32; 2],
+        /// Two timestamps to take around it, and the buffer for their values.
+        stamps: Option<(wgpu::QuerySet, wgpu::Buffer)>,
     },
     Clear(wgpu::Buffer),
     /// In words.
@@ -125,9 +127,29 @@ impl Batch {
 
     /// Queues a dispatch, with one buffer for each of its bindings.
     pub fn dispatch(&mut self, dispatch: &Dispatch, buffers: &[&Allocation]) -> Result<()> {
+        self.push_dispatch(None, dispatch, buffers)
+    }
+
+    /// As [`Batch::dispatch`], between two `stamps`, whose values go to `resolved`.
+    pub(super) fn dispatch_between(
+        &mut self,
+        stamps: &wgpu::QuerySet,
+        resolved: &Allocation,
+        dispatch: &Dispatch,
+        buffers: &[&Allocation],
+    ) -> Result<()> {
+        self.push_dispatch(Some((stamps.clone(), resolved.enlist().clone())), dispatch, buffers)
+    }
+
+    fn push_dispatch(
+        &mut self,
+        stamps: Option<(wgpu::QuerySet, wgpu::Buffer)>,
+        dispatch: &Dispatch,
+        buffers: &[&Allocation],
+    ) -> Result<()> {
         let ((pipeline, group), workgroups) =
             (dispatch.enlist(self.gpu, buffers)?, dispatch.workgroups);
-        self.commands.queued.push(Command::Dispatch { pipeline, group, workgroups });
+        self.commands.queued.push(Command::Dispatch { pipeline, group, workgroups, stamps });
         self.commands.dispatches += 1;
         count(|counters| counters.dispatches += 1);
         Ok(())
@@ -192,7 +214,7 @@ impl Batch {
 
 fn encode(gpu: &Gpu, commands: &[Command]) -> wgpu::CommandBuffer {
     let mut encoder = gpu.device.create_command_encoder(&Default::default());
-    let is_dispatch = |command: &Command| matches!(command, Command::Dispatch { .. });
+    let is_dispatch = |command: &Command| matches!(command, Command::Dispatch { stamps: None, .. });
     let bytes = |words: usize| 4 * words as u64;
     for run in commands.chunk_by(|a, b| is_dispatch(a) && is_dispatch(b)) {
         match &run[0] {
@@ -206,14 +228,25 @@ fn encode(gpu: &Gpu, commands: &[Command]) -> wgpu::CommandBuffer {
                     bytes(range.len()),
                 );
             }
-            Command::Dispatch { .. } => {
-                let mut pass = encoder.begin_compute_pass(&Default::default());
+            Command::Dispatch { stamps, .. } => {
+                let timestamp_writes =
+                    stamps.as_ref().map(|(query_set, _)| wgpu::ComputePassTimestampWrites {
+                        query_set,
+                        beginning_of_pass_write_index: Some(0),
+                        end_of_pass_write_index: Some(1),
+                    });
+                let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
+                let mut pass = encoder.begin_compute_pass(&descriptor);
                 for command in run {
-                    if let Command::Dispatch { pipeline, group, workgroups: [x, y] } = command {
+                    if let Command::Dispatch { pipeline, group, workgroups: [x, y], .. } = command {
                         pass.set_pipeline(pipeline);
                         pass.set_bind_group(0, group, &[]);
                         pass.dispatch_workgroups(*x, *y, 1);
                     }
+                }
+                drop(pass);
+                if let Some((query_set, resolved)) = stamps {
+                    encoder.resolve_query_set(query_set, 0..2, resolved, 0);
                 }
             }
         }

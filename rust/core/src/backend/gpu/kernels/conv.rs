@@ -1,17 +1,16 @@
 //! Convolution in its three directions, as implicit products, and max pooling.
 
-use super::product::{Finish, Product};
+use super::product::{Factor, Product, declare_epilogue, define_store};
 use super::tree::{Total, Tree, define_finish};
 use crate::backend::gpu::shader::Shader;
 use crate::backend::gpu::{CommandList, Located};
-use crate::base::Result;
-use crate::ir::{Conv, ConvShape, MaxPool, Role};
-
-const PATCHES: &str = include_str!("wgsl/patches.wgsl");
+use crate::base::{Result, ensure};
+use crate::ir::{Conv, ConvAxis, ConvShape, MaxPool, Role};
 
 fn declare_windows(shader: &mut Shader, shape: &ConvShape) {
     shader.include(include_str!("wgsl/windows.wgsl"));
     shader.define(&[
+        ("batch", shape.batch),
         ("inputs", shape.inputs),
         ("outputs", shape.outputs),
         ("channels", shape.groups),
@@ -35,54 +34,123 @@ fn name(role: Role) -> &'static str {
     }
 }
 
+/// The phases of an input along one axis, as `phases.wgsl` has them.
+#[derive(Clone, Copy)]
+struct Phases {
+    count: usize,
+    /// The most places of one.
+    len: usize,
+    /// The distance between the taps that read one.
+    period: usize,
+    /// The distance between the outputs whose taps those are.
+    spacing: usize,
+    /// That of `spacing`, modulo the period.
+    inverse: usize,
+}
+
+impl Phases {
+    fn of(axis: &ConvAxis) -> Result<Self> {
+        let ConvAxis { input, stride, dilation, .. } = *axis;
+        let is_multiple = |&taps: &usize| (taps * dilation).is_multiple_of(stride);
+        let period = (1..=stride).find(is_multiple).expect("the stride itself is");
+        let spacing = period * dilation / stride;
+        let inverse = (0..period).find(|factor| factor * spacing % period == 1).unwrap_or(0);
+        ensure!(
+            period * inverse <= 1 << 31,
+            Device,
+            "conv2d: the GPU cannot take a stride of {stride} with a dilation; use the CPU"
+        );
+        Ok(Self { count: stride.min(input), len: input.div_ceil(stride), period, spacing, inverse })
+    }
+
+    fn declare([y, x]: [Self; 2], shader: &mut Shader) {
+        shader.include(include_str!("wgsl/phases.wgsl"));
+        shader.define(&[("phase_height", y.len), ("phase_width", x.len)]);
+        for (Self { count, period, spacing, inverse, .. }, suffix) in [(y, "y"), (x, "x")] {
+            for (name, value) in
+                [("phases", count), ("period", period), ("spacing", spacing), ("inverse", inverse)]
+            {
+                shader.define(&[(&format!("{name}_{suffix}"), value)]);
+            }
+        }
+    }
+}
+
 pub(super) fn conv(
     commands: &mut CommandList,
     op: &Conv,
     inputs: &[Located],
     result: &Located,
 ) -> Result<()> {
-    let shape @ ConvShape { batch, axes: [y, x], .. } = &*op.shape;
-    let [sources, places, taps] =
-        [batch * y.input * x.input, batch * y.output * x.output, y.taps * x.taps];
-    // For each factor, whether its channels are neighbours, where they are the ones that `k` counts.
-    let along = |factor: usize, axis: usize| inputs[factor].layout.is_unit(axis);
-    let (code, [m, k, n], along_k, put): (&[&str], _, _, _) = match op.result {
-        Role::Output => (
-            &[PATCHES, include_str!("wgsl/conv_output.wgsl")],
-            [places, taps * shape.inputs, shape.outputs],
-            [along(0, 1), along(1, 1)],
-            "let at = pixel(row, p.output_y, p.output_x); put(at.x, group * p.outputs + column, at.y, at.z, sum);",
+    let shape @ &ConvShape { batch, groups, axes: [y, x], .. } = &*op.shape;
+    let (places, taps) = (batch * y.output * x.output, y.taps * x.taps);
+    let phases = (op.result == Role::Input).then(|| Result::Ok([Phases::of(&y)?, Phases::of(&x)?]));
+    let phases = phases.transpose()?;
+    // Only channels can be loaded together, since the edge of an image may part its pixels.
+    let channels = |factor: usize, axis: usize, count: usize, along_k: bool| {
+        let width = if count.is_multiple_of(4) { inputs[factor].load_width(axis) } else { 1 };
+        Factor { along_k: along_k == inputs[factor].layout.is_unit(axis), width }
+    };
+    // The channels of a filter that the terms count lie along this axis.
+    let filters = |axis: usize| {
+        let (counts, along_k) = ([shape.outputs, shape.inputs], inputs[1].layout.is_unit(axis));
+        let along = if along_k { axis } else { 1 - axis };
+        Factor { along_k, ..channels(1, along, counts[along], true) }
+    };
+    let (code, extents, sides, at) = match (op.result, phases) {
+        (_, Some([down, along])) => (
+            include_str!("wgsl/conv_input.wgsl"),
+            [
+                groups * down.count * along.count,
+                batch * down.len * along.len,
+                shape.outputs * y.taps.div_ceil(down.period) * x.taps.div_ceil(along.period),
+                shape.inputs,
+            ],
+            [channels(0, 1, shape.outputs, true), filters(0)],
+            "let own = pixel(row, p.phase_height, p.phase_width);
+             let place = own.yz * stride() + phase(matrix);
+             if !is_inside(place) { return; }
+             let at = vec4(own.x, matrix % p.channels * p.inputs + column, place);",
         ),
-        Role::Input => (
-            &[include_str!("wgsl/conv_input.wgsl")],
-            [sources, taps * shape.outputs, shape.inputs],
-            [along(0, 1), along(1, 0)],
-            "let at = pixel(row, p.input_y, p.input_x); put(at.x, group * p.inputs + column, at.y, at.z, sum);",
+        (Role::Weight, _) => (
+            include_str!("wgsl/conv_weight.wgsl"),
+            [groups, taps * shape.inputs, places, shape.outputs],
+            [channels(0, 1, shape.inputs, false), channels(1, 1, shape.outputs, false)],
+            "let at = vec4(matrix * p.outputs + column, tap(row, p.inputs));",
         ),
-        Role::Weight => (
-            &[PATCHES, include_str!("wgsl/conv_weight.wgsl")],
-            [taps * shape.inputs, places, shape.outputs],
-            [!along(0, 1), !along(1, 1)],
-            "let at = tap(row, p.inputs); put(group * p.outputs + column, at.x, at.y, at.z, sum);",
+        _ => (
+            include_str!("wgsl/conv_output.wgsl"),
+            [groups, places, taps * shape.inputs, shape.outputs],
+            [channels(0, 1, shape.inputs, true), filters(1)],
+            "let own = pixel(row, p.output_y, p.output_x);
+             let at = vec4(own.x, matrix * p.outputs + column, own.yz);",
         ),
     };
-    let factors = |shader: &mut Shader| {
+    let declare = |shader: &mut Shader| {
         declare_windows(shader, shape);
-        code.iter().for_each(|code| shader.include(code));
-        for (role, factor) in op.result.factors().into_iter().zip(inputs) {
-            shader.read(name(role), factor, &[1; 4]);
+        phases.into_iter().for_each(|phases| Phases::declare(phases, shader));
+    };
+    let factors = |shader: &mut Shader, widths: [usize; 2]| {
+        declare(shader);
+        shader.include(code);
+        for (index, role) in op.result.factors().into_iter().enumerate() {
+            shader.read_wide(name(role), &inputs[index], &[1; 4], widths[index]);
         }
     };
     let extras: Vec<Located> =
         inputs[2..].iter().map(|extra| extra.expand(result.shape())).collect();
     let store = |shader: &mut Shader| {
-        declare_windows(shader, shape);
-        Finish { result, continues: false, epilogue: op.epilogue, inputs: &extras }
-            .declare(shader, &[1; 4]);
-        shader.add(format!("fn store(group: u32, row: u32, column: u32, sum: f32) {{ {put} }}"));
+        declare(shader);
+        shader.write("result", result, &[1; 4]);
+        declare_epilogue(shader, op.epilogue, &extras, &[1; 4]);
+        let place = "at.x, at.y, at.z, at.w";
+        define_store(shader, &format!("{at} set_result({place}, activated({place}, sum));"));
     };
-    Product { shape: [shape.groups, m, k, n], along_k, factors: &factors, store: &store }
-        .add(commands)
+    let product = Product { shape: extents, sides, factors: &factors, store: &store };
+    match (shape.inputs, shape.outputs) {
+        (1, 1) => product.add_depthwise(commands),
+        _ => product.add(commands),
+    }
 }
 
 pub(super) fn max_pool(

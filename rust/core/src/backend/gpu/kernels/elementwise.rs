@@ -50,6 +50,54 @@ fn traffic(fused: &Fused, inputs: usize, steps: Range<usize>) -> [Vec<usize>; 2]
     [(0..own.start).filter(is_read).collect(), kept.collect()]
 }
 
+/// A chain, with the dtypes of its values.
+pub(super) struct Chain<'a> {
+    fused: &'a Fused,
+    inputs: usize,
+    dtypes: Vec<DType>,
+    /// That in which each step computes.
+    domains: Vec<DType>,
+}
+
+impl<'a> Chain<'a> {
+    pub fn new(fused: &'a Fused, inputs: &[Located]) -> Self {
+        let (mut dtypes, mut domains): (Vec<DType>, Vec<DType>) =
+            (inputs.iter().map(|input| input.dtype).collect(), Vec::new());
+        for step in fused.steps.iter() {
+            domains.push(dtypes[step.inputs[step.inputs.len() - 1]]);
+            dtypes.push(step.map.output_dtype(domains[domains.len() - 1]));
+        }
+        Self { fused, inputs: inputs.len(), dtypes, domains }
+    }
+
+    pub fn may_overflow(&self) -> bool {
+        self.fused.steps.iter().zip(&self.domains).any(|(it, &dtype)| overflows(it.map, dtype))
+    }
+
+    /// Defines `each(i)`, which takes the values that are `read` from `x0(i)`, `x1(i)` and so on, runs some
+    /// steps, and gives those that are `kept` to `set_y0(i, value)` and so on.
+    fn declare(&self, shader: &mut Shader, steps: Range<usize>, [read, kept]: [&[usize]; 2]) {
+        let (mut code, mut libraries) = (String::from("fn each(i: u32) {\n"), Vec::new());
+        code.extend(read.iter().enumerate().map(|(x, value)| format!("let v{value} = x{x}(i);\n")));
+        for (index, step) in steps.clone().zip(&self.fused.steps[steps]) {
+            let operands: Vec<String> =
+                step.inputs.iter().map(|value| format!("v{value}")).collect();
+            let value = expression(step.map, self.domains[index], &operands, &mut libraries);
+            code += &format!("let v{} = {value};\n", self.inputs + index);
+        }
+        code.extend(kept.iter().enumerate().map(|(y, value)| format!("set_y{y}(i, v{value});\n")));
+        libraries.iter().for_each(|library| shader.include(library));
+        shader.add(code + "report();\n}");
+    }
+
+    /// As [`Chain::declare`], for all of a chain that cannot overflow.
+    pub fn declare_whole(&self, shader: &mut Shader) {
+        Overflow(None).declare(shader);
+        let inputs: Vec<usize> = (0..self.inputs).collect();
+        self.declare(shader, 0..self.fused.steps.len(), [&inputs, &self.fused.outputs]);
+    }
+}
+
 /// A chain with more buffers than a shader may have runs in parts, which hand values on in memory.
 pub(super) fn chain(
     commands: &mut CommandList,
@@ -57,15 +105,8 @@ pub(super) fn chain(
     inputs: &[Located],
     outputs: &[Located],
 ) -> Result<()> {
-    // The dtype of each value, and that in which each step computes.
-    let (mut dtypes, mut domains): (Vec<DType>, Vec<DType>) =
-        (inputs.iter().map(|input| input.dtype).collect(), Vec::new());
-    for step in fused.steps.iter() {
-        domains.push(dtypes[step.inputs[step.inputs.len() - 1]]);
-        dtypes.push(step.map.output_dtype(domains[domains.len() - 1]));
-    }
-    let may_overflow =
-        fused.steps.iter().zip(&domains).any(|(it, &dtype)| overflows(it.map, dtype));
+    let chain = Chain::new(fused, inputs);
+    let (dtypes, may_overflow) = (&chain.dtypes, chain.may_overflow());
     let overflow = Overflow::new(commands, may_overflow);
     let mut places: Vec<Option<Located>> = inputs.iter().cloned().map(Some).collect();
     places.resize(dtypes.len(), None);
@@ -96,24 +137,12 @@ pub(super) fn chain(
                 commands.temporary(dtypes[value], outputs[0].layout.clone())
             });
         }
-        let mut code = String::from("fn each(i: u32) {\n");
-        let mut libraries = Vec::new();
-        code.extend(read.iter().enumerate().map(|(x, value)| format!("let v{value} = x{x}(i);\n")));
-        for (index, step) in fused.steps.iter().enumerate().take(end).skip(start) {
-            let operands: Vec<String> =
-                step.inputs.iter().map(|value| format!("v{value}")).collect();
-            let value = expression(step.map, domains[index], &operands, &mut libraries);
-            code += &format!("let v{} = {value};\n", inputs.len() + index);
-        }
-        code.extend(kept.iter().enumerate().map(|(y, value)| format!("set_y{y}(i, v{value});\n")));
-        code += "report();\n}";
-        let [read, kept] = [read, kept].map(|values| {
-            values.into_iter().flat_map(|value| places[value].clone()).collect::<Vec<_>>()
+        let [sources, targets] = [&read, &kept].map(|values| {
+            values.iter().flat_map(|&value| places[value].clone()).collect::<Vec<_>>()
         });
-        over_elements(commands, [&read, &kept], |shader| {
-            libraries.iter().for_each(|library| shader.include(library));
+        over_elements(commands, [&sources, &targets], |shader| {
             overflow.declare(shader);
-            shader.add(&code);
+            chain.declare(shader, start..end, [&read, &kept]);
         })?;
         start = end;
     }

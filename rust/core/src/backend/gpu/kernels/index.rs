@@ -1,16 +1,16 @@
 //! Reading and writing by position: regions, joins, gather and scatter.
 
 use super::elementwise::copy;
-use super::{Overflow, WORD, around, each};
+use super::{Overflow, WORD, around, each, sort};
 use crate::backend::gpu::shader::{Shader, scalar};
 use crate::backend::gpu::{CommandList, Located};
 use crate::base::{DType, Layout, Result, View};
-use crate::ir::{Concat, Gather, Scatter, Update};
+use crate::ir::{Argsort, Concat, Gather, Scatter, Update};
 
-/// A scatter of fewer lines than this shares out the places of each among threads.
+/// With this many lines, a thread for each keeps a GPU busy.
 const BUSY: usize = 8192;
-/// The most threads that share one line, all of which read all its indices.
-const BUCKETS: usize = 64;
+/// A line of up to so many indices takes one thread less time than the dispatches of a sort.
+const SHORT: usize = 64;
 /// The most indices of a line in one pass.
 const RUN: usize = 32768;
 
@@ -39,8 +39,12 @@ pub(super) fn concat(
     parts: &[Located],
     result: &Located,
 ) -> Result<()> {
-    let mut regions = parts.iter().zip(op.regions(parts.iter().map(Located::shape)));
-    regions.try_for_each(|(part, region)| copy_into(commands, part, result, &region))
+    let first = commands.passes.len();
+    for (part, region) in parts.iter().zip(op.regions(parts.iter().map(Located::shape))) {
+        copy_into(commands, part, result, &region)?;
+    }
+    commands.passes[first..].iter_mut().for_each(|pass| pass.writes_apart = true);
+    Ok(())
 }
 
 /// The part of `data` that an index can reach: all of `axis`, and the index's extent of the others.
@@ -95,18 +99,20 @@ pub(super) fn scatter(
     let (index, extent) = (&inputs[1], result.shape()[op.axis]);
     copy(commands, &inputs[0], result)?;
     let (groups, [outer, len, inner]) = around(index.shape(), op.axis);
-    let buckets = (BUSY / (outer * inner).max(1)).clamp(1, BUCKETS).min(extent);
+    if index.layout.numel() == 0 {
+        return Ok(());
+    }
+    let declare = |shader: &mut Shader| {
+        shader.define(&[("last", extent - 1)]);
+        shader.add("fn clamped(place: i32) -> u32 { return u32(clamp(place, 0, i32(p.last))); }");
+    };
+    let is_sorted = len > SHORT && outer * inner < BUSY;
+    let order = is_sorted.then(|| sorted(commands, index, op.axis, &declare)).transpose()?;
     let overflow = Overflow::new(commands, op.add && result.dtype == DType::I64);
     for first in (0..len).step_by(RUN) {
-        let mut shader = commands.shader();
-        shader.include(include_str!("wgsl/scatter.wgsl"));
-        shader.define(&[
-            ("outer", outer),
-            ("inner", inner),
-            ("buckets", buckets),
-            ("last", extent - 1),
-        ]);
-        shader.define(&[("first", first), ("end", len.min(first + RUN))]);
+        let (mut shader, end) = (commands.shader(), len.min(first + RUN));
+        declare(&mut shader);
+        shader.define(&[("inner", inner), ("first", first), ("end", end)]);
         shader.read("index", index, &groups);
         shader.read("values", &inputs[2], &groups);
         shader.write("result", &reachable(result, index, op.axis), &groups);
@@ -115,7 +121,34 @@ pub(super) fn scatter(
             true => declare_sum(&mut shader, result.dtype),
             false => declare_merge(&mut shader, result.dtype, "b"),
         }
-        each(commands, shader, buckets * outer * inner)?;
+        let threads = if let Some(order) = &order {
+            shader.read("order", order, &groups);
+            shader.include(include_str!("wgsl/scatter_sorted.wgsl"));
+            end - first
+        } else {
+            shader.include(include_str!("wgsl/scatter.wgsl"));
+            1
+        };
+        each(commands, shader, threads * outer * inner)?;
     }
     Ok(())
+}
+
+/// The positions that sort each line of an index. Lines that repeat, as those of an embedding's gradient
+/// do, are sorted once. In a plan the rounds need only the index, so they join earlier dispatches.
+fn sorted(
+    commands: &mut CommandList,
+    index: &Located,
+    axis: usize,
+    declare: &dyn Fn(&mut Shader),
+) -> Result<Located> {
+    let mut distinct = index.clone();
+    for other in (0..index.layout.rank()).filter(|&it| it != axis && index.layout.strides[it] == 0)
+    {
+        distinct.layout.shape[other] = 1;
+    }
+    let order = commands.scratch(DType::I64, distinct.shape());
+    let op = Argsort { axis, descending: false, first: 0, count: index.shape()[axis] };
+    sort::by_key(commands, op, [&distinct, &order], declare, "clamped")?;
+    Ok(order.expand(index.shape()))
 }

@@ -4,6 +4,8 @@
 //! No thread may loop more than 65,535 times, nested loops counted together: Mesa's software driver
 //! stops there without a word. So each kernel cuts long sums into parts.
 
+mod attention;
+mod channel_norms;
 mod checks;
 mod conv;
 mod elementwise;
@@ -16,18 +18,21 @@ mod reduce;
 mod scan;
 mod softmax;
 mod sort;
+mod standardize;
 mod statistics;
 mod tree;
 
+use self::channel_norms::ChannelNorm;
+pub(super) use self::matmul::Chained;
 use super::shader::Shader;
 use super::{CommandList, Located};
 use crate::backend::no_kernel;
 use crate::base::{DType, Device, Layout, Result, View, ensure};
-use crate::ir::{Flushed, Fused, Op};
+use crate::ir::{Composite, Flushed, Fused, Op};
 
 /// The dtype of an operand that holds plain words.
 pub(super) const WORD: DType = DType::Bool;
-/// The threads of a workgroup, in `each.wgsl` and `reduce.wgsl`.
+/// The threads of every workgroup.
 const THREADS: usize = 256;
 
 const DIVIDE: &str = include_str!("wgsl/divide.wgsl");
@@ -56,7 +61,10 @@ pub(super) fn add(
     }
     let Some(op) = op else { return elementwise::copy(commands, &inputs[0], &outputs[0]) };
     match op {
-        Op::View(_) | Op::Transfer(_) | Op::Composite(_) => Err(no_kernel(op, Device::Gpu)),
+        Op::Composite(composite) => {
+            kernel(composite).ok_or_else(|| no_kernel(op, Device::Gpu))?(commands, inputs, outputs)
+        }
+        Op::View(_) | Op::Transfer(_) => Err(no_kernel(op, Device::Gpu)),
         // Its callers move their matrices to the CPU.
         Op::Linalg(_) => Err(no_kernel(op, Device::Gpu)),
         Op::Map(map) | Op::Flushed(Flushed(map)) => {
@@ -89,6 +97,53 @@ pub(super) fn add(
         Op::CheckIndex(op) => checks::index(commands, op, &inputs[0], &outputs[0]),
         Op::Require(op) => checks::require(commands, op, &inputs[0]),
     }
+}
+
+type Kernel<'a> = Box<dyn Fn(&mut CommandList, &[Located], &[Located]) -> Result<()> + 'a>;
+
+/// What adds the passes of a composite, if the GPU runs it as it is.
+fn kernel(composite: &Composite) -> Option<Kernel<'_>> {
+    Some(match composite {
+        &Composite::Attention(op) if op.dropout.is_none() && !op.gives_weights => {
+            Box::new(move |commands, inputs, outputs| {
+                attention::attention(commands, op, inputs, outputs)
+            })
+        }
+        &Composite::Standardize(op) => Box::new(move |commands, inputs, outputs| {
+            standardize::standardize(commands, op, inputs, outputs)
+        }),
+        // These take only the gradient of the first output, and give none to a setting or a mask.
+        Composite::Gradient(it)
+            if has_kernel(&it.of) && it.seeded[0] && !it.seeded[1..].contains(&true) =>
+        {
+            match *it.of {
+                Composite::Attention(op) if !it.needed[3..].contains(&true) => {
+                    Box::new(move |commands, operands, results| {
+                        attention::attention_backward(commands, (op, it), operands, results)
+                    })
+                }
+                Composite::Standardize(op) if !it.needed[1] => {
+                    Box::new(move |commands, operands, results| {
+                        standardize::standardize_backward(commands, (op, it), operands, &results[0])
+                    })
+                }
+                ref other => {
+                    let op = ChannelNorm::of(other).filter(|_| !it.needed[1])?;
+                    Box::new(move |commands, operands, results| {
+                        op.backward(commands, it, operands, results)
+                    })
+                }
+            }
+        }
+        other => {
+            let op = ChannelNorm::of(other)?;
+            Box::new(move |commands, inputs, outputs| op.forward(commands, inputs, outputs))
+        }
+    })
+}
+
+pub(crate) fn has_kernel(composite: &Composite) -> bool {
+    kernel(composite).is_some()
 }
 
 /// Adds a pass that calls the shader's `each(i)` for every `i` below `count`.
@@ -139,6 +194,23 @@ impl Located {
 
     fn permute(&self, axes: &[usize]) -> Self {
         self.with(self.layout.permute(axes))
+    }
+
+    /// With its last two axes exchanged.
+    fn transposed(&self) -> Self {
+        let rank = self.layout.rank();
+        self.permute(&(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Vec<_>>())
+    }
+
+    /// The neighbours along an axis that one load can take: 4 if all such runs are whole and aligned.
+    fn load_width(&self, axis: usize) -> usize {
+        let Layout { shape, strides, offset } = &self.layout;
+        let mut others = (0..shape.len()).filter(|&other| other != axis && shape[other] > 1);
+        let is_aligned =
+            others.all(|other| strides[other].is_multiple_of(4)) && offset.is_multiple_of(4);
+        let is_whole =
+            strides[axis] == 1 && shape[axis].is_multiple_of(4) && self.layout.numel() > 0;
+        if is_aligned && is_whole { 4 } else { 1 }
     }
 
     fn expand(&self, shape: &[usize]) -> Self {

@@ -1,100 +1,180 @@
 //! A stack of matrix products whose factors and result are WGSL functions, which is what lets a
 //! convolution be one without a column buffer.
 
+use std::fmt::Write;
+
+use super::each;
 use super::tree::{Total, Tree, define_finish, define_term};
 use crate::backend::gpu::shader::Shader;
 use crate::backend::gpu::{CommandList, Located};
 use crate::base::{DType, Result};
 use crate::ir::{Activation, Epilogue};
 
-/// With no more rows or columns than this, most of a tile would be wasted.
-const FEW: usize = 8;
-/// The terms of one step, as in `tiled.wgsl`.
-const DEPTH: usize = 16;
-/// With fewer tiles than this, the terms are cut into parts, to give a GPU's cores work. The
-/// gradient of a filter is one tile of very many terms.
-const BUSY: usize = 128;
-/// The fewest terms that are worth a part, and the most that keep a thread within its loop limit.
-const PART_LEN: [usize; 2] = [256, 16384];
+/// The threads of a workgroup along each side of its tile.
+const SIDE: usize = 16;
+/// The most terms of a part, which keep a thread within its loop limit.
+const MOST_TERMS: usize = 16384;
+/// The most terms that one thread sums alone.
+const MOST_DIRECT: usize = 256;
+
+/// How a factor lies in memory.
+#[derive(Clone, Copy)]
+pub(super) struct Factor {
+    /// Its memory runs along the terms, and not along its lines.
+    pub along_k: bool,
+    /// The neighbours in that direction that one load can take: 1 or 4.
+    pub width: usize,
+}
 
 pub(super) struct Product<'a> {
     /// The count of products, and `m`, `k` and `n`.
     pub shape: [usize; 4],
-    /// For each factor, whether its memory runs along `k`.
-    pub along_k: [bool; 2],
-    /// Defines `left(matrix, row, k)` and `right(matrix, k, column)`.
-    pub factors: &'a dyn Fn(&mut Shader),
+    pub sides: [Factor; 2],
+    /// Defines `terms(matrix)`, the extents of the digits of `terms.wgsl`, which make at most `k`. For the
+    /// left factor it defines `left_line(matrix, row) -> vec4<u32>`, which holds all that does not change
+    /// along a sum, and `left(line, digits) -> Left`, of the given width. The right has the like.
+    pub factors: &'a dyn Fn(&mut Shader, [usize; 2]),
     /// Defines `store(matrix, row, column, sum)`.
     pub store: &'a dyn Fn(&mut Shader),
 }
 
+/// The work of one workgroup.
+#[derive(Clone, Copy)]
+struct Tile {
+    /// Those of a thread, down and across.
+    sums: [usize; 2],
+    depth: usize,
+}
+
+impl Tile {
+    /// The words between the terms of a side in workgroup memory. The excess spreads them over its banks.
+    fn pitch(self, side: usize) -> usize {
+        SIDE * self.sums[side] + 4
+    }
+
+    /// The words of one step.
+    fn words(self) -> usize {
+        self.depth * (self.pitch(0) + self.pitch(1))
+    }
+
+    fn counts(self, m: usize, n: usize) -> [usize; 2] {
+        [m.div_ceil(SIDE * self.sums[0]), n.div_ceil(SIDE * self.sums[1])]
+    }
+
+    /// The largest that fits the workgroup memory, and leaves the GPU enough workgroups once the sums are
+    /// cut into parts. So 1024 × 64 × 192 takes 32 × 32, and 2048³ takes 128 × 128.
+    fn choose(commands: &CommandList, [count, m, k, n]: [usize; 4]) -> Self {
+        let tuning = commands.tuning;
+        let sums = [m, n].map(|extent| extent.div_ceil(SIDE).next_power_of_two().min(tuning.tile));
+        let mut tile = Self { sums, depth: tuning.depth };
+        // Parts take a second dispatch, so only many of them are worth a larger tile.
+        let parts = (k / tuning.part / 4).max(1);
+        let is_few =
+            |tile: Self| count * tile.counts(m, n).iter().product::<usize>() * parts < tuning.busy;
+        let halve = |tile: &mut Self| tile.sums[usize::from(tile.sums[1] > tile.sums[0])] /= 2;
+        while is_few(tile) && tile.sums.iter().any(|&sums| sums > 2) {
+            halve(&mut tile);
+        }
+        while 2 * tile.words() > commands.pool {
+            if tile.depth > 8 { tile.depth /= 2 } else { halve(&mut tile) }
+        }
+        tile
+    }
+
+    fn declare(self, shader: &mut Shader, sides: [Factor; 2]) {
+        let (depth, half, [down, across]) = (self.depth, self.words(), self.sums);
+        shader.reserve(2 * half);
+        shader.include(include_str!("wgsl/tiled.wgsl"));
+        shader.add(format!("const DEPTH = {depth}u; const HALF = {half}u;"));
+        let mut body = String::new();
+        for (side, (name, Factor { along_k, width })) in
+            ["left", "right"].iter().zip(sides).enumerate()
+        {
+            let (sums, pitch, start) =
+                (self.sums[side], self.pitch(side), side * depth * self.pitch(0));
+            let code = format!(
+                "const SIDE_SUMS = {sums}u; const SIDE_PITCH = {pitch}u; const SIDE_START = {start}u;
+                 const SIDE_WIDTH = {width}u; const SIDE_ALONG_K = {along_k};\n{}",
+                include_str!("wgsl/tile_side.wgsl")
+            );
+            shader.add(code.replace("SIDE", &name.to_uppercase()).replace("side", name));
+            for own in 0..sums {
+                let slot = own / 4 * 4 * SIDE + own % 4;
+                _ = writeln!(body, "let {name}{own} = bitcast<f32>(pool[{name}_slots + {slot}u]);");
+            }
+        }
+        // Written out, so that no compiler has to unroll a loop to keep the sums in registers.
+        for (sum, (i, j)) in (0..down).flat_map(|i| (0..across).map(move |j| (i, j))).enumerate() {
+            _ = writeln!(body, "sums[{sum}] = fma(left{i}, right{j}, sums[{sum}]);");
+        }
+        shader.add(format!(
+            "var<private> sums: array<f32, {}>;
+             fn accumulate(left_slots: u32, right_slots: u32) {{\n{body}}}",
+            down * across
+        ));
+    }
+}
+
 impl Product<'_> {
-    pub fn add(&self, commands: &mut CommandList) -> Result<()> {
-        let [_, m, _, n] = self.shape;
-        if m.min(n) <= FEW { self.few_rows(commands) } else { self.tiled(commands) }
+    fn declare_factors(&self, shader: &mut Shader, widths: [usize; 2]) {
+        let [left, right] = widths.map(|width| if width == 1 { "f32" } else { "vec4<f32>" });
+        shader.add(format!("alias Left = {left}; alias Right = {right};"));
+        shader.include(include_str!("wgsl/terms.wgsl"));
+        (self.factors)(shader, widths);
     }
 
-    fn define_shape(&self, shader: &mut Shader) {
-        let [_, m, k, n] = self.shape;
-        shader.define(&[("m", m), ("k", k), ("n", n)]);
-    }
-
-    /// Each column of the wide factor is read once, by a tree that sums it against all the rows.
-    /// With few columns instead, the two factors change places.
-    fn few_rows(&self, commands: &mut CommandList) -> Result<()> {
-        let [count, m, k, n] = self.shape;
-        let (few, many, along, wide) = match m <= n {
-            true => (m, n, self.along_k[1], "p.n"),
-            false => (n, m, self.along_k[0], "p.m"),
+    /// Adds products of one column whose matrices lie side by side in memory, as the channels of a
+    /// depthwise convolution do.
+    pub fn add_depthwise(&self, commands: &mut CommandList) -> Result<()> {
+        let [count, m, k, _] = self.shape;
+        let declare = |shader: &mut Shader| {
+            shader.define(&[("matrices", count)]);
+            self.declare_factors(shader, [1; 2]);
         };
-        let (width, [matrix, line]) =
-            (few.next_power_of_two(), ["/", "%"].map(|it| format!("row {it} {wide}")));
-        let [shared, narrow] = [("right", "left"), ("left", "right")][usize::from(m > n)].into();
-        let read = |factor: &str, line: &str| match factor {
-            "left" => format!("left({matrix}, {line}, i)"),
-            _ => format!("right({matrix}, i, {line})"),
-        };
+        if k <= MOST_DIRECT {
+            let mut shader = commands.shader();
+            shader.include(include_str!("wgsl/direct.wgsl"));
+            declare(&mut shader);
+            (self.store)(&mut shader);
+            return each(commands, shader, count * m);
+        }
         let term = |shader: &mut Shader| {
-            (self.factors)(shader);
-            self.define_shape(shader);
-            let lines: Vec<String> =
-                (0..width).map(|j| read(narrow, &format!("{}u", j.min(few - 1)))).collect();
-            define_term(shader, &format!("Total({}) * {}", lines.join(", "), read(shared, &line)));
-        };
-        let store = |j: usize| {
-            let place = if m <= n { format!("{j}u, {line}") } else { format!("{line}, {j}u") };
-            format!("store({matrix}, {place}, total{});", Total::component(width, j))
+            declare(shader);
+            shader.add(
+                "fn term(row: u32, i: u32) -> Total {
+                    let matrix = row % p.matrices;
+                    let extents = terms(matrix);
+                    if i >= extents.x * extents.y * extents.z {
+                        return 0.0;
+                    }
+                    let at = digits(i, extents);
+                    return left(left_line(matrix, row / p.matrices), at) * right(right_line(matrix, 0u), at);
+                }",
+            );
         };
         let finish = |shader: &mut Shader| {
+            shader.define(&[("matrices", count)]);
             (self.store)(shader);
-            self.define_shape(shader);
-            define_finish(shader, &(0..few).map(store).collect::<String>());
+            define_finish(shader, "store(row % p.matrices, row / p.matrices, 0u, total);");
         };
-        Tree { total: Total::Floats(width), rows: count * many, len: k, along }
+        Tree { total: Total::Floats(1), rows: count * m, len: k, along: false }
             .add(commands, &term, &finish)
     }
 
-    fn tiled(&self, commands: &mut CommandList) -> Result<()> {
-        let [count, m, k, n] = self.shape;
-        let [down, across] =
-            [m, n].map(|extent| extent.div_ceil(4).next_power_of_two().clamp(4, 16));
-        let [tiles_down, tiles_across] = [m.div_ceil(4 * down), n.div_ceil(4 * across)];
+    pub fn add(&self, commands: &mut CommandList) -> Result<()> {
+        let ([count, m, k, n], tuning) = (self.shape, commands.tuning);
+        let tile = Tile::choose(commands, self.shape);
+        let [tiles_down, tiles_across] = tile.counts(m, n);
         let tiles = count * tiles_down * tiles_across;
-        let wanted = (BUSY / tiles).min(k / PART_LEN[0]).max(k.div_ceil(PART_LEN[1])).max(1);
-        let part_len = k.div_ceil(wanted).next_multiple_of(DEPTH).max(DEPTH);
+        let wanted = (tuning.busy / tiles).min(k / tuning.part).max(k.div_ceil(MOST_TERMS)).max(1);
+        let part_len = k.div_ceil(wanted).next_multiple_of(tile.depth).max(tile.depth);
         let parts = k.div_ceil(part_len).max(1);
 
         let mut shader = commands.shader();
-        shader.include(include_str!("wgsl/tiled.wgsl"));
-        let [left, right] = self.along_k;
-        shader.add(format!(
-            "const DOWN = {down}u; const ACROSS = {across}u;
-             const LEFT_ALONG_K = {left}; const RIGHT_ALONG_K = {right};"
-        ));
-        self.define_shape(&mut shader);
+        tile.declare(&mut shader, self.sides);
+        shader.define(&[("m", m), ("n", n), ("parts", parts), ("part_len", part_len)]);
         shader.define(&[("tiles_down", tiles_down), ("tiles_across", tiles_across)]);
-        shader.define(&[("parts", parts), ("part_len", part_len)]);
-        (self.factors)(&mut shader);
+        self.declare_factors(&mut shader, self.sides.map(|side| side.width));
         let conclude = "fn conclude(part: u32, matrix: u32, row: u32, column: u32, sum: f32)";
         if parts == 1 {
             (self.store)(&mut shader);
@@ -111,7 +191,7 @@ impl Product<'_> {
         };
         let finish = |shader: &mut Shader| {
             (self.store)(shader);
-            self.define_shape(shader);
+            shader.define(&[("m", m), ("n", n)]);
             define_finish(shader, "store(row / p.n / p.m, row / p.n % p.m, row % p.n, total);");
         };
         Tree { total: Total::Floats(1), rows: count * m * n, len: parts, along: false }
@@ -119,38 +199,36 @@ impl Product<'_> {
     }
 }
 
-/// The result of a product, and what is done to a sum before it is stored there.
-pub(super) struct Finish<'a> {
-    pub result: &'a Located,
-    /// The sum is added to what the result holds.
-    pub continues: bool,
-    pub epilogue: Epilogue,
-    /// The epilogue's inputs, in the shape of the result.
-    pub inputs: &'a [Located],
+/// Defines `activated(i0, i1, ..., sum)`, which applies an epilogue. Its `inputs` have the shape of the
+/// result, and the indices count through `groups` of their axes.
+pub(super) fn declare_epilogue(
+    shader: &mut Shader,
+    epilogue: Epilogue,
+    inputs: &[Located],
+    groups: &[usize],
+) {
+    let indices = || (0..groups.len()).map(|index| format!("i{index}"));
+    let (at, mut value) = (indices().collect::<Vec<_>>().join(", "), String::from("sum"));
+    let addends = usize::from(epilogue.bias) + usize::from(epilogue.addend);
+    for (index, input) in inputs.iter().enumerate().take(epilogue.input_count()) {
+        shader.read(&format!("extra{index}"), input, groups);
+        if index < addends {
+            value += &format!(" + extra{index}({at})");
+        }
+    }
+    let activated = match epilogue.activation {
+        Activation::None => "value".into(),
+        Activation::Relu => "relu_backward(value, value)".into(),
+        Activation::ReluBackward => format!("relu_backward(value, extra{addends}({at}))"),
+    };
+    let arguments: String = indices().map(|index| index + ": u32, ").collect();
+    shader.add(format!(
+        "fn activated({arguments}sum: f32) -> f32 {{ let value = {value}; return {activated}; }}"
+    ));
 }
 
-impl Finish<'_> {
-    /// Defines `put(i0, i1, ..., sum)`, with indices that count through `groups` of axes.
-    pub fn declare(&self, shader: &mut Shader, groups: &[usize]) {
-        let indices = || (0..groups.len()).map(|index| format!("i{index}"));
-        let at = indices().collect::<Vec<_>>().join(", ");
-        shader.write("result", self.result, groups);
-        let mut value = if self.continues { format!("result({at}) + sum") } else { "sum".into() };
-        let addends = usize::from(self.epilogue.bias) + usize::from(self.epilogue.addend);
-        for (index, input) in self.inputs.iter().enumerate().take(self.epilogue.input_count()) {
-            shader.read(&format!("extra{index}"), input, groups);
-            if index < addends {
-                value += &format!(" + extra{index}({at})");
-            }
-        }
-        let activated = match self.epilogue.activation {
-            Activation::None => "value".into(),
-            Activation::Relu => "relu_backward(value, value)".into(),
-            Activation::ReluBackward => format!("relu_backward(value, extra{addends}({at}))"),
-        };
-        let arguments: String = indices().map(|index| index + ": u32, ").collect();
-        shader.add(format!(
-            "fn put({arguments}sum: f32) {{ let value = {value}; set_result({at}, {activated}); }}"
-        ));
-    }
+/// Defines `store(matrix, row, column, sum)` as some statements.
+pub(super) fn define_store(shader: &mut Shader, statements: &str) {
+    shader
+        .add(format!("fn store(matrix: u32, row: u32, column: u32, sum: f32) {{ {statements} }}"));
 }

@@ -2,17 +2,29 @@
 
 use super::each;
 use super::scan::{axis_last, lines};
-use crate::backend::gpu::shader::scalar;
+use crate::backend::gpu::shader::{Shader, scalar};
 use crate::backend::gpu::{CommandList, Located};
 use crate::base::{DType, Result};
 use crate::ir::{Argsort, SearchSorted};
 
-/// A merge sort of whole lines, whose last round writes only the wanted ranks.
 pub(super) fn argsort(
     commands: &mut CommandList,
     op: Argsort,
     input: &Located,
     output: &Located,
+) -> Result<()> {
+    let key = format!("{}rising_{}", if op.descending { "~" } else { "" }, scalar(input.dtype));
+    by_key(commands, op, [input, output], &|_| {}, &key)
+}
+
+/// A merge sort of whole lines, whose last round writes only the wanted ranks. `key` names a function from
+/// an element to a `u32`, which `declare` may define.
+pub(super) fn by_key(
+    commands: &mut CommandList,
+    op: Argsort,
+    [input, output]: [&Located; 2],
+    declare: &dyn Fn(&mut Shader),
+    key: &str,
 ) -> Result<()> {
     let order = axis_last(input, op.axis);
     let [keys, output] = [input, output].map(|operand| operand.permute(&order));
@@ -32,10 +44,9 @@ pub(super) fn argsort(
             Some(order) => shader.read("order", order, &groups),
             None => shader.add("fn order(line: u32, at: u32) -> i32 { return i32(at); }"),
         }
+        declare(&mut shader);
         shader.add(format!(
-            "fn key(line: u32, at: i32) -> u32 {{ return {}rising_{}(keys(line, u32(at))); }}",
-            if op.descending { "~" } else { "" },
-            scalar(keys.dtype)
+            "fn key(line: u32, at: i32) -> u32 {{ return {key}(keys(line, u32(at))); }}"
         ));
         each(commands, shader, count * len)?;
         order = Some(merged);

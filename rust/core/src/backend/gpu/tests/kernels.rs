@@ -52,7 +52,7 @@ fn sums_over_any_axes_equal_the_cpus() {
             (rng.value(DType::F32, &shape), rng.value(DType::F32, &shape), 4 * terms.isqrt());
         match rng.below(3) {
             0 => Case::new(Op::Reduce(op), &[coarse(rng, DType::I64, &shape)]).check(0.0),
-            1 => Case::new(Op::Reduce(op), &[x]).check(rounding(DType::F32, tolerance)),
+            1 => Case::new(Op::Reduce(op), &[x]).tuned(rng).check(rounding(DType::F32, tolerance)),
             _ => Case::new(Op::SumOfProducts(SumOfProducts { axes: op.axes }), &[x, y])
                 .check(rounding(DType::F32, tolerance)),
         }

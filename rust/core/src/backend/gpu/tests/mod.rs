@@ -10,14 +10,16 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 use naga::back::{hlsl, msl};
-use naga::valid::{Capabilities, ValidationFlags, Validator};
+use naga::valid::{Capabilities, ShaderStages, SubgroupOperationSet, ValidationFlags, Validator};
 
-use super::{CommandList, Located, Memory, Mode, Resident, Routine, transfer};
+use super::link::link;
+use super::tuning::{SIZES, Tuning};
+use super::{CommandList, Limits, Located, Memory, Mode, Resident, Routine, schedule, transfer};
 use crate::backend::cpu;
 use crate::base::{Device, Phase, Result, lock};
-use crate::ir::Op;
+use crate::ir::{Concat, Op};
 use crate::memory::Array;
-use crate::testing::numbers;
+use crate::testing::{Rng, numbers};
 use crate::value::Value;
 
 /// In words. It is that of the smallest adapters.
@@ -41,7 +43,9 @@ fn translate(source: &str) {
     }
     let module = naga::front::wgsl::parse_str(source)
         .unwrap_or_else(|error| panic!("{}", error.emit_to_string(source)));
-    let info = Validator::new(ValidationFlags::all(), Capabilities::empty())
+    let info = Validator::new(ValidationFlags::all(), Capabilities::SUBGROUP)
+        .subgroup_stages(ShaderStages::COMPUTE)
+        .subgroup_operations(SubgroupOperationSet::all())
         .validate(&module)
         .unwrap_or_else(|error| panic!("{}", error.emit_to_string(source)));
     let options = msl::Options { lang_version: (2, 0), ..Default::default() };
@@ -60,6 +64,7 @@ struct Case {
     inputs: Vec<Array>,
     /// The words of a binding.
     limit: usize,
+    tuning: Tuning,
     /// Code that the shaders have, and what to run in its place.
     patch: Option<[String; 2]>,
 }
@@ -67,11 +72,26 @@ struct Case {
 impl Case {
     fn new(op: Op, inputs: &[Value]) -> Self {
         let inputs = inputs.iter().map(|input| input.array().unwrap().clone()).collect();
-        Self { op, inputs, limit: LIMIT, patch: None }
+        Self { op, inputs, limit: LIMIT, tuning: Tuning::default(), patch: None }
+    }
+
+    /// With any values of the tuned sizes.
+    fn tuned(self, rng: &mut Rng) -> Self {
+        let sizes = SIZES.iter().map(|(name, _, allowed)| format!("{name}={},", rng.pick(allowed)));
+        Self { tuning: Tuning::parse(&sizes.collect::<String>()).unwrap(), ..self }
     }
 
     fn commands(&self) -> Result<CommandList> {
-        let mut commands = CommandList::with_limits(self.limit, super::info::STORAGE_BUFFERS);
+        // No kernel may need more buffers than WebGPU promises.
+        let limits = Limits {
+            buffer_bytes: 4 * LIMIT,
+            binding_bytes: 4 * self.limit,
+            storage_buffers: 7,
+            workgroups_per_dimension: 65_535,
+            workgroup_bytes: super::info().map_or(32 << 10, |info| info.limits.workgroup_bytes),
+            subgroup_size: super::info().map_or(32, |info| info.limits.subgroup_size),
+        };
+        let mut commands = CommandList::with_limits(limits, self.tuning);
         let input = |array: &Array| commands.input(array.dtype(), array.layout(), true);
         let inputs: Vec<Located> = self.inputs.iter().map(input).collect();
         for output in commands.op(&self.op, &inputs, None, Phase::Forward)? {
@@ -79,11 +99,13 @@ impl Case {
         }
         for pass in &mut commands.passes {
             if let Some([old, new]) = &self.patch {
-                assert!(pass.source.contains(old));
-                pass.source = pass.source.replace(old, new);
+                assert!(pass.code.contains(old));
+                pass.code = pass.code.replace(old, new);
             }
-            translate(&pass.source);
+            translate(&link(&[pass]).source);
         }
+        // Each pass must also compile under other names, beside itself.
+        commands.passes.iter().for_each(|pass| translate(&link(&[pass, pass]).source));
         Ok(commands)
     }
 
@@ -111,12 +133,7 @@ impl Case {
         };
         let outputs = routine.outputs().iter().map(allocate).collect::<Result<Vec<_>>>()?;
         let buffers: Vec<_> = outputs.iter().map(|output| &**output.buffer()).collect();
-        routine.run(
-            &inputs.iter().collect::<Vec<_>>(),
-            &buffers,
-            &mut Memory::default(),
-            Mode::Eager,
-        )?;
+        routine.run(&Vec::from_iter(&inputs), &buffers, &mut Memory::default(), Mode::Eager)?;
         outputs.iter().map(|output| output.to_device(Device::Cpu)).collect::<Result<_>>().map(Some)
     }
 
@@ -146,4 +163,18 @@ impl Case {
 
 fn vector<T: crate::Element>(elements: &[T]) -> Value {
     Array::from_slice(&[elements.len()], elements).unwrap().into()
+}
+
+#[test]
+fn the_parameters_of_a_dispatch_fit_a_uniform() {
+    let concat = Op::Concat(Concat { axis: 0 });
+    let mut commands = Case::new(concat, &vec![vector(&[1.0f32]); 6]).commands().unwrap();
+    assert_eq!(schedule::dispatches(&commands).len(), 1);
+    for pass in &mut commands.passes {
+        pass.parameters.extend((0..1000).map(|index| (format!("extra{index}"), 0)));
+    }
+    for passes in schedule::dispatches(&commands) {
+        let linked = link(&passes.iter().map(|&pass| &commands.passes[pass]).collect::<Vec<_>>());
+        assert!(4 * linked.parameters.len() <= 16 << 10);
+    }
 }

@@ -1,6 +1,6 @@
 //! Matrix products and convolutions, with every epilogue.
 
-use super::{Case, LIMIT};
+use super::{Case, LIMIT, Tuning};
 use crate::base::DType;
 use crate::ir::{Activation, Conv, Epilogue, Matmul, Op, Role};
 use crate::testing::{Rng, for_seeds, rounding};
@@ -79,5 +79,27 @@ fn convolutions_equal_the_cpus_in_all_three_directions() {
             let terms = shape.work() / dims.iter().product::<usize>().max(1);
             Case::new(Op::Conv(op), &inputs).check(rounding(DType::F32, 2 * terms));
         }
+    });
+}
+
+#[test]
+fn any_tuning_gives_the_same_products() {
+    for_seeds(24, |rng| {
+        // Multiples of 4 take vector loads.
+        let [m, k, n] = [70, 90, 70].map(|most| rng.pick(&[1, 4, 4]) * rng.extent(most));
+        let inputs = [[m, k], [k, n]].map(|shape| rng.value(DType::F32, &shape));
+        let case = Case::new(Op::Matmul(Matmul::default()), &inputs);
+        case.tuned(rng).check(rounding(DType::F32, k));
+    });
+}
+
+#[test]
+fn the_largest_tiles_equal_the_cpus() {
+    for_seeds(3, |rng| {
+        let inputs = [[8, 250, 36], [8, 36, 260]].map(|shape| rng.value(DType::F32, &shape));
+        let tuning = Tuning { busy: 32, ..Tuning::default() };
+        let case = Case { tuning, ..Case::new(Op::Matmul(Matmul::default()), &inputs) };
+        assert!(case.commands().unwrap().passes[0].code.contains("sums[63]"));
+        case.check(rounding(DType::F32, 36));
     });
 }

@@ -5,19 +5,6 @@ const SIGN = 0x80000000u;
 const INFINITY = 0x7f800000u;
 const NAN = 0x7fc00000u;
 
-// A dimension has at most 65,535 workgroups, so they lie in rows. The last row may run past `p.groups`.
-fn group_index(id: vec3<u32>) -> u32 {
-    return id.y * 32768u + id.x;
-}
-
-// Every entry point starts with this. One thread of the last workgroup counts the dispatch in the
-// ledger, which proves to the CPU that it ran.
-fn count_dispatch(id: vec3<u32>, lane: u32) {
-    if lane == 0u && group_index(id) + 1u == p.groups {
-        atomicAdd(&ledger[1], 1u);
-    }
-}
-
 // A constant expression may not be infinite, and a call is none.
 fn from_bits(bits: u32) -> f32 {
     return bitcast<f32>(bits);

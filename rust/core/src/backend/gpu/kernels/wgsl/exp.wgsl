@@ -6,7 +6,7 @@ const LN_2_LOW = -2.1219444e-4;
 
 // `x`, by a way that a compiler cannot see through, so that it does not regroup the sums around it.
 fn opaque(x: f32) -> f32 {
-    return from_bits(bitcast<u32>(x) | (p.groups >> 31u));
+    return from_bits(bitcast<u32>(x) | p.zero);
 }
 
 fn with_sign(x: f32, like: f32) -> f32 {

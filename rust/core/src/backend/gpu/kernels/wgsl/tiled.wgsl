@@ -1,75 +1,45 @@
-// A product of `left(matrix, row, k)` and `right(matrix, k, column)`, by tiles. A workgroup has
-// DOWN × ACROSS threads, each with 4 × 4 sums in registers. Together they bring DEPTH terms of their
-// rows and columns into workgroup memory, and then each reads its own from there.
+// A product by tiles. A workgroup has 16 × 16 threads, each with LEFT_SUMS × RIGHT_SUMS sums in
+// registers. In each step they bring DEPTH terms of their rows and columns into workgroup memory, and
+// `accumulate` then reads each thread's own from there.
 //
-// Neighbours load along `k` where LEFT_ALONG_K or RIGHT_ALONG_K says that memory runs so. The
-// terms are cut into `p.parts` runs, whose sums go to `conclude` apart.
+// That memory has two halves, so the loads of the next step are under way during the arithmetic, and a
+// step takes one barrier. The terms are cut into `p.parts` runs, whose sums go to `conclude` apart.
 
-const DEPTH = 16u;
-
-var<workgroup> lefts: array<vec4<f32>, DEPTH * DOWN>;
-var<workgroup> rights: array<vec4<f32>, DEPTH * ACROSS>;
-
-// Past the last row or column they repeat it, and those sums are never stored.
-fn four_lefts(matrix: u32, first: u32, k: u32) -> vec4<f32> {
-    let rows = min(first + vec4(0u, 1u, 2u, 3u), vec4(p.m - 1u));
-    return vec4(left(matrix, rows.x, k), left(matrix, rows.y, k), left(matrix, rows.z, k), left(matrix, rows.w, k));
-}
-
-fn four_rights(matrix: u32, k: u32, first: u32) -> vec4<f32> {
-    let at = min(first + vec4(0u, 1u, 2u, 3u), vec4(p.n - 1u));
-    return vec4(right(matrix, k, at.x), right(matrix, k, at.y), right(matrix, k, at.z), right(matrix, k, at.w));
-}
-
-@compute @workgroup_size(DOWN * ACROSS)
-fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    count_dispatch(id, lane);
-    let group = group_index(id);
-    if group >= p.groups {
-        return;
-    }
-    let first_column = group % p.tiles_across * 4u * ACROSS;
-    let first_row = group / p.tiles_across % p.tiles_down * 4u * DOWN;
+fn run(group: u32, lane: u32) {
+    let first_column = group % p.tiles_across * RIGHT_LINES;
+    let first_row = group / p.tiles_across % p.tiles_down * LEFT_LINES;
     let stacked = group / p.tiles_across / p.tiles_down;
     let part = stacked % p.parts;
     let matrix = stacked / p.parts;
-    let down = lane / ACROSS;
-    let across = lane % ACROSS;
-    let end = min(p.k, (part + 1u) * p.part_len);
+    let extents = terms(matrix);
+    let first = part * p.part_len;
+    let end = min(extents.x * extents.y * extents.z, first + p.part_len);
+    let by = digits(DEPTH, extents);
 
-    var sums = mat4x4<f32>();
-    for (var base = part * p.part_len; base < end; base += DEPTH) {
-        for (var slot = lane; slot < DEPTH * DOWN; slot += DOWN * ACROSS) {
-            let k = select(slot / DOWN, slot % DEPTH, LEFT_ALONG_K);
-            let quad = select(slot % DOWN, slot / DEPTH, LEFT_ALONG_K);
-            let loaded = four_lefts(matrix, first_row + 4u * quad, min(base + k, end - 1u));
-            lefts[k * DOWN + quad] = select(vec4(0.0), loaded, base + k < end);
-        }
-        for (var slot = lane; slot < DEPTH * ACROSS; slot += DOWN * ACROSS) {
-            let k = select(slot / ACROSS, slot % DEPTH, RIGHT_ALONG_K);
-            let quad = select(slot % ACROSS, slot / DEPTH, RIGHT_ALONG_K);
-            let loaded = four_rights(matrix, min(base + k, end - 1u), first_column + 4u * quad);
-            rights[k * ACROSS + quad] = select(vec4(0.0), loaded, base + k < end);
-        }
+    left_begin(lane, matrix, first_row, p.m, first, extents);
+    right_begin(lane, matrix, first_column, p.n, first, extents);
+    left_fetch(lane, first, end, by, extents);
+    right_fetch(lane, first, end, by, extents);
+    var offset = 0u;
+    for (var base = first; base < end; base += DEPTH) {
+        left_publish(lane, offset);
+        right_publish(lane, offset);
         workgroupBarrier();
+        left_fetch(lane, base + DEPTH, end, by, extents);
+        right_fetch(lane, base + DEPTH, end, by, extents);
         for (var k = 0u; k < DEPTH; k++) {
-            let a = lefts[k * DOWN + down];
-            let b = rights[k * ACROSS + across];
-            sums[0] = fma(a.xxxx, b, sums[0]);
-            sums[1] = fma(a.yyyy, b, sums[1]);
-            sums[2] = fma(a.zzzz, b, sums[2]);
-            sums[3] = fma(a.wwww, b, sums[3]);
+            accumulate(offset + left_slot(lane / 16u, k), offset + right_slot(lane % 16u, k));
         }
-        workgroupBarrier();
+        offset = HALF - offset;
     }
 
     // Only this copy is indexed by a variable, which would keep the sums out of registers.
     var finished = sums;
-    for (var i = 0u; i < 16u; i++) {
-        let row = first_row + 4u * down + i / 4u;
-        let column = first_column + 4u * across + i % 4u;
+    for (var i = 0u; i < LEFT_SUMS * RIGHT_SUMS; i++) {
+        let row = first_row + i / RIGHT_SUMS * 16u + lane / 16u;
+        let column = first_column + i % RIGHT_SUMS * 16u + lane % 16u;
         if row < p.m && column < p.n {
-            conclude(part, matrix, row, column, finished[i / 4u][i % 4u]);
+            conclude(part, matrix, row, column, finished[i]);
         }
     }
 }
