@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ParamSpec, TypeVar
 
 from layers import Array, Burgers, Conv2d
 from products import Product
 from workloads import Workload
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # Takes a NumPy batch and returns its loss, or takes all batches and returns a loss for each.
 Train = Callable[[Array, Array], float | list[float]]
@@ -30,6 +34,12 @@ class Contender:
     instruction_set: str | None = None
     # "medium" is that setting in replaygrad, and autocast to bfloat16 in PyTorch.
     precision: str = "highest"
+    # "gpu" is the one that the framework finds. Batches still start in the CPU's memory.
+    device: str = "cpu"
+    # Whether PyTorch replays the whole step as a CUDA graph.
+    graphed: bool = False
+    # In place of the run's `REPLAYGRAD_GPU_TUNING`.
+    tuning: str | None = None
 
     @property
     def is_exact(self) -> bool:
@@ -95,6 +105,11 @@ JAX = Contender("JAX jit", "jax", compiled=True)
 JAX_SCAN = Contender("JAX lax.scan", "jax", compiled=True, once_a_step=False)
 ONNX_RUNTIME = Contender("ONNX Runtime", "onnxruntime", compiled=True)
 NUMPY = Contender("NumPy", "numpy")
+OURS_GPU = Contender("replaygrad GPU", "replaygrad", compiled=True, device="gpu")
+OURS_CPU = Contender("replaygrad CPU", "replaygrad", compiled=True)
+TORCH_GPU = Contender("PyTorch eager", "torch", device="gpu")
+TORCH_GRAPHS = Contender("CUDA graphs", "torch", device="gpu", graphed=True)
+JAX_GPU = Contender("JAX jit", "jax", compiled=True, device="gpu")
 
 CONTENDERS = {
     "replaygrad": OURS,
@@ -105,6 +120,19 @@ CONTENDERS = {
     "jax-scan": JAX_SCAN,
     "onnxruntime": ONNX_RUNTIME,
 }
+
+
+def synchronized(function: Callable[P, T], wait: Callable[[], object] | None) -> Callable[P, T]:
+    """Returns a function that ends only when its device is idle. The CPU has no `wait`."""
+    if wait is None:
+        return function
+
+    def call(*arguments: P.args, **options: P.kwargs) -> T:
+        result = function(*arguments, **options)
+        wait()
+        return result
+
+    return call
 
 
 def title(entry: AnyEntry) -> str:

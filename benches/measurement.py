@@ -146,27 +146,27 @@ def check_agreement(
     drifted: dict[AnyEntry, str] = {}
     reference = max(results, key=lambda entry: (entry.contender.is_exact, entry.contender.is_peer))
     for entry, own in results.items():
-        if not entry.contender.is_exact:
-            difference = _compare_losses(own, results[reference], ROUNDED_TOLERANCES)
-            if difference and peers_may_drift and entry.contender.is_peer:
-                drifted[entry] = _left_out(entry, difference)
-                continue
-        elif isinstance(entry, FamilyEntry) and not entry.rows:
-            difference = _compare_losses(own, results[reference], BATCH_NORM_TOLERANCES)
-        elif not isinstance(entry, Entry):
-            difference = _compare_outputs(own, results[reference], "float32")
-        elif entry.inference:
-            difference = _compare_outputs(own, results[reference], entry.workload.dtype)
-        else:
-            difference = _compare_losses(own, results[reference], _tolerances(entry.workload))
-            tolerance = TOLERANCES[entry.workload.dtype][0]
-            starts_alike = math.isclose(own[0], results[reference][0], rel_tol=tolerance)
-            if difference and peers_may_drift and starts_alike and entry.contender.is_peer:
-                drifted[entry] = _left_out(entry, difference)
-                continue
-        if difference:
+        difference = compare(entry, own, results[reference])
+        if not difference:
+            continue
+        may_drift = not entry.contender.is_exact or _starts_alike(entry, own, results[reference])
+        if not (peers_may_drift and entry.contender.is_peer and may_drift):
             raise DisagreementError(f"{title(entry)} differs from {title(reference)}: {difference}")
+        drifted[entry] = _left_out(entry, difference)
     return drifted
+
+
+def compare(entry: AnyEntry, own: list[float], reference: list[float]) -> str | None:
+    """Says how an entry's first results differ from a reference, if by more than rounding."""
+    if not entry.contender.is_exact:
+        return _compare_losses(own, reference, ROUNDED_TOLERANCES)
+    if isinstance(entry, FamilyEntry) and not entry.rows:
+        return _compare_losses(own, reference, BATCH_NORM_TOLERANCES)
+    if not isinstance(entry, Entry):
+        return _compare_outputs(own, reference, "float32")
+    if entry.inference:
+        return _compare_outputs(own, reference, entry.workload.dtype)
+    return _compare_losses(own, reference, _tolerances(entry.workload))
 
 
 def best_forms(timings: Iterable[Timing]) -> Timings:
@@ -183,6 +183,12 @@ def fastest_peer(timings: Timings) -> Timing:
     return min(peers, key=lambda timing: timing.median)
 
 
+def _starts_alike(entry: AnyEntry, own: list[float], reference: list[float]) -> bool:
+    if not isinstance(entry, Entry) or entry.inference:
+        return False
+    return math.isclose(own[0], reference[0], rel_tol=TOLERANCES[entry.workload.dtype][0])
+
+
 def _left_out(entry: AnyEntry, difference: str) -> str:
     workload = entry.workload if isinstance(entry, Entry) else None
     names = (name for name, each in WORKLOADS.items() if each is workload)
@@ -197,7 +203,7 @@ def _tolerances(workload: Workload) -> list[float]:
 def _compare_losses(
     own: list[float], reference: list[float], tolerances: list[float]
 ) -> str | None:
-    steps = zip(own, reference, tolerances, strict=True)
+    steps = zip(own, reference, tolerances[: len(reference)], strict=True)
     for step, (got, expected, tolerance) in enumerate(steps, start=1):
         if not math.isclose(got, expected, rel_tol=tolerance):
             return (

@@ -175,9 +175,7 @@ def _obstacle_to_writing(page: Path, suites: list[str]) -> str | None:
 
 def write(page: Path, suite: str, section: report.Section) -> None:
     """Replaces one suite's part of a page, and its chart if it has one."""
-    shown = report.Section([block for block in section.blocks if block not in section.details])
-    text = report.replace_section(page.read_text(encoding="utf-8"), suite, str(shown))
-    page.write_text(text, encoding="utf-8")
+    section.write(page, suite)
     if section.charted:
         chart.draw(section.charted, page.with_name(CHART_NAME))
 

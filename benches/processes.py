@@ -2,9 +2,11 @@
 
 import os
 import pickle
+import select
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,10 +19,16 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 # These would tie a peer's BLAS to kernels for another CPU.
 _UNSET_VARIABLES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 _LOG_LINES = 15
+# A process that is stuck in a GPU's driver can outlive even SIGKILL.
+EXIT_SECONDS = 1
 
 
 class WorkerError(Exception):
     """A process could not start, or ended before it replied."""
+
+
+class DeadlineError(WorkerError):
+    """A process had no time left in which to reply."""
 
 
 class Worker:
@@ -41,14 +49,28 @@ class Worker:
 
     def ask(self, method: str, *arguments: object) -> Any:
         """Resumes the process for one call to its `Stopwatch`."""
-        assert self._process.stdout is not None
+        self.request(method, *arguments)
+        return self.reply()
+
+    def request(self, method: str, *arguments: object) -> None:
+        """Starts such a call. Its `reply` must be read before the next."""
         self.signal(signal.SIGCONT)
         self.send((method, arguments))
+
+    def reply(self, deadline: float | None = None) -> Any:
+        """Waits for the result of the call, and kills the process at a `time.monotonic()`."""
+        assert self._process.stdout is not None
+        patience = None if deadline is None else max(deadline - time.monotonic(), 0)
+        if not select.select([self._process.stdout], [], [], patience)[0]:
+            self.signal(signal.SIGKILL)
+            raise DeadlineError("it was killed at its deadline")
         try:
             reply = pickle.load(self._process.stdout)
-        except EOFError:
+        except (EOFError, pickle.UnpicklingError):
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(None if deadline is None else EXIT_SECONDS)
             lines = self._log.read_text(errors="replace").splitlines()[-_LOG_LINES:]
-            summary = f"{self._title} ended with status {self._process.wait()}"
+            summary = f"{self._title} ended with status {self._process.returncode}"
             raise WorkerError("\n".join([summary, *lines])) from None
         # Thread pools spin while they wait for work, which would slow whoever is timed next.
         self.signal(signal.SIGSTOP)
@@ -104,7 +126,8 @@ def spawn(contender: Contender, python: str, threads: int, cold: bool) -> Iterat
             yield worker
         finally:
             worker.signal(signal.SIGKILL)
-            process.communicate()
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=EXIT_SECONDS)
 
 
 def environment(contender: Contender, threads: int) -> dict[str, str]:
@@ -112,9 +135,16 @@ def environment(contender: Contender, threads: int) -> dict[str, str]:
     variables = {
         **{name: value for name, value in os.environ.items() if name not in _UNSET_VARIABLES},
         **dict.fromkeys(_THREAD_VARIABLES, str(threads)),
-        "JAX_PLATFORMS": "cpu",
         "JAX_ENABLE_COMPILATION_CACHE": "false",
+        # JAX would take three quarters of a GPU's memory from the other contenders.
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        # Whatever a framework asks of them, NVIDIA's libraries then keep all the bits of float32.
+        "NVIDIA_TF32_OVERRIDE": "0",
     }
+    if contender.device == "cpu":
+        variables["JAX_PLATFORMS"] = "cpu"
+    if contender.tuning is not None:
+        variables["REPLAYGRAD_GPU_TUNING"] = contender.tuning
     if contender.instruction_set:
         variables["REPLAYGRAD_ISA"] = contender.instruction_set
     return variables

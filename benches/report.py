@@ -2,6 +2,7 @@
 
 import platform
 import re
+import statistics
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -30,6 +31,12 @@ class Section:
 
     def __str__(self) -> str:
         return "\n\n".join(self.blocks)
+
+    def write(self, page: Path, suite: str) -> None:
+        """Replaces a suite's part of a page."""
+        shown = Section([block for block in self.blocks if block not in self.details])
+        text = replace_section(page.read_text(encoding="utf-8"), suite, str(shown))
+        page.write_text(text, encoding="utf-8")
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -68,10 +75,15 @@ def shape(sizes: Iterable[int]) -> str:
 
 def step_time(timing: Timing, unit: float = 1e-6) -> str:
     """Returns the time in units of seconds, its spread, and the mark of the entry's form."""
-    units = timing.median / unit
+    return f"{median_time(timing.rounds, unit)} {timing.entry.form}".strip()
+
+
+def median_time(rounds: Sequence[float], unit: float) -> str:
+    """Returns the median of some seconds in units, and half their range."""
+    median = statistics.median(rounds)
+    units = median / unit
     digits = 2 if units < 10 else 1 if units < 100 else 0
-    spread = (max(timing.rounds) - min(timing.rounds)) / 2 / timing.median
-    return f"{units:,.{digits}f} ±{spread:.0%} {timing.entry.form}".strip()
+    return f"{units:,.{digits}f} ±{(max(rounds) - min(rounds)) / 2 / median:.0%}"
 
 
 def step_times(timings: Timings, contenders: Iterable[Contender], unit: float = 1e-6) -> list[str]:

@@ -9,10 +9,9 @@ import optax
 
 import jax_model
 import multiplication
-from contenders import Entry, Predict, Train
+from contenders import Contender, Entry, Predict, ProductEntry, Train, synchronized
 from jax_model import Arrays
 from layers import Array
-from products import Product
 
 # The weights, the running statistics and the optimizer's moments.
 State = tuple[Arrays, Arrays, Any]
@@ -31,13 +30,21 @@ def describe() -> str:
     return f"JAX {jax.__version__} with Optax {optax.__version__}"
 
 
+def describe_device(contender: Contender) -> str:
+    """Names the device that a contender computes on, or raises if there is none."""
+    device = jax.devices()[0]
+    if contender.device == "gpu" and device.platform == "cpu":
+        raise RuntimeError("JAX finds no GPU")
+    return str(device.device_kind)
+
+
 def prepare(entry: Entry, threads: int) -> Train:
     """Returns a step, or a loop of steps, that has not yet been called.
 
     JAX has no call that sets its threads: it follows the process's affinity and environment.
     """
     workload = entry.workload
-    _configure(workload.dtype)
+    _configure(entry.contender, workload.dtype)
     optimizer = optax.adam(workload.learning_rate)
     if workload.weight_decay:
         optimizer = optax.chain(optax.add_decayed_weights(workload.weight_decay), optimizer)
@@ -73,20 +80,23 @@ def prepare(entry: Entry, threads: int) -> Train:
         result: float | list[float] = np.asarray(loss).tolist()
         return result
 
-    return train
+    # The results of one jitted call are ready together.
+    wait = (lambda: leaves[0].block_until_ready()) if entry.contender.device == "gpu" else None
+    return synchronized(train, wait)
 
 
 def prepare_inference(entry: Entry, threads: int) -> Predict:
     """Returns a jitted forward pass, with the weights as constants, that has not been called."""
-    _configure(entry.workload.dtype)
+    _configure(entry.contender, entry.workload.dtype)
     weights = jax_model.initial_weights(entry)
     forward = jax.jit(lambda x: jax_model.Forward(entry, weights, {})(x))
     return lambda x: np.asarray(forward(x))
 
 
-def prepare_product(product: Product, threads: int) -> multiplication.Multiply:
+def prepare_product(entry: ProductEntry, threads: int) -> multiplication.Multiply:
     """Returns a jitted call of the product, which waits for its result."""
-    _configure("float32")
+    _configure(entry.contender, "float32")
+    product = entry.product
     jitted = jax.jit(multiplication.operation(product))
     multiply = multiplication.bind(product, jax.device_put, jitted)
     if product.heads > 1 and not product.batched:
@@ -94,7 +104,10 @@ def prepare_product(product: Product, threads: int) -> multiplication.Multiply:
     return lambda: multiply().block_until_ready()
 
 
-def _configure(dtype: str) -> None:
+def _configure(contender: Contender, dtype: str) -> None:
+    if contender.device == "gpu":
+        # The default there is TF32.
+        jax.config.update("jax_default_matmul_precision", "highest")
     jax.config.update("jax_enable_x64", dtype == "float64")
     # Every result is read at once, so handing the call to another thread would only add a wait.
     jax.config.update("jax_cpu_enable_async_dispatch", False)

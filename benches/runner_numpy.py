@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import multiplication
-from products import Product, random_array
+from contenders import ProductEntry
+from products import random_array
 
 # 2 GiB, which is several times the largest caches.
 _BUFFER_SHAPE = (2**17, 2**12)
@@ -17,9 +18,9 @@ def describe() -> str:
     return f"NumPy {np.__version__}"
 
 
-def prepare_product(product: Product, threads: int) -> multiplication.Multiply:
+def prepare_product(entry: ProductEntry, threads: int) -> multiplication.Multiply:
     """Returns a call of the product. The BLAS takes its threads from the environment."""
-    return multiplication.bind(product, np.asarray, multiplication.operation(product))
+    return multiplication.bind(entry.product, np.asarray, multiplication.operation(entry.product))
 
 
 def measure_bandwidth(threads: int) -> float:

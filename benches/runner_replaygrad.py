@@ -11,18 +11,53 @@ import families
 import multiplication
 import replaygrad as rg
 import sequential
-from contenders import Entry, FamilyEntry, Predict, Train
+from contenders import Contender, Entry, FamilyEntry, Predict, ProductEntry, Train, synchronized
 from layers import Array
-from products import Product
 from workloads import Workload
 
 inference_mode = rg.no_grad
 instruction_set = rg.cpu.instruction_set
 
+# A plan's first run on the GPU is not linked, and its second compiles the linked shaders.
+_SETTLING_CALLS = 2
+_PROFILED_INSTRUCTIONS = 40
+
 
 def describe() -> str:
     """Names the version and the instruction set in use."""
     return f"replaygrad {rg.__version__} ({rg.cpu.instruction_set()})"
+
+
+def describe_device(contender: Contender) -> str:
+    """Names the device that a contender computes on, or raises if there is none."""
+    return rg.gpu.info().name if contender.device == "gpu" else "cpu"
+
+
+def adapter() -> dict[str, Any]:
+    """Returns `rg.gpu.info()` in built-in types."""
+    info = rg.gpu.info()
+    return {**info, "limits": dict(info.limits)}
+
+
+def tuned_sizes() -> list[tuple[str, int, list[int]]]:
+    """Returns the name of each size of the GPU's kernels, its default, and its allowed values."""
+    return rg._core.gpu_tuned_sizes()
+
+
+def profile_gpu(call: Callable[[], object]) -> tuple[dict[str, int], str, str]:
+    """Returns the GPU's counters for one settled call, its profile, and a list of its instructions
+    that has no times."""
+    for _ in range(_SETTLING_CALLS):
+        call()
+    before = rg.gpu.counters()
+    call()
+    counts = dict(rg.gpu.counters() - before)
+    # A profile may need shaders of its own, and the first use of a shader is slow.
+    for _ in range(2):
+        with rg.profile() as profile:
+            call()
+    lines = (f"{it.phase}: {it.name} {' '.join(it.outputs)}" for it in profile.instructions)
+    return counts, profile.table(_PROFILED_INSTRUCTIONS), "\n".join(lines)
 
 
 def matrix_unit() -> tuple[str | None, str]:
@@ -63,8 +98,17 @@ def prepare(entry: Entry, threads: int) -> Train:
     rg.set_num_threads(threads)
     rg.set_float32_matmul_precision(entry.contender.precision)
     compiled = build_step(entry.workload)
-    step = compiled if entry.contender.compiled else eager_form(compiled)
-    return lambda x, y: float(step(x, y))
+    compiled.model.to(entry.contender.device)
+    return _reading_loss(entry.contender, compiled)
+
+
+def _reading_loss(contender: Contender, compiled: rg.TrainStep) -> Callable[[Array, Array], float]:
+    step = compiled if contender.compiled else eager_form(compiled)
+    return synchronized(lambda x, y: float(step(x, y)), _wait(contender))
+
+
+def _wait(contender: Contender) -> Callable[[], None] | None:
+    return rg.gpu.synchronize if contender.device == "gpu" else None
 
 
 def arena_bytes(workload: Workload) -> int:
@@ -81,12 +125,20 @@ def prepare_inference(entry: Entry, threads: int) -> Predict:
     return lambda x: model(x).numpy()
 
 
-def prepare_product(product: Product, threads: int) -> multiplication.Multiply:
+def prepare_product(entry: ProductEntry, threads: int) -> multiplication.Multiply:
     """Returns an eager call of the product."""
     rg.set_num_threads(threads)
+    return synchronized(_multiply(entry), _wait(entry.contender))
+
+
+def _multiply(entry: ProductEntry) -> multiplication.Multiply:
+    def place(array: Array) -> rg.Tensor:
+        return rg.from_numpy(array).to(entry.contender.device)
+
+    product = entry.product
     if not product.as_pairs:
-        return multiplication.bind(product, rg.from_numpy, multiplication.operation(product))
-    heads = multiplication.head_operands(product, rg.from_numpy)
+        return multiplication.bind(product, place, multiplication.operation(product))
+    heads = multiplication.head_operands(product, place)
     if product.transposed:
         return lambda: rg.matmul_batch([(a, b.T) for a, b in heads])
     return lambda: rg.matmul_batch(heads)
@@ -104,16 +156,12 @@ def prepare_family(entry: FamilyEntry, threads: int) -> Any:
     # Batches of changing length are traced often, by design.
     warnings.filterwarnings("ignore", "a compiled function has been traced")
     family = families.build(rg, entry.name, entry.rows)
+    family.model.to(entry.contender.device)
     if entry.rows:
         model = rg.compile(family.model)
         return lambda: model(family.batches[0][0]).numpy()
     new_compiled = _family_step(family)
-
-    def new_step() -> Callable[[Array, Array], float]:
-        step = new_compiled() if entry.contender.compiled else eager_form(new_compiled())
-        return lambda x, y: float(step(x, y))
-
-    return families.trainer(family, new_step)
+    return families.trainer(family, lambda: _reading_loss(entry.contender, new_compiled()))
 
 
 def product_flops(name: str) -> float:

@@ -1,4 +1,5 @@
-"""Runs a workload in PyTorch with fused Adam, eagerly or under `torch.compile`, or a product."""
+"""Runs a workload in PyTorch with fused Adam, eagerly, under `torch.compile` or as a CUDA graph,
+or runs a product."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +9,9 @@ import torch
 import families
 import multiplication
 import sequential
-from contenders import Entry, FamilyEntry, Predict, Train
+from contenders import Contender, Entry, FamilyEntry, Predict, ProductEntry, Train, synchronized
+from cuda_graph import GraphedUpdate
 from layers import Array, Burgers
-from products import Product
 
 inference_mode = torch.inference_mode
 
@@ -20,20 +21,27 @@ def describe() -> str:
     return f"PyTorch {torch.__version__} ({torch.backends.cpu.get_cpu_capability().lower()})"
 
 
+def describe_device(contender: Contender) -> str:
+    """Names the device that a contender computes on, or raises if there is none."""
+    device = _device(contender)
+    return str(torch.cuda.get_device_name()) if device == "cuda" else device
+
+
 def prepare(entry: Entry, threads: int) -> Train:
     """Returns a step that has not yet been called."""
     _configure(threads)
     workload = entry.workload
-    model = sequential.build(torch, workload)
+    model = sequential.build(torch, workload).to(_device(entry.contender))
     predict = _forward(entry, model)
     loss_fn = sequential.loss_function(torch, workload)
-    optimizer = torch.optim.Adam(
-        model.parameters(),
-        lr=workload.learning_rate,
-        weight_decay=workload.weight_decay,
-        fused=True,
-    )
+    optimizer = _adam(entry.contender, model, workload.learning_rate, workload.weight_decay)
     return _step(entry, lambda x, y: loss_fn(predict(x), y), optimizer)
+
+
+def _adam(contender: Contender, model: Any, lr: float, weight_decay: float = 0) -> Any:
+    return torch.optim.Adam(
+        model.parameters(), lr, weight_decay=weight_decay, fused=True, capturable=contender.graphed
+    )
 
 
 def _step(
@@ -43,14 +51,18 @@ def _step(
     if not entry.contender.is_exact:
         forward = torch.autocast("cpu", dtype=torch.bfloat16)(forward)
 
-    def step(x: Array, y: Array) -> float:
+    def update(x: Any, y: Any) -> Any:
         optimizer.zero_grad()
-        loss = forward(torch.from_numpy(x), torch.from_numpy(y))
+        loss = forward(x, y)
         loss.backward()
         optimizer.step()
-        return float(loss.item())
+        return loss
 
-    return step
+    device = _device(entry.contender)
+    # A graph copies each batch from the CPU into tensors of its own.
+    graphed = entry.contender.graphed
+    run, place = (GraphedUpdate(update), _placer("cpu")) if graphed else (update, _placer(device))
+    return synchronized(lambda x, y: float(run(place(x), place(y)).item()), _wait(device))
 
 
 def prepare_inference(entry: Entry, threads: int) -> Predict:
@@ -61,21 +73,23 @@ def prepare_inference(entry: Entry, threads: int) -> Predict:
     return lambda x: forward(torch.from_numpy(x)).numpy()
 
 
-def prepare_product(product: Product, threads: int) -> multiplication.Multiply:
+def prepare_product(entry: ProductEntry, threads: int) -> multiplication.Multiply:
     """Returns an eager call of the product."""
     _configure(threads)
-    return multiplication.bind(product, torch.from_numpy, multiplication.operation(product))
+    product, device = entry.product, _device(entry.contender)
+    multiply = multiplication.bind(product, _placer(device), multiplication.operation(product))
+    return synchronized(multiply, _wait(device))
 
 
 def prepare_family(entry: FamilyEntry, threads: int) -> Any:
     """Returns a call of a medium model that has not yet been made."""
     _configure(threads)
     family = families.build(torch, entry.name, entry.rows)
-    predict = _in_format(entry, family.model)
+    predict = _in_format(entry, family.model.to(_device(entry.contender)))
     if entry.rows:
         forward = _compiled(entry, predict)
         return lambda: forward(torch.from_numpy(family.batches[0][0])).numpy()
-    optimizer = torch.optim.Adam(family.model.parameters(), lr=families.LEARNING_RATE, fused=True)
+    optimizer = _adam(entry.contender, family.model, families.LEARNING_RATE)
     step = _step(entry, lambda x, y: family.loss(predict(x), y), optimizer)
     return families.trainer(family, lambda: step)
 
@@ -85,6 +99,36 @@ def _configure(threads: int) -> None:
     # default. This comes first so that the pool's threads inherit it.
     torch.set_flush_denormal(True)
     torch.set_num_threads(threads)
+    # On CUDA: float32 in place of TF32, and the fastest convolution that a trial finds.
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+
+
+def _device(contender: Contender) -> str:
+    if contender.device == "gpu" and torch.cuda.is_available():
+        return "cuda"
+    if contender.graphed:
+        raise RuntimeError("PyTorch has no CUDA device")
+    if contender.device == "cpu":
+        return "cpu"
+    if torch.backends.mps.is_available():
+        return "mps"
+    raise RuntimeError("PyTorch finds neither CUDA nor MPS")
+
+
+def _placer(device: str) -> Any:
+    """Returns the function that makes a tensor on a device from an array."""
+    if device == "cpu":
+        return torch.from_numpy
+    return lambda array: torch.from_numpy(array).to(device, non_blocking=device == "cuda")
+
+
+def _wait(device: str) -> Any:
+    if device == "cuda":
+        # All work ends on this stream, and `torch.cuda.synchronize` takes longer in Python.
+        return torch.cuda.current_stream().synchronize
+    return torch.mps.synchronize if device == "mps" else None
 
 
 def _forward(entry: Entry, model: Any) -> Any:

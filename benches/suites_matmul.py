@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 import report
 from contenders import JAX, NUMPY, OURS_EAGER, TORCH, AnyEntry, ProductEntry
@@ -21,7 +22,7 @@ def matmul(bench: Bench) -> Section:
         product = PRODUCTS[name]
         entries: list[AnyEntry] = [ProductEntry(contender, product) for contender in contenders]
         # A copy in each process, and room for a framework that makes another.
-        if (len(entries) + 1) * product.bytes() < _free_bytes():
+        if (len(entries) + 1) * product.bytes() < free_bytes():
             timings = best_forms(bench.time(entries))
         else:
             timings = best_forms(_time_in_turn(bench, entries))
@@ -59,8 +60,10 @@ def _time_in_turn(bench: Bench, entries: list[AnyEntry]) -> list[Timing]:
     return timings
 
 
-def _free_bytes() -> int:
-    if "SC_AVPHYS_PAGES" in os.sysconf_names:
-        return os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+def free_bytes() -> int:
+    """Returns how much of the CPU's memory is unused, or holds only cached files."""
+    meminfo = Path("/proc/meminfo")
+    if meminfo.exists():
+        return int(meminfo.read_text().partition("MemAvailable:")[2].split()[0]) * 1024
     # macOS tells only the total.
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2

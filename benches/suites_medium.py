@@ -94,7 +94,12 @@ def measure(
 ) -> Timings:
     """Times a family's step, or its forward pass on so many rows, in each contender's best form."""
     print(f"  {name}", file=sys.stderr)
+    return best_forms(bench.time(forms(name, contenders, rows)))
+
+
+def forms(name: str, contenders: Sequence[Contender], rows: int | None = None) -> list[FamilyEntry]:
+    """Gives each contender an entry for each form of a family that could be its best."""
     entries = [FamilyEntry(contender, name, False, rows) for contender in contenders]
     if name in ON_IMAGES:
         entries += [FamilyEntry(c, name, True, rows) for c in contenders if c.framework == "torch"]
-    return best_forms(bench.time(entries))
+    return entries

@@ -5,7 +5,7 @@ It reads a pickled (framework, threads) from stdin, then pickled (method, argume
 
 The module `runner_<framework>` defines `describe()` and, for the kinds of entry that it takes,
 `prepare`, `prepare_inference` with the context manager `inference_mode`, `prepare_product`
-and `prepare_family`.
+and `prepare_family`. One that can use a GPU also defines `describe_device`.
 """
 
 import gc
@@ -48,7 +48,7 @@ class Stopwatch:
         self._function, self._trains = tuple, False
         gc.collect()
         if isinstance(entry, ProductEntry):
-            self._function = self._runner.prepare_product(entry.product, self._threads)
+            self._function = self._runner.prepare_product(entry, self._threads)
             self._calls = itertools.repeat(())
             return
         if isinstance(entry, FamilyEntry):
@@ -85,10 +85,21 @@ class Stopwatch:
         seconds, result = self._call()
         if not self._trains:
             parts = result if isinstance(result, list | tuple) else [result]
+            parts = [part.cpu() if hasattr(part, "cpu") else part for part in parts]
             return seconds, np.ravel([np.asarray(part) for part in parts]).tolist()
         while len(result) < steps:
             result += self._call()[1]
         return seconds, result[:steps]
+
+    def first_results(self, entry: AnyEntry, steps: int) -> list[float]:
+        """Loads and starts an entry in one request, so that the driver need not wait between."""
+        self.load(entry)
+        return self.start(steps)[1]
+
+    def inspect(self, entry: AnyEntry, function: str) -> object:
+        """Loads an entry, and gives a function of the runner a way to call it."""
+        self.load(entry)
+        return getattr(self._runner, function)(self._call)
 
     def time_round(self, seconds: float) -> list[float]:
         """Runs for about this long, and returns the seconds a step of each warm call."""

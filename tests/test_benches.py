@@ -28,7 +28,7 @@ import report  # noqa: E402
 import runner_replaygrad  # noqa: E402
 import suites_medium  # noqa: E402
 import suites_precision  # noqa: E402
-from contenders import JAX, JAX_SCAN, OURS, OURS_MEDIUM, TORCH, Entry  # noqa: E402
+from contenders import JAX, JAX_SCAN, OURS, OURS_MEDIUM, TORCH, Entry, ProductEntry  # noqa: E402
 from measurement import STEPS, DisagreementError, Timing, check_agreement  # noqa: E402
 from op_rows import ROWS, UNTIMED, Row, exempt, inputs  # noqa: E402
 from products import PRODUCTS  # noqa: E402
@@ -116,7 +116,7 @@ def test_the_sweep_has_every_kind_of_shape():
 @pytest.mark.parametrize("name", ["scores", "heads-serial", "heads-batched", "values"])
 def test_a_product_is_the_one_that_its_row_names(name):
     product = PRODUCTS[name]
-    result = runner_replaygrad.prepare_product(product, runner_replaygrad.rg.get_num_threads())()
+    result = runner_replaygrad.prepare_product(ProductEntry(OURS, product), rg.get_num_threads())()
     heads = [head.numpy() for head in (result if product.heads > 1 else [result])]
     subscripts = "hmk,hnk->hmn" if product.transposed else "hmk,hkn->hmn"
     np.testing.assert_allclose(heads, np.einsum(subscripts, *product.operands()), atol=1e-4)
