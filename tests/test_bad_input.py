@@ -9,9 +9,10 @@ from bad_input.search import search
 from replaygrad import nn
 from replaygrad.nn import functional as F
 
-# What computes on tensors. The rest includes abstract methods and `bfloat16`, which only raise.
+# What computes on tensors. The rest includes abstract methods, `bfloat16` and `cuda`, which only
+# raise.
 COMPUTING = re.compile(
-    r"rg\.(Tensor|linalg|nn\.functional|nn\.init)\.(?!bfloat16)"
+    r"rg\.(Tensor|linalg|nn\.functional|nn\.init)\.(?!bfloat16|cuda$)"
     r"|rg\.nn\.(?!Module|Parameter)\w+\.forward"
     r"|rg\.distributions\.(?!Distribution|(Poisson|Mixture|Transformed)\w*\.entropy)"
     r"\w+\.(log_prob|sample|entropy)"

@@ -51,6 +51,10 @@ def test_forward_mode_is_the_transpose_of_reverse_mode(name):
         floats = iter(own)
         return row.function(rg, *[next(floats) if x.requires_grad else x for x in tensors])
 
+    if name == "writes.no-grad":
+        with pytest.raises(RuntimeError, match="uses no_grad"):
+            rg.func.jvp(function, primals, tuple(tangents))
+        return
     _, pushed = rg.func.jvp(function, primals, tuple(tangents))
     pulled = rg.autograd.grad(output, primals, cotangent, materialize_grads=True)
     expected = sum((grad * v).sum().item() for grad, v in zip(pulled, tangents, strict=True))

@@ -174,6 +174,7 @@ BY_ANNOTATION = {
 
 # For ops that take few of the usual values: a pattern of their names, parameters, and a pool.
 BY_OP = [
+    (r"\.set_default_tensor_type$", "t", words("rg.FloatTensor 'torch.DoubleTensor'")),
     (r"\.(affine_grid)$", "size", ["(4,4,4,4)"]),
     (r"\.(celu_|elu_|hardtanh_|leaky_relu_|rrelu_|selu_|threshold_)$", "input", ["floats(@)*1"]),
     (r"\.(pack_padded_sequence|unpad_sequence)$", "lengths", ["[4,2,2,1]"]),

@@ -274,5 +274,5 @@ def test_the_bridge_takes_each_way_to_pack(name):
 
 def test_the_bridge_refuses_a_packed_argument_to_a_layer():
     packed = rnn.pack_sequence([torch.ones(2, 3), torch.ones(1, 3)], enforce_sorted=False)
-    with pytest.raises(rt.TraceError, match="has no value"):
+    with pytest.raises(rt.TraceError, match="cannot take a PackedSequence"):
         rt.compile(torch.nn.LSTM(3, 2))(packed)

@@ -114,12 +114,13 @@ class Optimizer(Watched):
             if id(parameter) in known:
                 raise ValueError("a parameter is given to the optimizer twice; list it once")
             known.add(id(parameter))
-        for name, default in self.defaults.items():
-            if param_group.get(name, default) is required:
+        settings = {**self.defaults, **param_group, "params": params}
+        for name, setting in settings.items():
+            if setting is required:
                 raise ValueError(
                     f"{type(self).__name__}: {name} is required; pass it, or put it in each group"
                 )
-        group = self._checked({**self.defaults, **param_group, "params": params})
+        group = self._checked(settings)
         self._groups.append(ParamGroup(group))
         _core.note_change()
 

@@ -85,6 +85,11 @@ def save_image(
 
     0 is black and 1 is white. The format, such as "png", is by default that of the path's suffix.
     """
+    if not isinstance(format, str | None):
+        raise TypeError(
+            f"save_image: format must be a name such as 'png', not {type(format).__name__}; "
+            "give nrow and the other settings of the grid by keyword"
+        )
     try:
         pillow = importlib.import_module("PIL.Image")
     except ImportError as error:
