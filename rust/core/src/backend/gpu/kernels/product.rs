@@ -2,6 +2,7 @@
 //! convolution be one without a column buffer.
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use super::each;
 use super::tree::{Total, Tree, define_finish, define_term};
@@ -170,21 +171,36 @@ impl Product<'_> {
         let part_len = k.div_ceil(wanted).next_multiple_of(tile.depth).max(tile.depth);
         let parts = k.div_ceil(part_len).max(1);
 
-        let mut shader = commands.shader();
-        tile.declare(&mut shader, self.sides);
-        shader.define(&[("m", m), ("n", n), ("parts", parts), ("part_len", part_len)]);
-        shader.define(&[("tiles_down", tiles_down), ("tiles_across", tiles_across)]);
-        self.declare_factors(&mut shader, self.sides.map(|side| side.width));
+        // The shader for some of the parts, but for `conclude`.
+        let begin = |commands: &CommandList, parts: Range<usize>| {
+            let mut shader = commands.shader();
+            tile.declare(&mut shader, self.sides);
+            shader.define(&[("m", m), ("n", n), ("part_len", part_len)]);
+            shader.define(&[("first_part", parts.start), ("parts", parts.len())]);
+            shader.define(&[("tiles_down", tiles_down), ("tiles_across", tiles_across)]);
+            self.declare_factors(&mut shader, self.sides.map(|side| side.width));
+            shader
+        };
         let conclude = "fn conclude(part: u32, matrix: u32, row: u32, column: u32, sum: f32)";
         if parts == 1 {
+            let mut shader = begin(commands, 0..1);
             (self.store)(&mut shader);
             shader.add(format!("{conclude} {{ store(matrix, row, column, sum); }}"));
             return commands.push(shader, tiles);
         }
-        let partial = commands.scratch(DType::F32, &[parts, count, m, n]);
-        shader.write("partial", &partial, &[1; 4]);
-        shader.add(format!("{conclude} {{ set_partial(part, matrix, row, column, sum); }}"));
-        commands.push(shader, tiles * parts)?;
+        // If one binding cannot show the sums of all parts, later parts add to those of earlier ones.
+        let at_once = (commands.limit / (count * m * n)).clamp(1, parts);
+        let partial = commands.scratch(DType::F32, &[at_once, count, m, n]);
+        for first in (0..parts).step_by(at_once) {
+            let some = first..parts.min(first + at_once);
+            let (groups, mut shader) = (tiles * some.len(), begin(commands, some));
+            let earlier = if first > 0 { "partial(part, matrix, row, column) + " } else { "" };
+            shader.write("partial", &partial, &[1; 4]);
+            shader.add(format!(
+                "{conclude} {{ set_partial(part, matrix, row, column, {earlier}sum); }}"
+            ));
+            commands.push(shader, groups)?;
+        }
         let term = |shader: &mut Shader| {
             shader.read("partial", &partial, &[1, 3]);
             define_term(shader, "partial(i, row)");
@@ -194,7 +210,7 @@ impl Product<'_> {
             shader.define(&[("m", m), ("n", n)]);
             define_finish(shader, "store(row / p.n / p.m, row / p.n % p.m, row % p.n, total);");
         };
-        Tree { total: Total::Floats(1), rows: count * m * n, len: parts, along: false }
+        Tree { total: Total::Floats(1), rows: count * m * n, len: at_once, along: false }
             .add(commands, &term, &finish)
     }
 }

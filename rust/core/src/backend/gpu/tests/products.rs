@@ -57,6 +57,21 @@ fn products_past_the_binding_limit_are_cut_along_any_axis() {
 }
 
 #[test]
+fn partial_sums_past_the_binding_limit_are_added_up_in_turns() {
+    // Factors whose lines repeat take little room, so only the sums are large.
+    for_seeds(1, |rng| {
+        let k = 1500;
+        let inputs = [
+            rng.value(DType::F32, &[1, k]).broadcast_to(&[40, k]).unwrap(),
+            rng.value(DType::F32, &[k, 1]).broadcast_to(&[k, 44]).unwrap(),
+        ];
+        let case = Case { limit: 4096, ..Case::new(Op::Matmul(Matmul::default()), &inputs) };
+        assert!(case.commands().unwrap().passes.len() > 2);
+        case.check(rounding(DType::F32, k));
+    });
+}
+
+#[test]
 fn convolutions_equal_the_cpus_in_all_three_directions() {
     for_seeds(25, |rng| {
         let batch = rng.pick(&[0, 1, 2, 3, 12]);

@@ -3,7 +3,8 @@
 // `accumulate` then reads each thread's own from there.
 //
 // That memory has two halves, so the loads of the next step are under way during the arithmetic, and a
-// step takes one barrier. The terms are cut into `p.parts` runs, whose sums go to `conclude` apart.
+// step takes one barrier. The terms are cut into runs, of which a pass takes `p.parts` from
+// `p.first_part` on. Their sums go to `conclude` apart.
 
 fn run(group: u32, lane: u32) {
     let first_column = group % p.tiles_across * RIGHT_LINES;
@@ -12,7 +13,7 @@ fn run(group: u32, lane: u32) {
     let part = stacked % p.parts;
     let matrix = stacked / p.parts;
     let extents = terms(matrix);
-    let first = part * p.part_len;
+    let first = (p.first_part + part) * p.part_len;
     let end = min(extents.x * extents.y * extents.z, first + p.part_len);
     let by = digits(DEPTH, extents);
 
