@@ -17,11 +17,17 @@ def assert_as_in_float64(function, *shapes, seed=0):
         weights = rg.arange(result.numel(), device=result.device).reshape(result.shape) % 7 - 2
         return result, *rg.autograd.grad((result * weights).sum(), inputs)
 
+    rg.manual_seed(seed)
     expected = with_gradients(*(rg.tensor(a).double().requires_grad_() for a in arrays))
     inputs = [rg.tensor(a, device="gpu", requires_grad=True) for a in arrays]
     compiled = rg.compile(with_gradients)
+
+    def call():
+        rg.manual_seed(seed)
+        return [x.detach().numpy() for x in compiled(*inputs)]
+
     # The first call runs each pass alone, and the second links those that are independent.
-    apart, linked = ([x.detach().numpy() for x in compiled(*inputs)] for _ in range(2))
+    apart, linked = call(), call()
     for first, second, exact in zip(apart, linked, expected, strict=True):
         exact = exact.detach().numpy()
         np.testing.assert_allclose(first, exact, rtol=0, atol=2e-5 * np.abs(exact).max())
@@ -47,6 +53,15 @@ def by_heads(*packed):
     return F.scaled_dot_product_attention(*(x.transpose(1, 2) for x in packed))
 
 
+def with_dropout(query, key, value):
+    seen = np.arange(query.shape[-2])[:, None] > np.arange(key.shape[-2]) % 4
+    return F.scaled_dot_product_attention(query, key, value, seen, dropout_p=0.3)
+
+
+def with_dropout_of_values_alone(value):
+    return F.scaled_dot_product_attention(value.detach(), value.detach(), value, dropout_p=0.5)
+
+
 @pytest.mark.parametrize(
     ("function", "shapes"),
     [
@@ -54,10 +69,24 @@ def by_heads(*packed):
         (causal, [(2, 2, 33, 16)] * 3),
         (masked, [(3, 20, 12), (3, 37, 12), (3, 37, 9)]),
         (by_heads, [(2, 24, 3, 16)] * 3),
+        (with_dropout, [(3, 20, 12), (3, 37, 12), (3, 37, 9)]),
+        (with_dropout_of_values_alone, [(2, 5, 3)]),
     ],
 )
 def test_attention(function, shapes):
-    assert "attention" in kinds_of(assert_as_in_float64(function, *shapes))
+    assert "attention_backward" in kinds_of(assert_as_in_float64(function, *shapes))
+
+
+def test_attention_with_dropout_has_the_cpus_second_derivative():
+    def curvature(device):
+        rg.manual_seed(0)
+        x = rg.randn(2, 5, 3).to(device).requires_grad_()
+        y = F.scaled_dot_product_attention(x, x, x, dropout_p=0.4)
+        (slope,) = rg.autograd.grad(y.square().sum(), x, create_graph=True)
+        return rg.autograd.grad(slope.square().sum(), x)[0].numpy()
+
+    expected = curvature("cpu")
+    np.testing.assert_allclose(curvature("gpu"), expected, atol=2e-5 * np.abs(expected).max())
 
 
 def test_attention_reads_a_slice_of_a_cache_past_the_binding_limit():

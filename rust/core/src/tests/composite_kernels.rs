@@ -87,6 +87,7 @@ fn attention_equals_its_decomposition() {
             dropout: rng.one_in(2).then(|| Dropout {
                 p: rng.pick(&[0.1, 0.5, 0.5, 1.0]).into(),
                 dtype: rng.float_dtype(),
+                in_quarters: false,
             }),
             gives_weights: false,
         };

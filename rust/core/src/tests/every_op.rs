@@ -152,7 +152,8 @@ fn composites(
 
     let (first, scores) = (x.mean(&[0], false)?, x.matmul(&x.transposed()?)?);
     let keys = first.broadcast_to(x.shape())?;
-    let dropout = rng.one_in(2).then_some(Dropout { p: 0.3.into(), dtype: DType::F32 });
+    let dropout =
+        rng.one_in(2).then_some(Dropout { p: 0.3.into(), dtype: DType::F32, in_quarters: false });
     let attention = Attention {
         precision: Default::default(),
         has_mask: true,

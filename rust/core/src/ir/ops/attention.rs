@@ -30,6 +30,17 @@ pub(crate) struct Dropout {
     pub p: Float,
     /// That of the numbers.
     pub dtype: DType,
+    /// The state comes in pieces of 16 bits, as for [`Draw`](super::Draw).
+    #[serde(skip)]
+    pub in_quarters: bool,
+}
+
+impl Dropout {
+    /// What the weights that stay are multiplied by.
+    pub fn factor(self) -> f64 {
+        let p = f64::from(self.p);
+        if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 }
+    }
 }
 
 /// The inputs of [`Attention`] in their order, as types or as values.
@@ -78,7 +89,8 @@ impl Description for Attention {
         let AttentionOperands { query, key, value, scale, mask, random_state } =
             self.operands(inputs);
         expect_number(name, "the scale", scale)?;
-        random_state.map(expect_random_state).transpose()?;
+        let is_whole = self.dropout.is_some_and(|it| !it.in_quarters);
+        random_state.filter(|_| is_whole).map(expect_random_state).transpose()?;
         let Some([output, scores, residual]) = shapes(&query.shape, &key.shape, &value.shape)
         else {
             bail!(

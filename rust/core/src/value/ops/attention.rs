@@ -2,13 +2,23 @@
 
 use std::sync::Arc;
 
-use crate::backend::FUSED_FROM;
+use crate::backend::{FUSED_FROM, has_kernel};
 use crate::base::{DType, Device, Result, Scalar, Type};
-use crate::ir::{Attention, AttentionOperands, Dropout, Fold, Integers, Map, Random};
-use crate::value::{Decomposition, Value, Values, fuse};
+use crate::ir::{
+    Attention, AttentionOperands, Composite, Draw, Dropout, Fold, Integers, Map, Op, Random,
+};
+use crate::value::{Decomposition, Value, Values, fuse, recorder};
 
 impl Decomposition for Attention {
-    fn decompose(&self, inputs: &[&Value], _: Option<Device>) -> Result<Values> {
+    fn decompose(&self, inputs: &[&Value], device: Option<Device>) -> Result<Values> {
+        if let Some(op) = for_gpu(*self, inputs).filter(|_| device == Some(Device::Gpu)) {
+            let (state, floats) = inputs.split_last().expect("dropout takes a state");
+            let quarters = state.quarters()?;
+            let mut outputs =
+                Op::Composite(op).apply_on(device, &[floats, &[&quarters]].concat())?;
+            outputs.truncate(1);
+            return Ok(outputs);
+        }
         let AttentionOperands { query, key, value, scale, mask, random_state } =
             self.operands(inputs);
         let scores = query.mul(scale)?.matmul(&key.transposed()?)?;
@@ -36,6 +46,17 @@ impl Decomposition for Attention {
     }
 }
 
+/// The form of attention with dropout that the GPU's kernel takes, if this is not that yet. A trace that keeps
+/// the op must be the same on any device. Under `vmap`, only a draw of its own can differ between the examples.
+fn for_gpu(op: Attention, inputs: &[&Value]) -> Option<Composite> {
+    let dropout = op.dropout.filter(|it| !it.in_quarters)?;
+    let dropout = Some(Dropout { in_quarters: true, ..dropout });
+    let is_mapped = inputs.iter().any(|input| input.is_mapped());
+    let is_kept = recorder::is_tracing() && recorder::keeps(&Composite::Attention(op), Device::Gpu);
+    Some(Composite::Attention(Attention { dropout, ..op }))
+        .filter(|op| !is_mapped && !is_kept && has_kernel(op, Device::Gpu))
+}
+
 /// Minus infinity above the diagonal, and 0 elsewhere. It is made by ops from numbers alone, so a plan
 /// folds the masks of all layers, forward and backward, into one constant.
 fn causal_mask(scores: &Value) -> Result<Value> {
@@ -55,17 +76,17 @@ fn is_all_hidden(mask: &Value) -> Result<Value> {
     Map::Eq.of(&[mask, &mask.constant(f64::NEG_INFINITY)?])?.reduce(Fold::Min, &[last], true)
 }
 
-fn dropped(weights: Value, Dropout { p, dtype }: Dropout, state: &Value) -> Result<Value> {
-    let (p, ty) = (f64::from(p), Type::new(dtype, weights.shape())?);
-    let draws = state.draw(Random::new(&ty, Integers::Whole), weights.device)?;
+fn dropped(weights: Value, dropout: Dropout, state: &Value) -> Result<Value> {
+    let (p, ty) = (f64::from(dropout.p), Type::new(dropout.dtype, weights.shape())?);
+    let op = Random::new(&ty, Integers::Whole);
+    let draws = match dropout.in_quarters {
+        true => Op::Draw(Draw(op)).apply_on(weights.device, &[state])?.swap_remove(0),
+        false => state.draw(op, weights.device)?,
+    };
     let inputs = [weights, Map::Le.of(&[&draws.constant(p)?, &draws])?];
     drop(draws);
     let masked = move |inputs: &[Value]| {
-        let factors = inputs[1].cast(inputs[0].dtype())?.scale(if p < 1.0 {
-            1.0 / (1.0 - p)
-        } else {
-            0.0
-        })?;
+        let factors = inputs[1].cast(inputs[0].dtype())?.scale(dropout.factor())?;
         Ok(vec![inputs[0].mul(&factors)?])
     };
     Ok(if ty.numel() < FUSED_FROM { masked(&inputs) } else { fuse(Arc::new(masked), &inputs) }?

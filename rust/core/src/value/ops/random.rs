@@ -9,18 +9,22 @@ use crate::value::{Decomposition, Differentiable, Value, Values};
 
 impl Decomposition for Random {
     fn decompose(&self, inputs: &[&Value], device: Option<Device>) -> Result<Values> {
-        let integers =
-            |numbers: &[i64]| Array::from_slice(&[numbers.len()], numbers).map(Value::from);
-        let places = integers(&[1, 1 << 16, 1 << 32, 1 << 48])?;
-        let shifted = Op::Map(Map::FloorDiv).value(&[&inputs[0].unsqueeze(1)?, &places])?;
-        let quarters = Map::And.of(&[&shifted, &integers(&[0xffff])?])?;
-        Op::Draw(Draw(self.clone())).apply_on(device, &[&quarters])
+        Op::Draw(Draw(self.clone())).apply_on(device, &[&inputs[0].quarters()?])
     }
 }
 
 impl Differentiable for Draw {}
 
 impl Value {
+    /// This random state in pieces of 16 bits, which a device without 64-bit integers can take.
+    pub(super) fn quarters(&self) -> Result<Self> {
+        let integers =
+            |numbers: &[i64]| Array::from_slice(&[numbers.len()], numbers).map(Self::from);
+        let places = integers(&[1, 1 << 16, 1 << 32, 1 << 48])?;
+        let shifted = Op::Map(Map::FloorDiv).value(&[&self.unsqueeze(1)?, &places])?;
+        Map::And.of(&[&shifted, &integers(&[0xffff])?])
+    }
+
     /// The numbers that follow from this random state, which is on the host, drawn on a device.
     pub(crate) fn draw(&self, op: Random, device: Option<Device>) -> Result<Self> {
         if device == Some(Device::Gpu) {

@@ -1,14 +1,35 @@
 //! Attention, as products that scale, mask and normalise their own sums. The scores are kept only for the
-//! length of the op: the backward pass computes them again, from each query's normaliser.
+//! length of the op: the backward pass computes them again, from each query's normaliser, and draws
+//! the numbers of dropout again.
 
 use super::matmul::{multiply, multiply_into};
 use super::product::define_store;
 use super::tree::{Spreading, Total, Tree, define_finish, define_term};
-use super::{EXP, each};
+use super::{EXP, each, random};
 use crate::backend::gpu::shader::Shader;
 use crate::backend::gpu::{CommandList, Located};
 use crate::base::{DType, Result};
 use crate::ir::{Attention, AttentionOperands, Gradient};
+
+pub(super) fn supports(op: Attention) -> bool {
+    !op.gives_weights && op.dropout.is_none_or(|it| it.in_quarters && it.dtype == DType::F32)
+}
+
+/// Defines `dropped(x, line, column)`, which multiplies by what dropout does at that weight.
+fn declare_dropout(shader: &mut Shader, op: Attention, inputs: &[Located]) {
+    let AttentionOperands { key, random_state, .. } = op.operands(inputs);
+    let mut factor = "";
+    if let Some((dropout, quarters)) = op.dropout.zip(random_state) {
+        let [rate, kept] =
+            [f64::from(dropout.p), dropout.factor()].map(|x| (x as f32).to_bits() as usize);
+        random::declare(shader, quarters, 1);
+        let keys = key.shape()[key.layout.rank() - 2];
+        shader.define(&[("keys", keys), ("rate", rate), ("kept", kept)]);
+        factor = " * select(0.0, from_bits(p.kept), from_bits(p.rate) <= draw_f32(line * p.keys + column))";
+    }
+    shader
+        .add(format!("fn dropped(x: f32, line: u32, column: u32) -> f32 {{ return x{factor}; }}"));
+}
 
 /// The groups of axes with which two indices count through the rows of all matrices, and along a row.
 fn by_rows(operand: &Located) -> [usize; 2] {
@@ -80,6 +101,7 @@ pub(super) fn attention(
 ) -> Result<()> {
     let weights = of_scores(commands, op, inputs, &|_| {}, "score")?;
     let declare = &|shader: &mut Shader| {
+        declare_dropout(shader, op, inputs);
         shader.write("weight", &weights, &by_rows(&weights));
         shader.write("normaliser", &outputs[1], &by_rows(&outputs[1]));
         shader.add(
@@ -94,7 +116,7 @@ pub(super) fn attention(
         declare,
         term: "Total(weight(row, i), 1.0)",
         finish: "set_normaliser(row, 0u, settled(total).x); set_normaliser(row, 1u, settled(total).y);",
-        spread: "set_weight(row, i, exp_f32(weight(row, i) - settled(total).x) * settled(total).y);",
+        spread: "set_weight(row, i, dropped(exp_f32(weight(row, i) - settled(total).x) * settled(total).y, row, i));",
     };
     over_rows(Total::Normaliser, &weights).spread(commands, softmax)?;
     multiply_into(commands, [&weights, op.operands(inputs).value], &outputs[0])
@@ -107,28 +129,46 @@ pub(super) fn attention_backward(
     results: &[Located],
 ) -> Result<()> {
     let [inputs, outputs, seeds] = gradient.split(operands);
-    let (AttentionOperands { query, key, value, scale, .. }, seed) =
-        (op.operands(inputs), &seeds[0]);
+    let (AttentionOperands { query, key, .. }, seed) = (op.operands(inputs), &seeds[0]);
     let result = |input: usize| gradient.grad_at(input).map(|at| &results[at]);
+    // The slopes need the weights as they are before dropout, and then leave them as they are after it.
+    let needs_slopes = result(0).or(result(1)).is_some();
     let declare = |shader: &mut Shader| {
         shader.include(EXP);
         shader.read("normaliser", &outputs[1], &by_rows(&outputs[1]));
+        if !needs_slopes {
+            declare_dropout(shader, op, inputs);
+        }
     };
     let weight = "exp_f32(score - normaliser(line, 0u)) * normaliser(line, 1u)";
+    let weight = if needs_slopes { weight } else { &format!("dropped({weight}, line, column)") };
     let weights = of_scores(commands, op, inputs, &declare, weight)?;
-    if let Some(result) = result(2) {
-        multiply_into(commands, [&weights.transposed(), seed], result)?;
+    if needs_slopes {
+        let slopes = slopes(commands, op, inputs, [&outputs[0], seed], &weights)?;
+        for (input, factors) in
+            [[&slopes, key], [&slopes.transposed(), query]].into_iter().enumerate()
+        {
+            result(input).map_or(Ok(()), |result| multiply_into(commands, factors, result))?;
+        }
     }
-    if result(0).or(result(1)).is_none() {
-        return Ok(());
-    }
+    result(2).map_or(Ok(()), |it| multiply_into(commands, [&weights.transposed(), seed], it))
+}
 
+/// Returns the gradient of the unscaled scores, and applies dropout to `weights` in place.
+fn slopes(
+    commands: &mut CommandList,
+    op: Attention,
+    inputs: &[Located],
+    [output, seed]: [&Located; 2],
+    weights: &Located,
+) -> Result<Located> {
+    let AttentionOperands { query, value, scale, .. } = op.operands(inputs);
     // What the softmax takes from the gradient of each weight of a query.
     let tree = over_rows(Total::Floats(1), seed);
     let means = commands.scratch(DType::F32, &[tree.rows]);
     let term = |shader: &mut Shader| {
         shader.read("g", seed, &by_rows(seed));
-        shader.read("y", &outputs[0], &by_rows(seed));
+        shader.read("y", output, &by_rows(seed));
         define_term(shader, "g(row, i) * y(row, i)");
     };
     let finish = |shader: &mut Shader| {
@@ -141,14 +181,20 @@ pub(super) fn attention_backward(
         shader.define(&[("m", query.shape()[query.layout.rank() - 2])]);
         shader.read("scale", scale, &[]);
         shader.read("mean", &means, &[1]);
-        shader.read("weight", &weights, &by_rows(&weights));
         shader.write("slope", &slopes, &by_rows(&slopes));
-        let statements = "let line = matrix * p.m + row;
-            set_slope(line, column, weight(line, column) * (sum - mean(line)) * scale());";
-        define_store(shader, statements);
+        declare_dropout(shader, op, inputs);
+        let mut statements = String::from(
+            "let line = matrix * p.m + row; let whole = weight(line, column);
+            let factor = dropped(1.0, line, column);
+            set_slope(line, column, whole * (sum * factor - mean(line)) * scale());",
+        );
+        if op.dropout.is_some() {
+            shader.write("weight", weights, &by_rows(weights));
+            statements += "set_weight(line, column, whole * factor);";
+        } else {
+            shader.read("weight", weights, &by_rows(weights));
+        }
+        define_store(shader, &statements);
     })?;
-    let products = [(result(0), [&slopes, key]), (result(1), [&slopes.transposed(), query])];
-    products.into_iter().try_for_each(|(result, factors)| {
-        result.map_or(Ok(()), |result| multiply_into(commands, factors, result))
-    })
+    Ok(slopes)
 }

@@ -104,7 +104,7 @@ type Kernel<'a> = Box<dyn Fn(&mut CommandList, &[Located], &[Located]) -> Result
 /// What adds the passes of a composite, if the GPU runs it as it is.
 fn kernel(composite: &Composite) -> Option<Kernel<'_>> {
     Some(match composite {
-        &Composite::Attention(op) if op.dropout.is_none() && !op.gives_weights => {
+        &Composite::Attention(op) if attention::supports(op) => {
             Box::new(move |commands, inputs, outputs| {
                 attention::attention(commands, op, inputs, outputs)
             })

@@ -1,6 +1,7 @@
 //! Each kernel against the CPU's. Every shader that a case makes is also translated for Metal and
 //! DirectX, which takes no adapter.
 
+mod composites;
 mod elementwise;
 mod kernels;
 mod products;
@@ -58,6 +59,28 @@ fn translate(source: &str) {
     assert!(entries.entry_point_names[0].is_ok() && direct_x.contains("[numthreads("));
 }
 
+/// Each pass must compile alone, and also under other names, beside itself.
+fn translate_passes(commands: &CommandList) {
+    for pass in &commands.passes {
+        translate(&link(&[pass]).source);
+        translate(&link(&[pass, pass]).source);
+    }
+}
+
+/// `limit` is the words of a binding.
+fn empty_list(limit: usize, tuning: Tuning) -> CommandList {
+    // No kernel may need more buffers than WebGPU promises.
+    let limits = Limits {
+        buffer_bytes: 4 * LIMIT,
+        binding_bytes: 4 * limit,
+        storage_buffers: 7,
+        workgroups_per_dimension: 65_535,
+        workgroup_bytes: super::info().map_or(32 << 10, |info| info.limits.workgroup_bytes),
+        subgroup_size: super::info().map_or(32, |info| info.limits.subgroup_size),
+    };
+    CommandList::with_limits(limits, tuning)
+}
+
 /// An op, and inputs on the host in any layout.
 struct Case {
     op: Op,
@@ -82,16 +105,7 @@ impl Case {
     }
 
     fn commands(&self) -> Result<CommandList> {
-        // No kernel may need more buffers than WebGPU promises.
-        let limits = Limits {
-            buffer_bytes: 4 * LIMIT,
-            binding_bytes: 4 * self.limit,
-            storage_buffers: 7,
-            workgroups_per_dimension: 65_535,
-            workgroup_bytes: super::info().map_or(32 << 10, |info| info.limits.workgroup_bytes),
-            subgroup_size: super::info().map_or(32, |info| info.limits.subgroup_size),
-        };
-        let mut commands = CommandList::with_limits(limits, self.tuning);
+        let mut commands = empty_list(self.limit, self.tuning);
         let input = |array: &Array| commands.input(array.dtype(), array.layout(), true);
         let inputs: Vec<Located> = self.inputs.iter().map(input).collect();
         for output in commands.op(&self.op, &inputs, None, Phase::Forward)? {
@@ -102,10 +116,8 @@ impl Case {
                 assert!(pass.code.contains(old));
                 pass.code = pass.code.replace(old, new);
             }
-            translate(&link(&[pass]).source);
         }
-        // Each pass must also compile under other names, beside itself.
-        commands.passes.iter().for_each(|pass| translate(&link(&[pass, pass]).source));
+        translate_passes(&commands);
         Ok(commands)
     }
 

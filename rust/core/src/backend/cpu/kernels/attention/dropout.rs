@@ -36,16 +36,15 @@ impl Counters {
 /// `factors` must be valid for that, with rows along memory and its queries rounded up to 16.
 #[inline(always)]
 pub(super) unsafe fn fill<T: Real>(
-    Dropout { p, dtype }: Dropout,
+    op: Dropout,
     [key, first]: [u64; 2],
     [position, apart]: [usize; 2],
     factors: MatRef<T>,
     [keys, queries]: [usize; 2],
 ) {
-    let p = f64::from(p);
-    let kept = T::from_f64(if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 });
+    let (p, kept) = (f64::from(op.p), T::from_f64(op.factor()));
     // A counter gives two f32, so a query may start with the second.
-    let halves = usize::from(dtype == DType::F32);
+    let halves = usize::from(op.dtype == DType::F32);
     for column in (0..queries).step_by(SIDE) {
         let (mut counters, mut is_odd) = (Counters([[0; SIDE]; 2]), [0u32; SIDE]);
         for i in 0..SIDE {

@@ -43,7 +43,7 @@ fn block_for(keys: usize) -> usize {
 
 /// The weights need every score at once.
 pub(super) fn supports(op: Attention) -> bool {
-    !op.gives_weights
+    !op.gives_weights && op.dropout.is_none_or(|it| !it.in_quarters)
 }
 
 fn stack(layout: &Layout) -> Stack {
