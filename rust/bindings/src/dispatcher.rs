@@ -10,9 +10,10 @@ use smallvec::SmallVec;
 
 use crate::convert::{Object, wrap};
 use crate::effects::{self, HeldLock};
-use crate::entry::{Admission, Arguments, Entry, Leaf, Miss, Origin};
+use crate::entry::{Admission, Entry, Miss};
 use crate::errors::{Failure, Outcome, pytorchs_linalg_error};
 use crate::exchange::Loan;
+use crate::leaves::{Arguments, Converted, Leaf};
 
 /// The base of Python's compiled function, which supplies `_call_slowly`, `_lock` and
 /// `_on_nonfinite`.
@@ -85,7 +86,7 @@ impl Dispatcher {
         entries: &Bound<'py, PyList>,
         structure: &Object<'py>,
         leaves: Vec<Object<'py>>,
-        origins: Vec<Origin>,
+        origins: Vec<Converted>,
     ) -> Outcome<Option<(Object<'py>,)>> {
         Ok(replay(this, entries, structure, &leaves, &origins)?.map(|result| (result,)))
     }
@@ -100,7 +101,7 @@ fn replay<'py>(
     entries: &Bound<'py, PyList>,
     structure: &Object<'py>,
     objects: &[Object<'py>],
-    origins: &[Origin],
+    origins: &[Converted],
 ) -> Outcome<Option<Object<'py>>> {
     let (py, leaves) = (this.py(), Leaf::converted(objects, origins));
     let mut arguments: Arguments<'_> = leaves.iter().filter_map(Leaf::argument).collect();

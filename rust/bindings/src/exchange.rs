@@ -15,21 +15,23 @@ use smallvec::SmallVec;
 
 use crate::convert::{Object, wrap};
 use crate::dlpack::{DataType, Library, Placement};
-use crate::entry::{Arguments, Miss, Plan};
+use crate::entry::Miss;
 use crate::errors::Outcome;
+use crate::leaves::Arguments;
 use crate::openmp::OpenMp;
 use crate::pending::PendingBackward;
 use crate::tensor::TensorBase;
+use crate::tracing::Plan;
 
 /// A tensor's part in its own library's autograd.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
+enum AutogradRole {
     Constant,
     Leaf,
     Computed,
 }
 
-impl Role {
+impl AutogradRole {
     fn of(tensor: &Object<'_>) -> PyResult<Self> {
         let py = tensor.py();
         if !tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()? {
@@ -53,7 +55,7 @@ fn bring_grad(
         ours.set_grad(None)?;
         return Ok(None);
     }
-    if Role::of(&grad)? != Role::Constant {
+    if AutogradRole::of(&grad)? != AutogradRole::Constant {
         let message = "the function reads a grad that has a history of its own, which a replay would \
                        drop; detach() that grad, or call backward() inside the function";
         return Err(Error::Trace(message.into()).into());
@@ -97,7 +99,7 @@ struct Borrowed {
     dtype: DataType,
     /// They decide which ops give views.
     odd_strides: Option<Shape>,
-    role: Role,
+    role: AutogradRole,
     is_shared: bool,
     /// It is copied though it could be shared, since an effect writes into it afterwards.
     is_overwritten: bool,
@@ -161,7 +163,7 @@ impl Exchange {
                 class: tensor.get_type().unbind(),
                 dtype: place.dtype,
                 odd_strides: place.odd_strides().cloned(),
-                role: Role::of(&tensor)?,
+                role: AutogradRole::of(&tensor)?,
                 is_shared: Library::share(&place, &tensor)?.is_some(),
                 is_overwritten,
                 usage: plan.0.usage(Outside::Argument(argument)),
@@ -291,7 +293,7 @@ impl<'py> Loan<'_, 'py> {
             (self.exchange.library.get(), &self.exchange.borrowed[self.lent.len()]);
         let (place, usage) = (library.placement(theirs)?, expected.usage);
         let changes_more = usage.sets_grad || usage.reads_grad || usage.sets_tracking;
-        if (place.dtype, Role::of(theirs)?) != (expected.dtype, expected.role)
+        if (place.dtype, AutogradRole::of(theirs)?) != (expected.dtype, expected.role)
             || place.odd_strides() != expected.odd_strides.as_ref()
             || (changes_more && self.exchange.twins.iter().any(|it| theirs.is(&it.theirs)))
         {
@@ -304,7 +306,7 @@ impl<'py> Loan<'_, 'py> {
         if !expected.is_overwritten && is_shared != expected.is_shared {
             return Ok(None);
         }
-        ours.set_requires_grad(expected.role != Role::Constant)?;
+        ours.set_requires_grad(expected.role != AutogradRole::Constant)?;
         Ok(Some(Lent { theirs: theirs.clone(), ours, place: is_shared.then_some(place) }))
     }
 

@@ -14,6 +14,7 @@ mod gpu;
 mod guards;
 mod hooks;
 mod indexing;
+mod leaves;
 mod openmp;
 mod ops;
 mod ordering;
@@ -25,6 +26,7 @@ mod random;
 mod settings;
 mod statistics;
 mod tensor;
+mod tracing;
 mod training;
 mod transforms;
 mod update;
@@ -44,10 +46,7 @@ mod _core {
         described::{apply, composite, tied_axes},
         dispatcher::Dispatcher,
         dlpack::Library,
-        entry::{
-            Entry, Plan, add_float_argument, add_tensor_argument, argument_count, is_tracing,
-            prepare_backward, refuse_backward, trace, untraced,
-        },
+        entry::Entry,
         errors::{DeviceError, LinAlgError, TraceError},
         exchange::{Exchange, borrow},
         gpu::{gpu_counters, gpu_info, gpu_synchronize, gpu_tuned_sizes},
@@ -77,6 +76,10 @@ mod _core {
         },
         statistics::{cdist, norm, variance},
         tensor::TensorBase,
+        tracing::{
+            Plan, add_float_argument, add_tensor_argument, argument_count, is_tracing,
+            prepare_backward, refuse_backward, trace, untraced,
+        },
         training::{
             adam_step, attach_rule, backward, check_finite, grad, is_grad_enabled, set_grad_enabled,
         },

@@ -18,7 +18,9 @@ use crate::ir::{Graph, flagged};
 use crate::memory::Buffer;
 use crate::plan::Code;
 use crate::tensor::History;
-use crate::tensor::stand_in::{Argument, Link, Owner, Source, Target, address_of, as_input};
+use crate::tensor::stand_in::{
+    Argument, GradientTarget, Link, Owner, Source, address_of, as_input,
+};
 use crate::value::autodiff::{self, Backward, CompiledCall, Edge, Reach, RootSet};
 use crate::value::{Counter, Data, Differentiable, Gradients, Stamp, Storage, Value};
 
@@ -44,7 +46,7 @@ enum Origin {
 /// The backward half of a compiled function.
 pub(super) struct BackwardHalf {
     links: Vec<Link>,
-    targets: Vec<Target>,
+    targets: Vec<GradientTarget>,
     types: SmallVec<[Type; 2]>,
     origins: Vec<Origin>,
     plans: Arc<Plans>,
@@ -143,7 +145,7 @@ impl BackwardHalf {
     }
 
     pub fn leads_to(&self, tensor: Outside<'_>) -> bool {
-        self.targets.iter().any(|it| matches!(it, Target::Leaf(owner) if tensor.is(owner)))
+        self.targets.iter().any(|it| matches!(it, GradientTarget::Leaf(owner) if tensor.is(owner)))
     }
 
     /// Whether a pass reads the tensor's own memory, and not a copy.
@@ -192,10 +194,12 @@ impl BackwardHalf {
 
     /// Notes the edges and saves the inputs of a call.
     pub fn start(&self, arguments: &[Argument<'_>]) -> Result<Started> {
-        let edge = |target: &Target| match target {
-            Target::Leaf(owner) => Ok(owner.tensor(arguments).map(|it| it.accumulator())),
-            Target::Computed(owner) => owner.tensor(arguments).map_or(Ok(None), |it| it.edge()),
-            Target::Result(_) => Ok(None),
+        let edge = |target: &GradientTarget| match target {
+            GradientTarget::Leaf(owner) => Ok(owner.tensor(arguments).map(|it| it.accumulator())),
+            GradientTarget::Computed(owner) => {
+                owner.tensor(arguments).map_or(Ok(None), |it| it.edge())
+            }
+            GradientTarget::Result(_) => Ok(None),
         };
         let edges = self.targets.iter().map(edge).collect::<Result<_>>()?;
         let (mut saved, graph) = (Vec::with_capacity(self.origins.len()), &self.plans.graph);
@@ -235,7 +239,7 @@ impl BackwardHalf {
     pub fn link(&self, mut call: Started, results: &Results) -> Result<()> {
         let Self { links, targets, types, plans, .. } = self;
         for (target, edge) in targets.iter().zip(&mut call.edges) {
-            if let &Target::Result(place) = target {
+            if let &GradientTarget::Result(place) = target {
                 *edge = Some(results[place].accumulator());
             }
         }

@@ -11,7 +11,7 @@ use crate::base::{Device, Result, Type};
 use crate::compiler::split;
 use crate::ir::{Graph, Node, flagged};
 use crate::tensor::stand_in::{
-    Link, Owner, Session, Source, Target, Trace, TracedBackward, Trial, address_of,
+    GradientTarget, Link, Owner, Session, Source, Trace, TracedBackward, Trial, address_of,
 };
 use crate::value::autodiff::{Reach, RootSet};
 use crate::value::{Counter, Storage, recorder};
@@ -32,7 +32,7 @@ pub(super) struct Boundary {
     /// One for each result, as far as the trial knew them.
     pub links: Vec<Link>,
     /// Each with the roots that lead to it.
-    pub targets: Vec<(Target, RootSet)>,
+    pub targets: Vec<(GradientTarget, RootSet)>,
     pub types: SmallVec<[Type; 2]>,
     pub devices: SmallVec<[Option<Device>; 8]>,
     pub reach: Reach,
@@ -47,8 +47,8 @@ impl Boundary {
 
     /// The storages of the captured leaves that get gradients, and so will be written between calls.
     pub fn trained(&self) -> FxHashSet<usize> {
-        let storage = |target: &Target| match target {
-            Target::Leaf(Owner::Captured(tensor)) => Some(tensor.storage_id()),
+        let storage = |target: &GradientTarget| match target {
+            GradientTarget::Leaf(Owner::Captured(tensor)) => Some(tensor.storage_id()),
             _ => None,
         };
         self.targets.iter().filter_map(|it| storage(&it.0)).collect()
@@ -107,7 +107,7 @@ fn joint(
 
 fn savings(session: &Session, sources: &[Source], traced: &TracedBackward) -> Vec<Saving> {
     // A composite reads its inputs without the tape's check, so every weight counts as read.
-    let leaves = traced.gradients.iter().filter(|it| matches!(it.0, Target::Leaf(_)));
+    let leaves = traced.gradients.iter().filter(|it| matches!(it.0, GradientTarget::Leaf(_)));
     let leaves: FxHashSet<usize> = leaves.map(|it| it.1.storage_id()).collect();
     let saving = |proxy: &Arc<Storage>, counters: Vec<Counter>| match address_of(proxy) {
         _ if proxy.writes() > 0 => Saving::Copy,

@@ -71,18 +71,18 @@ struct Key {
 struct Choice {
     kernel: Box<dyn Kernel>,
     /// For each factor that the kernel cannot read as it lies, how to copy it.
-    copies: [Option<Order>; 2],
-    result: Order,
+    copies: [Option<MatrixOrder>; 2],
+    result: MatrixOrder,
 }
 
 /// The two dense layouts of a matrix.
 #[derive(Clone, Copy)]
-enum Order {
+enum MatrixOrder {
     Rows,
     Columns,
 }
 
-impl Order {
+impl MatrixOrder {
     fn of(operand: &Operand) -> Self {
         if operand.layout.is_row_major() { Self::Rows } else { Self::Columns }
     }
@@ -116,9 +116,9 @@ fn choose(key: Key) -> Result<Choice> {
     let kernel = select(&Op::Matmul(Matmul::default()), &mut request)?;
     let copies = [0, 1].map(|index| {
         let settled = &request.inputs[index];
-        (key.strides[index].is_none() || *settled != given[index]).then(|| Order::of(settled))
+        (key.strides[index].is_none() || *settled != given[index]).then(|| MatrixOrder::of(settled))
     });
-    Ok(Choice { kernel, copies, result: Order::of(&request.outputs[0]) })
+    Ok(Choice { kernel, copies, result: MatrixOrder::of(&request.outputs[0]) })
 }
 
 /// Choosing takes longer than a small product does, so each thread remembers its choices.
@@ -136,11 +136,11 @@ fn remembered(key: Key) -> Result<Arc<Choice>> {
     })
 }
 
-fn dense(matrix: &ArrayView2<'_, f32>, order: Order) -> Result<Vec<f32>> {
+fn dense(matrix: &ArrayView2<'_, f32>, order: MatrixOrder) -> Result<Vec<f32>> {
     let mut elements = room(matrix.dim())?;
     match order {
-        Order::Rows => elements.extend(matrix),
-        Order::Columns => elements.extend(matrix.t()),
+        MatrixOrder::Rows => elements.extend(matrix),
+        MatrixOrder::Columns => elements.extend(matrix.t()),
     }
     Ok(elements)
 }
@@ -201,8 +201,10 @@ impl<'a> Pending<'a> {
             Array2::from_shape_vec(shape, elements).map_err(|error| Error::Value(error.to_string()))
         };
         match self.choice.result {
-            Order::Rows => matrix((m, n), elements),
-            Order::Columns => matrix((m, n), dense(&matrix((n, m), elements)?.t(), Order::Rows)?),
+            MatrixOrder::Rows => matrix((m, n), elements),
+            MatrixOrder::Columns => {
+                matrix((m, n), dense(&matrix((n, m), elements)?.t(), MatrixOrder::Rows)?)
+            }
         }
     }
 }

@@ -3,19 +3,19 @@
 use super::stand_in::{are_apart, note_backward};
 use super::{Tensor, accumulate};
 use crate::base::Result;
-use crate::value::autodiff::{Found, Options, Pass, Root, differentiate};
+use crate::value::autodiff::{BackwardPass, Found, Options, Root, differentiate};
 use crate::value::{Value, mapped};
 
 /// Adds the gradient of the roots to the `grad` of every leaf that they depend on.
 pub fn backward(roots: &[Root], options: Options) -> Result<()> {
-    deliver(&Pass::to_leaves(roots)?, options)
+    deliver(&BackwardPass::to_leaves(roots)?, options)
 }
 
 /// Adds the gradient of the roots to the `grad` of `inputs`, and of no other leaf. An input that is
 /// not a leaf retains its gradient from now on.
 pub fn backward_to(roots: &[Root], inputs: &[Tensor], options: Options) -> Result<()> {
     let values = inputs.iter().map(Tensor::read).collect::<Result<Vec<_>>>()?;
-    let pass = Pass::to_inputs(roots, &values, are_apart)?;
+    let pass = BackwardPass::to_inputs(roots, &values, are_apart)?;
     inputs.iter().try_for_each(Tensor::retain_grad)?;
     deliver(&pass, options)
 }
@@ -23,7 +23,7 @@ pub fn backward_to(roots: &[Root], inputs: &[Tensor], options: Options) -> Resul
 /// The gradient of the roots with respect to each of `inputs`; `None` for one that they do not
 /// depend on. Only the `grad` of a tensor that retains its gradient changes.
 pub fn gradients(roots: &[Root], inputs: &[Value], options: Options) -> Result<Vec<Option<Value>>> {
-    let pass = Pass::to_inputs(roots, inputs, are_apart)?;
+    let pass = BackwardPass::to_inputs(roots, inputs, are_apart)?;
     differentiate(options, || {
         let mut found = pass.run(options)?;
         accumulate(&take_retained(&mut found))?;
@@ -36,7 +36,7 @@ fn take_retained(found: &mut Found) -> Vec<(Tensor, Value)> {
 }
 
 /// Adds to the `grad` of the tensors that retain theirs, and of the leaves among the targets.
-fn deliver(pass: &Pass<'_>, options: Options) -> Result<()> {
+fn deliver(pass: &BackwardPass<'_>, options: Options) -> Result<()> {
     mapped::check_not_mapping()?;
     note_backward()?;
     differentiate(options, || {

@@ -145,8 +145,8 @@ impl Storage {
         }
         let kind = if recorder::is_tracing() { Error::Trace } else { Error::Value };
         Err(kind(
-            "this tensor is a copy that a tensor index or unfold made, and its source has changed \
-             since; clone() it to keep the old values, or unfold or index the source again"
+            "this tensor is a copy that a tensor index, unfold or as_strided made, and its source \
+             has changed since; clone() it to keep the old values, or take it from the source again"
                 .into(),
         ))
     }

@@ -61,7 +61,7 @@ impl Lane {
     }
 }
 
-struct Pool {
+struct ThreadPool {
     lanes: [Lane; MAX_THREADS],
     /// The worker of lane `i + 1`. Holding the lock is the right to run a job.
     workers: Mutex<Vec<Thread>>,
@@ -69,7 +69,7 @@ struct Pool {
     is_for_teams: bool,
 }
 
-impl Pool {
+impl ThreadPool {
     fn new(is_for_teams: bool) -> Self {
         let lanes = std::array::from_fn(|_| Lane {
             tasks: AtomicU64::new(0),
@@ -84,14 +84,14 @@ impl Pool {
 /// them, and returns when all calls have.
 pub type Team<'a> = &'a dyn Fn(&(dyn Fn() + Sync));
 
-static POOL: AtomicPtr<Pool> = AtomicPtr::new(std::ptr::null_mut());
+static POOL: AtomicPtr<ThreadPool> = AtomicPtr::new(std::ptr::null_mut());
 static HAS_FORKED: AtomicBool = AtomicBool::new(false);
 static CHOSEN: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static LANE: Cell<usize> = const { Cell::new(0) };
     /// The pool of the team that works for this thread, and whether a job has been given to it.
-    static TEAM: Cell<Option<(&'static Pool, bool)>> = const { Cell::new(None) };
+    static TEAM: Cell<Option<(&'static ThreadPool, bool)>> = const { Cell::new(None) };
     static IS_TIMED: Cell<bool> = const { Cell::new(false) };
     static TIMES: Cell<Vec<Vec<Duration>>> = const { Cell::new(Vec::new()) };
 }
@@ -102,14 +102,14 @@ pub(crate) fn lane() -> usize {
     LANE.get()
 }
 
-fn pool() -> &'static Pool {
+fn pool() -> &'static ThreadPool {
     if let Some((pool, _)) = TEAM.get() {
         TEAM.set(Some((pool, true)));
         return pool;
     }
     let mut pool = POOL.load(Acquire);
     if pool.is_null() {
-        let new = Box::into_raw(Box::new(Pool::new(false)));
+        let new = Box::into_raw(Box::new(ThreadPool::new(false)));
         // If another thread was first, its pool stands.
         pool = POOL.compare_exchange(pool, new, AcqRel, Acquire).err().unwrap_or(new);
     }
@@ -128,12 +128,13 @@ pub(crate) fn forget_workers() {
 /// cores from ours.
 #[doc(hidden)]
 pub fn with_team<R: Send>(team: Team<'_>, body: impl FnOnce() -> R + Send) -> (R, bool) {
-    static IDLE_POOLS: Mutex<Vec<&'static Pool>> = Mutex::new(Vec::new());
+    static IDLE_POOLS: Mutex<Vec<&'static ThreadPool>> = Mutex::new(Vec::new());
     // GNU's OpenMP hangs in the child of a fork.
     if HAS_FORKED.load(Relaxed) || TEAM.get().is_some() {
         return (body(), true);
     }
-    let pool = lock(&IDLE_POOLS).pop().unwrap_or_else(|| Box::leak(Box::new(Pool::new(true))));
+    let pool =
+        lock(&IDLE_POOLS).pop().unwrap_or_else(|| Box::leak(Box::new(ThreadPool::new(true))));
     let (caller, lanes) = (thread::current().id(), thread_count().unwrap_or(1));
     let (body, outcome) = (Mutex::new(Some(body)), Mutex::new(None));
     let (next_lane, is_over) = (AtomicUsize::new(1), AtomicBool::new(false));
@@ -239,7 +240,7 @@ fn run_timed(count: usize, task: &(dyn Fn(usize) + Sync)) {
     IS_TIMED.set(true);
 }
 
-impl Pool {
+impl ThreadPool {
     fn run(
         &'static self,
         workers: &mut Vec<Thread>,

@@ -17,7 +17,7 @@ use crate::value::{Uses, Value};
 
 /// Where a call finds the edge that takes one of its gradients.
 #[derive(Clone)]
-pub(crate) enum Target {
+pub(crate) enum GradientTarget {
     /// The edge that the tensor has as a leaf, which it may become only during the call.
     Leaf(Owner),
     /// The edge that the tensor has before the call.
@@ -41,7 +41,7 @@ pub(crate) struct TracedBackward {
     /// One for each root. They are reserved inputs of the graph.
     pub seeds: Vec<Value>,
     /// Each with the tensor that stood for its target, and the roots that lead to it.
-    pub gradients: Vec<(Target, Tensor, Value, RootSet)>,
+    pub gradients: Vec<(GradientTarget, Tensor, Value, RootSet)>,
     pub reach: Reach,
     /// The addresses of the proxy storages of which a rule has read a saved value.
     pub restored: FxHashSet<usize>,
@@ -144,7 +144,7 @@ fn trace_backward(results: &[(Tensor, Value)], left_out: &[bool]) -> Result<Trac
                 "a compiled function returns a new leaf with a hook on it, which a backward pass \
                  outside it would not run; register the hook outside the function"
             );
-            targets.push((Target::Result(place), result.clone(), edge.clone()));
+            targets.push((GradientTarget::Result(place), result.clone(), edge.clone()));
             links[place] = Link::Leaf;
             continue;
         }
@@ -172,17 +172,20 @@ fn trace_backward(results: &[(Tensor, Value)], left_out: &[bool]) -> Result<Trac
 
 impl External {
     /// The stand-in's edges that stand for real ones.
-    fn targets(&self) -> impl Iterator<Item = (Target, Edge)> + use<> {
+    fn targets(&self) -> impl Iterator<Item = (GradientTarget, Edge)> + use<> {
         let computed =
             self.history.last_edge().filter(|_| !matches!(self.history, History::Leaf(_)));
-        let computed = computed.map(|edge| (Target::Computed(self.owner.clone()), edge.clone()));
+        let computed =
+            computed.map(|edge| (GradientTarget::Computed(self.owner.clone()), edge.clone()));
         let leaf = self.stand_in.state().accumulator.clone();
-        computed.into_iter().chain(leaf.map(|edge| (Target::Leaf(self.owner.clone()), edge)))
+        computed
+            .into_iter()
+            .chain(leaf.map(|edge| (GradientTarget::Leaf(self.owner.clone()), edge)))
     }
 }
 
 impl Session {
-    fn targets(&self) -> Vec<(Target, Tensor, Edge)> {
+    fn targets(&self) -> Vec<(GradientTarget, Tensor, Edge)> {
         let mut seen = FxHashSet::default();
         let all = self.externals.iter().flat_map(|external| {
             external.targets().map(|(target, edge)| (target, external.stand_in.clone(), edge))

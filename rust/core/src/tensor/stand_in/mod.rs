@@ -12,7 +12,7 @@ mod session;
 
 pub use argument::{Argument, Slice};
 pub(crate) use argument::{Owner, as_input};
-pub(crate) use backward::{Link, Target, TracedBackward, Trial, are_apart, note_backward};
+pub(crate) use backward::{GradientTarget, Link, TracedBackward, Trial, are_apart, note_backward};
 pub use backward::{prepare_backward, refuse_backward};
 pub(crate) use evaluation::evaluate;
 pub(crate) use guards::{Broken, Expected, Guards, Source, address_of};

@@ -16,8 +16,8 @@ pub(crate) use custom::Custom;
 pub use custom::{Kept, Rule, attach_rule};
 pub use hooks::Hook;
 pub(crate) use hooks::{Observer, Ticket};
+pub(crate) use passes::{BackwardPass, differentiate, or_zeros, vector_jacobian_product};
 pub use passes::{Options, Root};
-pub(crate) use passes::{Pass, differentiate, or_zeros, vector_jacobian_product};
 pub(crate) use rule::{Differentiable, Gradients, Saves};
 pub(crate) use tape::{
     Barrier, Edge, Holder, next_entry_id, record, record_crossing, record_views,

@@ -69,14 +69,14 @@ impl Root {
 pub(crate) type AreApart = fn(u64, &[&Edge]) -> Result<bool>;
 
 /// The part of the tape that a pass goes over.
-pub(crate) struct Pass<'a> {
+pub(crate) struct BackwardPass<'a> {
     roots: &'a [Root],
     entries: Vec<&'a Arc<Entry>>,
     /// The entries at which it ends. `None` stands for every leaf, and all that is observed.
     targets: Option<FxHashSet<u64>>,
 }
 
-impl<'a> Pass<'a> {
+impl<'a> BackwardPass<'a> {
     pub fn to_leaves(roots: &'a [Root]) -> Result<Self> {
         let entries = reachable(roots);
         for entry in &entries {
@@ -152,7 +152,7 @@ pub(crate) fn vector_jacobian_product(
     let targets: Vec<Value> = flagged(inputs, needed).collect();
     // No path to a new edge can lie behind a barrier, so none needs checking.
     let sequences = edges_of(&targets)?.iter().map(|edge| edge.entry.sequence).collect();
-    let pass = Pass { roots: &roots, entries: reachable(&roots), targets: Some(sequences) };
+    let pass = BackwardPass { roots: &roots, entries: reachable(&roots), targets: Some(sequences) };
     let options = Options { retain_graph: true, create_graph: super::is_grad_enabled() };
     Ok(differentiate(options, || pass.run(options))?.of(&targets))
 }

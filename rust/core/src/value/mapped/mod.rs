@@ -23,7 +23,7 @@ use crate::base::{Dims, Error, Result, Type, ensure};
 
 /// One call of `vmap`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Level {
+pub(crate) struct VmapLevel {
     /// A later call has a higher one.
     id: u64,
     /// The number of examples.
@@ -31,10 +31,10 @@ pub(crate) struct Level {
     randomness: Randomness,
 }
 
-pub(crate) type Levels = SmallVec<[Level; 2]>;
+pub(crate) type Levels = SmallVec<[VmapLevel; 2]>;
 
 pub(crate) struct Mapped {
-    level: Level,
+    level: VmapLevel,
     /// It is mapped at earlier levels only. Unless it is uniform, its first axis counts the examples.
     inner: Data,
     is_uniform: bool,
@@ -45,8 +45,8 @@ pub(crate) struct Mapped {
 /// A step of the tape between a batch and its examples.
 #[derive(Clone, Copy)]
 pub(crate) enum Crossing {
-    Enter(Level),
-    Leave(Level),
+    Enter(VmapLevel),
+    Leave(VmapLevel),
 }
 
 impl Differentiable for Crossing {
@@ -60,7 +60,7 @@ impl Differentiable for Crossing {
 }
 
 impl Data {
-    fn mapped(level: Level, inner: Self, is_uniform: bool) -> Self {
+    fn mapped(level: VmapLevel, inner: Self, is_uniform: bool) -> Self {
         let mut ty = inner.ty();
         if !is_uniform {
             ty.shape.remove(0);
@@ -77,7 +77,7 @@ impl Data {
     }
 
     /// The levels at which it is mapped, the latest first.
-    pub fn levels(&self) -> impl Iterator<Item = Level> {
+    pub fn levels(&self) -> impl Iterator<Item = VmapLevel> {
         self.layers().map(|mapped| mapped.level)
     }
 
@@ -141,7 +141,7 @@ impl Value {
     }
 
     /// The examples along its first axis, or itself as each example if it `is_uniform`.
-    fn enter(&self, level: Level, is_uniform: bool) -> Result<Self> {
+    fn enter(&self, level: VmapLevel, is_uniform: bool) -> Result<Self> {
         // Memory that NumPy shares is written in place, which nothing would notice from here on.
         let data = self.unguarded().entered(level, is_uniform)?;
         let entered = Self { weak: self.weak, ..self.beside(data) };
@@ -149,7 +149,7 @@ impl Value {
     }
 
     /// All examples, along a new first axis.
-    fn leave(&self, level: Level) -> Result<Self> {
+    fn leave(&self, level: VmapLevel) -> Result<Self> {
         if !self.data.levels().any(|own| own == level) {
             return self.repeated(level.size);
         }
@@ -157,7 +157,7 @@ impl Value {
     }
 
     /// Itself, uniform at those of `levels` at which it is not mapped.
-    pub(crate) fn lifted(&self, levels: &[Level]) -> Result<Self> {
+    pub(crate) fn lifted(&self, levels: &[VmapLevel]) -> Result<Self> {
         let mut missing = levels.iter().filter(|&&level| !self.data.levels().any(|it| it == level));
         missing.try_fold(self.clone(), |value, &level| value.enter(level, true))
     }
@@ -174,7 +174,7 @@ impl Value {
     // A gradient can cross a level that has ended while it is mapped at a later one. The hidden axis of
     // the later level then steps aside.
 
-    fn entered(&self, level: Level, is_uniform: bool) -> Result<Data> {
+    fn entered(&self, level: VmapLevel, is_uniform: bool) -> Result<Data> {
         let Some(later) = self.data.outermost().filter(|it| it.level.id >= level.id) else {
             return Ok(Data::mapped(level, self.data.clone(), is_uniform));
         };
@@ -184,7 +184,7 @@ impl Value {
         Ok(Data::mapped(later.level, inner.entered(level, is_uniform)?, later.is_uniform))
     }
 
-    fn left(&self, level: Level) -> Result<Data> {
+    fn left(&self, level: VmapLevel) -> Result<Data> {
         let own = self.data.outermost().expect("it is mapped at that level");
         let inner = self.beside(own.inner.clone());
         if own.level == level {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Level, Mapped, align};
+use super::{Mapped, VmapLevel, align};
 use crate::base::{Device, Dims, Result, Scalar, Shape, Span, Type, View, bail};
 use crate::ir::{
     AxisRole, Composite, Conv, ConvShape, CountLabels, Dimension, Fold, Integers, Map, Op, Part,
@@ -19,13 +19,13 @@ use crate::value::autodiff::{self, is_grad_enabled, with_grad};
 use crate::value::{Data, Value, Values};
 
 /// An input, as the latest level of an op's inputs sees it.
-struct Operand {
+struct MappedOperand {
     value: Value,
     /// Its first axis counts the examples. If not, they share it.
     is_batched: bool,
 }
 
-impl Operand {
+impl MappedOperand {
     /// With an axis of examples, whether they share it or not.
     fn batch(&self, size: usize) -> Result<Value> {
         if self.is_batched { Ok(self.value.clone()) } else { self.value.repeated(size) }
@@ -79,7 +79,7 @@ pub(crate) fn apply(op: Op, device: Option<Device>, inputs: &[&Value]) -> Result
                 Some(_) => input.leave(level)?,
                 None => input.clone(),
             };
-            Ok(Operand { value, is_batched: layer.is_some_and(|it| !it.is_uniform) })
+            Ok(MappedOperand { value, is_batched: layer.is_some_and(|it| !it.is_uniform) })
         };
         let operands = inputs.iter().zip(&layers).map(operand).collect::<Result<Vec<_>>>()?;
         let outputs = rule.run(&op, &operands, &results, level, device)?;
@@ -180,12 +180,12 @@ impl Rule {
     fn run(
         &self,
         original: &Op,
-        operands: &[Operand],
+        operands: &[MappedOperand],
         results: &[Type],
-        Level { size, .. }: Level,
+        VmapLevel { size, .. }: VmapLevel,
         device: Option<Device>,
     ) -> Result<Values> {
-        let applied = |op: &Op, prepare: &dyn Fn(usize, &Operand) -> Result<Value>| {
+        let applied = |op: &Op, prepare: &dyn Fn(usize, &MappedOperand) -> Result<Value>| {
             let inputs = operands.iter().enumerate().map(|(index, it)| prepare(index, it));
             let inputs = inputs.collect::<Result<SmallVec<[Value; 4]>>>()?;
             op.clone().apply_on(device, &inputs.iter().collect::<SmallVec<[_; 4]>>())
@@ -194,7 +194,7 @@ impl Rule {
             Self::Once => applied(original, &|_, operand| Ok(operand.value.clone())),
             Self::Leading(op) if op.elementwise().is_some() || matches!(op, Op::Matmul(_)) => {
                 // These broadcast their operands themselves.
-                applied(op, &|_, Operand { value, is_batched }| match is_batched {
+                applied(op, &|_, MappedOperand { value, is_batched }| match is_batched {
                     true => padded(value, results[0].shape.len()),
                     false => Ok(value.clone()),
                 })

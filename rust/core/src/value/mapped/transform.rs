@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{Level, Levels, levels_of};
+use super::{Levels, VmapLevel, levels_of};
 use crate::base::{Result, Tuple, bail, ensure};
 use crate::memory::Array;
 use crate::value::Value;
@@ -22,7 +22,7 @@ pub enum Randomness {
 
 thread_local! {
     /// When each open transform began, and its level if it has one. The innermost is last.
-    static OPEN: RefCell<Vec<(u64, Option<Level>)>> = const { RefCell::new(Vec::new()) };
+    static OPEN: RefCell<Vec<(u64, Option<VmapLevel>)>> = const { RefCell::new(Vec::new()) };
     static INNERMOST: Cell<u64> = const { Cell::new(0) };
 }
 
@@ -32,7 +32,7 @@ fn now() -> u64 {
 }
 
 /// Runs `body` with more transforms open.
-fn within<R>(levels: impl IntoIterator<Item = Option<Level>>, body: impl FnOnce() -> R) -> R {
+fn within<R>(levels: impl IntoIterator<Item = Option<VmapLevel>>, body: impl FnOnce() -> R) -> R {
     struct Close(usize, u64);
     impl Drop for Close {
         fn drop(&mut self) {
@@ -64,7 +64,7 @@ pub(crate) fn opening() -> u64 {
 }
 
 /// Whether a storage that was made at that [`opening`] belongs to the function which `level` maps.
-pub(crate) fn may_map(made: u64, level: Level) -> bool {
+pub(crate) fn may_map(made: u64, level: VmapLevel) -> bool {
     OPEN.with_borrow(|open| open.iter().any(|&(began, own)| own == Some(level) && began <= made))
 }
 
@@ -124,7 +124,7 @@ pub(crate) fn draw_apart(state: &Value, mut counters: usize) -> Result<(Value, u
 /// One call of a transformed function.
 #[derive(Clone, Copy)]
 pub struct Transform {
-    level: Option<Level>,
+    level: Option<VmapLevel>,
     /// The first entry of the tape that is its own.
     first_entry: u64,
 }
@@ -132,11 +132,11 @@ pub struct Transform {
 impl Transform {
     /// Runs `body`, as a `vmap` over so many examples if they are given.
     pub fn run<R>(examples: Option<(usize, Randomness)>, body: impl FnOnce(Self) -> R) -> R {
-        let level = examples.map(|(size, randomness)| Level { id: now(), size, randomness });
+        let level = examples.map(|(size, randomness)| VmapLevel { id: now(), size, randomness });
         within([level], || body(Self { level, first_entry: next_entry_id() }))
     }
 
-    fn level(&self) -> Result<Level> {
+    fn level(&self) -> Result<VmapLevel> {
         let Some(level) = self.level else { bail!(Value, "this transform has no examples") };
         Ok(level)
     }

@@ -12,7 +12,7 @@ use crate::backend::cpu::tasks::{Cuts, passing_over};
 use crate::base::{DType, Layout, Result};
 use crate::ir::Adam;
 
-struct Update<T, L> {
+struct AdamKernel<T, L> {
     level: L,
     op: Adam,
     tasks: Cuts,
@@ -48,7 +48,7 @@ fn build(
         request.target.cuts(layout.numel(), unit, passing_over(layout.numel() * dtype.size()));
     let counts_in_singles = request.inputs[3].dtype == DType::F32;
     with_real!(dtype, T => with_level!(request.target, L => {
-        Box::new(Update::<T, L> { level: token!(L), op, tasks, rows, counts_in_singles, _element: PhantomData })
+        Box::new(AdamKernel::<T, L> { level: token!(L), op, tasks, rows, counts_in_singles, _element: PhantomData })
     }))
 }
 
@@ -77,7 +77,7 @@ unsafe fn count<T: Real>(from: Address, to: Address) -> T {
     }
 }
 
-impl<T: Real, L: Level> Kernel for Update<T, L> {
+impl<T: Real, L: Level> Kernel for AdamKernel<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         let outputs = &operands[operands.len() - 5..];
         // SAFETY: these inputs are single numbers, and so is the last output.

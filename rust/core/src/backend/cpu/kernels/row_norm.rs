@@ -29,7 +29,7 @@ pub(super) fn settings(composite: &Composite) -> Option<(Standardize, Affine)> {
     affine.weight.then_some((Standardize { axes, centres }, affine))
 }
 
-struct Norm<T, L> {
+struct RowNorm<T, L> {
     level: L,
     centres: bool,
     affine: Affine,
@@ -59,11 +59,11 @@ pub(super) fn select(
         (request.target.cuts(count, 8, count * (len / 2 + 40)), gradient.cloned());
     with_real!(request.inputs[0].dtype, T => with_level!(request.target, L => {
         let (level, _element) = (token!(L), PhantomData);
-        Box::new(Norm::<T, L> { level, centres: op.centres, affine, gradient, len, tasks, _element })
+        Box::new(RowNorm::<T, L> { level, centres: op.centres, affine, gradient, len, tasks, _element })
     }))
 }
 
-impl<T: Real, L: Level> Norm<T, L> {
+impl<T: Real, L: Level> RowNorm<T, L> {
     /// The inputs of the forward pass.
     fn inputs<'a>(&self, operands: &'a [Address]) -> NormOperands<'a, Address> {
         self.affine.operands(&operands[..3 + usize::from(self.affine.bias)])
@@ -99,7 +99,7 @@ impl<T: Real, L: Level> Norm<T, L> {
     /// Leaves the sums of these rows for the weight and for the bias at the start of `scratch`.
     ///
     /// # Safety
-    /// As for [`Norm::forward`].
+    /// As for [`RowNorm::forward`].
     #[inline(always)]
     unsafe fn backward(
         &self,
@@ -148,7 +148,7 @@ impl<T: Real, L: Level> Norm<T, L> {
     }
 }
 
-impl<T: Real, L: Level> Kernel for Norm<T, L> {
+impl<T: Real, L: Level> Kernel for RowNorm<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         let (scratch, len, each) =
             (operands[operands.len() - 1], self.len, SCRATCH_ROWS * self.len);

@@ -15,7 +15,7 @@ use crate::memory::size_class;
 const CAPACITY: u64 = 512 << 20;
 const STORAGE: Usage = Usage::STORAGE.union(Usage::COPY_SRC).union(Usage::COPY_DST);
 
-struct Block {
+struct PooledBuffer {
     buffer: wgpu::Buffer,
     /// No other block has had it.
     id: u64,
@@ -24,16 +24,16 @@ struct Block {
 }
 
 #[derive(Default)]
-pub(super) struct Pool {
+pub(super) struct BufferPool {
     /// The oldest block is last, and is given out first. So the steps of an eager loop meet the same
     /// buffers in whatever order they were dropped, and reuse their bind groups.
-    idle: FxHashMap<(Usage, u64), Vec<Block>>,
+    idle: FxHashMap<(Usage, u64), Vec<PooledBuffer>>,
     idle_bytes: u64,
     /// Blocks to free, once no queued command needs them.
-    doomed: Vec<Block>,
+    doomed: Vec<PooledBuffer>,
 }
 
-impl Pool {
+impl BufferPool {
     fn clear(&mut self) {
         self.doomed.extend(self.idle.drain().flat_map(|(_, blocks)| blocks));
         self.idle_bytes = 0;
@@ -51,12 +51,12 @@ impl Pool {
 /// A buffer from the pool, with unspecified contents.
 pub(crate) struct Allocation {
     gpu: &'static Gpu,
-    block: Option<Block>,
+    block: Option<PooledBuffer>,
     words: usize,
 }
 
 impl Allocation {
-    fn block(&self) -> &Block {
+    fn block(&self) -> &PooledBuffer {
         self.block.as_ref().expect("only a drop takes it")
     }
 
@@ -145,7 +145,7 @@ impl Gpu {
         Ok(Allocation { gpu: self, block: Some(block), words })
     }
 
-    fn create(&'static self, usage: Usage, size: u64) -> Result<Block> {
+    fn create(&'static self, usage: Usage, size: u64) -> Result<PooledBuffer> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let descriptor =
             wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
@@ -162,7 +162,7 @@ impl Gpu {
         }
         let buffer = made.map_err(|_| out_of_memory(size))?;
         count(|counters| counters.buffers += 1);
-        Ok(Block { buffer, id: NEXT.fetch_add(1, Relaxed), epoch: 0.into() })
+        Ok(PooledBuffer { buffer, id: NEXT.fetch_add(1, Relaxed), epoch: 0.into() })
     }
 }
 

@@ -33,7 +33,7 @@ pub(crate) struct Gpu {
     // A thread that holds several of these took them in this order.
     commands: Mutex<queue::Commands>,
     pipelines: Mutex<pipelines::Cache>,
-    pool: Mutex<memory::Pool>,
+    pool: Mutex<memory::BufferPool>,
     receipts: receipts::Receipts,
 }
 

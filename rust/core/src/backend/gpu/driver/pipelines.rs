@@ -22,19 +22,19 @@ const PIPELINES: usize = 4096;
 const BIND_GROUPS: usize = 256;
 
 #[derive(Clone)]
-struct Pipeline {
+struct CompiledShader {
     pipeline: wgpu::ComputePipeline,
     layout: wgpu::BindGroupLayout,
 }
 
 /// By source.
 #[derive(Default)]
-pub(super) struct Cache(FxHashMap<String, Pipeline>);
+pub(super) struct Cache(FxHashMap<String, CompiledShader>);
 
 type Ids = SmallVec<[u64; 8]>;
 
 struct Parts {
-    pipeline: Pipeline,
+    pipeline: CompiledShader,
     parameters: Allocation,
     groups: Mutex<FxHashMap<Ids, wgpu::BindGroup>>,
 }
@@ -71,7 +71,7 @@ impl Gpu {
         Ok(Dispatch { parts, windows: windows.collect(), workgroups: linked.workgroups })
     }
 
-    fn pipeline(&self, linked: &Linked) -> Result<Pipeline> {
+    fn pipeline(&self, linked: &Linked) -> Result<CompiledShader> {
         let cache = &mut lock(&self.pipelines).0;
         if let Some(known) = cache.get(&linked.source) {
             return Ok(known.clone());
@@ -89,7 +89,7 @@ impl Gpu {
         Ok(pipeline)
     }
 
-    fn compile(&self, linked: &Linked) -> Pipeline {
+    fn compile(&self, linked: &Linked) -> CompiledShader {
         let storage =
             linked.bindings.iter().map(|it| BufferBindingType::Storage { read_only: !it.writes });
         let entry = |(ty, binding)| wgpu::BindGroupLayoutEntry {
@@ -137,7 +137,7 @@ impl Gpu {
             },
             cache: None,
         });
-        Pipeline { pipeline, layout }
+        CompiledShader { pipeline, layout }
     }
 }
 

@@ -36,7 +36,7 @@ fn name(role: Role) -> &'static str {
 
 /// The phases of an input along one axis, as `phases.wgsl` has them.
 #[derive(Clone, Copy)]
-struct Phases {
+struct StridePhases {
     count: usize,
     /// The most places of one.
     len: usize,
@@ -48,7 +48,7 @@ struct Phases {
     inverse: usize,
 }
 
-impl Phases {
+impl StridePhases {
     fn of(axis: &ConvAxis) -> Result<Self> {
         let ConvAxis { input, stride, dilation, .. } = *axis;
         let is_multiple = |&taps: &usize| (taps * dilation).is_multiple_of(stride);
@@ -84,7 +84,8 @@ pub(super) fn conv(
 ) -> Result<()> {
     let shape @ &ConvShape { batch, groups, axes: [y, x], .. } = &*op.shape;
     let (places, taps) = (batch * y.output * x.output, y.taps * x.taps);
-    let phases = (op.result == Role::Input).then(|| Result::Ok([Phases::of(&y)?, Phases::of(&x)?]));
+    let phases = (op.result == Role::Input)
+        .then(|| Result::Ok([StridePhases::of(&y)?, StridePhases::of(&x)?]));
     let phases = phases.transpose()?;
     // Only channels can be loaded together, since the edge of an image may part its pixels.
     let channels = |factor: usize, axis: usize, count: usize, along_k: bool| {
@@ -128,7 +129,7 @@ pub(super) fn conv(
     };
     let declare = |shader: &mut Shader| {
         declare_windows(shader, shape);
-        phases.into_iter().for_each(|phases| Phases::declare(phases, shader));
+        phases.into_iter().for_each(|phases| StridePhases::declare(phases, shader));
     };
     let factors = |shader: &mut Shader, widths: [usize; 2]| {
         declare(shader);

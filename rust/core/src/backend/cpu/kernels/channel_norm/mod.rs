@@ -41,7 +41,7 @@ pub(super) fn settings(composite: &Composite) -> Option<Settings> {
     }
 }
 
-struct Norm<T, L> {
+struct ChannelNorm<T, L> {
     level: L,
     affine: Affine,
     /// Where the output, the means and the variances are among the operands.
@@ -102,7 +102,7 @@ pub(super) fn select(
         (settings.affine, settings.groups.unwrap_or(channels), gradient.cloned());
     with_real!(dtype, T => with_level!(request.target, L => {
         let (level, _element) = (token!(L), PhantomData);
-        Box::new(Norm::<T, L> { level, affine, outputs_at, gradient, samples, groups, channels, blocks, is_planar, tasks, _element })
+        Box::new(ChannelNorm::<T, L> { level, affine, outputs_at, gradient, samples, groups, channels, blocks, is_planar, tasks, _element })
     }))
 }
 
@@ -119,7 +119,7 @@ const A: usize = 1;
 const B: usize = 2;
 const C: usize = 3;
 
-impl<T: Real, L: Level> Norm<T, L> {
+impl<T: Real, L: Level> ChannelNorm<T, L> {
     fn sum(&self, scratch: Scratch, block: usize, which: usize, channel: usize) -> *mut T {
         scratch.sums.at((2 * block + which) * self.channels + channel)
     }
@@ -313,7 +313,7 @@ unsafe fn number<T: Real>(operand: Option<&Address>, index: usize, absent: f64) 
     operand.map_or(absent, |operand| unsafe { *operand.at::<T>(index) }.to_f64())
 }
 
-impl<T: Real, L: Level> Norm<T, L> {
+impl<T: Real, L: Level> ChannelNorm<T, L> {
     /// # Safety
     /// As for [`Kernel::run`].
     unsafe fn forward(&self, operands: &[Address], scratch: Scratch, rows: &[f64]) {
@@ -415,7 +415,7 @@ impl<T: Real, L: Level> Norm<T, L> {
     }
 }
 
-impl<T: Real, L: Level> Kernel for Norm<T, L> {
+impl<T: Real, L: Level> Kernel for ChannelNorm<T, L> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         let sums = operands[operands.len() - 1];
         let factors =

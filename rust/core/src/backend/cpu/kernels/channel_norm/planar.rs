@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{A, B, C, MEAN, Norm, Scratch};
+use super::{A, B, C, ChannelNorm, MEAN, Scratch};
 use crate::backend::cpu::Address;
 use crate::backend::cpu::kernels::runs;
 use crate::backend::cpu::simd::{Level, Real};
@@ -20,7 +20,7 @@ struct Plane {
     elements: Range<usize>,
 }
 
-impl<T: Real, L: Level> Norm<T, L> {
+impl<T: Real, L: Level> ChannelNorm<T, L> {
     /// Calls `body` in tasks, with each plane and with room for a piece of it.
     #[inline(always)]
     fn for_planes(&self, body: impl Fn(Plane, &mut [T; PIECE]) + Sync) {
@@ -42,7 +42,7 @@ impl<T: Real, L: Level> Norm<T, L> {
     }
 
     /// # Safety
-    /// As for [`Norm::sum_blocks`].
+    /// As for [`ChannelNorm::sum_blocks`].
     pub(super) unsafe fn sum_planes(&self, x: Address, seed: Option<Address>, scratch: Scratch) {
         let level = self.level;
         self.for_planes(
@@ -82,7 +82,7 @@ impl<T: Real, L: Level> Norm<T, L> {
     }
 
     /// # Safety
-    /// As for [`Norm::apply`].
+    /// As for [`ChannelNorm::apply`].
     pub(super) unsafe fn apply_to_planes(
         &self,
         x: Address,

@@ -137,7 +137,7 @@ pub(super) fn select(op: &Conv, request: &mut Request) -> Result<Box<dyn Kernel>
         _ => {}
     }
     with_real!(request.outputs[0].dtype, T => Ok(match (target.path(), request.packed) {
-        (Path::Scalar, _) => Box::new(scalar::Scalar::<T>::new(op)),
+        (Path::Scalar, _) => Box::new(scalar::ScalarConv::<T>::new(op)),
         (Path::Gemm, _) => Box::new(im2col::Im2col::<T>::new(op)?),
         (_, Some(Format::Winograd { tile, .. })) => Box::new(winograd::Data::<T>::new(op, tile, target)),
         (_, Some(Format::Strips { .. })) => {

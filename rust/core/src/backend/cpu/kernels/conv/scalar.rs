@@ -47,15 +47,15 @@ pub(super) unsafe fn compute<T: Real>(
     }
 }
 
-pub(super) struct Scalar<T>(Conv, PhantomData<T>);
+pub(super) struct ScalarConv<T>(Conv, PhantomData<T>);
 
-impl<T> Scalar<T> {
+impl<T> ScalarConv<T> {
     pub fn new(op: &Conv) -> Self {
         Self(op.clone(), PhantomData)
     }
 }
 
-impl<T: Real> Kernel for Scalar<T> {
+impl<T: Real> Kernel for ScalarConv<T> {
     unsafe fn run(&self, operands: &[Address]) -> Result<()> {
         let (shape, [down, along]) = (&self.0.shape, &self.0.shape.axes);
         let (inputs, outputs) = (shape.groups * shape.inputs, shape.groups * shape.outputs);

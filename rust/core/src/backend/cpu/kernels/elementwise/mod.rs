@@ -49,7 +49,7 @@ struct Source {
 /// Where the present block of each value is.
 type Values = [*mut u8; Fused::MAX_VALUES];
 
-enum Stage {
+enum ChainStage {
     /// One step, with the numbers of its operands and of its result.
     Loop(loops::Loop, [usize; 3], usize),
     Arithmetic(arithmetic::Bytecode),
@@ -57,7 +57,7 @@ enum Stage {
 
 struct Chain {
     sources: Vec<Source>,
-    stages: Vec<Stage>,
+    stages: Vec<ChainStage>,
     /// The register of each value.
     registers: Vec<usize>,
     /// The value and the element size of each output.
@@ -177,8 +177,8 @@ pub(super) fn select_for(
     });
     let mut stages = stages(op, &types, request.target);
     let machine = stages.iter_mut().find_map(|stage| match stage {
-        Stage::Arithmetic(program) => Some(program),
-        Stage::Loop(..) => None,
+        ChainStage::Arithmetic(program) => Some(program),
+        ChainStage::Loop(..) => None,
     });
     let is_large = output.numel() * size >= PREFETCH_FROM;
     if let Some(program) = machine.filter(|_| is_large || !request.far.is_empty()) {
@@ -217,7 +217,7 @@ fn machine_dtype(op: &Fused, index: usize, types: &[Type]) -> Option<DType> {
     (is_uniform && dtype.is_float() && arithmetic::covers(step.map)).then_some(dtype)
 }
 
-fn stages(op: &Fused, types: &[Type], target: Target) -> Vec<Stage> {
+fn stages(op: &Fused, types: &[Type], target: Target) -> Vec<ChainStage> {
     let dtypes: Vec<_> = (0..op.steps.len()).map(|index| machine_dtype(op, index, types)).collect();
     let (inputs, mut done) = (types.len() - op.steps.len(), 0);
     let stage = |run: &[Option<DType>]| {
@@ -225,7 +225,7 @@ fn stages(op: &Fused, types: &[Type], target: Target) -> Vec<Stage> {
         done += steps.len();
         if let Some(dtype) = run[0] {
             let leaves = |value| op.is_needed(value, done);
-            return Stage::Arithmetic(arithmetic::Bytecode::new(
+            return ChainStage::Arithmetic(arithmetic::Bytecode::new(
                 steps,
                 [inputs, first],
                 leaves,
@@ -235,7 +235,7 @@ fn stages(op: &Fused, types: &[Type], target: Target) -> Vec<Stage> {
         }
         let step = &steps[0];
         let operands = [0, 1, 2].map(|i| step.inputs[i.min(step.inputs.len() - 1)]);
-        Stage::Loop(loops::select(step.map, types[operands[2]].dtype, target), operands, first)
+        ChainStage::Loop(loops::select(step.map, types[operands[2]].dtype, target), operands, first)
     };
     dtypes.chunk_by(|a, b| a.is_some() && a == b).map(stage).collect()
 }
@@ -336,8 +336,8 @@ impl Chain {
                 }
                 for stage in &self.stages {
                     match *stage {
-                        Stage::Arithmetic(ref program) => program.run(&values, len),
-                        Stage::Loop(run, [a, b, c], result) => {
+                        ChainStage::Arithmetic(ref program) => program.run(&values, len),
+                        ChainStage::Loop(run, [a, b, c], result) => {
                             run(values[result], [values[a], values[b], values[c]], len);
                         }
                     }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::windows::{Gather, Phase, Phases, Windows, gatherer};
+use super::windows::{Gather, Patches, StridePhase, StridePhases, gatherer};
 use super::{Filters, cycles};
 use crate::backend::cpu::kernels::bfloat16::{
     BLOCK, Conversion, LANES, Packed, Product, Rows, Side, Unit,
@@ -24,7 +24,7 @@ pub(crate) struct Data {
     unit: Unit,
     op: Conv,
     gather: Gather,
-    phases: Phases,
+    phases: StridePhases,
     source: Conversion,
     filters: Filters,
     /// Those of the result's images, lines and pixels.
@@ -47,13 +47,13 @@ impl Data {
         let (shape, filters) = (&*op.shape, Filters::new(op, unit));
         let source = shape.conversion(op.result.factors()[0], unit, Side::Left);
         request.conversions[0] = Some(source.clone());
-        let (phases, result) = (Phases::new(shape, op.result), shape.layout(op.result));
-        let most = |count: fn(Phase<'_>) -> usize| phases.all().map(count).max().unwrap_or(0);
+        let (phases, result) = (StridePhases::new(shape, op.result), shape.layout(op.result));
+        let most = |count: fn(StridePhase<'_>) -> usize| phases.all().map(count).max().unwrap_or(0);
         let (pixels, taps) =
             (shape.batch * most(|phase| phase.pixels()), most(|phase| phase.taps()));
         let band =
             if shape.groups * filters.group_bytes > CACHED_BYTES { TALL_BAND } else { LOW_BAND };
-        let (bands, room) = (pixels.div_ceil(band), [band, Windows::room(filters.depth(taps))]);
+        let (bands, room) = (pixels.div_ceil(band), [band, Patches::room(filters.depth(taps))]);
         let wanted = request.target.task_count(cycles(shape, op.result, unit) as usize);
         let shares = Cuts::new(filters.columns, 2 * BLOCK, wanted.min(8) / bands);
         Self {
@@ -78,7 +78,7 @@ impl Data {
     unsafe fn run_band(
         &self,
         operands: &[Address],
-        phase: Phase<'_>,
+        phase: StridePhase<'_>,
         [pixels, columns]: [Range<usize>; 2],
         a: Packed,
     ) {
@@ -94,7 +94,7 @@ impl Data {
                 a.parts().for_each(|part| a.from(line, 0).start.add(part).write_bytes(0, a.pitch));
             }
             for group in 0..self.op.shape.groups {
-                let windows = Windows {
+                let windows = Patches {
                     phase,
                     source: self.source.matrix(operands[0], group),
                     channels: self.filters.depth(1),

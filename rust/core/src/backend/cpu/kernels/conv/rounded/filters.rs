@@ -1,7 +1,7 @@
 //! Packs a weight as right factors: one for each group and each class of taps, whose depth is those taps in turn.
 #![allow(unsafe_code)]
 
-use super::windows::{Phase, Windows, tap_classes};
+use super::windows::{Patches, StridePhase, tap_classes};
 use crate::backend::cpu::kernels::bfloat16::{BLOCK, Form, Packed, Side, Unit};
 use crate::backend::cpu::kernels::matrix::MatRef;
 use crate::backend::cpu::kernels::packing::{Format, Packing};
@@ -58,7 +58,7 @@ impl Filters {
     }
 
     fn room(&self, taps: usize) -> [usize; 2] {
-        [self.columns, Windows::room(self.depth(taps))]
+        [self.columns, Patches::room(self.depth(taps))]
     }
 
     fn factor(&self, memory: Address, group: usize, class: &Class) -> Packed {
@@ -66,7 +66,7 @@ impl Filters {
     }
 
     /// The factor of a phase. One that has no taps reads nothing.
-    pub(super) fn of(&self, memory: Address, group: usize, phase: Phase<'_>) -> Packed {
+    pub(super) fn of(&self, memory: Address, group: usize, phase: StridePhase<'_>) -> Packed {
         let class = phase.down.class.unwrap_or(0) * self.across + phase.along.class.unwrap_or(0);
         self.factor(memory, group, &self.classes[class])
     }

@@ -11,7 +11,7 @@ mod windows;
 pub(super) use self::data::Data;
 pub(super) use self::filters::Filters;
 pub(super) use self::weights::Weights;
-use self::windows::Phases;
+use self::windows::StridePhases;
 use super::winograd;
 use crate::backend::cpu::Target;
 use crate::backend::cpu::kernels::bfloat16::{
@@ -53,7 +53,7 @@ fn cycles(shape: &ConvShape, result: Role, unit: Unit) -> f64 {
     let direction = if result == Role::Weight { Role::Output } else { result };
     let ([_, channels], [_, columns]) =
         (shape.image_matrix(direction.factors()[0]), shape.image_matrix(direction));
-    let of_phase = |phase: windows::Phase<'_>| {
+    let of_phase = |phase: windows::StridePhase<'_>| {
         let (pixels, depth) =
             (shape.batch * phase.pixels(), phase.taps() * channels.next_multiple_of(2));
         let runs =
@@ -63,7 +63,7 @@ fn cycles(shape: &ConvShape, result: Role, unit: Unit) -> f64 {
             _ => unit.cycles([pixels, depth, columns]) + runs * GATHER,
         }
     };
-    Phases::new(shape, direction).all().map(of_phase).sum::<f64>() * shape.groups as f64
+    StridePhases::new(shape, direction).all().map(of_phase).sum::<f64>() * shape.groups as f64
 }
 
 pub(crate) fn estimate(op: &Conv, unit: Unit, target: Target) -> Option<Estimate> {

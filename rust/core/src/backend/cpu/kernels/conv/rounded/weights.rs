@@ -4,7 +4,7 @@
 #![allow(unsafe_code)]
 
 use super::cycles;
-use super::windows::{Gather, Phases, Windows, gatherer};
+use super::windows::{Gather, Patches, StridePhases, gatherer};
 use crate::backend::cpu::kernels::bfloat16::{BLOCK, Conversion, Product, Rows, Side, Unit};
 use crate::backend::cpu::kernels::finish::{Finish, sum_parts};
 use crate::backend::cpu::tasks::{Cuts, Slots};
@@ -20,7 +20,7 @@ const BAND_ROWS: usize = 320;
 pub(crate) struct Weights {
     unit: Unit,
     gather: Gather,
-    phases: Phases,
+    phases: StridePhases,
     factors: [Conversion; 2],
     groups: usize,
     /// The input channels of a group, as an even number, and its output channels.
@@ -59,14 +59,14 @@ impl Weights {
         let parts = wanted.div_ceil(shape.groups * bands.count).min(pixels / PIXELS).max(1);
         let parts = Cuts::new(pixels, BLOCK, parts.next_power_of_two());
         let rooms = [
-            [BLOCK, Windows::room(taps * channels)],
+            [BLOCK, Patches::room(taps * channels)],
             [(taps * channels).next_multiple_of(BLOCK), PIXELS],
         ];
         let bytes = rooms.iter().map(|&room| unit.form(Side::Left).bytes(room)).sum();
         Self {
             unit,
             gather: gatherer(request.target),
-            phases: Phases::new(shape, Role::Output),
+            phases: StridePhases::new(shape, Role::Output),
             factors,
             groups: shape.groups,
             channels,
@@ -112,7 +112,7 @@ impl Weights {
                     let pixels = first + done..first + depth.min(done + BLOCK);
                     let shape = [pixels.len(), rows.len()];
                     (self.gather)(
-                        &Windows {
+                        &Patches {
                             phase,
                             source,
                             channels: self.channels,

@@ -59,21 +59,23 @@ fn axis_phases(axis: &ConvAxis, result: Role) -> Vec<AxisPhase> {
     (0..stride.min(input)).map(phase).collect()
 }
 
-pub(super) struct Phases([Vec<AxisPhase>; 2]);
+pub(super) struct StridePhases([Vec<AxisPhase>; 2]);
 
-impl Phases {
+impl StridePhases {
     pub fn new(shape: &ConvShape, result: Role) -> Self {
         Self(shape.axes.each_ref().map(|axis| axis_phases(axis, result)))
     }
 
-    pub fn all(&self) -> impl Iterator<Item = Phase<'_>> {
-        self.0[0].iter().flat_map(|down| self.0[1].iter().map(move |along| Phase { down, along }))
+    pub fn all(&self) -> impl Iterator<Item = StridePhase<'_>> {
+        self.0[0]
+            .iter()
+            .flat_map(|down| self.0[1].iter().map(move |along| StridePhase { down, along }))
     }
 }
 
 /// Its pixels are numbered in row-major order through all images, and its taps in row-major order too.
 #[derive(Clone, Copy)]
-pub(super) struct Phase<'a> {
+pub(super) struct StridePhase<'a> {
     pub down: &'a AxisPhase,
     pub along: &'a AxisPhase,
 }
@@ -85,7 +87,7 @@ struct Run {
     xs: Range<usize>,
 }
 
-impl Phase<'_> {
+impl StridePhase<'_> {
     /// Those of one image.
     pub fn pixels(self) -> usize {
         self.down.count * self.along.count
@@ -118,8 +120,8 @@ impl Phase<'_> {
 }
 
 /// What to gather.
-pub(super) struct Windows<'a> {
-    pub phase: Phase<'a>,
+pub(super) struct Patches<'a> {
+    pub phase: StridePhase<'a>,
     /// A left factor whose lines are the source's pixels.
     pub source: Packed,
     /// Its depth, as an even number.
@@ -128,7 +130,7 @@ pub(super) struct Windows<'a> {
     pub taps: Range<usize>,
 }
 
-impl Windows<'_> {
+impl Patches<'_> {
     /// The depth for which the destination must have room, if so much is gathered.
     pub fn room(depth: usize) -> usize {
         depth + 2 * LANES
@@ -138,18 +140,23 @@ impl Windows<'_> {
 /// Gives each pixel a line of the destination, with its taps one after another, and zeros to the end of its tile.
 ///
 /// # Safety
-/// The source must be valid for the phase, and the destination for the pixels and [`Windows::room`].
-pub(super) type Gather = unsafe fn(&Windows<'_>, Packed);
+/// The source must be valid for the phase, and the destination for the pixels and [`Patches::room`].
+pub(super) type Gather = unsafe fn(&Patches<'_>, Packed);
 
 pub(super) fn gatherer(target: Target) -> Gather {
     with_level!(target, L => gather::<L>)
 }
 
 /// It copies whole cache lines. What the last one of a tap writes past its channels, the next tap overwrites.
-unsafe fn gather<L: Level>(windows: &Windows<'_>, to: Packed) {
+unsafe fn gather<L: Level>(windows: &Patches<'_>, to: Packed) {
     type Line = [u32; LANES];
-    let &Windows { phase: phase @ Phase { down, along }, source, channels, ref pixels, ref taps } =
-        windows;
+    let &Patches {
+        phase: phase @ StridePhase { down, along },
+        source,
+        channels,
+        ref pixels,
+        ref taps,
+    } = windows;
     let (words, across) = (channels / 2, along.offsets.len().max(1));
     // SAFETY: the caller's contract, and the target has the instructions. A position is read only if it is inside.
     unsafe {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::filters::Strip;
 use super::tiling::{Planes, Tiling};
-use super::transform::{self, Part, Transforms};
+use super::transform::{self, TileRange, Transforms};
 use super::{NEAR_BYTES, prepare};
 use crate::backend::cpu::kernels::finish::Finish;
 use crate::backend::cpu::kernels::tile::Tiles;
@@ -82,7 +82,7 @@ impl<T: Real> Data<T> {
     ) {
         let (finish, result, _) = Finish::<T>::bind(self.epilogue, operands);
         let depth = self.tiling.patched.channels;
-        let mut part = Part { tiles, channels: 0..depth, pixel };
+        let mut part = TileRange { tiles, channels: 0..depth, pixel };
         let patches = Planes::new(slot.at(0), self.work[0]);
         let products = Planes::new(patches.plane(self.tiling.planes()).start, self.work[1]);
         // SAFETY: the caller's contract, and the slot has room for the largest block and strip.

@@ -15,7 +15,7 @@ use crate::backend::cpu::kernels::tile::opaque;
 use crate::backend::cpu::simd::{Level, Real, Vector, token, with_level};
 
 /// Some channels of some tiles.
-pub(super) struct Part {
+pub(super) struct TileRange {
     pub tiles: Range<usize>,
     /// They fill at least a vector.
     pub channels: Range<usize>,
@@ -28,13 +28,19 @@ pub(super) struct Part {
 pub(super) trait Transforms<T>: Send + Sync {
     /// `Bᵀ d B`, with a row of the planes for each tile. It notes the tiles that have
     /// [outliers](super::outliers), if `outliers` has a place for each.
-    unsafe fn patches(&self, from: *const T, part: &Part, to: Planes<T>, outliers: &mut [bool]);
+    unsafe fn patches(
+        &self,
+        from: *const T,
+        part: &TileRange,
+        to: Planes<T>,
+        outliers: &mut [bool],
+    );
 
     /// `A y Aᵀ`, the transpose of [`Transforms::to_tiles`].
-    unsafe fn tiles(&self, from: *const T, part: &Part, to: Planes<T>);
+    unsafe fn tiles(&self, from: *const T, part: &TileRange, to: Planes<T>);
 
     /// `Aᵀ m A`, and then the epilogue.
-    unsafe fn to_tiles(&self, from: Planes<T>, part: &Part, to: *mut T, finish: Finish<T>);
+    unsafe fn to_tiles(&self, from: Planes<T>, part: &TileRange, to: *mut T, finish: Finish<T>);
 
     /// `G g Gᵀ`, in place, from the taps in the first planes. Rows are whole vectors.
     unsafe fn filters(&self, planes: Planes<T>, shape: [usize; 2]);
@@ -108,7 +114,7 @@ impl<T: Real, L: Level, const H: usize, const W: usize> Tiled<T, L, H, W> {
 
     /// A bit for each line and each column that counts, of a patch or else of a tile.
     #[inline(always)]
-    fn window(is_patch: bool, part: &Part) -> [u8; 2] {
+    fn window(is_patch: bool, part: &TileRange) -> [u8; 2] {
         let reach = if is_patch { [rules::taps(H), rules::taps(W)] } else { [1; 2] };
         part.pixel.map_or([u8::MAX; 2], |pixel| [0, 1].map(|i| ((1 << reach[i]) - 1) << pixel[i]))
     }
@@ -119,7 +125,7 @@ impl<T: Real, L: Level, const H: usize, const W: usize> Tiled<T, L, H, W> {
         &self,
         images: &Images,
         from: *const T,
-        part: &Part,
+        part: &TileRange,
         to: Planes<T>,
         outliers: &mut [bool],
     ) {
@@ -200,17 +206,23 @@ impl<T: Real, L: Level, const H: usize, const W: usize> Tiled<T, L, H, W> {
 }
 
 impl<T: Real, L: Level, const H: usize, const W: usize> Transforms<T> for Tiled<T, L, H, W> {
-    unsafe fn patches(&self, from: *const T, part: &Part, to: Planes<T>, outliers: &mut [bool]) {
+    unsafe fn patches(
+        &self,
+        from: *const T,
+        part: &TileRange,
+        to: Planes<T>,
+        outliers: &mut [bool],
+    ) {
         // SAFETY: the caller's contract.
         unsafe { self.spread::<PATCH>(&self.tiling.patched, from, part, to, outliers) }
     }
 
-    unsafe fn tiles(&self, from: *const T, part: &Part, to: Planes<T>) {
+    unsafe fn tiles(&self, from: *const T, part: &TileRange, to: Planes<T>) {
         // SAFETY: the caller's contract.
         unsafe { self.spread::<TILE>(&self.tiling.tiled, from, part, to, &mut []) }
     }
 
-    unsafe fn to_tiles(&self, from: Planes<T>, part: &Part, to: *mut T, finish: Finish<T>) {
+    unsafe fn to_tiles(&self, from: Planes<T>, part: &TileRange, to: *mut T, finish: Finish<T>) {
         let (level, window) = (self.level, Self::window(false, part));
         level.enter(
             #[inline(always)]

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::prepare;
 use super::rules::taps;
 use super::tiling::{Planes, Tiling};
-use super::transform::{self, Part, Transforms};
+use super::transform::{self, TileRange, Transforms};
 use crate::backend::cpu::kernels::finish::sum_parts;
 use crate::backend::cpu::kernels::tile::Tiles;
 use crate::backend::cpu::simd::Real;
@@ -98,7 +98,7 @@ impl<T: Real> Weights<T> {
             for block in Cuts::at_most(own.len(), 1, self.work[0][0]).pieces() {
                 let (is_first, block) =
                     (block.start == 0, own.start + block.start..own.start + block.end);
-                let part = |channels: &Range<usize>| Part {
+                let part = |channels: &Range<usize>| TileRange {
                     tiles: block.clone(),
                     channels: channels.clone(),
                     pixel: None,
