@@ -77,7 +77,7 @@ def test_a_compiled_function_loops_over_the_values_of_another_librarys_mapping()
     assert total(rg.ones(())).item() == 22
 
 
-@pytest.mark.parametrize("name", ["_buffers", "_modules", "_parameters", "cuda", "type"])
+@pytest.mark.parametrize("name", ["_buffers", "_modules", "_parameters", "cuda", "half", "type"])
 def test_a_model_may_use_these_names_for_its_own_members(name):
     model, other, layer = nn.Module(), nn.Module(), nn.Linear(1, 1, bias=False)
     setattr(model, name, layer)

@@ -16,7 +16,7 @@ from .._base import dtypes
 from .._base.devices import CPU, GPU, device
 from .._base.dtypes import float64, int64
 from .._base.shapes import Size
-from .._tensors.byte_masks import is_byte_mask, marked
+from .._tensors.byte_masks import as_stored, is_byte_mask, marked
 from .._tensors.ops.conversion import placed
 from .._tensors.tensor import Tensor
 from ..nn import Module, Parameter
@@ -103,7 +103,7 @@ def _outline(value: Any, keys: _Keys, found: _Found) -> object:
 
 def _tensor_outline(tensor: Tensor, keys: _Keys, found: _Found) -> object:
     kind = "parameter" if isinstance(tensor, Parameter) else "tensor"
-    return [kind, _stored(tensor.numpy(), keys, found.arrays), tensor.requires_grad]
+    return [kind, _stored(as_stored(tensor), keys, found.arrays), tensor.requires_grad]
 
 
 def _member_outline(value: Module | Tensor, keys: _Keys, found: _Found) -> object:

@@ -235,7 +235,7 @@ class Compiled(_core.Dispatcher):
         old = next(serves, None)
         if old is not None and (self._check or old.notes.is_audited):
             knowledge = copy.copy(self._knowledge)
-            knowledge.variables = old.notes.variables
+            knowledge.variables, knowledge.byte_inputs = old.notes.variables, old.notes.byte_inputs
             try:
                 new = Tracer(self._function, arguments, knowledge, is_audit=True).entry()
             except Exception:

@@ -28,6 +28,7 @@ from .. import _core
 from .._base.foreign import is_from
 from .._base.watched import Watched, WatchedDict
 from .._core import TraceError
+from .._tensors.byte_masks import is_marked, marked
 from .._tensors.tensor import Tensor
 from .arrays.stand_in import TracedArray
 from .following.changes import native
@@ -98,6 +99,11 @@ class Rebuilder:
         self.tensors.append(tensor)
         return self._program.step(f"tensors[{len(self.tensors) - 1}]", is_late=True)
 
+    def _marked_output(self, tensor: Tensor) -> Step:
+        """As `output`, for a result that stays our tensor, and so stands for uint8 if this does."""
+        step = self.output(tensor)
+        return self.call(marked, step) if is_marked(tensor) else step
+
     def items(self) -> None:
         """Gives a place among the plan's results to each tensor whose `item()` was asked for."""
         for tensor, step in self._follower.numbers.items:
@@ -114,7 +120,7 @@ class Rebuilder:
         if issubclass(kind, _core.TensorBase) and (
             kind is not Tensor or self._is_outside(value) or value._aliases_outside
         ):
-            return self.output(value)
+            return self._marked_output(value)
         if issubclass(kind, np.ndarray):
             self._follower.use(value)
             return self.call(copy.copy, self._program.constant(copy.copy(value)))
@@ -230,7 +236,7 @@ class Rebuilder:
                 "outside, or call the model once before it is compiled"
             )
         self.refuse_stored_view(tensor)
-        step = self.output(tensor)
+        step = self._marked_output(tensor)
         if tensor._is_state:
             self._do(_core.TensorBase._mark_as_state, step)
         self.remember(tensor, step, vars(tensor))

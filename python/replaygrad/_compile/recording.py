@@ -55,6 +55,9 @@ class Knowledge:
         self.variables: Known = {}
         # The slots that the function cannot take a stand-in from.
         self.pinned: Known = {}
+        # The steps that have given an input which stands for uint8. Plans check only these for
+        # that, so that other functions pay nothing.
+        self.byte_inputs: frozenset[str] = frozenset()
         # Functions that code with no hooks calls, which must be swapped beforehand.
         self.surprises: weakref.WeakSet[FunctionType] = weakref.WeakSet()
         # By the hashes of their code. Some is made anew by each run, and is never swapped in time.
@@ -75,6 +78,7 @@ class Notes(NamedTuple):
     float_labels: dict[int, str]
     held_bytes: int
     variables: Known
+    byte_inputs: frozenset[str]
     observations: list[Observation]
     # Whether code other than the library's ran, which alone can depend on something unseen, and
     # may run again unasked.
@@ -99,7 +103,9 @@ class Recording:
         self._program = Program()
         self.dialect = knowledge.dialect(self)
         self._numbers = Numbers(self._program, self.dialect.tensors)
-        self._variables = Variables(self._numbers, self.knowledge.variables, self.dialect)
+        self._variables = Variables(
+            self._numbers, knowledge.variables, self.dialect, knowledge.byte_inputs
+        )
         self.follower = Follower(self._numbers, self._variables)
         self.frames = Frames(self.follower, self.knowledge.unfollowable)
         self._hyperparameters: dict[
@@ -226,6 +232,7 @@ class Recording:
         """Calls the function on the stand-ins `given` for `leaves`, and returns the tensors that
         the plan must give. However it ends, Python's state is then as it was."""
         made: dict[int, object] = {}
+        self._variables.may_learn = self.may_learn and self._is_replayed
         for place, leaf in enumerate(leaves):
             if isinstance(leaf, float) or id(leaf) not in made:
                 made[id(leaf)] = self._stand_in(place, leaf, given[place])
@@ -257,6 +264,7 @@ class Recording:
                 _core.set_autocast(autocast)
                 self.arrays.finish()
                 self.follower.swaps.restore()
+        self.knowledge.byte_inputs = self._variables.byte_inputs
         self.follower.wholes.finish()
         self.follower.calls.foreign.guard_caches()
         self._guards = self.follower.reads.finish()
@@ -459,6 +467,7 @@ class Recording:
             {source.place: source.label for source in inputs},
             plan.stats()[1][-1],
             self._variables.known,
+            self._variables.byte_inputs,
             calls.foreign.observations,
             self.frames.first is not None and is_repeatable,
         )

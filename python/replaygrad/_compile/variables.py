@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from .. import _core
+from .._tensors.byte_masks import is_marked, marked
 from .._tensors.tensor import Tensor
 from .dialect import Dialect
 from .guards import ABSENT, ATOMS, Guard, Slot
@@ -83,7 +84,11 @@ def changed_slots(
 class Variables:
     """The stand-ins for the variable slots that one trace has read."""
 
-    def __init__(self, numbers: Numbers, known: Known, dialect: Dialect) -> None:
+    def __init__(
+        self, numbers: Numbers, known: Known, dialect: Dialect, byte_inputs: frozenset[str]
+    ) -> None:
+        # As in `Knowledge`. An audit adds none, since it must trace just as its plan was traced.
+        self.byte_inputs, self.may_learn = byte_inputs, True
         self.dialect, self._tensors = dialect, dialect.variable_tensors
         self.known, self._numbers, self._program = known, numbers, numbers.program
         self.made: dict[Slot, Any] = {}
@@ -103,6 +108,13 @@ class Variables:
     def stands_for(self, stand_in: object, real: object, step: Step) -> None:
         """Notes the object behind a stand-in, and the step that gives it on each call."""
         self.originals[id(stand_in)], self.reals[id(stand_in)] = (stand_in, step), real
+        if self.may_learn and is_marked(real):
+            self.byte_inputs |= {step.name}
+        if step.name in self.byte_inputs:
+            program = self._program
+            program.check(f"{{}}({{}}) is {is_marked(real)}", program.constant(is_marked), step)
+            if is_marked(real):
+                marked(cast(Tensor, stand_in))
 
     def real(self, value: object) -> object:
         """Returns the object for which a value stands, which then selects the plan."""

@@ -6,6 +6,7 @@ import copy
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import _core
+from .byte_masks import carried
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -49,4 +50,4 @@ def deep_copy(tensor: _T, memo: dict[Any, Any], with_grad: bool) -> _T:
     if with_grad and (grad := tensor.grad) is not None:
         new.grad = copy.deepcopy(grad, memo)
     vars(new).update(copy.deepcopy(vars(tensor), memo))
-    return new
+    return carried(new, tensor)

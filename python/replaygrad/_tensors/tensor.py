@@ -19,7 +19,7 @@ from .._base.handles import TensorHandle
 from .._base.publishing import serializable
 from .._base.tracing import preexisting
 from . import convert, ops
-from .byte_masks import carried
+from .byte_masks import as_stored, carried, is_byte_mask, marked
 from .copying import deep_copy
 from .methods import DeferredMethods, in_place
 from .ops import (
@@ -48,7 +48,7 @@ _DLPACK_CPU = (1, 0)
 
 
 def _reflected(op: Callable[[TensorLike, TensorLike], Tensor]) -> Callable[[Tensor, Any], Tensor]:
-    return lambda self, other: carried(op(other, self), self, other)
+    return lambda self, other: op(other, self)
 
 
 def _equality(op: Callable[[TensorLike, TensorLike], Tensor]) -> Callable[[Tensor, Any], Any]:
@@ -156,7 +156,7 @@ class Tensor(_core.TensorBase, DeferredMethods):
     @property
     def T(self) -> Tensor:
         """A view with the dimensions reversed."""
-        return carried(self._permute(range(len(self._shape) - 1, -1, -1)), self)
+        return self._permute(range(len(self._shape) - 1, -1, -1))
 
     @property
     def mT(self) -> Tensor:
@@ -345,10 +345,10 @@ class Tensor(_core.TensorBase, DeferredMethods):
 
     def __reduce__(self) -> tuple[object, ...]:
         flags = self.requires_grad, self._is_state, self._device
-        return restore_tensor, (type(self), self._numpy(), self._order, *flags), vars(self)
+        return restore_tensor, (type(self), as_stored(self), self._order, *flags), vars(self)
 
     def __copy__(self) -> Self:
-        new = _core.TensorBase.__new__(type(self), self._data())
+        new = carried(_core.TensorBase.__new__(type(self), self._data()), self)
         vars(new).update(vars(self))
         return new.requires_grad_(self.requires_grad)
 
@@ -364,7 +364,8 @@ class Tensor(_core.TensorBase, DeferredMethods):
 
     to, clone, contiguous = conversion.to, conversion.clone, conversion.contiguous
     float, double = conversion.as_float32, conversion.as_float64
-    bfloat16 = conversion.as_bfloat16
+    half, bfloat16 = conversion.as_float32, conversion.as_bfloat16
+    byte, char, short = conversion.as_uint8, conversion.as_int64, conversion.as_int64
     long, bool, cpu = conversion.as_int64, conversion.as_bool, conversion.on_cpu
 
     int, type, type_as = conversion.as_int64, typed.as_type, conversion.type_as
@@ -504,7 +505,8 @@ def restore_tensor(
     tensor = _core.convert(tensor, tensor._dtype, device)
     if is_state:
         tensor._mark_as_state()
-    return _core.TensorBase.__new__(cls, tensor).requires_grad_(tracked)
+    tensor = _core.TensorBase.__new__(cls, tensor).requires_grad_(tracked)
+    return marked(tensor) if is_byte_mask(array) else tensor
 
 
 def is_tensor(obj: object) -> TypeGuard[Tensor]:

@@ -9,6 +9,7 @@ from .. import _core
 from .._base.devices import CPU, DeviceLike, resolve_device
 from .._base.dtypes import DTypeLike
 from .._base.shapes import integers
+from .._tensors.byte_masks import carried
 from .._tensors.convert import operand
 from .._tensors.copying import deep_copy
 from .._tensors.ops.conversion import placed
@@ -24,7 +25,7 @@ class Parameter(Tensor):
         tensor = tensor if isinstance(data, Tensor) else placed(tensor, CPU)
         self = _core.TensorBase.__new__(cls, tensor.clone() if tensor._is_snapshot else tensor)
         self._mark_as_state()
-        return self.requires_grad_(requires_grad)
+        return carried(self, tensor).requires_grad_(requires_grad)
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
         return deep_copy(self, memo, with_grad=False)

@@ -47,7 +47,10 @@ from .special import (
     tan, xlogy,
 )
 from .norms import cdist, dist, norm, std, std_mean, var, var_mean
-from .typed import BoolTensor, DoubleTensor, FloatTensor, LongTensor
+from .typed import (
+    BoolTensor, ByteTensor, CharTensor, DoubleTensor, FloatTensor, HalfTensor, IntTensor,
+    LongTensor, ShortTensor,
+)
 from .views import (
     broadcast_tensors, broadcast_to, chunk, diagonal, flatten, movedim, narrow, numel, permute,
     ravel, reshape, select, split, squeeze, t, transpose, unbind, unflatten, unsqueeze,
@@ -73,9 +76,14 @@ swapaxes = transpose
 
 __all__ = [
     "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
     "DoubleTensor",
     "FloatTensor",
+    "HalfTensor",
+    "IntTensor",
     "LongTensor",
+    "ShortTensor",
     "abs",
     "acos",
     "add",

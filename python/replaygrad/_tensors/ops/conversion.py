@@ -128,6 +128,11 @@ def as_int64(input: TensorLike, *, memory_format: object = None) -> Tensor:
     return _core.to_tensor(input) if is_marked(input) else converted(input, dtypes.int64)
 
 
+def as_uint8(input: TensorLike, *, memory_format: object = None) -> Tensor:
+    """Converts as `to(uint8)` does: to int64, with no wrapping around."""
+    return to(input, dtypes.uint8, memory_format=memory_format)
+
+
 def as_bool(input: TensorLike, *, memory_format: object = None) -> Tensor:
     """Converts to bool: true where not zero."""
     check_format(memory_format)

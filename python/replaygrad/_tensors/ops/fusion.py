@@ -11,6 +11,7 @@ import numpy as np
 
 from ... import _core
 from ..._core import TensorBase, is_worth_fusing
+from ..byte_masks import is_marked
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -57,7 +58,9 @@ def fused(function: _F) -> _F:
 
     @functools.wraps(function)
     def run(*args: Any, **keywords: Any) -> Any:
-        if is_worth_fusing(args) and (call := _of_tensors(function, args, keywords)):
+        # A fused function gets other objects for its tensors, which would lack their marks.
+        is_fit = is_worth_fusing(args) and not any(map(is_marked, args))
+        if is_fit and (call := _of_tensors(function, args, keywords)):
             with _unless_an_element_is_read():
                 return _core.fuse(*call)
         return function(*args, **keywords)

@@ -14,7 +14,7 @@ from ... import _core
 from ..._base.devices import CPU, UNPLACED
 from ..._base.dtypes import bool_, int64
 from ..._base.shapes import broadcast
-from ..byte_masks import carried, check_positions, is_byte_mask, is_marked, marked
+from ..byte_masks import check_positions, is_byte_mask, is_marked, marked
 from ..convert import operand
 from .conversion import colocated, converted, is_on_gpu, to
 from .elementwise import where
@@ -245,13 +245,13 @@ def get_item(self: Tensor, index: Any) -> Tensor:
     """Returns what `index` selects: a view, unless it holds an index array or a mask."""
     view, arrays = _basic(self, index)
     if not arrays:
-        return carried(view, self)
+        return view
     places = _Places(view._shape, arrays)
     if all(array.is_number for array in arrays.values()):
         from .write_through import linked  # Only a trace or a vmap has such indices.
 
         return linked(view, lambda: places.read(view), lambda new: places.write(view, new))
-    return carried(places.read(view), self)
+    return places.read(view)
 
 
 def set_item(self: Tensor, index: Any, value: TensorLike) -> None:

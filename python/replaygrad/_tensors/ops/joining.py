@@ -10,7 +10,6 @@ import numpy as np
 from ... import _core
 from ..._base.dtypes import int64
 from ..._base.shapes import axis, by_position_or_name, check_size, existing_axis, integer, integers
-from ..byte_masks import carried
 from ..convert import operand
 from .conversion import colocated
 from .gathering import gather_slices, known_elements
@@ -38,14 +37,13 @@ def cat(tensors: Sequence[TensorLike], dim: int = 0) -> Tensor:
         return _core.cat(parts, 0)
     along = existing_axis("cat", dim, model)
     nothing = [0 if i == along else size for i, size in enumerate(model)]
-    joined = _core.cat([p.reshape(nothing) if p._shape == (0,) else p for p in parts], along)
-    return carried(joined, *parts)
+    return _core.cat([p.reshape(nothing) if p._shape == (0,) else p for p in parts], along)
 
 
 def stack(tensors: Sequence[TensorLike], dim: int = 0) -> Tensor:
     """Joins tensors of one shape along a new dimension `dim`."""
     parts = tensor_list("stack", tensors)
-    return carried(_core.stack(parts, axis("stack", dim, parts[0].ndim + 1)), *parts)
+    return _core.stack(parts, axis("stack", dim, parts[0].ndim + 1))
 
 
 def _with_rank(tensor: Tensor, rank: int) -> Tensor:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from ... import _core
 from ..._core import elementwise as _apply
 from ..._core import is_worth_fusing
-from ..byte_masks import carried
 from ..convert import operand
 from .conversion import as_bool, is_on_gpu
 from .fusion import fused
@@ -19,22 +18,22 @@ if TYPE_CHECKING:
 
 def bitwise_not(input: TensorLike) -> Tensor:
     """Returns `~input`, for bools and integers."""
-    return carried(_apply("bitwise_not", input), input)
+    return _apply("bitwise_not", input)
 
 
 def bitwise_and(input: TensorLike, other: TensorLike) -> Tensor:
     """Returns `input & other`, for bools and integers."""
-    return carried(_apply("bitwise_and", input, other), input, other)
+    return _apply("bitwise_and", input, other)
 
 
 def bitwise_or(input: TensorLike, other: TensorLike) -> Tensor:
     """Returns `input | other`, for bools and integers."""
-    return carried(_apply("bitwise_or", input, other), input, other)
+    return _apply("bitwise_or", input, other)
 
 
 def bitwise_xor(input: TensorLike, other: TensorLike) -> Tensor:
     """Returns `input ^ other`, for bools and integers."""
-    return carried(_apply("bitwise_xor", input, other), input, other)
+    return _apply("bitwise_xor", input, other)
 
 
 @fused

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from ..._base import dtypes
 from ..._base.dtypes import DTypeLike, bool_, dtype, float32, float64, int64
 from ..._base.shapes import Size
 from .creation import empty, tensor
@@ -45,7 +46,36 @@ def BoolTensor(*data: Any) -> Tensor:
     return from_data_or_sizes("BoolTensor", data, bool_)
 
 
-_CONSTRUCTORS = {float32: FloatTensor, float64: DoubleTensor, int64: LongTensor, bool_: BoolTensor}
+def HalfTensor(*data: Any) -> Tensor:
+    """Returns a tensor of some data, or of the given sizes, as float16, which widens to float32."""
+    return from_data_or_sizes("HalfTensor", data, dtypes.float16)
+
+
+def IntTensor(*data: Any) -> Tensor:
+    """Returns a tensor of some data, or of the given sizes, as int32, which widens to int64."""
+    return from_data_or_sizes("IntTensor", data, dtypes.int32)
+
+
+def ShortTensor(*data: Any) -> Tensor:
+    """Returns a tensor of some data, or of the given sizes, as int16, which widens to int64."""
+    return from_data_or_sizes("ShortTensor", data, dtypes.int16)
+
+
+def CharTensor(*data: Any) -> Tensor:
+    """Returns a tensor of some data, or of the given sizes, as int8, which widens to int64."""
+    return from_data_or_sizes("CharTensor", data, dtypes.int8)
+
+
+def ByteTensor(*data: Any) -> Tensor:
+    """Returns a tensor of some data, or of the given sizes, as uint8, which widens to int64."""
+    return from_data_or_sizes("ByteTensor", data, dtypes.uint8)
+
+
+_CONSTRUCTORS = {
+    **{float32: FloatTensor, float64: DoubleTensor, int64: LongTensor, bool_: BoolTensor},
+    **{dtypes.float16: HalfTensor, dtypes.int32: IntTensor, dtypes.int16: ShortTensor},
+    **{dtypes.int8: CharTensor, dtypes.uint8: ByteTensor},
+}
 
 
 def _type_name(kind: dtype) -> str:

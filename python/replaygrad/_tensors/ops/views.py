@@ -20,7 +20,7 @@ from ..._base.shapes import (
     integer,
     integers,
 )
-from ..byte_masks import carried
+from ..byte_masks import is_marked
 from ..convert import operand
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def view(
     if dtype is not None or (len(shape) == 1 and type(shape[0]) is dtypes.dtype):
         return _with_dtype(self, shape[0] if shape else dtype)
     new = completed("view", shape if size is None else [size], self._shape)
-    return carried(self._view(new), self)
+    return self._view(new)
 
 
 def reshape(
@@ -56,7 +56,7 @@ def reshape(
     """Returns the elements in another shape, in which one size may be -1: a view, or a copy."""
     tensor = operand(input)
     new = completed("reshape", sizes if shape is None else [shape], tensor._shape)
-    return carried(tensor._reshape(new), tensor)
+    return tensor._reshape(new)
 
 
 def flatten(input: TensorLike, start_dim: int = 0, end_dim: int = -1) -> Tensor:
@@ -69,7 +69,7 @@ def flatten(input: TensorLike, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     if shape and first == last:
         return tensor
     new = [*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]]
-    return carried(tensor._reshape(new), tensor)
+    return tensor._reshape(new)
 
 
 def permute(
@@ -78,7 +78,7 @@ def permute(
     """Returns a view whose dimension i is dimension `dims[i]` of the input."""
     tensor = operand(input)
     order = integers("permute", "a dimension", axes if dims is None else [dims])
-    return carried(tensor._permute([axis("permute", dim, tensor.ndim) for dim in order]), tensor)
+    return tensor._permute([axis("permute", dim, tensor.ndim) for dim in order])
 
 
 def transpose(input: TensorLike, dim0: int, dim1: int) -> Tensor:
@@ -86,7 +86,7 @@ def transpose(input: TensorLike, dim0: int, dim1: int) -> Tensor:
     tensor = operand(input)
     first, second = axis("transpose", dim0, tensor.ndim), axis("transpose", dim1, tensor.ndim)
     swap = {first: second, second: first}
-    return carried(tensor._permute([swap.get(dim, dim) for dim in range(tensor.ndim)]), tensor)
+    return tensor._permute([swap.get(dim, dim) for dim in range(tensor.ndim)])
 
 
 def t(input: TensorLike) -> Tensor:
@@ -103,7 +103,7 @@ def squeeze(input: TensorLike, dim: Dims = None, *dims: int) -> Tensor:
     dim = integers("squeeze", "a dimension", [dim, *dims]) if dims else dim
     named = [] if isinstance(dim, Sequence) and not dim else axes("squeeze", dim, tensor.ndim)
     shape = [n for i, n in enumerate(tensor._shape) if n != 1 or i not in named]
-    return carried(tensor._view(shape), tensor)
+    return tensor._view(shape)
 
 
 def unsqueeze(input: TensorLike, dim: int) -> Tensor:
@@ -111,7 +111,7 @@ def unsqueeze(input: TensorLike, dim: int) -> Tensor:
     tensor = operand(input)
     shape = list(tensor._shape)
     shape.insert(axis("unsqueeze", dim, len(shape) + 1), 1)
-    return carried(tensor._view(shape), tensor)
+    return tensor._view(shape)
 
 
 def expand(self: Tensor, *sizes: int | Sequence[int], size: Sequence[int] | None = None) -> Tensor:
@@ -124,7 +124,7 @@ def expand(self: Tensor, *sizes: int | Sequence[int], size: Sequence[int] | None
             "each dimension, and no -1 for a new one"
         )
     shape = [self._shape[i - added] if n == -1 else n for i, n in enumerate(shape)]
-    return carried(self._expand(shape), self)
+    return self._expand(shape)
 
 
 def broadcast_to(input: TensorLike, size: Sequence[int]) -> Tensor:
@@ -201,7 +201,7 @@ def narrow(input: TensorLike, dim: int, start: int, length: int) -> Tensor:
         raise IndexError(f"narrow: {length} elements from {start} do not fit in size {extent}")
     spans = [(0, size, 1) for size in tensor._shape]
     spans[along] = (first, count, 1)
-    return carried(tensor._slice(spans), tensor)
+    return tensor._slice(spans)
 
 
 def select(input: TensorLike, dim: int, index: int) -> Tensor:
@@ -219,8 +219,8 @@ def unbind(input: TensorLike, dim: int = 0) -> tuple[Tensor, ...]:
     tensor = operand(input)
     along = existing_axis("unbind", dim, tensor._shape)
     count = _pieces("unbind", tensor._shape[along])
-    if _core.is_tracing():
-        # Only a trace has linked copies, which must see each view that is taken of them.
+    if _core.is_tracing() or is_marked(tensor):
+        # A trace's linked copies must see each view that is taken of them, and so must a mark.
         return tuple(select(tensor, along, index) for index in range(count))
     return tuple(tensor._unbind(along))
 

@@ -22,7 +22,7 @@ def _followed(tensor: Tensor, after_write: Callable[[bool], None], is_detached: 
 
     def wrapped(name: str) -> Callable[..., Tensor | None]:
         def method(*args: Any) -> Tensor | None:
-            result = getattr(_core.TensorBase, name)(tensor, *args)
+            result = getattr(type(tensor), name)(tensor, *args)
             if name in _VIEWS:
                 return _followed(result, after_write, is_detached or name in ("detach", "_data"))
             after_write(is_detached)

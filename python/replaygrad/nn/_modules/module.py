@@ -28,7 +28,7 @@ _PARAMETER, _BUFFER, _TRANSIENT, _MODULE = "parameter", "buffer", "transient buf
 COMPUTED = "computed tensor"
 _DICT_NAMES = "_buffers", "_modules", "_parameters"
 # Models of earlier releases may have members of these names, which then hide those of `Module`.
-_FREE_NAMES = *_DICT_NAMES, "cuda", "type"
+_FREE_NAMES = *_DICT_NAMES, "cuda", "half", "type"
 
 
 @serializable
@@ -365,6 +365,10 @@ class Module(Hooked):
     def double(self) -> Self:
         """Converts the floating parameters and buffers to float64."""
         return self.to(float64)
+
+    def half(self) -> Self:
+        """Converts the floating parameters and buffers to float32, to which float16 widens."""
+        return self.to(float32)
 
     def bfloat16(self) -> NoReturn:
         """Raises `TypeError`: no tensor holds bfloat16, and `autocast` rounds products to it."""

@@ -7,6 +7,7 @@ from ... import _core
 from ..._base.devices import UNPLACED
 from ..._base.shapes import integers
 from ..._tensors import ops
+from ..._tensors.byte_masks import carried
 from ..._tensors.convert import operand
 from ..._tensors.ops.gathering import gather_slices
 from ..._tensors.tensor import Tensor, TensorLike
@@ -94,4 +95,4 @@ def pad(
         return _with_own_values(x, {border[0]: _sources(x, *border, mode) for border in borders})
     for border in borders:
         x = _with_constant(x, *border, 0 if value is None else value)
-    return x
+    return carried(x, input)

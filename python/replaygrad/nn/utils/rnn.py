@@ -6,6 +6,7 @@ from typing import Any
 from ... import _core
 from ..._base.shapes import integer
 from ..._tensors import ops
+from ..._tensors.byte_masks import carried
 from ..._tensors.convert import operand
 from ..._tensors.ops.gathering import known_elements, one_number
 from ..._tensors.tensor import Tensor, TensorLike
@@ -116,7 +117,7 @@ def pad_sequence(
     for part in parts:
         pair = [part.to(first.dtype), padding[len(part) :]]
         pieces += pair if padding_side == "right" else pair[::-1]
-    rows = ops.cat(pieces)._reshape([len(parts), longest, *first._shape[1:]])
+    rows = carried(ops.cat(pieces), first)._reshape([len(parts), longest, *first._shape[1:]])
     return (rows if batch_first else rows.transpose(0, 1))._as_result()
 
 

@@ -11,7 +11,6 @@ from ..._base.devices import GPU
 from ..._base.foreign import readable
 from ..._base.publishing import publish, serializable
 from ..._base.shapes import integer
-from ..._tensors.byte_masks import carried
 from ..._tensors.generators import Generator
 from ..._tensors.ops.sampling import rand
 from ..._tensors.tensor import Tensor
@@ -55,7 +54,7 @@ def gather_rows(tensor: Tensor, index: Tensor) -> Tensor:
     """Returns the rows at an index of shape (count,), which must be known to be in range."""
     count, rest = index._shape[0], tensor._shape[1:]
     expanded = index._reshape((count, *[1] * len(rest)))._expand((count, *rest))
-    return carried(_core.gather(tensor, 0, expanded), tensor)
+    return _core.gather(tensor, 0, expanded)
 
 
 def _take(array: Any, rows: NDArray[Any]) -> Any:
