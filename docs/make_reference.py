@@ -29,6 +29,7 @@ MODULES = {
     "rg.special": rg.special,
     "rg.signal.windows": rg.signal.windows,
     "rg.utils.data": rg.utils.data,
+    "rg.utils.checkpoint": rg.utils.checkpoint,
     "rg.onnx": rg.onnx,
     "replaygrad.distributed": rg.distributed,
     "replaygrad.sklearn": sklearn,

@@ -67,9 +67,8 @@ IN_PLACE_ARGUMENTS = {
 def test_an_in_place_form_writes_what_its_function_returns(name):
     floats = {"baddbmm": X[None], "addmv": X[0]}.get(name, X)
     start = INDEX + 2 if re.match("bitwise|gcd|lcm", name) else floats
-    count = sum(
-        p.default is p.empty for p in inspect.signature(getattr(rg, name)).parameters.values()
-    )
+    parameters = inspect.signature(getattr(rg, name)).parameters.values()
+    count = sum(p.default is p.empty and p.kind is not p.VAR_POSITIONAL for p in parameters)
     args = IN_PLACE_ARGUMENTS.get(name, (start.T,) * (count - 1))
     tensor = rg.tensor(start + 1 if name.endswith("cosh") else start)
     expected = (

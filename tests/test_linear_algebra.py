@@ -390,5 +390,5 @@ def test_errors_speak_of_the_arguments_as_they_were_given():
         linalg.solve(rg.eye(2), rg.ones(3))
     for function in linalg.inv, linalg.norm:
         with pytest.raises(TypeError, match=r"out\.copy_"):
-            function(rg.eye(2), out=rg.eye(2))
+            function(rg.eye(2), out=np.eye(2))
         assert pickle.loads(pickle.dumps(function)) is function

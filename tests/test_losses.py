@@ -52,8 +52,8 @@ def test_target_takes_the_predictions_dtype(name, extra, target):
 
 X, Y = np.full((2, 3), 0.5), [0, 1]
 ERRORS = {
-    "legacy": (lambda: F.mse_loss(X, X, False), ValueError, "size_average"),
-    "legacy-module": (lambda: nn.NLLLoss(reduce=False), ValueError, "reduction="),
+    "legacy": (lambda: F.mse_loss(X, X, "sum"), ValueError, "size_average"),
+    "legacy-module": (lambda: nn.MSELoss("sum"), ValueError, "reduction="),
     "module-reduction": (lambda: nn.L1Loss(reduction="batchmean"), ValueError, "L1Loss"),
     "integers": (lambda: F.nll_loss([[1, 2]], [0]), TypeError, "floats"),
     "number": (lambda: F.nll_loss(1.0, 0), ValueError, "classes"),

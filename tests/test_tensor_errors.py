@@ -85,7 +85,7 @@ CASES = {
     "masked_fill-mask": (lambda: ones(2).masked_fill(ones(2), 0), TypeError, "bool"),
     "masked_fill-infinity": (lambda: rg.arange(1).masked_fill([True], rg.inf), ValueError, "float"),
     "unfold-copy": (lambda: ones(3).unfold(0, 2, 1).zero_(), ValueError, "clone"),
-    "out": (lambda: rg.add(ones(1), 1, out=ones(1)), TypeError, "add.*copy_"),
+    "out": (lambda: rg.add(ones(1), 1, out=None), TypeError, "add.*copy_"),
     "numpy-function": (lambda: np.max(ones(2, 2), axis=1), TypeError, r"numpy\(\)"),
     "round-decimals": (lambda: ones(1).round(decimals=400), ValueError, "400"),
     "axis-and-dim": (lambda: ones(1).sum(dim=0, axis=0), TypeError, "both"),

@@ -25,7 +25,7 @@ UNTIMED = {
     "a query, which reads no element": """
         device dim dtype element_size finfo grad iinfo is_contiguous is_floating_point is_leaf
         ndim numel requires_grad shape size __dlpack_device__ __hash__ __len__ broadcast_shapes
-        is_cpu is_cuda is_meta is_mps is_pinned is_sparse layout""",
+        is_cpu is_cuda is_meta is_mps is_pinned is_sparse layout stride""",
     "it takes one element": "scalar_tensor item __bool__ __float__ __format__ __index__ __int__",
     "it prints a few elements": "__repr__",
     "part of autograd, not an op": "backward register_hook requires_grad_ retain_grad retains_grad",
@@ -34,6 +34,7 @@ UNTIMED = {
     "an exception": "LinAlgError",
     "it is clone()": "pin_memory",
     "an op that is timed, and the write that add_ times": composed.IN_PLACE,
+    "interpolate() in one of its modes": "upsample_bilinear upsample_nearest",
     "an alias of clamp_": "clip_",
     "the operator with its operands swapped": """
         __radd__ __rfloordiv__ __rmatmul__ __rmod__ __rmul__ __rpow__ __rsub__ __rtruediv__
@@ -41,5 +42,5 @@ UNTIMED = {
     "an alias of eq or ne": "__eq__ __ne__",
     "numpy() behind another protocol": "__array__ __dlpack__ __reduce__",
     "detach() and clone() behind the protocols of the copy module": "__copy__ __deepcopy__",
-    "PyTorch leaves the memory unwritten, and zeros() is timed": "empty empty_like new_empty",
+    "PyTorch leaves the memory unwritten, and zeros() is timed": "empty empty_like new new_empty",
 }

@@ -35,6 +35,7 @@ ROWS = rows("""
     wide.unbind()
     tall.unbind(1)
     list(wide)
+    x.as_strided((n // 2, n // 2), (n, 2))
     flat.unfold(0, 8, 4)
     flat.unfold(0, 8, 4).sum(1)
     lib.cat([x, y])

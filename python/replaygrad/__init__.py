@@ -84,6 +84,24 @@ if _typing.TYPE_CHECKING:
     from ._training.reports.summary import summary
     from .amp import autocast
     from .func import vmap
+    from .nn.functional import (
+        celu,
+        conv1d,
+        conv2d,
+        conv_transpose1d,
+        conv_transpose2d,
+        cosine_similarity,
+        hardshrink,
+        pairwise_distance,
+        pdist,
+        pixel_shuffle,
+        pixel_unshuffle,
+        prelu,
+        relu_,
+        rms_norm,
+        selu,
+        threshold,
+    )
     from .utils.data._batches import batches
 
 _lazy.defer(
@@ -116,6 +134,24 @@ _lazy.defer(
         "distributions": ["distributions"],
         "func": ["func", "vmap"],
         "linalg": ["linalg"],
+        "nn.functional": [
+            "celu",
+            "conv1d",
+            "conv2d",
+            "conv_transpose1d",
+            "conv_transpose2d",
+            "cosine_similarity",
+            "hardshrink",
+            "pairwise_distance",
+            "pdist",
+            "pixel_shuffle",
+            "pixel_unshuffle",
+            "prelu",
+            "relu_",
+            "rms_norm",
+            "selu",
+            "threshold",
+        ],
         "onnx": ["onnx"],
         "random": ["random"],
         "serialization": ["serialization"],
@@ -222,6 +258,25 @@ __all__ = [
     "use_deterministic_algorithms",
     "utils",
     "vmap",
+]
+# PyTorch has these of `nn.functional` here too.
+__all__ += [
+    "celu",
+    "conv1d",
+    "conv2d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "cosine_similarity",
+    "hardshrink",
+    "pairwise_distance",
+    "pdist",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "prelu",
+    "relu_",
+    "rms_norm",
+    "selu",
+    "threshold",
 ]
 __all__ += _ops.__all__
 __all__ += _deferred_ops.NAMES

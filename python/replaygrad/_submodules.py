@@ -24,6 +24,7 @@ _PATHS = {
     **{f"optim.{name.lower()}": "optim" for name in optim.__all__ if name[0].isupper()},
     **dict.fromkeys(("nn.parallel", "utils.tensorboard", "utils.data._utils"), None),
     **dict.fromkeys(("nn.modules.utils", "nn.utils.stateless"), None),
+    **dict.fromkeys(("nn.utils.clip_grad", "nn.utils.convert_parameters"), "nn.utils"),
     "nn.parallel.data_parallel": None,
     "utils.data._utils.collate": "utils.data",
 }

@@ -176,6 +176,8 @@ BY_ANNOTATION = {
 BY_OP = [
     (r"\.set_default_tensor_type$", "t", words("rg.FloatTensor 'torch.DoubleTensor'")),
     (r"\.(affine_grid)$", "size", ["(4,4,4,4)"]),
+    (r"\.as_strided$", "size stride", words("(2,2) (2,1) (1,0)")),
+    (r"\.upsample_bilinear$", "input", ["floats(4,4,4,4)"]),
     (r"\.(celu_|elu_|hardtanh_|leaky_relu_|rrelu_|selu_|threshold_)$", "input", ["floats(@)*1"]),
     (r"\.(pack_padded_sequence|unpad_sequence)$", "lengths", ["[4,2,2,1]"]),
     (r"\.(pad_packed_sequence)$", "sequence", [_PACKED]),

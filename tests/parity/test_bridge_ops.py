@@ -24,6 +24,7 @@ from op_table.check import assert_same, derivatives, leaves, objective, run_eage
 @pytest.mark.filterwarnings(r"ignore:Using backward\(\) with create_graph=True")
 @pytest.mark.filterwarnings("ignore:Using padding='same' with even kernel")
 @pytest.mark.filterwarnings("ignore:index_reduce.. is in beta")
+@pytest.mark.filterwarnings("ignore:This overload of|Using a non-tuple sequence")
 @pytest.mark.parametrize("name", ROWS)
 def test_row_gives_its_value_and_two_derivatives(name):
     row = ROWS[name]
@@ -147,6 +148,7 @@ ADAPTED = {
         F.relu_(x.clone()),
         x.clone().atan2_(x),
     ),
+    "list of indices": lambda x: x[[torch.tensor([1, 0]), [0, 2]]],
     "reshaped in place": lambda x: (x * 2).unsqueeze_(0).transpose_(0, 2).squeeze_(),
     "composed": lambda x: (
         x.deg2rad(),
@@ -213,6 +215,7 @@ ADAPTED = {
 
 
 @pytest.mark.parametrize("name", ADAPTED)
+@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
 def test_adapted_call_gives_pytorchs_result_and_gradient(name):
     def program(compile):
         function, results = compile(ADAPTED[name]), []
@@ -422,6 +425,7 @@ REFUSED = {
         "fractional_max_pool2d",
     ),
     "method": (lambda x: x.data_ptr(), "no torch.Tensor.data_ptr"),
+    "strides": (lambda x: (x.T * 2).as_strided((2,), (1,)), "as_strided of a tensor that is comp"),
     "dtype": (lambda x: x.half(), "no torch.float16"),
     "device": (lambda x: x.to("cuda"), "not on cuda"),
     "factory's device": (lambda x: torch.ones(1, device="meta"), "not on meta"),
@@ -449,7 +453,7 @@ def test_what_we_lack_is_refused_by_name_and_line(name):
     assert (torch.ones(1) + 1).tolist() == [2]
 
 
-@pytest.mark.filterwarnings("ignore:This overload of")
+@pytest.mark.filterwarnings("ignore:This overload of|Using a non-tuple sequence")
 def test_older_forms_of_a_call_and_losses_that_broadcast_follow_pytorch():
     def program(compile):
         function = compile(lambda x: F.mse_loss(x.clone().add_(2, x).addcmul_(3, x, x)[:, None], x))

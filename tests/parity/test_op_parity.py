@@ -11,6 +11,7 @@ from op_table.check import assert_same, leaves, run_compiled, run_eagerly
 @pytest.mark.filterwarnings(r"ignore:Using backward\(\) with create_graph=True")
 @pytest.mark.filterwarnings("ignore:Using padding='same' with even kernel")
 @pytest.mark.filterwarnings("ignore:index_reduce.. is in beta")
+@pytest.mark.filterwarnings("ignore:This overload of|Using a non-tuple sequence")
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", ROWS)
 def test_row_equals_pytorch(name, dtype):
@@ -22,7 +23,7 @@ def test_row_equals_pytorch(name, dtype):
 
 
 # These raise where the difference from a view would show.
-GUARDED_COPIES = {"arranging.unfold", "arranging.unfold-gaps"}
+GUARDED_COPIES = {"arranging.unfold", "arranging.unfold-gaps", "older.as_strided-overlapping"}
 
 
 def sharing(lib, row, storage):
@@ -36,6 +37,7 @@ def sharing(lib, row, storage):
 
 @pytest.mark.filterwarnings("ignore:Using padding='same' with even kernel")
 @pytest.mark.filterwarnings("ignore:index_reduce.. is in beta")
+@pytest.mark.filterwarnings("ignore:This overload of|Using a non-tuple sequence")
 @pytest.mark.parametrize("name", [name for name in ROWS if name not in GUARDED_COPIES])
 def test_row_shares_what_pytorch_does(name):
     *expected, may_be_view = sharing(torch, ROWS[name], lambda it: it.untyped_storage().data_ptr())

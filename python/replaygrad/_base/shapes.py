@@ -35,6 +35,9 @@ class Size(tuple[int, ...]):
     def __add__(self, other: tuple[Any, ...]) -> "Size":
         return Size(super().__add__(other))
 
+    def __radd__(self, other: tuple[Any, ...]) -> "Size":
+        return Size((*other, *self)) if isinstance(other, tuple) else NotImplemented
+
     def numel(self) -> int:
         """Returns the number of elements."""
         return math.prod(self)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
 from . import ops
-from .ops import deferred, fusion
+from .ops import deferred, fusion, typed
 from .ops.keywords import exported
 
 if TYPE_CHECKING:
@@ -124,6 +124,7 @@ class DeferredMethods:
     adjoint = _method(lambda: deferred.adjoint)
     aminmax = _method(lambda: deferred.aminmax)
     argwhere = _method(lambda: deferred.argwhere)
+    as_strided = _method(lambda: deferred.as_strided)
     bincount = _method(lambda: deferred.bincount)
     cholesky_inverse = _method(lambda: deferred.cholesky_inverse)
     cholesky_solve = _method(lambda: deferred.cholesky_solve)
@@ -215,6 +216,8 @@ class DeferredMethods:
     xlogy_ = _in_place(lambda: ops.xlogy)
 
     index_put_ = _method(lambda: deferred.index_put_)
+    new = _method(lambda: typed.new)
+    stride = _method(lambda: deferred.stride)
     sum_to_size = _method(lambda: deferred.sum_to_size)
 
     __lshift__, __ilshift__ = _both(lambda: deferred.bitwise_left_shift)

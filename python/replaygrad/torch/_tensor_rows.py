@@ -13,6 +13,8 @@ from .. import _core
 from .._compile.numbers import read
 from .._core import TraceError
 from .._tensors import ops
+from .._tensors.ops import deferred
+from .._tensors.ops.indexing import is_tuple_in_pytorch
 from .._tensors.tensor import Tensor
 from ._rows import add, raw, row
 from ._stand_in import NARROW, TracedTensor, check_device, directly, is_tensor, kind_of
@@ -144,6 +146,21 @@ def _stride(dialect: TorchDialect, tensor: torch.Tensor, dim: int | None = None)
     return strides if dim is None else strides[dim]
 
 
+@raw("as_strided Tensor.as_strided")
+def _as_strided(
+    dialect: TorchDialect, input: Any, size: Any, stride: Any, storage_offset: Any = None
+) -> Any:
+    """PyTorch may lay out the result of an op otherwise than we do, so only a tensor from outside
+    is known to have the same element at each place."""
+    is_outside = type(input) is not TracedTensor or input._real is not None
+    reads_first = all(extent <= 1 or not step for extent, step in zip(size, stride, strict=False))
+    if storage_offset is not None:
+        raise dialect.lacks("torch.as_strided with a storage_offset")
+    if not (reads_first or (is_outside and _is_contiguous(dialect, input))):
+        raise dialect.lacks("torch.as_strided of a tensor that is computed, or not contiguous")
+    return dialect.translate("as_strided", deferred.as_strided, input, size, stride)
+
+
 @raw("Tensor.contiguous")
 def _contiguous(
     dialect: TorchDialect, tensor: torch.Tensor, memory_format: Any = torch.contiguous_format
@@ -267,9 +284,13 @@ add("detach_", functools.partial(_reassigned, ops.detach), True)
 
 
 def _index(dialect: TorchDialect, key: Any) -> Any:
-    """PyTorch takes bytes for a mask."""
-    if type(key) is tuple:
-        return tuple(_index(dialect, part) for part in key)
+    """PyTorch takes some lists for tuples, and bytes for a mask."""
+    if type(key) is tuple or is_tuple_in_pytorch(key):
+        return tuple(_as_mask(dialect, part) for part in key)
+    return _as_mask(dialect, key)
+
+
+def _as_mask(dialect: TorchDialect, key: Any) -> Any:
     is_bytes = is_tensor(key) and kind_of(key) is torch.uint8
     return _cast(torch.bool, dialect, key) if is_bytes else key
 

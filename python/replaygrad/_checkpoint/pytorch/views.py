@@ -10,7 +10,7 @@ from ... import _core
 from ..._base.devices import CPU
 from ..._tensors.byte_masks import is_byte_mask
 from ..._tensors.ops.conversion import placed
-from ..._tensors.ops.strided import _sliced
+from ..._tensors.ops.strided import sliced
 from ..._tensors.tensor import Tensor
 from ..container import damaged
 from .limits import Allowance
@@ -66,7 +66,7 @@ class Memory:
                 return base
         if is_dense:
             return self._flat[offset : offset + count]._view(sizes)
-        if (part := _sliced(self._flat, offset, axes)) is not None:
+        if (part := sliced(self._flat, offset, axes)) is not None:
             return part
         self._copies.spend(count)
         places = sum(np.ix_(*(np.arange(size) * stride for size, stride in axes)), np.int64(offset))

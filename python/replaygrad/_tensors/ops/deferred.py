@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .segments import *
     from .shaping import *
     from .statistics import *
+    from .striding import *
     from .unary import *
 
 _FAMILIES = {
@@ -65,10 +66,11 @@ _FAMILIES = {
         adjoint atleast_1d atleast_2d atleast_3d broadcast_shapes dsplit hsplit narrow_copy
         split_with_sizes sum_to_size tensor_split vsplit""",
     "statistics": "aminmax corrcoef cov renorm",
+    "striding": "as_strided stride",
     "unary": "acosh arccosh arcsinh asinh deg2rad isneginf isposinf positive rad2deg signbit sinc",
 }
-# Two are only methods, and one serves `norm`.
-_UNSHOWN = ("index_put_", "sum_to_size", "singular_norm")
+# Three are only methods, and one serves `norm`.
+_UNSHOWN = ("index_put_", "stride", "sum_to_size", "singular_norm")
 NAMES = [name for name in " ".join(_FAMILIES.values()).split() if name not in _UNSHOWN]
 
 lazy.defer(__name__, {family: names.split() for family, names in _FAMILIES.items()}, exported)

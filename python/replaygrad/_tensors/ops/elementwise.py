@@ -11,6 +11,7 @@ from ..._base.shapes import integer, plain
 from ..._core import elementwise as _apply
 from ..convert import operand
 from .fusion import fused
+from .keywords import by_name, value_first
 
 if TYPE_CHECKING:
     from ..tensor import Tensor, TensorLike
@@ -28,15 +29,25 @@ def _with_scaled(op: str, input: TensorLike, other: TensorLike, alpha: float) ->
     return _apply(op, input, scaled(other, alpha))
 
 
-def add(input: TensorLike, other: TensorLike, *, alpha: float = 1) -> Tensor:
-    """Returns `input + alpha * other`."""
+def _alpha_first(op: str, alpha: float, input: TensorLike, *given: TensorLike) -> Tensor:
+    if type(alpha) is not int or alpha != 1:
+        raise TypeError(f"{op} got alpha twice; give it by position or by name")
+    return _with_scaled(op, input, given[-1], **by_name(op, ("alpha",), given[:-1]))
+
+
+def add(input: TensorLike, other: TensorLike, *older: TensorLike, alpha: float = 1) -> Tensor:
+    """Returns `input + alpha * other`. The older order `add(input, alpha, other)` works too."""
+    if older:
+        return _alpha_first("add", alpha, input, other, *older)
     if type(alpha) is int and alpha == 1:
         return _apply("add", input, other)
     return _with_scaled("add", input, other, alpha)
 
 
-def sub(input: TensorLike, other: TensorLike, *, alpha: float = 1) -> Tensor:
-    """Returns `input - alpha * other`."""
+def sub(input: TensorLike, other: TensorLike, *older: TensorLike, alpha: float = 1) -> Tensor:
+    """Returns `input - alpha * other`. The older order `sub(input, alpha, other)` works too."""
+    if older:
+        return _alpha_first("sub", alpha, input, other, *older)
     if type(alpha) is int and alpha == 1:
         return _apply("sub", input, other)
     return _with_scaled("sub", input, other, alpha)
@@ -285,6 +296,7 @@ def clamp_max(input: TensorLike, max: TensorLike) -> Tensor:
     return _apply("clamp_max", input, max)
 
 
+@value_first
 @fused
 def addcmul(
     input: TensorLike, tensor1: TensorLike, tensor2: TensorLike, *, value: float = 1
@@ -293,6 +305,7 @@ def addcmul(
     return add(input, mul(scaled(tensor1, value), tensor2))
 
 
+@value_first
 @fused
 def addcdiv(
     input: TensorLike, tensor1: TensorLike, tensor2: TensorLike, *, value: float = 1

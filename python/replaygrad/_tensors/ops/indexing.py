@@ -6,6 +6,7 @@ Integers, slices, `None` and `...` select a view first. Index arrays and masks t
 from __future__ import annotations
 
 import math
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..._base.dtypes import bool_, int64
 from ..._base.shapes import broadcast
 from ..byte_masks import carried, check_positions, is_byte_mask, is_marked, marked
 from ..convert import operand
+from ..stand_ins import StandIn
 from .conversion import colocated, converted, is_on_gpu, to
 from .elementwise import where
 from .fusion import fused, update
@@ -23,6 +25,9 @@ from .gathering import expanded_index, true_positions
 
 if TYPE_CHECKING:
     from ..tensor import Tensor, TensorLike
+
+# PyTorch reads no longer list as a tuple.
+_MOST_PARTS = 31
 
 
 class _Array:
@@ -91,8 +96,36 @@ def _is_positions(item: Any) -> bool:
     return is_tensor and item._dtype == int64._code and bool(item._shape) and not is_marked(item)
 
 
+def is_tuple_in_pytorch(index: object) -> bool:
+    """Whether it is a list that PyTorch reads as one item for each dimension: a short one that
+    holds anything but numbers."""
+    if type(index) is not list or len(index) > _MOST_PARTS:
+        return False
+    numbers = int | float | np.generic
+    return not all(
+        x._is_scalar if isinstance(x, StandIn) else isinstance(x, numbers) for x in index
+    )
+
+
+def _parts(index: list[Any]) -> tuple[Any, ...]:
+    """Returns the items of an index that was given as a list."""
+    if not is_tuple_in_pytorch(index):
+        return (index,)
+    if any(type(item) is slice or item is None or item is ... for item in index):
+        return tuple(index)
+    warnings.warn(
+        "this list of tensors or lists is one index into the first dimension, as in NumPy, but "
+        "PyTorch reads it as an index for each dimension; write x[tuple(index)] for that, or make "
+        "one tensor of the list",
+        stacklevel=4,
+    )
+    return (index,)
+
+
 def _basic(tensor: Tensor, index: Any) -> tuple[Tensor, dict[int, _Array]]:
     """Returns the view that the plain items select, and the arrays by their dimension in it."""
+    if type(index) is list:
+        index = _parts(index)
     given, shape = index if isinstance(index, tuple) else (index,), tensor._shape
     if 0 < len(given) <= len(shape) and all(map(_is_positions, given)) and not is_on_gpu(tensor):
         return tensor, {dim: _Array(item, item) for dim, item in enumerate(given)}

@@ -11,6 +11,7 @@ from ..._base.shapes import broadcast, existing_axis, integer, integers
 from ..convert import operand
 from . import deferred
 from .gathering import known_elements
+from .keywords import beta_first
 from .products import check_ranks, dot, matmul, mv, outer, scaled_sum
 from .ranges import eye
 
@@ -136,6 +137,7 @@ def rising_powers(points: Tensor, count: int | None) -> Tensor:
     return _core.cat([ones, factors], points.ndim).cumprod(-1)
 
 
+@beta_first
 def addmv(
     input: TensorLike, mat: TensorLike, vec: TensorLike, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
@@ -143,6 +145,7 @@ def addmv(
     return scaled_sum(input, mv(mat, vec), beta, alpha)
 
 
+@beta_first
 def addr(
     input: TensorLike, vec1: TensorLike, vec2: TensorLike, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
@@ -150,6 +153,7 @@ def addr(
     return scaled_sum(input, outer(vec1, vec2), beta, alpha)
 
 
+@beta_first
 def addbmm(
     input: TensorLike, batch1: TensorLike, batch2: TensorLike, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:

@@ -12,6 +12,7 @@ from ..._base.shapes import broadcast
 from ..convert import is_weakly_typed, operand
 from .elementwise import add, scaled
 from .fusion import fused
+from .keywords import beta_first
 
 if TYPE_CHECKING:
     from ..tensor import Tensor, TensorLike
@@ -159,6 +160,7 @@ def scaled_sum(input: TensorLike, product: Tensor, beta: float, alpha: float) ->
     return add(scaled(operand(input).expand(product._shape), beta), product, alpha=alpha)
 
 
+@beta_first
 def addmm(
     input: TensorLike,
     mat1: TensorLike,
@@ -172,6 +174,7 @@ def addmm(
     return scaled_sum(input, mm(mat1, mat2, out_dtype), beta, alpha)
 
 
+@beta_first
 def baddbmm(
     input: TensorLike,
     batch1: TensorLike,

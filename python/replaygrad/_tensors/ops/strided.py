@@ -25,7 +25,7 @@ def _dense_owner(array: NDArray[Any]) -> NDArray[Any] | None:
     return np.asarray(owner).ravel("K")
 
 
-def _sliced(flat: Tensor, start: int, axes: list[tuple[int, int]]) -> Tensor | None:
+def sliced(flat: Tensor, start: int, axes: list[tuple[int, int]]) -> Tensor | None:
     """Views the last dimension from `start`, as axes of these sizes and descending strides.
 
     Each axis but the last cuts it into rows as long as the stride. A column of a 3 x 4 matrix that
@@ -43,7 +43,7 @@ def _sliced(flat: Tensor, start: int, axes: list[tuple[int, int]]) -> Tensor | N
         first = min(start, room - count * length)
         if first >= 0 and start - first + reach < length:
             rows = flat[..., first : first + count * length].unflatten(-1, (count, length))
-            return _sliced(rows[..., :: stride // length, :], start - first, inner)
+            return sliced(rows[..., :: stride // length, :], start - first, inner)
     return None
 
 
@@ -65,6 +65,6 @@ def read_only_view(array: NDArray[Any]) -> Tensor | None:
         return None
     axes = [(array.shape[i], array.strides[i] // item) for i in reversed(dims)]
     flat = _core.from_numpy(owner, True)
-    if flat is None or (found := _sliced(flat, offset // item, axes)) is None:
+    if flat is None or (found := sliced(flat, offset // item, axes)) is None:
         return None
     return found._permute(np.argsort(dims[::-1]).tolist())._view(array.shape)

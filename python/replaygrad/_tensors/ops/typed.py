@@ -8,8 +8,12 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from ... import _core
+from ..._base.devices import DeviceLike
 from ..._base.dtypes import DTypeLike, bool_, dtype, float32, float64, int64
 from ..._base.shapes import Size
+from ..stand_ins import StandIn
+from .conversion import to
 from .creation import empty, tensor
 
 if TYPE_CHECKING:
@@ -17,12 +21,21 @@ if TYPE_CHECKING:
 
 
 def from_data_or_sizes(op: str, data: Sequence[Any], kind: dtype) -> Tensor:
-    """Returns a copy of one sequence of data, or an empty tensor of the given sizes."""
+    """Returns a copy of one sequence of data, or an empty tensor of the given sizes. A tensor
+    keeps its history, and if it has this dtype, its memory too."""
     if all(isinstance(size, int | np.integer) for size in data) or type(data[0]) is Size:
         return empty(*(data or (0,)), dtype=kind)
     if len(data) > 1:
         raise TypeError(f"{op} takes one sequence of data, or sizes; put the numbers in a list")
+    if issubclass(type(data[0]), _core.TensorBase) and not isinstance(data[0], StandIn):
+        source = to(data[0], kind)
+        return source.clone() if source._is_snapshot else source.view(source._shape)
     return tensor(data[0], dtype=kind)
+
+
+def new(self: Tensor, *data: Any, device: DeviceLike | None = None) -> Tensor:
+    """Returns a tensor of some data, or of the given sizes, in this tensor's dtype and device."""
+    return from_data_or_sizes("new", data, self.dtype).to(self).to(device=device)
 
 
 def FloatTensor(*data: Any) -> Tensor:

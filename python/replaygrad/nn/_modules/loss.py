@@ -3,7 +3,7 @@
 from ..._tensors.tensor import Tensor, TensorLike
 from .. import functional as F
 from ..functional._input import optional
-from ..functional._loss.terms import REDUCTIONS, check_reduction
+from ..functional._loss.terms import REDUCTIONS, checked_reduction
 from .module import Module
 
 __all__ = [
@@ -28,11 +28,11 @@ class _Loss(Module):
     _reductions: tuple[str, ...] = REDUCTIONS
 
     def __init__(
-        self, size_average: None = None, reduce: None = None, reduction: str = "mean"
+        self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
     ) -> None:
         super().__init__()
-        check_reduction(type(self).__name__, reduction, size_average, reduce, self._reductions)
-        self.reduction = reduction
+        name = type(self).__name__
+        self.reduction = checked_reduction(name, reduction, size_average, reduce, self._reductions)
 
 
 class _WeightedLoss(_Loss):
@@ -41,8 +41,8 @@ class _WeightedLoss(_Loss):
     def __init__(
         self,
         weight: TensorLike | None = None,
-        size_average: None = None,
-        reduce: None = None,
+        size_average: bool | None = None,
+        reduce: bool | None = None,
         reduction: str = "mean",
     ) -> None:
         super().__init__(size_average, reduce, reduction)
@@ -80,8 +80,8 @@ class SmoothL1Loss(_Loss):
 
     def __init__(
         self,
-        size_average: None = None,
-        reduce: None = None,
+        size_average: bool | None = None,
+        reduce: bool | None = None,
         reduction: str = "mean",
         beta: float = 1.0,
     ) -> None:
@@ -98,9 +98,9 @@ class NLLLoss(_WeightedLoss):
     def __init__(
         self,
         weight: TensorLike | None = None,
-        size_average: None = None,
+        size_average: bool | None = None,
         ignore_index: int = -100,
-        reduce: None = None,
+        reduce: bool | None = None,
         reduction: str = "mean",
     ) -> None:
         super().__init__(weight, size_average, reduce, reduction)
@@ -118,9 +118,9 @@ class CrossEntropyLoss(_WeightedLoss):
     def __init__(
         self,
         weight: TensorLike | None = None,
-        size_average: None = None,
+        size_average: bool | None = None,
         ignore_index: int = -100,
-        reduce: None = None,
+        reduce: bool | None = None,
         reduction: str = "mean",
         label_smoothing: float = 0.0,
     ) -> None:
@@ -154,8 +154,8 @@ class BCEWithLogitsLoss(_WeightedLoss):
     def __init__(
         self,
         weight: TensorLike | None = None,
-        size_average: None = None,
-        reduce: None = None,
+        size_average: bool | None = None,
+        reduce: bool | None = None,
         reduction: str = "mean",
         pos_weight: TensorLike | None = None,
     ) -> None:
@@ -176,8 +176,8 @@ class KLDivLoss(_Loss):
 
     def __init__(
         self,
-        size_average: None = None,
-        reduce: None = None,
+        size_average: bool | None = None,
+        reduce: bool | None = None,
         reduction: str = "mean",
         log_target: bool = False,
     ) -> None:
@@ -207,9 +207,9 @@ class PoissonNLLLoss(_Loss):
         self,
         log_input: bool = True,
         full: bool = False,
-        size_average: None = None,
+        size_average: bool | None = None,
         eps: float = 1e-8,
-        reduce: None = None,
+        reduce: bool | None = None,
         reduction: str = "mean",
     ) -> None:
         super().__init__(size_average, reduce, reduction)
@@ -227,8 +227,8 @@ class _PairLoss(_Loss):
     def __init__(
         self,
         margin: float = 0.0,
-        size_average: None = None,
-        reduce: None = None,
+        size_average: bool | None = None,
+        reduce: bool | None = None,
         reduction: str = "mean",
     ) -> None:
         super().__init__(size_average, reduce, reduction)
@@ -261,8 +261,8 @@ class TripletMarginLoss(_Loss):
         p: float = 2.0,
         eps: float = 1e-6,
         swap: bool = False,
-        size_average: None = None,
-        reduce: None = None,
+        size_average: bool | None = None,
+        reduce: bool | None = None,
         reduction: str = "mean",
     ) -> None:
         super().__init__(size_average, reduce, reduction)

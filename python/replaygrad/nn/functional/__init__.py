@@ -57,6 +57,8 @@ if _typing.TYPE_CHECKING:
         selu_,
         threshold_,
         upsample,
+        upsample_bilinear,
+        upsample_nearest,
     )
     from ._unpooling import max_unpool1d, max_unpool2d
 
@@ -92,6 +94,8 @@ _lazy.defer(
             "selu_",
             "threshold_",
             "upsample",
+            "upsample_bilinear",
+            "upsample_nearest",
         ],
         "_unpooling": ["max_unpool1d", "max_unpool2d"],
     },
@@ -104,6 +108,7 @@ __all__ += ["channel_shuffle", "soft_margin_loss", "triplet_margin_with_distance
 __all__ += ["alpha_dropout", "local_response_norm", "lp_pool1d", "lp_pool2d", "pdist"]
 __all__ += ["celu_", "elu_", "feature_alpha_dropout", "hardtanh_", "leaky_relu_", "relu_", "rrelu"]
 __all__ += ["max_unpool1d", "max_unpool2d", "rrelu_", "selu_", "threshold_", "upsample"]
+__all__ += ["upsample_bilinear", "upsample_nearest"]
 __all__ += _activation.__all__
 __all__ += _attention.__all__
 __all__ += _conv.__all__

@@ -1,4 +1,4 @@
-"""PyTorch's other spellings of a call: activations in place, and the older name of resizing."""
+"""PyTorch's other spellings of a call: activations in place, and the older names of resizing."""
 
 from collections.abc import Sequence
 
@@ -64,5 +64,23 @@ def upsample(
     return interpolate(input, size, scale_factor, mode, align_corners)
 
 
+def upsample_nearest(
+    input: TensorLike,
+    size: Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+) -> Tensor:
+    """The older name of `interpolate` in the mode "nearest"."""
+    return interpolate(input, size, scale_factor, "nearest")
+
+
+def upsample_bilinear(
+    input: TensorLike,
+    size: Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+) -> Tensor:
+    """The older name of `interpolate` for (N, C, H, W), "bilinear" and with the corners aligned."""
+    return interpolate(input, size, scale_factor, "bilinear", True)
+
+
 publish("replaygrad.nn.functional", celu_, elu_, hardtanh_, leaky_relu_, relu_, rrelu_, selu_)
-publish("replaygrad.nn.functional", threshold_, upsample)
+publish("replaygrad.nn.functional", threshold_, upsample, upsample_bilinear, upsample_nearest)

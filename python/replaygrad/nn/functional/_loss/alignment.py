@@ -11,7 +11,7 @@ from ...._tensors.convert import operand
 from ...._tensors.ops.conversion import colocated
 from ...._tensors.tensor import Tensor, TensorLike
 from .._lengths import counting, integer_vector, known, on_device_of
-from .terms import check_reduction, predicted, reduced
+from .terms import checked_reduction, predicted, reduced
 
 _OP = "ctc_loss"
 
@@ -75,7 +75,7 @@ def ctc_loss(
     both lengths are (N,). "mean" first divides each loss by its target's length. A target that
     cannot be aligned gives infinity, or 0 with `zero_infinity`.
     """
-    check_reduction(_OP, reduction)
+    checked_reduction(_OP, reduction)
     scores = predicted(_OP, log_probs, targets)
     labels, is_batched = colocated(operand(targets), scores), scores.ndim == 3
     if scores.ndim not in (2, 3) or not scores.numel():

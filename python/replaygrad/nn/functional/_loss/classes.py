@@ -15,7 +15,7 @@ from ...._tensors.tensor import Tensor, TensorLike
 from .terms import (
     REDUCTIONS,
     broadcastable,
-    check_reduction,
+    checked_reduction,
     need_rows,
     paired,
     predicted,
@@ -79,9 +79,9 @@ def nll_loss(
     input: TensorLike,
     target: TensorLike,
     weight: TensorLike | None = None,
-    size_average: None = None,
+    size_average: bool | None = None,
     ignore_index: int = -100,
-    reduce: None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """Returns minus the log-probability, from (N, C, ...) or (C,), of each class in `target`.
@@ -90,7 +90,7 @@ def nll_loss(
     scales each row by its class, and a mean then divides by the rows' total weight.
     """
     op = "nll_loss"
-    check_reduction(op, reduction, size_average, reduce)
+    reduction = checked_reduction(op, reduction, size_average, reduce)
     scores, ignored = (
         predicted(op, input, target, weight),
         integer(op, "ignore_index", ignore_index),
@@ -114,9 +114,9 @@ def cross_entropy(
     input: TensorLike,
     target: TensorLike,
     weight: TensorLike | None = None,
-    size_average: None = None,
+    size_average: bool | None = None,
     ignore_index: int = -100,
-    reduce: None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
@@ -128,7 +128,7 @@ def cross_entropy(
     that is spread evenly over the classes.
     """
     op = "cross_entropy"
-    check_reduction(op, reduction, size_average, reduce)
+    reduction = checked_reduction(op, reduction, size_average, reduce)
     logits, ignored = (
         predicted(op, input, target, weight),
         integer(op, "ignore_index", ignore_index),
@@ -176,8 +176,8 @@ def binary_cross_entropy(
     input: TensorLike,
     target: TensorLike,
     weight: TensorLike | None = None,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """Returns the cross-entropy of probabilities against a `target` of their shape, in [0, 1].
@@ -185,7 +185,7 @@ def binary_cross_entropy(
     `weight` scales each term. No term exceeds 100.
     """
     op = "binary_cross_entropy"
-    check_reduction(op, reduction, size_average, reduce)
+    reduction = checked_reduction(op, reduction, size_average, reduce)
     probs, targets = paired(op, input, target, weight)
     _core.require(
         (probs >= 0) & (probs <= 1),
@@ -224,8 +224,8 @@ def binary_cross_entropy_with_logits(
     input: TensorLike,
     target: TensorLike,
     weight: TensorLike | None = None,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
     pos_weight: TensorLike | None = None,
 ) -> Tensor:
@@ -234,7 +234,7 @@ def binary_cross_entropy_with_logits(
     `weight` scales each term, and `pos_weight` the part of it for the positive class.
     """
     op = "binary_cross_entropy_with_logits"
-    check_reduction(op, reduction, size_average, reduce)
+    reduction = checked_reduction(op, reduction, size_average, reduce)
     logits, yes = paired(op, input, target, weight, pos_weight)
     no, is_low = 1 - yes, logits < 0
     # `abs` and `relu` would both lose their slope at 0, where the loss is smooth.
@@ -252,8 +252,8 @@ def binary_cross_entropy_with_logits(
 def kl_div(
     input: TensorLike,
     target: TensorLike,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
     log_target: bool = False,
 ) -> Tensor:
@@ -262,7 +262,9 @@ def kl_div(
     With `log_target`, the target holds logarithms too. The reduction "batchmean" divides the sum
     by the first size, which gives the mean divergence of a batch; "mean" divides by all sizes.
     """
-    check_reduction("kl_div", reduction, size_average, reduce, (*REDUCTIONS, "batchmean"))
+    reduction = checked_reduction(
+        "kl_div", reduction, size_average, reduce, (*REDUCTIONS, "batchmean")
+    )
     logs, target = paired("kl_div", input, target)
     probs = target.exp() if log_target else target
     # An impossible outcome adds nothing, even if the input rules it out as well.

@@ -15,7 +15,7 @@ from ...._tensors.tensor import Tensor, TensorLike
 from .._activation import logsigmoid
 from .._distance import pairwise_distance
 from .._lengths import counting
-from .terms import check_reduction, paired, predicted, reduced, weighted
+from .terms import checked_reduction, paired, predicted, reduced, weighted
 
 
 @logged
@@ -25,14 +25,14 @@ def hinge_embedding_loss(
     input: TensorLike,
     target: TensorLike,
     margin: float = 1.0,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """Returns the input where `target`, of the same shape, is 1, and `max(0, margin - input)` where
     it is -1."""
     op = "hinge_embedding_loss"
-    check_reduction(op, reduction, size_average, reduce)
+    reduction = checked_reduction(op, reduction, size_average, reduce)
     x, sign = paired(op, input, target)
     terms = ops.where(sign != -1, x, 0) + ops.where(sign != 1, (margin - x).clamp(min=0), 0)
     return reduced(op, terms, reduction)
@@ -44,13 +44,13 @@ def hinge_embedding_loss(
 def soft_margin_loss(
     input: TensorLike,
     target: TensorLike,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """Returns `log(1 + exp(-target * input))`, for a target of 1 or -1 in the input's shape."""
     op = "soft_margin_loss"
-    check_reduction(op, reduction, size_average, reduce)
+    reduction = checked_reduction(op, reduction, size_average, reduce)
     x, sign = paired(op, input, target)
     return reduced(op, -logsigmoid(sign * x), reduction)
 
@@ -77,14 +77,14 @@ def multilabel_soft_margin_loss(
     input: TensorLike,
     target: TensorLike,
     weight: TensorLike | None = None,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """Returns the mean over the classes of the binary cross-entropy between logits (N, C) and a
     target of 0 and 1 in their shape. `weight` (C,) scales each class."""
     op = "multilabel_soft_margin_loss"
-    check_reduction(op, reduction, size_average, reduce)
+    reduction = checked_reduction(op, reduction, size_average, reduce)
     x, truth = paired(op, input, target, weight)
     terms = (truth - 1) * logsigmoid(-x) - truth * logsigmoid(x)
     return reduced(op, weighted(op, terms, weight).mean(-1), reduction)
@@ -104,8 +104,8 @@ def multi_margin_loss(
     p: int = 1,
     margin: float = 1.0,
     weight: TensorLike | None = None,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """Returns the sum of `max(0, margin - right + wrong) ** p` over the wrong classes, divided by
@@ -114,7 +114,7 @@ def multi_margin_loss(
     The scores are (N, C) or (C,), and the labels (N,) or one. `weight` (C,) scales by the label.
     """
     op = "multi_margin_loss"
-    check_reduction(op, reduction, size_average, reduce)
+    reduction = checked_reduction(op, reduction, size_average, reduce)
     check_power(op, p)
     scores = _class_scores(op, input, target)
     *rows, classes = scores._shape
@@ -135,8 +135,8 @@ def multi_margin_loss(
 def multilabel_margin_loss(
     input: TensorLike,
     target: TensorLike,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """Returns the sum of `max(0, 1 - right + wrong)` over all such pairs of classes, divided by C.
@@ -145,7 +145,7 @@ def multilabel_margin_loss(
     its first -1.
     """
     op = "multilabel_margin_loss"
-    check_reduction(op, reduction, size_average, reduce)
+    reduction = checked_reduction(op, reduction, size_average, reduce)
     scores = _class_scores(op, input, target)
     labels, classes = _labels(op, target, scores, scores._shape), scores.size(-1)
     is_listed = (labels < 0).cumsum(-1) == 0
@@ -170,7 +170,7 @@ def triplet_margin_with_distance_loss(
     """As `triplet_margin_loss`, with any function that gives the distances (N,) of two batches
     (N, ...). By default that is `pairwise_distance`."""
     op = "triplet_margin_with_distance_loss"
-    check_reduction(op, reduction)
+    checked_reduction(op, reduction)
     if not margin > 0:
         raise ValueError(f"{op}: margin must be positive, not {margin}")
     a, p, n = map(operand, (anchor, positive, negative))

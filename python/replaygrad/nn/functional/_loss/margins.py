@@ -6,7 +6,7 @@ from ...._tensors import ops
 from ...._tensors.ops.fusion import fused
 from ...._tensors.tensor import Tensor, TensorLike
 from .._distance import pairwise_distance
-from .terms import broadcastable, check_reduction, paired, reduced
+from .terms import broadcastable, checked_reduction, paired, reduced
 
 # Added to each squared norm, as in PyTorch, so that a vector of zeros has a cosine.
 _LEAST_SQUARE = 1e-12
@@ -20,8 +20,8 @@ def margin_ranking_loss(
     input2: TensorLike,
     target: TensorLike,
     margin: float = 0,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """Returns `max(0, margin - target * (input1 - input2))`, for three tensors of one shape.
@@ -29,7 +29,7 @@ def margin_ranking_loss(
     `target` is 1 where the first input should be the higher, and -1 where the second should.
     """
     op = "margin_ranking_loss"
-    check_reduction(op, reduction, size_average, reduce)
+    reduction = checked_reduction(op, reduction, size_average, reduce)
     first, second = paired(op, input1, input2, target)
     _, sign = paired(op, first, target)
     return reduced(op, (margin - sign * (first - second)).clamp(min=0), reduction)
@@ -43,8 +43,8 @@ def cosine_embedding_loss(
     input2: TensorLike,
     target: TensorLike,
     margin: float = 0,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """Returns `1 - cosine` where `target` is 1, and `max(0, cosine - margin)` where it is -1.
@@ -52,7 +52,7 @@ def cosine_embedding_loss(
     The inputs are (N, D) or (D,), and `target` is (N,) or one number.
     """
     op = "cosine_embedding_loss"
-    check_reduction(op, reduction, size_average, reduce)
+    reduction = checked_reduction(op, reduction, size_average, reduce)
     first, second = paired(op, input1, input2, target)
     if first.ndim not in (1, 2):
         raise ValueError(f"{op}: the inputs must be (N, D) or (D,), not {first._shape}")
@@ -73,8 +73,8 @@ def triplet_margin_loss(
     p: float = 2,
     eps: float = 1e-6,
     swap: bool = False,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """Returns by how much `positive` fails to be nearer to `anchor` than `negative` by `margin`.
@@ -83,7 +83,7 @@ def triplet_margin_loss(
     is that to the nearer of the other two.
     """
     op = "triplet_margin_loss"
-    check_reduction(op, reduction, size_average, reduce)
+    reduction = checked_reduction(op, reduction, size_average, reduce)
     if not margin > 0:
         raise ValueError(f"{op}: margin must be positive, not {margin}")
     anchor, positive = paired(op, anchor, positive, negative)

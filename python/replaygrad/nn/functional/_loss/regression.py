@@ -9,7 +9,7 @@ from ...._tensors import ops
 from ...._tensors.ops.conversion import converted
 from ...._tensors.ops.fusion import fused
 from ...._tensors.tensor import Tensor, TensorLike
-from .terms import broadcastable, check_reduction, paired, reduced, weighted
+from .terms import broadcastable, checked_reduction, paired, reduced, weighted
 
 
 def _weighted_mean(op: str, terms: Tensor, weight: TensorLike | None, reduction: str) -> Tensor:
@@ -25,8 +25,8 @@ def _weighted_mean(op: str, terms: Tensor, weight: TensorLike | None, reduction:
 def mse_loss(
     input: TensorLike,
     target: TensorLike,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
     weight: TensorLike | None = None,
 ) -> Tensor:
@@ -34,7 +34,7 @@ def mse_loss(
 
     `weight` scales each term, and a mean then divides by the weights' sum.
     """
-    check_reduction("mse_loss", reduction, size_average, reduce)
+    reduction = checked_reduction("mse_loss", reduction, size_average, reduce)
     prediction, target = paired("mse_loss", input, target, weight)
     return _weighted_mean("mse_loss", (prediction - target).square(), weight, reduction)
 
@@ -45,8 +45,8 @@ def mse_loss(
 def l1_loss(
     input: TensorLike,
     target: TensorLike,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
     weight: TensorLike | None = None,
 ) -> Tensor:
@@ -54,7 +54,7 @@ def l1_loss(
 
     `weight` scales each term, and a mean then divides by the weights' sum.
     """
-    check_reduction("l1_loss", reduction, size_average, reduce)
+    reduction = checked_reduction("l1_loss", reduction, size_average, reduce)
     prediction, target = paired("l1_loss", input, target, weight)
     return _weighted_mean("l1_loss", (prediction - target).abs(), weight, reduction)
 
@@ -78,7 +78,7 @@ def huber_loss(
 
     `input` and `target` have one shape, and `weight` scales each term.
     """
-    check_reduction("huber_loss", reduction)
+    checked_reduction("huber_loss", reduction)
     if not delta > 0:
         raise ValueError(f"huber_loss: delta must be positive, not {delta}")
     prediction, target = paired("huber_loss", input, target, weight)
@@ -92,13 +92,13 @@ def huber_loss(
 def smooth_l1_loss(
     input: TensorLike,
     target: TensorLike,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
     beta: float = 1.0,
 ) -> Tensor:
     """Returns the absolute error of two tensors of one shape, rounded off within `beta` of 0."""
-    check_reduction("smooth_l1_loss", reduction, size_average, reduce)
+    reduction = checked_reduction("smooth_l1_loss", reduction, size_average, reduce)
     if not beta >= 0:
         raise ValueError(f"smooth_l1_loss: beta must not be negative, but is {beta}")
     prediction, target = paired("smooth_l1_loss", input, target)
@@ -122,7 +122,7 @@ def gaussian_nll_loss(
     dimension. It counts as at least `eps`. `full` includes the constant term.
     """
     op = "gaussian_nll_loss"
-    check_reduction(op, reduction)
+    checked_reduction(op, reduction)
     mean, target = paired(op, input, target, var)
     var = converted(var, mean.dtype)
     if mean.ndim and var._shape == mean._shape[:-1]:
@@ -151,9 +151,9 @@ def poisson_nll_loss(
     target: TensorLike,
     log_input: bool = True,
     full: bool = False,
-    size_average: None = None,
+    size_average: bool | None = None,
     eps: float = 1e-8,
-    reduce: None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """Returns minus the log-probability of counts `target`, given log-rates of their shape.
@@ -161,7 +161,7 @@ def poisson_nll_loss(
     Without `log_input`, `input` holds rates, and `eps` keeps their logarithms finite. `full`
     includes Stirling's estimate of the term that depends on the counts alone.
     """
-    check_reduction("poisson_nll_loss", reduction, size_average, reduce)
+    reduction = checked_reduction("poisson_nll_loss", reduction, size_average, reduce)
     rate, count = paired("poisson_nll_loss", input, target)
     terms = rate.exp() - count * rate if log_input else rate - count * (rate + eps).log()
     if full:

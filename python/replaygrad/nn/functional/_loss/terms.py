@@ -7,21 +7,26 @@ from ...._tensors.tensor import Tensor, TensorLike
 REDUCTIONS = ("mean", "sum", "none")
 
 
-def check_reduction(
+def checked_reduction(
     op: str,
     reduction: str,
-    size_average: None = None,
-    reduce: None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     allowed: tuple[str, ...] = REDUCTIONS,
-) -> None:
-    """Refuses an unknown reduction, and the two flags that `reduction` replaced."""
+) -> str:
+    """Returns the reduction that a call asks for. The two older flags override `reduction`."""
     if size_average is not None or reduce is not None:
-        raise ValueError(
-            f"{op}: size_average and reduce are not supported, but got {size_average!r} and "
-            f"{reduce!r}; pass reduction='mean', 'sum' or 'none' by keyword"
-        )
+        if not all(flag is None or isinstance(flag, int) for flag in (size_average, reduce)):
+            raise ValueError(
+                f"{op}: size_average and reduce are True or False, not {size_average!r} and "
+                f"{reduce!r}; pass reduction='mean', 'sum' or 'none' by keyword"
+            )
+        from ..._reduction import legacy_get_string  # Only older scripts come here.
+
+        return legacy_get_string(size_average, reduce)
     if reduction not in allowed:
         raise ValueError(f"{op}: reduction must be one of {allowed}, not {reduction!r}")
+    return reduction
 
 
 def reduced(op: str, terms: Tensor, reduction: str, shares: Tensor | None = None) -> Tensor:
