@@ -6,7 +6,7 @@ PIP := $(VENV)/bin/python -m pip --disable-pip-version-check --quiet
 SOURCES := Cargo.toml Cargo.lock pyproject.toml $(shell find rust python \
 	-name '*.rs' -o -name '*.wgsl' -o -name '*.toml' -o -name '*.py' -o -name '*.pyi')
 
-.PHONY: demo test bench lint wheel release-check clean
+.PHONY: demo test test-build bench lint wheel release-check clean
 
 # It leaves the GPU out, which shortens the build.
 demo: $(VENV)/.installed-cpu
@@ -15,10 +15,16 @@ demo: $(VENV)/.installed-cpu
 # Where there is no GPU, a software adapter will do, and with neither the GPU's tests skip.
 test bench: export REPLAYGRAD_GPU_SOFTWARE ?= 1
 
+# The crate's tests from outside would compile it a second time, so `release-check` has those.
+RUST_TESTS := cargo test --locked --package replaygrad --features gpu --lib
+
+test-build:
+	$(RUST_TESTS) --no-run
+
 test: $(VENV)/.installed
 	$(PIP) install --no-compile "$$(echo dist/*.whl)[test]"
-	cargo test --locked --features gpu
-	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --ignore tests/parity
+	$(RUST_TESTS)
+	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --ignore tests/parity -m "not slow"
 
 # `make bench ONLY=conv2` runs the rows whose names contain that text.
 bench:

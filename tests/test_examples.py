@@ -83,6 +83,7 @@ def test_cnn_learns_from_a_folder_of_idx_files(idx_folder):
 
 
 @pytest.mark.skipif(not FASHION_MNIST.is_dir(), reason="needs Debian's dataset-fashion-mnist")
+@pytest.mark.slow
 def test_cnn_classifies_fashion_mnist_within_five_epochs():
     output = output_of("cnn.py", "--data", FASHION_MNIST, "--epochs", 5)
     assert number_after("test accuracy:", output) >= 90

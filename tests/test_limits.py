@@ -30,8 +30,14 @@ CHAINS = {
 }
 
 
-@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
-@pytest.mark.parametrize("chain", CHAINS)
+@pytest.mark.parametrize(
+    ("chain", "compiled"),
+    [
+        pytest.param(chain, compiled, marks=[pytest.mark.slow] * (compiled and "views" in chain))
+        for chain in CHAINS
+        for compiled in (False, True)
+    ],
+)
 def test_a_chain_of_100000_ops_builds_differentiates_and_is_dropped(chain, compiled):
     def slope(start):
         x = start.clone()

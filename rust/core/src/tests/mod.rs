@@ -1,4 +1,4 @@
-//! Property tests that cross modules and need the crate's internals.
+//! Tests that cross modules, most of them properties that need the crate's internals.
 
 mod axis_kernels;
 mod axis_roles;
@@ -7,6 +7,7 @@ mod composites;
 mod every_op;
 mod graphs;
 mod kernels;
+mod layers;
 mod mapping;
 mod products;
 mod rounded_plans;
