@@ -40,7 +40,11 @@ def step_on(device, name):
 @pytest.mark.parametrize(
     ("name", "mode"),
     [(name, "eager") for name in NAMED]
-    + [(name, "compiled") for name in NAMED if name not in WHOLE],
+    + [
+        pytest.param(name, "compiled", marks=[pytest.mark.slow] * (name == "resnet"))
+        for name in NAMED
+        if name not in WHOLE
+    ],
 )
 def test_a_workload_follows_the_cpu(name, mode):
     losses = []
