@@ -74,7 +74,8 @@ def with_dropout_of_values_alone(value):
     ],
 )
 def test_attention(function, shapes):
-    assert "attention_backward" in kinds_of(assert_as_in_float64(function, *shapes))
+    counts = assert_as_in_float64(function, *shapes).stats().instructions
+    assert (counts["attention"], counts["attention_backward"]) == (1, 1)
 
 
 def test_attention_with_dropout_has_the_cpus_second_derivative():

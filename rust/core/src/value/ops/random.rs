@@ -2,9 +2,8 @@
 
 use super::transfer::no_doubles;
 use crate::backend::gpu;
-use crate::base::{DType, Device, Result};
+use crate::base::{DType, Device, Result, Scalar, Type};
 use crate::ir::{Draw, Map, Op, Random};
-use crate::memory::Array;
 use crate::value::{Decomposition, Differentiable, Value, Values};
 
 impl Decomposition for Random {
@@ -17,12 +16,14 @@ impl Differentiable for Draw {}
 
 impl Value {
     /// This random state in pieces of 16 bits, which a device without 64-bit integers can take.
+    ///
+    /// It is made by ops from numbers alone, so a plan sees that a backward pass repeats a draw.
     pub(super) fn quarters(&self) -> Result<Self> {
-        let integers =
-            |numbers: &[i64]| Array::from_slice(&[numbers.len()], numbers).map(Self::from);
-        let places = integers(&[1, 1 << 16, 1 << 32, 1 << 48])?;
+        let full = |number| Self::full(&Type::new(DType::I64, &[4])?, Scalar::Int(number));
+        let exponents = Map::Sub.of(&[&full(1)?.cumsum(0)?, &full(1)?])?;
+        let places = Map::Pow.of(&[&full(1 << 16)?, &exponents])?;
         let shifted = Op::Map(Map::FloorDiv).value(&[&self.unsqueeze(1)?, &places])?;
-        Map::And.of(&[&shifted, &integers(&[0xffff])?])
+        Map::And.of(&[&shifted, &full(0xffff)?])
     }
 
     /// The numbers that follow from this random state, which is on the host, drawn on a device.
