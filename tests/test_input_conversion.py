@@ -221,6 +221,16 @@ def test_tensor_class_takes_data_or_sizes():
     assert rg.Tensor().shape == (0,)
 
 
+def test_a_row_that_a_tensor_selects_is_an_ordinary_result_of_a_compiled_function():
+    @rg.compile
+    def best(x):
+        return x[x[:, 0].argmax()], "row"
+
+    for x in rg.tensor([[1.0, 2], [3, 4]]), rg.tensor([[3.0, 4], [1, 2]]):
+        row, _ = best(x)
+        assert row.detach().view(2, 1).tolist() == [[3], [4]] and vars(row) == {}
+
+
 def test_integer_tensor_indexes_as_its_number():
     x = rg.tensor([3, 9, 4])
     x[x.argmin()] = 0

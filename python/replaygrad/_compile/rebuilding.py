@@ -29,6 +29,7 @@ from .._base.foreign import is_from
 from .._base.watched import Watched, WatchedDict
 from .._core import TraceError
 from .._tensors.byte_masks import is_marked, marked
+from .._tensors.ops.write_through import own_attributes
 from .._tensors.tensor import Tensor
 from .arrays.stand_in import TracedArray
 from .following.changes import native
@@ -239,7 +240,7 @@ class Rebuilder:
         step = self._marked_output(tensor)
         if tensor._is_state:
             self._do(_core.TensorBase._mark_as_state, step)
-        self.remember(tensor, step, vars(tensor))
+        self.remember(tensor, step, own_attributes(tensor))
         return step
 
     def remember(self, tensor: object, step: Step, attributes: dict[str, Any]) -> None:

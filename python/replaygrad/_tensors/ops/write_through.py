@@ -34,6 +34,11 @@ def _followed(tensor: Tensor, after_write: Callable[[bool], None], is_detached: 
     return tensor
 
 
+def own_attributes(tensor: Tensor) -> dict[str, Any]:
+    """Returns a tensor's attributes without those that link it, which end with the trace."""
+    return {name: value for name, value in vars(tensor).items() if name not in _WRITES + _VIEWS}
+
+
 def linked(source: Tensor, read: Callable[[], Tensor], write: Callable[[Tensor], None]) -> Tensor:
     """Returns the copy that `read` takes from `source`, and calls `write` with it on a change."""
     copy = read()
