@@ -244,7 +244,7 @@ def test_a_narrow_conversion_is_that_of_its_dtype(name, kind):
     for made in convert(x), rg.compile(convert)(x), make(data.tolist()), x.type(make):
         assert made.dtype is x.to(getattr(rg, kind)).dtype
         assert made.tolist() == data.astype(kind).tolist()
-        assert convert(made) is made
+        assert (convert(made) is made) == (name in ("int", "byte"))
     assert make(2, 3).shape == (2, 3)
 
 

@@ -59,7 +59,7 @@ def test_overlapping_strides_notice_a_write_into_either_side():
 
 
 @each_mode
-@pytest.mark.parametrize("construct", [rg.Tensor, rg.FloatTensor, rg.DoubleTensor, rg.ones(1).new])
+@pytest.mark.parametrize("construct", [rg.Tensor, rg.FloatTensor, rg.ones(1).new])
 def test_a_constructor_keeps_the_history_of_a_tensor(mode, construct):
     gradient = mode(lambda x: rg.autograd.grad((construct(x * 3) + x).sum(), x)[0])
     assert gradient(rg.ones(2, requires_grad=True)).tolist() == [4, 4]
@@ -70,6 +70,19 @@ def test_a_constructor_copies_a_tensor_an_array_or_a_snapshot():
     for source in x, array, layer.state_dict()["bias"]:
         rg.Tensor(source).add_(1)
     assert (x.item(), array.item(), layer.bias.item()) == (0, 0, 0)
+
+
+def test_only_sizes_before_a_shape_make_a_shape():
+    shape = rg.ones(3).shape
+    assert [type(first + shape) for first in [(2,), (None,), ("conv",)]] == [rg.Size, tuple, tuple]
+
+
+@each_mode
+@pytest.mark.parametrize("name", ["half", "short", "char", "byte"])
+def test_a_narrower_tensor_is_a_copy(mode, name):
+    x = rg.ones(2) if name == "half" else rg.ones(2, dtype=rg.int64)
+    assert mode(lambda x: getattr(x, name)().mul_(3))(x).tolist() == [3, 3]
+    assert x.tolist() == [1, 1]
 
 
 def test_new_takes_data_or_sizes():

@@ -46,4 +46,8 @@ def test_calls_equal_pytorchs(calls):
     arrays = row.arrays("float32")
     expected = run_eagerly(torch, row, arrays)
     assert_same(run_eagerly(rg, row, arrays), expected)
-    assert_same(run_compiled(row, arrays), expected)
+    if calls is offsets:
+        with pytest.raises(rg.TraceError, match="slice the input instead"):
+            run_compiled(row, arrays)
+    else:
+        assert_same(run_compiled(row, arrays), expected)

@@ -36,7 +36,8 @@ class Size(tuple[int, ...]):
         return Size(super().__add__(other))
 
     def __radd__(self, other: tuple[Any, ...]) -> "Size":
-        return Size((*other, *self)) if isinstance(other, tuple) else NotImplemented
+        is_sizes = isinstance(other, tuple) and all(isinstance(size, int) for size in other)
+        return Size((*other, *self)) if is_sizes else NotImplemented
 
     def numel(self) -> int:
         """Returns the number of elements."""

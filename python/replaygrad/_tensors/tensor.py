@@ -364,8 +364,9 @@ class Tensor(_core.TensorBase, DeferredMethods):
 
     to, clone, contiguous = conversion.to, conversion.clone, conversion.contiguous
     float, double = conversion.as_float32, conversion.as_float64
-    half, bfloat16 = conversion.as_float32, conversion.as_bfloat16
-    byte, char, short = conversion.as_uint8, conversion.as_int64, conversion.as_int64
+    half, bfloat16 = conversion.as_float16, conversion.as_bfloat16
+    byte = conversion.as_uint8
+    char = short = conversion.as_small_integers
     long, bool, cpu = conversion.as_int64, conversion.as_bool, conversion.on_cpu
 
     int, type, type_as = conversion.as_int64, typed.as_type, conversion.type_as

@@ -117,6 +117,11 @@ def as_float64(input: TensorLike, *, memory_format: object = None) -> Tensor:
     return converted(input, dtypes.float64)
 
 
+def as_float16(input: TensorLike, *, memory_format: object = None) -> Tensor:
+    """Returns a copy in float32, to which float16 widens."""
+    return to(input, dtypes.float16, copy=True, memory_format=memory_format)
+
+
 def as_bfloat16(input: TensorLike) -> NoReturn:
     """Raises `TypeError`: no tensor holds bfloat16, and `autocast` rounds products to it."""
     raise dtypes.no_bfloat16()
@@ -126,6 +131,11 @@ def as_int64(input: TensorLike, *, memory_format: object = None) -> Tensor:
     """Converts to int64, rounding toward zero."""
     check_format(memory_format)
     return _core.to_tensor(input) if is_marked(input) else converted(input, dtypes.int64)
+
+
+def as_small_integers(input: TensorLike, *, memory_format: object = None) -> Tensor:
+    """Returns a copy in int64, to which int8 and int16 widen."""
+    return to(input, dtypes.int64, copy=True, memory_format=memory_format)
 
 
 def as_uint8(input: TensorLike, *, memory_format: object = None) -> Tensor:

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, overload
 
+from ... import _core
 from ..._base.shapes import check_size, existing_axis, integer, integers
-from ..byte_masks import carried
 from ..convert import operand
 from .gathering import gather_slices
 from .ranges import positions
@@ -67,8 +67,13 @@ def as_strided(
         raise ValueError(f"{op}: size {tuple(shape)} needs as many strides, not {tuple(steps)}")
     start = 0 if storage_offset is None else integer(op, "storage_offset", storage_offset, 0)
     check_size(shape)
+    if storage_offset is not None and _core.is_tracing():
+        raise _core.TraceError(
+            f"{op}: a compiled function does not know where its arguments start in their storage; "
+            "leave storage_offset out, and slice the input instead"
+        )
     if 0 in shape:
-        return carried(_head(tensor, 0)._view(shape), tensor)
+        return _head(tensor, 0)._view(shape)
     moving = [dim for dim, extent in enumerate(shape) if extent > 1 and steps[dim]]
     dims = sorted(moving, key=lambda dim: -steps[dim])
     axes = [(shape[dim], steps[dim]) for dim in dims]
@@ -90,4 +95,4 @@ def as_strided(
     found = _snapshot(flat, start, axes) if found is None else found
     found = found._permute([dims.index(dim) for dim in moving])
     found = found._view([extent if dim in moving else 1 for dim, extent in enumerate(shape)])
-    return carried(found if list(found._shape) == shape else found._expand(shape), tensor)
+    return found if list(found._shape) == shape else found._expand(shape)

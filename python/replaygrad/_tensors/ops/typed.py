@@ -22,13 +22,14 @@ if TYPE_CHECKING:
 
 
 def from_data_or_sizes(op: str, data: Sequence[Any], kind: dtype) -> Tensor:
-    """Returns a copy of one sequence of data, or an empty tensor of the given sizes. The copy of a
-    tensor keeps its history."""
+    """Returns a copy of one sequence of data, or an empty tensor of the given sizes. Where PyTorch
+    takes a tensor, which is if it has this dtype, the copy keeps its history."""
     if all(isinstance(size, int | np.integer) for size in data) or type(data[0]) is Size:
         return empty(*(data or (0,)), dtype=kind)
     if len(data) > 1:
         raise TypeError(f"{op} takes one sequence of data, or sizes; put the numbers in a list")
-    if issubclass(type(data[0]), _core.TensorBase) and not isinstance(data[0], StandIn):
+    is_tensor = issubclass(type(data[0]), _core.TensorBase) and not isinstance(data[0], StandIn)
+    if is_tensor and (op == "Tensor" or data[0].dtype is kind):
         return to(data[0], kind).clone()
     return tensor(data[0], dtype=kind)
 
