@@ -251,7 +251,7 @@ def test_gradients_keep_the_precision_of_their_op(product, forward_is_inside):
 
 # The rows of the op table that hold a product for the user.
 PRODUCTS = re.compile(
-    r"contractions\.|sequences\.|matmul|linear|conv|network|attention|\.(b|add|badd|baddb)?mm"
+    r"contractions\.|sequences\.|matmul|linear|conv|network|attention|\.(b|add|addb|badd|baddb)?mm"
     # These rows multiply their own operands or results.
     r"|\.matrix_power|\.svd-|\.pinv-low-rank",
     re.I,

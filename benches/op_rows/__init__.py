@@ -33,6 +33,7 @@ UNTIMED = {
     "it only raises": "bfloat16 cuda",
     "an exception": "LinAlgError",
     "it is clone()": "pin_memory",
+    "it is to() with a copy": "char half short",
     "an op that is timed, and the write that add_ times": composed.IN_PLACE,
     "interpolate() in one of its modes": "upsample_bilinear upsample_nearest",
     "an alias of clamp_": "clip_",

@@ -135,6 +135,7 @@ INDICES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:this list of tensors or lists is one index")
 @pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, rg.tensor, gpu])
 @pytest.mark.parametrize("index", INDICES.values(), ids=INDICES)
 @pytest.mark.parametrize("value", [-1, rg.tensor(-1.0)])
