@@ -361,16 +361,18 @@ def plain(tree):
     return tree.detach().numpy() if hasattr(tree, "numpy") else tree
 
 
-def assert_same(found, expected):
+def assert_same(found, expected, tolerance=1e-10):
     assert type(found) is type(expected)
     if isinstance(expected, dict):
         assert found.keys() == expected.keys()
         found, expected = [found[key] for key in expected], list(expected.values())
     if isinstance(expected, list):
         for pair in zip(found, expected, strict=True):
-            assert_same(*pair)
+            assert_same(*pair, tolerance)
     else:
-        np.testing.assert_allclose(found, expected, 1e-10, 1e-10, strict=True)
+        found, expected = np.asarray(found), np.asarray(expected)
+        assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(found, expected, tolerance, tolerance)
 
 
 def two_calls(lib, name, compile=None):

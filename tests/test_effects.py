@@ -274,6 +274,13 @@ def test_audits_grow_rare_and_are_not_counted():
     assert (next(runs), compiled.stats().traces) == (6, 1)
 
 
+def test_the_collector_stays_on_if_another_threads_trace_ends_as_this_one_starts(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(gc, "isenabled", lambda: False)
+        rg.compile(Counting())(X)
+    assert gc.isenabled()
+
+
 def test_the_functions_are_left_as_they_were_and_nothing_is_kept():
     code, model = Counting.forward.__code__, Counting()
     rg.compile(model)(X)

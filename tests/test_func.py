@@ -10,7 +10,7 @@ from replaygrad.autograd import functional
 
 
 def close(found, expected):
-    np.testing.assert_allclose(found.detach().numpy(), expected, 1e-12, 1e-12, strict=True)
+    assert_same(found.detach().numpy(), np.asarray(expected), 1e-12)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -98,11 +98,13 @@ def test_each_example_model_runs_at_other_batch_sizes(name, example, path, monke
 
 # These draw random numbers, but for one: ONNX Runtime adds integers as float64.
 UNFIT_ROWS = "Dropout1d(1.0", "Dropout2d(1.0", "dropout-all", "dot-large-int"
-# These meet an older runtime's own faults with NaN and infinity, by a version that is without them.
+# These meet an older runtime's own faults with NaN and infinity, or an op that it lacks in float64.
+# Each is listed by a version that is without that.
 SOUND_FROM = {
     (1, 19): ("clamp-nan-min", "clamp-nan-max", "maximum-nan", "minimum-nan"),
+    (1, 20): ("prod-",),
     (1, 21): ("sqrt-nonfinite", "rsqrt-edges"),
-    (1, 32): ("erf-edges",),
+    (1, 32): ("erf-edges", "windows-of-cosines", "windows-general", "windows-plain"),
 }
 RUNTIME = tuple(map(int, ort.__version__.split(".")[:2]))
 UNFIT_ROWS += tuple(row for sound, rows in SOUND_FROM.items() if sound > RUNTIME for row in rows)

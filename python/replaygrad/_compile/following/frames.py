@@ -93,7 +93,9 @@ class Frames:
 
         # An interrupt can arrive anywhere, during the restoring too, which is then done again.
         try:
-            gc.disable()
+            # If it is off for another thread's trace, that thread may just have turned it on again.
+            if collects:
+                gc.disable()
             thread.follower = self._follower
             sys.setprofile(self._hook)
             result = call()
